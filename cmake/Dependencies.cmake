@@ -1,0 +1,7 @@
+find_package(PkgConfig REQUIRED)
+find_package(Boost 1.81 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(hwy REQUIRED)
+find_package(OpenSSL REQUIRED COMPONENTS Crypto)
+find_package(TBB REQUIRED)
+pkg_check_modules(halfulp_mpfr REQUIRED IMPORTED_TARGET GLOBAL mpfr gmp)

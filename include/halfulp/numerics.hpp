@@ -1,0 +1,75 @@
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+#include <functional>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+namespace halfulp {
+
+/// The version of docs/contract.md. It changes when any `exact` result does.
+inline constexpr int contract_version = 1;
+
+/// Each operation is rounded once. The same bits on every machine.
+struct Exact {};
+
+/// The whole graph in real arithmetic; only the results are rounded.
+struct Ideal {
+  /// Elements that this working precision does not settle are reported as uncertified.
+  int max_bits = 4096;
+};
+
+/// Native precision in any order. Promises no particular bits.
+struct Fast {};
+
+/// A stated hardware arithmetic for sums and contractions, reproducible anywhere.
+struct Emulated {
+  enum class Format : std::uint8_t { native, f64, f32, tf32, f16, bf16, f8e4m3fn, f8e5m2 };
+  enum class Order : std::uint8_t { sequential, pairwise, lanes, split_k };
+  enum class Rounding : std::uint8_t { nearest, truncate, stochastic };
+
+  Format operands = Format::native;
+  Format accumulator = Format::native;
+  Order order = Order::sequential;
+  int ways = 8;  ///< the number of lanes, or of parts of a split
+  bool fma = true;
+  bool flush_subnormals = false;
+  Rounding rounding = Rounding::nearest;
+  std::uint64_t seed = 0;
+};
+
+using Numerics = std::variant<Exact, Ideal, Fast, Emulated>;
+
+/// "exact", "ideal", "fast" or "emulated"
+std::string_view name_of(const Numerics& numerics);
+Numerics numerics_named(std::string_view name);
+
+/// Which code computes a primitive. Under `exact` the choice changes no bit.
+enum class Kernels : std::uint8_t { best, avx512, avx2, neon, scalar, spec };
+
+std::string_view name_of(Kernels kernels);
+Kernels kernels_named(std::string_view name);
+/// Those that this processor can run, without `best`; the fastest first.
+std::vector<Kernels> available_kernels();
+
+/// How many rounded results each tier of the kernels settled.
+struct TierCounts {
+  std::atomic<std::int64_t> first = 0;   ///< f64 with an error bound
+  std::atomic<std::int64_t> second = 0;  ///< a tighter bound, a proof of exactness, or double-double
+  std::atomic<std::int64_t> last = 0;    ///< a fixed-point accumulator or MPFR
+};
+
+/// How a computation is carried out. Nothing here changes an `exact` result.
+struct Execution {
+  Kernels kernels = Kernels::best;
+  int threads = 0;  ///< 0 is all cores
+  /// Throws `TrapError` at the first node that makes a NaN or an infinity.
+  bool trap = false;
+  /// Called between nodes. It may throw, to stop the work.
+  std::function<void(std::int64_t done, std::int64_t total)> progress;
+  TierCounts* tiers = nullptr;
+};
+
+}  // namespace halfulp

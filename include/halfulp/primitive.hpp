@@ -1,0 +1,234 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include <halfulp/tensor.hpp>
+
+namespace halfulp {
+
+/// The closed set of operations that every numerics gives a meaning to, as plain data. Under `exact` each
+/// returns the real-number result of its operands, rounded once. Nothing broadcasts or converts by itself,
+/// and axes count from zero. Integers wrap. A computed NaN is the positive quiet one; primitives that only
+/// move elements keep their bits.
+namespace primitive {
+
+enum class Unary : std::uint8_t {
+  neg,
+  abs,
+  recip,
+  sqrt,
+  rsqrt,
+  exp,
+  expm1,
+  log,
+  log1p,
+  sin,
+  cos,
+  tan,
+  asin,
+  acos,
+  atan,
+  sinh,
+  cosh,
+  tanh,
+  asinh,
+  acosh,
+  atanh,
+  sigmoid,
+  erf,
+  erfc,
+  sign,  ///< -1 or 1; a zero or a NaN stays
+  floor,
+  ceil,
+  trunc,
+  round,  ///< ties to even
+  isnan,
+  isinf,
+  invert,  ///< logical on bool, bitwise on integers
+};
+
+enum class Binary : std::uint8_t {
+  add,
+  sub,
+  mul,
+  div,  ///< integers truncate; by zero is an error
+  pow,  ///< IEEE's pow; on integers a negative exponent truncates 1/x^n
+  maximum,
+  minimum,  ///< NaN propagates, and -0 < +0
+  mod,      ///< has the sign of the divisor, as in Python
+  fmod,     ///< has the sign of the dividend, as in C
+  equal,
+  not_equal,
+  less,
+  less_equal,
+  greater,
+  greater_equal,
+  bit_and,
+  bit_or,
+  bit_xor,  ///< logical on bool
+  shift_left,
+  shift_right,  ///< a negative count, or one past the width, shifts everything out
+};
+
+enum class Reduction : std::uint8_t {
+  sum,
+  mean,
+  prod,
+  max,
+  min,  ///< as `maximum` and `minimum`; of nothing, the lowest or highest value of the dtype
+  argmax,
+  argmin,  ///< one axis; i64; the first NaN, else the first of the numerically equal
+};
+
+/// (x)
+struct Map {
+  Unary function;
+};
+/// (a, b) of one type
+struct Zip {
+  Binary function;
+};
+/// (condition, a, b) of one shape
+struct Select {};
+/// (x). Float to integer truncates and saturates, NaN giving 0; integers wrap; to bool is x != 0.
+struct Cast {
+  enum class Mode : std::uint8_t {
+    rounding,    ///< overflow gives an infinity, or NaN in f8e4m3fn
+    saturating,  ///< overflow and infinities give the largest finite value
+    carrying,    ///< as `rounding`, but made by a recipe or a rule: the identity in real arithmetic
+  };
+  DType dtype;
+  Mode mode = Mode::rounding;
+};
+/// (x), unchanged, with no cotangent.
+struct StopGradient {};
+
+/// (x1, ..., xn) of one type: their sum.
+struct AddAll {};
+/// (x). `axes` ascend; they stay with extent 1 if `keep`.
+struct Reduce {
+  Reduction kind;
+  Axes axes;
+  bool keep = false;
+};
+/// (x): prefix sums.
+struct CumSum {
+  std::int64_t axis;
+  bool reverse = false;
+  bool exclusive = false;
+};
+/// (x): for each element, the product of the others along the last axis. The derivative of `prod`.
+struct ProdOfOthers {};
+/// (x): the i64 indices that sort it stably. NaN is the largest value, and the zeros are equal.
+struct ArgSort {
+  std::int64_t axis;
+  bool descending = false;
+};
+
+/// (a[..., m, k], b[..., k, n]) or (a, b, addend[..., m, n]), with equal leading extents.
+struct MatMul {};
+
+/// A sliding window, one entry per spatial axis. Tap t of position p is element p*stride + t*dilation -
+/// pad_before. A tap in the padding is no term at all: it is not a zero.
+struct Window {
+  Shape size, stride, dilation, pad_before, pad_after;
+  /// The number of positions along spatial axis `axis` of an image that has `extent` there.
+  std::int64_t positions(std::size_t axis, std::int64_t extent) const;
+};
+
+/// One side of the form sum(image[n, c, tap(p, t)] * filter[o, c within its group, t] * response[n, o, p]),
+/// computed from the other two, plus an optional last operand of the result's shape.
+struct Conv {
+  enum class Side : std::uint8_t {
+    response,  ///< (image, filter): convolution
+    image,     ///< (response, filter): transposed convolution
+    filter,    ///< (image, response)
+  };
+  Side side;
+  Window window;
+  std::int64_t groups;
+  Shape image_extents;  ///< the spatial ones
+};
+
+/// (x[n, c, ...]): the `maximum` of each window, or with `indices` the row-major i64 position in its [n, c]
+/// plane of the first NaN, else of the first numerically largest tap. Every window has a tap.
+struct MaxPool {
+  Window window;
+  bool indices = false;
+};
+/// (x[..., image]) to [..., positions, taps], over the last axes. No padding.
+struct Unfold {
+  Window window;
+};
+/// (x[..., positions, taps]) to [..., image]: the sum of the taps on each element. No padding.
+struct Fold {
+  Window window;
+  Shape image_extents;
+};
+
+/// (x)
+struct Reshape {
+  Shape shape;
+};
+/// (x): result axis i is axis `order[i]` of x.
+struct Permute {
+  Axes order;
+};
+/// (x), as NumPy's broadcast_to.
+struct Broadcast {
+  Shape shape;
+};
+/// (x): result[i] = x[start + i*step], per axis. A step may be negative.
+struct Slice {
+  Shape start, step, shape;
+};
+/// (x, fill of rank 0): result[start + i*step] = x[i], and `fill` elsewhere.
+struct Pad {
+  Shape start, step, shape;
+};
+/// (x1, ..., xn)
+struct Concat {
+  std::int64_t axis;
+};
+
+/// (x, index): x with `index` in place of each position along `axis`. The result has the shape of `index`,
+/// which is i64 and has x's extents on the other axes. A negative index counts from the end.
+struct Gather {
+  std::int64_t axis;
+};
+/// (base, index, updates): each element of `base` combined with all the updates that `Gather` would read from
+/// it. `kind` is sum, prod, max or min.
+struct Scatter {
+  std::int64_t axis;
+  Reduction kind = Reduction::sum;
+};
+
+std::string_view name_of(Unary function);
+std::string_view name_of(Binary function);
+std::string_view name_of(Reduction kind);
+
+inline constexpr int unary_count = static_cast<int>(Unary::invert) + 1;
+inline constexpr int binary_count = static_cast<int>(Binary::shift_right) + 1;
+inline constexpr int reduction_count = static_cast<int>(Reduction::argmin) + 1;
+
+constexpr bool is_comparison(Binary function) {
+  return function >= Binary::equal && function <= Binary::greater_equal;
+}
+
+}  // namespace primitive
+
+using Primitive =
+    std::variant<primitive::Map, primitive::Zip, primitive::Select, primitive::Cast, primitive::StopGradient,
+                 primitive::AddAll, primitive::Reduce, primitive::CumSum, primitive::ProdOfOthers,
+                 primitive::ArgSort, primitive::MatMul, primitive::Conv, primitive::MaxPool,
+                 primitive::Unfold, primitive::Fold, primitive::Reshape, primitive::Permute,
+                 primitive::Broadcast, primitive::Slice, primitive::Pad, primitive::Concat, primitive::Gather,
+                 primitive::Scatter>;
+
+/// "exp", "sum", "matmul", ...
+std::string_view name_of(const Primitive& primitive);
+
+}  // namespace halfulp

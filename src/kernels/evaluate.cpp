@@ -1,0 +1,16 @@
+#include "kernels/kernels.hpp"
+
+#include "spec/spec.hpp"
+#include "tensor/views.hpp"
+
+namespace halfulp::kernels {
+
+Tensor evaluate(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
+                const Context& context) {
+  if (context.kernels == Kernels::spec) return spec::evaluate(primitive, operands, result);
+  if (std::optional<Tensor> view = view_of(primitive, operands[0])) return std::move(*view);
+
+  return spec::evaluate(primitive, operands, result);
+}
+
+}  // namespace halfulp::kernels

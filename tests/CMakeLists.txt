@@ -1,0 +1,25 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+# The .cpp files of tests/<name> as the program test_<name>. Test code is not optimised: the time goes into
+# the library, and the build is far shorter.
+function(halfulp_test name)
+  file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(test_${name} ${sources})
+  halfulp_configure(test_${name})
+  target_compile_options(test_${name} PRIVATE -O0)
+  target_include_directories(test_${name} PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
+  target_link_libraries(test_${name} PRIVATE ${ARGN} fmt::fmt GTest::gtest_main rapidcheck)
+  add_test(NAME ${name} COMMAND test_${name} --gtest_brief=1 WORKING_DIRECTORY ${PROJECT_SOURCE_DIR})
+  set_tests_properties(${name} PROPERTIES ENVIRONMENT "RC_PARAMS=seed=1")
+endfunction()
+
+halfulp_test(tensor halfulp_tensor PkgConfig::halfulp_mpfr)
+halfulp_test(spec halfulp_spec Boost::headers PkgConfig::halfulp_mpfr)
+halfulp_test(elementwise halfulp_kernels)
+halfulp_test(sums halfulp_kernels)
+halfulp_test(engine halfulp_engine)
+halfulp_test(ops halfulp_engine)
