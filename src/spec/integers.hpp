@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+
+#include <halfulp/primitive.hpp>
+
+// Integer and bool elements. A result is right modulo 2^64: `integer_bits` wraps it to its dtype.
+namespace halfulp::spec {
+
+/// Holds every value of every integer dtype.
+__extension__ using Integer = __int128;
+
+Integer integer_value(std::uint64_t bits, DType dtype);
+std::uint64_t integer_bits(Integer value, DType dtype);
+
+Integer lowest_integer(DType dtype);
+Integer highest_integer(DType dtype);
+
+Integer integer_unary(primitive::Unary function, Integer x, DType dtype);
+Integer integer_binary(primitive::Binary function, Integer a, Integer b, DType dtype);
+
+}  // namespace halfulp::spec
