@@ -86,13 +86,17 @@ enum class Reduction : std::uint8_t {
 /// (x)
 struct Map {
   Unary function;
+  bool operator==(const Map&) const = default;
 };
 /// (a, b) of one type
 struct Zip {
   Binary function;
+  bool operator==(const Zip&) const = default;
 };
 /// (condition, a, b) of one shape
-struct Select {};
+struct Select {
+  bool operator==(const Select&) const = default;
+};
 /// (x). Float to integer truncates and saturates, NaN giving 0; integers wrap; to bool is x != 0.
 struct Cast {
   enum class Mode : std::uint8_t {
@@ -102,34 +106,46 @@ struct Cast {
   };
   DType dtype;
   Mode mode = Mode::rounding;
+  bool operator==(const Cast&) const = default;
 };
 /// (x), unchanged, with no cotangent.
-struct StopGradient {};
+struct StopGradient {
+  bool operator==(const StopGradient&) const = default;
+};
 
 /// (x1, ..., xn) of one type: their sum.
-struct AddAll {};
+struct AddAll {
+  bool operator==(const AddAll&) const = default;
+};
 /// (x). `axes` ascend; they stay with extent 1 if `keep`.
 struct Reduce {
   Reduction kind;
   Axes axes;
   bool keep = false;
+  bool operator==(const Reduce&) const = default;
 };
 /// (x): prefix sums.
 struct CumSum {
   std::int64_t axis;
   bool reverse = false;
   bool exclusive = false;
+  bool operator==(const CumSum&) const = default;
 };
 /// (x): for each element, the product of the others along the last axis. The derivative of `prod`.
-struct ProdOfOthers {};
+struct ProdOfOthers {
+  bool operator==(const ProdOfOthers&) const = default;
+};
 /// (x): the i64 indices that sort it stably. NaN is the largest value, and the zeros are equal.
 struct ArgSort {
   std::int64_t axis;
   bool descending = false;
+  bool operator==(const ArgSort&) const = default;
 };
 
 /// (a[..., m, k], b[..., k, n]) or (a, b, addend[..., m, n]), with equal leading extents.
-struct MatMul {};
+struct MatMul {
+  bool operator==(const MatMul&) const = default;
+};
 
 /// A sliding window, one entry per spatial axis. Tap t of position p is element p*stride + t*dilation -
 /// pad_before. A tap in the padding is no term at all: it is not a zero.
@@ -137,6 +153,7 @@ struct Window {
   Shape size, stride, dilation, pad_before, pad_after;
   /// The number of positions along spatial axis `axis` of an image that has `extent` there.
   std::int64_t positions(std::size_t axis, std::int64_t extent) const;
+  bool operator==(const Window&) const = default;
 };
 
 /// One side of the form sum(image[n, c, tap(p, t)] * filter[o, c within its group, t] * response[n, o, p]),
@@ -151,6 +168,7 @@ struct Conv {
   Window window;
   std::int64_t groups;
   Shape image_extents;  ///< the spatial ones
+  bool operator==(const Conv&) const = default;
 };
 
 /// (x[n, c, ...]): the `maximum` of each window, or with `indices` the row-major i64 position in its [n, c]
@@ -158,52 +176,63 @@ struct Conv {
 struct MaxPool {
   Window window;
   bool indices = false;
+  bool operator==(const MaxPool&) const = default;
 };
 /// (x[..., image]) to [..., positions, taps], over the last axes. No padding.
 struct Unfold {
   Window window;
+  bool operator==(const Unfold&) const = default;
 };
 /// (x[..., positions, taps]) to [..., image]: the sum of the taps on each element. No padding.
 struct Fold {
   Window window;
   Shape image_extents;
+  bool operator==(const Fold&) const = default;
 };
 
 /// (x)
 struct Reshape {
   Shape shape;
+  bool operator==(const Reshape&) const = default;
 };
 /// (x): result axis i is axis `order[i]` of x.
 struct Permute {
   Axes order;
+  bool operator==(const Permute&) const = default;
 };
 /// (x), as NumPy's broadcast_to.
 struct Broadcast {
   Shape shape;
+  bool operator==(const Broadcast&) const = default;
 };
 /// (x): result[i] = x[start + i*step], per axis. A step may be negative.
 struct Slice {
   Shape start, step, shape;
+  bool operator==(const Slice&) const = default;
 };
 /// (x, fill of rank 0): result[start + i*step] = x[i], and `fill` elsewhere.
 struct Pad {
   Shape start, step, shape;
+  bool operator==(const Pad&) const = default;
 };
 /// (x1, ..., xn)
 struct Concat {
   std::int64_t axis;
+  bool operator==(const Concat&) const = default;
 };
 
 /// (x, index): x with `index` in place of each position along `axis`. The result has the shape of `index`,
 /// which is i64 and has x's extents on the other axes. A negative index counts from the end.
 struct Gather {
   std::int64_t axis;
+  bool operator==(const Gather&) const = default;
 };
 /// (base, index, updates): each element of `base` combined with all the updates that `Gather` would read from
 /// it. `kind` is sum, prod, max or min.
 struct Scatter {
   std::int64_t axis;
   Reduction kind = Reduction::sum;
+  bool operator==(const Scatter&) const = default;
 };
 
 std::string_view name_of(Unary function);
