@@ -1,0 +1,8 @@
+#pragma once
+
+#include <halfulp/graph.hpp>
+#include <halfulp/io.hpp>
+#include <halfulp/limits.hpp>
+#include <halfulp/nn.hpp>
+#include <halfulp/recipe.hpp>
+#include <halfulp/run.hpp>

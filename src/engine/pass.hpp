@@ -1,0 +1,27 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <vector>
+
+#include <halfulp/graph.hpp>
+#include <halfulp/run.hpp>
+
+namespace halfulp {
+
+/// One place for each node of a graph. An empty one is masked.
+using Slots = std::vector<std::optional<Tensor>>;
+
+/// What a pass or a scan leaves.
+struct Results {
+  Slots slots;
+  std::map<NodeId, Enclosure> enclosures;  ///< under `ideal`, for results with uncertified elements
+
+  std::optional<Enclosure> enclosure(NodeId id) const;
+};
+
+/// The values of the leaves that are `needed`. Refuses parameters and feeds that do not fit the graph.
+Slots bind_leaves(const Graph& graph, const std::vector<bool>& needed, const Parameters& parameters,
+                  const Feeds& feeds);
+
+}  // namespace halfulp

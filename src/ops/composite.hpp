@@ -1,0 +1,85 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <halfulp/graph.hpp>
+#include <halfulp/network.hpp>
+#include <halfulp/recipe.hpp>
+
+#include "tensor/program.hpp"
+
+namespace halfulp {
+
+/// A recipe at fixed operand types and attributes.
+class Composite final : public Operation {
+ public:
+  /// A sub-network in f64. Its inputs are the operands in order, and its one output is the result.
+  using Body = Network;
+  using Record = std::function<Value(const Values& inputs)>;
+
+  /// Records a body over inputs of `types`, widened.
+  static Body record(const std::vector<TensorType>& types, const Conventions& conventions,
+                     const Record& record);
+  /// Records a body's nodes again, from `inputs`, and gives its result.
+  static Value replay(const Body& body, const Values& inputs);
+
+  struct Parts {
+    std::string name;
+    Attributes attributes;
+    std::vector<TensorType> operands;
+    Body recipe;
+    /// By operand; true past its end.
+    std::vector<bool> has_cotangent;
+    /// The closed-form rule for an operand, over (cotangent, operands...), if it has one. Called when first
+    /// needed, since a rule may use its own operation. May be null.
+    std::function<std::optional<Body>(std::size_t operand)> rule;
+  };
+  /// Refuses a recipe that does not fit the operands.
+  explicit Composite(Parts parts);
+
+  const Parts& parts() const { return parts_; }
+  const TensorType& type() const { return type_; }
+  /// The recipe flattened to primitives.
+  const Program& program() const;
+
+  /// Applies the rule that `derive` records, as a composite. `derive` is called once, with (cotangent,
+  /// operands...) widened.
+  Value derived_form(std::size_t operand, const Value& cotangent, std::span<const Value> operands,
+                     const Record& derive) const;
+
+  std::string_view name() const override { return parts_.name; }
+  TensorType result_type(std::span<const Value> operands) const override;
+  bool has_cotangent(std::size_t operand) const override { return has_cotangent_.at(operand); }
+  std::optional<Value> closed_form(std::size_t operand, const Value& cotangent,
+                                   std::span<const Value> operands) const override;
+  const Composite* composite() const override { return this; }
+
+ private:
+  /// A rule as a composite of only those of (cotangent, operands...) that it reads.
+  struct Pullback {
+    std::shared_ptr<const Composite> operation;  // null if there is no rule
+    std::vector<std::size_t> reads;
+    Value apply(const Value& cotangent, std::span<const Value> operands) const;
+  };
+  std::vector<TensorType> rule_inputs() const;
+  const Pullback& remembered(std::optional<Pullback>& slot, std::size_t operand,
+                             const std::function<std::optional<Body>()>& make) const;
+
+  Parts parts_;
+  TensorType type_;
+  std::vector<bool> has_cotangent_;
+
+  mutable std::mutex mutex_;
+  mutable std::vector<std::optional<Pullback>> closed_, derived_;
+  mutable std::unique_ptr<const Program> program_;
+};
+
+/// The type that an operand has inside a recipe.
+TensorType widened(TensorType type);
+
+}  // namespace halfulp
