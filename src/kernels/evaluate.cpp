@@ -1,5 +1,6 @@
 #include "kernels/kernels.hpp"
 
+#include "kernels/elementwise/elementwise.hpp"
 #include "spec/spec.hpp"
 #include "tensor/views.hpp"
 
@@ -8,6 +9,7 @@ namespace halfulp::kernels {
 Tensor evaluate(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
                 const Context& context) {
   if (context.kernels == Kernels::spec) return spec::evaluate(primitive, operands, result);
+  if (auto value = elementwise::evaluate(primitive, operands, result, context)) return std::move(*value);
   if (std::optional<Tensor> view = view_of(primitive, operands[0])) return std::move(*view);
 
   return spec::evaluate(primitive, operands, result);

@@ -1,0 +1,195 @@
+// The functions that the hardware rounds correctly, or that do not round at all.
+#include "kernels/dispatch.hpp"
+#include "kernels/elementwise/spans.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/elementwise/basic.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/elementwise/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
+namespace {
+
+using primitive::Binary;
+using primitive::Unary;
+
+HWY_INLINE V negate(V x) { return canonical(hn::Neg(x)); }
+HWY_INLINE V absolute(V x) { return canonical(hn::Abs(x)); }
+HWY_INLINE V reciprocal(V x) { return canonical(all(1) / x); }
+HWY_INLINE V root(V x) { return canonical(hn::Sqrt(x)); }
+HWY_INLINE V sign(V x) { return canonical(hn::IfThenElse(hn::Abs(x) > all(0), hn::CopySign(all(1), x), x)); }
+HWY_INLINE V round_even(V x) { return canonical(nearest_integer(x)); }
+HWY_INLINE V round_down(V x) {
+  const V near = nearest_integer(x);
+  return canonical(hn::IfThenElse(near > x, near - all(1), near));
+}
+HWY_INLINE V round_up(V x) {
+  const V near = nearest_integer(x);
+  return canonical(hn::CopySign(hn::IfThenElse(near < x, near + all(1), near), x));
+}
+HWY_INLINE V round_inward(V x) { return canonical(hn::CopySign(round_down(hn::Abs(x)), x)); }
+HWY_INLINE V is_nan(V x) { return truth(hn::Not(x == x)); }
+HWY_INLINE V is_infinite(V x) { return truth(hn::Abs(x) == all(infinity)); }
+HWY_INLINE V logical_not(V x) { return truth(x == all(0)); }
+
+HWY_INLINE V equal(V a, V b) { return truth(a == b); }
+HWY_INLINE V not_equal(V a, V b) { return truth(hn::Not(a == b)); }
+HWY_INLINE V less(V a, V b) { return truth(a < b); }
+HWY_INLINE V less_equal(V a, V b) { return truth(a <= b); }
+HWY_INLINE V greater(V a, V b) { return truth(a > b); }
+HWY_INLINE V greater_equal(V a, V b) { return truth(a >= b); }
+HWY_INLINE V logical_and(V a, V b) { return hn::And(a, b); }
+HWY_INLINE V logical_or(V a, V b) { return hn::Or(a, b); }
+
+template <Binary function, class Vector>
+HWY_INLINE Vector arithmetic(Vector a, Vector b) {
+  if constexpr (function == Binary::add) return a + b;
+  if constexpr (function == Binary::sub) return a - b;
+  if constexpr (function == Binary::mul) return a * b;
+  if constexpr (function == Binary::div) return a / b;
+  // Equal operands differ at most in the sign of zero. Unordered ones fall through to their sum, a NaN.
+  const bool larger = function == Binary::maximum;
+  const Vector tied = hn::IfThenElse(a == b, larger ? hn::And(a, b) : hn::Or(a, b), a + b);
+  return hn::IfThenElse(a > b, larger ? a : b, hn::IfThenElse(a < b, larger ? b : a, tied));
+}
+
+template <class Element, Binary function>
+void arithmetic_kernel(const Source* operands, void* result, std::size_t count) {
+  const Tag<Element> tag;
+  const Source a = operands[0];
+  const Source b = operands[1];
+  for (std::size_t i = 0; i < count; i += hn::Lanes(tag)) {
+    const auto y = arithmetic<function>(hn::LoadU(tag, a.at<Element>(i)), hn::LoadU(tag, b.at<Element>(i)));
+    hn::StoreU(canonical(y), tag, static_cast<Element*>(result) + i);
+  }
+}
+
+template <class Element>
+Kernel arithmetic_kernel_of(Binary function) {
+  switch (function) {
+    case Binary::add: return arithmetic_kernel<Element, Binary::add>;
+    case Binary::sub: return arithmetic_kernel<Element, Binary::sub>;
+    case Binary::mul: return arithmetic_kernel<Element, Binary::mul>;
+    case Binary::div: return arithmetic_kernel<Element, Binary::div>;
+    case Binary::maximum: return arithmetic_kernel<Element, Binary::maximum>;
+    case Binary::minimum: return arithmetic_kernel<Element, Binary::minimum>;
+    default: return nullptr;
+  }
+}
+
+/// The remainder is exact. Moving it to the divisor's side takes one addition.
+template <bool sign_of_divisor>
+void remainder_kernel(const Source* operands, void* result, std::size_t count) {
+  for (std::size_t i = 0; i < count; ++i) {
+    const double b = *operands[1].at(i);
+    double rest = std::fmod(*operands[0].at(i), b);
+    if (sign_of_divisor && std::signbit(rest) != std::signbit(b)) rest = rest == 0 ? -rest : rest + b;
+    static_cast<double*>(result)[i] = std::isnan(rest) ? std::numeric_limits<double>::quiet_NaN() : rest;
+  }
+}
+
+template <class Element>
+void select_bits(const Source* operands, void* result, std::size_t count) {
+  const Tag<Element> tag;
+  const hn::Rebind<std::uint8_t, decltype(tag)> bytes;
+  const Source condition = operands[0];
+  const Source a = operands[1];
+  const Source b = operands[2];
+  for (std::size_t i = 0; i < count; i += hn::Lanes(tag)) {
+    const auto flags = hn::LoadU(bytes, condition.at<std::uint8_t>(i));
+    hn::Vec<decltype(tag)> wide;
+    if constexpr (sizeof(Element) == 1) {
+      wide = flags;
+    } else if constexpr (sizeof(Element) == 8) {
+      wide = hn::PromoteTo(tag, hn::PromoteTo(hn::Rebind<std::uint32_t, decltype(tag)>(), flags));
+    } else {
+      wide = hn::PromoteTo(tag, flags);
+    }
+    const auto chosen = hn::IfThenElse(wide == hn::Zero(tag), hn::LoadU(tag, b.at<Element>(i)),
+                                       hn::LoadU(tag, a.at<Element>(i)));
+    hn::StoreU(chosen, tag, static_cast<Element*>(result) + i);
+  }
+}
+
+}  // namespace
+
+void select_doubles(const Source* operands, void* result, std::size_t count) {
+  const Source condition = operands[0];
+  const Source a = operands[1];
+  const Source b = operands[2];
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V chosen = hn::IfThenElse(load(condition, i) == all(0), load(b, i), load(a, i));
+    hn::StoreU(chosen, d, static_cast<double*>(result) + i);
+  }
+}
+
+Kernel select_bits_of(std::size_t size) {
+  switch (size) {
+    case 8: return select_bits<std::uint64_t>;
+    case 4: return select_bits<std::uint32_t>;
+    case 2: return select_bits<std::uint16_t>;
+    default: return select_bits<std::uint8_t>;
+  }
+}
+
+Kernel unary_kernel_of(Unary function) {
+  switch (function) {
+    case Unary::neg: return map_kernel<negate>;
+    case Unary::abs: return map_kernel<absolute>;
+    case Unary::recip: return map_kernel<reciprocal>;
+    case Unary::sqrt: return map_kernel<root>;
+    case Unary::sign: return map_kernel<sign>;
+    case Unary::floor: return map_kernel<round_down>;
+    case Unary::ceil: return map_kernel<round_up>;
+    case Unary::trunc: return map_kernel<round_inward>;
+    case Unary::round: return map_kernel<round_even>;
+    case Unary::isnan: return map_kernel<is_nan>;
+    case Unary::isinf: return map_kernel<is_infinite>;
+    case Unary::invert: return map_kernel<logical_not>;
+    default: return nullptr;
+  }
+}
+
+Kernel binary_kernel_of(Binary function) {
+  switch (function) {
+    case Binary::mod: return remainder_kernel<true>;
+    case Binary::fmod: return remainder_kernel<false>;
+    case Binary::equal: return zip_kernel<equal>;
+    case Binary::bit_xor:
+    case Binary::not_equal: return zip_kernel<not_equal>;
+    case Binary::less: return zip_kernel<less>;
+    case Binary::less_equal: return zip_kernel<less_equal>;
+    case Binary::greater: return zip_kernel<greater>;
+    case Binary::greater_equal: return zip_kernel<greater_equal>;
+    case Binary::bit_and: return zip_kernel<logical_and>;
+    case Binary::bit_or: return zip_kernel<logical_or>;
+    default: return arithmetic_kernel_of<double>(function);
+  }
+}
+
+Kernel f32_kernel_of(Binary function) { return arithmetic_kernel_of<float>(function); }
+
+}  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halfulp::kernels::elementwise {
+
+Kernel basic_kernel(Kernels kernels, primitive::Unary function) {
+  return HALFULP_DISPATCH(kernels, unary_kernel_of)(function);
+}
+Kernel basic_kernel(Kernels kernels, primitive::Binary function) {
+  return HALFULP_DISPATCH(kernels, binary_kernel_of)(function);
+}
+Kernel basic_f32_kernel(Kernels kernels, primitive::Binary function) {
+  return HALFULP_DISPATCH(kernels, f32_kernel_of)(function);
+}
+Kernel select_kernel(Kernels kernels) { return HALFULP_DISPATCH(kernels, select_doubles); }
+Kernel select_bits_kernel(Kernels kernels, std::size_t size) {
+  return HALFULP_DISPATCH(kernels, select_bits_of)(size);
+}
+
+}  // namespace halfulp::kernels::elementwise
+#endif

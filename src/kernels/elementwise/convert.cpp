@@ -1,0 +1,281 @@
+#include "kernels/elementwise/convert.hpp"
+
+#include <bit>
+#include <cstring>
+
+#include "kernels/dispatch.hpp"
+#include "tensor/formats.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/elementwise/convert.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/elementwise/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
+namespace {
+
+constexpr double power_of_two(int exponent) {
+  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
+}
+
+template <class Element>
+HWY_INLINE Bits load_unsigned(const Element* from) {
+  const auto narrow = hn::LoadU(hn::Rebind<Element, D>(), from);
+  return hn::PromoteTo(du, hn::PromoteTo(hn::Rebind<std::uint32_t, D>(), narrow));
+}
+
+template <class Element>
+HWY_INLINE void store_unsigned(Bits bits, Element* to) {
+  const hn::Rebind<Element, D> tag;
+  hn::StoreU(hn::TruncateTo(tag, bits), tag, to);
+}
+
+/// A bit for each lane in which `mask` is false.
+template <class Lanes>
+HWY_INLINE unsigned false_lanes(Lanes tag, hn::Mask<Lanes> mask) {
+  std::uint8_t bits[8] = {};
+  hn::StoreMaskBits(tag, mask, bits);
+  return bits[0] ^ ((1U << lanes) - 1);
+}
+
+// Each format reads a vector, writes one, and writes `low` while it reports the lanes in which `high` would
+// be written differently or is NaN.
+
+struct Double {
+  using Element = double;
+  static HWY_INLINE void write(V x, double* to) { hn::StoreU(canonical(x), d, to); }
+};
+
+struct Single {
+  using Element = float;
+  static constexpr hn::Rebind<float, D> tag{};
+
+  static HWY_INLINE auto rounded(V x) {
+#if HALFULP_ONE_LANE
+    return hn::Set(tag, static_cast<float>(hn::GetLane(x)));  // Highway's scalar `DemoteTo` saturates
+#else
+    return hn::DemoteTo(tag, x);
+#endif
+  }
+  static HWY_INLINE V read(const float* from) { return hn::PromoteTo(d, hn::LoadU(tag, from)); }
+  static HWY_INLINE void write(V x, float* to) { hn::StoreU(rounded(canonical(x)), tag, to); }
+  static HWY_INLINE unsigned write_and_compare(V low, V high, float* to) {
+    const auto result = rounded(low);
+    hn::StoreU(result, tag, to);
+    return false_lanes(tag, result == rounded(high));
+  }
+};
+
+struct Boolean {
+  using Element = std::uint8_t;
+  static HWY_INLINE V read(const Element* from) {
+    return hn::IfThenZeroElse(hn::RebindMask(d, load_unsigned(from) == hn::Zero(du)), all(1));
+  }
+  static HWY_INLINE void write(V x, Element* to) {
+    store_unsigned(hn::IfThenZeroElse(hn::RebindMask(du, x == all(0)), hn::Set(du, 1)), to);
+  }
+};
+
+template <DType dtype>
+struct Small {
+  using Element = std::conditional_t<size_of(dtype) == 2, std::uint16_t, std::uint8_t>;
+  static constexpr FloatFormat format = format_of(dtype);
+  static constexpr int dropped = 53 - format.precision;
+  static constexpr int sign_shift = 64 - 8 * sizeof(Element);
+  static constexpr double smallest_normal = power_of_two(format.min_exponent);
+  /// Adding this to a value below `smallest_normal` leaves its count of subnormal steps in the low bits.
+  static constexpr double subnormal_shift = power_of_two(format.min_exponent + dropped);
+  static constexpr std::uint64_t rebias = static_cast<std::uint64_t>(format.min_exponent + 1022) << 52;
+  static constexpr std::uint64_t sign_bit = std::uint64_t{1} << (63 - sign_shift);
+  static constexpr std::uint64_t overflow =
+      ((std::bit_cast<std::uint64_t>(format.largest) - rebias) >> dropped) + 1;
+  static constexpr double overflow_value = std::bit_cast<double>((overflow << dropped) + rebias);
+  static constexpr std::uint64_t quiet_nan = overflow | (1 << (format.precision - 2));
+
+  static HWY_INLINE V read(const Element* from) {
+    const Bits bits = load_unsigned(from);
+    const Bits field = hn::And(bits, hn::Set(du, sign_bit - 1));
+    V x = from_bits(hn::ShiftLeft<dropped>(field) + hn::Set(du, rebias));
+    // A subnormal was given a hidden bit, in the binade below.
+    x = hn::IfThenElse(x < all(smallest_normal), (x + x) - all(smallest_normal), x);
+    const V special = format.has_infinity ? or_nan(x == all(overflow_value), all(infinity)) : nan();
+    return hn::CopySignToAbs(hn::IfThenElse(x < all(overflow_value), x, special),
+                             from_bits(hn::ShiftLeft<sign_shift>(bits)));
+  }
+
+  static HWY_INLINE Bits encode(V x) {
+    const V magnitude = at_most(hn::Abs(x), overflow_value);
+    const Bits bits = bits_of(magnitude);
+    const Bits odd = hn::And(hn::ShiftRight<dropped>(bits), hn::Set(du, 1));
+    const Bits normal =
+        hn::ShiftRight<dropped>(bits + odd + hn::Set(du, (std::uint64_t{1} << (dropped - 1)) - 1 - rebias));
+    const Bits subnormal = bits_of(magnitude + all(subnormal_shift)) - bits_of(all(subnormal_shift));
+    const Bits field =
+        hn::IfThenElse(hn::RebindMask(du, magnitude < all(smallest_normal)), subnormal, normal);
+    auto is_number = hn::RebindMask(du, x == x);
+    if (!format.has_infinity) is_number = hn::AndNot(field == hn::Set(du, overflow), is_number);
+    const Bits sign = hn::And(hn::ShiftRight<sign_shift>(bits_of(x)), hn::Set(du, sign_bit));
+    return hn::IfThenElse(is_number, hn::Or(field, sign), hn::Set(du, quiet_nan));
+  }
+  static HWY_INLINE void write(V x, Element* to) { store_unsigned(encode(x), to); }
+  static HWY_INLINE unsigned write_and_compare(V low, V high, Element* to) {
+    const Bits result = encode(low);
+    store_unsigned(result, to);
+    return false_lanes(d, hn::And(hn::RebindMask(d, result == encode(high)), high == high));
+  }
+};
+
+// These take whole blocks.
+
+template <class Format>
+void widen_as(const void* from, double* to, std::size_t count) {
+  const auto* elements = static_cast<const typename Format::Element*>(from);
+  for (std::size_t i = 0; i < count; i += lanes) hn::StoreU(Format::read(elements + i), d, to + i);
+}
+
+template <class Format>
+void narrow_as(const double* from, void* to, std::size_t count) {
+  auto* elements = static_cast<typename Format::Element*>(to);
+  for (std::size_t i = 0; i < count; i += lanes) Format::write(hn::LoadU(d, from + i), elements + i);
+}
+
+HWY_INLINE std::uint32_t* append_lanes(unsigned lane_bits, std::size_t first, std::uint32_t* positions) {
+  for (; lane_bits != 0; lane_bits &= lane_bits - 1) *positions++ = first + std::countr_zero(lane_bits);
+  return positions;
+}
+
+/// Rounding is monotonic, so whatever lies between two values that round alike rounds the same way.
+/// 1 ± bound takes two roundings and the product a third: 2^-51 more keeps the ends outside the true ones.
+template <class Format>
+std::size_t test_as(const double* estimates, double bound, Source more_bounds, void* to, std::size_t count,
+                    std::uint32_t* misses) {
+  auto* elements = static_cast<typename Format::Element*>(to);
+  const V below = all(1 - (bound + 0x1p-51));
+  const V above = all(1 + (bound + 0x1p-50));
+  std::uint32_t* next = misses;
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V y = hn::LoadU(d, estimates + i);
+    const V more = load(more_bounds, i);
+    const unsigned missed = Format::write_and_compare(y * (below - more), y * (above + more), elements + i);
+    if (HWY_UNLIKELY(missed != 0)) next = append_lanes(missed, i, next);
+  }
+  return next - misses;
+}
+
+}  // namespace
+
+void widen_blocks(DType dtype, const void* from, double* to, std::size_t count) {
+  switch (dtype) {
+    case f64: std::memcpy(to, from, count * sizeof(double)); return;
+    case f32: return widen_as<Single>(from, to, count);
+    case f16: return widen_as<Small<f16>>(from, to, count);
+    case bf16: return widen_as<Small<bf16>>(from, to, count);
+    case f8e4m3fn: return widen_as<Small<f8e4m3fn>>(from, to, count);
+    case f8e5m2: return widen_as<Small<f8e5m2>>(from, to, count);
+    default: return widen_as<Boolean>(from, to, count);
+  }
+}
+
+void narrow_blocks(DType dtype, const double* from, void* to, std::size_t count) {
+  switch (dtype) {
+    case f64: return narrow_as<Double>(from, to, count);
+    case f32: return narrow_as<Single>(from, to, count);
+    case f16: return narrow_as<Small<f16>>(from, to, count);
+    case bf16: return narrow_as<Small<bf16>>(from, to, count);
+    case f8e4m3fn: return narrow_as<Small<f8e4m3fn>>(from, to, count);
+    case f8e5m2: return narrow_as<Small<f8e5m2>>(from, to, count);
+    default: return narrow_as<Boolean>(from, to, count);
+  }
+}
+
+std::size_t test_blocks(DType dtype, const double* estimates, double bound, Source more_bounds, void* to,
+                        std::size_t count, std::uint32_t* misses) {
+  auto* test = test_as<Single>;
+  if (dtype == f16) test = test_as<Small<f16>>;
+  if (dtype == bf16) test = test_as<Small<bf16>>;
+  if (dtype == f8e4m3fn) test = test_as<Small<f8e4m3fn>>;
+  if (dtype == f8e5m2) test = test_as<Small<f8e5m2>>;
+  return test(estimates, bound, more_bounds, to, count, misses);
+}
+
+std::size_t nans_of_blocks(const double* values, std::size_t count, std::uint32_t* positions) {
+  std::uint32_t* next = positions;
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V x = hn::LoadU(d, values + i);
+    next = append_lanes(false_lanes(d, x == x), i, next);
+  }
+  return next - positions;
+}
+
+}  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halfulp::kernels::elementwise {
+namespace {
+
+/// The elements past the last whole block, filled up with zeros.
+struct Tail {
+  Tail() = default;
+  Tail(const void* elements, std::size_t size, std::size_t count) {
+    std::memcpy(data, static_cast<const std::byte*>(elements) + count / block * block * size,
+                count % block * size);
+  }
+  void copy_to(void* elements, std::size_t size, std::size_t count) const {
+    std::memcpy(static_cast<std::byte*>(elements) + count / block * block * size, data, count % block * size);
+  }
+  double data[block] = {};
+};
+
+}  // namespace
+
+void widen(Kernels kernels, DType dtype, const void* from, double* to, std::size_t count) {
+  const auto kernel = HALFULP_DISPATCH(kernels, widen_blocks);
+  kernel(dtype, from, to, count - count % block);
+  if (count % block == 0) return;
+  Tail wide;
+  kernel(dtype, Tail(from, size_of(dtype), count).data, wide.data, block);
+  wide.copy_to(to, sizeof(double), count);
+}
+
+void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::size_t count) {
+  const auto kernel = HALFULP_DISPATCH(kernels, narrow_blocks);
+  kernel(dtype, from, to, count - count % block);
+  if (count % block == 0) return;
+  Tail rounded;
+  kernel(dtype, Tail(from, sizeof(double), count).data, rounded.data, block);
+  rounded.copy_to(to, size_of(dtype), count);
+}
+
+std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
+                              const double* more_bounds, void* to, std::size_t count, std::uint32_t* misses) {
+  static constexpr Tail zeros;
+  const auto kernel = HALFULP_DISPATCH(kernels, test_blocks);
+  const std::size_t whole = count - count % block;
+  const Source more = more_bounds != nullptr ? Source{more_bounds} : Source::repeating(zeros.data);
+  const std::size_t missed = kernel(dtype, estimates, bound, more, to, whole, misses);
+  if (whole == count) return missed;
+
+  // The zeros that fill the tail never miss.
+  const Tail more_tail = more_bounds != nullptr ? Tail(more_bounds, sizeof(double), count) : zeros;
+  Tail rounded;
+  const std::size_t missed_late = kernel(dtype, Tail(estimates, sizeof(double), count).data, bound,
+                                         {more_tail.data}, rounded.data, block, misses + missed);
+  rounded.copy_to(to, size_of(dtype), count);
+  for (std::size_t k = 0; k < missed_late; ++k) misses[missed + k] += whole;
+  return missed + missed_late;
+}
+
+std::size_t find_nans(Kernels kernels, const double* values, std::size_t count, std::uint32_t* positions) {
+  const std::size_t whole = count - count % block;
+  std::size_t found = HALFULP_DISPATCH(kernels, nans_of_blocks)(values, whole, positions);
+  for (std::size_t i = whole; i < count; ++i) {
+    if (std::isnan(values[i])) positions[found++] = i;
+  }
+  return found;
+}
+
+}  // namespace halfulp::kernels::elementwise
+#endif

@@ -1,0 +1,90 @@
+// The vector of doubles that the elementwise kernels are written in. Included once for each Highway target.
+#if defined(HALFULP_ELEMENTWISE_LANES) == defined(HWY_TARGET_TOGGLE)
+#ifdef HALFULP_ELEMENTWISE_LANES
+#undef HALFULP_ELEMENTWISE_LANES
+#else
+#define HALFULP_ELEMENTWISE_LANES
+#endif
+
+#include <cmath>
+#include <limits>
+
+#include <hwy/highway.h>
+
+#include "kernels/elementwise/spans.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+#undef HALFULP_ONE_LANE
+#define HALFULP_ONE_LANE (HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128)
+
+template <class Element>
+using Tag = hn::CappedTag<Element, HALFULP_ONE_LANE ? 1 : block>;
+using D = Tag<double>;
+using V = hn::Vec<D>;
+using Mask = hn::Mask<D>;
+using Bits = hn::Vec<hn::RebindToUnsigned<D>>;
+inline constexpr D d;
+inline constexpr hn::RebindToUnsigned<D> du;
+inline constexpr std::size_t lanes = hn::MaxLanes(d);
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+
+HWY_INLINE V all(double x) { return hn::Set(d, x); }
+HWY_INLINE V nan() { return all(std::numeric_limits<double>::quiet_NaN()); }
+HWY_INLINE Bits bits_of(V x) { return hn::BitCast(du, x); }
+HWY_INLINE V from_bits(Bits bits) { return hn::BitCast(d, bits); }
+HWY_INLINE V load(const Source& source, std::size_t index) { return hn::LoadU(d, source.at(index)); }
+HWY_INLINE V truth(Mask mask) { return hn::IfThenElseZero(mask, all(1)); }
+HWY_INLINE V or_nan(Mask keep, V x) { return hn::IfThenElse(keep, x, nan()); }
+/// A NaN stays. Highway's `Min` and `Max` leave that to the target.
+HWY_INLINE V at_most(V x, double limit) { return hn::IfThenElse(x > all(limit), all(limit), x); }
+HWY_INLINE V at_least(V x, double limit) { return hn::IfThenElse(x < all(limit), all(limit), x); }
+
+template <class Vector>
+HWY_INLINE Vector canonical(Vector x) {
+  const hn::DFromV<Vector> tag;
+  return hn::IfThenElse(x == x, x, hn::Set(tag, std::numeric_limits<hn::TFromV<Vector>>::quiet_NaN()));
+}
+
+/// a·b + c, rounded once on every target. `hn::MulAdd` rounds twice on the scalar one.
+HWY_INLINE V fused(V a, V b, V c) {
+#if HALFULP_ONE_LANE
+  return all(std::fma(hn::GetLane(a), hn::GetLane(b), hn::GetLane(c)));
+#else
+  static_assert(HWY_NATIVE_FMA);
+  return hn::MulAdd(a, b, c);
+#endif
+}
+
+/// Ties to even. Highway's scalar `Round` does not round that way.
+HWY_INLINE V nearest_integer(V x) {
+  const V magnitude = hn::Abs(x);
+  const V shift = all(0x1p52);
+  return hn::IfThenElse(magnitude < shift, hn::CopySignToAbs((magnitude + shift) - shift, x), x);
+}
+
+template <V (*function)(V)>
+void map_kernel(const Source* operands, void* result, std::size_t count) {
+  const Source x = operands[0];
+  for (std::size_t i = 0; i < count; i += lanes) {
+    hn::StoreU(function(load(x, i)), d, static_cast<double*>(result) + i);
+  }
+}
+
+template <V (*function)(V, V)>
+void zip_kernel(const Source* operands, void* result, std::size_t count) {
+  const Source a = operands[0];
+  const Source b = operands[1];
+  for (std::size_t i = 0; i < count; i += lanes) {
+    hn::StoreU(function(load(a, i), load(b, i)), d, static_cast<double*>(result) + i);
+  }
+}
+
+}  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif

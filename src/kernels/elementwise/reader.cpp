@@ -1,0 +1,113 @@
+#include "kernels/elementwise/reader.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "kernels/elementwise/convert.hpp"
+
+namespace halfulp::kernels::elementwise {
+namespace {
+
+template <std::int64_t size>
+void gather(const std::byte* from, std::int64_t step, std::byte* to, std::int64_t count) {
+  constexpr std::int64_t group = 64 / size;
+  std::int64_t i = 0;
+  if (step == 0 && count >= group) {
+    std::byte pattern[group * size];
+    for (std::int64_t k = 0; k < group; ++k) std::memcpy(pattern + k * size, from, size);
+    for (; i + group <= count; i += group) std::memcpy(to + i * size, pattern, sizeof pattern);
+  }
+  for (; i < count; ++i) std::memcpy(to + i * size, from + i * step * size, size);
+}
+
+void gather(std::size_t size, const std::byte* from, std::int64_t step, std::byte* to, std::int64_t count) {
+  if (step == 1) {
+    std::memcpy(to, from, count * size);
+    return;
+  }
+  switch (size) {
+    case 8: return gather<8>(from, step, to, count);
+    case 4: return gather<4>(from, step, to, count);
+    case 2: return gather<2>(from, step, to, count);
+    default: return gather<1>(from, step, to, count);
+  }
+}
+
+template <class Element, class Wide>
+void extend(Source from, Wide* to, std::size_t count) {
+  // NOLINTNEXTLINE(bugprone-signed-char-misuse): i8 is a number
+  for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<Wide>(*from.at<Element>(i));
+}
+
+template <class Wide>
+void extend(DType dtype, Source from, Wide* to, std::size_t count) {
+  switch (dtype) {
+    case i8: return extend<std::int8_t>(from, to, count);
+    case i16: return extend<std::int16_t>(from, to, count);
+    case i32: return extend<std::int32_t>(from, to, count);
+    case i64: return extend<std::int64_t>(from, to, count);
+    case u16: return extend<std::uint16_t>(from, to, count);
+    case u32: return extend<std::uint32_t>(from, to, count);
+    case u64: return extend<std::uint64_t>(from, to, count);
+    default: return extend<std::uint8_t>(from, to, count);
+  }
+}
+
+}  // namespace
+
+Reader::Reader(const Tensor& tensor) : dtype_(tensor.dtype()), data_(tensor.data()), size_(tensor.size()) {
+  if (!tensor.is_contiguous()) walk_.emplace(tensor.shape(), std::array{&tensor.strides()});
+}
+
+Source Reader::elements(std::int64_t begin, std::size_t count, void* buffer) const {
+  const auto size = static_cast<std::int64_t>(size_of(dtype_));
+  const auto length = static_cast<std::int64_t>(count);
+  auto* to = static_cast<std::byte*>(buffer);
+  if (!walk_) {
+    if (begin + static_cast<std::int64_t>(padded(count)) <= size_) return {data_ + begin * size};
+    std::memcpy(to, data_ + begin * size, count * size);
+  } else {
+    const std::int64_t step = walk_->step()[0];
+    Source whole;
+    walk_->runs(begin, begin + length, [&](std::int64_t position, const auto& offsets, std::int64_t run) {
+      const std::byte* from = data_ + offsets[0] * size;
+      if (run == length && step == 0) {
+        gather(size, from, 0, to, block);
+        whole = Source::repeating(to);
+      } else if (run == length && step == 1 && count % block == 0) {
+        whole = {from};
+      } else {
+        gather(size, from, step, to + (position - begin) * size, run);
+      }
+    });
+    if (whole.data != nullptr) return whole;
+  }
+  std::memset(to + count * size, 0, (padded(count) - count) * size);
+  return {to};
+}
+
+Source Reader::doubles(Kernels kernels, std::int64_t begin, std::size_t count, double* buffer,
+                       void* spare) const {
+  if (dtype_ == f64) return elements(begin, count, buffer);
+  const Source source = elements(begin, count, spare);
+  const std::size_t stored = source.repeats() ? block : padded(count);
+  if (is_integer(dtype_)) {
+    extend(dtype_, source, buffer, stored);
+  } else {
+    widen(kernels, dtype_, source.data, buffer, stored);
+  }
+  return {buffer, source.index_mask};
+}
+
+void Reader::integers(std::int64_t begin, std::size_t count, std::int64_t* to, void* spare) const {
+  extend(dtype_, elements(begin, count, spare), to, count);
+}
+
+const double* spread(Source source, std::size_t count, double* buffer) {
+  if (!source.repeats()) return source.at(0);
+  const double value = *source.at(0);
+  std::fill_n(buffer, padded(count), value);
+  return buffer;
+}
+
+}  // namespace halfulp::kernels::elementwise

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+
+#include <halfulp/tensor.hpp>
+
+#include "kernels/elementwise/spans.hpp"
+#include "tensor/strided.hpp"
+
+namespace halfulp::kernels::elementwise {
+
+/// Hands a range of a tensor's row-major positions to a kernel, in place where the strides allow. Each buffer
+/// that it is given has room for `padded(count)` elements. The tensor outlives the reader.
+class Reader {
+ public:
+  explicit Reader(const Tensor& tensor);
+
+  /// In the tensor's own dtype.
+  Source elements(std::int64_t begin, std::size_t count, void* buffer) const;
+  /// Exact, except for integers beyond 2^53.
+  Source doubles(Kernels kernels, std::int64_t begin, std::size_t count, double* buffer, void* spare) const;
+  /// For integers and bool, as `decode_integer` gives them. Fills `to`.
+  void integers(std::int64_t begin, std::size_t count, std::int64_t* to, void* spare) const;
+
+ private:
+  DType dtype_;
+  const std::byte* data_;
+  std::int64_t size_;
+  std::optional<StridedWalk<1>> walk_;  // empty for a contiguous tensor
+};
+
+/// `source` as consecutive doubles, in `buffer` if it repeats.
+const double* spread(Source source, std::size_t count, double* buffer);
+
+}  // namespace halfulp::kernels::elementwise
