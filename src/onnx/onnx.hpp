@@ -1,0 +1,61 @@
+#pragma once
+
+#include <cstddef>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <halfulp/io.hpp>
+
+// ONNX in and out. Callers read and write the files; only external data is read from here.
+namespace halfulp::onnx {
+
+struct ModelData;
+
+struct Imported {
+  /// Its inputs have the model's names and dtypes. One that is also an initializer is a parameter (or, if it
+  /// is not floating-point, a constant) unless `inputs` held it.
+  Network network;
+  /// The inputs whose values decided a shape, an axis or a branch. They are named constants of `network`, and
+  /// cannot be fed. The network holds for any inputs of the same names and types that agree on these.
+  std::vector<std::string> baked;
+};
+
+/// A parsed model, whose axes may still be dynamic. Immutable, and cheap to copy and share.
+class ParsedModel {
+ public:
+  /// `path` is the model's file: external data is read from its folder. Keeps no reference to `bytes`. Lists
+  /// all unsupported operators at once.
+  ParsedModel(std::span<const std::byte> bytes, const std::string& path);
+
+  /// In the file's order, without those that are initializers, and then those.
+  std::vector<Model::Input> inputs() const;
+  std::vector<std::string> outputs() const;
+
+  /// The network at the shapes of `inputs`, which have the model's dtypes. Those left out take their extents
+  /// from the others or from `options.dimensions`. Refuses unknown names, and shapes that do not fit.
+  Imported import(const NamedTensors& inputs, const BindOptions& options = {}) const;
+
+ private:
+  std::shared_ptr<const ModelData> data_;
+};
+
+struct NamedTensor {
+  std::string name;  ///< may be empty
+  Tensor tensor;
+};
+/// A serialised TensorProto, as in a test-data folder. `path` is its file.
+NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& path);
+
+/// A serialised model that computes the network's outputs, with its names. Parameters are initializers.
+std::string export_model(const Network& network, const std::optional<Parameters>& parameters = {});
+
+/// The operators that `ParsedModel` takes, sorted.
+std::vector<std::string> supported_operators();
+/// The ONNX operators that an operation of this name is exported as, such as "Sqrt, Reciprocal". Empty for a
+/// composite that is exported as its recipe.
+std::string lowering_of(std::string_view operation);
+
+}  // namespace halfulp::onnx
