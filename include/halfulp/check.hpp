@@ -1,0 +1,134 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include <halfulp/network.hpp>
+
+// Judges another backend's tensors, with no tolerance to choose. docs/check.md gives the method.
+namespace halfulp {
+
+/// From best to worst.
+enum class Verdict : std::uint8_t {
+  exact,         ///< the bits of `exact`, from the same values at the start of the region
+  ok,            ///< inside the budget, and of the expected size
+  inconclusive,  ///< the budget is too wide to say, or nothing was compared
+  imprecise,     ///< far above the expected rounding error
+  wrong,         ///< more than rounding can do; or the wrong shape, NaN or infinity
+};
+std::string_view name_of(Verdict verdict);
+constexpr bool is_fault(Verdict verdict) { return verdict >= Verdict::imprecise; }
+
+/// The arithmetic that a backend is allowed. Immutable.
+class Profile {
+ public:
+  /// IEEE arithmetic in any order, with f32 sums for narrower floats.
+  Profile();
+  /// One of `built_in`, or else the path of a JSON file.
+  static Profile load(const std::string& name_or_path);
+  static Profile from_json(std::string_view text);
+  static std::vector<std::string> built_in();
+
+  const std::string& name() const;
+
+  struct Data;
+  const Data& data() const { return *data_; }
+
+ private:
+  explicit Profile(std::shared_ptr<const Data> data) : data_(std::move(data)) {}
+  std::shared_ptr<const Data> data_;
+};
+
+struct CheckOptions {
+  /// The rank-0 value whose gradients the tensors named grad/<name> are.
+  std::optional<std::string> grad;
+  Profile profile;
+  /// Whether to look for the cause of a failure.
+  bool diagnose = true;
+  /// Of the ensemble that judges deep regions.
+  std::uint64_t seed = 0;
+  Execution execution;
+};
+
+/// What `check` found in one tensor. Its region is what lies between it and the supplied tensors before it.
+struct Finding {
+  std::string name;
+  /// The model's node that made it, and that node's operator.
+  std::string node, operation;
+  TensorType type;
+  Verdict verdict = Verdict::inconclusive;
+  /// Why, in a sentence. May be empty for a pass.
+  std::string reason;
+  /// Judged by the ensemble, which gives no worst case.
+  bool statistical = false;
+  /// How many of the model's nodes the region holds.
+  std::int64_t region_size = 0;
+
+  /// The element that takes most of its budget. ULPs are those of the expected value.
+  struct Element {
+    Shape index;
+    double got = 0, expected = 0;
+    double error_ulps = 0;      ///< made in the region
+    double budget_ulps = 0;     ///< the most that would pass
+    double inherited_ulps = 0;  ///< what the errors in the region's inputs amount to here
+  };
+  std::optional<Element> worst;
+
+  /// The error over the most that would pass: above 1 is a fault.
+  double budget_used = 0;
+  /// The root mean square of the error over the expected error.
+  double rms_z = 0;
+  /// Norms over the norm of the expected tensor: made in the region, brought into it, and both together.
+  double local_error = 0, inherited_error = 0, total_error = 0;
+  /// The least error, in that measure, that would have failed.
+  double smallest_visible = 0;
+  /// Counts of local errors up to 1/2, 1, 2, 4, ... ULP. The last count holds all the rest.
+  std::vector<std::int64_t> histogram;
+
+  /// A named cause under which the tensor would pass.
+  struct Explanation {
+    std::string hypothesis, description;
+  };
+  /// The best fit first.
+  std::vector<Explanation> explanations;
+};
+
+struct Report {
+  /// The worst of the findings.
+  Verdict verdict = Verdict::inconclusive;
+  /// The name of the first tensor at fault, in the order of computation.
+  std::optional<std::string> first_bad;
+  /// In the order of computation.
+  std::vector<Finding> findings;
+  /// Outputs, intermediates and requested gradients that were not supplied.
+  std::vector<std::string> unchecked;
+  /// Supplied names that the network lacks.
+  std::vector<std::string> unknown;
+  std::vector<std::string> warnings;
+  std::string profile;
+
+  /// Null if no such tensor was compared.
+  const Finding* find(std::string_view name) const;
+
+  /// For a terminal. With `every_tensor`, the table has the passes too.
+  std::string text(bool every_tensor = false) const;
+  std::string json() const;
+  /// One page that loads nothing.
+  std::string html(std::string_view title = {}) const;
+  /// Writes the region of `first_bad` into a folder, as a model with its inputs and the right result.
+  void write_reproducer(const std::string& folder) const;
+
+  struct Region;
+  std::shared_ptr<const Region> failing_region;
+};
+
+/// Judges the tensors in `against`, named as in the network: any of its values, and gradients. Each is judged
+/// from the backend's own values before it, so an error is blamed where it arose.
+Report check(const Network& network, const Parameters& parameters, const Feeds& feeds,
+             const NamedTensors& against, const CheckOptions& options = {});
+
+}  // namespace halfulp
