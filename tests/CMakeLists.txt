@@ -19,7 +19,7 @@ endfunction()
 
 halfulp_test(tensor halfulp_tensor PkgConfig::halfulp_mpfr)
 halfulp_test(spec halfulp_spec Boost::headers PkgConfig::halfulp_mpfr)
-halfulp_test(elementwise halfulp_kernels)
+halfulp_test(elementwise halfulp_kernels PkgConfig::halfulp_mpfr)
 halfulp_test(sums halfulp_kernels)
 halfulp_test(engine halfulp_engine)
 halfulp_test(ops halfulp_engine)

@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
 namespace {
 
-constexpr double power_of_two(int exponent) {
+constexpr double two_to_the(int exponent) {
   return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
 }
 
@@ -84,9 +84,9 @@ struct Small {
   static constexpr FloatFormat format = format_of(dtype);
   static constexpr int dropped = 53 - format.precision;
   static constexpr int sign_shift = 64 - 8 * sizeof(Element);
-  static constexpr double smallest_normal = power_of_two(format.min_exponent);
+  static constexpr double smallest_normal = two_to_the(format.min_exponent);
   /// Adding this to a value below `smallest_normal` leaves its count of subnormal steps in the low bits.
-  static constexpr double subnormal_shift = power_of_two(format.min_exponent + dropped);
+  static constexpr double subnormal_shift = two_to_the(format.min_exponent + dropped);
   static constexpr std::uint64_t rebias = static_cast<std::uint64_t>(format.min_exponent + 1022) << 52;
   static constexpr std::uint64_t sign_bit = std::uint64_t{1} << (63 - sign_shift);
   static constexpr std::uint64_t overflow =

@@ -67,6 +67,23 @@ HWY_INLINE V nearest_integer(V x) {
   return hn::IfThenElse(magnitude < shift, hn::CopySignToAbs((magnitude + shift) - shift, x), x);
 }
 
+/// 2^k, for an integer k from -1022 to 1023.
+HWY_INLINE V power_of_two(V k) { return from_bits(hn::ShiftLeft<52>(bits_of(k + all(0x1.8p52 + 1023)))); }
+
+/// 2^exponent·significand
+struct Split {
+  V exponent, significand;
+};
+
+/// For a positive normal x. The significand is from √½ to √2.
+HWY_INLINE Split split_at_root_two(V x) {
+  const Bits root_half = bits_of(all(0x1.6a09e667f3bcdp-1));
+  const Bits moved = bits_of(x) + (bits_of(all(1)) - root_half);
+  const V biased = from_bits(hn::Or(hn::ShiftRight<52>(moved), bits_of(all(0x1p52))));
+  const Bits fraction = hn::And(moved, hn::Set(du, (std::uint64_t{1} << 52) - 1));
+  return {biased - all(0x1p52 + 1023), from_bits(fraction + root_half)};
+}
+
 template <V (*function)(V)>
 void map_kernel(const Source* operands, void* result, std::size_t count) {
   const Source x = operands[0];

@@ -1,27 +1,142 @@
 #include "kernels/elementwise/tiers.hpp"
 
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+#include <limits>
+
+#include "kernels/elementwise/convert.hpp"
+#include "kernels/elementwise/estimates.hpp"
+#include "kernels/elementwise/precise.hpp"
 #include "spec/spec.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::kernels::elementwise {
 namespace {
 
-void store(double value, DType dtype, void* result, std::size_t position) {
-  store_bits(static_cast<std::byte*>(result) + position * size_of(dtype), size_of(dtype),
-             encode_float(value, dtype));
+using primitive::Unary;
+
+constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+
+void add_to(std::atomic<std::int64_t> TierCounts::* tier, std::size_t settled, const Context& context) {
+  if (context.tiers != nullptr && settled != 0) context.tiers->*tier += static_cast<std::int64_t>(settled);
+}
+
+std::byte* element(void* elements, DType dtype, std::size_t position) {
+  return static_cast<std::byte*>(elements) + position * size_of(dtype);
+}
+
+Source from(Source source, std::size_t position) { return {source.at(position), source.index_mask}; }
+
+bool outside_domain(Unary function, double x) {
+  switch (function) {
+    case Unary::rsqrt:
+    case Unary::log: return !(x >= 0);
+    case Unary::log1p: return !(x >= -1);
+    case Unary::acosh: return !(x >= 1);
+    case Unary::asin:
+    case Unary::acos:
+    case Unary::atanh: return !(std::abs(x) <= 1);
+    default: return std::isnan(x);
+  }
+}
+
+/// The second and last tiers, on at most a chunk. `specified(i)` gives element i the slow way, and
+/// `is_nan(i)` says whether that would only give NaN.
+template <class IsNan, class Specified>
+void round_precisely(Kernel precise, const Source* operands, DType dtype, void* result, std::size_t count,
+                     const Context& context, const IsNan& is_nan, const Specified& specified) {
+  alignas(64) double rounded[chunk];
+  std::uint32_t misses[chunk];
+  std::size_t missed = 0;
+  if (dtype == f64) {
+    const bool in_place = count % block == 0;
+    auto* values = in_place ? static_cast<double*>(result) : rounded;
+    precise(operands, values, count);
+    missed = find_nans(context.kernels, values, count, misses);
+    if (!in_place) std::memcpy(result, values, count * sizeof(double));
+  } else {
+    // A subnormal double has a larger relative error, but all of them round to zero.
+    precise(operands, rounded, count);
+    missed = narrow_if_decided(context.kernels, dtype, rounded, 0x1p-53, nullptr, result, count, misses);
+  }
+
+  const std::uint64_t nan_bits = missed == 0 ? 0 : encode_float(not_a_number, dtype);
+  std::size_t slow = 0;
+  for (const std::uint32_t i : std::span(misses, missed)) {
+    const bool known = is_nan(i);
+    store_bits(element(result, dtype, i), size_of(dtype),
+               known ? nan_bits : encode_float(specified(i), dtype));
+    slow += known ? 0 : 1;
+  }
+  add_to(&TierCounts::second, count - slow, context);
+  add_to(&TierCounts::last, slow, context);
+}
+
+void round_function_precisely(Unary function, Source x, DType dtype, void* result, std::size_t count,
+                              const Context& context) {
+  round_precisely(
+      precise_kernel(context.kernels, function), &x, dtype, result, count, context,
+      [&](std::size_t i) { return outside_domain(function, *x.at(i)); },
+      [&](std::size_t i) { return spec::unary(function, *x.at(i), dtype); });
+}
+
+void round_chunk(Unary function, Source x, DType dtype, void* result, std::size_t count,
+                 const Context& context) {
+  const Estimate estimate = dtype == f64 ? Estimate{} : estimate_of(context.kernels, function);
+  if (estimate.kernel == nullptr) return round_function_precisely(function, x, dtype, result, count, context);
+
+  alignas(64) double values[chunk];
+  std::uint32_t misses[chunk];
+  estimate.kernel(&x, values, count);
+  const std::size_t missed =
+      narrow_if_decided(context.kernels, dtype, values, estimate.error, nullptr, result, count, misses);
+  add_to(&TierCounts::first, count - missed, context);
+  if (missed == 0) return;
+  if (missed == count) return round_function_precisely(function, x, dtype, result, count, context);
+
+  alignas(64) std::byte redone[chunk * sizeof(float)];
+  for (std::size_t k = 0; k < padded(missed); ++k) values[k] = *x.at(misses[std::min(k, missed - 1)]);
+  round_function_precisely(function, {values}, dtype, redone, missed, context);
+  const std::size_t size = size_of(dtype);
+  for (std::size_t k = 0; k < missed; ++k) {
+    store_bits(element(result, dtype, misses[k]), size, load_bits(element(redone, dtype, k), size));
+  }
 }
 
 }  // namespace
 
-void round_function(primitive::Unary function, Source x, DType dtype, void* result, std::size_t count,
-                    const Context& /*context*/) {
-  for (std::size_t i = 0; i < count; ++i) store(spec::unary(function, *x.at(i), dtype), dtype, result, i);
+void round_function(Unary function, Source x, DType dtype, void* result, std::size_t count,
+                    const Context& context) {
+  for (std::size_t done = 0; done < count; done += chunk) {
+    round_chunk(function, from(x, done), dtype, element(result, dtype, done), std::min(chunk, count - done),
+                context);
+  }
 }
 
 void round_power(Source base, Source exponent, DType dtype, void* result, std::size_t count,
-                 const Context& /*context*/) {
-  for (std::size_t i = 0; i < count; ++i) {
-    store(spec::binary(primitive::Binary::pow, *base.at(i), *exponent.at(i), dtype), dtype, result, i);
+                 const Context& context) {
+  const Kernel precise = precise_power_kernel(context.kernels);
+  // The square of a narrower float is exact in f64, and often a tie, which no rounding test could settle.
+  const bool exact = dtype != f64 && exponent.repeats() && *exponent.at(0) == 2;
+  for (std::size_t done = 0; done < count; done += chunk) {
+    const Source operands[] = {from(base, done), from(exponent, done)};
+    const std::size_t length = std::min(chunk, count - done);
+    if (exact) {
+      alignas(64) double squares[chunk];
+      precise(operands, squares, length);
+      narrow(context.kernels, dtype, squares, element(result, dtype, done), length);
+      continue;
+    }
+    const auto is_nan = [&](std::size_t i) {
+      const double x = *operands[0].at(i);
+      const double y = *operands[1].at(i);
+      return (std::isnan(x) && y != 0) || (x < 0 && std::isfinite(x) && y != std::trunc(y));
+    };
+    round_precisely(
+        precise, operands, dtype, element(result, dtype, done), length, context, is_nan, [&](std::size_t i) {
+          return spec::binary(primitive::Binary::pow, *operands[0].at(i), *operands[1].at(i), dtype);
+        });
   }
 }
 
