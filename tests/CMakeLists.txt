@@ -23,3 +23,8 @@ halfulp_test(elementwise halfulp_kernels PkgConfig::halfulp_mpfr)
 halfulp_test(sums halfulp_kernels)
 halfulp_test(engine halfulp_engine)
 halfulp_test(ops halfulp_engine)
+
+# Too slow for ctest: `./dev exhaustive` builds and runs it.
+add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)
+halfulp_configure(exhaustive)
+target_link_libraries(exhaustive PRIVATE halfulp_kernels fmt::fmt)

@@ -89,8 +89,18 @@ void round_chunk(Unary function, Source x, DType dtype, void* result, std::size_
   alignas(64) double values[chunk];
   std::uint32_t misses[chunk];
   estimate.kernel(&x, values, count);
-  const std::size_t missed =
+  const std::size_t undecided =
       narrow_if_decided(context.kernels, dtype, values, estimate.error, nullptr, result, count, misses);
+  const std::uint64_t nan_bits = undecided == 0 ? 0 : encode_float(not_a_number, dtype);
+  const std::size_t size = size_of(dtype);
+  std::size_t missed = 0;
+  for (const std::uint32_t i : std::span(misses, undecided)) {
+    if (outside_domain(function, *x.at(i))) {
+      store_bits(element(result, dtype, i), size, nan_bits);
+    } else {
+      misses[missed++] = i;
+    }
+  }
   add_to(&TierCounts::first, count - missed, context);
   if (missed == 0) return;
   if (missed == count) return round_function_precisely(function, x, dtype, result, count, context);
@@ -98,7 +108,6 @@ void round_chunk(Unary function, Source x, DType dtype, void* result, std::size_
   alignas(64) std::byte redone[chunk * sizeof(float)];
   for (std::size_t k = 0; k < padded(missed); ++k) values[k] = *x.at(misses[std::min(k, missed - 1)]);
   round_function_precisely(function, {values}, dtype, redone, missed, context);
-  const std::size_t size = size_of(dtype);
   for (std::size_t k = 0; k < missed; ++k) {
     store_bits(element(result, dtype, misses[k]), size, load_bits(element(redone, dtype, k), size));
   }
