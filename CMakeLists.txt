@@ -16,10 +16,12 @@ halfulp_layer(kernels ABOVE spec LINKS hwy::hwy)
 target_compile_definitions(halfulp_kernels PRIVATE
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
   HWY_COMPILE_ALL_ATTAINABLE)
+halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
+halfulp_layer(emulated ABOVE kernels LINKS PkgConfig::halfulp_mpfr)
 halfulp_layer(graph ABOVE kernels)
 halfulp_layer(ops ABOVE graph)
 halfulp_layer(autodiff ABOVE ops)
-halfulp_layer(engine ABOVE autodiff)
+halfulp_layer(engine ABOVE autodiff ideal emulated)
 
 if(HALFULP_TESTS)
   enable_testing()

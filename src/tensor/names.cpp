@@ -5,6 +5,7 @@
 #include <halfulp/numerics.hpp>
 #include <halfulp/primitive.hpp>
 
+#include "tensor/names.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -38,7 +39,10 @@ static_assert(unary_names.size() == primitive::unary_count &&
               reduction_names.size() == primitive::reduction_count &&
               family_names.size() == std::variant_size_v<Primitive>);
 
-std::size_t position_of(std::string_view name, std::span<const std::string_view> names, const char* kind) {
+}  // namespace
+
+std::size_t position_of(std::string_view name, std::span<const std::string_view> names,
+                        std::string_view kind) {
   std::string choices;
   for (std::size_t i = 0; i < names.size(); ++i) {
     if (names[i] == name) return i;
@@ -46,8 +50,6 @@ std::size_t position_of(std::string_view name, std::span<const std::string_view>
   }
   throw ValueError(fmt::format("unknown {} {}; use one of {}", kind, in_quotes(name), choices));
 }
-
-}  // namespace
 
 std::string_view name_of(DType dtype) { return dtype_names.at(static_cast<std::size_t>(dtype)); }
 DType dtype_named(std::string_view name) {

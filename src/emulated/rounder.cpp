@@ -1,0 +1,79 @@
+#include "emulated/rounder.hpp"
+
+#include <algorithm>
+
+#include "spec/multiprecision.hpp"
+
+namespace halfulp::emulated {
+
+using Rounding = Emulated::Rounding;
+
+FloatFormat format_named(Emulated::Format format, DType native) {
+  switch (format) {
+    case Emulated::Format::f64: return format_of(f64);
+    case Emulated::Format::f32: return format_of(f32);
+    case Emulated::Format::tf32: return {11, -126, 127, 0x1.ffcp127, true};
+    case Emulated::Format::f16: return format_of(f16);
+    case Emulated::Format::bf16: return format_of(bf16);
+    case Emulated::Format::f8e4m3fn: return format_of(f8e4m3fn);
+    case Emulated::Format::f8e5m2: return format_of(f8e5m2);
+    default: return format_of(native);
+  }
+}
+
+Rounder::Rounder(FloatFormat format, Rounding rounding, bool flush)
+    : format_(format),
+      rounding_(rounding),
+      flush_(flush),
+      dropped_(53 - format.precision),
+      kept_(~std::uint64_t{0} << dropped_),
+      least_normal_(std::bit_cast<std::uint64_t>(std::ldexp(1.0, format.min_exponent))),
+      normal_span_(std::bit_cast<std::uint64_t>(format.largest) - least_normal_) {
+  if (dropped_ == 0) return;
+  if (rounding == Rounding::nearest) {
+    below_half_ = ~kept_ >> 1;
+    to_even_ = 1;
+  }
+  if (rounding == Rounding::stochastic) noise_weight_ = std::uint64_t{1} << (dropped_ - random_bits);
+}
+
+double Rounder::fuse(double a, double b, double c, std::uint64_t noise) const {
+  if (dropped_ == 0 && rounding_ == Rounding::nearest) return flushed(std::fma(a, b, c));
+  const spec::MpfrScope scope;
+  spec::Real result(127);
+  const int ternary = mpfr_fma(result, spec::Real(53, a), spec::Real(53, b), spec::Real(53, c), MPFR_RNDZ);
+  if (!mpfr_regular_p(result)) return special(mpfr_get_d(result, MPFR_RNDN));
+  const auto* limbs = static_cast<const mp_limb_t*>(mpfr_custom_get_significand(result));
+  const Wide significand = Wide{limbs[1]} << 64 | limbs[0] | (ternary != 0 ? 1 : 0);
+  return round_wide(mpfr_signbit(result), significand, mpfr_get_exp(result) - 1, noise);
+}
+
+double Rounder::round_anywhere(double x, std::uint64_t noise) const {
+  if (!std::isfinite(x)) return special(x);
+  int exponent = 0;
+  const auto significand = static_cast<std::uint64_t>(std::frexp(std::abs(x), &exponent) * 0x1p53);
+  return round_wide(std::signbit(x), Wide{significand} << 75, exponent - 1, noise);
+}
+
+double Rounder::round_wide(bool negative, Wide significand, long binade, std::uint64_t noise) const {
+  const long quantum = std::max<long>(binade, format_.min_exponent) - (format_.precision - 1);
+  const long dropped = quantum - (binade - 127);
+  // The number is (whole + fraction / 2^128) quanta. Bits that fall off the fraction are far below a half.
+  const auto whole = static_cast<std::uint64_t>(dropped < 128 ? significand >> dropped : 0);
+  const Wide fraction =
+      dropped <= 128 ? significand << (128 - dropped) : significand >> std::min(dropped - 128, 127L);
+
+  const Wide half = Wide{1} << 127;
+  bool up = rounding_ == Rounding::nearest && (fraction > half || (fraction == half && whole % 2 == 1));
+  if (rounding_ == Rounding::stochastic) up = ((fraction >> (128 - random_bits)) + noise) >> random_bits != 0;
+
+  double magnitude = std::ldexp(static_cast<double>(whole + (up ? 1 : 0)), static_cast<int>(quantum));
+  if (magnitude > format_.largest) magnitude = rounding_ == Rounding::truncate ? format_.largest : HUGE_VAL;
+  return special(flushed(negative ? -magnitude : magnitude));
+}
+
+double Rounder::flushed(double x) const {
+  return flush_ && std::abs(x) < std::bit_cast<double>(least_normal_) ? std::copysign(0.0, x) : x;
+}
+
+}  // namespace halfulp::emulated

@@ -1,0 +1,131 @@
+#include <algorithm>
+#include <cmath>
+
+#include "ideal/scalar.hpp"
+#include "tensor/formats.hpp"
+
+namespace halfulp::ideal {
+namespace {
+
+using primitive::Binary;
+using primitive::Cast;
+using primitive::Unary;
+using spec::Integer;
+
+void set_bound(mpfr_ptr bound, Integer value) {
+  mpfr_set_uj(bound, static_cast<std::uint64_t>(value < 0 ? -value : value), MPFR_RNDN);
+  if (value < 0) mpfr_neg(bound, bound, MPFR_RNDN);
+}
+
+void set_range(Interval& out, Integer low, Integer high) {
+  set_bound(out.low, low);
+  set_bound(out.high, high);
+  out.may_be_nan = false;
+}
+
+void set_any(Interval& out, DType dtype) {
+  set_range(out, spec::lowest_integer(dtype), spec::highest_integer(dtype));
+}
+
+void set_wrapped(Interval& out, Integer value, DType dtype) {
+  set_integer(out, spec::integer_value(spec::integer_bits(value, dtype), dtype));
+}
+
+/// Truncates, and saturates at the ends of `dtype`.
+Integer saturated(mpfr_srcptr x, DType dtype) {
+  if (mpfr_nan_p(x)) return 0;
+  return std::clamp(integer_of(x), spec::lowest_integer(dtype), spec::highest_integer(dtype));
+}
+
+void round_bounds(Interval& out, const Interval& x, const Cast& cast) {
+  if (x.is_nan()) return set(out, x);
+  const FloatFormat format = format_of(cast.dtype);
+  const bool saturating = cast.mode == Cast::Mode::saturating;
+  const auto nearest = [&](mpfr_srcptr bound) {
+    const double value = spec::rounded(bound, cast.dtype);
+    return std::isfinite(value) ? value : mpfr_signbit(bound) ? -HUGE_VAL : HUGE_VAL;
+  };
+  const double low = nearest(x.low);
+  const double high = nearest(x.high);
+  const bool overflows_to_nan = !saturating && !format.has_infinity && (std::isinf(low) || std::isinf(high));
+  if (overflows_to_nan && low == high) return set(out, std::nan(""));
+  const double limit = saturating || !format.has_infinity ? format.largest : HUGE_VAL;
+  mpfr_set_d(out.low, std::clamp(low, -limit, limit), MPFR_RNDD);
+  mpfr_set_d(out.high, std::clamp(high, -limit, limit), MPFR_RNDU);
+  out.may_be_nan = x.may_be_nan || overflows_to_nan;
+}
+
+}  // namespace
+
+void set_integer(Interval& out, Integer value) {
+  set_range(out, value, value);
+  name_if_point(out);
+}
+
+Integer integer_of(mpfr_srcptr x) {
+  if (mpfr_signbit(x)) return mpfr_get_sj(x, MPFR_RNDZ);
+  return mpfr_get_uj(x, MPFR_RNDZ);
+}
+
+void wrap(Interval& x, DType dtype) {
+  x.origin = mixed(512 + static_cast<std::uint64_t>(dtype), x.origin);
+  if (dtype == boolean) return set_truth(x, x.contains(0), !x.is_zero());
+  Scratch range(x.precision());
+  set_any(range, dtype);
+  if (mpfr_lessequal_p(range.low, x.low) && mpfr_lessequal_p(x.high, range.high)) {
+    return set_range(x, integer_of(x.low), integer_of(x.high));
+  }
+  if (!x.is_point()) return set_any(x, dtype);
+  mpfr_fmod(range.low, x.low, Real(2, 0x1p64), MPFR_RNDN);
+  mpfr_abs(range.low, range.low, MPFR_RNDN);
+  set_wrapped(x, integer_of(range.low) * (mpfr_signbit(x.low) ? -1 : 1), dtype);
+}
+
+void map(Interval& out, Unary function, const Interval& x, DType dtype) {
+  if (is_floating(dtype)) return map_real(out, function, x);
+  if (function == Unary::invert) {
+    const Integer top = spec::lowest_integer(dtype) + spec::highest_integer(dtype);
+    set_range(out, top - integer_of(x.high), top - integer_of(x.low));
+    out.origin = fresh_origin();
+    return;
+  }
+  map_real(out, function, x);
+  wrap(out, dtype);
+}
+
+void zip(Interval& out, Binary function, const Interval& a, const Interval& b, DType dtype) {
+  if (is_floating(dtype) || is_comparison(function)) return zip_real(out, function, a, b);
+  if (a.is_point() && b.is_point()) {
+    return set_wrapped(out, spec::integer_binary(function, integer_of(a.low), integer_of(b.low), dtype),
+                       dtype);
+  }
+  if (dtype == boolean && function == Binary::bit_and) function = Binary::minimum;
+  if (dtype == boolean && function == Binary::bit_or) function = Binary::maximum;
+  switch (function) {
+    case Binary::add:
+    case Binary::sub:
+    case Binary::mul:
+    case Binary::maximum:
+    case Binary::minimum: zip_real(out, function, a, b); return wrap(out, dtype);
+    default: set_any(out, dtype); out.origin = fresh_origin();
+  }
+}
+
+void convert(Interval& out, const Interval& x, const Cast& cast) {
+  if (cast.dtype == boolean) {
+    set_truth(out, x.contains(0), !x.is_zero());
+  } else if (is_integer(cast.dtype)) {
+    const Integer low = saturated(x.low, cast.dtype);
+    const Integer high = saturated(x.high, cast.dtype);
+    set_range(out, x.may_be_nan ? std::min<Integer>(low, 0) : low,
+              x.may_be_nan ? std::max<Integer>(high, 0) : high);
+  } else if (cast.mode == Cast::Mode::carrying) {
+    return set(out, x);
+  } else {
+    round_bounds(out, x, cast);
+  }
+  out.origin = mixed(
+      mixed(1280 + static_cast<std::uint64_t>(cast.dtype), static_cast<std::uint64_t>(cast.mode)), x.origin);
+}
+
+}  // namespace halfulp::ideal

@@ -1,0 +1,175 @@
+#include <cmath>
+
+#include "ideal/scalar.hpp"
+#include "spec/functions.hpp"
+
+namespace halfulp::ideal {
+namespace {
+
+using primitive::Unary;
+
+/// Reducing an argument modulo pi takes as many bits as its exponent says.
+constexpr mpfr_exp_t largest_periodic_exponent = 1 << 16;
+
+struct Domain {
+  double low = -HUGE_VAL, high = HUGE_VAL;
+};
+
+Domain domain_of(Unary function) {
+  switch (function) {
+    case Unary::sqrt:
+    case Unary::rsqrt:
+    case Unary::log: return {-0.0};
+    case Unary::log1p: return {-1};
+    case Unary::acosh: return {1};
+    case Unary::asin:
+    case Unary::acos:
+    case Unary::atanh: return {-1, 1};
+    default: return {};
+  }
+}
+
+/// Apart from the periodic ones, every function is monotonic on each side of zero.
+bool falls(Unary function, bool left_of_zero) {
+  switch (function) {
+    case Unary::recip:
+    case Unary::rsqrt:
+    case Unary::acos:
+    case Unary::erfc: return true;
+    case Unary::abs:
+    case Unary::cosh: return left_of_zero;
+    default: return false;
+  }
+}
+
+/// Includes a value that `compute(result, MPFR_RNDD)` rounds correctly, at the cost of one call.
+template <class Compute>
+void include_value(Interval& out, const Compute& compute) {
+  Scratch value(out.precision());
+  const int ternary = compute(value.low, MPFR_RNDD);
+  mpfr_set(value.high, value.low, MPFR_RNDN);
+  if (ternary != 0) mpfr_nextabove(value.high);
+  include(out, value.low, value.high);
+  out.may_be_nan = out.may_be_nan || value.is_nan();
+}
+
+/// Includes the function's values at both arguments, of which the first is the smaller.
+void include_between(Interval& out, Unary function, mpfr_srcptr at_least, mpfr_srcptr at_most) {
+  Scratch piece(out.precision());
+  const spec::MpfrFunction compute = spec::mpfr_function(function);
+  if (function == Unary::sigmoid) {
+    spec::bound_sigmoid(piece.low, at_least, MPFR_RNDD);
+    spec::bound_sigmoid(piece.high, at_most, MPFR_RNDU);
+  } else if (!precedes(at_least, at_most) && !precedes(at_most, at_least)) {
+    return include_value(out,
+                         [&](mpfr_ptr y, mpfr_rnd_t direction) { return compute(y, at_least, direction); });
+  } else {
+    compute(piece.low, at_least, MPFR_RNDD);
+    compute(piece.high, at_most, MPFR_RNDU);
+  }
+  include(out, piece.low, piece.high);
+}
+
+void include_monotonic(Interval& out, Unary function, Part x) {
+  const Domain domain = domain_of(function);
+  const Real first(2, domain.low);
+  const Real last(2, domain.high);
+  const bool falling = falls(function, x.is_negative());
+  out.may_be_nan = out.may_be_nan || precedes(x.low, first) || precedes(last, x.high);
+  if (precedes(x.low, first)) x.low = first;
+  if (precedes(last, x.high)) x.high = last;
+  if (precedes(x.high, x.low)) return;
+  include_between(out, function, falling ? x.high : x.low, falling ? x.low : x.high);
+}
+
+bool is_reducible(mpfr_srcptr x) {
+  return mpfr_zero_p(x) || (mpfr_regular_p(x) && mpfr_get_exp(x) <= largest_periodic_exponent);
+}
+
+/// Whether sin or cos falls at x. For tan, the sign of cos, which changes at each pole.
+bool slope_is_negative(Unary function, mpfr_srcptr x) {
+  Real slope(8);
+  (function == Unary::cos ? mpfr_sin : mpfr_cos)(slope, x, MPFR_RNDN);
+  return (mpfr_signbit(slope) != 0) != (function == Unary::cos);
+}
+
+void include_periodic(Interval& out, Unary function, Part x) {
+  out.may_be_nan = out.may_be_nan || mpfr_inf_p(x.outer());
+  if (mpfr_inf_p(x.inner())) return;
+  const double reach = function == Unary::tan ? HUGE_VAL : 1;
+  const Real bottom(2, -reach);
+  const Real top(2, reach);
+  Real width(8);
+  mpfr_sub(width, x.high, x.low, MPFR_RNDU);
+  // Below a width of pi, the slope changes its sign at most once.
+  if (!is_reducible(x.outer()) || mpfr_cmp_ui(width, 3) > 0) return include(out, bottom, top);
+  if (mpfr_zero_p(width)) return include_between(out, function, x.low, x.low);
+
+  const bool falling = slope_is_negative(function, x.low);
+  if (falling == slope_is_negative(function, x.high)) {
+    const bool swapped = falling && function != Unary::tan;
+    return include_between(out, function, swapped ? x.high : x.low, swapped ? x.low : x.high);
+  }
+  if (function == Unary::tan) return include(out, bottom, top);
+  include_between(out, function, x.low, x.low);
+  include_between(out, function, x.high, x.high);
+  include(out, falling ? bottom : top, falling ? bottom : top);
+}
+
+/// Whether a negative base can meet an exponent at which pow is a number, other than at a single point.
+bool may_be_whole(const Interval& x) {
+  Real whole(x.precision());
+  mpfr_floor(whole, x.high);
+  return mpfr_greaterequal_p(whole, x.low) != 0;
+}
+
+}  // namespace
+
+void map_real(Interval& out, Unary function, const Interval& x) {
+  const bool signed_alike = !x.is_nan() && x.has_one_sign();
+  if (function == Unary::neg) return negate(out, x);
+  if (function == Unary::abs && signed_alike) return mpfr_signbit(x.low) ? negate(out, x) : set(out, x);
+
+  if (function == Unary::isnan) {
+    set_truth(out, !x.is_nan(), x.may_be_nan);
+  } else if (function == Unary::isinf) {
+    set_truth(out, !(x.is_point() && mpfr_inf_p(x.low)), mpfr_inf_p(x.low) || mpfr_inf_p(x.high));
+  } else {
+    set_empty(out);
+    out.may_be_nan = x.may_be_nan;
+    const bool periodic = function == Unary::sin || function == Unary::cos || function == Unary::tan;
+    for (const Part& part : Parts(x)) (periodic ? include_periodic : include_monotonic)(out, function, part);
+  }
+  out.origin = mixed(256 + static_cast<std::uint64_t>(function), x.origin);
+}
+
+void raise(Interval& out, const Interval& base, const Interval& exponent) {
+  set_empty(out);
+  // pow(NaN, 0) and pow(1, NaN) are 1.
+  const Real one(2, 1);
+  const bool base_is_one = base.is_point() && base.contains(1);
+  if ((base.may_be_nan && exponent.contains(0)) || (exponent.may_be_nan && base.contains(1))) {
+    include(out, one, one);
+  }
+  out.may_be_nan = (base.may_be_nan && !exponent.is_zero()) || (exponent.may_be_nan && !base_is_one);
+  if (exponent.is_nan()) return;
+
+  // On each side of zero pow is monotonic in either operand, so its extremes are at the corners.
+  const bool one_exponent = mpfr_equal_p(exponent.low, exponent.high) != 0;
+  for (const Part& part : Parts(base)) {
+    if (part.is_negative()) {
+      const bool whole = may_be_whole(exponent);
+      if (whole && !one_exponent) return set_unknown(out);
+      if (!whole && !mpfr_equal_p(part.low, part.high)) out.may_be_nan = true;
+    }
+    for (const mpfr_srcptr x : {part.low, part.high}) {
+      for (const mpfr_srcptr y : {mpfr_srcptr{exponent.low}, mpfr_srcptr{exponent.high}}) {
+        include_value(out, [&](mpfr_ptr z, mpfr_rnd_t direction) { return mpfr_pow(z, x, y, direction); });
+        if (one_exponent) break;
+      }
+      if (mpfr_equal_p(part.low, part.high)) break;
+    }
+  }
+}
+
+}  // namespace halfulp::ideal
