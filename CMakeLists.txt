@@ -19,7 +19,7 @@ target_compile_definitions(halfulp_kernels PRIVATE
 halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
 halfulp_layer(emulated ABOVE kernels LINKS PkgConfig::halfulp_mpfr)
 halfulp_layer(graph ABOVE kernels)
-halfulp_layer(ops ABOVE graph)
+halfulp_layer(ops COLD ABOVE graph)
 halfulp_layer(autodiff ABOVE ops)
 halfulp_layer(engine ABOVE autodiff ideal emulated)
 

@@ -199,7 +199,8 @@ Value matmul_add(const Value& a, const Value& b, const Value& addend, Transposes
 Value linear(const Value& x, const Value& weight, const std::optional<Value>& bias = {});
 /// Adds a vector along one axis.
 Value bias_add(const Value& x, const Value& bias, std::int64_t axis = -1);
-/// Contracts from left to right, with one rounding for each pair.
+/// Sums out the labels that are one operand's alone, then contracts pairs from the left; each step rounds
+/// once.
 Value einsum(std::string_view equation, const Values& operands);
 
 }  // namespace halfulp

@@ -20,6 +20,9 @@ struct Results {
   std::optional<Enclosure> enclosure(NodeId id) const;
 };
 
+/// Refuses a tensor for a leaf that has another shape or dtype.
+void require_recorded_type(const Graph& graph, NodeId id, const Tensor& tensor);
+
 /// The values of the leaves that are `needed`. Refuses parameters and feeds that do not fit the graph.
 Slots bind_leaves(const Graph& graph, const std::vector<bool>& needed, const Parameters& parameters,
                   const Feeds& feeds);

@@ -21,6 +21,8 @@ class Recorder : public std::enable_shared_from_this<Recorder> {
   /// Checks the operands, then has their recorder take the operation.
   static Value apply(std::shared_ptr<const Operation> operation, std::span<const Value> operands);
 
+  /// Refuses values of two tapes.
+  static void require_same(const Value& a, const Value& b);
   static Recorder& of(const Value& value) { return *value.recorder_; }
   /// True while the recipe or rule of a composite is being recorded.
   virtual bool is_recipe() const { return false; }
@@ -94,6 +96,12 @@ auto atomically(const Value& beside, const Record& record) {
     recorder.truncate(size);
     throw;
   }
+}
+
+template <class Record>
+auto atomically(const Value& a, const Value& b, const Record& record) {
+  Recorder::require_same(a, b);
+  return atomically(a, record);
 }
 
 }  // namespace halfulp

@@ -28,6 +28,9 @@ class Composite final : public Operation {
   /// Records a body's nodes again, from `inputs`, and gives its result.
   static Value replay(const Body& body, const Values& inputs);
 
+  /// For each input of a body, whether a cotangent of the result reaches it.
+  static std::vector<bool> reached_inputs(const Body& body);
+
   struct Parts {
     std::string name;
     Attributes attributes;
@@ -44,6 +47,8 @@ class Composite final : public Operation {
 
   const Parts& parts() const { return parts_; }
   const TensorType& type() const { return type_; }
+  /// The types of (cotangent, operands...).
+  std::vector<TensorType> rule_inputs() const;
   /// The recipe flattened to primitives.
   const Program& program() const;
 
@@ -54,7 +59,7 @@ class Composite final : public Operation {
 
   std::string_view name() const override { return parts_.name; }
   TensorType result_type(std::span<const Value> operands) const override;
-  bool has_cotangent(std::size_t operand) const override { return has_cotangent_.at(operand); }
+  bool has_cotangent(std::size_t operand) const override { return parts_.has_cotangent.at(operand); }
   std::optional<Value> closed_form(std::size_t operand, const Value& cotangent,
                                    std::span<const Value> operands) const override;
   const Composite* composite() const override { return this; }
@@ -66,13 +71,12 @@ class Composite final : public Operation {
     std::vector<std::size_t> reads;
     Value apply(const Value& cotangent, std::span<const Value> operands) const;
   };
-  std::vector<TensorType> rule_inputs() const;
+  Pullback pullback_from(const Body& rule, std::size_t operand) const;
   const Pullback& remembered(std::optional<Pullback>& slot, std::size_t operand,
                              const std::function<std::optional<Body>()>& make) const;
 
   Parts parts_;
   TensorType type_;
-  std::vector<bool> has_cotangent_;
 
   mutable std::mutex mutex_;
   mutable std::vector<std::optional<Pullback>> closed_, derived_;

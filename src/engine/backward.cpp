@@ -1,0 +1,183 @@
+#include <fmt/core.h>
+
+#include "engine/ideal.hpp"
+#include "engine/state.hpp"
+#include "tensor/parallel.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp {
+namespace {
+
+/// Computes each operation of a rule at once, from the values that a pass kept. Nothing is recorded.
+class EagerRecorder final : public Recorder {
+ public:
+  EagerRecorder(const Graph& graph, const Slots& pass, Evaluator evaluator)
+      : graph_(graph), pass_(pass), evaluator_(evaluator) {}
+
+  const Graph& graph() const override { return graph_; }
+  Value constant(Tensor tensor) override { return make(std::nullopt, std::move(tensor)); }
+  Value value(NodeId id) override { return make(graph_.symbol(id), pass_[id]); }
+
+  static const Tensor& computed(const Value& value) {
+    if (!tensor_of(value)) throw UsageError("a rule reads a value that the plan did not keep");
+    return *tensor_of(value);
+  }
+
+ private:
+  Value take(std::shared_ptr<const Operation> operation, std::span<const Value> operands,
+             TensorType result) override {
+    operands_.clear();
+    for (const Value& operand : operands) operands_.push_back(computed(operand));
+    Tensor tensor = evaluator_(*operation, operands_, result);
+    operands_.clear();
+    return constant(std::move(tensor));
+  }
+
+  const Graph& graph_;
+  const Slots& pass_;
+  Evaluator evaluator_;
+  std::vector<Tensor> operands_;
+};
+
+struct Scan {
+  const Run::State& run;
+  const Slots& pass;
+  NodeId target;
+  Tensor seed;
+  Wrt wrt;
+  std::optional<std::vector<bool>> kept;
+  const Execution& execution;
+
+  bool keeps(NodeId id) const { return !kept || (*kept)[id]; }
+};
+
+Results scan_eagerly(const Scan& scan) {
+  const Graph& graph = scan.run.network.graph();
+  const auto recorder =
+      std::make_shared<EagerRecorder>(graph, scan.pass, Evaluator(scan.run.numerics, scan.execution));
+  Results results{Slots(graph.size())};
+  const auto report = [&](NodeId id) {
+    if (scan.execution.progress) scan.execution.progress(scan.target - id, scan.target);
+  };
+  sweep({{scan.target, recorder->constant(scan.seed)}}, scan.wrt, report,
+        [&](NodeId id, const Value& gradient) {
+          if (scan.keeps(id)) results.slots[id] = EagerRecorder::computed(gradient);
+        });
+  report(0);
+  return results;
+}
+
+/// Real arithmetic has no values to compute with until the precision is known, so this scan is recorded.
+Results scan_ideally(const Scan& scan, const Ideal& ideal) {
+  Tape tape = scan.run.network.reopen();
+  const Graph& graph = tape.graph();
+  std::vector<NodeId> nodes, gradients;
+  sweep(
+      {{scan.target, tape.constant(scan.seed)}}, scan.wrt, [](NodeId) {},
+      [&](NodeId id, const Value& gradient) {
+        if (!scan.keeps(id)) return;
+        nodes.push_back(id);
+        gradients.push_back(graph.id_of(gradient));
+      });
+  Slots leaves(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (!graph.node(id).operation) leaves[id] = id < scan.pass.size() ? scan.pass[id] : graph.node(id).value;
+  }
+  const Results computed = evaluate_ideal(graph, leaves, gradients, ideal, scan.execution);
+  Results results{Slots(scan.pass.size())};
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    results.slots[nodes[i]] = computed.slots[gradients[i]];
+    if (const auto enclosure = computed.enclosure(gradients[i]))
+      results.enclosures.emplace(nodes[i], *enclosure);
+  }
+  return results;
+}
+
+std::vector<bool> mask_of(const Graph& graph, const std::vector<NodeId>& nodes) {
+  std::vector<bool> mask(graph.size());
+  for (const NodeId id : nodes) mask[id] = true;
+  return mask;
+}
+
+/// The gradients to compute: those asked for, which a training run must have been planned for.
+Wrt resolve_wrt(const Graph& graph, const Symbols* asked, const Wrt& planned) {
+  if (asked == nullptr) return planned;
+  std::vector<NodeId> wrt = differentiable_ids(graph, *asked);
+  if (!planned) return wrt;
+  const std::vector<bool> is_planned = mask_of(graph, *planned);
+  for (const NodeId id : wrt) {
+    if (is_planned[id]) continue;
+    throw UsageError(
+        fmt::format("this training run was not planned for the gradient of {}; add it to the entry's wrt",
+                    in_quotes(graph.describe(id))));
+  }
+  return wrt;
+}
+
+template <class ScanOne>
+std::vector<Gradients> scan_each(const Run& run, Execution execution, const Symbols& targets,
+                                 const ScanOne& scan_one) {
+  const int threads = std::exchange(execution.threads, 0);
+  // Progress calls would come from many threads at once.
+  execution.progress = nullptr;
+  const Run shared = run.with(std::move(execution));
+  std::vector<std::optional<Gradients>> scans(targets.size());
+  with_threads(threads, [&] {
+    parallel_for(std::ssize(targets), 1, [&](std::int64_t begin, std::int64_t end) {
+      for (std::int64_t i = begin; i < end; ++i) scans[i] = scan_one(shared, targets[i]);
+    });
+  });
+  std::vector<Gradients> gradients;
+  gradients.reserve(scans.size());
+  for (std::optional<Gradients>& scan : scans) gradients.push_back(std::move(*scan));
+  return gradients;
+}
+
+}  // namespace
+
+Gradients Run::scan(Symbol target, const Tensor* seed, const Symbols* wrt) const {
+  const Graph& graph = network().graph();
+  const NodeId id = differentiable_id(graph, target);
+  if (provenance() == Provenance::observed) {
+    throw UsageError("an observed run keeps nothing for backward; set `backward` in the entry of its plan");
+  }
+  of(target);
+  if (seed == nullptr) require_scalar_target(graph, id);
+  if (seed != nullptr) require_seed(graph, id, seed->type());
+
+  const auto* training = std::get_if<State::Training>(&state_->origin);
+  Scan scan{*state_,
+            training != nullptr ? training->saved : state_->readable.slots,
+            id,
+            seed != nullptr ? *seed : Tensor::scalar(1, graph.node(id).type.dtype),
+            resolve_wrt(graph, wrt, training != nullptr ? training->wrt : Wrt()),
+            std::nullopt,
+            execution_};
+  if (scan.wrt) scan.kept = mask_of(graph, *scan.wrt);
+  Results results;
+  with_threads(execution_.threads, [&] {
+    const auto* ideal = std::get_if<Ideal>(&numerics());
+    results = ideal != nullptr ? scan_ideally(scan, *ideal) : scan_eagerly(scan);
+  });
+  return Gradients(std::make_shared<const Gradients::State>(
+      Gradients::State{network(), std::move(results), std::move(scan.kept)}));
+}
+
+Gradients Run::backward(Symbol target) const { return scan(target, nullptr, nullptr); }
+Gradients Run::backward(Symbol target, const Symbols& wrt) const { return scan(target, nullptr, &wrt); }
+Gradients Run::vjp(Symbol target, const Tensor& seed) const { return scan(target, &seed, nullptr); }
+Gradients Run::vjp(Symbol target, const Tensor& seed, const Symbols& wrt) const {
+  return scan(target, &seed, &wrt);
+}
+
+std::vector<Gradients> Run::backward_each(const Symbols& targets) const {
+  return scan_each(*this, execution_, targets,
+                   [](const Run& run, Symbol target) { return run.backward(target); });
+}
+
+std::vector<Gradients> Run::backward_each(const Symbols& targets, const Symbols& wrt) const {
+  return scan_each(*this, execution_, targets,
+                   [&](const Run& run, Symbol target) { return run.backward(target, wrt); });
+}
+
+}  // namespace halfulp

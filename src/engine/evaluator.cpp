@@ -1,0 +1,29 @@
+#include "engine/evaluator.hpp"
+
+#include "emulated/emulated.hpp"
+#include "engine/trap.hpp"
+#include "ops/composite.hpp"
+
+namespace halfulp {
+
+Evaluator::Evaluator(const Numerics& numerics, const Execution& execution)
+    : numerics_(numerics),
+      context_{kernels::resolve(execution.kernels), std::holds_alternative<Fast>(numerics), execution.tiers},
+      trap_(execution.trap) {}
+
+Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor> operands,
+                             const TensorType& result) const {
+  const Primitive* primitive = operation.primitive();
+  Tensor value = [&] {
+    if (const auto* arithmetic = std::get_if<Emulated>(&numerics_)) {
+      return primitive != nullptr ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
+                                  : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
+    }
+    return primitive != nullptr ? kernels::evaluate(*primitive, operands, result, context_)
+                                : kernels::evaluate(operation.composite()->program(), operands, context_);
+  }();
+  if (trap_) trap_if_made(operation, operands, value);
+  return value;
+}
+
+}  // namespace halfulp

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <variant>
+
+#include "autodiff/sweep.hpp"
+#include "engine/evaluator.hpp"
+#include "engine/pass.hpp"
+
+namespace halfulp {
+
+struct Run::State {
+  struct Complete {};
+  struct Sliced {};
+  struct Observed {};
+  struct Training {
+    Slots saved;  ///< what the rules read
+    Wrt wrt;      ///< the gradients that it was planned for
+  };
+  /// In the order of `Provenance`.
+  using Origin = std::variant<Complete, Sliced, Observed, Training>;
+
+  Network network;
+  Numerics numerics;
+  Origin origin;
+  Results readable;
+};
+
+struct Gradients::State {
+  Network network;
+  Results results;
+  std::optional<std::vector<bool>> kept;  ///< if a wrt list was given
+};
+
+/// The roots and the observed values.
+std::vector<NodeId> wanted_by(const Graph& graph, const Entry& entry);
+
+/// Computes nodes one by one into `slots`, from the slots of their operands.
+class Pass {
+ public:
+  Pass(const Graph& graph, Slots& slots, const Numerics& numerics, const Execution& execution,
+       std::int64_t total);
+  void compute(NodeId id);
+
+ private:
+  const Graph& graph_;
+  Slots& slots_;
+  Evaluator evaluator_;
+  const Execution& execution_;
+  std::int64_t done_ = 0, total_;
+  std::vector<Tensor> operands_;
+};
+
+}  // namespace halfulp

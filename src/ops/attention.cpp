@@ -1,0 +1,151 @@
+#include <halfulp/nn.hpp>
+#include <halfulp/recipe.hpp>
+
+#include "graph/recorder.hpp"
+#include "ops/idioms.hpp"
+#include "ops/require.hpp"
+#include "tensor/shape.hpp"
+
+namespace halfulp {
+namespace {
+
+using namespace idioms;
+
+Value rope_recipe(const Call& call) {
+  const Value& x = call[0];
+  const std::int64_t half = x.extent(-1) / 2;
+  const Value exponents = iota(x, half, f64) / static_cast<double>(-half);
+  const Value positions = cast(iota(x, x.extent(-2)) + call[1], f64, primitive::Cast::Mode::carrying);
+  const Value angles = unsqueeze(positions, {1}) * pow(call.real("theta"), exponents);
+  const Value cosines = cos(angles), sines = sin(angles);
+
+  const bool interleaved = call.integer("interleaved") != 0;
+  const Value first = interleaved ? slice(x, -1, 0, 2 * half, 2) : slice(x, -1, 0, half);
+  const Value second = interleaved ? slice(x, -1, 1, 2 * half, 2) : slice(x, -1, half, 2 * half);
+  const Values turned{first * cosines - second * sines, second * cosines + first * sines};
+  return interleaved ? reshape(stack(turned, -1), x.shape()) : concat(turned, -1);
+}
+
+/// (scores, masks...) to the weights. The scale is inside, so that 1/sqrt(d) is not rounded to the dtype.
+Value weights_recipe(const Call& call) {
+  const Value& scores = call[0];
+  const Value given = number(scores, call.real("scale"));
+  Value scaled = scores * (call.integer("inverse_root") != 0 ? rsqrt(given) : given);
+  for (std::size_t i = 1; i < call.size(); ++i) {
+    scaled = call[i].dtype() == boolean ? where(call[i], scaled, -infinity) : scaled + call[i];
+  }
+  return call.size() > 1 ? safe_softmax(scaled) : softmax(scaled);
+}
+
+/// [queries, keys]: how many places each key lies behind each query.
+Value lag(const Value& q, const Value& k) {
+  const Value queries = unsqueeze(iota(q, q.extent(-2)), {1});
+  return queries - iota(q, k.extent(-2));
+}
+
+/// x[..., heads, rows, d] with the heads that share one of `shared` key heads stacked into one matrix. The
+/// gradient of that key head is then one sum.
+Value stacked_heads(const Value& x, std::int64_t shared) {
+  Shape shape = x.shape();
+  shape[shape.size() - 2] *= shape[shape.size() - 3] / shared;
+  shape[shape.size() - 3] = shared;
+  return reshape(x, std::move(shape));
+}
+
+/// matmul(x, other) where `other` may have fewer heads.
+Value by_heads(const Value& x, const Value& other, Transposes transposes) {
+  if (x.rank() < 3 || other.rank() < 3 || x.extent(-3) <= other.extent(-3))
+    return matmul(x, other, transposes);
+  if (other.extent(-3) == 0 || x.extent(-3) % other.extent(-3) != 0) {
+    refuse_shapes("attention", {x, other}, "the query heads are no multiple of the key and value heads");
+  }
+  const Value product = matmul(stacked_heads(x, other.extent(-3)), other, transposes);
+  Shape shape = product.shape();
+  shape[shape.size() - 3] = x.extent(-3);
+  shape[shape.size() - 2] = x.extent(-2);
+  return reshape(product, std::move(shape));
+}
+
+void require_attention(const Value& q, const Value& k, const Value& v) {
+  Recorder::require_same(q, v);
+  require_domain("attention", q, Domain::floats);
+  if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
+      k.extent(-2) != v.extent(-2)) {
+    refuse_shapes("attention", {q, k, v}, "expected [..., queries, d] x [..., keys, d] x [..., keys, e]");
+  }
+}
+
+}  // namespace
+
+Value rope(const Value& x, const Operand& offset, const RopeOptions& options) {
+  static const Recipe recipe("rope", rope_recipe);
+  return atomically(x, offset.value().value_or(x), [&] {
+    require_domain("rope", x, Domain::floats);
+    if (x.rank() < 2 || x.extent(-1) % 2 != 0)
+      refuse_shapes("rope", {x}, "expected [..., positions, d], d even");
+    return recipe({x, whole_number("rope", x, offset)},
+                  {{"theta", options.theta}, {"interleaved", std::int64_t{options.interleaved}}});
+  });
+}
+
+Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options) {
+  static const Recipe weights("attention_weights", weights_recipe);
+  return atomically(q, k, [&] {
+    require_attention(q, k, v);
+    const auto rotated = [&](const Value& x) {
+      return options.rope ? rope(x, options.rope_offset, *options.rope) : x;
+    };
+    const Value queries = rotated(q);
+    Values operands{by_heads(queries, rotated(k), {.b = true})};
+    if (options.mask) {
+      if (options.mask->dtype() != boolean) require_same_dtype("attention", q, *options.mask);
+      require_broadcasts("attention", *options.mask, operands[0].shape());
+      operands.push_back(*options.mask);
+    }
+    if (options.causal || options.window > 0) {
+      const Value behind = lag(q, k);
+      const Value past = behind >= 0.0;
+      const bool bounded = options.window > 0 && options.window < q.extent(-2);
+      operands.push_back(bounded ? past & (behind < static_cast<double>(options.window)) : past);
+    }
+    const double depth = q.extent(-1) > 0 ? static_cast<double>(q.extent(-1)) : 1;
+    const Attributes scale{{"scale", options.scale.value_or(depth)},
+                           {"inverse_root", std::int64_t{!options.scale}}};
+    return by_heads(weights(operands, scale), v, {});
+  });
+}
+
+Value cache_write(const Value& cache, const Value& rows, const Operand& position) {
+  return atomically(cache, rows, [&] {
+    require_same_dtype("cache_write", cache, rows);
+    if (cache.rank() < 2 || rows.rank() != cache.rank() || rows.extent(-2) > cache.extent(-2) ||
+        kept_shape(rows.shape(), {rows.rank() - 2}) != kept_shape(cache.shape(), {rows.rank() - 2})) {
+      refuse_shapes("cache_write", {cache, rows}, "expected [..., capacity, d] x [..., rows, d]");
+    }
+    if (rows.size() == 0) return cache;
+    const Value order = iota(cache, rows.extent(-2));
+    const Value places =
+        non_negative_index(order + whole_number("cache_write", cache, position), cache.extent(-2));
+    const Value source =
+        scatter(cache.constant(Tensor::filled({i64, {cache.extent(-2)}}, -1)), places, order, 0);
+    const Value written = gather(rows, source, -2);
+    return where(unsqueeze(source >= 0.0, {1}), written, cache);
+  });
+}
+
+Value cached_attention(const Value& q, const Value& k_cache, const Value& v_cache, const Operand& position) {
+  return atomically(q, k_cache, [&] {
+    require_attention(q, k_cache, v_cache);
+    const Value first = whole_number("cached_attention", q, position);
+    const Value rows = iota(q, k_cache.extent(-2));
+    // Read through the rows, so that a position outside the cache is refused.
+    const Value places = gather(rows, non_negative_index(iota(q, q.extent(-2)) + first, k_cache.extent(-2)));
+    const Value sees = rows <= unsqueeze(places, {1});
+    // A zero weight would not hide a NaN in a row that was never written.
+    const Value used = unsqueeze(max(sees, 0), {1});
+    const Value keys = where(used, k_cache, 0.0);
+    return attention(q, keys, where(used, v_cache, 0.0), {.mask = sees});
+  });
+}
+
+}  // namespace halfulp

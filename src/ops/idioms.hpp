@@ -1,0 +1,51 @@
+#pragma once
+
+#include <limits>
+
+#include <halfulp/ops.hpp>
+
+// Small pieces that recipes and rules share. Those on floats are for use inside a recipe, in f64.
+namespace halfulp::idioms {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
+inline constexpr double largest = std::numeric_limits<double>::max();
+
+/// A constant of rank 0 in the dtype of `like`.
+Value number(const Value& like, double value);
+/// Computed, not written out, so that it is the real number under `ideal`.
+Value pi(const Value& like);
+/// x with each infinity replaced by the largest finite value, so that its product with a vanishing tail is a
+/// zero of the right sign.
+Value finite(const Value& x);
+/// |x|, as a branch on the sign: a formula that holds on both sides then keeps its derivatives at 0.
+Value unsigned_part(const Value& x);
+
+// These have closed-form rules, which keep higher derivatives accurate near 0 and finite in the tails.
+Value sech_squared(const Value& x);
+/// sigmoid(x) * sigmoid(-x)
+Value sigmoid_slope(const Value& x);
+/// exp(-rate * x^2)
+Value gaussian(const Value& x, double rate);
+Value one_minus_square(const Value& x);
+
+/// `shape` with extent 1 along `axes`.
+Shape kept_shape(Shape shape, const Axes& axes);
+/// `shape` without `axes`, or `kept_shape`.
+Shape reduced_shape(const Shape& shape, const Axes& axes, bool keep);
+/// The product of the extents along `axes`.
+std::int64_t extent_over(const Shape& shape, const Axes& axes);
+/// A vector as a value of `rank` that runs along `axis`.
+Value along(const Value& vector, std::int64_t axis, std::int64_t rank);
+/// x with `axes` moved to the end and merged into one.
+Value merged_last(const Value& x, const Axes& axes);
+/// Undoes `merged_last` of a value of `shape`.
+Value unmerged(const Value& merged, const Shape& shape, const Axes& axes);
+/// Indices into an axis of `extent`, as i64, with each negative one moved out of range, so that it is refused
+/// and does not count from the end.
+Value non_negative_index(const Value& indices, std::int64_t extent);
+/// A whole number, or an integer value with one element, as an i64 value of rank 0.
+Value whole_number(std::string_view operation, const Value& like, const Operand& number);
+/// Fills in the lists that were left empty, for `rank` spatial axes.
+Window completed(Window window, std::size_t rank);
+
+}  // namespace halfulp::idioms

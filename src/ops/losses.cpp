@@ -1,0 +1,153 @@
+#include <halfulp/nn.hpp>
+#include <halfulp/recipe.hpp>
+
+#include "graph/recorder.hpp"
+#include "ops/idioms.hpp"
+#include "ops/require.hpp"
+#include "tensor/shape.hpp"
+
+namespace halfulp {
+namespace {
+
+using namespace idioms;
+
+LossReduction reduction_of(const Call& call) { return static_cast<LossReduction>(call.integer("reduction")); }
+
+Value reduced(const Value& losses, const Call& call) {
+  if (reduction_of(call) == LossReduction::none) return losses;
+  return reduction_of(call) == LossReduction::mean ? mean(losses) : sum(losses);
+}
+
+/// weight * term, where a weight of zero outweighs an infinite term.
+Value weighted(const Value& weight, const Value& term) {
+  return weight * where(equal(weight, 0.0) & isinf(term), 0.0, term);
+}
+
+std::int64_t class_axis(const Value& scores) { return scores.rank() > 1 ? 1 : 0; }
+
+/// The operands of `call` are (scores, labels) and perhaps the weights of the classes.
+Value class_loss(const Value& log_probabilities, const Call& call) {
+  const Value& labels = call[1];
+  const std::int64_t axis = class_axis(log_probabilities);
+  if (is_floating(labels.dtype())) {
+    const Value mass = call.size() > 2 ? labels * along(call[2], axis, labels.rank()) : labels;
+    return reduced(0.0 - sum(weighted(mass, log_probabilities), axis), call);
+  }
+  const Value classes = cast(labels, i64);
+  Value counts = labels.constant(Tensor::filled({boolean, labels.shape()}, 1));
+  for (const std::int64_t ignored : call.integers("ignore")) {
+    counts = not_equal(classes, labels.constant(Tensor::of_integers({}, {ignored})));
+  }
+  const Value index = non_negative_index(where(counts, classes, 0.0), log_probabilities.extent(axis));
+  const Value picked =
+      reshape(gather_elements(log_probabilities, unsqueeze(index, {axis}), axis), labels.shape());
+  const Value mass = where(counts, call.size() > 2 ? gather(call[2], index) : full_like(picked, 1), 0.0);
+  const Value losses = 0.0 - weighted(mass, where(counts, picked, 0.0));
+  return reduction_of(call) == LossReduction::mean ? sum(losses) / sum(mass) : reduced(losses, call);
+}
+
+Value over_classes(const Recipe& recipe, const Value& scores, const Value& labels,
+                   const ClassOptions& options) {
+  const std::string& name = recipe.name();
+  return atomically(scores, labels, [&] {
+    require_domain(name, scores, Domain::floats);
+    require_domain(name, labels, Domain::numbers);
+    require_axis(name, scores, 0);
+    const std::int64_t axis = class_axis(scores);
+    const bool dense = is_floating(labels.dtype());
+    if (labels.shape() != (dense ? scores.shape() : reduced_shape(scores.shape(), {axis}, false))) {
+      refuse_shapes(name, {scores, labels}, "class indices lack the class axis, and dense labels have it");
+    }
+    if (dense && options.ignore_index)
+      throw ValueError(name + ": ignore_index needs class indices as labels");
+    Values operands{scores, labels};
+    if (options.weight) {
+      if (options.weight->shape() != Shape{scores.extent(axis)}) {
+        refuse_shapes(name, {scores, *options.weight}, "it needs one weight for each class");
+      }
+      operands.push_back(*options.weight);
+    }
+    return recipe(operands, {{"reduction", static_cast<std::int64_t>(options.reduction)},
+                             {"ignore", options.ignore_index ? Axes{*options.ignore_index} : Axes{}}});
+  });
+}
+
+Value over_pairs(const Recipe& recipe, const Value& x, const Value& target, LossReduction reduction) {
+  return atomically(x, target, [&] {
+    require_domain(recipe.name(), x, Domain::floats);
+    require_same_dtype(recipe.name(), x, target);
+    return recipe({x, target}, {{"reduction", static_cast<std::int64_t>(reduction)}});
+  });
+}
+
+Value probability_loss(const Call& call) {
+  const Value &p = call[0], &y = call[1];
+  // A term whose weight is zero gets a harmless argument, so that its slope is finite too.
+  const Value hit = y * log(where(equal(y, 0.0) & equal(p, 0.0), 1.0, p));
+  const Value miss = (1.0 - y) * log1p(-where(equal(y, 1.0) & equal(p, 1.0), 0.0, p));
+  return reduced(0.0 - (hit + miss), call);
+}
+
+Value logit_terms(const Call& call) {
+  const Value &x = call[0], &y = call[1];
+  const Value hit = weighted(y, softplus(-x));
+  return hit + weighted(1.0 - y, softplus(x));
+}
+
+/// sigmoid(x) - y, from whichever of 0, 1/2 and 1 the sigmoid is nearest to.
+Value logit_terms_by_logit(const Call& call, const Value& g) {
+  const Value &x = call[0], &y = call[1];
+  const Value central = (0.5 - y) + 0.5 * tanh(0.5 * x);
+  const Value tail = sigmoid(-unsigned_part(x));
+  return g * where(x < -1.0, tail - y, where(x > 1.0, (1.0 - y) - tail, central));
+}
+
+Value logit_loss(const Call& call) {
+  static const Recipe terms(
+      "logit_cross_entropy", logit_terms,
+      {logit_terms_by_logit, [](const Call& inner, const Value& g) { return -g * inner[0]; }});
+  const Shape shape = broadcast_shapes("binary_cross_entropy_with_logits", call[0].shape(), call[1].shape());
+  return reduced(terms({broadcast(call[0], shape), broadcast(call[1], shape)}), call);
+}
+
+Value squared_loss(const Call& call) {
+  const Value error = call[0] - call[1];
+  return reduced(error * error, call);
+}
+
+}  // namespace
+
+Value cross_entropy(const Value& logits, const Value& labels, const ClassOptions& options) {
+  static const Recipe recipe("cross_entropy", [](const Call& call) {
+    return class_loss(log_softmax(call[0], class_axis(call[0])), call);
+  });
+  return over_classes(recipe, logits, labels, options);
+}
+
+Value nll_loss(const Value& log_probabilities, const Value& labels, const ClassOptions& options) {
+  static const Recipe recipe("nll_loss", [](const Call& call) { return class_loss(call[0], call); });
+  return over_classes(recipe, log_probabilities, labels, options);
+}
+
+Value binary_cross_entropy(const Value& probabilities, const Value& labels, LossReduction reduction) {
+  static const Recipe recipe("binary_cross_entropy", probability_loss);
+  return over_pairs(recipe, probabilities, labels, reduction);
+}
+
+Value binary_cross_entropy_with_logits(const Value& logits, const Value& labels, LossReduction reduction) {
+  static const Recipe recipe("binary_cross_entropy_with_logits", logit_loss);
+  return over_pairs(recipe, logits, labels, reduction);
+}
+
+Value mse_loss(const Value& x, const Value& target, LossReduction reduction) {
+  static const Recipe recipe("mse_loss", squared_loss);
+  return over_pairs(recipe, x, target, reduction);
+}
+
+Value l1_loss(const Value& x, const Value& target, LossReduction reduction) {
+  static const Recipe recipe("l1_loss",
+                             [](const Call& call) { return reduced(abs(call[0] - call[1]), call); });
+  return over_pairs(recipe, x, target, reduction);
+}
+
+}  // namespace halfulp

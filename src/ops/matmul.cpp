@@ -1,0 +1,76 @@
+#include <halfulp/ops.hpp>
+
+#include "graph/recorder.hpp"
+#include "ops/idioms.hpp"
+#include "ops/require.hpp"
+#include "tensor/shape.hpp"
+
+namespace halfulp {
+namespace {
+
+Shape batch_of(const Value& matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+
+Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
+  batch.push_back(rows);
+  batch.push_back(columns);
+  return batch;
+}
+
+Value product(const Value& left, const Value& right, const std::optional<Value>& addend,
+              Transposes transposes) {
+  require_same_dtype("matmul", left, right);
+  if (left.rank() == 0 || right.rank() == 0) refuse_shapes("matmul", {left, right}, "a scalar is no matrix");
+  Value a = left.rank() == 1 ? unsqueeze(left, {0}) : (transposes.a ? transpose(left) : left);
+  Value b = right.rank() == 1 ? unsqueeze(right, {1}) : (transposes.b ? transpose(right) : right);
+  const std::int64_t rows = a.extent(-2), inner = a.extent(-1), columns = b.extent(-1);
+  if (inner != b.extent(-2)) refuse_shapes("matmul", {left, right}, "the inner extents differ");
+
+  const Shape batch = broadcast_shapes("matmul", batch_of(a), batch_of(b));
+  Shape result = batch;
+  if (left.rank() > 1) result.push_back(rows);
+  if (right.rank() > 1) result.push_back(columns);
+
+  Shape computed = with_matrix(batch, rows, columns);
+  if (element_count(batch_of(b)) == 1) {
+    // One tall product, so that the gradient of the shared matrix is one sum, rounded once.
+    computed = {element_count(with_matrix(batch, rows, 1)), columns};
+    a = reshape(a, {computed[0], inner});
+    b = reshape(b, {inner, columns});
+  } else {
+    a = broadcast(a, with_matrix(batch, rows, inner));
+    b = broadcast(b, with_matrix(batch, inner, columns));
+  }
+  Values operands{a, b};
+  if (addend) {
+    Recorder::require_same(a, *addend);
+    require_broadcasts("matmul", *addend, result);
+    operands.push_back(reshape(broadcast(*addend, result), computed));
+  }
+  return reshape(apply_primitive(primitive::MatMul{}, operands), std::move(result));
+}
+
+}  // namespace
+
+Value matmul(const Value& a, const Value& b, Transposes transposes) {
+  return atomically(a, b, [&] { return product(a, b, std::nullopt, transposes); });
+}
+
+Value matmul_add(const Value& a, const Value& b, const Value& addend, Transposes transposes) {
+  return atomically(a, b, [&] { return product(a, b, addend, transposes); });
+}
+
+Value linear(const Value& x, const Value& weight, const std::optional<Value>& bias) {
+  return atomically(x, weight, [&] { return product(x, weight, bias, {.b = true}); });
+}
+
+Value bias_add(const Value& x, const Value& bias, std::int64_t axis) {
+  return atomically(x, bias, [&] {
+    axis = normal_axis("bias_add", axis, x.shape());
+    if (bias.shape() != Shape{x.shape()[axis]}) {
+      refuse_shapes("bias_add", {x, bias}, "the bias must be a vector as long as the axis");
+    }
+    return x + idioms::along(bias, axis, x.rank());
+  });
+}
+
+}  // namespace halfulp

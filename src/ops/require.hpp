@@ -1,0 +1,30 @@
+#pragma once
+
+#include <span>
+#include <string_view>
+
+#include <halfulp/value.hpp>
+
+// Checks on operands. `operation` starts the message.
+namespace halfulp {
+
+/// Throws `ShapeError` as "matmul: [32, 784] x [768, 10]: the inner extents differ".
+[[noreturn]] void refuse_shapes(std::string_view operation, std::span<const Value> operands,
+                                std::string_view reason);
+[[noreturn]] void refuse_shapes(std::string_view operation, std::initializer_list<Value> operands,
+                                std::string_view reason);
+
+void require_count(std::string_view operation, std::span<const Value> operands, std::size_t least,
+                   std::size_t most);
+void require_same_dtype(std::string_view operation, const Value& a, const Value& b);
+/// The same dtype and shape.
+void require_same_type(std::string_view operation, const Value& a, const Value& b);
+/// An axis that counts from zero.
+void require_axis(std::string_view operation, const Value& x, std::int64_t axis);
+/// That `part` broadcasts to the shape of `whole`.
+void require_broadcasts(std::string_view operation, const Value& part, const Shape& whole);
+
+enum class Domain : std::uint8_t { floats, integers, numbers, bits, booleans, any };
+void require_domain(std::string_view operation, const Value& x, Domain domain);
+
+}  // namespace halfulp
