@@ -7,6 +7,7 @@
 
 #include "ideal/rounding.hpp"
 #include "ops/composite.hpp"
+#include "tensor/text.hpp"
 
 namespace halfulp {
 namespace {
@@ -20,8 +21,8 @@ void trap(const Operation& operation, std::span<const RealTensor> operands, cons
   };
   const bool nan = result.has_nan() && !inherited(&RealTensor::has_nan);
   if (nan || (result.has_infinity() && !inherited(&RealTensor::has_infinity))) {
-    throw TrapError(
-        fmt::format("{} made {}, even in real arithmetic", operation.name(), nan ? "a NaN" : "an infinity"));
+    throw TrapError(fmt::format("{} made {}, even in real arithmetic", printable(operation.name()),
+                                nan ? "a NaN" : "an infinity"));
   }
 }
 
