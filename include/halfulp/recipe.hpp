@@ -81,6 +81,10 @@ class Recipe {
   std::shared_ptr<Cache> cache_;
 };
 
+class Operation;
+/// Those that a composite was recorded with. A primitive has none.
+Attributes attributes_of(const Operation& operation);
+
 /// The share of `cotangent` that `node`'s rule gives its operand number `operand`, recorded on their tape.
 /// With `Graph::passes_cotangent`, it is all that a reverse scan needs.
 Value pullback(const Value& node, std::size_t operand, const Value& cotangent);

@@ -66,6 +66,10 @@ const std::vector<std::int64_t>& Call::integers(std::string_view name) const {
   return required_attribute<std::vector<std::int64_t>>(attributes_, name, "a list of integers");
 }
 
+Attributes attributes_of(const Operation& operation) {
+  return operation.composite() != nullptr ? operation.composite()->parts().attributes : Attributes();
+}
+
 Rule Rule::no_cotangent() {
   Rule rule;
   rule.has_cotangent_ = false;
