@@ -1,6 +1,7 @@
 #include "kernels/kernels.hpp"
 
 #include "kernels/elementwise/elementwise.hpp"
+#include "kernels/sums/sums.hpp"
 #include "spec/spec.hpp"
 #include "tensor/views.hpp"
 
@@ -11,6 +12,7 @@ Tensor evaluate(const Primitive& primitive, std::span<const Tensor> operands, co
   if (context.kernels == Kernels::spec) return spec::evaluate(primitive, operands, result);
   if (auto value = elementwise::evaluate(primitive, operands, result, context)) return std::move(*value);
   if (std::optional<Tensor> view = view_of(primitive, operands[0])) return std::move(*view);
+  if (auto value = sums::evaluate(primitive, operands, result, context)) return std::move(*value);
 
   return spec::evaluate(primitive, operands, result);
 }

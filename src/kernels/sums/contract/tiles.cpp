@@ -1,0 +1,291 @@
+#include "kernels/sums/contract/tiles.hpp"
+
+#include <algorithm>
+
+#include "kernels/dispatch.hpp"
+#include "tensor/formats.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/sums/contract/tiles.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+#include "kernels/sums/rounding-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace halfulp::kernels::sums::HWY_NAMESPACE {
+namespace {
+
+/// A tile of this many rows by three vectors fills the registers, which number 32 or 16.
+constexpr int64_t tile_rows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
+
+template <class Element, int64_t Rows, int64_t Vectors>
+HWY_NOINLINE void multiply_tile(const Element* left, int64_t left_pitch, const Element* right, int64_t pitch,
+                                int64_t depth, Element* sums, bool first) {
+  const hn::ScalableTag<Element> tag;
+  constexpr int64_t width = lanes_of<Element>;
+  hn::Vec<decltype(tag)> tile[Rows][Vectors];
+  HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+    HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) {
+      __builtin_prefetch(sums + i * pitch + j * width);
+      tile[i][j] = hn::Set(tag, -0.0);  // the sum of no terms that keeps the sign of any zero
+    }
+  }
+  for (int64_t k = 0; k < depth; ++k, left += left_pitch, right += pitch) {
+    if (Rows > 1) __builtin_prefetch(left + Rows);
+    hn::Vec<decltype(tag)> columns[Vectors];
+    HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) columns[j] = hn::Load(tag, right + j * width);
+    HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+      const auto row = hn::Set(tag, left[i]);
+      HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) tile[i][j] =
+          hn::MulAdd(row, columns[j], tile[i][j]);
+    }
+  }
+  HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+    HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) {
+      Element* sum = sums + i * pitch + j * width;
+      hn::Store(first ? tile[i][j] : tile[i][j] + hn::Load(tag, sum), tag, sum);
+    }
+  }
+}
+
+/// One or two rows that are left over are cheaper alone than in a tile.
+constexpr int64_t rows_in_tiles(int64_t rows) {
+  return rows % tile_rows <= 2 ? rows - rows % tile_rows : rows;
+}
+
+template <class Element, int64_t Vectors>
+void multiply_strip(const Panel<Element>& left, const Element* right, int64_t pitch, Element* sums,
+                    bool first) {
+  int64_t i = 0;
+  for (; i < rows_in_tiles(left.lines); i += tile_rows) {
+    multiply_tile<Element, tile_rows, Vectors>(left.data + i, left.pitch, right, pitch, left.depth,
+                                               sums + i * pitch, first);
+  }
+  for (; i < left.lines; ++i) {
+    multiply_tile<Element, 1, Vectors>(left.data + i, left.pitch, right, pitch, left.depth, sums + i * pitch,
+                                       first);
+  }
+}
+
+template <class Element>
+void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* sums, bool first) {
+  constexpr int64_t width = lanes_of<Element>;
+  int64_t j = 0;
+  for (int64_t rest = ceil_div(right.lines, width); rest > 0;) {
+    const int64_t vectors = rest == 4 ? 2 : std::min<int64_t>(rest, 3);
+    const auto strip = vectors == 3   ? multiply_strip<Element, 3>
+                       : vectors == 2 ? multiply_strip<Element, 2>
+                                      : multiply_strip<Element, 1>;
+    strip(left, right.data + j, right.pitch, sums + j, first);
+    j += vectors * width;
+    rest -= vectors;
+  }
+}
+
+/// Let n = `compensated_depth`, u = 2^-53 and s = 4n * max|a| * max|b|. The running sum h starts at s, so it
+/// stays within a factor 1.3 of s, and the difference d between two of its values is exact (Sterbenz). Then
+/// a*b + d is exactly what the step lost, at most 1.3us. Rounding those, and summing them in l, errs by less
+/// than n^2 u^2 s. `block.cpp` adds up this bound over the pieces of the depth.
+template <int64_t Rows>
+HWY_NOINLINE void compensate_tile(const double* left, int64_t left_pitch, const double* right, int64_t pitch,
+                                  int64_t depth, const double* left_sizes, Reals right_sizes, double* high,
+                                  double* low, bool first) {
+  Reals start[Rows], h[Rows], l[Rows];
+  HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+    h[i] = start[i] =
+        hn::Max(all(left_sizes[i]) * right_sizes, all(least_product)) * all(4 * compensated_depth);
+    l[i] = hn::Zero(reals);
+  }
+  for (int64_t k = 0; k < depth; ++k, left += left_pitch, right += pitch) {
+    if (Rows > 1) __builtin_prefetch(left + Rows);
+    const Reals b = load(right);
+    HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+      const Reals a = all(left[i]);
+      const Reals next = fused(a, b, h[i]);
+      l[i] = l[i] + fused(a, b, h[i] - next);
+      h[i] = next;
+    }
+  }
+  HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+    Reals sum = h[i] - start[i];
+    if (!first) l[i] = load(low + i * pitch) + (l[i] + add_exactly(sum, load(high + i * pitch)));
+    store(sum, high + i * pitch);
+    store(l[i], low + i * pitch);
+  }
+}
+
+void multiply_compensated(const Panel<double>& left, const Panel<double>& right, const double* left_sizes,
+                          const double* right_sizes, const Undecided* wanted, double* high, double* low,
+                          bool first) {
+  for (int64_t j = 0; j < right.lines; j += lanes) {
+    for (int64_t i = 0; i < left.lines;) {
+      const int64_t rows = i < rows_in_tiles(left.lines) ? tile_rows : 1;
+      uint64_t needed = 0;
+      for (int64_t row = i; row < std::min(i + rows, left.lines); ++row)
+        needed |= wanted[row].bits_at(j, lanes);
+      if (needed != 0) {
+        const auto tile = rows == 1 ? compensate_tile<1> : compensate_tile<tile_rows>;
+        tile(left.data + i, left.pitch, right.data + j, right.pitch, left.depth, left_sizes + i,
+             load(right_sizes + j), high + i * right.pitch + j, low + i * right.pitch + j, first);
+      }
+      i += rows;
+    }
+  }
+}
+
+/// The sum of the squares, or the largest magnitude, of each line in a few vectors.
+template <bool Squares, int64_t Vectors>
+HWY_INLINE void measure_strip(const Panel<double>& panel, int64_t j, double* out) {
+  Reals size[Vectors];
+  HALFULP_UNROLLED for (int64_t v = 0; v < Vectors; ++v) size[v] = hn::Zero(reals);
+  const double* row = panel.data + j;
+  for (int64_t k = 0; k < panel.depth; ++k, row += panel.pitch) {
+    HALFULP_UNROLLED for (int64_t v = 0; v < Vectors; ++v) {
+      const Reals x = load(row + v * lanes);
+      size[v] = Squares ? hn::MulAdd(x, x, size[v]) : hn::Max(size[v], hn::Abs(x));
+    }
+  }
+  HALFULP_UNROLLED for (int64_t v = 0; v < Vectors; ++v) {
+    store(Squares ? size[v] + load(out + j + v * lanes) : size[v], out + j + v * lanes);
+  }
+}
+
+template <bool Squares>
+void measure(const Panel<double>& panel, double* out) {
+  const int64_t end = round_up(panel.lines, 8);
+  int64_t j = 0;
+  for (; j + 8 * lanes <= end; j += 8 * lanes) measure_strip<Squares, 8>(panel, j, out);
+  for (; j + 3 * lanes <= end; j += 3 * lanes) measure_strip<Squares, 3>(panel, j, out);
+  for (; j < end; j += lanes) measure_strip<Squares, 1>(panel, j, out);
+}
+
+HWY_INLINE Words shifted_in(Words mask, Flags bit) {
+  return hn::Or(hn::ShiftRight<1>(mask), bits_of(hn::IfThenElseZero(bit, all(-0.0))));
+}
+
+void survey(const Panel<double>& panel, const double* presence, const Survey& survey, int64_t word) {
+  for (int64_t begin = 0; begin < panel.depth; begin += 64, ++word) {
+    const int64_t end = std::min(begin + 64, panel.depth);
+    for (int64_t j = 0; j < panel.lines; j += lanes) {
+      Reals quantum = load(survey.quantum + j);
+      Words negative = hn::Zero(words);
+      Words nonzero = negative;
+      for (int64_t k = begin; k < end; ++k) {
+        const Reals x = load(panel.data + k * panel.pitch + j);
+        const Flags counts = hn::Not(is_zero(x));
+        negative = hn::Or(hn::ShiftRight<1>(negative), bits_of(hn::And(x, all(-0.0))));
+        nonzero = shifted_in(nonzero, counts);
+        // Clearing the lowest set bit takes off its value; from a power of two, half of it or more.
+        const Words bits = bits_of(hn::Abs(x));
+        const Reals lowest = from_bits(bits) - from_bits(hn::And(bits, bits - hn::Set(words, 1)));
+        quantum = hn::IfThenElse(counts, hn::Min(quantum, lowest), quantum);
+      }
+      Words present = hn::Set(words, ~uint64_t{0} << (64 - (end - begin)));
+      if (presence != nullptr) {
+        present = hn::Zero(words);
+        for (int64_t k = begin; k < end; ++k) {
+          present = shifted_in(present, hn::Not(is_zero(load(presence + k * panel.pitch + j))));
+        }
+      }
+      store(quantum, survey.quantum + j);
+      hn::StoreU(negative, words, survey.negative + word * survey.pitch + j);
+      hn::StoreU(nonzero, words, survey.nonzero + word * survey.pitch + j);
+      hn::StoreU(present, words, survey.present + word * survey.pitch + j);
+    }
+  }
+}
+
+/// Products of narrow factors cannot overflow a double, so an infinite or NaN sum is the answer. Padding
+/// makes two exceptions: its zeros can change the sign of a zero, and turn an infinite factor into NaN.
+Undecided round_bounded(const SumRow& sums, std::byte* out) {
+  const Rounder rounder(sums.dtype);
+  const Reals scale = all(sums.row_size * sums.error_scale);
+  const double* high = sums.high;
+  const double* addend = sums.addend;
+  const double* sizes = sums.column_sizes;
+  const bool has_padding = sums.has_padding;
+  const bool doubts_nan = has_padding && !(sums.row_size < __builtin_inf());
+  Undecided undecided;
+  for (int64_t j = 0, end = sums.columns; j < end; j += lanes) {
+    const Reals y = addend == nullptr ? load(high + j) : load(high + j) + load(addend + j);
+    // 2^-51 |y| covers the rounding of the addend's addition and of y +- error.
+    const Reals error =
+        hn::IfThenElseZero(is_finite(y), hn::MulAdd(scale, load(sizes + j), hn::Abs(y) * all(0x1p-51)));
+    // Subtracting zero keeps the sign of a zero, and adding it would not.
+    uint64_t open = rounder.between(y - error, hn::Neg(hn::Neg(y) - error), out, j);
+    if (has_padding) open |= lane_bits(reals, doubts_nan ? hn::Or(is_zero(y), hn::IsNaN(y)) : is_zero(y));
+    if (open != 0) undecided.insert(j, open);
+  }
+  undecided.trim(sums.columns);
+  return undecided;
+}
+
+/// For sums that came out zero: clears the error where every term is zero, and sets the sign that an exact
+/// zero has.
+HWY_INLINE void settle_zeros(const SumRow& sums, int64_t j, Reals& high, Reals& error) {
+  const Flags zero = is_zero(high);
+  if (hn::AllFalse(reals, zero)) return;
+  Words nonzero = hn::Zero(words);
+  Words positive = nonzero;
+  Words any = nonzero;
+  for (int64_t word = 0; word < sums.words; ++word) {
+    const int64_t i = word * sums.left->pitch + sums.row;
+    const int64_t at = word * sums.right->pitch + j;
+    const Words present = hn::LoadU(words, sums.right->present + at);
+    const Words negative =
+        hn::Xor(hn::Set(words, sums.left->negative[i]), hn::LoadU(words, sums.right->negative + at));
+    nonzero =
+        hn::OrAnd(nonzero, hn::Set(words, sums.left->nonzero[i]), hn::LoadU(words, sums.right->nonzero + at));
+    positive = hn::Or(positive, hn::AndNot(negative, present));
+    any = hn::Or(any, present);
+  }
+  const Flags negative =
+      sums.addend == nullptr ? hn::AndNot(is_zero(any), is_zero(positive)) : is_zero(positive);
+  high = hn::IfThenElse(zero, hn::IfThenElseZero(negative, all(-0.0)), high);
+  error = hn::IfThenZeroElse(hn::And(zero, is_zero(nonzero)), error);
+}
+
+Undecided round_surveyed(const SumRow& sums, const Undecided& wanted, std::byte* out) {
+  const Rounder rounder(sums.dtype);
+  Undecided undecided;
+  for (int64_t j = 0; j < sums.columns; j += lanes) {
+    if (wanted.bits_at(j, lanes) == 0) continue;
+    Reals high = load(sums.high + j);
+    Reals low = sums.low == nullptr ? hn::Zero(reals) : add_exactly(high, load(sums.low + j));
+    const Reals size = hn::Max(all(sums.row_size) * load(sums.column_sizes + j), all(least_product));
+    Reals error = size * all(sums.error_scale);
+    if (sums.left != nullptr) {
+      const Reals quantum = all(sums.left->quantum[sums.row]) * load(sums.right->quantum + j);
+      error = hn::IfThenZeroElse(size * all(sums.exact_scale) < quantum, error);
+      settle_zeros(sums, j, high, error);
+    }
+    Flags unbounded = hn::FirstN(reals, 0);
+    if (sums.addend != nullptr) {
+      const Reals addend = load(sums.addend + j);
+      unbounded = hn::AndNot(is_finite(addend), is_finite(high));
+      error = error + hn::Abs(add_exactly(low, add_exactly(high, addend)));
+    }
+    undecided.insert(j, rounder.near(high, low, error, unbounded, out, j));
+  }
+  return undecided;
+}
+
+}  // namespace
+
+const Tiles& tile_table() {
+  static constexpr Tiles table{multiply<float>, multiply<double>, multiply_compensated, measure<true>,
+                               measure<false>,  survey,           round_bounded,        round_surveyed};
+  return table;
+}
+
+}  // namespace halfulp::kernels::sums::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halfulp::kernels::sums {
+
+const Tiles& tiles(Kernels kernels) { return HALFULP_DISPATCH(kernels, tile_table)(); }
+
+}  // namespace halfulp::kernels::sums
+#endif

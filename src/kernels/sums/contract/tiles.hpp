@@ -1,0 +1,73 @@
+#pragma once
+
+#include <cstdint>
+
+#include <halfulp/dtype.hpp>
+#include <halfulp/numerics.hpp>
+
+#include "kernels/sums/undecided.hpp"
+
+// The vector loops of a contraction. Every array is padded to whole cache lines.
+namespace halfulp::kernels::sums {
+
+/// A packed piece of an operand: element (line j, depth k) is data[k * pitch + j].
+template <class Element>
+struct Panel {
+  Element* data;
+  std::int64_t lines, depth, pitch;
+};
+
+/// Adds left' * right to `sums`, whose pitch is that of `right`. If `first`, it overwrites them.
+template <class Element>
+using Multiply = void (*)(const Panel<Element>& left, const Panel<Element>& right, Element* sums, bool first);
+
+/// The least bound on a product that the compensated tier assumes, which keeps it clear of underflow.
+inline constexpr double least_product = 0x1p-900;
+/// The compensated tier takes at most this depth at a time.
+inline constexpr std::int64_t compensated_depth = 128;
+
+/// What the survey learns of each line. The masks have a bit for each depth: word w of line j is at
+/// [w * pitch + j].
+struct Survey {
+  double* quantum;  ///< at most the lowest set bit of any element; infinity if all are zero
+  std::uint64_t *negative, *nonzero, *present;
+  std::int64_t pitch;
+};
+
+/// One row of sums on its way to the result.
+struct SumRow {
+  DType dtype;
+  std::int64_t row, columns;
+  const double *high, *low, *addend;  ///< the last two may be null
+  /// With m = row_size * column_sizes[j], the error of a sum is at most m * error_scale, and is zero if
+  /// m * exact_scale is below the product of the quanta.
+  double row_size;
+  const double* column_sizes;
+  double error_scale, exact_scale;
+  bool has_padding;
+  const Survey *left, *right;  ///< null until the survey is made
+  std::int64_t words;
+};
+
+struct Tiles {
+  Multiply<float> multiply_floats;
+  Multiply<double> multiply;
+  /// Adds left' * right to high + low, at least where `wanted`, given the largest magnitude in each line.
+  void (*multiply_compensated)(const Panel<double>& left, const Panel<double>& right,
+                               const double* left_sizes, const double* right_sizes, const Undecided* wanted,
+                               double* high, double* low, bool first);
+
+  void (*add_squares)(const Panel<double>& panel, double* totals);
+  void (*find_largest)(const Panel<double>& panel, double* magnitudes);
+  /// Fills the masks from `word` on. `presence` is laid out as the panel, or is null.
+  void (*survey)(const Panel<double>& panel, const double* presence, const Survey& survey, std::int64_t word);
+
+  /// Rounds plain f64 sums to a narrower dtype by their error bound alone.
+  Undecided (*round_bounded)(const SumRow& sums, std::byte* out);
+  /// Rounds the `wanted` sums with all that is known of them.
+  Undecided (*round_surveyed)(const SumRow& sums, const Undecided& wanted, std::byte* out);
+};
+
+const Tiles& tiles(Kernels kernels);
+
+}  // namespace halfulp::kernels::sums

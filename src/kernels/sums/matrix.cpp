@@ -1,0 +1,152 @@
+#include "kernels/sums/matrix.hpp"
+
+#include <algorithm>
+#include <cstring>
+
+#include "tensor/buffer.hpp"
+
+namespace halfulp::kernels::sums {
+
+using std::int64_t;
+
+void Index::push(Axis axis) {
+  for (Axis& outer : axes_) outer.inner *= axis.extent;
+  count_ *= axis.extent;
+  axes_.push_back(std::move(axis));
+}
+
+void Index::append(int64_t extent, int64_t stride) {
+  if (extent == 1) return;
+  if (extent > 0 && count_ > 0 && !axes_.empty() && axes_.back().offsets.empty() &&
+      step() == stride * extent) {
+    const int64_t outer = axes_.back().extent;
+    axes_.pop_back();
+    for (Axis& axis : axes_) axis.inner /= outer;
+    count_ /= outer;
+    extent *= outer;
+  }
+  push({extent, stride});
+}
+
+void Index::append(std::vector<int64_t> offsets) {
+  const int64_t extent = std::ssize(offsets);
+  const int64_t stride = extent > 1 ? offsets[1] - offsets[0] : 0;
+  for (int64_t i = 2; i < extent; ++i) {
+    if (offsets[i] - offsets[i - 1] != stride) return push({extent, 0, std::move(offsets)});
+  }
+  if (extent > 0) origin_ += offsets[0];
+  append(extent, stride);
+}
+
+int64_t Index::at(int64_t number) const {
+  int64_t offset = origin_;
+  for (const Axis& axis : axes_) {
+    if (axis.inner == 1) return offset + axis.at(number);
+    offset += axis.at(number / axis.inner);
+    number %= axis.inner;
+  }
+  return offset;
+}
+
+void Index::fill(int64_t begin, int64_t count, int64_t* offsets) const {
+  if (count == 0) return;
+  if (axes_.empty()) {
+    *offsets = origin_;
+  } else {
+    fill(0, origin_, begin, begin + count, offsets);
+  }
+}
+
+void Index::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, int64_t*& offsets) const {
+  const Axis& own = axes_[axis];
+  if (axis + 1 < axes_.size()) {
+    for (int64_t i = begin == 0 ? 0 : begin / own.inner; i * own.inner < end; ++i) {
+      fill(axis + 1, start + own.at(i), std::max<int64_t>(begin - i * own.inner, 0),
+           std::min(end - i * own.inner, own.inner), offsets);
+    }
+    return;
+  }
+  int64_t* next = offsets;
+  if (own.offsets.empty()) {
+    for (int64_t i = begin, stride = own.stride; i < end; ++i) *next++ = start + i * stride;
+  } else {
+    for (int64_t i = begin; i < end; ++i) *next++ = start + own.offsets[i];
+  }
+  offsets = next;
+}
+
+Places::Places(const Index& index, int64_t begin, int64_t length) : count(length) {
+  index.fill(begin, count, offsets);
+  repeated = index.is_even() && index.step() == 0;
+  if (index.is_even() && index.step() == 1) {
+    run_ends[runs++] = static_cast<std::int16_t>(count);
+  } else {
+    find_runs();
+  }
+}
+
+Places::Places(const int64_t* list, int64_t length) : count(length) {
+  std::copy_n(list, count, offsets);
+  find_runs();
+}
+
+void Places::find_runs() {
+  int64_t found = 0;
+  for (int64_t i = 1; i < count; ++i) {
+    run_ends[found] = static_cast<std::int16_t>(i);
+    found += offsets[i] != offsets[i - 1] + 1 ? 1 : 0;
+  }
+  run_ends[found] = static_cast<std::int16_t>(count);
+  runs = found + 1;
+}
+
+namespace {
+
+template <class Element>
+void read_line(const Element* line, const Index& depth, int64_t begin, int64_t count, double* to) {
+  if (depth.is_even()) {
+    const Element* from = line + depth.at(begin);
+    for (int64_t i = 0, step = depth.step(); i < count; ++i) to[i] = from[i * step];
+    return;
+  }
+  constexpr int64_t piece = 512;
+  int64_t offsets[piece];
+  for (int64_t done = 0; done < count; done += piece) {
+    const int64_t length = std::min(piece, count - done);
+    depth.fill(begin + done, length, offsets);
+    for (int64_t i = 0; i < length; ++i) to[done + i] = line[offsets[i]];
+  }
+}
+
+template <int64_t Size>
+void write_each(const std::byte* from, const Places& places, std::byte* to) {
+  for (int64_t i = 0, count = places.count; i < count; ++i) {
+    std::memcpy(to + places.offsets[i] * Size, from + i * Size, Size);
+  }
+}
+
+}  // namespace
+
+void Matrix::read(int64_t offset, int64_t begin, int64_t count, double* to) const {
+  if (count == 0) return;
+  if (is_wide()) return read_line(elements_of<double>(tensor) + offset, depth, begin, count, to);
+  read_line(elements_of<float>(tensor) + offset, depth, begin, count, to);
+}
+
+void write_places(const std::byte* from, std::size_t size, const Places& places, std::byte* to) {
+  if (places.runs * 8 <= places.count) {
+    for (int64_t run = 0, begin = 0; run < places.runs; begin = places.run_ends[run++]) {
+      std::memcpy(to + places.offsets[begin] * size, from + begin * size,
+                  (places.run_ends[run] - begin) * size);
+    }
+    return;
+  }
+  switch (size) {
+    case 8: return write_each<8>(from, places, to);
+    case 4: return write_each<4>(from, places, to);
+    case 2: return write_each<2>(from, places, to);
+    default: return write_each<1>(from, places, to);
+  }
+}
+
+}  // namespace halfulp::kernels::sums

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cmath>
+
+namespace halfulp::kernels::sums {
+
+/// A sum that lies within `error` of high + low. `high` is the plain floating-point sum, so it has the right
+/// sign if all terms are zeros. `error` is the sum of all that was lost, so it is zero if nothing was.
+struct Enclosure {
+  double high = -0.0, low = 0, error = 0;
+
+  void add(double term) { add_low(add_exactly(high, term)); }
+  void add(const Enclosure& other) {
+    add(other.high);
+    add_low(other.low);
+    error += other.error;
+  }
+
+ private:
+  /// Returns exactly what the rounding lost (Knuth's TwoSum).
+  static double add_exactly(double& sum, double term) {
+    const double before = sum;
+    sum = before + term;
+    const double taken = sum - before;
+    return (before - (sum - taken)) + (term - taken);
+  }
+  void add_low(double term) { error += std::abs(add_exactly(low, term)); }
+};
+
+}  // namespace halfulp::kernels::sums

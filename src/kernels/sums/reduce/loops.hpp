@@ -1,0 +1,50 @@
+#pragma once
+
+#include <halfulp/dtype.hpp>
+#include <halfulp/numerics.hpp>
+
+#include "kernels/sums/reduce/enclosure.hpp"
+#include "kernels/sums/undecided.hpp"
+
+// The vector loops of reductions.
+namespace halfulp::kernels::sums {
+
+/// Many results side by side. Sums are `Enclosure`s; an extreme is in `high`, and its place in `low`.
+struct Totals {
+  static constexpr std::int64_t capacity = 512;
+  alignas(64) double high[capacity], low[capacity], error[capacity];
+};
+
+/// `count` rows of `width` terms, each a term for every total.
+struct Rows {
+  const std::byte* const* starts;
+  std::int64_t count, width;
+  std::int64_t before;  ///< how many rows the totals hold already
+};
+
+/// For one element type, f32 or f64.
+struct ElementLoops {
+  static constexpr std::int64_t longest_run = 2048;
+
+  Enclosure (*sum_run)(const std::byte* run, std::int64_t count);
+  double (*sum_run_fast)(const std::byte* run, std::int64_t count);
+  /// The `maximum` of the elements times `sign`, which is 1 or -1.
+  double (*largest_in_run)(const std::byte* run, std::int64_t count, double sign);
+
+  void (*add_rows)(const Rows& rows, Totals& totals);
+  void (*add_rows_fast)(const Rows& rows, Totals& totals);
+  void (*largest_in_rows)(const Rows& rows, double sign, Totals& totals);
+};
+
+struct Loops {
+  ElementLoops floats, doubles;
+  /// Rounds each total over `divisor`. Where `plain`, the totals are `high` alone and nothing stays open.
+  Undecided (*round)(const Totals& totals, std::int64_t count, double divisor, bool plain, DType dtype,
+                     std::byte* out);
+
+  const ElementLoops& of(bool wide) const { return wide ? doubles : floats; }
+};
+
+const Loops& loops(Kernels kernels);
+
+}  // namespace halfulp::kernels::sums

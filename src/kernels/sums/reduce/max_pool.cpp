@@ -1,0 +1,76 @@
+#include <algorithm>
+
+#include "kernels/sums/reduce/totals.hpp"
+#include "kernels/sums/staging.hpp"
+#include "tensor/buffer.hpp"
+#include "tensor/parallel.hpp"
+
+namespace halfulp::kernels::sums {
+namespace {
+
+using std::int64_t;
+
+/// Every sum of an entry of `outer` times `extent` and an entry of `inner`, in row-major order.
+std::vector<int64_t> with_axis(const std::vector<int64_t>& outer, int64_t extent,
+                               const std::vector<int64_t>& inner) {
+  std::vector<int64_t> sums;
+  sums.reserve(outer.size() * inner.size());
+  for (const int64_t a : outer) {
+    for (const int64_t b : inner) sums.push_back(a * extent + b);
+  }
+  return sums;
+}
+
+/// Replaces the number of each winning tap by the position of its element in the plane.
+void locate_taps(const std::vector<Reach>& reaches, const Shape& image, const TensorBuffer& result) {
+  std::vector<int64_t> taps{0};
+  std::vector<int64_t> origins{0};
+  std::vector<int64_t> first_elements{0};
+  for (std::size_t axis = 0; axis < reaches.size(); ++axis) {
+    const Reach& reach = reaches[axis];
+    std::vector<int64_t> origin;
+    std::vector<int64_t> first_element;
+    for (int64_t position = 0; position < reach.positions; ++position) {
+      origin.push_back(position * reach.stride);
+      first_element.push_back(origin.back() +
+                              *std::lower_bound(reach.first.begin(), reach.first.end(), -origin.back()));
+    }
+    taps = with_axis(taps, image[axis + 2], reach.first);
+    origins = with_axis(origins, image[axis + 2], origin);
+    first_elements = with_axis(first_elements, image[axis + 2], first_element);
+  }
+  const int64_t positions = std::ssize(origins);
+  parallel_for(result.size() / positions, ceil_div(1 << 15, positions), [&](int64_t begin, int64_t end) {
+    for (int64_t plane = begin; plane < end; ++plane) {
+      int64_t* places = result.data<int64_t>() + plane * positions;
+      // The padding is -infinity, so it wins only as tap 0 of a window with nothing larger.
+      for (int64_t p = 0; p < positions; ++p) {
+        places[p] = places[p] == 0 ? first_elements[p] : origins[p] + taps[places[p]];
+      }
+    }
+  });
+}
+
+}  // namespace
+
+Tensor max_pool(const primitive::MaxPool& pool, const Call& call) {
+  // Integers of up to 32 bits are doubles.
+  const DType dtype = is_floating(call.operands[0].dtype()) ? call.operands[0].dtype() : f64;
+  const Tensor image = converted(call.operands[0], working_dtype(dtype), call.context);
+  const std::vector<Reach> reaches = reaches_of(pool.window, call.result.shape);
+  const Staged staged = stage(image, reaches, -HUGE_VAL);
+  Matrix windows(staged.tensor);
+  for (std::size_t axis = 0; axis < 2; ++axis) {
+    windows.lines.append(image.shape()[axis], staged.tensor.strides()[axis]);
+  }
+  staged.append_positions(staged.tensor, windows.lines);
+  staged.append_taps(staged.tensor, windows.depth);
+
+  TensorBuffer result({pool.indices ? i64 : dtype, call.result.shape});
+  reduce_lines({pool.indices ? Reduction::argmax : Reduction::max, dtype, call.context}, windows,
+               result.data());
+  if (pool.indices) locate_taps(reaches, image.shape(), result);
+  return converted(std::move(result).finish(), call.result.dtype, call.context);
+}
+
+}  // namespace halfulp::kernels::sums

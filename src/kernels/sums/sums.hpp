@@ -1,0 +1,48 @@
+#pragma once
+
+#include <optional>
+#include <span>
+
+#include "kernels/kernels.hpp"
+
+// The kernels that combine or move many elements: contractions, reductions and indexing.
+namespace halfulp::kernels::sums {
+
+/// Empty for a primitive of another family, and for the few cases that are left to `spec`.
+std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor> operands,
+                               const TensorType& result, const Context& context);
+
+/// What each kernel is given. No operand and no result is empty, except in `Concat` and `Pad`.
+struct Call {
+  std::span<const Tensor> operands;
+  const TensorType& result;
+  const Context& context;
+};
+
+Tensor matmul(const Call& call);
+Tensor convolve(const primitive::Conv& conv, const Call& call);
+Tensor reduce(const primitive::Reduce& reduce, const Call& call);
+Tensor add_all(const Call& call);
+Tensor cumulative_sum(const primitive::CumSum& sum, const Call& call);
+Tensor max_pool(const primitive::MaxPool& pool, const Call& call);
+Tensor scatter(const primitive::Scatter& scatter, const Call& call);
+Tensor fold(const primitive::Fold& fold, const Call& call);
+Tensor gather(const primitive::Gather& gather, const Call& call);
+Tensor pad(const primitive::Pad& pad, const Call& call);
+Tensor concatenate(const primitive::Concat& concat, const Call& call);
+Tensor sorting_order(const primitive::ArgSort& sort, const Call& call);
+
+/// The dtype that a `Matrix` reads in place of `dtype`: f32, f64, or i64 for integers and bool.
+constexpr DType working_dtype(DType dtype) { return dtype == f64 ? f64 : is_floating(dtype) ? f32 : i64; }
+/// A cast that leaves broadcasts as views.
+Tensor converted(const Tensor& x, DType dtype, const Context& context);
+inline Tensor widened(const Tensor& x, const Context& context) {
+  return converted(x, working_dtype(x.dtype()), context);
+}
+/// `x` with the positive quiet NaN in place of any other.
+Tensor with_quiet_nans(const Tensor& x);
+/// Throws `ValueError` for the first index that is out of range.
+void require_in_range(std::string_view operation, const Tensor& index, std::int64_t axis,
+                      std::int64_t extent);
+
+}  // namespace halfulp::kernels::sums
