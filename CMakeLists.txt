@@ -6,6 +6,9 @@ option(HALFULP_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP
 option(HALFULP_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Dependencies.cmake)
+# Headers alone, which users of the installed library do not need.
+find_package(CLI11 REQUIRED)
+find_package(nlohmann_json 3.11 REQUIRED)
 include(cmake/Targets.cmake)
 
 # Each layer may use only those before it.
@@ -22,6 +25,16 @@ halfulp_layer(graph ABOVE kernels)
 halfulp_layer(ops COLD ABOVE graph)
 halfulp_layer(autodiff ABOVE ops)
 halfulp_layer(engine ABOVE autodiff ideal emulated)
+halfulp_layer(onnx ABOVE engine)
+halfulp_layer(io COLD ABOVE onnx LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+halfulp_layer(train ABOVE io)
+halfulp_layer(cli COLD ABOVE io LINKS CLI11::CLI11)
+set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
+                                                       COMPILE_OPTIONS -O0)
+
+add_executable(halfulp src/main.cpp)
+halfulp_configure(halfulp)
+target_link_libraries(halfulp PRIVATE halfulp_cli)
 
 if(HALFULP_TESTS)
   enable_testing()

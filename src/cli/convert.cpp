@@ -1,0 +1,70 @@
+#include <fmt/core.h>
+
+#include "cli/shared_options.hpp"
+#include "io/model.hpp"
+#include "io/network_format.hpp"
+#include "io/tensor_file.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::cli {
+namespace {
+
+class ConvertCommand final : public Command {
+ public:
+  void declare(Options& options) override {
+    in_.declare(options, "IN", "A model or a tensor file");
+    options.argument("OUT", out_,
+                     "Ends in .onnx or .halfulp for a model, or .safetensors or .npz for tensors");
+    options.list("--keep", "NAME", keep_, "Make this value an output too");
+    options.flag("--keep-all", keep_all_, "Make every named value an output");
+    gradient_.declare(options);
+  }
+
+  Status run() override {
+    const std::string extension = io::extension_of(out_);
+    const bool to_model = extension == ".onnx" || extension == ".halfulp";
+    if (!to_model && extension != ".safetensors" && extension != ".npz") {
+      throw UsageError(fmt::format("{} names no format; end it in .onnx, .halfulp, .safetensors or .npz",
+                                   in_quotes(out_)));
+    }
+    io::Request request = gradient_.request();
+    request.keep = keep_;
+    request.keep_all = keep_all_;
+    if (to_model) {
+      io::require_writable(out_);
+      save(out_, io::with_requested_outputs(network_of(Model::load(in_.path)), request));
+    } else if (!request.grad.empty() || !request.wrt.empty() || !keep_.empty() || keep_all_) {
+      throw UsageError(
+          "--grad and --keep add outputs to a model; end OUT in .onnx or .halfulp, or use `halfulp run`");
+    } else {
+      convert_tensors();
+    }
+    return Status::success;
+  }
+
+ private:
+  Network network_of(const Model& model) const { return in_.bind(model, in_.read_inputs(model)).network; }
+
+  /// A model gives its parameters.
+  void convert_tensors() const {
+    if (io::is_folder(in_.path)) return save_tensors(out_, load_tensors(in_.path));
+    const io::Bytes bytes = io::read_file(in_.path);
+    if (io::is_safetensors(bytes) || io::extension_of(in_.path) != ".onnx") {
+      const io::TensorFile file = io::parse_tensors(bytes);
+      if (!file.metadata.contains(io::format_key)) return save_tensors(out_, file.read_all(), file.metadata);
+    }
+    save_tensors(out_, network_of(io::parse_model(bytes)).parameters().named());
+  }
+
+  ModelOptions in_;
+  std::string out_;
+  std::vector<std::string> keep_;
+  bool keep_all_ = false;
+  GradientOptions gradient_;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> convert_command() { return std::make_unique<ConvertCommand>(); }
+
+}  // namespace halfulp::cli

@@ -1,0 +1,162 @@
+#include <algorithm>
+#include <cmath>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "cli/command.hpp"
+#include "cli/terminal.hpp"
+#include "io/network_format.hpp"
+#include "io/tensor_file.hpp"
+#include "tensor/formats.hpp"
+#include "tensor/shape.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::cli {
+namespace {
+
+using io::Json;
+
+/// How two tensors of one shape differ. Floats of two dtypes are both rounded to the less precise one.
+class Comparison {
+ public:
+  Comparison(const Tensor& a, const Tensor& b)
+      : dtype(format_of(a.dtype()).precision <= format_of(b.dtype()).precision ? a.dtype() : b.dtype()) {
+    if (identical(a, b)) return;
+    for (std::int64_t i = 0; i < a.size(); ++i) compare(i, bits_at(a, i), bits_at(b, i));
+  }
+
+  const DType dtype;
+  std::int64_t different = 0;
+  std::int64_t lone_nans = 0;  ///< where only one is a NaN
+  std::uint64_t distance = 0;  ///< the largest among the others, in ULPs or units
+  std::int64_t worst = -1;     ///< the first lone NaN, else the first at that distance
+
+ private:
+  std::uint64_t bits_at(const Tensor& tensor, std::int64_t i) const {
+    return tensor.dtype() == dtype ? tensor.bits_at(i) : encode_float(tensor.at(i), dtype);
+  }
+  bool is_nan(std::uint64_t bits) const {
+    return is_floating(dtype) && std::isnan(decode_float(bits, dtype));
+  }
+
+  /// Grows by one from each value to the next.
+  std::uint64_t rank_of(std::uint64_t bits) const {
+    if (dtype == u64) return bits;
+    const std::int64_t ordinal = is_floating(dtype) ? ordinal_of(bits, dtype) : decode_integer(bits, dtype);
+    return static_cast<std::uint64_t>(ordinal) + (std::uint64_t{1} << 63);
+  }
+
+  void compare(std::int64_t position, std::uint64_t a, std::uint64_t b) {
+    if (a == b || (is_nan(a) && is_nan(b))) return;
+    ++different;
+    if (is_nan(a) || is_nan(b)) {
+      if (lone_nans++ == 0) worst = position;
+      return;
+    }
+    const std::uint64_t apart = std::max(rank_of(a), rank_of(b)) - std::min(rank_of(a), rank_of(b));
+    if (lone_nans == 0 && (worst < 0 || apart > distance)) worst = position;
+    distance = std::max(distance, apart);
+  }
+};
+
+struct Finding {
+  Json json;
+  std::string text;  ///< empty if the tensors are the same
+};
+
+Finding compare(const Tensor& a, const Tensor& b) {
+  Finding finding;
+  Json& json = finding.json;
+  std::string& text = finding.text;
+  if (a.type() != b.type()) text = fmt::format("{} against {}", to_string(a.type()), to_string(b.type()));
+  if (a.shape() != b.shape() ||
+      (a.dtype() != b.dtype() && !(is_floating(a.dtype()) && is_floating(b.dtype())))) {
+    json.add("status", a.shape() != b.shape() ? "shape" : "dtype");
+    return finding;
+  }
+
+  const Comparison found(a, b);
+  json.add("status", !text.empty() ? "dtype" : (found.different > 0 ? "different" : "same"))
+      .add("elements", a.size())
+      .add("different", found.different)
+      .add("lone_nans", found.lone_nans)
+      .add("max_ulp",
+           found.distance >> 63 == 0 ? Json(found.distance) : Json(static_cast<double>(found.distance)));
+  if (!text.empty())
+    text += fmt::format("; rounded to {}, {}", name_of(found.dtype), found.different > 0 ? "" : "the same");
+  if (found.different == 0) return finding;
+
+  const Shape index = index_of(found.worst, a.shape());
+  json.add("worst", index);
+  text += fmt::format("{} of {} elements differ", found.different, a.size());
+  if (found.lone_nans < found.different) {
+    text += fmt::format(", by at most {}{}", found.distance, is_floating(found.dtype) ? " ULP" : "");
+  }
+  if (found.lone_nans > 0) text += fmt::format(", {} by being NaN on one side", found.lone_nans);
+  text += fmt::format("; at {}: {} against {}", to_string(index), element_to_string(a, found.worst),
+                      element_to_string(b, found.worst));
+  return finding;
+}
+
+class DiffCommand final : public Command {
+ public:
+  void declare(Options& options) override {
+    options.argument("A", a_, "A tensor file");
+    options.argument("B", b_, "Another");
+    options.flag("--common", common_, "Compare only the names that both hold");
+    options.flag("--json", json_, "Print JSON");
+  }
+
+  Status run() override {
+    io::TensorFile a = io::open_tensors(a_);
+    io::TensorFile b = io::open_tensors(b_);
+    const std::set<std::string> names = names_to_compare(a, b);
+    Json tensors = Json::Array();
+    std::vector<std::vector<std::string>> rows;
+    for (const std::string& name : names) {
+      const bool in_a = a.entries.contains(name);
+      Finding finding = in_a && b.entries.contains(name)
+                            ? compare(a.entries.at(name).read(), b.entries.at(name).read())
+                            : Finding{Json().add("status", in_a ? "only_a" : "only_b"),
+                                      "only in " + printable(in_a ? a_ : b_)};
+      tensors.push(std::move(finding.json.add("name", name)));
+      if (!finding.text.empty()) rows.push_back({printable(name), finding.text});
+    }
+    const bool same_graph = common_ || a.metadata[io::graph_key] == b.metadata[io::graph_key];
+    const bool same = rows.empty() && same_graph;
+
+    if (json_) {
+      print_json(Json().add("same", same).add("tensors", std::move(tensors)));
+    } else {
+      print(table(rows) + (same_graph ? "" : "the graphs differ\n"));
+      print(rows.empty() ? fmt::format("all {} tensors have the same bits\n", names.size())
+                         : fmt::format("{} of {} tensors differ\n", rows.size(), names.size()));
+    }
+    return same ? Status::success : Status::fault;
+  }
+
+ private:
+  std::set<std::string> names_to_compare(const io::TensorFile& a, const io::TensorFile& b) const {
+    std::set<std::string> names;
+    for (const io::TensorFile* file : {&a, &b}) {
+      for (const auto& [name, entry] : file->entries) {
+        if (!common_ || (a.entries.contains(name) && b.entries.contains(name))) names.insert(name);
+      }
+    }
+    if (common_ && names.empty())
+      throw NameError("the files have no name in common; leave out --common to list them");
+    return names;
+  }
+
+  std::string a_;
+  std::string b_;
+  bool common_ = false;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> diff_command() { return std::make_unique<DiffCommand>(); }
+
+}  // namespace halfulp::cli

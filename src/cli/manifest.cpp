@@ -1,0 +1,142 @@
+#include "cli/manifest.hpp"
+
+#include <filesystem>
+
+#include <fmt/core.h>
+
+#include <halfulp/graph.hpp>
+
+#include "emulated/emulated.hpp"
+#include "io/model.hpp"
+#include "io/network_format.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::cli {
+namespace {
+
+using io::Json;
+namespace fs = std::filesystem;
+
+constexpr int manifest_version = 1;
+
+/// Calls `visit(key, field)` for each option but the paths.
+template <class Of, class Visit>
+void settings(Of& options, const Visit& visit) {
+  visit("numerics", options.numerics);
+  visit("arithmetic", options.arithmetic);
+  visit("max_bits", options.max_bits);
+  visit("route", options.route);
+  visit("keep", options.keep);
+  visit("keep_all", options.keep_all);
+  visit("grad", options.gradient.grad);
+  visit("wrt", options.gradient.wrt);
+  visit("dim", options.model.dimensions);
+  visit("round_inputs", options.model.round_inputs);
+  visit("kinks", options.model.kinks);
+  visit("zero_annihilates", options.model.zero_annihilates);
+}
+
+void read(const Json& json, bool& field) { field = json.boolean(); }
+void read(const Json& json, std::int64_t& field) { field = json.integer(); }
+void read(const Json& json, std::string& field) { field = json.string(); }
+void read(const Json& json, std::vector<std::string>& field) { field = json.strings(); }
+
+std::string relative_to(const std::string& manifest, const std::string& path) {
+  if (path.empty()) return path;
+  // The file's own name stays, since a link such as a model cache's may point to a blob.
+  const auto place = [](const fs::path& file) {
+    return fs::weakly_canonical(fs::absolute(file).parent_path());
+  };
+  return (place(path) / fs::path(path).filename()).lexically_proximate(place(manifest)).string();
+}
+
+std::string resolved_from(const std::string& manifest, const std::string& path) {
+  return path.empty() ? path : (fs::path(manifest).parent_path() / path).string();
+}
+
+}  // namespace
+
+void RunOptions::declare(Options& options) {
+  model.declare(options);
+  options.list("--keep", "NAME", keep, "Give this value too");
+  options.flag("--keep-all", keep_all, "Give every named value that the model computes");
+  gradient.declare(options);
+  options.choice("--route", {"scan", "recorded"}, route,
+                 "Compute the gradients at once, or record and replay them");
+  options.choice("--numerics", {"exact", "ideal", "fast", "emulated"}, numerics, "How results are rounded");
+  options.text("--arithmetic", "SETTINGS", arithmetic,
+               "What `emulated` emulates, such as operands=bf16,accumulator=f32");
+  options.integer("--max-bits", 64, 1 << 20, max_bits, "The highest precision that `ideal` tries");
+}
+
+io::Request RunOptions::request() const {
+  io::Request request = gradient.request();
+  request.keep = keep;
+  request.keep_all = keep_all;
+  request.route = route == "recorded" ? io::Route::recorded : io::Route::scan;
+  request.numerics = numerics_named(numerics);
+  if (auto* ideal = std::get_if<Ideal>(&request.numerics)) ideal->max_bits = static_cast<int>(max_bits);
+  if (auto* settings = std::get_if<Emulated>(&request.numerics)) {
+    if (!arithmetic.empty()) *settings = emulated::parse(arithmetic);
+  } else if (!arithmetic.empty()) {
+    throw UsageError("--arithmetic needs --numerics emulated");
+  }
+  return request;
+}
+
+Json digest_of(std::string_view name, const Tensor& tensor) {
+  Json json;
+  io::add_type(json.add("name", name), tensor.type()).add("sha256", sha256(tensor));
+  return json;
+}
+
+Json manifest_of(const std::string& path, const RunOptions& options, const Model::Bound& bound,
+                 const io::Results& results) {
+  Json run;
+  const std::string& cotangent = options.gradient.cotangent;
+  run.add("model", relative_to(path, options.model.path))
+      .add("inputs", relative_to(path, options.model.inputs_path))
+      .add("cotangent", cotangent == "ones" ? cotangent : relative_to(path, cotangent));
+  settings(options, [&](const char* key, const auto& field) { run.add(key, field); });
+
+  const Graph& graph = bound.network.graph();
+  const auto digests = [&](const std::vector<Binding>& bindings) {
+    Json list = Json::Array();
+    for (const auto& [symbol, tensor] : bindings)
+      list.push(digest_of(graph.name_of(graph.id_of(symbol)), tensor));
+    return list;
+  };
+  Json outputs = Json::Array();
+  for (const io::Result& result : results) outputs.push(digest_of(result.name, result.tensor));
+
+  Json manifest;
+  manifest.add("halfulp_manifest", manifest_version)
+      .add("contract", contract_version)
+      .add("run", std::move(run))
+      .add("model_sha256", sha256(io::read_file(io::model_file(options.model.path)).data))
+      .add("inputs", digests(bound.feeds))
+      .add("parameters", digests(bound.network.parameters().field()))
+      .add("results", std::move(outputs));
+  return manifest;
+}
+
+RunOptions options_from(const std::string& path, const Json& manifest) {
+  const Json* version = manifest.is_object() ? manifest.find("halfulp_manifest") : nullptr;
+  if (version == nullptr)
+    throw FileError("it is not a manifest; write one with `halfulp run --manifest FILE`");
+  if (version->integer() != manifest_version) {
+    throw UnsupportedError(
+        fmt::format("it has manifest version {}, and this release reads version {}; use a newer halfulp",
+                    version->integer(), manifest_version));
+  }
+  const Json& run = manifest.at("run");
+  RunOptions options;
+  options.model.path = resolved_from(path, run.at("model").string());
+  options.model.inputs_path = resolved_from(path, run.at("inputs").string());
+  const std::string& cotangent = run.at("cotangent").string();
+  options.gradient.cotangent = cotangent == "ones" ? cotangent : resolved_from(path, cotangent);
+  settings(options, [&](const char* key, auto& field) { read(run.at(key), field); });
+  return options;
+}
+
+}  // namespace halfulp::cli

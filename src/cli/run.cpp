@@ -1,0 +1,180 @@
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "cli/manifest.hpp"
+#include "cli/terminal.hpp"
+#include "io/file.hpp"
+#include "tensor/shape.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::cli {
+namespace {
+
+using io::Json;
+
+constexpr std::int64_t shown = 6;
+
+/// The elements of a result that `ideal` did not settle.
+struct Uncertified {
+  explicit Uncertified(const Enclosure& enclosure) {
+    for (std::int64_t i = 0; i < enclosure.uncertified.size(); ++i) {
+      if (enclosure.uncertified.bits_at(i) != 0 && ++count <= shown) first.push_back(i);
+    }
+  }
+  std::int64_t count = 0;
+  std::vector<std::int64_t> first;
+};
+
+Json element_json(const Tensor& tensor, std::int64_t position) {
+  if (tensor.dtype() == boolean) return tensor.integer_at(position) != 0;
+  if (is_floating(tensor.dtype()) || (tensor.dtype() == u64 && tensor.integer_at(position) < 0)) {
+    return tensor.at(position);
+  }
+  return tensor.integer_at(position);
+}
+
+Json json_of(const io::Result& result) {
+  Json values = Json::Array();
+  for (std::int64_t i = 0; i < std::min(shown, result.tensor.size()); ++i)
+    values.push(element_json(result.tensor, i));
+  Json json = digest_of(result.name, result.tensor);
+  json.add("values", std::move(values));
+  if (!result.enclosure) return json;
+
+  const Uncertified uncertified(*result.enclosure);
+  Json enclosures = Json::Array();
+  for (const std::int64_t i : uncertified.first) {
+    enclosures.push(Json()
+                        .add("index", index_of(i, result.tensor.shape()))
+                        .add("lower", result.enclosure->lower.at(i))
+                        .add("upper", result.enclosure->upper.at(i)));
+  }
+  json.add("uncertified", uncertified.count).add("enclosures", std::move(enclosures));
+  return json;
+}
+
+std::string text_of(const io::Results& results) {
+  std::vector<std::vector<std::string>> rows;
+  std::string notes;
+  for (const auto& [name, tensor, enclosure] : results) {
+    const std::string type = to_string(tensor.type());
+    rows.push_back({printable(name), type, sha256(tensor), to_string(tensor).substr(type.size() + 1)});
+    if (!enclosure) continue;
+    const Uncertified uncertified(*enclosure);
+    notes += fmt::format("{}: {} of {} elements are uncertified\n", printable(name), uncertified.count,
+                         tensor.size());
+    for (const std::int64_t i : uncertified.first) {
+      notes += fmt::format("  {} lies in [{}, {}]\n", to_string(index_of(i, tensor.shape())),
+                           element_to_string(enclosure->lower, i), element_to_string(enclosure->upper, i));
+    }
+  }
+  return table(rows) + notes;
+}
+
+NamedTensors with_enclosures(const io::Results& results) {
+  NamedTensors tensors = io::tensors_of(results);
+  for (const io::Result& result : results) {
+    if (!result.enclosure) continue;
+    tensors.emplace("uncertified/" + result.name, result.enclosure->uncertified);
+    tensors.emplace("lower/" + result.name, result.enclosure->lower);
+    tensors.emplace("upper/" + result.name, result.enclosure->upper);
+  }
+  return tensors;
+}
+
+class RunCommand final : public Command {
+ public:
+  void declare(Options& options) override {
+    what_.declare(options);
+    options.text("--out", "FILE", out_, "Write the results: safetensors, or .npz");
+    options.text("--manifest", "FILE", manifest_, "Write the digests that `halfulp verify` replays");
+    how_.declare(options);
+    options.flag("--trap", trap_, "Stop at the first node that makes a NaN or an infinity");
+    options.integer("--repeat", 1, 1'000'000'000, repeat_, "Compute N times, and report the time");
+    options.flag("--json", json_, "Print JSON");
+  }
+
+  Status run() override {
+    if (!manifest_.empty() && what_.numerics == "fast") {
+      throw UsageError("`fast` promises no particular bits, so --manifest has nothing to pin; use `exact`");
+    }
+    for (const std::string& path : {out_, manifest_}) {
+      if (!path.empty()) io::require_writable(path);
+    }
+    const Model::Bound bound = what_.model.load().bound;
+    const io::Job job(bound, what_.request());
+    try {
+      compute(job);
+    } catch (const TrapError& error) {
+      warn(error.what());
+      return Status::fault;
+    }
+
+    // The manifest reads the model, which --out might replace.
+    const Json manifest = manifest_.empty() ? Json() : manifest_of(manifest_, what_, bound, results_);
+    const std::string text = report();
+    if (!out_.empty()) save_tensors(out_, with_enclosures(results_), {{"halfulp.numerics", what_.numerics}});
+    if (!manifest_.empty()) io::write_file(manifest_, manifest.dump(2) + '\n');
+    print(text);
+    const bool certified = std::none_of(results_.begin(), results_.end(),
+                                        [](const io::Result& result) { return result.enclosure; });
+    return certified ? Status::success : Status::inconclusive;
+  }
+
+ private:
+  void compute(const io::Job& job) {
+    Progress progress("running");
+    Execution execution = how_.execution();
+    execution.trap = trap_;
+    if (repeat_ <= 1) execution.progress = std::ref(progress);
+    for (std::int64_t done = 0; done < std::max<std::int64_t>(repeat_, 1); ++done) {
+      if (done > 0) progress(done, repeat_);
+      results_.clear();
+      const auto start = std::chrono::steady_clock::now();
+      results_ = job.run(execution);
+      seconds_.push_back(std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count());
+      total_seconds_ += seconds_.back();
+    }
+    std::sort(seconds_.begin(), seconds_.end());
+  }
+
+  std::string report() const {
+    const double median = seconds_[seconds_.size() / 2];
+    if (!json_) {
+      if (repeat_ == 0) return text_of(results_);
+      return fmt::format("{}time: {} runs in {}; median {}, fastest {}\n", text_of(results_), repeat_,
+                         seconds_text(total_seconds_), seconds_text(median), seconds_text(seconds_[0]));
+    }
+    Json results = Json::Array();
+    for (const io::Result& result : results_) results.push(json_of(result));
+    Json json;
+    json.add("contract", contract_version).add("numerics", what_.numerics).add("results", std::move(results));
+    if (repeat_ > 0) {
+      json.add("repeat", repeat_);
+      json.add("seconds",
+               Json().add("total", total_seconds_).add("median", median).add("fastest", seconds_[0]));
+    }
+    return json.dump(2) + '\n';
+  }
+
+  RunOptions what_;
+  ExecutionOptions how_;
+  std::string out_;
+  std::string manifest_;
+  std::int64_t repeat_ = 0;
+  bool trap_ = false;
+  bool json_ = false;
+
+  io::Results results_;
+  std::vector<double> seconds_;
+  double total_seconds_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> run_command() { return std::make_unique<RunCommand>(); }
+
+}  // namespace halfulp::cli

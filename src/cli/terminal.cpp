@@ -1,0 +1,84 @@
+#include "cli/terminal.hpp"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <cstdio>
+
+#include <fmt/core.h>
+
+namespace halfulp::cli {
+namespace {
+
+using namespace std::chrono_literals;
+
+void write(std::FILE* stream, std::string_view text) { std::fwrite(text.data(), 1, text.size(), stream); }
+
+std::size_t width_of(std::string_view text) {
+  return std::count_if(text.begin(), text.end(), [](char byte) { return (byte & 0xc0) != 0x80; });
+}
+
+}  // namespace
+
+void print(std::string_view text) { write(stdout, text); }
+void print_json(const io::Json& report) { print(report.dump(2) + '\n'); }
+
+void warn(std::string_view text) {
+  std::fflush(stdout);
+  write(stderr, fmt::format("halfulp: {}\n", text));
+}
+
+std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view indent) {
+  // One long name does not widen every line.
+  constexpr std::size_t widest = 72;
+  std::vector<std::size_t> widths;
+  for (const auto& row : rows) {
+    widths.resize(std::max(widths.size(), row.size()));
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      if (width_of(row[i]) <= widest) widths[i] = std::max(widths[i], width_of(row[i]));
+    }
+  }
+  std::string text;
+  for (const auto& row : rows) {
+    text += indent;
+    for (std::size_t i = 0; i < row.size(); ++i) {
+      text.append(row[i]).append(widths[i] - std::min(widths[i], width_of(row[i])) + 2, ' ');
+    }
+    text.erase(text.find_last_not_of(' ') + 1).append("\n");
+  }
+  return text;
+}
+
+std::string bytes_text(double bytes) {
+  if (bytes < 1024) return fmt::format("{:.0f} B", bytes);
+  const char* prefix = "KMGTP";
+  for (bytes /= 1024; bytes >= 1024 && prefix[1] != '\0'; bytes /= 1024) ++prefix;
+  return fmt::format("{:.1f} {}iB", bytes, *prefix);
+}
+
+std::string seconds_text(double seconds) {
+  return seconds < 1 ? fmt::format("{:.3f} ms", seconds * 1e3) : fmt::format("{:.3f} s", seconds);
+}
+
+Progress::Progress(std::string title)
+    : title_(std::move(title)),
+      on_terminal_(isatty(STDERR_FILENO) != 0),
+      next_(std::chrono::steady_clock::now() + 500ms) {}
+
+Progress::~Progress() {
+  if (drawn_) write(stderr, "\r\x1b[K");
+}
+
+void Progress::operator()(std::int64_t done, std::int64_t total) {
+  if (!on_terminal_ || total <= 0) return;
+  const std::lock_guard lock(mutex_);
+  const auto now = std::chrono::steady_clock::now();
+  if (now < next_) return;
+  next_ = now + 100ms;
+  drawn_ = true;
+  constexpr std::int64_t width = 30;
+  const std::string filled(std::clamp<std::int64_t>(done, 0, total) * width / total, '#');
+  write(stderr, fmt::format("\r{} [{:<{}}] {}/{}\x1b[K", title_, filled, width, done, total));
+}
+
+}  // namespace halfulp::cli

@@ -1,0 +1,139 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "cli/manifest.hpp"
+#include "cli/terminal.hpp"
+#include "io/network_format.hpp"
+#include "io/tensor_file.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::cli {
+namespace {
+
+using io::Json;
+
+/// What a manifest says went in and came out.
+struct Digests {
+  struct Tensor {
+    std::string list, name, digest;
+  };
+
+  explicit Digests(const Json& manifest)
+      : contract(manifest.at("contract").integer()), model(lower_case(manifest.at("model_sha256"))) {
+    for (const char* list : digest_lists) {
+      for (const Json& entry : manifest.at(list).array()) {
+        tensors.push_back({list, entry.at("name").string(),
+                           to_string(io::type_from(entry)) + " " + lower_case(entry.at("sha256"))});
+      }
+    }
+  }
+
+  static std::string lower_case(const Json& hex) {
+    std::string text = printable(hex.string());
+    for (char& digit : text) digit += digit >= 'A' && digit <= 'F' ? 'a' - 'A' : 0;
+    return text;
+  }
+
+  std::int64_t contract;
+  std::string model;
+  std::vector<Tensor> tensors;
+};
+
+struct Difference {
+  std::string list, name, recorded, replayed;
+};
+
+std::vector<Difference> differences_between(const Digests& recorded, const Digests& replayed) {
+  std::map<std::pair<std::string_view, std::string_view>, std::string> unmatched;
+  for (const auto& tensor : replayed.tensors) unmatched[{tensor.list, tensor.name}] = tensor.digest;
+  std::vector<Difference> differences;
+  for (const auto& tensor : recorded.tensors) {
+    const auto match = unmatched.extract({tensor.list, tensor.name});
+    if (match && match.mapped() == tensor.digest) continue;
+    differences.push_back({tensor.list, tensor.name, tensor.digest, match ? match.mapped() : "nothing"});
+  }
+  for (const auto& [key, digest] : unmatched) {
+    differences.push_back({std::string(key.first), std::string(key.second), "nothing", digest});
+  }
+  return differences;
+}
+
+class VerifyCommand final : public Command {
+ public:
+  void declare(Options& options) override {
+    options.argument("MANIFEST", path_, "A file from `halfulp run --manifest`");
+    options.text("--model", "FILE", model_, "The model, if it has moved");
+    options.text("--inputs", "FILE", inputs_, "The inputs, if they have moved");
+    how_.declare(options);
+    options.flag("--json", json_, "Print JSON");
+  }
+
+  Status run() override {
+    const Json manifest = io::read_json(path_);
+    RunOptions what;
+    std::optional<Digests> recorded;
+    io::locating([&] { return in_quotes(path_); },
+                 [&] {
+                   what = options_from(path_, manifest);
+                   recorded.emplace(manifest);
+                 });
+    if (!model_.empty()) what.model.path = model_;
+    if (!inputs_.empty()) what.model.inputs_path = inputs_;
+    const Digests replayed = replay(what);
+
+    const std::vector<Difference> differences = differences_between(*recorded, replayed);
+    const bool same_model = recorded->model == replayed.model;
+    const bool same_contract = recorded->contract == replayed.contract;
+    const bool verified = differences.empty() && same_model && same_contract;
+    if (json_) {
+      Json names = Json::Array();
+      for (const Difference& difference : differences) names.push(difference.name);
+      print_json(Json()
+                     .add("verified", verified)
+                     .add("first_difference", differences.empty() ? Json() : differences[0].name)
+                     .add("differences", std::move(names))
+                     .add("same_model", same_model)
+                     .add("same_contract", same_contract));
+      return verified ? Status::success : Status::fault;
+    }
+
+    if (!same_contract) {
+      print(fmt::format("the contract differs: recorded under version {}, replayed under {}\n",
+                        recorded->contract, replayed.contract));
+    }
+    if (!same_model) print(fmt::format("the model file differs: {}\n", in_quotes(what.model.path)));
+    if (differences.empty()) {
+      print(fmt::format("{}all {} tensors have the recorded bits\n", verified ? "verified: " : "",
+                        replayed.tensors.size()));
+    } else {
+      const Difference& first = differences[0];
+      print(fmt::format(
+          "first difference: {}, among the {}\n  recorded {}\n  replayed {}\n{} of {} tensors differ\n",
+          in_quotes(first.name), first.list, first.recorded, first.replayed, differences.size(),
+          std::max(recorded->tensors.size(), replayed.tensors.size())));
+    }
+    return verified ? Status::success : Status::fault;
+  }
+
+ private:
+  Digests replay(const RunOptions& what) const {
+    const Model::Bound bound = what.model.load().bound;
+    Progress progress("replaying");
+    Execution execution = how_.execution();
+    execution.progress = std::ref(progress);
+    return Digests(manifest_of(path_, what, bound, io::Job(bound, what.request()).run(execution)));
+  }
+
+  std::string path_;
+  std::string model_;
+  std::string inputs_;
+  ExecutionOptions how_;
+  bool json_ = false;
+};
+
+}  // namespace
+
+std::unique_ptr<Command> verify_command() { return std::make_unique<VerifyCommand>(); }
+
+}  // namespace halfulp::cli

@@ -1,0 +1,255 @@
+#include "io/file.hpp"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <sys/statvfs.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <cerrno>
+#include <climits>
+#include <system_error>
+#include <utility>
+
+#include <fmt/core.h>
+
+#include <halfulp/error.hpp>
+
+#include "tensor/storage.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::io {
+namespace {
+
+// A mapping shows what another program later writes into the file, so only files that are costly to copy
+// are mapped.
+constexpr std::int64_t smallest_mapped = 16 << 20;
+constexpr std::size_t piece_bytes = 1 << 18;
+
+[[noreturn]] void cannot(const char* verb, const std::string& path, int error) {
+  throw FileError(
+      fmt::format("cannot {} {}: {}", verb, in_quotes(path), std::generic_category().message(error)));
+}
+
+void require_valid(const std::string& path) {
+  if (path.find('\0') != std::string::npos) cannot("open", path, EINVAL);
+}
+
+std::string read_to_end(int descriptor, std::size_t expected, const std::string& path) {
+  std::string content;
+  for (std::size_t size = 0;;) {
+    if (size == content.size()) {
+      const std::size_t room = std::max({2 * size, expected + 1, std::size_t{4096}});
+      require_memory(2.0 * static_cast<double>(room));
+      content.resize(room);
+    }
+    const ssize_t count = ::read(descriptor, content.data() + size, content.size() - size);
+    if (count < 0 && errno != EINTR) cannot("read", path, errno);
+    if (count > 0) size += count;
+    if (count == 0) {
+      content.resize(size);
+      return content;
+    }
+  }
+}
+
+std::string folder_of(const std::string& path) {
+  const std::size_t slash = path.rfind('/');
+  return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
+}
+
+std::string past_links(std::string path) {
+  std::array<char, PATH_MAX> link{};
+  for (int hops = 0; hops < 40; ++hops) {
+    const ssize_t length = readlink(path.c_str(), link.data(), link.size());
+    if (length <= 0) return path;
+    path = (link[0] == '/' ? "" : folder_of(path)).append(link.data(), length);
+  }
+  cannot("write", path, ELOOP);
+}
+
+/// Calls `create` with new names beside `target` until one is free. Empty, with `errno` set, if it fails.
+template <class Create>
+std::string claim_name_beside(const std::string& target, const Create& create) {
+  static std::atomic<unsigned> counter = 0;
+  while (true) {
+    std::string name = fmt::format("{}.halfulp-{}-{}.tmp", folder_of(target), getpid(), counter++);
+    if (create(name.c_str())) return name;
+    if (errno != EEXIST) return {};
+  }
+}
+
+}  // namespace
+
+Bytes bytes_of(std::string content, std::string path) {
+  const auto owner = std::make_shared<const std::string>(std::move(content));
+  return {std::as_bytes(std::span(*owner)), owner, std::move(path)};
+}
+
+Bytes read_file(const std::string& path) {
+  require_valid(path);
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) cannot("read", path, errno);
+  const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
+  struct stat status{};
+  if (fstat(descriptor, &status) != 0) cannot("read", path, errno);
+  if (S_ISCHR(status.st_mode) || S_ISBLK(status.st_mode)) {
+    throw FileError(fmt::format("{} is a device; give a file or a pipe", in_quotes(path)));
+  }
+
+  const auto size = static_cast<std::size_t>(status.st_size);
+  if (S_ISREG(status.st_mode) && status.st_size >= smallest_mapped) {
+    void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
+    if (memory == MAP_FAILED) cannot("map", path, errno);
+    const std::shared_ptr<void> owner(memory, [size](void* block) { munmap(block, size); });
+    return {{static_cast<const std::byte*>(memory), size}, owner, path};
+  }
+  Bytes bytes = bytes_of(read_to_end(descriptor, size, path), path);
+  if (bytes.text().starts_with("version https://git-lfs")) {
+    throw FileError(fmt::format("{} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
+                                in_quotes(path)));
+  }
+  return bytes;
+}
+
+bool is_folder(const std::string& path) {
+  struct stat status{};
+  return stat(path.c_str(), &status) == 0 && S_ISDIR(status.st_mode);
+}
+
+std::vector<std::string> list_folder(const std::string& path) {
+  DIR* folder = opendir(path.c_str());
+  if (folder == nullptr) cannot("read", path, errno);
+  const std::shared_ptr<DIR> closer(folder, closedir);
+  std::vector<std::string> names;
+  while (const dirent* entry = readdir(folder)) {
+    const std::string_view name = entry->d_name;
+    if (name != "." && name != "..") names.emplace_back(name);
+  }
+  std::sort(names.begin(), names.end());
+  return names;
+}
+
+void make_folder(const std::string& path) {
+  require_valid(path);
+  for (std::size_t end = 0; end != std::string::npos;) {
+    end = path.find('/', end + 1);
+    const std::string part = path.substr(0, end);
+    if (mkdir(part.c_str(), 0777) == 0) continue;
+    const int error = errno;
+    if (!is_folder(part)) cannot("make the folder", part, error);
+  }
+}
+
+std::string extension_of(std::string_view path) {
+  const std::size_t dot = path.find_last_of("./");
+  if (dot == std::string_view::npos || path[dot] == '/') return {};
+  std::string extension(path.substr(dot));
+  for (char& letter : extension) {
+    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
+  }
+  return extension;
+}
+
+void StringSink::expect(double bytes) {
+  require_memory(bytes);
+  content.reserve(content.size() + static_cast<std::size_t>(bytes));
+}
+
+OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
+  require_valid(path_);
+  if (path_.empty()) fail(ENOENT);
+  struct stat older{};
+  const bool exists = stat(path_.c_str(), &older) == 0;
+  if (exists && !S_ISREG(older.st_mode)) {
+    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    if (descriptor_ < 0) fail(errno);
+    return;
+  }
+  if (exists && access(path_.c_str(), W_OK) != 0) fail(errno);
+
+  target_ = past_links(path_);
+  // A file with no name vanishes even if the process is killed. Naming it later needs /proc.
+  if (is_folder("/proc/self/fd")) {
+    descriptor_ = open(folder_of(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  }
+  if (descriptor_ < 0) {
+    temporary_ = claim_name_beside(target_, [this](const char* name) {
+      descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+      return descriptor_ >= 0;
+    });
+  }
+  if (descriptor_ < 0) fail(errno);
+  if (exists) fchmod(descriptor_, older.st_mode & 0777);
+}
+
+OutputFile::~OutputFile() {
+  if (descriptor_ >= 0) close(descriptor_);
+  if (!temporary_.empty()) unlink(temporary_.c_str());
+}
+
+void OutputFile::fail(int error) const { cannot("write", path_, error); }
+
+void OutputFile::write_through(std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
+    if (count < 0 && errno != EINTR) fail(errno);
+    if (count > 0) bytes.remove_prefix(count);
+  }
+}
+
+void OutputFile::write(std::string_view bytes) {
+  if (pending_.size() + bytes.size() <= piece_bytes) {
+    pending_ += bytes;
+    return;
+  }
+  write_through(std::exchange(pending_, {}));
+  write_through(bytes);
+}
+
+void OutputFile::expect(double bytes) {
+  struct statvfs disk{};
+  if (target_.empty() || fstatvfs(descriptor_, &disk) != 0 || disk.f_blocks == 0) return;
+  const double room = static_cast<double>(disk.f_bfree) * static_cast<double>(disk.f_frsize);
+  if (bytes > room) {
+    throw FileError(fmt::format(
+        "cannot write {}: it takes {:.0f} bytes, and the disk has space for {:.0f}; free some or write less",
+        in_quotes(path_), bytes, room));
+  }
+}
+
+void OutputFile::commit() {
+  write_through(std::exchange(pending_, {}));
+  if (target_.empty()) return;
+  // Some file systems report a full disk only here.
+  if (fdatasync(descriptor_) != 0 && errno != EINVAL && errno != ENOSYS) fail(errno);
+  if (temporary_.empty()) {
+    const std::string unnamed = fmt::format("/proc/self/fd/{}", descriptor_);
+    temporary_ = claim_name_beside(target_, [&](const char* name) {
+      return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
+    });
+    if (temporary_.empty()) fail(errno);
+  }
+  if (close(std::exchange(descriptor_, -1)) != 0) fail(errno);
+  if (rename(temporary_.c_str(), target_.c_str()) != 0) fail(errno);
+  temporary_.clear();
+}
+
+void write_file(const std::string& path, std::string_view content) {
+  OutputFile file(path);
+  file.write(content);
+  file.commit();
+}
+
+void require_writable(const std::string& path) {
+  // Opening and closing a pipe would end its reader's input.
+  struct stat status{};
+  if (stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode)) return;
+  const OutputFile discarded(path);
+}
+
+}  // namespace halfulp::io

@@ -1,0 +1,80 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+namespace halfulp::io {
+
+/// The content of a file, which lives as long as `owner`.
+struct Bytes {
+  std::span<const std::byte> data;
+  std::shared_ptr<const void> owner;
+  /// Names the bytes in messages.
+  std::string path;
+
+  std::string_view text() const { return {reinterpret_cast<const char*>(data.data()), data.size()}; }
+};
+
+/// Maps a large file, and reads a small one or a pipe. Refuses a Git LFS pointer.
+Bytes read_file(const std::string& path);
+Bytes bytes_of(std::string content, std::string path = "<memory>");
+
+bool is_folder(const std::string& path);
+/// The names in a folder, sorted.
+std::vector<std::string> list_folder(const std::string& path);
+/// With its parents. It may exist already.
+void make_folder(const std::string& path);
+/// In lower case, with the dot; empty if there is none.
+std::string extension_of(std::string_view path);
+
+/// Where a writer puts its bytes.
+class Sink {
+ public:
+  virtual ~Sink() = default;
+  virtual void write(std::string_view bytes) = 0;
+  /// Lets the sink refuse at once what it has no room for.
+  virtual void expect(double bytes) = 0;
+};
+
+class StringSink final : public Sink {
+ public:
+  void write(std::string_view bytes) override { content += bytes; }
+  void expect(double bytes) override;
+  std::string content;
+};
+
+/// A file that replaces `path` at `commit`, and otherwise leaves no trace. Readers of the older file keep
+/// their bytes. A device or a pipe is written directly.
+class OutputFile final : public Sink {
+ public:
+  explicit OutputFile(std::string path);
+  ~OutputFile() override;
+  OutputFile(const OutputFile&) = delete;
+  OutputFile& operator=(const OutputFile&) = delete;
+
+  void write(std::string_view bytes) override;
+  void expect(double bytes) override;
+  void commit();
+
+ private:
+  [[noreturn]] void fail(int error) const;
+  void write_through(std::string_view bytes) const;
+
+  std::string path_;
+  std::string target_;     // `path_` past its links; empty for a device or a pipe
+  std::string temporary_;  // empty while the file has no name
+  std::string pending_;
+  int descriptor_ = -1;
+};
+
+/// Whole or not at all.
+void write_file(const std::string& path, std::string_view content);
+/// Refuses now a path that could not be written after a long computation.
+void require_writable(const std::string& path);
+
+}  // namespace halfulp::io

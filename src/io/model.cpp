@@ -1,0 +1,236 @@
+#include "io/model.hpp"
+
+#include <algorithm>
+#include <deque>
+#include <mutex>
+
+#include <fmt/core.h>
+
+#include <halfulp/graph.hpp>
+
+#include "io/tensor_file.hpp"
+#include "onnx/onnx.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp {
+
+class Model::Source {
+ public:
+  Source(std::vector<Input> inputs, std::vector<std::string> outputs)
+      : inputs(std::move(inputs)), outputs(std::move(outputs)) {}
+  virtual ~Source() = default;
+  static Model model_of(std::shared_ptr<const Source> source) { return Model(std::move(source)); }
+
+  /// `given` are among `inputs`, and have their dtypes.
+  virtual Network network(const NamedTensors& given, const BindOptions& options) const = 0;
+  /// The value of a named constant, which may have been an input when the network was made.
+  virtual std::optional<Tensor> fixed(std::string_view /*name*/) const { return std::nullopt; }
+
+  const std::vector<Input> inputs;
+  const std::vector<std::string> outputs;
+};
+
+namespace {
+
+std::vector<Model::Input> inputs_of(const Graph& graph) {
+  std::vector<Model::Input> inputs;
+  for (const NodeId id : graph.inputs()) {
+    const Node& node = graph.node(id);
+    inputs.push_back({std::string(graph.name_of(id)), node.type.dtype, node.type.shape,
+                      std::vector<std::string>(node.type.shape.size()), node.value.has_value()});
+  }
+  return inputs;
+}
+
+class NetworkSource final : public Model::Source {
+ public:
+  explicit NetworkSource(Network network)
+      : Source(inputs_of(network.graph()), network.graph().outputs()), network_(std::move(network)) {}
+
+  Network network(const NamedTensors& given, const BindOptions& /*options*/) const override {
+    for (const Model::Input& input : inputs) {
+      const auto found = given.find(input.name);
+      if (found == given.end() || found->second.shape() == input.shape) continue;
+      throw ShapeError(
+          fmt::format("the input {} is {}, but the model was recorded for {}; give that shape, or "
+                      "record or convert the model again at this one",
+                      in_quotes(input.name), to_string(found->second.shape()), to_string(input.shape)));
+    }
+    return network_;
+  }
+
+  std::optional<Tensor> fixed(std::string_view name) const override {
+    const Graph& graph = network_.graph();
+    if (!graph.names().contains(name)) return std::nullopt;
+    const Node& node = graph.node(graph.named(name));
+    return node.kind == Node::Kind::constant ? node.value : std::nullopt;
+  }
+
+ private:
+  Network network_;
+};
+
+class OnnxSource final : public Model::Source {
+ public:
+  explicit OnnxSource(onnx::ParsedModel parsed)
+      : Source(parsed.inputs(), parsed.outputs()), parsed_(std::move(parsed)) {}
+
+  Network network(const NamedTensors& given, const BindOptions& options) const override {
+    Key key{{}, options.dimensions, options.conventions};
+    for (const auto& [name, tensor] : given) key.shapes.emplace(name, tensor.shape());
+    // Held during an import, so that threads which bind alike share one network and its symbols.
+    const std::lock_guard lock(mutex_);
+    const auto found = std::find_if(recent_.begin(), recent_.end(), [&](const Remembered& earlier) {
+      return earlier.key == key &&
+             std::all_of(earlier.baked.begin(), earlier.baked.end(),
+                         [&](const auto& baked) { return identical(baked.second, given.at(baked.first)); });
+    });
+    if (found != recent_.end()) {
+      std::rotate(recent_.begin(), found, found + 1);
+      return recent_.front().network;
+    }
+    const onnx::Imported imported = parsed_.import(given, options);
+    NamedTensors baked;
+    for (const std::string& name : imported.baked) {
+      if (const auto input = given.find(name); input != given.end()) baked.insert(*input);
+    }
+    if (recent_.size() == remembered) recent_.pop_back();
+    recent_.push_front({std::move(key), std::move(baked), imported.network});
+    return imported.network;
+  }
+
+ private:
+  static constexpr std::size_t remembered = 4;
+  struct Key {
+    std::map<std::string, Shape> shapes;
+    std::map<std::string, std::int64_t> dimensions;
+    Conventions conventions;
+    bool operator==(const Key&) const = default;
+  };
+  struct Remembered {
+    Key key;
+    NamedTensors baked;
+    Network network;
+  };
+
+  onnx::ParsedModel parsed_;
+  mutable std::mutex mutex_;
+  mutable std::deque<Remembered> recent_;  // the last used first
+};
+
+}  // namespace
+
+Model::Model(Network network) : source_(std::make_shared<NetworkSource>(std::move(network))) {}
+Model Model::load(const std::string& path) { return io::parse_model(io::read_file(io::model_file(path))); }
+
+std::vector<Model::Input> Model::inputs() const { return source_->inputs; }
+std::vector<std::string> Model::outputs() const { return source_->outputs; }
+
+Model::Bound Model::bind(const NamedTensors& inputs, const BindOptions& options) const {
+  std::map<std::string_view, DType> dtypes;
+  for (const Input& input : source_->inputs) dtypes.emplace(input.name, input.dtype);
+
+  NamedTensors given;
+  std::vector<std::string> unknown;
+  for (const auto& [name, tensor] : inputs) {
+    if (const auto dtype = dtypes.find(name); dtype != dtypes.end()) {
+      given.emplace(name, io::converted(tensor, dtype->second, name, options.round_inputs));
+    } else if (const std::optional<Tensor> fixed = source_->fixed(name)) {
+      if (identical(*fixed, io::converted(tensor, fixed->dtype(), name, options.round_inputs))) continue;
+      throw ValueError(
+          fmt::format("{} is fixed in this model at {}; convert the model again for another value",
+                      in_quotes(name), to_string(*fixed)));
+    } else {
+      unknown.push_back(name);
+    }
+  }
+  if (!unknown.empty()) {
+    throw NameError(fmt::format("the model has no input {}; its inputs are: {}", io::name_list(unknown),
+                                io::name_list(io::input_names(*this))));
+  }
+
+  Bound bound{source_->network(given, options), {}};
+  const Graph& graph = bound.network.graph();
+  for (const auto& [name, tensor] : given) {
+    const NodeId id = graph.named(name);
+    if (graph.node(id).kind == Node::Kind::input) bound.feeds.push_back({graph.symbol(id), tensor});
+  }
+  return bound;
+}
+
+void save(const std::string& path, const Network& network, const std::optional<Parameters>& parameters) {
+  const std::string extension = io::extension_of(path);
+  if (extension != ".halfulp" && extension != ".onnx") {
+    throw UsageError(fmt::format("{} names no model format; end it in .halfulp or .onnx", in_quotes(path)));
+  }
+  io::OutputFile file(path);
+  if (extension == ".onnx") {
+    file.write(onnx::export_model(network, parameters));
+  } else {
+    io::write_network(file, network, parameters);
+  }
+  file.commit();
+}
+
+namespace io {
+
+std::string model_file(const std::string& path) { return is_folder(path) ? path + "/model.onnx" : path; }
+
+Model parse_model(const Bytes& bytes) {
+  if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));
+  if (is_numpy(bytes)) {
+    throw FileError(
+        fmt::format("{} is a NumPy file or a zip archive, not a model; give an ONNX or .halfulp file",
+                    in_quotes(bytes.path)));
+  }
+  // An ONNX file starts with the tag of its version. The extension only chooses whose complaint to give.
+  if (is_safetensors(bytes) ||
+      (extension_of(bytes.path) == ".halfulp" && !bytes.text().starts_with('\x08'))) {
+    return Model(parse_network(bytes));
+  }
+  return Model::Source::model_of(std::make_shared<OnnxSource>(onnx::ParsedModel(bytes.data, bytes.path)));
+}
+
+std::vector<std::string> input_names(const Model& model) {
+  std::vector<std::string> names;
+  for (const Model::Input& input : model.inputs()) names.push_back(input.name);
+  return names;
+}
+
+void require_inputs(const Model& model, const NamedTensors& inputs) {
+  std::string missing;
+  NamedTensors unused = inputs;
+  for (const Model::Input& input : model.inputs()) {
+    if (unused.erase(input.name) > 0 || input.has_default) continue;
+    missing += fmt::format("{}{} {}", missing.empty() ? "" : ", ", in_quotes(input.name), type_text(input));
+  }
+  if (missing.empty()) return;
+  std::vector<std::string> others;
+  for (const auto& named : unused) others.push_back(named.first);
+  throw NameError(fmt::format("missing input {}; {}", missing,
+                              inputs.empty()   ? "give the inputs by name (--inputs FILE)"
+                              : others.empty() ? "add it to the inputs"
+                                               : "the model has no input " + name_list(others)));
+}
+
+std::string type_text(const Model::Input& input) {
+  std::string extents;
+  for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
+    const bool named = axis < input.dimensions.size() && !input.dimensions[axis].empty();
+    extents += axis > 0 ? ", " : "";
+    extents += input.shape[axis] >= 0 ? std::to_string(input.shape[axis])
+                                      : (named ? printable(input.dimensions[axis]) : "?");
+  }
+  return fmt::format("{}[{}]", name_of(input.dtype), extents);
+}
+
+std::string name_list(const std::vector<std::string>& names) {
+  constexpr std::size_t shown = 12;
+  std::string text = names.empty() ? "none" : "";
+  for (std::size_t i = 0; i < std::min(shown, names.size()); ++i)
+    text += (i > 0 ? ", " : "") + in_quotes(names[i]);
+  return names.size() > shown ? fmt::format("{} and {} more", text, names.size() - shown) : text;
+}
+
+}  // namespace io
+}  // namespace halfulp

@@ -1,0 +1,214 @@
+#include "io/network_format.hpp"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "tensor/float_environment.hpp"
+#include "tensor/overloaded.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::io {
+namespace {
+
+using namespace primitive;
+using Names = std::vector<std::string_view>;
+
+/// In the order of `Primitive`.
+constexpr std::array<std::string_view, std::variant_size_v<Primitive>> family_names{
+    "map",      "zip",    "select",         "cast",    "stop_gradient", "add_all",
+    "reduce",   "cumsum", "prod_of_others", "argsort", "matmul",        "conv",
+    "max_pool", "unfold", "fold",           "reshape", "permute",       "broadcast",
+    "slice",    "pad",    "concat",         "gather",  "scatter"};
+
+template <class Enum>
+Names first_names(int count) {
+  Names names;
+  for (int i = 0; i < count; ++i) names.push_back(name_of(static_cast<Enum>(i)));
+  return names;
+}
+
+Names names_of(Unary /*tag*/) { return first_names<Unary>(unary_count); }
+Names names_of(Binary /*tag*/) { return first_names<Binary>(binary_count); }
+Names names_of(Reduction /*tag*/) { return first_names<Reduction>(reduction_count); }
+Names names_of(DType /*tag*/) { return first_names<DType>(static_cast<int>(boolean) + 1); }
+Names names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying"}; }
+Names names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
+Names names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }
+
+std::size_t position_in(std::span<const std::string_view> names, const Json& name, std::string_view key) {
+  const auto found = std::find(names.begin(), names.end(), name.string());
+  if (found == names.end()) throw FileError(fmt::format("unknown {} {}", key, in_quotes(name.string())));
+  return found - names.begin();
+}
+
+// `fields` lists each structure once, for a `Writer` or a `Reader`.
+struct Writer {
+  Json json;
+  template <class Field>
+  void operator()(const char* key, const Field& field) {
+    if constexpr (std::is_enum_v<Field>) {
+      json.add(key, names_of(field).at(static_cast<std::size_t>(field)));
+    } else {
+      json.add(key, field);
+    }
+  }
+};
+
+struct Reader {
+  const Json& json;
+  void operator()(const char* key, bool& field) const { field = json.at(key).boolean(); }
+  void operator()(const char* key, std::int64_t& field) const { field = json.at(key).integer(); }
+  void operator()(const char* key, Shape& field) const { field = json.at(key).integers(); }
+  template <class Enum>
+  void operator()(const char* key, Enum& field) const {
+    field = static_cast<Enum>(position_in(names_of(field), json.at(key), key));
+  }
+};
+
+template <class Visit, class Of>
+void fields(Visit& visit, Of& of) {
+  if constexpr (requires { of.function; }) visit("function", of.function);
+  if constexpr (requires { of.dtype; }) visit("dtype", of.dtype);
+  if constexpr (requires { of.mode; }) visit("mode", of.mode);
+  if constexpr (requires { of.kind; }) visit("kind", of.kind);
+  if constexpr (requires { of.axis; }) visit("axis", of.axis);
+  if constexpr (requires { of.axes; }) visit("axes", of.axes);
+  if constexpr (requires { of.keep; }) visit("keep", of.keep);
+  if constexpr (requires { of.reverse; }) visit("reverse", of.reverse);
+  if constexpr (requires { of.exclusive; }) visit("exclusive", of.exclusive);
+  if constexpr (requires { of.descending; }) visit("descending", of.descending);
+  if constexpr (requires { of.side; }) visit("side", of.side);
+  if constexpr (requires { of.groups; }) visit("groups", of.groups);
+  if constexpr (requires { of.image_extents; }) visit("image_extents", of.image_extents);
+  if constexpr (requires { of.indices; }) visit("indices", of.indices);
+  if constexpr (requires { of.order; }) visit("order", of.order);
+  if constexpr (requires { of.start; }) visit("start", of.start);
+  if constexpr (requires { of.step; }) visit("step", of.step);
+  if constexpr (requires { of.shape; }) visit("shape", of.shape);
+  if constexpr (requires { of.kinks; }) visit("kinks", of.kinks);
+  if constexpr (requires { of.zero_annihilates; }) visit("zero_annihilates", of.zero_annihilates);
+  if constexpr (requires { of.window; }) {
+    visit("size", of.window.size);
+    visit("stride", of.window.stride);
+    visit("dilation", of.window.dilation);
+    visit("pad_before", of.window.pad_before);
+    visit("pad_after", of.window.pad_after);
+  }
+}
+
+template <class Of>
+Of read_fields(const Json& json) {
+  Of of{};
+  const Reader reader{json};
+  fields(reader, of);
+  return of;
+}
+
+template <std::size_t... Family>
+Primitive read_family(std::size_t family, const Json& attributes, std::index_sequence<Family...> /*all*/) {
+  constexpr std::array readers{+[](const Json& json) -> Primitive {
+    return read_fields<std::variant_alternative_t<Family, Primitive>>(json);
+  }...};
+  return readers.at(family)(attributes);
+}
+
+}  // namespace
+
+std::string hex_of(double value) {
+  if (std::isnan(value)) return "nan";
+  const DefaultFloatEnvironment environment;
+  std::array<char, 32> digits{};
+  char* end =
+      std::to_chars(digits.data(), digits.data() + digits.size(), std::abs(value), std::chars_format::hex)
+          .ptr;
+  return fmt::format("{}{}{}", std::signbit(value) ? "-" : "", std::isinf(value) ? "" : "0x",
+                     std::string_view(digits.data(), end));
+}
+
+double hex_from(const Json& json) {
+  std::string_view text = json.string();
+  if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
+  const bool negative = text.starts_with('-');
+  text.remove_prefix(negative ? 1 : 0);
+  double value = std::numeric_limits<double>::infinity();
+  if (text != "inf") {
+    const DefaultFloatEnvironment environment;
+    const char* end = text.data() + text.size();
+    const auto read = text.starts_with("0x")
+                          ? std::from_chars(text.data() + 2, end, value, std::chars_format::hex)
+                          : std::from_chars_result{};
+    if (read.ec != std::errc() || read.ptr != end) {
+      throw FileError(
+          fmt::format("{} is not a hex float such as 0x1.8p+1", in_quotes(json.string().substr(0, 60))));
+    }
+  }
+  return negative ? -value : value;
+}
+
+Json& add_type(Json& json, const TensorType& type) {
+  return json.add("dtype", name_of(type.dtype)).add("shape", type.shape);
+}
+
+TensorType type_from(const Json& json) {
+  TensorType type{dtype_named(json.at("dtype").string()), json.at("shape").integers()};
+  element_count(type.shape);
+  return type;
+}
+
+Json json_of(const Conventions& conventions) {
+  Writer writer;
+  fields(writer, conventions);
+  return std::move(writer.json);
+}
+
+Conventions conventions_from(const Json& json) { return read_fields<Conventions>(json); }
+
+Json json_of(const Attributes& attributes) {
+  Json list = Json::Array();
+  for (const Attribute& attribute : attributes) {
+    Json entry;
+    entry.add("name", attribute.name);
+    entry.add("value", std::visit(Overloaded{[](double real) { return Json(hex_of(real)); },
+                                             [](const auto& integers) { return Json(integers); }},
+                                  attribute.value));
+    list.push(std::move(entry));
+  }
+  return list;
+}
+
+Attributes attributes_from(const Json& json) {
+  Attributes attributes;
+  for (const Json& entry : json.array()) {
+    const Json& value = entry.at("value");
+    Attribute& attribute = attributes.emplace_back(Attribute{entry.at("name").string(), {}});
+    if (value.is_string()) {
+      attribute.value = hex_from(value);
+    } else if (value.is_array()) {
+      attribute.value = value.integers();
+    } else {
+      attribute.value = value.integer();
+    }
+  }
+  return attributes;
+}
+
+void add_primitive(Json& node, const Primitive& primitive) {
+  Writer writer;
+  std::visit([&](const auto& of) { fields(writer, of); }, primitive);
+  node.add("op", family_names.at(primitive.index()));
+  if (!writer.json.is_null()) node.add("attributes", std::move(writer.json));
+}
+
+Primitive primitive_from(const Json& node) {
+  const Json none = Json::Object();
+  const Json* attributes = node.find("attributes");
+  return read_family(position_in(family_names, node.at("op"), "op"),
+                     attributes != nullptr ? *attributes : none,
+                     std::make_index_sequence<family_names.size()>());
+}
+
+}  // namespace halfulp::io

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <halfulp/network.hpp>
+#include <halfulp/primitive.hpp>
+#include <halfulp/recipe.hpp>
+
+#include "io/json.hpp"
+
+// What the reader and the writer of .halfulp files share. docs/files.md describes the format.
+namespace halfulp::io {
+
+inline constexpr int format_version = 1;
+inline constexpr const char* format_key = "halfulp.format";
+inline constexpr const char* graph_key = "halfulp.graph";
+
+/// "0x1.8p+1", "-inf" or "nan"
+std::string hex_of(double value);
+double hex_from(const Json& json);
+
+/// Adds "dtype" and "shape".
+Json& add_type(Json& json, const TensorType& type);
+TensorType type_from(const Json& json);
+
+Json json_of(const Conventions& conventions);
+Conventions conventions_from(const Json& json);
+
+Json json_of(const Attributes& attributes);
+Attributes attributes_from(const Json& json);
+
+/// Adds "op" and, if it has any, "attributes".
+void add_primitive(Json& node, const Primitive& primitive);
+Primitive primitive_from(const Json& node);
+
+/// The rules of a loaded composite. The writer knows it by this, since each order of derivative gets
+/// composites of its own: shared ones would keep themselves alive through their rules.
+struct StoredRules {
+  struct Table;
+  std::shared_ptr<const Table> table;
+  std::size_t index;
+
+  std::optional<Network> operator()(std::size_t operand) const;
+};
+
+}  // namespace halfulp::io

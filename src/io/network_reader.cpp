@@ -1,0 +1,266 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include <halfulp/limits.hpp>
+#include <halfulp/ops.hpp>
+
+#include "graph/recorder.hpp"
+#include "io/model.hpp"
+#include "io/network_format.hpp"
+#include "io/tensor_file.hpp"
+#include "ops/composite.hpp"
+#include "tensor/shape.hpp"
+#include "tensor/text.hpp"
+#include "tensor/views.hpp"
+
+namespace halfulp::io {
+
+/// Plain data, from which composites are made when they are needed.
+struct StoredRules::Table {
+  std::string path;
+  Conventions conventions;
+  Json composites;
+  NamedTensors tensors;
+};
+
+namespace {
+
+using Table = StoredRules::Table;
+
+std::size_t index_from(const Json& json, std::size_t count, const char* kind) {
+  const std::int64_t index = json.integer();
+  if (index < 0 || static_cast<std::size_t>(index) >= count) {
+    throw FileError(fmt::format("it refers to {} {}, which does not come before it", kind, index));
+  }
+  return index;
+}
+
+std::vector<TensorType> operand_types(const Json& composite) {
+  std::vector<TensorType> types;
+  for (const Json& operand : composite.at("operands").array()) types.push_back(type_from(operand));
+  if (types.empty()) throw FileError("a composite has no operands");
+  return types;
+}
+
+void require_type(const TensorType& stated, const TensorType& actual) {
+  if (stated == actual) return;
+  throw FileError(fmt::format("it is stated to be {}, but is {}", to_string(stated), to_string(actual)));
+}
+
+/// Records nodes again, through the checks of any recording.
+class Replayer {
+ public:
+  explicit Replayer(std::shared_ptr<const Table> table) : table_(std::move(table)) {}
+
+  /// `leaf` records a node that is an input or a parameter, and `labels` is null inside a composite.
+  Values nodes(const Json& list, TapeRecorder& recorder, const std::function<Value(const Json&)>& leaf,
+               const std::vector<std::shared_ptr<const Label>>* labels) {
+    Values values;
+    locating([&] { return fmt::format("node {}", values.size()); },
+             [&] {
+               for (const Json& node : list.array()) {
+                 const Json* label = labels != nullptr ? node.find("label") : nullptr;
+                 recorder.current_label =
+                     label != nullptr ? (*labels)[index_from(*label, labels->size(), "label")] : nullptr;
+                 const Json* no_grad = node.find("no_grad");
+                 recorder.detached = no_grad != nullptr && no_grad->boolean();
+                 Value value = record(node, values, recorder, leaf);
+                 require_type(type_from(node), value.type());
+                 values.push_back(std::move(value));
+               }
+             });
+    recorder.current_label = nullptr;
+    recorder.detached = false;
+    return values;
+  }
+
+  Network body(const Json& json, const std::vector<TensorType>& types) {
+    return Composite::record(types, table_->conventions, [&](const Values& inputs) {
+      std::size_t used = 0;
+      const auto next_input = [&](const Json& node) {
+        if (node.at("op").string() != "input" || used == inputs.size()) {
+          throw FileError("a composite's only leaves are its operands and constants");
+        }
+        return inputs[used++];
+      };
+      auto& recorder = dynamic_cast<TapeRecorder&>(Recorder::of(inputs[0]));
+      const Values values = nodes(json.at("nodes"), recorder, next_input, nullptr);
+      return values[index_from(json.at("result"), values.size(), "node")];
+    });
+  }
+
+  std::optional<Tensor> value_of(const Json& node) const {
+    const TensorType type = type_from(node);
+    if (const Json* fill = node.find("fill")) {
+      return is_floating(type.dtype)
+                 ? Tensor::filled(type, hex_from(*fill))
+                 : broadcasted(Tensor::of_integers({}, {fill->integer()}, type.dtype), type.shape);
+    }
+    const Json* name = node.find("tensor");
+    if (name == nullptr) return std::nullopt;
+    const auto found = table_->tensors.find(name->string());
+    if (found == table_->tensors.end()) {
+      throw FileError(fmt::format("the tensor {} is missing", in_quotes(name->string())));
+    }
+    const Tensor& stored = found->second;
+    require_type(type, {stored.dtype(), broadcast_shapes("its tensor", stored.shape(), type.shape)});
+    return broadcasted(stored, type.shape);
+  }
+
+  Tensor required_value_of(const Json& node) const {
+    if (std::optional<Tensor> value = value_of(node)) return *std::move(value);
+    throw FileError("it has no value");
+  }
+
+ private:
+  /// Of a recipe with those inside it written out.
+  struct Extent {
+    double nodes = 0;
+    std::int64_t nesting = 0;
+  };
+  struct Made {
+    std::shared_ptr<const Composite> composite;  // null while its recipe is being recorded
+    Extent extent;
+  };
+
+  Value record(const Json& node, const Values& earlier, TapeRecorder& recorder,
+               const std::function<Value(const Json&)>& leaf) {
+    ++extent_.nodes;
+    const std::string& op = node.at("op").string();
+    if (op == "constant") return recorder.constant(required_value_of(node));
+    if (op == "input" || op == "parameter") return leaf(node);
+    Values operands;
+    for (const Json& operand : node.at("operands").array()) {
+      operands.push_back(earlier[index_from(operand, earlier.size(), "node")]);
+    }
+    if (operands.empty()) throw FileError("it has no operands");
+    if (op != "composite") return apply_primitive(primitive_from(node), operands);
+
+    const Made& made =
+        composite(index_from(node.at("composite"), table_->composites.array().size(), "composite"));
+    extent_ = {extent_.nodes + made.extent.nodes, std::max(extent_.nesting, made.extent.nesting)};
+    return Recorder::apply(made.composite, operands);
+  }
+
+  const Made& composite(std::size_t index) {
+    const auto [place, is_new] = made_.try_emplace(index);
+    Made& made = place->second;
+    if (made.composite) return made;
+    if (!is_new) throw FileError(fmt::format("the recipe of composite {} contains itself", index));
+
+    require_nesting(++depth_);
+    const Extent outer = std::exchange(extent_, {});
+    const Json& json = table_->composites.array()[index];
+    const std::vector<TensorType> types = operand_types(json);
+    Network recipe = body(json.at("recipe"), types);
+    made.extent = {extent_.nodes, extent_.nesting + 1};
+    extent_ = outer;
+    --depth_;
+    require_nesting(made.extent.nesting);
+    // Recipes that each use the one before twice make a small file stand for an endless program.
+    if (made.extent.nodes > static_cast<double>(limits().nodes)) {
+      throw LimitError(
+          fmt::format("composite {} expands past the limit of {} nodes; raise the limit if it is meant",
+                      index, limits().nodes));
+    }
+
+    std::vector<bool> has_cotangent;
+    for (const Json& operand : json.at("operands").array())
+      has_cotangent.push_back(operand.at("has_cotangent").boolean());
+    made.composite = std::make_shared<const Composite>(
+        Composite::Parts{printable(json.at("name").string()), attributes_from(json.at("attributes")), types,
+                         std::move(recipe), std::move(has_cotangent), StoredRules{table_, index}});
+    require_type(type_from(json), made.composite->type());
+    return made;
+  }
+
+  static void require_nesting(std::int64_t nesting) {
+    if (nesting <= limits().nesting) return;
+    throw LimitError(
+        fmt::format("recipes nest past the limit of {}; raise the limit if it is meant", limits().nesting));
+  }
+
+  std::shared_ptr<const Table> table_;
+  std::map<std::size_t, Made> made_;
+  Extent extent_;
+  std::int64_t depth_ = 0;
+};
+
+void require_version(const TensorFile& file, const char* key, const char* kind, int known) {
+  const auto stated = file.metadata.find(key);
+  if (stated == file.metadata.end()) throw FileError(fmt::format("the metadata lacks \"{}\"", key));
+  if (stated->second == std::to_string(known)) return;
+  throw UnsupportedError(
+      fmt::format("it has {} version {}, and this release reads version {}; use a newer halfulp", kind,
+                  printable(stated->second.substr(0, 40)), known));
+}
+
+Network replay(const Json& document, const std::shared_ptr<const Table>& table) {
+  std::vector<std::shared_ptr<const Label>> labels;
+  for (const Json& label : document.at("labels").array()) {
+    labels.push_back(
+        std::make_shared<const Label>(Label{label.at("name").string(), label.at("kind").string()}));
+  }
+
+  Tape tape(table->conventions);
+  Replayer replayer(table);
+  const auto leaf = [&](const Json& node) {
+    if (node.at("names").array().empty()) throw FileError("it has no name");
+    const std::string& name = node.at("names").array()[0].string();
+    if (node.at("op").string() == "parameter") return tape.parameter(name, replayer.required_value_of(node));
+    if (const std::optional<Tensor> value = replayer.value_of(node)) return tape.input(name, *value);
+    const TensorType type = type_from(node);
+    return tape.input(name, type.shape, type.dtype);
+  };
+  const Json& nodes = document.at("nodes");
+  const Values values = replayer.nodes(nodes, TapeRecorder::of(tape), leaf, &labels);
+  for (std::size_t i = 0; i < values.size(); ++i) {
+    const Json* names = nodes.array()[i].find("names");
+    if (names == nullptr) continue;
+    for (const std::string& name : names->strings()) {
+      if (name.empty() || name != tape.graph().name_of(tape.graph().id_of(values[i])))
+        tape.name(values[i], name);
+    }
+  }
+  for (const std::string& name : document.at("outputs").strings()) tape.output(tape.value(name), name);
+  return std::move(tape).seal();
+}
+
+}  // namespace
+
+std::optional<Network> StoredRules::operator()(std::size_t operand) const {
+  std::optional<Network> rule;
+  const Json& composite = table->composites.array()[index];
+  const Json& json = composite.at("operands").array().at(operand);
+  if (const Json* error = json.find("error")) throw UnsupportedError(printable(error->string()));
+  if (const Json* body = json.find("rule")) {
+    locating([&] { return fmt::format("{}, a rule of composite {}", in_quotes(table->path), index); },
+             [&] {
+               std::vector<TensorType> types = operand_types(composite);
+               types.insert(types.begin(), type_from(composite));
+               rule = Replayer(table).body(*body, types);
+             });
+  }
+  return rule;
+}
+
+Network parse_network(const Bytes& bytes) {
+  TensorFile file = parse_safetensors(bytes);
+  std::optional<Network> network;
+  locating([&] { return in_quotes(bytes.path); },
+           [&] {
+             if (!file.metadata.contains(format_key)) {
+               throw FileError("it holds tensors but no graph; give an ONNX or .halfulp file as the model");
+             }
+             require_version(file, format_key, ".halfulp format", format_version);
+             require_version(file, "halfulp.contract", "contract", contract_version);
+             const Json document = parse_json(std::exchange(file.metadata[graph_key], {}), "the graph");
+             network = replay(document, std::make_shared<const Table>(
+                                            Table{bytes.path, conventions_from(document.at("conventions")),
+                                                  document.at("composites"), file.read_all()}));
+           });
+  return *std::move(network);
+}
+
+}  // namespace halfulp::io

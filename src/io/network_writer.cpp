@@ -1,0 +1,260 @@
+#include <cmath>
+#include <deque>
+
+#include <fmt/core.h>
+
+#include "io/json_text.hpp"
+#include "io/model.hpp"
+#include "io/network_format.hpp"
+#include "io/tensor_file.hpp"
+#include "ops/composite.hpp"
+#include "tensor/text.hpp"
+#include "tensor/views.hpp"
+
+namespace halfulp::io {
+namespace {
+
+using Numbering = std::function<std::size_t(const Composite&)>;
+
+/// Turns nodes into JSON, and collects the tensors that they refer to.
+class NodeWriter {
+ public:
+  NamedTensors tensors;
+
+  /// A parameter's value is stored by the caller, under its name.
+  Json node(const Graph& graph, NodeId id, const Numbering& number_of) {
+    const Node& node = graph.node(id);
+    Json json;
+    if (node.kind != Node::Kind::operation) {
+      json.add("op", node.kind == Node::Kind::constant
+                         ? "constant"
+                         : (node.kind == Node::Kind::input ? "input" : "parameter"));
+      if (node.kind == Node::Kind::parameter) {
+        json.add("tensor", graph.name_of(id));
+      } else if (node.value) {
+        add_value(json, unrepeated(*node.value));
+      }
+    } else {
+      if (const Composite* composite = node.operation->composite()) {
+        json.add("op", "composite").add("composite", number_of(*composite));
+      } else {
+        add_primitive(json, *node.operation->primitive());
+      }
+      json.add("operands", Shape(node.operands.begin(), node.operands.end()));
+    }
+    add_type(json, node.type);
+    if (node.detached) json.add("no_grad", true);
+    return json;
+  }
+
+  Json body(const Network& body, const Numbering& number_of) {
+    const Graph& graph = body.graph();
+    Json nodes;
+    for (NodeId id = 0; id < graph.size(); ++id) nodes.push(node(graph, id, number_of));
+    Json json;
+    json.add("nodes", std::move(nodes)).add("result", graph.named(graph.outputs().at(0)));
+    return json;
+  }
+
+ private:
+  void add_value(Json& json, const Tensor& value) {
+    // A NaN has bits of its own, and other languages read large integers as doubles.
+    if (value.size() == 1 && is_floating(value.dtype()) && !std::isnan(value.at(0))) {
+      json.add("fill", hex_of(value.at(0)));
+    } else if (value.size() == 1 && !is_floating(value.dtype()) && std::abs(value.at(0)) < 0x1p53) {
+      json.add("fill", value.integer_at(0));
+    } else {
+      const std::string identity = to_string(value.type()) + sha256(value);
+      const std::string name = "constant/" + sha256(std::as_bytes(std::span(identity)));
+      if (!identical(tensors.emplace(name, value).first->second, value)) {
+        throw NameError(
+            fmt::format("the name {} is reserved for a constant; rename the parameter", in_quotes(name)));
+      }
+      json.add("tensor", name);
+    }
+  }
+};
+
+/// The composites that a graph uses, and those that their recipes and rules use in turn.
+class CompositeTable {
+ public:
+  CompositeTable(const Graph& graph, NodeWriter& writer) : writer_(writer) {
+    discover(graph);
+    // Rules that keep making new operations never close, and may make exponentially many.
+    constexpr int highest_order = 8;
+    const std::size_t most = 100 * entries_.size() + 1000;
+    for (std::size_t begin = 0, order = 0; begin < entries_.size(); ++order) {
+      const std::size_t end = entries_.size();
+      const bool last = order == highest_order || end > most;
+      for (; begin < end; ++begin) ask_for_rules(entries_[begin], last ? std::optional(order) : std::nullopt);
+    }
+    merge_equals();
+  }
+
+  std::size_t number_of(const Composite& composite) const {
+    return classes_[positions_.at(identity_of(composite))];
+  }
+
+  Json json() const {
+    Json table = Json::Array();
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      if (classes_[i] < table.array().size()) continue;
+      table.push(json_of_entry(entries_[i], [this](const Composite& used) { return number_of(used); }));
+    }
+    return table;
+  }
+
+ private:
+  /// A closed form; or why there is none to be had; or neither, to differentiate the recipe.
+  struct SavedRule {
+    std::optional<Network> body;
+    std::optional<std::string> error;
+  };
+  struct Entry {
+    std::shared_ptr<const Operation> operation;
+    std::vector<SavedRule> rules;
+  };
+  using Identity = std::pair<const void*, std::size_t>;
+
+  static Identity identity_of(const Composite& composite) {
+    const auto* stored = composite.parts().rule.target<StoredRules>();
+    return stored != nullptr ? Identity(stored->table.get(), stored->index) : Identity(&composite, 0);
+  }
+
+  /// Enters the composites of `graph` and of their recipes.
+  void discover(const Graph& graph) {
+    for (std::vector<const Graph*> open{&graph}; !open.empty();) {
+      const Graph& next = *open.back();
+      open.pop_back();
+      for (NodeId id = 0; id < next.size(); ++id) {
+        const std::shared_ptr<const Operation>& operation = next.node(id).operation;
+        const Composite* composite = operation ? operation->composite() : nullptr;
+        if (composite == nullptr || !positions_.emplace(identity_of(*composite), entries_.size()).second)
+          continue;
+        entries_.push_back({operation, {}});
+        open.push_back(&composite->parts().recipe.graph());
+      }
+    }
+  }
+
+  void ask_for_rules(Entry& entry, std::optional<std::size_t> last_order) {
+    const Composite& composite = *entry.operation->composite();
+    entry.rules.resize(composite.parts().operands.size());
+    for (std::size_t operand = 0; composite.parts().rule && operand < entry.rules.size(); ++operand) {
+      if (!composite.has_cotangent(operand)) continue;
+      SavedRule& rule = entry.rules[operand];
+      try {
+        rule.body = composite.parts().rule(operand);
+      } catch (const LimitError&) {
+        throw;
+      } catch (const Error& error) {
+        rule.error = error.what();
+      }
+      if (rule.body && last_order) {
+        rule = {
+            std::nullopt,
+            fmt::format(
+                "{}: the saved rules end at derivatives of order {}; record the higher ones before saving",
+                composite.name(), *last_order)};
+      }
+      if (rule.body) discover(rule.body->graph());
+    }
+  }
+
+  Json json_of_entry(const Entry& entry, const Numbering& number_of) const {
+    const Composite& composite = *entry.operation->composite();
+    const Composite::Parts& parts = composite.parts();
+    Json operands;
+    for (std::size_t i = 0; i < parts.operands.size(); ++i) {
+      Json operand;
+      add_type(operand, parts.operands[i]).add("has_cotangent", composite.has_cotangent(i));
+      if (entry.rules[i].body) operand.add("rule", writer_.body(*entry.rules[i].body, number_of));
+      if (entry.rules[i].error) operand.add("error", *entry.rules[i].error);
+      operands.push(std::move(operand));
+    }
+    Json json;
+    json.add("name", parts.name)
+        .add("attributes", json_of(parts.attributes))
+        .add("operands", std::move(operands));
+    add_type(json, composite.type()).add("recipe", writer_.body(parts.recipe, number_of));
+    return json;
+  }
+
+  /// Two composites are one if they read alike and what they use is one, place by place. Rules may form
+  /// cycles, so this splits the groups that read alike until none splits further.
+  void merge_equals() {
+    std::vector<std::vector<std::size_t>> uses(entries_.size());
+    std::map<std::string, std::size_t> by_text;
+    for (std::size_t i = 0; i < entries_.size(); ++i) {
+      const Json json = json_of_entry(entries_[i], [&](const Composite& used) {
+        uses[i].push_back(positions_.at(identity_of(used)));
+        return 0;
+      });
+      classes_.push_back(by_text.emplace(json.dump(), by_text.size()).first->second);
+    }
+    for (std::size_t count = by_text.size(), before = 0; count != before;) {
+      std::map<std::vector<std::size_t>, std::size_t> by_uses;
+      std::vector<std::size_t> split;
+      for (std::size_t i = 0; i < entries_.size(); ++i) {
+        std::vector<std::size_t> signature{classes_[i]};
+        for (const std::size_t used : uses[i]) signature.push_back(classes_[used]);
+        split.push_back(by_uses.emplace(std::move(signature), by_uses.size()).first->second);
+      }
+      classes_ = std::move(split);
+      before = std::exchange(count, by_uses.size());
+    }
+  }
+
+  NodeWriter& writer_;
+  std::deque<Entry> entries_;
+  std::map<Identity, std::size_t> positions_;
+  std::vector<std::size_t> classes_;  // by entry; numbered in order of first appearance
+};
+
+}  // namespace
+
+void write_network(Sink& sink, const Network& network, const std::optional<Parameters>& parameters) {
+  const Graph& graph = network.graph();
+  const Parameters values = parameters ? *parameters : network.parameters();
+  values.require_covering(graph);
+  NodeWriter writer;
+  for (const NodeId id : graph.parameters())
+    writer.tensors.emplace(graph.name_of(id), values.of(graph.symbol(id)));
+  const CompositeTable table(graph, writer);
+
+  std::map<NodeId, std::vector<std::string>> names;
+  for (const auto& [name, id] : graph.names()) {
+    require_utf8(name);
+    std::vector<std::string>& list = names[id];
+    list.insert(name == graph.name_of(id) ? list.begin() : list.end(), name);
+  }
+
+  // The nodes become text one by one, which takes a tenth of the memory.
+  std::string nodes;
+  Json labels = Json::Array();
+  std::map<const Label*, std::size_t> label_numbers;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    Json node = writer.node(graph, id, [&](const Composite& used) { return table.number_of(used); });
+    if (const auto named = names.find(id); named != names.end()) node.add("names", named->second);
+    if (const Label* label = graph.node(id).label.get()) {
+      const auto [number, is_new] = label_numbers.emplace(label, label_numbers.size());
+      if (is_new) labels.push(Json().add("name", label->name).add("kind", label->kind));
+      node.add("label", number->second);
+    }
+    nodes.append(id > 0 ? "," : "").append(node.dump());
+  }
+  Metadata metadata{{format_key, std::to_string(format_version)}};
+  metadata[graph_key] =
+      fmt::format(R"({{"conventions":{},"outputs":{},"labels":{},"composites":{},"nodes":[{}]}})",
+                  json_of(graph.conventions()).dump(), Json(graph.outputs()).dump(), labels.dump(),
+                  table.json().dump(), std::exchange(nodes, {}));
+  write_safetensors(sink, writer.tensors, std::move(metadata));
+}
+
+std::string network_to_string(const Network& network, const std::optional<Parameters>& parameters) {
+  StringSink sink;
+  write_network(sink, network, parameters);
+  return std::move(sink.content);
+}
+
+}  // namespace halfulp::io

@@ -1,0 +1,29 @@
+#pragma once
+
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include <halfulp/tensor.hpp>
+
+// NumPy's format for one array: a magic string, a Python dict as text, then the elements.
+namespace halfulp::io {
+
+inline constexpr std::string_view npy_magic = "\x93NUMPY";
+
+struct NpyHeader {
+  TensorType type;
+  bool fortran_order = false;
+  bool big_endian = false;
+};
+
+/// Fills the span with the next bytes of a stream, or throws.
+using ReadBytes = std::function<void(std::span<std::byte>)>;
+
+/// `size` is that of the whole stream, which the header must account for.
+NpyHeader read_npy_header(const ReadBytes& read, std::uint64_t size);
+Tensor read_npy_elements(const ReadBytes& read, const NpyHeader& header);
+
+std::string npy_header_of(const TensorType& type);
+
+}  // namespace halfulp::io

@@ -1,0 +1,221 @@
+// A zip archive of .npy files.
+#include <algorithm>
+#include <mutex>
+#include <optional>
+
+#include <fmt/core.h>
+#include <zip.h>
+#include <zlib.h>
+
+#include <halfulp/numerics.hpp>
+
+#include "io/json_text.hpp"
+#include "io/npy.hpp"
+#include "io/tensor_file.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::io {
+namespace {
+
+class Archive {
+ public:
+  explicit Archive(Bytes bytes) : bytes_(std::move(bytes)) {
+    zip_error_t error;
+    zip_error_init(&error);
+    zip_source_t* source = zip_source_buffer_create(bytes_.data.data(), bytes_.data.size(), 0, &error);
+    if (source != nullptr) zip_.reset(zip_open_from_source(source, ZIP_RDONLY, &error));
+    const std::string cause = zip_error_strerror(&error);
+    zip_error_fini(&error);
+    if (!zip_) {
+      zip_source_free(source);
+      throw FileError(fmt::format("{} is a truncated or damaged .npz file ({}); copy or save it again",
+                                  in_quotes(bytes_.path), printable(cause)));
+    }
+  }
+
+  std::int64_t size() const { return zip_get_num_entries(zip_.get(), 0); }
+
+  std::string name(std::int64_t index) const {
+    const char* name = zip_get_name(zip_.get(), index, ZIP_FL_ENC_GUESS);
+    return name != nullptr ? name : "";
+  }
+
+  /// Calls `use` with the header of an array, and the stream that stands at its elements.
+  void visit(std::int64_t index, const std::function<void(const NpyHeader&, const ReadBytes&)>& use) {
+    const std::lock_guard lock(mutex_);
+    locating([&] { return fmt::format("{}, array {}", in_quotes(bytes_.path), in_quotes(name(index))); },
+             [&] {
+               zip_stat_t status;
+               const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
+                   zip_fopen_index(zip_.get(), index, 0), zip_fclose);
+               if (!file || zip_stat_index(zip_.get(), index, 0, &status) != 0)
+                 fail(zip_strerror(zip_.get()));
+               std::uint64_t left = status.size;
+               const ReadBytes read = [&](std::span<std::byte> into) {
+                 left -= into.size();
+                 fill(file.get(), into);
+                 // The library compares the checksum when it meets the end.
+                 char beyond = 0;
+                 if (left == 0 && zip_fread(file.get(), &beyond, 1) != 0) fail(zip_file_strerror(file.get()));
+               };
+               use(read_npy_header(read, status.size), read);
+             });
+  }
+
+ private:
+  [[noreturn]] static void fail(const char* cause) {
+    throw FileError(fmt::format("it cannot be read ({}); copy or save the file again", printable(cause)));
+  }
+
+  static void fill(zip_file_t* file, std::span<std::byte> into) {
+    while (!into.empty()) {
+      const zip_int64_t count = zip_fread(file, into.data(), std::min<std::size_t>(into.size(), 1 << 30));
+      if (count <= 0) fail(count == 0 ? "it ends early" : zip_file_strerror(file));
+      into = into.subspan(count);
+    }
+  }
+
+  Bytes bytes_;
+  std::unique_ptr<zip_t, decltype(&zip_discard)> zip_{nullptr, zip_discard};
+  std::mutex mutex_;
+};
+
+TensorFile parse_npy(const Bytes& bytes) {
+  std::span<const std::byte> rest = bytes.data;
+  const ReadBytes read = [&](std::span<std::byte> into) {
+    std::copy_n(rest.begin(), into.size(), into.begin());
+    rest = rest.subspan(into.size());
+  };
+  TensorFile file;
+  locating([&] { return in_quotes(bytes.path); },
+           [&] {
+             const Tensor tensor = read_npy_elements(read, read_npy_header(read, rest.size()));
+             file.entries.emplace("arr_0", TensorFile::Entry{tensor.type(), [tensor] { return tensor; }});
+           });
+  return file;
+}
+
+/// The little-endian fields of a zip record, each as (bytes, value).
+std::string record(std::initializer_list<std::pair<int, std::uint64_t>> fields) {
+  std::string bytes;
+  for (const auto& [width, value] : fields) bytes.append(reinterpret_cast<const char*>(&value), width);
+  return bytes;
+}
+
+}  // namespace
+
+bool is_numpy(const Bytes& bytes) {
+  const std::string_view text = bytes.text();
+  return !is_safetensors(bytes) &&
+         (text.starts_with("PK\3\4") || text.starts_with("PK\5\6") || text.starts_with(npy_magic));
+}
+
+TensorFile parse_numpy(const Bytes& bytes) {
+  if (bytes.text().starts_with(npy_magic)) return parse_npy(bytes);
+  const auto archive = std::make_shared<Archive>(bytes);
+  TensorFile file;
+  for (std::int64_t index = 0; index < archive->size(); ++index) {
+    std::string name = archive->name(index);
+    if (name.ends_with("/data.pkl")) {
+      throw UnsupportedError(fmt::format(
+          "{} is a PyTorch pickle; save it with safetensors.torch.save_file instead", in_quotes(bytes.path)));
+    }
+    // Archivers add folders and notes of their own.
+    if (extension_of(name) != ".npy" || name.starts_with("__MACOSX/")) continue;
+    name.resize(name.size() - 4);
+    const auto read = [archive, index] {
+      std::optional<Tensor> tensor;
+      archive->visit(index, [&](const NpyHeader& header, const ReadBytes& elements) {
+        tensor = read_npy_elements(elements, header);
+      });
+      return *tensor;
+    };
+    archive->visit(index, [&](const NpyHeader& header, const ReadBytes& /*elements*/) {
+      if (!file.entries.emplace(name, TensorFile::Entry{header.type, read}).second) {
+        throw FileError("the archive holds it twice; remove one");
+      }
+    });
+  }
+  if (file.entries.empty() && archive->size() > 0) {
+    throw FileError(
+        fmt::format("{} is a zip archive with no .npy arrays; unpack it first", in_quotes(bytes.path)));
+  }
+  return file;
+}
+
+// libzip writes only where it can seek. Stored entries need little: the records of sections 4.3.7 to 4.3.16
+// of PKWARE's APPNOTE, always in their 64-bit form, and with a fixed date so that equal tensors give equal
+// files.
+void write_npz(Sink& sink, const NamedTensors& tensors) {
+  constexpr std::uint64_t see_zip64 = 0xffffffff;
+  constexpr std::uint64_t version = 45;
+  double total = 0;
+  for (const auto& named : tensors) total += byte_count(named.second.type());
+  sink.expect(total);
+
+  std::string directory;
+  std::uint64_t offset = 0;
+  for (const auto& [key, tensor] : tensors) {
+    require_utf8(key);
+    const std::string name = key + ".npy";
+    if (name.size() > 0xffff || name.find('\0') != std::string::npos) {
+      throw NameError(
+          fmt::format(".npz cannot hold the name {}; write safetensors", in_quotes(key.substr(0, 80))));
+    }
+    const std::string header = npy_header_of(tensor.type());
+    std::uint64_t checksum = 0;
+    std::uint64_t size = 0;
+    const auto count = [&](std::string_view piece) {
+      checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(piece.data()), piece.size());
+      size += piece.size();
+    };
+    count(header);
+    for_each_piece(tensor, count);
+
+    const std::string shared = record({{2, version},
+                                       {2, 0x800},     // the name is UTF-8
+                                       {2, 0},         // stored
+                                       {4, 0x210000},  // 1980-01-01
+                                       {4, checksum},
+                                       {4, see_zip64},
+                                       {4, see_zip64},
+                                       {2, name.size()}});
+    const std::string sizes = record({{8, size}, {8, size}});
+    const std::string local =
+        fmt::format("PK\3\4{}{}{}{}{}", shared, record({{2, 20}}), name, record({{2, 1}, {2, 16}}), sizes);
+    directory += fmt::format("PK\1\2{}{}{}{}{}{}{}", record({{2, version}}), shared,
+                             record({{2, 28}, {2, 0}, {2, 0}, {2, 0}, {4, 0}, {4, see_zip64}}), name,
+                             record({{2, 1}, {2, 24}}), sizes, record({{8, offset}}));
+    sink.write(local);
+    sink.write(header);
+    for_each_piece(tensor, [&](std::string_view piece) { sink.write(piece); });
+    offset += local.size() + size;
+  }
+
+  sink.write(directory);
+  const std::uint64_t count = tensors.size();
+  if (count > 0) {  // NumPy knows an empty archive only by the last record
+    sink.write("PK\6\6" + record({{8, 44},
+                                  {2, version},
+                                  {2, version},
+                                  {4, 0},
+                                  {4, 0},
+                                  {8, count},
+                                  {8, count},
+                                  {8, directory.size()},
+                                  {8, offset}}));
+    sink.write("PK\6\7" + record({{4, 0}, {8, offset + directory.size()}, {4, 1}}));
+  }
+  const std::string comment = fmt::format("halfulp.contract={}", contract_version);
+  const std::uint64_t short_count = std::min<std::uint64_t>(count, 0xffff);
+  sink.write("PK\5\6" + record({{2, 0},
+                                {2, 0},
+                                {2, short_count},
+                                {2, short_count},
+                                {4, std::min<std::uint64_t>(directory.size(), see_zip64)},
+                                {4, std::min(offset, see_zip64)},
+                                {2, comment.size()}}));
+  sink.write(comment);
+}
+
+}  // namespace halfulp::io

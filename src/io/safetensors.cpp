@@ -1,0 +1,176 @@
+// An 8-byte length, a JSON header of that length, then the tensors' bytes with no gaps.
+#include <algorithm>
+#include <array>
+
+#include <fmt/core.h>
+
+#include <halfulp/limits.hpp>
+#include <halfulp/numerics.hpp>
+
+#include "io/json.hpp"
+#include "io/json_text.hpp"
+#include "io/tensor_file.hpp"
+#include "tensor/formats.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::io {
+namespace {
+
+constexpr std::size_t length_bytes = 8;
+constexpr std::string_view metadata_key = "__metadata__";
+/// In the order of `DType`.
+constexpr std::array<std::string_view, 15> dtype_names{"F64",     "F32", "F16", "BF16", "F8_E4M3",
+                                                       "F8_E5M2", "I8",  "I16", "I32",  "I64",
+                                                       "U8",      "U16", "U32", "U64",  "BOOL"};
+
+DType dtype_from(const std::string& name) {
+  const auto* found = std::find(dtype_names.begin(), dtype_names.end(), name);
+  if (found == dtype_names.end()) {
+    throw UnsupportedError(
+        fmt::format("the dtype {} is not supported; convert the tensor or leave it out", in_quotes(name)));
+  }
+  return static_cast<DType>(found - dtype_names.begin());
+}
+
+[[noreturn]] void truncated(std::uint64_t needed, std::uint64_t present, const char* part) {
+  throw FileError(fmt::format(
+      "the file is truncated or damaged: {} needs {} bytes, and {} are there; copy or write it again", part,
+      needed, present));
+}
+
+std::string_view header_of(const Bytes& bytes) {
+  if (bytes.data.size() < length_bytes) truncated(length_bytes, bytes.data.size(), "a safetensors header");
+  if (bytes.data.size() > length_bytes && !is_safetensors(bytes)) {
+    throw FileError("this is not a safetensors file, since it does not start with a JSON header");
+  }
+  const std::uint64_t length = load_bits(bytes.data.data(), length_bytes);
+  const std::string_view rest = bytes.text().substr(length_bytes);
+  if (length > rest.size()) truncated(length, rest.size(), "the header");
+  return rest.substr(0, length);
+}
+
+using Range = std::pair<std::int64_t, std::int64_t>;
+
+Range range_of(const Json& description, const TensorType& type) {
+  const std::vector<std::int64_t> offsets = description.at("data_offsets").integers();
+  const auto size = element_count(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
+  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] || offsets[1] - offsets[0] != size) {
+    throw FileError(fmt::format("{} takes {} bytes, which its data_offsets do not span; write the file again",
+                                to_string(type), size));
+  }
+  return {offsets[0], offsets[1]};
+}
+
+/// The format forbids gaps and overlaps, and either is a sign that the bytes have shifted.
+void require_tiling(std::vector<Range> ranges, std::size_t size) {
+  std::sort(ranges.begin(), ranges.end());
+  std::int64_t covered = 0;
+  for (const auto& [begin, end] : ranges) {
+    if (begin == end) continue;
+    if (begin != covered) {
+      throw FileError(fmt::format("the tensors {} at byte {} of the data; write the file again",
+                                  begin < covered ? "overlap" : "leave a gap", std::min(begin, covered)));
+    }
+    covered = end;
+  }
+  if (static_cast<std::size_t>(covered) != size) {
+    throw FileError(fmt::format(
+        "{} bytes follow the last tensor, so the file is damaged; copy or write it again", size - covered));
+  }
+}
+
+}  // namespace
+
+bool is_safetensors(const Bytes& bytes) {
+  const std::string_view text = bytes.text();
+  // No header is a terabyte long.
+  if (text.size() <= length_bytes || text.substr(5, 3) != std::string_view("\0\0\0", 3)) return false;
+  const std::size_t start = text.find_first_not_of(" \t\r\n\xef\xbb\xbf", length_bytes);
+  return start != std::string_view::npos && text[start] == '{';
+}
+
+TensorFile parse_safetensors(const Bytes& bytes) {
+  TensorFile file;
+  const std::string* current = nullptr;
+  Json header;
+  const auto place = [&] {
+    return in_quotes(bytes.path) + (current != nullptr ? ", tensor " + in_quotes(*current) : "");
+  };
+  locating(place, [&] {
+    const std::string_view text = header_of(bytes);
+    const std::span<const std::byte> data = bytes.data.subspan(length_bytes + text.size());
+    header = parse_json(text, "the header");
+    std::vector<Range> ranges;
+    for (const auto& [name, description] : header.object()) {
+      current = &name;
+      if (name == metadata_key) {
+        if (description.is_null()) continue;
+        for (const auto& [key, value] : description.object()) {
+          file.metadata[key] = value.is_string() ? value.string() : value.dump();
+        }
+        continue;
+      }
+      const TensorType type{dtype_from(description.at("dtype").string()), description.at("shape").integers()};
+      const auto [begin, end] = ranges.emplace_back(range_of(description, type));
+      if (static_cast<std::size_t>(end) > data.size()) truncated(end, data.size(), "the data");
+      const auto read = [type, elements = data.subspan(begin, end - begin), owner = bytes.owner] {
+        return Tensor::adopt(type, elements, owner);
+      };
+      file.entries.emplace(name, TensorFile::Entry{type, read});
+    }
+    current = nullptr;
+    require_tiling(std::move(ranges), data.size());
+  });
+  return file;
+}
+
+void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadata) {
+  // The widest first, so that each is aligned and can be mapped.
+  std::vector<const NamedTensors::value_type*> order;
+  double total = 0;
+  for (const std::size_t width : {8, 4, 2, 1}) {
+    for (const auto& named : tensors) {
+      if (size_of(named.second.dtype()) != width) continue;
+      order.push_back(&named);
+      total += byte_count(named.second.type());
+    }
+  }
+  if (total > 0x1p62) throw LimitError("the tensors are too large for one file; write fewer");
+
+  metadata.emplace("halfulp.contract", std::to_string(contract_version));
+  Json header;
+  header.add(std::string(metadata_key), Json::Object(metadata.begin(), metadata.end()));
+  std::int64_t offset = 0;
+  for (const auto* named : order) {
+    const auto& [name, tensor] = *named;
+    require_utf8(name);
+    if (name == metadata_key) {
+      throw NameError("safetensors reserves the name \"__metadata__\"; rename the tensor or write .npz");
+    }
+    const auto end = offset + tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
+    Json description;
+    description.add("dtype", dtype_names.at(static_cast<std::size_t>(tensor.dtype())))
+        .add("shape", tensor.shape())
+        .add("data_offsets", Shape{offset, end});
+    header.add(name, std::move(description));
+    offset = end;
+  }
+  std::string text = header.dump();
+  text.resize((text.size() + 7) / 8 * 8, ' ');
+  if (std::ssize(text) > limits().header_bytes) {
+    throw LimitError(
+        fmt::format("a header of {} bytes is past the limit of {}, so it could not be read back; "
+                    "raise the limit if it is meant",
+                    text.size(), limits().header_bytes));
+  }
+
+  sink.expect(total + static_cast<double>(length_bytes + text.size()));
+  const std::uint64_t length = text.size();
+  sink.write({reinterpret_cast<const char*>(&length), length_bytes});
+  sink.write(text);
+  for (const auto* named : order) {
+    for_each_piece(named->second, [&](std::string_view piece) { sink.write(piece); });
+  }
+}
+
+}  // namespace halfulp::io

@@ -1,0 +1,178 @@
+#include "io/tensor_file.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <charconv>
+
+#include <fmt/core.h>
+
+#include <halfulp/io.hpp>
+
+#include "onnx/onnx.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp {
+namespace io {
+namespace {
+
+static_assert(std::endian::native == std::endian::little, "files are read and written without swapping");
+
+/// The N of a name that is `prefix`, N and `suffix`.
+std::optional<std::size_t> number_in(std::string_view name, std::string_view prefix,
+                                     std::string_view suffix) {
+  if (!name.starts_with(prefix)) return std::nullopt;
+  const char* end = name.data() + name.size();
+  std::size_t number = 0;
+  const auto [rest, error] = std::from_chars(name.data() + prefix.size(), end, number);
+  if (error != std::errc() || std::string_view(rest, end) != suffix) return std::nullopt;
+  return number;
+}
+
+bool lists(const std::vector<std::string>& order, const std::string& name) {
+  return std::find(order.begin(), order.end(), name) != order.end();
+}
+
+TensorFile::Entry entry_of(const Tensor& tensor) {
+  return {tensor.type(), [tensor] { return tensor; }};
+}
+
+TensorFile with_positions_named(TensorFile file, const std::vector<std::string>& order) {
+  for (std::size_t position = 0; position < order.size(); ++position) {
+    const std::string name = fmt::format("arr_{}", position);
+    if (!file.entries.contains(name) || lists(order, name) || file.entries.contains(order[position]))
+      continue;
+    auto entry = file.entries.extract(name);
+    entry.key() = order[position];
+    file.entries.insert(std::move(entry));
+  }
+  return file;
+}
+
+/// The files of one side, by their number.
+std::map<std::size_t, std::string> numbered_files(const std::vector<std::string>& names,
+                                                  std::string_view prefix) {
+  std::map<std::size_t, std::string> files;
+  for (const std::string& name : names) {
+    if (extension_of(name) != ".pb") continue;
+    if (const auto number = number_in(name, prefix, name.substr(name.size() - 3))) files[*number] = name;
+  }
+  return files;
+}
+
+TensorFile open_test_data(const std::string& folder, const std::vector<std::string>& order, Side side) {
+  const std::vector<std::string> names = list_folder(folder);
+  const auto inputs = numbered_files(names, "input_");
+  const auto outputs = numbered_files(names, "output_");
+  if (inputs.empty() && outputs.empty()) {
+    std::vector<std::string> sets;
+    for (const std::string& name : names) {
+      if (number_in(name, "test_data_set_", "")) sets.push_back(fmt::format("{}/{}", folder, name));
+    }
+    if (sets.size() == 1) return open_test_data(sets[0], order, side);
+    throw FileError(
+        sets.empty() ? fmt::format("the folder {} holds no input_0.pb or output_0.pb; give an ONNX test-data "
+                                   "folder, or a safetensors or .npz file",
+                                   in_quotes(folder))
+                     : fmt::format("the folder {} holds {} data sets; choose one, such as {}",
+                                   in_quotes(folder), sets.size(), in_quotes(sets[0])));
+  }
+
+  TensorFile file;
+  const auto add = [&](const std::map<std::size_t, std::string>& files, std::size_t first) {
+    for (const auto& [number, name] : files) {
+      const Bytes bytes = read_file(fmt::format("{}/{}", folder, name));
+      auto [key, tensor] = onnx::parse_tensor(bytes.data, bytes.path);
+      // ONNX's own runner goes by position, and published folders often hold names that the model lacks.
+      const bool by_position = key.empty() || (side != Side::both && !lists(order, key));
+      if (by_position && number < order.size() && first + number < order.size()) key = order[first + number];
+      if (key.empty()) key = name.substr(0, name.size() - 3);
+      const auto [entry, is_new] = file.entries.emplace(key, entry_of(tensor));
+      if (!is_new && !identical(entry->second.read(), tensor)) {
+        throw FileError(fmt::format("the folder {} holds two tensors named {}; remove one", in_quotes(folder),
+                                    in_quotes(key)));
+      }
+    }
+  };
+  if (side != Side::outputs) add(inputs, 0);
+  if (side != Side::inputs) add(outputs, side == Side::both ? inputs.size() : 0);
+  return file;
+}
+
+template <class Kind, class... Others>
+[[noreturn]] void rethrow_as_its_kind(const Error& error, const std::string& message) {
+  if (dynamic_cast<const Kind*>(&error) != nullptr) throw Kind(message);
+  if constexpr (sizeof...(Others) > 0) rethrow_as_its_kind<Others...>(error, message);
+  throw FileError(message);
+}
+
+}  // namespace
+
+void locating(const std::function<std::string()>& place, const std::function<void()>& work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    rethrow_as_its_kind<LimitError, UnsupportedError>(error, fmt::format("{}: {}", place(), error.what()));
+  }
+}
+
+NamedTensors TensorFile::read_all() const {
+  NamedTensors tensors;
+  for (const auto& [name, entry] : entries) tensors.emplace_hint(tensors.end(), name, entry.read());
+  return tensors;
+}
+
+TensorFile parse_tensors(const Bytes& bytes, const std::vector<std::string>& order) {
+  if (is_numpy(bytes)) return with_positions_named(parse_numpy(bytes), order);
+  const std::string extension = extension_of(bytes.path);
+  if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));
+  if (is_safetensors(bytes) || extension == ".safetensors") return parse_safetensors(bytes);
+  if (extension == ".pb") {
+    auto [name, tensor] = onnx::parse_tensor(bytes.data, bytes.path);
+    if (name.empty()) name = order.empty() ? "arr_0" : order[0];
+    return {{{name, entry_of(tensor)}}};
+  }
+  throw FileError(fmt::format("{} is not a tensor file; give safetensors, .npz or an ONNX test-data folder",
+                              in_quotes(bytes.path)));
+}
+
+TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order, Side side) {
+  return is_folder(path) ? open_test_data(path, order, side) : parse_tensors(read_file(path), order);
+}
+
+void for_each_piece(const Tensor& tensor, const std::function<void(std::string_view piece)>& take) {
+  constexpr std::int64_t piece_elements = 1 << 20;
+  if (tensor.size() == 0) return;
+  if (tensor.is_contiguous() || tensor.size() <= piece_elements) {
+    const Tensor packed = tensor.contiguous();
+    take({reinterpret_cast<const char*>(packed.data()), packed.size() * size_of(packed.dtype())});
+    return;
+  }
+  Shape shape = tensor.shape();
+  const auto axis =
+      std::find_if(shape.begin(), shape.end(), [](std::int64_t n) { return n > 1; }) - shape.begin();
+  const std::int64_t extent = shape[axis];
+  const std::int64_t step = std::max<std::int64_t>(1, piece_elements / (tensor.size() / extent));
+  for (std::int64_t first = 0; first < extent; first += step) {
+    shape[axis] = std::min(step, extent - first);
+    for_each_piece(tensor.view(shape, tensor.strides(), first * tensor.strides()[axis]), take);
+  }
+}
+
+}  // namespace io
+
+NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order) {
+  return io::open_tensors(path, order).read_all();
+}
+
+void save_tensors(const std::string& path, const NamedTensors& tensors,
+                  const std::map<std::string, std::string>& metadata) {
+  io::OutputFile file(path);
+  if (io::extension_of(path) == ".npz") {
+    io::write_npz(file, tensors);
+  } else {
+    io::write_safetensors(file, tensors, metadata);
+  }
+  file.commit();
+}
+
+}  // namespace halfulp
