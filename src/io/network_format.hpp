@@ -1,10 +1,7 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <string>
 
-#include <halfulp/network.hpp>
 #include <halfulp/primitive.hpp>
 #include <halfulp/recipe.hpp>
 
@@ -34,15 +31,5 @@ Attributes attributes_from(const Json& json);
 /// Adds "op" and, if it has any, "attributes".
 void add_primitive(Json& node, const Primitive& primitive);
 Primitive primitive_from(const Json& node);
-
-/// The rules of a loaded composite. The writer knows it by this, since each order of derivative gets
-/// composites of its own: shared ones would keep themselves alive through their rules.
-struct StoredRules {
-  struct Table;
-  std::shared_ptr<const Table> table;
-  std::size_t index;
-
-  std::optional<Network> operator()(std::size_t operand) const;
-};
 
 }  // namespace halfulp::io

@@ -15,18 +15,19 @@
 #include "tensor/views.hpp"
 
 namespace halfulp::io {
+namespace {
 
 /// Plain data, from which composites are made when they are needed.
-struct StoredRules::Table {
+struct Table {
   std::string path;
   Conventions conventions;
   Json composites;
   NamedTensors tensors;
 };
 
-namespace {
-
-using Table = StoredRules::Table;
+/// Each rule gets composites of its own, since shared ones would keep themselves alive through their rules.
+std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, std::size_t index,
+                                   std::size_t operand);
 
 std::size_t index_from(const Json& json, std::size_t count, const char* kind) {
   const std::int64_t index = json.integer();
@@ -168,9 +169,11 @@ class Replayer {
     std::vector<bool> has_cotangent;
     for (const Json& operand : json.at("operands").array())
       has_cotangent.push_back(operand.at("has_cotangent").boolean());
-    made.composite = std::make_shared<const Composite>(
-        Composite::Parts{printable(json.at("name").string()), attributes_from(json.at("attributes")), types,
-                         std::move(recipe), std::move(has_cotangent), StoredRules{table_, index}});
+    made.composite = std::make_shared<const Composite>(Composite::Parts{
+        printable(json.at("name").string()), attributes_from(json.at("attributes")), types, std::move(recipe),
+        std::move(has_cotangent),
+        [table = table_, index](std::size_t operand) { return stored_rule(table, index, operand); },
+        std::shared_ptr<const void>(table_, &json)});
     require_type(type_from(json), made.composite->type());
     return made;
   }
@@ -227,9 +230,8 @@ Network replay(const Json& document, const std::shared_ptr<const Table>& table) 
   return std::move(tape).seal();
 }
 
-}  // namespace
-
-std::optional<Network> StoredRules::operator()(std::size_t operand) const {
+std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, std::size_t index,
+                                   std::size_t operand) {
   std::optional<Network> rule;
   const Json& composite = table->composites.array()[index];
   const Json& json = composite.at("operands").array().at(operand);
@@ -244,6 +246,8 @@ std::optional<Network> StoredRules::operator()(std::size_t operand) const {
   }
   return rule;
 }
+
+}  // namespace
 
 Network parse_network(const Bytes& bytes) {
   TensorFile file = parse_safetensors(bytes);

@@ -91,9 +91,7 @@ class CompositeTable {
     merge_equals();
   }
 
-  std::size_t number_of(const Composite& composite) const {
-    return classes_[positions_.at(identity_of(composite))];
-  }
+  std::size_t number_of(const Composite& composite) const { return classes_[positions_.at(&composite)]; }
 
   Json json() const {
     Json table = Json::Array();
@@ -114,11 +112,14 @@ class CompositeTable {
     std::shared_ptr<const Operation> operation;
     std::vector<SavedRule> rules;
   };
-  using Identity = std::pair<const void*, std::size_t>;
+  using Identity = std::pair<const void*, std::string>;
 
   static Identity identity_of(const Composite& composite) {
-    const auto* stored = composite.parts().rule.target<StoredRules>();
-    return stored != nullptr ? Identity(stored->table.get(), stored->index) : Identity(&composite, 0);
+    const Composite::Parts& parts = composite.parts();
+    if (!parts.origin) return {&composite, {}};
+    std::string arguments = json_of(parts.attributes).dump();
+    for (const TensorType& operand : parts.operands) arguments += to_string(operand);
+    return {parts.origin.get(), arguments};
   }
 
   /// Enters the composites of `graph` and of their recipes.
@@ -129,8 +130,10 @@ class CompositeTable {
       for (NodeId id = 0; id < next.size(); ++id) {
         const std::shared_ptr<const Operation>& operation = next.node(id).operation;
         const Composite* composite = operation ? operation->composite() : nullptr;
-        if (composite == nullptr || !positions_.emplace(identity_of(*composite), entries_.size()).second)
-          continue;
+        if (composite == nullptr || positions_.contains(composite)) continue;
+        const auto [place, is_new] = by_identity_.emplace(identity_of(*composite), entries_.size());
+        positions_.emplace(composite, place->second);
+        if (!is_new) continue;
         entries_.push_back({operation, {}});
         open.push_back(&composite->parts().recipe.graph());
       }
@@ -187,7 +190,7 @@ class CompositeTable {
     std::map<std::string, std::size_t> by_text;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
       const Json json = json_of_entry(entries_[i], [&](const Composite& used) {
-        uses[i].push_back(positions_.at(identity_of(used)));
+        uses[i].push_back(positions_.at(&used));
         return 0;
       });
       classes_.push_back(by_text.emplace(json.dump(), by_text.size()).first->second);
@@ -207,7 +210,8 @@ class CompositeTable {
 
   NodeWriter& writer_;
   std::deque<Entry> entries_;
-  std::map<Identity, std::size_t> positions_;
+  std::map<Identity, std::size_t> by_identity_;
+  std::map<const Composite*, std::size_t> positions_;
   std::vector<std::size_t> classes_;  // by entry; numbered in order of first appearance
 };
 

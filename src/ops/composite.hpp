@@ -41,6 +41,8 @@ class Composite final : public Operation {
     /// The closed-form rule for an operand, over (cotangent, operands...), if it has one. Called when first
     /// needed, since a rule may use its own operation. May be null.
     std::function<std::optional<Body>(std::size_t operand)> rule;
+    /// Composites that share it, their attributes and their operands are alike to any order. May be null.
+    std::shared_ptr<const void> origin;
   };
   /// Refuses a recipe that does not fit the operands.
   explicit Composite(Parts parts);

@@ -101,8 +101,9 @@ struct Recipe::Definition : std::enable_shared_from_this<Definition> {
                                                   inputs[0]);
       });
     };
-    return std::make_shared<const Composite>(Composite::Parts{
-        name, attributes, std::move(types), std::move(body), std::move(has_cotangent), std::move(rule)});
+    return std::make_shared<const Composite>(Composite::Parts{name, attributes, std::move(types),
+                                                              std::move(body), std::move(has_cotangent),
+                                                              std::move(rule), shared_from_this()});
   }
 
   std::string name;
