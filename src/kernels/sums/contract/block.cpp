@@ -71,8 +71,9 @@ class Block {
                         of_.addend ? range.columns : 0),
         addend_row_(pitch_) {}
 
-  /// `fast` floats, and integers, which travel as the bits of doubles. Padding counts as zeros.
-  void compute_plainly() {
+  /// `fast` floats, and integers, which travel as the bits of doubles. Fails if there is a NaN that may be
+  /// padding times an infinity.
+  bool compute_plainly() {
     if (depth_ == 0) std::fill_n(sums_.data(), range_.rows * pitch_, 0);
     each_piece([&](bool first) {
       if constexpr (sizeof(Element) == 4) {
@@ -85,9 +86,11 @@ class Block {
     });
     for (int64_t i = 0; i < range_.rows; ++i) {
       Element* row = sums_.data() + i * pitch_;
+      if (of_.presence && dtype_ != i64 && has_nan(row)) return false;
       if (const Element* addend = addend_row(i)) add_row(addend, row);
       write_places(reinterpret_cast<const std::byte*>(row), size_, result_columns_, result_row(i));
     }
+    return true;
   }
 
  protected:
@@ -150,8 +153,20 @@ class Block {
     }
   }
 
+  static constexpr int64_t group = 64 / sizeof(Element);  // a fixed count, which the compiler vectorises
+
+  bool has_nan(const Element* row) const {
+    Element squares[group] = {};
+    int64_t j = 0;
+    for (; j + group <= range_.columns; j += group) {
+      for (int64_t v = 0; v < group; ++v) squares[v] += row[j + v] * row[j + v];
+    }
+    const auto is_nan = [](Element x) { return std::isnan(x); };
+    return std::any_of(squares, squares + group, is_nan) ||
+           std::any_of(row + j, row + range_.columns, is_nan);
+  }
+
   void add_row(const Element* __restrict addend, Element* __restrict row) const {
-    constexpr int64_t group = 64 / sizeof(Element);  // a fixed count, which the compiler vectorises
     for (int64_t j = 0; j < range_.columns; j += group, addend += group, row += group) {
       if (dtype_ != i64) {
         for (int64_t v = 0; v < group; ++v) row[v] += addend[v];
@@ -400,13 +415,13 @@ class ExactBlock : Block<double> {
 
 void compute_block(const Contraction& contraction, const BlockRange& range, DType dtype, std::byte* result,
                    const Context& context) {
-  if (is_floating(dtype) && !context.fast) {
-    ExactBlock(contraction, range, dtype, result, context).compute();
-  } else if (dtype == f32) {
-    Block<float>(contraction, range, dtype, result, context).compute_plainly();
-  } else {
-    Block<double>(contraction, range, dtype, result, context).compute_plainly();
+  if (context.fast || !is_floating(dtype)) {
+    const bool done = dtype == f32
+                          ? Block<float>(contraction, range, dtype, result, context).compute_plainly()
+                          : Block<double>(contraction, range, dtype, result, context).compute_plainly();
+    if (done) return;
   }
+  ExactBlock(contraction, range, dtype, result, context).compute();
 }
 
 }  // namespace halfulp::kernels::sums
