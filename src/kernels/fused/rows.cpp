@@ -1,0 +1,297 @@
+#include "kernels/fused/rows.hpp"
+
+#include <algorithm>
+#include <bit>
+#include <span>
+
+#include "kernels/dispatch.hpp"
+#include "kernels/sums/accumulator.hpp"
+#include "spec/order.hpp"
+#include "tensor/formats.hpp"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/fused/rows.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/elementwise/lanes-inl.hpp"
+
+HWY_BEFORE_NAMESPACE();
+namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
+namespace {
+
+using primitive::Binary;
+
+constexpr Kernels this_target = HWY_TARGET == HWY_AVX3   ? Kernels::avx512
+                                : HWY_TARGET == HWY_AVX2 ? Kernels::avx2
+                                : HWY_TARGET == HWY_NEON ? Kernels::neon
+                                                         : Kernels::scalar;
+
+/// The last `count % lanes` elements, and `filler` in the other lanes. Reads nothing outside the row.
+HWY_INLINE V tail_of(const double* row, std::size_t count, double filler) {
+  if (count >= lanes) {
+    return hn::IfThenElse(hn::FirstN(d, lanes - count % lanes), all(filler),
+                          hn::LoadU(d, row + count - lanes));
+  }
+  V tail = all(filler);
+  for (std::size_t i = 0; i < count; ++i) tail = hn::IfThenElse(hn::FirstN(d, count - i), all(row[i]), tail);
+  return tail;
+}
+
+/// Combines a row in four chains.
+template <V (*combine)(V, V)>
+HWY_INLINE V fold(const double* row, std::size_t count, double neutral) {
+  V chains[4] = {combine(all(neutral), tail_of(row, count, neutral)), all(neutral), all(neutral),
+                 all(neutral)};
+  std::size_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+    chains[0] = combine(chains[0], hn::LoadU(d, row + i));
+    chains[1] = combine(chains[1], hn::LoadU(d, row + i + lanes));
+    chains[2] = combine(chains[2], hn::LoadU(d, row + i + 2 * lanes));
+    chains[3] = combine(chains[3], hn::LoadU(d, row + i + 3 * lanes));
+  }
+  for (; i + lanes <= count; i += lanes) chains[1] = combine(chains[1], hn::LoadU(d, row + i));
+  return combine(combine(chains[0], chains[1]), combine(chains[2], chains[3]));
+}
+
+HWY_INLINE V plus(V a, V b) { return a + b; }
+HWY_INLINE V plus_magnitude(V a, V b) { return a + hn::Abs(b); }
+HWY_INLINE double total_of(V x) { return hn::GetLane(hn::SumOfLanes(d, x)); }
+// These keep a NaN, but may take either zero.
+HWY_INLINE V larger(V a, V b) { return hn::IfThenElse(hn::Or(b > a, hn::Not(b == b)), b, a); }
+HWY_INLINE V smaller(V a, V b) { return hn::IfThenElse(hn::Or(b < a, hn::Not(b == b)), b, a); }
+
+HWY_INLINE double extreme_value(const double* row, std::size_t count, bool largest) {
+  const V best = largest ? fold<larger>(row, count, -infinity) : fold<smaller>(row, count, infinity);
+  if (!hn::AllTrue(d, best == best)) return std::numeric_limits<double>::quiet_NaN();
+  return hn::GetLane(largest ? hn::MaxOfLanes(d, best) : hn::MinOfLanes(d, best));
+}
+
+HWY_INLINE std::size_t first_place(const double* row, std::size_t count, double value) {
+  if (std::isnan(value)) return spec::place_of_extreme(std::span(row, count), true);
+  std::size_t i = 0;
+  while (i + lanes <= count && hn::AllFalse(d, hn::LoadU(d, row + i) == all(value))) i += lanes;
+  while (row[i] != value) ++i;
+  return i;
+}
+
+/// A running sum that starts at an `offset` of more than twice all magnitudes. So `high` outweighs each term,
+/// and two subtractions give exactly what an addition lost, which is at most 2^-53·offset.
+struct OffsetSum {
+  V high, low;
+  HWY_INLINE void add(V term) {
+    const V before = high;
+    high = before + term;
+    low = low + (term - (high - before));
+  }
+};
+
+/// The sum over `divisor`, correctly rounded, or NaN where this cannot tell.
+HWY_INLINE double quick_sum(const double* row, std::size_t count, double last_term, double divisor) {
+  constexpr double undecided = std::numeric_limits<double>::quiet_NaN();
+  const double magnitudes = total_of(fold<plus_magnitude>(row, count, 0)) + std::abs(last_term);
+  if (magnitudes == 0) return total_of(fold<plus>(row, count, -0.0)) + last_term;
+  if (!(magnitudes > 0x1p-800 && magnitudes < 0x1p1000)) return undecided;
+
+  const double offset = 8 * std::bit_cast<double>(std::bit_cast<std::uint64_t>(magnitudes) >> 52 << 52);
+  OffsetSum even{all(offset), all(0)};
+  OffsetSum odd = even;
+  even.add(hn::IfThenElseZero(hn::FirstN(d, 1), all(last_term)));
+  odd.add(tail_of(row, count, 0));
+  std::size_t i = 0;
+  for (; i + 2 * lanes <= count; i += 2 * lanes) {
+    even.add(hn::LoadU(d, row + i));
+    odd.add(hn::LoadU(d, row + i + lanes));
+  }
+  if (i + lanes <= count) even.add(hn::LoadU(d, row + i));
+  // Multiples of 2^-53·offset that stay below `offset`: exact.
+  const double high = total_of((even.high - all(offset)) + (odd.high - all(offset)));
+  const double low = total_of(even.low + odd.low);
+
+  // No part of `low` meets more than count / (2·lanes) + 7 roundings. The rest covers the test's own.
+  const double most_lost = static_cast<double>(count + 1) * 0x1p-53 * offset;
+  const double error = (static_cast<double>(count) / (2 * lanes) + 24) * 0x1p-53 * most_lost;
+  const double quotient = (high + low) / divisor;
+  const double rest = std::fma(-quotient, divisor, high) + low;
+  const double upper = quotient + (rest + error) / divisor;
+  if (HWY_LIKELY(upper == quotient + (rest - error) / divisor)) return upper;
+
+  // If each term's last bit is at least 2^-53·most_lost, `low` is exact. That settles ties and zeros.
+  const auto is_coarse = [most_lost](double term) { return term == 0 || std::abs(term) >= most_lost; };
+  const bool divides_exactly = std::has_single_bit(static_cast<std::uint64_t>(divisor)) || high + low == 0;
+  return divides_exactly && is_coarse(last_term) && std::all_of(row, row + count, is_coarse) ? quotient
+                                                                                             : undecided;
+}
+
+HWY_INLINE V minus(V a, V b) { return a - b; }
+HWY_INLINE V times(V a, V b) { return a * b; }
+HWY_INLINE V not_above(V x, V limit) { return hn::IfThenElse(x > limit, limit, x); }
+HWY_INLINE V not_below(V x, V limit) { return hn::IfThenElse(x < limit, limit, x); }
+
+/// A block at a time, since for so little work the loop itself counts.
+template <V (*function)(V, V)>
+void block_kernel(const Source* operands, void* result, std::size_t count) {
+  const Source a = operands[0];
+  const Source b = operands[1];
+  for (std::size_t i = 0; i < count; i += block) {
+    const double* x = a.at(i);
+    const double* y = b.at(i);
+#pragma GCC unroll 4
+    for (std::size_t k = 0; k < block; k += lanes) {
+      hn::StoreU(function(hn::LoadU(d, x + k), hn::LoadU(d, y + k)), d, static_cast<double*>(result) + i + k);
+    }
+  }
+}
+
+/// Against a limit that is neither zero nor NaN, one comparison does.
+template <V (*clamp)(V, V), Binary function>
+void clamp_kernel(const Source* operands, void* result, std::size_t count) {
+  const bool simple = operands[1].repeats() && std::abs(*operands[1].at(0)) > 0;
+  (simple ? block_kernel<clamp> : basic_kernel(this_target, function))(operands, result, count);
+}
+
+HWY_INLINE V guard(V y, Mask may_be_tiny) {
+  const V magnitude = hn::Abs(y);
+  return or_nan(hn::And(magnitude < all(0x1p1000), hn::Or(magnitude > all(0x1p-1000), may_be_tiny)), y);
+}
+
+/// A tiny sum is exact.
+HWY_INLINE V guard_sum(V y) { return or_nan(hn::Abs(y) < all(0x1p1000), y); }
+HWY_INLINE V guarded_sum(V a, V b) { return guard_sum(a + b); }
+HWY_INLINE V guarded_difference(V a, V b) { return guard_sum(a - b); }
+HWY_INLINE V guarded_product(V a, V b) { return guard(a * b, hn::Or(a == all(0), b == all(0))); }
+HWY_INLINE V guarded_quotient(V a, V b) { return guard(a / b, a == all(0)); }
+
+}  // namespace
+
+void extremes_of_rows(bool largest, bool places, const double* x, std::size_t rows, std::size_t columns,
+                      double* result) {
+  for (std::size_t r = 0; r < rows; ++r) {
+    const double* row = x + r * columns;
+    double best = extreme_value(row, columns, largest);
+    if (places) {
+      best = static_cast<double>(first_place(row, columns, best));
+    } else if (best == 0) {
+      const auto outranks = [largest](double value) { return value == 0 && std::signbit(value) != largest; };
+      best = std::any_of(row, row + columns, outranks) == largest ? 0.0 : -0.0;
+    }
+    result[r] = best;
+  }
+}
+
+void quick_sums(double last_term, double divisor, const double* x, std::size_t rows, std::size_t columns,
+                double* result) {
+  for (std::size_t r = 0; r < rows; ++r) result[r] = quick_sum(x + r * columns, columns, last_term, divisor);
+}
+
+void loose_sums(double last_term, const double* x, std::size_t rows, std::size_t columns, double* result) {
+  constexpr std::size_t stretch = 256;
+  for (std::size_t r = 0; r < rows; ++r) {
+    V total = all(-0.0);
+    for (std::size_t i = 0; i < columns; i += stretch) {
+      total = total + fold<plus>(x + r * columns + i, std::min(stretch, columns - i), -0.0);
+    }
+    result[r] = hn::GetLane(guard_sum(all(total_of(total) + last_term)));
+  }
+}
+
+void spread_each(Source x, std::size_t rows, std::size_t columns, double* result) {
+  for (std::size_t r = 0; r < rows; ++r) {
+    const V value = all(*x.at(r));
+    for (std::size_t i = 0; i < columns; i += lanes) hn::StoreU(value, d, result + r * columns + i);
+  }
+}
+
+void relative_bound(const Source* operands, void* result, std::size_t count) {
+  const Source a = operands[0];
+  const Source a_bound = operands[1];
+  const Source b = operands[2];
+  const Source b_bound = operands[3];
+  const Source y = operands[4];
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V error = hn::MulAdd(hn::Abs(load(a, i)), load(a_bound, i), hn::Abs(load(b, i)) * load(b_bound, i));
+    const V bound = hn::IfThenZeroElse(error == all(0), error / hn::Abs(load(y, i)) * all(1.01));
+    hn::StoreU(or_nan(bound <= all(kernels::fused::largest_bound), bound), d,
+               static_cast<double*>(result) + i);
+  }
+}
+
+Kernel inner_kernel_for(Binary function) {
+  switch (function) {
+    case Binary::add: return block_kernel<plus>;
+    case Binary::sub: return block_kernel<minus>;
+    case Binary::mul: return block_kernel<times>;
+    case Binary::maximum: return clamp_kernel<not_below, Binary::maximum>;
+    case Binary::minimum: return clamp_kernel<not_above, Binary::minimum>;
+    default: return basic_kernel(this_target, function);
+  }
+}
+
+Kernel guarded_kernel_for(Binary function) {
+  switch (function) {
+    case Binary::add: return block_kernel<guarded_sum>;
+    case Binary::sub: return block_kernel<guarded_difference>;
+    case Binary::mul: return block_kernel<guarded_product>;
+    default: return block_kernel<guarded_quotient>;
+  }
+}
+
+}  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace halfulp::kernels::fused {
+
+using namespace elementwise;
+using primitive::Reduction;
+
+void reduce_rows(Kernels kernels, const ReduceRows& reduce, const double* x, std::size_t rows,
+                 std::size_t columns, double* result) {
+  const Reduction kind = reduce.kind;
+  if (kind == Reduction::sum || kind == Reduction::mean) {
+    const double divisor = kind == Reduction::mean ? static_cast<double>(columns) : 1;
+    HALFULP_DISPATCH(kernels, quick_sums)(reduce.last_term, divisor, x, rows, columns, result);
+    for (std::size_t r = 0; r < rows; ++r) {
+      if (!std::isnan(result[r])) continue;
+      sums::Accumulator total;
+      total.add(reduce.last_term);
+      constexpr std::size_t piece = sums::Accumulator::piece;
+      for (std::size_t i = 0; i < columns; i += piece) {
+        total.add(kernels, x + r * columns + i, static_cast<std::int64_t>(std::min(piece, columns - i)));
+      }
+      result[r] = decode_float(total.rounded(f64, static_cast<std::int64_t>(divisor)), f64);
+    }
+    return;
+  }
+  const bool largest = kind == Reduction::max || kind == Reduction::argmax;
+  const bool places = kind == Reduction::argmax || kind == Reduction::argmin;
+  HALFULP_DISPATCH(kernels, extremes_of_rows)(largest, places, x, rows, columns, result);
+}
+
+void spread_rows(Kernels kernels, Source x, std::size_t rows, std::size_t columns, double* result) {
+  HALFULP_DISPATCH(kernels, spread_each)(x, rows, columns, result);
+}
+
+Kernel inner_kernel(Kernels kernels, primitive::Binary function) {
+  return HALFULP_DISPATCH(kernels, inner_kernel_for)(function);
+}
+
+Kernel guarded_kernel(Kernels kernels, primitive::Binary function) {
+  return HALFULP_DISPATCH(kernels, guarded_kernel_for)(function);
+}
+
+void add_rows_loosely(Kernels kernels, const LooseSum& sum, const double* x, std::size_t rows,
+                      std::size_t columns, double* result) {
+  HALFULP_DISPATCH(kernels, loose_sums)(sum.last_term, x, rows, columns, result);
+}
+
+/// A chain takes at most 64 + 3 terms of a stretch. Two steps join the chains, each stretch takes one,
+/// three join the lanes, and the last term takes one.
+double loose_sum_depth(std::size_t columns) {
+  const auto count = static_cast<double>(columns);
+  return std::min(count, 74 + count / 256);
+}
+
+Kernel relative_bound_kernel(Kernels kernels) { return HALFULP_DISPATCH(kernels, relative_bound); }
+
+}  // namespace halfulp::kernels::fused
+#endif

@@ -1,0 +1,188 @@
+#include "kernels/fused/schedule.hpp"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "kernels/fused/first_tier.hpp"
+#include "kernels/fused/steps.hpp"
+
+namespace halfulp::kernels::fused {
+namespace {
+
+using namespace primitive;
+using StepId = std::uint32_t;
+using enum Role::Kind;
+
+/// A cheap step is computed again in each region that reads it, up to this many.
+constexpr std::size_t most_copies = 3;
+
+/// The steps that are computed together to make one stored value.
+struct Group {
+  std::vector<StepId> members;  // the last first
+  std::int64_t rows = 0;        // 0 until a reduction or a spread sets the rows
+  std::int64_t columns = 1;
+
+  bool admits(const Role& role) const {
+    return role.rows == 0 || rows == 0 || (role.rows == rows && role.columns == columns);
+  }
+  void add(StepId id, const Role& role) {
+    members.push_back(id);
+    if (role.rows == 0) return;
+    rows = role.rows;
+    columns = role.columns;
+  }
+};
+
+/// A region's result goes through a double and is rounded. That loses large integers, and the bits of a NaN
+/// that was only moved. And a view costs nothing as it is.
+bool can_end_region(const Step& step, const Role& role) {
+  if (role.kind == none || role.kind == identity || role.kind == spread) return false;
+  return !is_integer(step.type.dtype) && !(as<Select>(step) && is_floating(step.type.dtype));
+}
+
+/// For each step that is stored, its group; for the others, an empty one. Going backwards, all the readers of
+/// a step are known by the time that it is decided.
+std::vector<Group> groups_of(const Steps& steps) {
+  const std::vector<Role> roles = roles_of(steps);
+  std::vector<Group> groups(steps.size());
+  std::vector<std::vector<StepId>> readers(steps.size());  // groups
+  std::vector<bool> must_store(steps.size(), false);
+  must_store.back() = true;
+
+  for (StepId id = steps.size(); id-- > 0;) {
+    std::vector<StepId>& homes = readers[id];
+    std::sort(homes.begin(), homes.end());
+    homes.erase(std::unique(homes.begin(), homes.end()), homes.end());
+    if (homes.empty() && !must_store[id]) continue;
+
+    const Role& role = roles[id];
+    const std::size_t copies = role.kind == costly || role.kind == reduction ? 1 : most_copies;
+    const bool stored =
+        must_store[id] || role.kind == none || homes.size() > copies ||
+        !std::all_of(homes.begin(), homes.end(), [&](StepId home) { return groups[home].admits(role); });
+    if (stored) homes = {id};
+    for (const StepId home : homes) groups[home].add(id, role);
+    for (const StepId operand : steps[id].operands) {
+      if (stored && !can_end_region(steps[id], role)) {
+        must_store[operand] = true;
+      } else {
+        readers[operand].insert(readers[operand].end(), homes.begin(), homes.end());
+      }
+    }
+  }
+  return groups;
+}
+
+/// Turns a group into nodes.
+class RegionBuilder {
+ public:
+  RegionBuilder(const Steps& steps, const Group& group)
+      : steps_(steps),
+        root_(group.members.front()),
+        rows_(group.rows != 0 ? group.rows : element_count(steps[root_].type.shape)),
+        columns_(group.columns) {
+    std::for_each(group.members.rbegin(), group.members.rend(), [&](StepId id) {
+      const NodeId node = translate(id);
+      nodes_of_[id] = node;
+    });
+  }
+
+  Region region() const {
+    Region region{rows_, columns_, steps_[root_].type, Code(nodes_, nodes_of_.at(root_))};
+    add_first_tier(region);
+    return region;
+  }
+
+  std::vector<StepId> inputs;
+
+ private:
+  NodeId emit(StepId id, const Node::Action& action, std::vector<NodeId> operands) {
+    const bool per_row = element_count(steps_[id].type.shape) != rows_ * columns_;
+    nodes_.push_back({action, std::move(operands), per_row});
+    return nodes_.size() - 1;
+  }
+
+  NodeId node_of(StepId id) {
+    if (const auto found = nodes_of_.find(id); found != nodes_of_.end()) return found->second;
+    if (const std::optional<double> value = uniform_value(steps_[id])) {
+      return nodes_of_[id] = emit(id, Constant{*value}, {});
+    }
+    inputs.push_back(id);
+    return nodes_of_[id] = emit(id, Load{static_cast<std::uint32_t>(inputs.size() - 1)}, {});
+  }
+
+  NodeId translate(StepId id) {
+    const Step& step = steps_[id];
+    std::vector<NodeId> operands;
+    operands.reserve(step.operands.size());
+    for (const StepId operand : step.operands) operands.push_back(node_of(operand));
+
+    if (const auto* map = as<Map>(step)) return emit(id, *map, operands);
+    if (const auto* zip = as<Zip>(step)) {
+      const bool squares = zip->function == Binary::pow && uniform_value(steps_[step.operands[1]]) == 2;
+      return squares ? emit(id, Zip{Binary::mul}, {operands[0], operands[0]}) : emit(id, *zip, operands);
+    }
+    if (as<AddAll>(step)) return emit(id, Zip{Binary::add}, operands);
+    if (as<Select>(step)) return emit(id, Select{}, operands);
+    if (as<Concat>(step)) return operands[0];
+    if (const auto* reduce = as<Reduce>(step)) {
+      const bool absorbed = element_count(steps_[step.operands[0]].type.shape) != rows_ * columns_;
+      return emit(id, ReduceRows{reduce->kind, absorbed ? *last_term(step, steps_) : -0.0}, operands);
+    }
+    // The region's result is rounded anyway.
+    if (as<Cast>(step) && step.type.dtype != f64 && id != root_)
+      return emit(id, Round{step.type.dtype}, operands);
+    const bool grows = element_count(step.type.shape) != element_count(steps_[step.operands[0]].type.shape);
+    return grows ? emit(id, Spread{}, operands) : operands[0];
+  }
+
+  const Steps& steps_;
+  StepId root_;
+  std::int64_t rows_, columns_;
+  std::vector<Node> nodes_;
+  std::unordered_map<StepId, NodeId> nodes_of_;
+};
+
+/// Its inputs are still steps.
+Schedule::Stage stage_of(const Steps& steps, const Group& group) {
+  const Step& step = steps[group.members.front()];
+  if (const auto* operand = std::get_if<Program::Operand>(&step.source)) return {*operand};
+  if (const auto* constant = std::get_if<Tensor>(&step.source)) return {*constant};
+  if (group.members.size() == 1) {
+    return {Schedule::Single{std::get<Primitive>(step.source), step.type}, step.operands};
+  }
+  const RegionBuilder builder(steps, group);
+  return {builder.region(), builder.inputs};
+}
+
+}  // namespace
+
+Schedule schedule_of(const Program& program) {
+  const Steps steps = simplified(program.steps);
+  const std::vector<Group> groups = groups_of(steps);
+
+  std::vector<std::optional<Schedule::Stage>> made(steps.size());
+  std::vector<bool> needed(steps.size(), false);
+  needed.back() = true;
+  for (StepId id = steps.size(); id-- > 0;) {
+    if (!needed[id]) continue;
+    Schedule::Stage& stage = made[id].emplace(stage_of(steps, groups[id]));
+    for (const StepId input : stage.inputs) {
+      if (!needed[input]) stage.release.push_back(input);
+      needed[input] = true;
+    }
+  }
+
+  Schedule schedule;
+  std::vector<std::uint32_t> places(steps.size());
+  for (StepId id = 0; id < steps.size(); ++id) {
+    if (!made[id]) continue;
+    places[id] = schedule.stages.size();
+    for (std::uint32_t& input : made[id]->inputs) input = places[input];
+    for (std::uint32_t& input : made[id]->release) input = places[input];
+    schedule.stages.push_back(std::move(*made[id]));
+  }
+  return schedule;
+}
+
+}  // namespace halfulp::kernels::fused

@@ -1,0 +1,216 @@
+#include "kernels/fused/steps.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include "kernels/elementwise/spans.hpp"
+#include "kernels/kernels.hpp"
+
+#include "tensor/views.hpp"
+
+namespace halfulp::kernels::fused {
+namespace {
+
+using namespace primitive;
+using std::int64_t;
+
+constexpr int64_t largest_folded = 1 << 12;
+/// A thread holds several rows of doubles at a time, and a row is not shared among threads.
+constexpr int64_t longest_row = 1 << 18;
+constexpr int64_t longest_of_few_rows = 1 << 14;
+
+std::optional<Tensor> folded(const Step& step, const Steps& steps) {
+  const auto* primitive = std::get_if<Primitive>(&step.source);
+  if (primitive == nullptr) return std::nullopt;
+  std::vector<Tensor> operands;
+  bool repeats = as<Broadcast>(step) || as<Reshape>(step) || as<Map>(step) || as<Zip>(step) || as<Cast>(step);
+  for (const std::uint32_t id : step.operands) {
+    const auto* constant = std::get_if<Tensor>(&steps[id].source);
+    if (constant == nullptr) return std::nullopt;
+    operands.push_back(*constant);
+    repeats = repeats && uniform_value(steps[id]);
+  }
+  if (!repeats && !as<Broadcast>(step) && element_count(step.type.shape) > largest_folded)
+    return std::nullopt;
+  return evaluate(*primitive, operands, step.type, {resolve(Kernels::best)});
+}
+
+bool is_widening(const Step& step, const Steps& steps) {
+  const auto* cast = as<Cast>(step);
+  return cast != nullptr && cast->dtype == f64 && cast->mode != Cast::Mode::saturating &&
+         is_floating(steps[step.operands[0]].type.dtype);
+}
+
+/// The length of the rows, if the axes that `changes` names come after all others that matter.
+template <class Changes>
+std::optional<int64_t> trailing_count(const Shape& shape, const Changes& changes) {
+  int64_t columns = 1;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    if (changes(axis)) {
+      columns *= shape[axis];
+    } else if (columns != 1 && shape[axis] != 1) {
+      return std::nullopt;
+    }
+  }
+  return columns;
+}
+
+/// Doubles compare as integers do if one side is exact and below 2^53.
+bool is_small_integer(const Step& step, bool from_reduction) {
+  if (size_of(step.type.dtype) < 8 || from_reduction) return true;
+  const auto* constant = std::get_if<Tensor>(&step.source);
+  if (constant == nullptr) return false;
+  const Tensor distinct = unrepeated(*constant);
+  for (int64_t i = 0; i < distinct.size(); ++i) {
+    if (std::abs(distinct.at(i)) >= 0x1p53) return false;
+  }
+  return true;
+}
+
+class RoleFinder {
+ public:
+  explicit RoleFinder(const Steps& steps) : steps_(steps), readers_(steps.size(), 0) {
+    for (const Step& step : steps) {
+      for (const std::uint32_t id : step.operands) ++readers_[id];
+    }
+    for (const Step& step : steps) {
+      const auto* primitive = std::get_if<Primitive>(&step.source);
+      Role role;
+      if (primitive != nullptr && element_count(step.type.shape) != 0) {
+        role = std::visit([&](const auto& kind) { return role_of(kind, step); }, *primitive);
+      }
+      int64_t columns = role.kind == Role::Kind::reduction ? role.columns : 0;
+      if (role.kind != Role::Kind::none && role.kind != Role::Kind::spread) {
+        for (const std::uint32_t id : step.operands) columns = columns != 0 ? columns : reduced_columns_[id];
+      }
+      const bool passes_on = role.kind == Role::Kind::identity || role.kind == Role::Kind::spread;
+      is_place_.push_back(role.kind == Role::Kind::reduction || (passes_on && is_place_[step.operands[0]]));
+      reduced_columns_.push_back(columns);
+      roles.push_back(role);
+    }
+  }
+
+  std::vector<Role> roles;
+
+ private:
+  using enum Role::Kind;
+
+  const TensorType& operand(const Step& step) const { return steps_[step.operands[0]].type; }
+
+  Role role_of(const auto& /*primitive*/, const Step& /*step*/) const { return {}; }
+  Role role_of(const Reshape& /*reshape*/, const Step& /*step*/) const { return {identity}; }
+  Role role_of(const StopGradient& /*stop*/, const Step& /*step*/) const { return {identity}; }
+
+  Role role_of(const Select& /*select*/, const Step& step) const {
+    return {is_integer(step.type.dtype) ? none : cheap};
+  }
+
+  Role role_of(const AddAll& /*add*/, const Step& step) const {
+    return {step.type.dtype == f64 && step.operands.size() == 2 ? cheap : none};
+  }
+
+  Role role_of(const Cast& cast, const Step& step) const {
+    const DType from = operand(step).dtype;
+    if (cast.mode == Cast::Mode::saturating || is_integer(cast.dtype)) return {};
+    return {!is_integer(from) || cast.dtype == f64 || cast.dtype == boolean ? cheap : none};
+  }
+
+  Role role_of(const Map& map, const Step& step) const {
+    const DType dtype = operand(step).dtype;
+    if (is_floating(dtype) && map.function <= Unary::abs) return {cheap};
+    if (dtype != (map.function == Unary::invert ? boolean : f64)) return {};
+    return {elementwise::basic_kernel(Kernels::scalar, map.function) != nullptr ? cheap : costly};
+  }
+
+  Role role_of(const Zip& zip, const Step& step) const {
+    const DType dtype = operand(step).dtype;
+    const Binary function = zip.function;
+    if (is_comparison(function)) {
+      const auto is_small = [&](std::uint32_t id) { return is_small_integer(steps_[id], is_place_[id]); };
+      return {!is_integer(dtype) || std::any_of(step.operands.begin(), step.operands.end(), is_small) ? cheap
+                                                                                                      : none};
+    }
+    if (function >= Binary::bit_and) return {dtype == boolean && function <= Binary::bit_xor ? cheap : none};
+    if (is_floating(dtype) && (function == Binary::maximum || function == Binary::minimum)) return {cheap};
+    if (dtype != f64) return {};
+    return {function == Binary::pow || function == Binary::mod || function == Binary::fmod ? costly : cheap};
+  }
+
+  Role role_of(const Reduce& reduce, const Step& step) {
+    const std::uint32_t terms = step.operands[0];
+    const bool absorbs = readers_[terms] == 1 && last_term(step, steps_);
+    const TensorType& from = operand(absorbs ? steps_[terms] : step);
+    const std::optional<int64_t> columns = trailing_count(from.shape, [&](std::size_t axis) {
+      return std::binary_search(reduce.axes.begin(), reduce.axes.end(), static_cast<int64_t>(axis));
+    });
+    const int64_t rows = element_count(step.type.shape);
+    if (from.dtype != f64 || reduce.kind == Reduction::prod || !columns || *columns < 2 ||
+        *columns > (rows < 4 ? longest_of_few_rows : longest_row)) {
+      return {};
+    }
+    if (absorbs) roles[terms] = {identity};
+    return {reduction, rows, *columns};
+  }
+
+  /// Anything that comes from no reduction of such rows is small, and is better broadcast by strides.
+  Role role_of(const Broadcast& to, const Step& step) const {
+    const Shape& from = operand(step).shape;
+    const std::size_t added = to.shape.size() - from.size();
+    const std::optional<int64_t> columns =
+        trailing_count(to.shape, [&](std::size_t axis) { return axis < added || from[axis - added] == 1; });
+    if (columns == 1) return {identity};
+    if (columns != reduced_columns_[step.operands[0]]) return {};
+    return {spread, element_count(from), *columns};
+  }
+
+  const Steps& steps_;
+  std::vector<int64_t> readers_;
+  std::vector<int64_t> reduced_columns_;  // of a reduction that the step follows from, or 0
+  std::vector<bool> is_place_;            // if it is an integer: whether it is an argmax or an argmin
+};
+
+}  // namespace
+
+Steps simplified(const Steps& steps) {
+  Steps result;
+  std::vector<std::uint32_t> renumbered;
+  for (Step step : steps) {
+    for (std::uint32_t& id : step.operands) id = renumbered[id];
+    const bool rearranges = as<Permute>(step) || as<Slice>(step) || as<Gather>(step) || as<Reshape>(step);
+    if (std::optional<Tensor> constant = folded(step, result)) {
+      step = {std::move(*constant), {}, step.type};
+    } else if (rearranges && is_widening(result[step.operands[0]], result)) {
+      Step widening = result[step.operands[0]];
+      widening.type = step.type;
+      step.operands[0] = widening.operands[0];
+      step.type.dtype = result[step.operands[0]].type.dtype;
+      widening.operands[0] = result.size();
+      result.push_back(std::exchange(step, std::move(widening)));
+    }
+    renumbered.push_back(result.size());
+    result.push_back(std::move(step));
+  }
+  return result;
+}
+
+std::optional<double> uniform_value(const Step& step) {
+  const auto* constant = std::get_if<Tensor>(&step.source);
+  if (constant == nullptr || unrepeated(*constant).size() != 1) return std::nullopt;
+  return constant->at(0);
+}
+
+std::optional<double> last_term(const Step& sum, const Steps& steps) {
+  const auto* reduce = as<Reduce>(sum);
+  const Step& terms = steps[sum.operands[0]];
+  const auto* concat = as<Concat>(terms);
+  if (reduce->kind != Reduction::sum || concat == nullptr || reduce->axes != Axes{concat->axis} ||
+      terms.operands.size() != 2 || steps[terms.operands[1]].type.shape[concat->axis] != 1) {
+    return std::nullopt;
+  }
+  return uniform_value(steps[terms.operands[1]]);
+}
+
+std::vector<Role> roles_of(const Steps& steps) { return RoleFinder(steps).roles; }
+
+}  // namespace halfulp::kernels::fused

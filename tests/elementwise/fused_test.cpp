@@ -1,0 +1,219 @@
+#include <cmath>
+
+#include "elementwise/programs.hpp"
+#include "kernels/fused/schedule.hpp"
+#include "tensor/formats.hpp"
+#include "tensor/storage.hpp"
+
+namespace halfulp::test {
+namespace {
+
+using namespace primitive;
+using Id = Writer::Id;
+
+/// Ordinary data of some scale, small integers, or every kind of special value.
+Tensor some_data(Random& random, DType dtype, const Shape& shape) {
+  const auto scale = pick<double>(random, {1e-9, 1, 1, 4, 30, 800});
+  switch (random() % 5) {
+    case 0: return awkward_view(random, dtype, shape);
+    case 1: {
+      std::vector<double> values(element_count(shape));
+      for (double& value : values) value = pick<double>(random, {-2, -1, -0.0, 0, 0, 1, 3});
+      return Tensor::of(shape, values, dtype);
+    }
+    default: return uniform(shape, random(), dtype, -scale, scale);
+  }
+}
+
+/// Favours the steps that the first tier accepts, and the latest values, so that estimates travel far.
+Id random_step(Random& random, Writer& w, const std::vector<Id>& values, const Shape& shape) {
+  const Id a = random() % 4 != 0 ? values.back() : pick(random, values);
+  const Id b = pick(random, values);
+  const std::int64_t axis = random() % 5 != 0 ? 1 : 0;
+  switch (random() % 20) {
+    case 0: return w.map(static_cast<Unary>(random() % static_cast<int>(Unary::isnan)), a);
+    case 1: return w.zip(static_cast<Binary>(random() % static_cast<int>(Binary::equal)), a, b);
+    case 2:
+      return w.zip(pick<Binary>(random, {Binary::add, Binary::mul, Binary::pow, Binary::maximum}), a,
+                   w.number(pick<double>(random, {0, 1, -1, 2, 3, 0x1p-1010, 0x1p990, inf}), a));
+    case 3: return w.cast(w.cast(a, pick<DType>(random, {f32, bf16, boolean})), f64);
+    case 4: {
+      const Id test = w.zip(pick<Binary>(random, {Binary::less, Binary::greater_equal, Binary::equal}), a, b);
+      return random() % 3 == 0 ? w.cast(test, f64)
+                               : w.select(w.broadcast(test, shape), a, pick(random, values));
+    }
+    case 5:
+      return w.reduce(pick<Reduction>(random, {Reduction::max, Reduction::min, Reduction::prod}), a, axis);
+    case 6: {
+      const Id place = w.reduce(pick<Reduction>(random, {Reduction::argmax, Reduction::argmin}), a, axis);
+      const Id other = w.constant(awkward_view(random, i64, shape));
+      return w.select(w.zip(Binary::less, place, other), b, w.cast(place, f64));
+    }
+    case 7: return w.sum_and(pick<double>(random, {-1, 0, 2}), a, axis);
+    case 8:
+    case 9: return w.reduce(pick<Reduction>(random, {Reduction::sum, Reduction::mean}), a, axis);
+    case 10: {
+      const TensorType type = w.type(b);
+      const Shape turned{type.shape[1], type.shape[0]};
+      const Id moved = w.step(Permute{{1, 0}}, {b}, {f64, turned});
+      return w.zip(Binary::add, a, w.step(Reshape{type.shape}, {moved}, type));
+    }
+    case 11:
+    case 12:
+    case 13:
+    case 14:
+      return w.map(pick<Unary>(random, {Unary::exp, Unary::exp, Unary::log, Unary::log1p, Unary::expm1,
+                                        Unary::tanh, Unary::sigmoid, Unary::erf, Unary::erfc, Unary::rsqrt,
+                                        Unary::recip, Unary::sqrt, Unary::neg, Unary::abs}),
+                   a);
+    default: return w.zip(static_cast<Binary>(random() % 4), a, b);
+  }
+}
+
+TEST(Program, GivesTheBitsOfItsStepsOneByOne) {
+  for_all(2500, [](Random& random) {
+    const auto shape =
+        pick<Shape>(random, {{1, 1}, {20, 2}, {13, 3}, {5, 8}, {1, 45}, {4, 17}, {3, 64}, {2, 0}});
+    const DType dtype = pick<DType>(random, {f32, f32, f32, f64, bf16, f16});
+    Writer w;
+    std::vector<Id> values;
+    for (const Shape& extents : {Shape{1, shape[1]}, Shape{shape[0], 1}, shape, shape}) {
+      values.push_back(w.operand(some_data(random, dtype, extents)));
+    }
+    for (std::uint64_t k = shape[1] == 0 ? 0 : random() % 10; k > 0; --k) {
+      values.push_back(random_step(random, w, values, shape));
+    }
+    if (dtype != f64 || random() % 2 == 0) w.cast(values.back(), dtype);
+    return w.fuses_exactly();
+  });
+}
+
+Id softmax_terms(Writer& w, Id x) {
+  return w.map(Unary::exp, w.zip(Binary::sub, x, w.reduce(Reduction::max, x, 1)));
+}
+
+Id softmax(Writer& w, Id x) {
+  const Id terms = softmax_terms(w, x);
+  return w.zip(Binary::div, terms, w.reduce(Reduction::sum, terms, 1));
+}
+
+/// Its second sum is rounding noise.
+Id softmax_gradient(Writer& w, Id x, Id g) {
+  const Id y = softmax(w, x);
+  const auto centred = [&](Id v) {
+    return w.zip(Binary::sub, v, w.reduce(Reduction::sum, w.zip(Binary::mul, v, y), 1));
+  };
+  return w.zip(Binary::mul, y, centred(centred(g)));
+}
+
+Id layer_norm(Writer& w, Id x, Id weight) {
+  const Id centred = w.zip(Binary::sub, x, w.reduce(Reduction::mean, x, 1));
+  const Id variance = w.reduce(Reduction::mean, w.zip(Binary::mul, centred, centred), 1);
+  const Id scale = w.map(Unary::rsqrt, w.zip(Binary::add, variance, w.number(1e-5, variance)));
+  return w.zip(Binary::mul, w.zip(Binary::mul, centred, scale), weight);
+}
+
+std::size_t regions_of(const Writer& w) {
+  const kernels::fused::Schedule schedule = kernels::fused::schedule_of(w.program);
+  return std::count_if(schedule.stages.begin(), schedule.stages.end(), [](const auto& stage) {
+    return std::holds_alternative<kernels::fused::Region>(stage.work);
+  });
+}
+
+TEST(Program, FusesRecipesOverRowsOfAnyLengthIntoOneRegion) {
+  for (const Shape& shape : {Shape{900, 10}, Shape{33, 300}, Shape{4, 2501}}) {
+    for (const DType dtype : {f32, f64}) {
+      for (int recipe = 0; recipe < 3; ++recipe) {
+        Writer w;
+        const Id x = w.operand(uniform(shape, 1, dtype, -9, 9));
+        const Id other = w.operand(uniform({recipe == 0 ? 1 : shape[0], shape[1]}, 2, dtype));
+        if (recipe == 0) w.cast(layer_norm(w, x, other), dtype);
+        if (recipe == 1) w.cast(softmax_gradient(w, x, other), dtype);
+        if (recipe == 2) w.cast(w.map(Unary::log1p, w.sum_and(-1, softmax_terms(w, x), 1)), dtype);
+        EXPECT_EQ(regions_of(w), 1);
+        EXPECT_TRUE(w.fuses_exactly());
+      }
+    }
+  }
+}
+
+TEST(Program, StoresNothingButItsResult) {
+  Writer w;
+  w.cast(softmax(w, w.operand(uniform({1024, 256}, 1))), f32);
+  w.run({Kernels::scalar});  // its scratch memory stays
+  const std::int64_t before = storage_use().live_bytes;
+  reset_storage_peak();
+  w.run({Kernels::scalar});
+  EXPECT_LT(storage_use().peak_bytes - before, 2 * 4 * 1024 * 256);
+}
+
+TEST(RowSums, AreRoundedOnceAtTiesAndUnderCancellation) {
+  for_all(400, [](Random& random) {
+    const Shape shape{6, pick<std::int64_t>(random, {2, 3, 4, 7, 12, 16, 50})};
+    std::vector<double> terms(element_count(shape));
+    const double scale = std::ldexp(1, pick<int>(random, {0, 0, 0, -790, -1030, 995}));
+    for (double& term : terms) {
+      term = scale * pick<double>(
+                         random, {1, -1, 1, 3, 0, -0.0, 0x1p-53, -0x1p-53, 0x1.8p-52, 1 + 0x1p-52, 0x1p-110});
+    }
+    Writer w;
+    const Id x = w.operand(Tensor::of(shape, terms, f64));
+    w.cast(random() % 3 == 0 ? w.sum_and(-scale, x, 1) : w.reduce(static_cast<Reduction>(random() % 2), x, 1),
+           f64);
+    return w.fuses_exactly();
+  });
+}
+
+TEST(FirstTier, SettlesNearlyAllOfOrdinaryData) {
+  std::vector<double> scores = uniform({200, 100}, 1, f32, -5, 5).values();
+  for (std::size_t i = 0; i < scores.size(); i += 3) scores[i] = i % 2 == 0 ? -inf : -3.4e38;
+  Writer w;
+  w.cast(softmax_gradient(w, w.operand(Tensor::of({200, 100}, scores)), w.operand(uniform({200, 100}, 2))),
+         f32);
+  TierCounts tiers;
+  w.run({kernels::resolve(Kernels::best), false, &tiers});
+  EXPECT_GT(tiers.first, 19'000);
+  EXPECT_TRUE(w.fuses_exactly());
+}
+
+// The recipe's value is moved onto a tie of f32, or a few f64 steps from it. Only the exact code can round
+// it.
+TEST(FirstTier, LeavesValuesAtATieToTheExactCode) {
+  for_all(600, [](Random& random) {
+    const Shape shape{4, 16};
+    const std::vector<Tensor> data = {uniform(shape, random(), f32, 0, 3),
+                                      uniform(shape, random(), f32, -9, 9)};
+    const std::uint64_t seed = random();
+    const auto write = [&](Writer& w) {
+      Random steps(seed);
+      std::vector<Id> values = {w.operand(data[0]), w.operand(data[1])};
+      values.push_back(
+          w.map(pick<Unary>(steps, {Unary::exp, Unary::erfc, Unary::erf, Unary::sigmoid}), values[1]));
+      for (std::uint64_t k = steps() % 6; k > 0; --k) values.push_back(random_step(steps, w, values, shape));
+      return w.cast(values.back(), f64);
+    };
+    Writer wide;
+    write(wide);
+    const Tensor y = wide.run({kernels::resolve(Kernels::best)});
+    std::vector<double> factors = y.values();
+    for (double& factor : factors)
+      factor = (1 + 0x1p-24 + 0x1p-52 * static_cast<double>(random() % 3)) / factor;
+    Writer w;
+    const Id value = write(w);
+    w.cast(w.zip(Binary::mul, value, w.operand(Tensor::of(y.shape(), factors, f64))), f32);
+    return w.fuses_exactly();
+  });
+}
+
+TEST(Program, StaysWithinAnUlpUnderFastNumerics) {
+  Writer w;
+  w.cast(softmax(w, w.operand(uniform({50, 70}, 1, f32, -400, 400))), f32);
+  const Tensor exact = w.run({Kernels::spec});
+  const Tensor fast = w.run({kernels::resolve(Kernels::best), true});
+  for (std::int64_t i = 0; i < exact.size(); ++i) {
+    ASSERT_LE(std::abs(ordinal_of(fast.bits_at(i), f32) - ordinal_of(exact.bits_at(i), f32)), 1);
+  }
+}
+
+}  // namespace
+}  // namespace halfulp::test
