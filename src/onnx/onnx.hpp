@@ -18,8 +18,9 @@ struct Imported {
   /// Its inputs have the model's names and dtypes. One that is also an initializer is a parameter (or, if it
   /// is not floating-point, a constant) unless `inputs` held it.
   Network network;
-  /// The inputs whose values decided a shape, an axis or a branch. They are named constants of `network`, and
-  /// cannot be fed. The network holds for any inputs of the same names and types that agree on these.
+  /// The inputs whose values decided a shape, an axis or a branch. Do not feed them: they are constants,
+  /// or for floats, which keep their gradients, inputs with a default. The network holds for any inputs of
+  /// the same names and types that agree on these.
   std::vector<std::string> baked;
 };
 

@@ -1,0 +1,243 @@
+#include <array>
+
+#include "onnx/export/spellings.hpp"
+#include "onnx/import/operators.hpp"
+#include "tensor/overloaded.hpp"
+
+namespace halfulp::onnx {
+namespace {
+
+using namespace primitive;
+
+// The operators by enumerator. A list is the gist of an expansion, for the docs.
+constexpr std::array<const char*, unary_count> unary_operators{"Neg",
+                                                               "Abs",
+                                                               "Reciprocal",
+                                                               "Sqrt",
+                                                               "Sqrt, Reciprocal",
+                                                               "Exp",
+                                                               "Tanh, Exp",
+                                                               "Log",
+                                                               "Log, Div",
+                                                               "Sin",
+                                                               "Cos",
+                                                               "Tan",
+                                                               "Asin",
+                                                               "Acos",
+                                                               "Atan",
+                                                               "Sinh",
+                                                               "Cosh",
+                                                               "Tanh",
+                                                               "Asinh",
+                                                               "Acosh",
+                                                               "Atanh",
+                                                               "Sigmoid",
+                                                               "Erf",
+                                                               "Exp, ReduceSum",
+                                                               "Sign",
+                                                               "Floor",
+                                                               "Ceil",
+                                                               "Floor, Ceil, Where",
+                                                               "Round",
+                                                               "IsNaN",
+                                                               "IsInf",
+                                                               "BitwiseNot"};
+constexpr std::array<const char*, binary_count> binary_operators{
+    "Add",        "Sub",       "Mul",         "Div",      "Pow",
+    "Max",        "Min",       "Mod",         "Mod",      "Equal",
+    "Equal, Not", "Less",      "LessOrEqual", "Greater",  "GreaterOrEqual",
+    "BitwiseAnd", "BitwiseOr", "BitwiseXor",  "BitShift", "BitShift"};
+constexpr std::array<const char*, reduction_count> reduction_operators{
+    "ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin"};
+
+template <class Table, class Enum>
+std::string entry(const Table& table, Enum key) {
+  return table.at(static_cast<std::size_t>(key));
+}
+
+/// The operator of a primitive, or the gist of its expansion.
+std::string operator_of(const Primitive& primitive) {
+  return std::visit(Overloaded{
+                        [](const Map& map) { return entry(unary_operators, map.function); },
+                        [](const Zip& zip) { return entry(binary_operators, zip.function); },
+                        [](const Reduce& reduce) { return entry(reduction_operators, reduce.kind); },
+                        [](const Select&) -> std::string { return "Where"; },
+                        [](const Cast&) -> std::string { return "Cast"; },
+                        [](const StopGradient&) -> std::string { return "Identity"; },
+                        [](const AddAll&) -> std::string { return "Sum"; },
+                        [](const CumSum&) -> std::string { return "CumSum"; },
+                        [](const ProdOfOthers&) -> std::string { return "Pad, Slice, Mul"; },
+                        [](const ArgSort&) -> std::string { return "TopK"; },
+                        [](const MatMul&) -> std::string { return "MatMul"; },
+                        [](const Conv& conv) {
+                          return entry(std::array{"Conv", "ConvTranspose", "GatherElements, MatMul"},
+                                       conv.side);
+                        },
+                        [](const MaxPool& pool) -> std::string {
+                          return pool.indices ? "GatherElements, ArgMax" : "MaxPool";
+                        },
+                        [](const Unfold&) -> std::string { return "GatherElements"; },
+                        [](const Fold&) -> std::string { return "ScatterElements"; },
+                        [](const Reshape&) -> std::string { return "Reshape"; },
+                        [](const Permute&) -> std::string { return "Transpose"; },
+                        [](const Broadcast&) -> std::string { return "Expand"; },
+                        [](const Slice&) -> std::string { return "Slice"; },
+                        [](const Pad&) -> std::string { return "Pad"; },
+                        [](const Concat&) -> std::string { return "Concat"; },
+                        [](const Gather&) -> std::string { return "GatherElements"; },
+                        [](const Scatter&) -> std::string { return "ScatterElements"; },
+                    },
+                    primitive);
+}
+
+/// One of each primitive that has a name or an operator of its own.
+std::vector<Primitive> every_primitive() {
+  std::vector<Primitive> all{Select{},
+                             Cast{},
+                             StopGradient{},
+                             AddAll{},
+                             CumSum{},
+                             ProdOfOthers{},
+                             ArgSort{},
+                             MatMul{},
+                             Conv{Conv::Side::response},
+                             Conv{Conv::Side::image},
+                             Conv{Conv::Side::filter},
+                             MaxPool{},
+                             MaxPool{{}, true},
+                             Unfold{},
+                             Fold{},
+                             Reshape{},
+                             Permute{},
+                             Broadcast{},
+                             Slice{},
+                             Pad{},
+                             Concat{},
+                             Gather{}};
+  for (int i = 0; i < unary_count; ++i) all.emplace_back(Map{static_cast<Unary>(i)});
+  for (int i = 0; i < binary_count; ++i) all.emplace_back(Zip{static_cast<Binary>(i)});
+  for (int i = 0; i < reduction_count; ++i) all.emplace_back(Reduce{static_cast<Reduction>(i)});
+  for (const Reduction kind : {Reduction::sum, Reduction::prod, Reduction::max, Reduction::min}) {
+    all.emplace_back(Scatter{0, kind});
+  }
+  return all;
+}
+
+/// Adds a primitive's own data to its node.
+struct Details {
+  Spelling& node;
+  const std::vector<TensorType>& operands;
+  const TensorType& result;
+
+  void set(const char* name, int64_t value) const { node.attributes[name] = value; }
+  void add(const Shape& list) const {
+    node.inputs.emplace_back(Tensor::of_integers({std::ssize(list)}, list));
+  }
+
+  void operator()(const Zip& zip) const {
+    if (zip.function == Binary::fmod) set("fmod", 1);
+    if (zip.function >= Binary::shift_left) {
+      node.attributes["direction"] = std::string(zip.function == Binary::shift_left ? "LEFT" : "RIGHT");
+    }
+  }
+  void operator()(const Cast& cast) const {
+    set("to", code_of(cast.dtype));
+    if (is_floating(cast.dtype) && size_of(cast.dtype) == 1)
+      set("saturate", cast.mode == Cast::Mode::saturating);
+  }
+  void operator()(const Reduce& reduce) const {
+    set("keepdims", reduce.keep);
+    reduce.kind >= Reduction::argmax ? set("axis", reduce.axes[0]) : add(reduce.axes);
+  }
+  void operator()(const CumSum& sums) const {
+    node.inputs.emplace_back(Tensor::of_integers({}, {sums.axis}));
+    set("reverse", sums.reverse);
+    set("exclusive", sums.exclusive);
+  }
+  void operator()(const ArgSort& sort) const {
+    add({result.shape[sort.axis]});
+    set("axis", sort.axis);
+    set("largest", sort.descending);
+    node.output = 1;
+  }
+  void operator()(const MatMul& /*product*/) const {
+    if (operands.size() == 3) node.op_type = "Gemm";
+  }
+  void operator()(const Conv& conv) const {
+    const Window& window = conv.window;
+    node.attributes = window_attributes(window);
+    set("group", conv.groups);
+    if (conv.side != Conv::Side::image) return;
+    Shape unreached = conv.image_extents;
+    for (std::size_t axis = 0; axis < unreached.size(); ++axis) {
+      const int64_t reach = (operands[0].shape[axis + 2] - 1) * window.stride[axis] +
+                            (window.size[axis] - 1) * window.dilation[axis] + 1;
+      unreached[axis] += window.pad_before[axis] + window.pad_after[axis] - reach;
+    }
+    node.attributes["output_padding"] = unreached;
+  }
+  void operator()(const MaxPool& pool) const { node.attributes = window_attributes(pool.window); }
+  void operator()(const Reshape& reshape) const { add(reshape.shape); }
+  void operator()(const Permute& permute) const { node.attributes["perm"] = permute.order; }
+  void operator()(const Broadcast& broadcast) const { add(broadcast.shape); }
+  void operator()(const Slice& slice) const {
+    Shape ends, axes;
+    for (int64_t axis = 0; axis < std::ssize(slice.shape); ++axis) {
+      const int64_t end = slice.start[axis] + slice.shape[axis] * slice.step[axis];
+      ends.push_back(end < 0 ? INT64_MIN : end);
+      axes.push_back(axis);
+    }
+    for (const Shape& list : {slice.start, ends, axes, slice.step}) add(list);
+  }
+  void operator()(const Pad& pad) const {
+    Shape after = pad.shape;
+    for (std::size_t axis = 0; axis < after.size(); ++axis)
+      after[axis] -= pad.start[axis] + operands[0].shape[axis];
+    add(joined(pad.start, after));
+    std::swap(node.inputs[1], node.inputs[2]);
+  }
+  void operator()(const Concat& concat) const { set("axis", concat.axis); }
+  void operator()(const Gather& gather) const { set("axis", gather.axis); }
+  void operator()(const Scatter& scatter) const {
+    set("axis", scatter.axis);
+    node.attributes["reduction"] = entry(std::array{"add", "", "mul", "max", "min"}, scatter.kind);
+  }
+  template <class Kind>
+  void operator()(const Kind& /*kind*/) const {}
+};
+
+}  // namespace
+
+Spelling plain_spelling(std::string op_type, std::size_t count, AttributeMap attributes) {
+  Spelling spelling{std::move(op_type), std::move(attributes)};
+  for (std::size_t i = 0; i < count; ++i) spelling.inputs.emplace_back(i);
+  return spelling;
+}
+
+AttributeMap window_attributes(const Window& window) {
+  return {{"kernel_shape", window.size},
+          {"strides", window.stride},
+          {"dilations", window.dilation},
+          {"pads", joined(window.pad_before, window.pad_after)}};
+}
+
+Spelling spelling_of(const Primitive& primitive, const std::vector<TensorType>& operands,
+                     const TensorType& result) {
+  Spelling spelling = plain_spelling(operator_of(primitive), operands.size());
+  constexpr std::string_view bitwise = "Bitwise";
+  if (result.dtype == boolean && spelling.op_type.starts_with(bitwise))
+    spelling.op_type.erase(0, bitwise.size());
+  std::visit(Details{spelling, operands, result}, primitive);
+  return spelling;
+}
+
+std::string lowering_of(std::string_view operation) {
+  std::string operators;
+  for (const Primitive& primitive : every_primitive()) {
+    if (name_of(primitive) != operation || operators == operator_of(primitive)) continue;
+    operators += (operators.empty() ? "" : "; ") + operator_of(primitive);
+  }
+  return operators.empty() ? std::string(native_operator(operation)) : operators;
+}
+
+}  // namespace halfulp::onnx

@@ -1,0 +1,98 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "onnx/onnx.hpp"
+
+// An ONNX model as plain data, so that only two files need the protobuf headers.
+namespace halfulp::onnx {
+
+inline constexpr std::int64_t newest_opset = 26;
+
+struct GraphData;
+
+/// In a function's body: the attribute of this name on the calling node.
+struct AttributeReference {
+  std::string name;
+};
+/// The first alternative stands for the kinds that no supported operator reads.
+using AttributeValue = std::variant<std::monostate, std::int64_t, double, std::string, Tensor,
+                                    std::shared_ptr<GraphData>, std::vector<std::int64_t>,
+                                    std::vector<double>, std::vector<std::string>, AttributeReference>;
+using AttributeMap = std::map<std::string, AttributeValue, std::less<>>;
+
+struct NodeData {
+  /// With its domain and overload, unless it is a standard one: "Add", "com.example.Block:2".
+  std::string op_type;
+  std::vector<std::string> inputs, outputs;  ///< an empty name is one left out
+  AttributeMap attributes;
+  std::string name;
+
+  /// Its name, else its first output's.
+  const std::string& label() const {
+    return name.empty() && !outputs.empty() && !outputs[0].empty() ? outputs[0] : name;
+  }
+};
+
+struct Declaration {
+  std::string name;
+  DType dtype = f32;
+  std::optional<Shape> shape;           ///< -1 for a dynamic extent; empty if even the rank is unknown
+  std::vector<std::string> dimensions;  ///< by axis
+};
+
+struct GraphData {
+  std::vector<NodeData> nodes;
+  std::vector<NamedTensor> initializers;
+  /// Only the main graph's have types.
+  std::vector<Declaration> inputs, outputs;
+};
+
+struct FunctionData {
+  GraphData body;
+  AttributeMap defaults;
+  std::int64_t opset = 0;
+};
+
+struct ModelData {
+  GraphData graph;
+  std::int64_t opset = 0;
+  std::map<std::string, FunctionData, std::less<>> functions;  ///< by `NodeData::op_type`
+  /// Its tensors that halfulp has no type for: for each kind, an example.
+  std::map<std::string, std::string> unsupported;
+};
+
+ModelData read_model(std::span<const std::byte> bytes, const std::string& path);
+/// Writes the main graph alone.
+std::string write_model(const ModelData& model);
+
+/// Puts the nodes of every graph in an order in which they can run, keeping the file's where it can. Refuses
+/// cycles, and tensors that are defined twice or never.
+void sort_nodes(ModelData& model);
+
+/// Refuses a `TensorProto.DataType` that halfulp has no dtype for.
+DType dtype_of_code(std::int64_t code);
+std::optional<DType> find_dtype(std::int64_t code);
+std::int64_t code_of(DType dtype);
+/// "string", "int4", ...
+std::string name_of_code(std::int64_t code);
+
+struct ExternalData {
+  std::string location;
+  std::uint64_t offset = 0;
+  std::optional<std::uint64_t> length;
+};
+/// Refuses a location outside the folder of the model at `model_path`.
+Tensor read_external(const TensorType& type, const ExternalData& data, const std::string& model_path);
+
+bool is_lfs_pointer(std::string_view start);
+
+}  // namespace halfulp::onnx

@@ -1,0 +1,96 @@
+#include <climits>
+
+#include <onnx/onnx_pb.h>
+
+#include "onnx/format/model.hpp"
+#include "tensor/overloaded.hpp"
+
+namespace halfulp::onnx {
+namespace {
+
+namespace pb = ::onnx;
+
+constexpr int ir_version = 10;  // the first that knows opset 21
+
+[[noreturn]] void refuse_size() {
+  throw LimitError("the model is past ONNX's limit of 2 GiB for one file; save it as .halfulp");
+}
+
+void write_tensor(pb::TensorProto& proto, const Tensor& tensor) {
+  const std::size_t bytes = tensor.size() * size_of(tensor.dtype());
+  if (bytes > INT_MAX) refuse_size();
+  proto.set_data_type(static_cast<int>(code_of(tensor.dtype())));
+  proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
+  proto.mutable_raw_data()->assign(reinterpret_cast<const char*>(tensor.contiguous().data()), bytes);
+}
+
+void write_attribute(pb::AttributeProto& proto, const AttributeValue& value) {
+  using Kind = pb::AttributeProto;
+  std::visit(Overloaded{
+                 [&](std::int64_t integer) {
+                   proto.set_type(Kind::INT);
+                   proto.set_i(integer);
+                 },
+                 [&](double real) {
+                   proto.set_type(Kind::FLOAT);
+                   proto.set_f(static_cast<float>(real));
+                 },
+                 [&](const std::string& text) {
+                   proto.set_type(Kind::STRING);
+                   proto.set_s(text);
+                 },
+                 [&](const Tensor& tensor) {
+                   proto.set_type(Kind::TENSOR);
+                   write_tensor(*proto.mutable_t(), tensor);
+                 },
+                 [&](const std::vector<std::int64_t>& integers) {
+                   proto.set_type(Kind::INTS);
+                   proto.mutable_ints()->Assign(integers.begin(), integers.end());
+                 },
+                 [](const auto&) { throw UsageError("this kind of ONNX attribute is never written"); },
+             },
+             value);
+}
+
+void write_declaration(pb::ValueInfoProto& proto, const Declaration& declared) {
+  proto.set_name(declared.name);
+  pb::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
+  type.set_elem_type(static_cast<int>(code_of(declared.dtype)));
+  if (!declared.shape) return;
+  pb::TensorShapeProto& shape = *type.mutable_shape();
+  for (const std::int64_t extent : *declared.shape) shape.add_dim()->set_dim_value(extent);
+}
+
+}  // namespace
+
+std::string write_model(const ModelData& model) {
+  pb::ModelProto proto;
+  proto.set_ir_version(ir_version);
+  proto.set_producer_name("halfulp");
+  proto.add_opset_import()->set_version(model.opset);
+  pb::GraphProto& graph = *proto.mutable_graph();
+  graph.set_name("main");
+  for (const NodeData& node : model.graph.nodes) {
+    pb::NodeProto& written = *graph.add_node();
+    written.set_op_type(node.op_type);
+    if (!node.name.empty()) written.set_name(node.name);
+    for (const std::string& input : node.inputs) written.add_input(input);
+    for (const std::string& output : node.outputs) written.add_output(output);
+    for (const auto& [name, value] : node.attributes) {
+      pb::AttributeProto& attribute = *written.add_attribute();
+      attribute.set_name(name);
+      write_attribute(attribute, value);
+    }
+  }
+  for (const auto& [name, tensor] : model.graph.initializers) {
+    pb::TensorProto& initializer = *graph.add_initializer();
+    initializer.set_name(name);
+    write_tensor(initializer, tensor);
+  }
+  for (const Declaration& input : model.graph.inputs) write_declaration(*graph.add_input(), input);
+  for (const Declaration& output : model.graph.outputs) write_declaration(*graph.add_output(), output);
+  if (proto.ByteSizeLong() > INT_MAX) refuse_size();
+  return proto.SerializeAsString();
+}
+
+}  // namespace halfulp::onnx

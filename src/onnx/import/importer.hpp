@@ -1,0 +1,72 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <variant>
+#include <vector>
+
+#include <halfulp/tape.hpp>
+
+#include "onnx/format/model.hpp"
+
+namespace halfulp::onnx {
+
+/// What an ONNX name stands for: nothing (an absent input), a tensor, or a sequence.
+using Item = std::variant<std::monostate, Value, Values>;
+using Items = std::vector<Item>;
+
+/// The most steps that are unrolled for a model's loops, or for one node.
+inline constexpr std::int64_t unroll_limit = 1 << 20;
+
+/// One graph or function body, while it is being recorded.
+struct Scope {
+  std::int64_t opset;
+  const Scope* outer = nullptr;
+  /// The attributes of the node that called the enclosing function.
+  const AttributeMap* arguments = nullptr;
+  /// What the names of its tensors start with in the network.
+  std::string prefix;
+  std::int64_t depth = 0;
+  bool repeated = false;  ///< inside a loop
+  std::unordered_map<std::string, Item> items;
+
+  const Item& find(const std::string& name) const;
+};
+
+/// Records one model at one set of inputs.
+class Importer {
+ public:
+  /// `types` has every input that is to be one. Those in `baked` take their values from `given`.
+  Importer(const ModelData& model, const std::map<std::string, TensorType>& types, const NamedTensors& given,
+           const std::set<std::string>& baked, const Conventions& conventions);
+
+  /// The inputs whose values were looked at.
+  const std::set<std::string>& consulted() const { return consulted_; }
+  Network seal() && { return std::move(tape_).seal(); }
+
+  Value constant(Tensor tensor) { return tape_.constant(std::move(tensor)); }
+  /// Computes a recorded value now, from the inputs given and the initial parameters.
+  Tensor value_of(const Value& value);
+  /// Records a nested graph in `scope`, and gives its outputs.
+  Items call(const GraphData& graph, Scope scope, const Items& arguments);
+
+ private:
+  void record_nodes(const GraphData& graph, Scope& scope);
+  void record_node(const NodeData& node, Scope& scope);
+  Items call_function(const FunctionData& function, const NodeData& node, const Scope& caller);
+  Value initializer(const NamedTensor& stored, const Scope& scope);
+  /// Whether a tensor of `scope` may have this name in the network.
+  bool is_free(const std::string& name, const Scope& scope) const;
+  Tensor leaf_value(NodeId id);
+
+  const ModelData& model_;
+  const NamedTensors& given_;
+  Tape tape_;
+  std::set<std::string_view> main_names_;
+  std::unordered_map<NodeId, Tensor> computed_;
+  std::set<std::string> consulted_;
+  std::int64_t unrolled_ = 0;
+};
+
+}  // namespace halfulp::onnx

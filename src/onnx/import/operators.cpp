@@ -1,0 +1,197 @@
+#include "onnx/import/operators.hpp"
+
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include <halfulp/limits.hpp>
+
+#include "tensor/overloaded.hpp"
+#include "tensor/shape.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::onnx {
+namespace {
+
+const std::map<std::string_view, const Operator*>& operators() {
+  static const auto table = [] {
+    std::map<std::string_view, const Operator*> result;
+    for (const Operators family :
+         {elementwise_operators(), activation_operators(), reduction_operators(), layout_operators(),
+          indexing_operators(), layer_operators(), window_operators(), resize_operators(),
+          sampling_operators(), attention_operators(), recurrent_operators(), signal_operators(),
+          quantization_operators(), control_operators()}) {
+      for (const Operator& entry : family) result[entry.name] = &entry;
+    }
+    return result;
+  }();
+  return table;
+}
+
+bool has_word(std::string_view words, std::string_view word) {
+  return fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+/// Walks what the main graph reaches.
+class Survey {
+ public:
+  explicit Survey(const ModelData& model) : model_(model) {
+    for (const auto& [kind, example] : model.unsupported)
+      findings_[kind] = {"tensor " + in_quotes(example), 1};
+    if (walk(model.graph, model.opset, 0) > static_cast<double>(limits().nodes)) {
+      throw LimitError(fmt::format("the model, with its functions expanded, is past the limit of {} nodes",
+                                   limits().nodes));
+    }
+  }
+
+  void report() const {
+    if (findings_.empty()) return;
+    std::string list;
+    for (const auto& [what, finding] : findings_) {
+      list += fmt::format("\n  {} ({}{})", what, finding.example,
+                          finding.count > 1 ? fmt::format(" and {} more", finding.count - 1) : "");
+    }
+    throw UnsupportedError(fmt::format(
+        "the model uses what halfulp does not support; export it without these, at an opset from 7 to {}:{}",
+        newest_opset, list));
+  }
+
+ private:
+  struct Finding {
+    std::string example;
+    int64_t count = 0;
+  };
+
+  void note(const std::string& what, const NodeData& node) {
+    Finding& finding = findings_[printable(what)];
+    if (finding.count++ == 0) finding.example = "node " + in_quotes(node.label());
+  }
+
+  void inspect(const NodeData& node, int64_t opset) {
+    const auto found = operators().find(node.op_type);
+    if (found == operators().end()) return note(node.op_type, node);
+    if (opset < 1 || opset > newest_opset) return note(fmt::format("opset {}", opset), node);
+    // The other operators of the first opsets differ from today's only by attributes, which are checked.
+    if (opset < 7 && has_word("BatchNormalization Dropout GRU LSTM PRelu RNN Tile Upsample", node.op_type)) {
+      return note(fmt::format("{} of opset {}", node.op_type, opset), node);
+    }
+    for (const auto& [name, value] : node.attributes) {
+      if (!name.starts_with("__") && !has_word(found->second->attributes, name)) {
+        note(fmt::format("the attribute {} of {}", name, node.op_type), node);
+      }
+    }
+    const auto* to = node.op_type == "Cast" && node.attributes.contains("to")
+                         ? std::get_if<int64_t>(&node.attributes.at("to"))
+                         : nullptr;
+    if (to != nullptr && !find_dtype(*to)) note("Cast to " + name_of_code(*to), node);
+  }
+
+  /// The number of nodes, with functions expanded.
+  double walk(const GraphData& graph, int64_t opset, int64_t depth) {
+    if (depth > limits().nesting) {
+      throw LimitError(fmt::format(
+          "the model's functions call themselves, or nest past the limit of {}; export it with them inlined",
+          limits().nesting));
+    }
+    double count = 0;
+    for (const NodeData& node : graph.nodes) {
+      count += 1 + walk_subgraphs(node.attributes, opset, depth);
+      const auto found = model_.functions.find(node.op_type);
+      if (found == model_.functions.end()) {
+        inspect(node, opset);
+        continue;
+      }
+      const FunctionData& function = found->second;
+      if (!sizes_.contains(&function)) {
+        const double size = walk(function.body, function.opset, depth + 1);
+        sizes_[&function] = size + walk_subgraphs(function.defaults, function.opset, depth + 1);
+      }
+      count += sizes_[&function];
+    }
+    return count;
+  }
+
+  double walk_subgraphs(const AttributeMap& attributes, int64_t opset, int64_t depth) {
+    double count = 0;
+    for (const auto& [name, value] : attributes) {
+      if (const auto* graph = std::get_if<std::shared_ptr<GraphData>>(&value)) {
+        count += walk(**graph, opset, depth + 1);
+      }
+    }
+    return count;
+  }
+
+  const ModelData& model_;
+  std::map<std::string, Finding> findings_;
+  std::map<const FunctionData*, double> sizes_;
+};
+
+}  // namespace
+
+void require_supported(const ModelData& model) { Survey(model).report(); }
+
+std::vector<std::string> supported_operators() {
+  std::vector<std::string> names;
+  for (const auto& [name, entry] : operators()) names.emplace_back(name);
+  return names;
+}
+
+Items lower(const Site& site) {
+  const Operator& entry = *operators().at(site.op_type());
+  site.require(site.items().size() <= entry.most_inputs, "it has too many inputs");
+  return std::visit(Overloaded{[&](Value (*one)(const Site&)) { return Items{one(site)}; },
+                               [&](Items (*many)(const Site&)) { return many(site); }},
+                    entry.lowering);
+}
+
+Values broadcast_together(const Site& site, Values operands) {
+  Shape shape;
+  for (const Value& operand : operands) shape = broadcast_shapes(site.op_type(), shape, operand.shape());
+  for (Value& operand : operands) {
+    if (operand.shape() != shape) operand = broadcast(operand, shape);
+  }
+  return operands;
+}
+
+Value composite(std::string name, const Values& operands, const Attributes& attributes,
+                Recipe::Forward forward) {
+  const auto is_real = [](const Value& operand) { return is_floating(operand.dtype()); };
+  if (std::any_of(operands.begin(), operands.end(), is_real)) {
+    return Recipe(std::move(name), std::move(forward))(operands, attributes);
+  }
+  Values reals;
+  for (const Value& operand : operands) reals.push_back(cast(operand, f64));
+  return cast(forward(Call(reals, attributes)), operands[0].dtype());
+}
+
+Value carried_to(const Value& x, DType dtype) {
+  return x.dtype() == dtype ? x : cast(x, dtype, primitive::Cast::Mode::carrying);
+}
+
+Value prefix_products(Value x, int64_t axis, bool exclusive) {
+  const auto delayed = [&](int64_t distance) {
+    Shape before(x.rank()), after(x.rank());
+    before[axis] = distance;
+    return pad(slice(x, axis, 0, -distance), before, after, 1.0);
+  };
+  if (exclusive) x = delayed(1);
+  for (int64_t distance = 1; distance < x.extent(axis); distance *= 2) x = x * delayed(distance);
+  return x;
+}
+
+Value positions_along(const Value& like, int64_t count, int64_t axis, int64_t rank, DType dtype) {
+  Shape shape(rank, 1);
+  shape[axis] = count;
+  return reshape(iota(like, count, dtype), shape);
+}
+
+Shape extents_of(const Value& x, int64_t first, int64_t last) {
+  return {x.shape().begin() + first, x.shape().begin() + last};
+}
+
+Shape joined(Shape first, const Shape& second) {
+  first.insert(first.end(), second.begin(), second.end());
+  return first;
+}
+
+}  // namespace halfulp::onnx

@@ -1,0 +1,163 @@
+#include <algorithm>
+
+#include <fmt/core.h>
+
+#include "onnx/import/importer.hpp"
+#include "onnx/import/operators.hpp"
+#include "onnx/onnx.hpp"
+#include "tensor/float_environment.hpp"
+#include "tensor/parallel.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp::onnx {
+namespace {
+
+/// "[batch, 3, ?]"
+std::string declared_shape(const Declaration& input) {
+  std::string text;
+  for (std::size_t axis = 0; axis < input.shape->size(); ++axis) {
+    const int64_t extent = (*input.shape)[axis];
+    const std::string& name = input.dimensions[axis];
+    text += (axis == 0 ? "" : ", ") + (extent >= 0    ? std::to_string(extent)
+                                       : name.empty() ? "?"
+                                                      : printable(name));
+  }
+  return "[" + text + "]";
+}
+
+std::set<std::string_view> initializer_names(const GraphData& graph) {
+  std::set<std::string_view> names;
+  for (const NamedTensor& initializer : graph.initializers) names.insert(initializer.name);
+  return names;
+}
+
+/// The type of each input, from the tensors given and the extents that they give to named dimensions.
+class Signature {
+ public:
+  Signature(const GraphData& graph, const NamedTensors& given, const BindOptions& options) {
+    for (const Declaration& input : graph.inputs) {
+      if (const auto tensor = given.find(input.name); tensor != given.end())
+        take(input, tensor->second.type());
+    }
+    for (const auto& [name, tensor] : given) {
+      if (!types.contains(name)) refuse_unknown(graph, name);
+    }
+    extents_.insert(options.dimensions.begin(), options.dimensions.end());
+    const std::set<std::string_view> defaulted = initializer_names(graph);
+    for (const Declaration& input : graph.inputs) {
+      if (!given.contains(input.name) && !defaulted.contains(input.name)) infer(input);
+    }
+  }
+
+  std::map<std::string, TensorType> types;
+  /// About a dimension that has two extents. Exporters reuse names loosely, so that alone is no error.
+  std::string conflict;
+
+ private:
+  [[noreturn]] static void refuse_unknown(const GraphData& graph, const std::string& name) {
+    const std::set<std::string_view> defaulted = initializer_names(graph);
+    std::string known;
+    for (const Declaration& input : graph.inputs) {
+      if (!defaulted.contains(input.name)) known += ", " + in_quotes(input.name);
+    }
+    throw NameError(fmt::format("the model has no input {}; it takes{}", in_quotes(name),
+                                known.empty() ? " none" : known.substr(1)));
+  }
+
+  void take(const Declaration& input, const TensorType& type) {
+    types.emplace(input.name, type);
+    if (type.dtype != input.dtype) {
+      throw DTypeError(fmt::format("input {} is {}, but the model takes {}; convert it",
+                                   in_quotes(input.name), name_of(type.dtype), name_of(input.dtype)));
+    }
+    if (!input.shape) return;
+    if (!std::equal(input.shape->begin(), input.shape->end(), type.shape.begin(), type.shape.end(),
+                    [](int64_t declared, int64_t extent) { return declared < 0 || declared == extent; })) {
+      throw ShapeError(fmt::format("input {} is {}, but the model takes {}", in_quotes(input.name),
+                                   to_string(type.shape), declared_shape(input)));
+    }
+    for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
+      const std::string& dimension = input.dimensions[axis];
+      if (dimension.empty()) continue;
+      const int64_t first = extents_.emplace(dimension, type.shape[axis]).first->second;
+      if (first != type.shape[axis]) {
+        conflict = fmt::format("the dimension {} is {} in input {}, but {} before it", in_quotes(dimension),
+                               type.shape[axis], in_quotes(input.name), first);
+      }
+    }
+  }
+
+  void infer(const Declaration& input) {
+    if (!input.shape) {
+      throw UsageError(fmt::format("input {} has no declared shape; give that input", in_quotes(input.name)));
+    }
+    Shape shape = *input.shape;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      if (shape[axis] >= 0) continue;
+      const std::string& dimension = input.dimensions[axis];
+      const auto extent = extents_.find(dimension);
+      if (extent == extents_.end()) {
+        throw UsageError(fmt::format("input {} is {}; give that input{}", in_quotes(input.name),
+                                     declared_shape(input),
+                                     dimension.empty() ? "" : ", or an extent for " + in_quotes(dimension)));
+      }
+      shape[axis] = extent->second;
+    }
+    types.emplace(input.name, TensorType{input.dtype, shape});
+  }
+
+  std::map<std::string, int64_t> extents_;
+};
+
+Imported record(const ModelData& model, const Signature& signature, const NamedTensors& inputs,
+                const Conventions& conventions) {
+  Importer first(model, signature.types, inputs, {}, conventions);
+  const std::set<std::string> baked = first.consulted();
+  if (baked.empty()) return {std::move(first).seal()};
+  // Inputs are recorded before it is known which of them decide a shape.
+  return {Importer(model, signature.types, inputs, baked, conventions).seal(), {baked.begin(), baked.end()}};
+}
+
+}  // namespace
+
+ParsedModel::ParsedModel(std::span<const std::byte> bytes, const std::string& path) {
+  const DefaultFloatEnvironment environment;
+  ModelData model = read_model(bytes, path);
+  require_supported(model);
+  sort_nodes(model);
+  data_ = std::make_shared<const ModelData>(std::move(model));
+}
+
+std::vector<Model::Input> ParsedModel::inputs() const {
+  const std::set<std::string_view> defaulted = initializer_names(data_->graph);
+  std::vector<Model::Input> inputs;
+  for (const bool has_default : {false, true}) {
+    for (const Declaration& input : data_->graph.inputs) {
+      if (defaulted.contains(input.name) != has_default) continue;
+      inputs.push_back(
+          {input.name, input.dtype, input.shape.value_or(Shape{}), input.dimensions, has_default});
+    }
+  }
+  return inputs;
+}
+
+std::vector<std::string> ParsedModel::outputs() const {
+  std::vector<std::string> names;
+  for (const Declaration& output : data_->graph.outputs) names.push_back(output.name);
+  return names;
+}
+
+Imported ParsedModel::import(const NamedTensors& inputs, const BindOptions& options) const {
+  const DefaultFloatEnvironment environment;
+  const Signature signature(data_->graph, inputs, options);
+  std::optional<Imported> imported;
+  try {
+    with_threads(0, [&] { imported = record(*data_, signature, inputs, options.conventions); });
+  } catch (const ShapeError& error) {
+    if (signature.conflict.empty()) throw;
+    throw ShapeError(fmt::format("{}; {}", error.what(), signature.conflict));
+  }
+  return *imported;
+}
+
+}  // namespace halfulp::onnx
