@@ -47,7 +47,10 @@ Id random_step(Random& random, Writer& w, const std::vector<Id>& values, const S
     case 6: {
       const Id place = w.reduce(pick<Reduction>(random, {Reduction::argmax, Reduction::argmin}), a, axis);
       const Id other = w.constant(awkward_view(random, i64, shape));
-      return w.select(w.zip(Binary::less, place, other), b, w.cast(place, f64));
+      const Id both = w.zip(pick<Binary>(random, {Binary::bit_and, Binary::bit_or, Binary::bit_xor}),
+                            w.map(pick<Unary>(random, {Unary::isnan, Unary::isinf}), b),
+                            w.zip(Binary::less, place, other));
+      return w.select(random() % 2 == 0 ? both : w.map(Unary::invert, both), b, w.cast(place, f64));
     }
     case 7: return w.sum_and(pick<double>(random, {-1, 0, 2}), a, axis);
     case 8:
@@ -134,6 +137,16 @@ TEST(Program, FusesRecipesOverRowsOfAnyLengthIntoOneRegion) {
         EXPECT_TRUE(w.fuses_exactly());
       }
     }
+  }
+}
+
+TEST(Program, BroadcastsAlongChannelsOfAnySize) {
+  for (const std::int64_t pixels : {49, 196, 1009, 3136, 3137}) {
+    Writer w;
+    const Id x = w.operand(uniform({2, 3, pixels}, 1));
+    const Id scale = w.map(Unary::exp, w.operand(uniform({1, 3, 1}, 2)));
+    w.cast(w.map(Unary::tanh, w.zip(Binary::mul, x, scale)), f32);
+    EXPECT_TRUE(w.fuses_exactly());
   }
 }
 

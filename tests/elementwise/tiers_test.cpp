@@ -3,6 +3,7 @@
 #include <cfenv>
 #include <cmath>
 #include <numbers>
+#include <numeric>
 
 #include "elementwise/support.hpp"
 #include "kernels/elementwise/convert.hpp"
@@ -148,6 +149,16 @@ TEST(Pow, MatchesTheSpecificationForAConstantExponent) {
     return matches_spec(Zip{Binary::pow},
                         {awkward(random, dtype, {200}), Tensor::filled({dtype, {200}}, exponent)}, dtype);
   });
+}
+
+TEST(Pow, SettlesTheTiesOfCubesWithoutMultiplePrecision) {
+  std::vector<double> x(999);
+  std::iota(x.begin(), x.end(), 210'000);  // the odd ones have cubes of 54 bits
+  const std::vector<Tensor> operands = {Tensor::of({999}, x, f64), Tensor::filled({f64, {999}}, 3)};
+  TierCounts tiers;
+  kernels::evaluate(Zip{Binary::pow}, operands, operands[0].type(), {Kernels::scalar, false, &tiers});
+  EXPECT_EQ(tiers.last, 0);
+  EXPECT_TRUE(matches_spec(Zip{Binary::pow}, operands, f64));
 }
 
 TEST(Pow, MatchesTheSpecificationOverTheWholeRangeOfResults) {

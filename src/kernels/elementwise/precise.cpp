@@ -177,19 +177,25 @@ HWY_INLINE V power_half(V x) { return hn::Abs(hn::Sqrt(x)); }
 constexpr int largest_whole_exponent = 32;
 
 /// By repeated squaring, which errs by less than n²·2^-104. Every partial product lies between x and x^|n|.
+/// The products are exact while no factor has a low part. That settles the ties that powers of floats give.
 void whole_power(Source base, int exponent, double* result, std::size_t count) {
   const unsigned n = std::abs(exponent);
   for (std::size_t i = 0; i < count; i += lanes) {
     const V x = load(base, i);
     Pair y = exactly(n == 0 ? all(1) : x);
+    Mask exact = all(exponent) >= all(0);
     for (unsigned bit = std::bit_floor(n) / 2; bit != 0; bit /= 2) {
+      exact = hn::And(exact, y.low == all(0));
       y = loose_product(y, y);
-      if ((n & bit) != 0) y = loose_product(y, exactly(x));
+      if ((n & bit) == 0) continue;
+      exact = hn::And(exact, y.low == all(0));
+      y = loose_product(y, exactly(x));
     }
     const Mask in_range = hn::And(hn::Abs(y.high) > all(0x1p-900), hn::Abs(y.high) < all(0x1p900));
     const V at_zero = or_nan(x == all(0), exponent < 0 ? all(1) / y.high : y.high);
     if (exponent < 0) y = quotient(exactly(1), ordered_sum(y.high, y.low));
-    hn::StoreU(hn::IfThenElse(in_range, settled_within(y, y.high * all(0x1p-90)), at_zero), d, result + i);
+    const V error = hn::IfThenZeroElse(exact, y.high * all(0x1p-90));
+    hn::StoreU(hn::IfThenElse(in_range, settled_within(y, error), at_zero), d, result + i);
   }
 }
 

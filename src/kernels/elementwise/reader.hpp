@@ -17,6 +17,9 @@ class Reader {
  public:
   explicit Reader(const Tensor& tensor);
 
+  /// A range within one run of this many positions needs no copy.
+  std::int64_t run_length() const { return walk_ ? walk_->run_length() : size_; }
+
   /// In the tensor's own dtype.
   Source elements(std::int64_t begin, std::size_t count, void* buffer) const;
   /// Exact, except for integers beyond 2^53.

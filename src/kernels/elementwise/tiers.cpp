@@ -126,6 +126,7 @@ void round_function(Unary function, Source x, DType dtype, void* result, std::si
 void round_power(Source base, Source exponent, DType dtype, void* result, std::size_t count,
                  const Context& context) {
   const Kernel precise = precise_power_kernel(context.kernels);
+  if (count == 1) exponent = Source::repeating(exponent.data);
   // The square of a narrower float is exact in f64, and often a tie, which no rounding test could settle.
   const bool exact = dtype != f64 && exponent.repeats() && *exponent.at(0) == 2;
   for (std::size_t done = 0; done < count; done += chunk) {

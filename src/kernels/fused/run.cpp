@@ -175,6 +175,18 @@ class Machine {
   boost::container::small_vector<Source, 64> values_;
 };
 
+/// Without rows to follow, tiles follow the runs of the broadcast inputs, if those are long enough.
+int64_t rows_of_tile(const Region& region, std::span<const Reader> readers) {
+  int64_t run = region.rows;
+  for (const Reader& reader : readers) run = std::min(run, reader.run_length());
+  if (region.columns == 1 && run < region.rows && run >= tile_elements / 4) {
+    for (int64_t parts = 1 + run / (2 * tile_elements); run / parts >= tile_elements / 4; ++parts) {
+      if (run % parts == 0) return run / parts;
+    }
+  }
+  return std::clamp<int64_t>(tile_elements / region.columns, 1, region.rows);
+}
+
 }  // namespace
 
 Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context) {
@@ -182,9 +194,10 @@ Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& 
   for (const Tensor& input : inputs) readers.emplace_back(input);
   TensorBuffer result(region.type);
 
-  const int64_t tile_rows = std::clamp<int64_t>(tile_elements / region.columns, 1, region.rows);
+  const std::span<const Reader> all_readers(readers.data(), readers.size());
+  const int64_t tile_rows = rows_of_tile(region, all_readers);
   const auto compute = [&](int64_t first_tile, int64_t end_tile) {
-    Machine machine(region, {readers.data(), readers.size()}, tile_rows, result.data(), context);
+    Machine machine(region, all_readers, tile_rows, result.data(), context);
     for (int64_t row = first_tile * tile_rows; row < end_tile * tile_rows; row += tile_rows) {
       machine.compute(row, std::min(tile_rows, region.rows - row));
     }
