@@ -3,6 +3,7 @@ project(halfulp VERSION 0.1.0 LANGUAGES CXX
         DESCRIPTION "A tensor autodiff interpreter whose bits are defined by mathematics")
 
 option(HALFULP_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
+option(HALFULP_PYTHON "Build the Python package, if there is a Python with nanobind" ${PROJECT_IS_TOP_LEVEL})
 option(HALFULP_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Dependencies.cmake)
@@ -35,6 +36,8 @@ set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFU
 add_executable(halfulp src/main.cpp)
 halfulp_configure(halfulp)
 target_link_libraries(halfulp PRIVATE halfulp_cli)
+
+include(cmake/Python.cmake)
 
 if(HALFULP_TESTS)
   enable_testing()

@@ -1,0 +1,53 @@
+"""A tensor autodiff interpreter whose bits are defined by mathematics. docs/python.md is the manual."""
+
+from . import _core, backends, nn, ops, testing
+from .arrays import DTYPES as _DTYPES
+from .arrays import array, to_torch
+from .errors import (
+    BackendError,
+    DTypeError,
+    Error,
+    FileError,
+    LimitError,
+    MissingExtraError,
+    RangeError,
+    ShapeError,
+    SymbolError,
+    TrapError,
+    UnsupportedError,
+    UsageError,
+)
+from .exports import ExportReport, check_export
+from .files import load_tensors, save_tensors
+from .judging import check
+from .model import Model, load
+from .network import Network, Node, Plan
+from .nn import *
+from .numerics import Emulated, Ideal, TierCounts, available_kernels, limits
+from .ops import *
+from .pytorch import from_torch
+from .recipe import Recipe
+from .report import Finding, Report, Verdict
+from .run import Adjoints, Enclosure, Gradients, Parameters, Run
+from .sampling import sample_inputs
+from .tape import Tape
+from .value import Symbol, Value
+
+__all__ = [
+    "backends", "nn", "ops", "testing", "array", "to_torch", "BackendError", "DTypeError", "Error",
+    "FileError", "LimitError", "MissingExtraError", "RangeError", "ShapeError", "SymbolError", "TrapError",
+    "UnsupportedError", "UsageError", "ExportReport", "check_export", "load_tensors", "save_tensors",
+    "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
+    "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
+    "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
+    "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "i8", "i16", "i32", "i64", "u8",
+    "u16", "u32", "u64", "boolean",
+]  # fmt: skip
+__all__ += ops.__all__
+__all__ += nn.__all__
+
+__version__ = _core.version
+#: It changes when any `exact` result does.
+contract_version = _core.contract_version
+
+f64, f32, f16, bf16, f8e4m3fn, f8e5m2, i8, i16, i32, i64, u8, u16, u32, u64, boolean = _DTYPES.values()

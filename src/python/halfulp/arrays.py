@@ -1,0 +1,143 @@
+"""How arrays and dtypes cross into the engine and back. Nothing here computes."""
+
+import sys
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+from . import _core
+from .errors import DTypeError, RangeError, ShapeError, require
+
+#: A NumPy, torch or JAX array, anything else with DLPack or the buffer protocol, or nested lists of numbers.
+ArrayLike: TypeAlias = Any
+#: "f32", "float32", or a dtype of NumPy, ml_dtypes, torch or JAX.
+DTypeLike: TypeAlias = Any
+#: Every result is a read-only NumPy array on the engine's own memory.
+Array: TypeAlias = NDArray[Any]
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "f64": np.dtype(np.float64),
+    "f32": np.dtype(np.float32),
+    "f16": np.dtype(np.float16),
+    "bf16": np.dtype(ml_dtypes.bfloat16),
+    "f8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
+    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
+    **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
+    "bool": np.dtype(np.bool_),
+}
+_NAMES = {dtype: name for name, dtype in DTYPES.items()}
+_SPELLINGS = {
+    spelling: name for name, dtype in DTYPES.items() for spelling in (name, dtype.name, f"torch.{dtype.name}")
+}
+# Neither the buffer protocol nor torch's bridge to NumPy knows these. They cross as integers of their width.
+_CARRIERS = {"bf16": "int16", "f8e4m3fn": "int8", "f8e5m2": "int8"}
+_LITERALS = (bool, int, float, list, tuple)
+
+
+def dtype_name(dtype: DTypeLike) -> str:
+    """The engine's name for a dtype."""
+    name = _SPELLINGS.get(str(dtype))
+    if name is None and dtype is not None and not isinstance(dtype, str):
+        try:
+            name = _NAMES.get(np.dtype(dtype))
+        except TypeError:
+            name = None
+    if name is None:
+        raise DTypeError(f"halfulp has no dtype {dtype!s}; use one of {', '.join(DTYPES)}")
+    return name
+
+
+def is_floating(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind not in "iub"
+
+
+def type_text(dtype: np.dtype[Any], shape: tuple[int | str, ...]) -> str:
+    """Such as f32[32, 784]."""
+    return f"{_NAMES[dtype]}[{', '.join(map(str, shape))}]"
+
+
+def is_literal(data: ArrayLike) -> bool:
+    """Python's own numbers and lists have no dtype, and take the one that is asked for."""
+    return type(data) in _LITERALS
+
+
+def _from_torch(tensor: Any) -> Array:
+    torch = sys.modules["torch"]
+    name = dtype_name(tensor.dtype)
+    if tensor.is_meta or tensor.layout is not torch.strided or hasattr(tensor, "fake_mode"):
+        raise DTypeError("this torch tensor has no dense values; give an ordinary tensor")
+    if name in _CARRIERS:
+        tensor = tensor.detach().resolve_neg().view(getattr(torch, _CARRIERS[name]))
+    array: Array = tensor.numpy(force=True)
+    return array.view(DTYPES[name]) if name in _CARRIERS else array
+
+
+def as_numpy(data: ArrayLike) -> Array:
+    """On the same memory, wherever the array is in the host's memory."""
+    torch = sys.modules.get("torch")
+    if torch is not None and isinstance(data, torch.Tensor):
+        return _from_torch(data)
+    if hasattr(data, "__dlpack__") and not hasattr(data, "__array__"):
+        return np.from_dlpack(data)
+    if isinstance(data, np.ma.MaskedArray):
+        raise DTypeError("a masked array has no values under its mask; give array.filled(...)")
+    try:
+        return np.asarray(data)
+    except ValueError as error:
+        raise ShapeError(f"this {type(data).__name__} is not an array: {error}") from error
+
+
+def to_tensor(data: ArrayLike, dtype: DTypeLike = None) -> _core.Tensor:
+    """A copy, unless the array is one of the engine's. With `dtype`, floats are rounded once to it."""
+    array = data if type(data) is np.ndarray else as_numpy(data)
+    name = _NAMES.get(array.dtype)
+    if name is None:
+        if array.dtype.kind in "OUS":
+            raise DTypeError(f"expected an array of numbers, but got {type(data).__name__} of {array.dtype}")
+        array = array.astype(DTYPES[dtype_name(array.dtype.newbyteorder("="))])
+        name = _NAMES[array.dtype]
+    owner = array.base
+    if type(owner) is np.ndarray:
+        owner = owner.base
+    source = owner.obj if type(owner) is memoryview and type(owner.obj) is _core.Tensor else None
+    tensor = _core.tensor(array, name, source)
+    return tensor if dtype is None else _converted(tensor, dtype_name(dtype))
+
+
+def _converted(tensor: _core.Tensor, name: str) -> _core.Tensor:
+    converted = tensor.rounded(name)
+    if not is_floating(DTYPES[name]) and not np.array_equal(to_array(converted), to_array(tensor)):
+        raise RangeError(f"{tensor!r} does not fit {name}; use a dtype that holds its values")
+    return converted
+
+
+def to_tensors(arrays: Mapping[str, ArrayLike]) -> dict[str, _core.Tensor]:
+    return {name: to_tensor(array) for name, array in arrays.items()}
+
+
+def to_array(tensor: _core.Tensor) -> Array:
+    array = np.asarray(tensor)
+    name = tensor.dtype
+    return array.view(DTYPES[name]) if name in _CARRIERS else array
+
+
+def to_arrays(tensors: Mapping[str, _core.Tensor]) -> dict[str, Array]:
+    return {name: to_array(tensor) for name, tensor in tensors.items()}
+
+
+def array(data: ArrayLike, dtype: DTypeLike = None) -> Array:
+    """A read-only copy that later calls take without copying again. Floats are rounded once to `dtype`."""
+    return to_array(to_tensor(data, dtype))
+
+
+def to_torch(data: ArrayLike) -> Any:
+    """A torch tensor with a copy of the same bits, for bf16 and fp8 too."""
+    torch = require("torch")
+    copy = np.array(as_numpy(data), order="C")
+    name = dtype_name(copy.dtype)
+    if name not in _CARRIERS:
+        return torch.from_numpy(copy)
+    return torch.from_numpy(copy.view(_CARRIERS[name])).view(getattr(torch, copy.dtype.name))

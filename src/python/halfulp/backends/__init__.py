@@ -1,0 +1,76 @@
+"""Adapters that run a network in another framework and return its tensors by name."""
+
+import contextlib
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import TypeAlias
+
+from ..arrays import Array, ArrayLike
+from ..errors import BackendError, Error, position_of, require
+from ..model import Inputs, Model
+from ..network import GivenParameters, Network
+from .job import GRADIENT, Job
+
+__all__ = ["BACKENDS", "GRADIENT", "Backend", "Job", "jax", "onnxruntime", "run", "torch"]
+
+Backend: TypeAlias = Callable[[Job], Mapping[str, ArrayLike]]
+
+
+@contextlib.contextmanager
+def _using(package: str) -> Iterator[None]:
+    require(package)
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise BackendError(f"{package} failed: {type(error).__name__}: {error}") from error
+
+
+def onnxruntime(job: Job, *, providers: Sequence[str] = ("CPUExecutionProvider",)) -> dict[str, Array]:
+    """With all its optimisations. Gives the intermediates that survive them, and no gradients."""
+    require("onnxruntime")
+    require("onnx")
+    with _using("onnxruntime"):
+        from .onnxruntime_adapter import run_job
+
+        return run_job(job, list(providers))
+
+
+def torch(job: Job, *, compiled: bool = False, device: str = "cpu") -> dict[str, Array]:
+    """With PyTorch's operators and autograd; eagerly, or through `torch.compile`."""
+    with _using("torch"):
+        from .torch_adapter import run_job
+
+        return run_job(job, compiled, device)
+
+
+def jax(job: Job, *, jit: bool = True) -> dict[str, Array]:
+    """With JAX's operators and `jax.vjp`, on its default device."""
+    with _using("jax"):
+        from .jax_adapter import run_job
+
+        return run_job(job, jit)
+
+
+BACKENDS: Mapping[str, Callable[[Job], dict[str, Array]]] = {
+    "onnxruntime": onnxruntime,
+    "torch": torch,
+    "torch-compiled": functools.partial(torch, compiled=True),
+    "jax": jax,
+}
+
+
+def run(
+    backend: str,
+    model: Model | Network,
+    inputs: Inputs = None,
+    *,
+    grad: str | None = None,
+    parameters: GivenParameters = None,
+    intermediates: bool = True,
+) -> dict[str, Array]:
+    """The outputs, the named intermediates, and with `grad` the gradients of that value as grad/<name>."""
+    position_of(backend, tuple(BACKENDS), "backend")
+    job = Job.of(model, inputs, parameters=parameters, intermediates=intermediates)
+    return BACKENDS[backend](job.differentiating(grad))

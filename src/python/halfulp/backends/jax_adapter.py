@@ -1,0 +1,67 @@
+"""JAX, with its own autodiff."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from ..arrays import Array, array
+from ..errors import UnsupportedError
+from ..network import Node
+from .jax_operators import COMPOSITES, PRIMITIVES
+from .job import Job
+from .walk import Framework, Request
+
+Values = dict[int, jax.Array]
+
+
+class _Jax(Framework):
+    name = "jax"
+    primitives = PRIMITIVES
+    composites = COMPOSITES
+
+    def array(self, value: Array) -> jax.Array:
+        return jnp.array(value)
+
+    def cast(self, value: jax.Array, node: Node) -> jax.Array:
+        return value.astype(node.dtype)
+
+
+@jax.custom_jvp
+def _probed(value: jax.Array, probe: jax.Array) -> jax.Array:
+    """The value. The gradient by the probe is the value's cotangent, which JAX gives in no other way."""
+    return value
+
+
+_probed.defjvp(lambda primals, tangents: (primals[0], tangents[0] + tangents[1]))
+
+
+def run_job(job: Job, jit: bool) -> dict[str, Array]:
+    request, framework, nodes = Request.of(job, inner_gradients=True), _Jax(), job.network.nodes
+
+    def forward(probes: Values, leaves: Values) -> tuple[Any, Values]:
+        def after(node: Node, value: jax.Array) -> jax.Array:
+            return _probed(value, probes[node.number]) if node.number in probes else value
+
+        values = framework.walk(job.network, leaves, request.roots, after)
+        target = None if request.target is None else values[request.target].reshape(())
+        return target, {number: values[number] for number in request.values.values()}
+
+    def compute(leaves: Values) -> tuple[Values, Values]:
+        if request.target is None:
+            return {}, forward({}, leaves)[1]
+        probes = {
+            number: jnp.zeros(nodes[number].shape, nodes[number].dtype)
+            for number in request.gradients.values()
+        }
+        results: tuple[Values, Values] = jax.grad(forward, has_aux=True)(probes, leaves)
+        return results
+
+    try:
+        with jax.enable_x64(True):
+            leaves = {number: framework.array(value) for number, value in request.leaves.items()}
+            gradients, values = (jax.jit(compute) if jit else compute)(leaves)
+    except NotImplementedError as error:
+        raise UnsupportedError(f"jax cannot run this model: {error}") from error
+    results = {name: array(values[number]) for name, number in request.values.items()}
+    return results | {name: array(gradients[number]) for name, number in request.gradients.items()}

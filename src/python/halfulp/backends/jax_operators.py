@@ -1,0 +1,308 @@
+"""JAX's operators for the primitives, and its own functions for the built-in composites."""
+
+import functools
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from ..arrays import is_floating
+from ..network import Node
+from .walk import REDUCTIONS, by_channel, span, taps
+
+Ints = list[int]
+
+
+def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda node, *operands: function(*operands)
+
+
+def _in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Steps that stand for one operation keep f32 between them, as a fused kernel would."""
+
+    @functools.wraps(function)
+    def widened(node: Node, *operands: Array, **attributes: Any) -> Any:
+        wide = [
+            x.astype(np.float32) if is_floating(x.dtype) and x.dtype.itemsize < 4 else x for x in operands
+        ]
+        result = function(node, *wide, **attributes)
+        return result if result is NotImplemented else result.astype(node.dtype)
+
+    return widened
+
+
+def _with_addend(function: Callable[..., Array]) -> Callable[..., Any]:
+    added = _in_f32(lambda node, a, b, addend, **form: function(node, a, b, **form) + addend)
+    return lambda node, *operands, **form: (function if len(operands) == 2 else added)(
+        node, *operands, **form
+    )
+
+
+def _cast(node: Node, x: Array, saturate: bool) -> Array:
+    if saturate and is_floating(node.dtype):
+        largest = float(jnp.finfo(node.dtype).max)
+        x = jnp.clip(x.astype(np.float64), -largest, largest)
+    return x.astype(node.dtype)
+
+
+def _reduce(function: Callable[..., Array], node: Node, x: Array, axes: Ints, keep: bool = True) -> Array:
+    return function(x, axis=tuple(axes), keepdims=keep).astype(node.dtype)
+
+
+def _cumsum(node: Node, x: Array, axis: int, reverse: bool, exclusive: bool) -> Array:
+    if exclusive and x.shape[axis] > 0:
+        shift = [(0, 0, 0)] * x.ndim
+        shift[axis] = (-1, 1, 0) if reverse else (1, -1, 0)
+        x = lax.pad(x, np.zeros((), x.dtype), shift)
+    return lax.cumsum(x, axis, reverse)
+
+
+def _conv(
+    node: Node,
+    x: Array,
+    weight: Array,
+    stride: Ints,
+    dilation: Ints,
+    pad_before: Ints,
+    pad_after: Ints,
+    groups: int,
+    **_: Ints,
+) -> Array:
+    padding = list(zip(pad_before, pad_after, strict=True))
+    return lax.conv_general_dilated(
+        x, weight, stride, padding, rhs_dilation=dilation, feature_group_count=groups
+    )
+
+
+def _transposed(function: Callable[[Array], Array], node: Node, cotangent: Array) -> Array:
+    result: Array = jax.linear_transpose(function, jax.ShapeDtypeStruct(node.shape, cotangent.dtype))(
+        cotangent
+    )[0]
+    return result
+
+
+def _windows(
+    function: Any,
+    x: Array,
+    start: Any,
+    size: Ints,
+    stride: Ints,
+    dilation: Ints,
+    pad_before: Ints,
+    pad_after: Ints,
+) -> Array:
+    padding = [(0, 0), (0, 0), *zip(pad_before, pad_after, strict=True)]
+    result: Array = lax.reduce_window(
+        x, start, function, (1, 1, *size), (1, 1, *stride), padding, None, (1, 1, *dilation)
+    )
+    return result
+
+
+def _unfold(node: Node, x: Array, **window: Any) -> Array:
+    image = x.shape[x.ndim - len(window["size"]) :]
+    return x.reshape(*x.shape[: x.ndim - len(image)], math.prod(image))[..., taps(image, **window)]
+
+
+def _fold(node: Node, x: Array, **window: Any) -> Array:
+    rank = len(window["size"])
+    zeros = jnp.zeros((*node.shape[:-rank], math.prod(node.shape[-rank:])), x.dtype)
+    return zeros.at[..., taps(node.shape[-rank:], **window)].add(x).reshape(node.shape)
+
+
+def _max_pool_indices(node: Node, x: Array, **window: Any) -> Array:
+    places = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
+    # A tap in the padding stands for the window's last real one, and so never wins before it.
+    padded = np.pad(
+        places, list(zip(window["pad_before"], window["pad_after"], strict=True)), constant_values=-1
+    )
+    tapped = padded.flatten()[taps(padded.shape, **window)].reshape(*node.shape[2:], -1)
+    tapped = np.sort(np.where(tapped < 0, tapped.max(-1, keepdims=True), tapped))
+    winners = x.reshape(*x.shape[:2], places.size)[..., tapped].argmax(-1, keepdims=True)
+    return jnp.take_along_axis(tapped[None, None], winners, -1)[..., 0]
+
+
+def _max_pool(node: Node, x: Array, **window: Any) -> Array:
+    if set(window["dilation"]) == {1} and is_floating(x.dtype):
+        return _windows(lax.max, x, -math.inf, **window)
+    # JAX cannot differentiate a dilated window.
+    places = _max_pool_indices(node, x, **window).reshape(*x.shape[:2], math.prod(node.shape[2:]))
+    return jnp.take_along_axis(x.reshape(*x.shape[:2], math.prod(x.shape[2:])), places, -1).reshape(
+        node.shape
+    )
+
+
+def _slice(node: Node, x: Array, start: Ints, step: Ints) -> Array:
+    slices, flips = span(start, step, node.shape)
+    return jnp.flip(x[slices], flips)
+
+
+def _pad(node: Node, x: Array, fill: Array, start: Ints, step: Ints) -> Array:
+    slices, flips = span(start, step, x.shape)
+    return jnp.broadcast_to(fill, node.shape).at[slices].set(jnp.flip(x, flips))
+
+
+def _scatter(node: Node, base: Array, index: Array, updates: Array, axis: int, kind: str) -> Array:
+    places: list[Any] = list(np.indices(index.shape, sparse=True))
+    places[axis] = index
+    result: Array = getattr(base.at[tuple(places)], {"sum": "add", "prod": "multiply"}.get(kind, kind))(
+        updates
+    )
+    return result
+
+
+_IN_NUMPY = """abs sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sign floor
+    ceil trunc round isnan isinf invert add pow maximum minimum mod fmod equal not_equal less less_equal greater
+    greater_equal where""".split()
+_IN_LAX = "neg rsqrt erf erfc sub mul div stop_gradient".split()
+
+PRIMITIVES: dict[str, Callable[..., Any]] = {
+    **{name: _plain(getattr(jnp, name)) for name in _IN_NUMPY},
+    **{name: _plain(getattr(lax, name)) for name in _IN_LAX},
+    **{f"bit_{name}": _plain(getattr(jnp, f"bitwise_{name}")) for name in ("and", "or", "xor")},
+    **{
+        name: functools.partial(_reduce, getattr(jnp, name)) for name in ("sum", "mean", "prod", "max", "min")
+    },
+    "recip": _plain(jnp.reciprocal),
+    "sigmoid": _plain(jax.nn.sigmoid),
+    "shift_left": _plain(jnp.left_shift),
+    "shift_right": _plain(jnp.right_shift),
+    "cast": _cast,
+    "add_all": lambda node, *terms: jnp.stack(terms).sum(0).astype(node.dtype),
+    "argmax": lambda node, x, axes, keep: jnp.argmax(x, axes[0], keepdims=keep),
+    "argmin": lambda node, x, axes, keep: jnp.argmin(x, axes[0], keepdims=keep),
+    "cumsum": _cumsum,
+    "prod_of_others": lambda node, x: (
+        jnp.where(np.eye(x.shape[-1], dtype=bool), 1, x[..., None, :]).prod(-1).astype(x.dtype)
+    ),
+    "argsort": lambda node, x, axis, descending: jnp.argsort(x, axis, descending=descending).astype(np.int64),
+    "matmul": _with_addend(lambda node, a, b: a @ b),
+    "conv": _with_addend(_conv),
+    "conv_transpose": _with_addend(
+        lambda node, y, weight, **form: _transposed(lambda x: _conv(node, x, weight, **form), node, y)
+    ),
+    "conv_filter": _with_addend(
+        lambda node, x, y, **form: _transposed(lambda weight: _conv(node, x, weight, **form), node, y)
+    ),
+    "max_pool": _max_pool,
+    "max_pool_indices": _max_pool_indices,
+    "unfold": _unfold,
+    "fold": _in_f32(_fold),
+    "reshape": lambda node, x: x.reshape(node.shape),
+    "permute": lambda node, x, order: x.transpose(order),
+    "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
+    "slice": _slice,
+    "pad": _pad,
+    "concat": lambda node, *parts, axis: jnp.concatenate(parts, axis),
+    "gather": lambda node, x, index, axis: jnp.take_along_axis(x, index, axis),
+    "scatter": _scatter,
+}
+
+
+def _affine(x: Array, *affine: Array) -> Array:
+    x = x * affine[0] if affine else x
+    return x + affine[1] if len(affine) > 1 else x
+
+
+def _layer_norm(node: Node, x: Array, *affine: Array, axes: Ints, eps: float) -> Array:
+    return _affine(jax.nn.standardize(x, tuple(axes), epsilon=eps), *affine)
+
+
+def _rms_norm(node: Node, x: Array, *affine: Array, axes: Ints, eps: float) -> Array:
+    return _affine(x * lax.rsqrt(jnp.mean(x * x, tuple(axes), keepdims=True) + eps), *affine)
+
+
+def _by_channel(x: Array, *affine: Array) -> Array:
+    return _affine(x, *(by_channel(each, x.ndim) for each in affine))
+
+
+def _group_norm(node: Node, x: Array, *affine: Array, groups: int, eps: float) -> Array:
+    grouped = x.reshape(x.shape[0], groups, math.prod(x.shape[1:]) // groups)
+    return _by_channel(jax.nn.standardize(grouped, epsilon=eps).reshape(x.shape), *affine)
+
+
+def _batch_norm(node: Node, x: Array, *affine: Array, eps: float) -> Array:
+    return _by_channel(jax.nn.standardize(x, (0, *range(2, x.ndim)), epsilon=eps), *affine)
+
+
+def _batch_norm_inference(
+    node: Node, x: Array, mean: Array, variance: Array, *affine: Array, eps: float
+) -> Array:
+    return _by_channel(
+        jax.nn.standardize(x, None, by_channel(mean, x.ndim), by_channel(variance, x.ndim), eps), *affine
+    )
+
+
+def _safe_softmax(node: Node, x: Array, axis: int) -> Array:
+    return jax.nn.softmax(x, axis, where=x != -math.inf)
+
+
+def _attention_weights(node: Node, scores: Array, *masks: Array, scale: float, inverse_root: int) -> Array:
+    scaled = scores * (scale**-0.5 if inverse_root else scale)
+    for mask in masks:
+        scaled = jnp.where(mask, scaled, -math.inf) if mask.dtype == np.bool_ else scaled + mask
+    return _safe_softmax(node, scaled, -1) if masks else jax.nn.softmax(scaled)
+
+
+def _reduced(losses: Array, reduction: int) -> Array:
+    result: Array = losses if REDUCTIONS[reduction] == "none" else getattr(losses, REDUCTIONS[reduction])()
+    return result
+
+
+def _cross_entropy(node: Node, x: Array, labels: Array, *, reduction: int, ignore: Ints) -> Array:
+    axis = min(1, x.ndim - 1)
+    scores = jax.nn.log_softmax(x, axis)
+    if is_floating(labels.dtype):
+        return _reduced(-(labels * scores).sum(axis), reduction)
+    counts = labels.astype(np.int64) != ignore[0] if ignore else jnp.ones(labels.shape, bool)
+    picked = jnp.take_along_axis(scores, jnp.expand_dims(jnp.where(counts, labels, 0), axis), axis)
+    losses = jnp.where(counts, -picked.squeeze(axis), 0)
+    return (
+        losses.sum() / counts.sum().astype(x.dtype)
+        if REDUCTIONS[reduction] == "mean"
+        else _reduced(losses, reduction)
+    )
+
+
+def _logit_loss(node: Node, x: Array, y: Array, *, reduction: int) -> Array:
+    return _reduced(-y * jax.nn.log_sigmoid(x) - (1 - y) * jax.nn.log_sigmoid(-x), reduction)
+
+
+_COMPOSED: dict[str, Callable[..., Any]] = {
+    "swiglu": lambda node, gate, up: jax.nn.silu(gate) * up,
+    "attention_weights": _attention_weights,
+    "rms_norm": _rms_norm,
+    "layer_norm": _layer_norm,
+    "group_norm": _group_norm,
+    "group_norm_silu": lambda node, *operands, groups, eps: jax.nn.silu(
+        _group_norm(node, *operands, groups=groups, eps=eps)
+    ),
+    "batch_norm": _batch_norm,
+    "batch_norm_inference": _batch_norm_inference,
+    "cross_entropy": _cross_entropy,
+    "binary_cross_entropy_with_logits": _logit_loss,
+    "mse_loss": lambda node, x, y, reduction: _reduced(jnp.square(x - y), reduction),
+    "l1_loss": lambda node, x, y, reduction: _reduced(jnp.abs(x - y), reduction),
+}
+
+COMPOSITES: dict[str, Callable[..., Any]] = {
+    "relu": lambda node, x: jax.nn.relu(x),
+    "leaky_relu": lambda node, x, slope: jax.nn.leaky_relu(x, slope),
+    "softplus": lambda node, x: jax.nn.softplus(x),
+    "silu": lambda node, x: jax.nn.silu(x),
+    "gelu": lambda node, x: jax.nn.gelu(x, approximate=False),
+    "gelu_tanh": lambda node, x: jax.nn.gelu(x, approximate=True),
+    "clip": lambda node, x, low, high: jnp.clip(x, low, high),
+    "softmax": lambda node, x, axis: jax.nn.softmax(x, axis),
+    "safe_softmax": _safe_softmax,
+    "log_softmax": lambda node, x, axis: jax.nn.log_softmax(x, axis),
+    "norm": lambda node, x, axes: _reduce(jnp.linalg.vector_norm, node, x, axes),
+    "logsumexp": lambda node, x, axes: _reduce(jax.nn.logsumexp, node, x, axes),
+    "variance": lambda node, x, axes, correction: _reduce(
+        functools.partial(jnp.var, ddof=correction), node, x, axes
+    ),
+    **{name: _in_f32(function) for name, function in _COMPOSED.items()},
+}

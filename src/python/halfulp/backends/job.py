@@ -1,0 +1,80 @@
+"""What a backend is asked to compute."""
+
+import dataclasses
+from typing import Self
+
+from ..arrays import Array, is_floating, to_array, type_text
+from ..errors import ShapeError, UsageError
+from ..model import Inputs, Model
+from ..network import GivenParameters, Network, Node
+from ..run import Parameters
+
+#: Before a value's name, it names the gradient by that value.
+GRADIENT = "grad/"
+
+
+@dataclasses.dataclass(frozen=True)
+class Job:
+    model: Model
+    #: Every input that was given, in the model's dtypes.
+    inputs: dict[str, Array]
+    #: The model at the shapes of the inputs, and those of the inputs that it does not hold as constants.
+    network: Network
+    feeds: dict[str, Array]
+    parameters: Parameters
+    #: Whether `parameters` are the model's own.
+    has_initial_parameters: bool
+    #: Whether named intermediates are wanted besides the outputs. They let `check` say where an error arose.
+    intermediates: bool = True
+    #: The rank-0 value whose gradients are wanted.
+    grad: str | None = None
+
+    @classmethod
+    def of(
+        cls,
+        model: Model | Network,
+        inputs: Inputs = None,
+        *,
+        parameters: GivenParameters = None,
+        intermediates: bool = True,
+    ) -> Self:
+        model = Model(model) if isinstance(model, Network) else model
+        tensors = model._tensors(inputs)
+        network, feeds = model.bind({name: to_array(tensor) for name, tensor in tensors.items()})
+        baked = {
+            name: value for name in tensors.keys() - feeds if (value := network.node(name).value) is not None
+        }
+        given = network._given(parameters)
+        whole = network.parameters() if given is None else Parameters(given, network)
+        return cls(model, feeds | baked, network, feeds, whole, given is None, intermediates)
+
+    def differentiating(self, grad: str | None) -> Self:
+        return dataclasses.replace(self, grad=grad)
+
+    def target(self) -> Node | None:
+        if self.grad is None:
+            return None
+        node = self.network.node(self.grad)
+        if any(extent != 1 for extent in node.shape) or not is_floating(node.dtype):
+            found = type_text(node.dtype, node.shape)
+            raise ShapeError(f"{self.grad!r} is {found}, but a gradient needs a floating-point scalar")
+        return node
+
+    def value_names(self) -> dict[str, int]:
+        """The values to return, with their nodes' numbers."""
+        names, nodes = self.network.names, self.network.nodes
+        wanted = {name: names[name] for name in self.network.output_names}
+        if self.intermediates:
+            wanted |= {name: number for name, number in names.items() if nodes[number].operands}
+        return wanted
+
+    def leaf(self, node: Node) -> Array:
+        """The value of a constant, a parameter or an input."""
+        value = (
+            self.parameters[node.symbol]
+            if node.operation == "parameter"
+            else self.feeds.get(node.name, node.value)
+        )
+        if value is None:
+            raise UsageError(f"the input {node.name!r} has no default; give it a value")
+        return value

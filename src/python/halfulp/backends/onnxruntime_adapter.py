@@ -1,0 +1,127 @@
+"""onnxruntime, with the intermediates that its optimised graph still computes.
+
+Marking every value as an output would turn its fusions off, and change the results under test. So the first
+pass runs the model as a user would, and saves the optimised graph. The second marks that graph's values, and
+runs it with optimisation off. Its intermediates count only if the outputs are bit for bit those of the first.
+"""
+
+import ctypes
+import os
+import tempfile
+import warnings
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
+from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
+
+from ..arrays import Array, array, to_tensor
+from ..errors import UnsupportedError
+from ..model import ModelFile
+from .job import Job
+
+_FATAL_ONLY = 4
+_WEIGHTS = "weights.bin"
+
+
+def _is_onnx(content: bytes) -> bool:
+    # A .halfulp file is safetensors: the length of the header in eight bytes, and then JSON.
+    return not (content[8:9] == b"{" and content[6:8] == b"\0\0")
+
+
+def _model_path(job: Job, folder: str) -> str:
+    """The model's own file where there is one, since an export of ours would have other operators."""
+    origin = job.model._origin
+    path = os.path.join(folder, "model.onnx")
+    if isinstance(origin, ModelFile) and job.has_initial_parameters and _is_onnx(content := origin.read()):
+        if origin.content is None:
+            return origin.path
+        model = onnx.load_from_string(content)
+        onnx.load_external_data_for_model(model, os.path.dirname(origin.path))
+        onnx.save(model, path)
+    else:
+        job.network.save(path, job.parameters)
+    return path
+
+
+def _to_ort(value: Array) -> Any:
+    value = np.array(value, order="C")
+    if value.dtype.isbuiltin == 1:
+        return ort.OrtValue.ortvalue_from_numpy(value)
+    code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
+    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.view(f"u{value.itemsize}"), code)
+
+
+def _from_ort(value: Any) -> Array:
+    dtype = np.dtype(onnx.helper.tensor_dtype_to_np_dtype(value.element_type()))
+    if dtype.isbuiltin == 1:
+        return array(value.numpy())
+    content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    return array(np.frombuffer(content, dtype).reshape(value.shape()))
+
+
+def _run(path: str, job: Job, providers: list[str], options: Any) -> dict[str, Array]:
+    options.log_severity_level = _FATAL_ONLY
+    session = ort.InferenceSession(path, options, providers=providers)
+    accepted = {each.name for each in session.get_inputs() + session.get_overridable_initializers()}
+    feeds = {name: _to_ort(value) for name, value in job.inputs.items() if name in accepted}
+    for name in {each.name for each in session.get_inputs()} - feeds.keys():
+        feeds[name] = _to_ort(job.leaf(job.network.node(name)))
+    names = [each.name for each in session.get_outputs()]
+    results = session.run_with_ort_values(names, feeds)
+    return {name: _from_ort(value) for name, value in zip(names, results, strict=True) if value.is_tensor()}
+
+
+def _mark(path: str, wanted: Iterable[str]) -> None:
+    model = onnx.load(path, load_external_data=False)
+    computed = {name for node in model.graph.node for name in node.output}
+    for name in sorted(computed.intersection(wanted) - {each.name for each in model.graph.output}):
+        model.graph.output.add().name = name
+    with open(path, "wb") as file:
+        file.write(model.SerializeToString())
+
+
+def _capture(path: str, job: Job, providers: list[str], outputs: dict[str, Array]) -> dict[str, Array]:
+    _mark(path, job.value_names())
+    options = ort.SessionOptions()
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+    captured = _run(path, job, providers, options)
+    if not all(to_tensor(captured[name]).identical(to_tensor(value)) for name, value in outputs.items()):
+        warnings.warn(
+            "capturing onnxruntime's intermediates changed its outputs, so they are left out", stacklevel=2
+        )
+        return outputs
+    # A name that survives may hold its value in another layout or dtype.
+    nodes = {name: job.network.node(name) for name in captured.keys() - outputs}
+    kept = (
+        name
+        for name, node in nodes.items()
+        if (node.dtype, node.shape) == (captured[name].dtype, captured[name].shape)
+    )
+    return outputs | {name: captured[name] for name in sorted(kept)}
+
+
+def run_job(job: Job, providers: list[str]) -> dict[str, Array]:
+    if job.grad is not None:
+        raise UnsupportedError(
+            "onnxruntime computes no gradients; leave out grad, or use the torch or jax backend"
+        )
+    with tempfile.TemporaryDirectory(prefix="halfulp-") as folder:
+        options = ort.SessionOptions()
+        if job.intermediates:
+            options.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
+            options.add_session_config_entry(
+                "session.optimized_model_external_initializers_file_name", _WEIGHTS
+            )
+        try:
+            outputs = _run(_model_path(job, folder), job, providers, options)
+        except (NoKernel, InvalidGraph) as error:
+            raise UnsupportedError(f"onnxruntime cannot run this model: {error}") from error
+        return (
+            _capture(options.optimized_model_filepath, job, providers, outputs)
+            if job.intermediates
+            else outputs
+        )

@@ -1,0 +1,83 @@
+"""What halfulp raises. Each class is also the built-in exception that a caller would expect."""
+
+import importlib
+import inspect
+from collections.abc import Callable
+from types import ModuleType
+
+
+class Error(Exception):
+    """The base of them all. The message names the cause and, where there is one, the remedy."""
+
+
+class ShapeError(Error, ValueError):
+    """Shapes or axes that do not fit the operation."""
+
+
+class DTypeError(Error, TypeError):
+    """A dtype that the operation does not take, or an argument of the wrong type."""
+
+
+class SymbolError(Error, KeyError):
+    """An unknown or repeated name, or a symbol that belongs to another network."""
+
+    # KeyError would put the whole message in quotes.
+    __str__ = Exception.__str__
+
+
+class RangeError(Error, ValueError):
+    """A value outside what is allowed: an index out of range, an unknown choice."""
+
+
+class UsageError(Error, ValueError):
+    """A call that this object cannot serve: recording on a sealed tape, reading a value that was not kept."""
+
+
+class FileError(Error, ValueError, OSError):
+    """A file that cannot be read, understood or written."""
+
+
+class UnsupportedError(Error, ValueError, NotImplementedError):
+    """Valid input that halfulp, or the chosen backend, has no meaning for."""
+
+
+class LimitError(Error, ValueError):
+    """Input past one of the limits."""
+
+
+class TrapError(Error, ValueError, FloatingPointError):
+    """The opt-in trap met the first node that made a NaN or an infinity."""
+
+
+class BackendError(Error, ValueError):
+    """Another framework failed to run a network. Its own exception is the cause."""
+
+
+class MissingExtraError(Error, ModuleNotFoundError):
+    """An optional framework is not installed."""
+
+
+def require(package: str) -> ModuleType:
+    """Imports an optional framework, whose extra has its name."""
+    try:
+        return importlib.import_module(package)
+    except ModuleNotFoundError as error:
+        if error.name != package:
+            raise
+        message = f"this needs {package}, which is not installed; run: pip install 'halfulp[{package}]'"
+        raise MissingExtraError(message, name=package) from None
+
+
+def position_of(choice: str, choices: tuple[str, ...], what: str) -> int:
+    if choice not in choices:
+        raise RangeError(f"unknown {what} {choice!r}; use one of {', '.join(choices)}")
+    return choices.index(choice)
+
+
+def accepts(function: Callable[..., object], /, *arguments: object, **keywords: object) -> bool:
+    """Whether the call fits the function's signature."""
+    try:
+        inspect.signature(function).bind(*arguments, **keywords)
+    except TypeError:
+        return False
+    return True

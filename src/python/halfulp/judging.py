@@ -1,0 +1,105 @@
+"""Judging another backend's tensors, with no tolerance to choose. docs/check.md gives the method."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Mapping
+from typing import Any, Unpack
+
+from . import _core, backends
+from .arrays import ArrayLike, is_literal, to_tensor
+from .errors import DTypeError
+from .files import load_tensors
+from .model import Inputs, Model, load
+from .network import GivenParameters, Network, Path
+from .numerics import Execution
+from .report import Report
+from .sampling import sample_inputs
+from .value import Key
+
+
+def as_model(model: Any, inputs: Inputs) -> Model:
+    """From a model, a network, a torch module, or what `load` takes."""
+    if isinstance(model, Model):
+        return model
+    if isinstance(model, Network):
+        return Model(model)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(model, torch.nn.Module):
+        return load(model)
+    from .pytorch import from_torch
+
+    return from_torch(model, inputs)
+
+
+def _profile(profile: Path | Mapping[str, Any] | None) -> _core.Profile:
+    if profile is None:
+        return _core.Profile()
+    if isinstance(profile, Mapping):
+        return _core.Profile.from_json(json.dumps(dict(profile)))
+    return _core.Profile.load(os.fsencode(profile))
+
+
+def _name(network: Network, key: Key) -> str:
+    name = key if isinstance(key, str) else network.node(key).name
+    if not name and not isinstance(key, str):
+        raise DTypeError(f"check goes by names, and {key!r} has none; name it with Tape.name or Tape.output")
+    return name
+
+
+def _supplied(network: Network, against: Mapping[Any, ArrayLike]) -> dict[str, _core.Tensor]:
+    tensors = {}
+    for key, array in against.items():
+        name = _name(network, key)
+        known = name if name in network else name.removeprefix(backends.GRADIENT)
+        if array is None:
+            raise DTypeError(f"{name!r} is None; give an array, or leave the name out")
+        tensors[name] = to_tensor(
+            array, network.node(known).dtype if is_literal(array) and known in network else None
+        )
+    return tensors
+
+
+def check(
+    model: Model | Network | Path | Any,
+    inputs: Inputs = None,
+    against: "Mapping[Any, ArrayLike] | Path | backends.Backend | None" = None,
+    *,
+    grad: "Key | None" = None,
+    parameters: GivenParameters = None,
+    profile: Path | Mapping[str, Any] | None = None,
+    diagnose: bool = True,
+    seed: int = 0,
+    **execution: Unpack[Execution],
+) -> Report:
+    """Judges each tensor of `against` from the backend's own values before it, so an error is blamed where it arose.
+
+    `against` is arrays by name, a file of them, or a backend to run: "onnxruntime", "torch",
+    "torch-compiled", "jax", or a function from a `backends.Job` to arrays. A backend that is given no inputs
+    gets seeded ones. Arrays named grad/<name> are gradients of the rank-0 value `grad`. `profile` is a
+    built-in name, a JSON file, or the same as a dict.
+    """
+    model = as_model(model, inputs)
+    backend = (
+        backends.BACKENDS.get(against) if isinstance(against, str) else against if callable(against) else None
+    )
+    if backend is not None and inputs is None:
+        inputs = sample_inputs(model, seed)
+    job = backends.Job.of(model, inputs, parameters=parameters)
+    network = job.network
+    target = None if grad is None else _name(network, grad)
+    if backend is not None:
+        against = backend(job.differentiating(target))
+    elif isinstance(against, str | os.PathLike):
+        against = load_tensors(against, model.output_names, outputs=True)
+    if not isinstance(against, Mapping):
+        raise DTypeError(
+            f"against= takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)}), "
+            f"but got {type(against).__name__}"
+        )
+    run = network._handle, job.parameters._handle, network._pairs(job.feeds)
+    return Report(
+        _core.check(*run, _supplied(network, against), target, _profile(profile), diagnose, seed, execution)
+    )

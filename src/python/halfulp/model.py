@@ -1,0 +1,208 @@
+"""Models: networks with named inputs and outputs, whose axes may still be dynamic."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeAlias, Unpack
+
+import numpy as np
+
+from . import _core
+from .arrays import DTYPES, Array, ArrayLike, is_literal, to_array, to_tensor, type_text
+from .display import Row, Tabular, counted
+from .errors import UsageError
+from .files import load_tensors
+from .network import GivenParameters, Network, Path
+from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
+from .run import Run
+from .value import Keys, Symbol, Value, to_keys
+
+#: Arrays by name, a tuple of arrays in the model's order, one array, or a file of them.
+Inputs: TypeAlias = Mapping[Any, ArrayLike] | Sequence[ArrayLike] | ArrayLike | Path | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Input:
+    name: str
+    dtype: np.dtype[Any]
+    #: A dynamic extent is its name, or "?" if it has none.
+    shape: tuple[int | str, ...]
+    has_default: bool
+
+
+class Bound(NamedTuple):
+    """A model at the shapes of some inputs. An input whose values decide a shape is a constant, not a feed."""
+
+    network: Network
+    feeds: dict[str, Array]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    kinks: Kinks = "pytorch"
+    zero_annihilates: bool = False
+    dimensions: Mapping[str, int] = dataclasses.field(default_factory=dict)
+    round_inputs: bool = False
+
+
+@dataclasses.dataclass(frozen=True)
+class ModelFile:
+    """Where a model came from, for a backend that wants the file itself."""
+
+    #: Absolute. ONNX external data lies beside it.
+    path: str
+    #: Of a model that is not on disk. Otherwise `stamp` tells whether the file is still the one that was loaded.
+    content: bytes | None = None
+    stamp: tuple[int, int] | None = None
+
+    def read(self) -> bytes:
+        if self.content is not None:
+            return self.content
+        content = _core.read_file(os.fsencode(self.path))
+        if _stamp(self.path) != self.stamp:
+            raise UsageError(f"{self.path!r} has changed since it was loaded; load it again")
+        return content
+
+
+def _stamp(path: str) -> tuple[int, int]:
+    status = os.stat(path)
+    return status.st_size, status.st_mtime_ns
+
+
+class Model(Tabular):
+    """What `load` and `from_torch` give. Immutable, safe to share, and it pickles."""
+
+    def __init__(self, network: Network) -> None:
+        self._start(_core.Model(network._handle), network, _Options())
+
+    def _start(self, handle: _core.Model, origin: Network | ModelFile, options: _Options) -> None:
+        self._handle = handle
+        self._origin = origin
+        self._options = options
+        conventions = to_conventions(options.kinks, options.zero_annihilates)
+        self._bind_options = _core.BindOptions(conventions, dict(options.dimensions), options.round_inputs)
+
+    @functools.cached_property
+    def inputs(self) -> tuple[Input, ...]:
+        return tuple(
+            Input(name, DTYPES[dtype], tuple(_extents(shape, dimensions)), has_default)
+            for name, dtype, shape, dimensions, has_default in self._handle.inputs()
+        )
+
+    @property
+    def input_names(self) -> list[str]:
+        return [declared.name for declared in self.inputs]
+
+    @property
+    def output_names(self) -> list[str]:
+        return self._handle.outputs()
+
+    @property
+    def network(self) -> Network:
+        """Of a model whose shapes are all known. Otherwise use `bind`."""
+        return self.bind().network
+
+    def bind(self, inputs: Inputs = None) -> Bound:
+        """The network at the shapes of `inputs`, and those in the model's dtypes."""
+        handle, pairs = self._handle.bind(self._tensors(inputs), self._bind_options, False)
+        network = Network(handle)
+        return Bound(network, {network.node(symbol).name: to_array(tensor) for symbol, tensor in pairs})
+
+    def run(
+        self,
+        inputs: Inputs = None,
+        numerics: Numerics = "exact",
+        *,
+        outputs: "Keys | None" = None,
+        parameters: GivenParameters = None,
+        **execution: Unpack[Execution],
+    ) -> Run:
+        """A run of every value, or only of what `outputs` are computed from."""
+        handle, feeds = self._handle.bind(self._tensors(inputs), self._bind_options, outputs is None)
+        network = Network(handle)
+        given, chosen = network._given(parameters), to_numerics(numerics)
+        if outputs is None:
+            return Run(handle.forward(given, feeds, chosen, execution), network, execution)
+        return Run(
+            handle.interpret(given, feeds, to_keys(outputs), (), chosen, execution), network, execution
+        )
+
+    def save(self, path: Path, inputs: Inputs = None, parameters: GivenParameters = None) -> None:
+        """At the shapes of `inputs`. The extension chooses: .halfulp or .onnx."""
+        self.bind(inputs).network.save(path, parameters)
+
+    def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
+        if isinstance(self._origin, Network):
+            return Model, (self._origin,)
+        return _from_file, (ModelFile(self._origin.path, self._origin.read()), self._options)
+
+    def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
+        if inputs is None:
+            return {}
+        if isinstance(inputs, Mapping):
+            return {self._name(key): array for key, array in inputs.items()}
+        if isinstance(inputs, str | os.PathLike):
+            return load_tensors(inputs, self.input_names)
+        arrays = inputs if isinstance(inputs, tuple | list) else (inputs,)
+        if len(arrays) > len(self.inputs):
+            raise UsageError(f"{counted(len(arrays), 'array')} given, but the inputs are {self.input_names}")
+        return dict(zip(self.input_names, arrays, strict=False))
+
+    def _name(self, key: Any) -> Any:
+        by_symbol = isinstance(key, Value | Symbol) and isinstance(self._origin, Network)
+        return self.network.node(key).name if by_symbol else key
+
+    def _tensors(self, inputs: Inputs) -> dict[str, _core.Tensor]:
+        return {
+            name: to_tensor(array, self._dtype_of(name) if is_literal(array) else None)
+            for name, array in self._named(inputs).items()
+        }
+
+    def _dtype_of(self, name: str) -> np.dtype[Any] | None:
+        return next((declared.dtype for declared in self.inputs if declared.name == name), None)
+
+    def _table(self) -> tuple[str, Iterable[Row]]:
+        if isinstance(self._origin, Network):
+            heading, rows = self._origin._table()
+            return heading.replace("Network", "Model", 1), rows
+        inputs = [("input", each.name, type_text(each.dtype, each.shape)) for each in self.inputs]
+        return f"Model: {self._origin.path}", inputs + [("output", name, "") for name in self.output_names]
+
+
+def _extents(shape: list[int], dimensions: list[str]) -> Iterable[int | str]:
+    for axis, extent in enumerate(shape):
+        yield extent if extent >= 0 else (dimensions[axis] if axis < len(dimensions) else "") or "?"
+
+
+def _from_file(file: ModelFile, options: _Options) -> Model:
+    model = Model.__new__(Model)
+    model._start(_core.parse_model(file.read(), os.fsencode(file.path)), file, options)
+    return model
+
+
+def load(
+    source: Path | bytes | Any,
+    *,
+    kinks: Kinks = "pytorch",
+    zero_annihilates: bool = False,
+    dimensions: Mapping[str, int] | None = None,
+    round_inputs: bool = False,
+) -> Model:
+    """An ONNX or .halfulp model: its path, its bytes, or an `onnx.ModelProto`.
+
+    The conventions are for ONNX; a .halfulp file has its own. `dimensions` gives dynamic extents that no
+    input gives. An input of another dtype is converted if that is exact, and with `round_inputs` rounded.
+    """
+    options = _Options(kinks, zero_annihilates, dict(dimensions or {}), round_inputs)
+    if hasattr(source, "SerializeToString"):
+        source = source.SerializeToString()
+    if isinstance(source, bytes | bytearray | memoryview):
+        return _from_file(ModelFile(os.path.abspath("<memory>"), bytes(source)), options)
+    path = os.fsdecode(_core.model_file(os.fsencode(source)))
+    model = Model.__new__(Model)
+    handle = _core.load_model(os.fsencode(path))
+    model._start(handle, ModelFile(os.path.abspath(path), stamp=_stamp(path)), options)
+    return model

@@ -1,0 +1,22 @@
+"""PyTorch modules as models."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ..errors import require
+from ..model import Model
+
+
+def from_torch(
+    module: Any, example_inputs: Any = None, *, output_names: Sequence[str] | None = None
+) -> Model:
+    """A module, a function of tensors or an `ExportedProgram` as a model, at the shapes of the examples.
+
+    `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. Inputs have the names
+    of the arguments, parameters and buffers those of the module, and each submodule's output is named by its
+    path. Outputs are named by their keys or fields, else "output", or "output_0", "output_1" and so on.
+    """
+    require("torch")
+    from .exporting import convert
+
+    return Model(convert(module, example_inputs, output_names))

@@ -1,0 +1,262 @@
+"""Records an FX graph of ATen operators on a tape.
+
+It follows writes in place and `no_grad` itself, because PyTorch's `run_decompositions` drops `no_grad` and
+would so give wrong gradients.
+"""
+
+import collections
+import contextlib
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch.fx.experimental.proxy_tensor import make_fx
+from torch.utils import _pytree as pytree
+
+from .. import ops
+from ..arrays import DTYPES, dtype_name
+from ..errors import DTypeError, Error, UnsupportedError, accepts
+from ..tape import Tape
+from ..value import Value
+from . import layer_rules, layout_rules, math_rules  # noqa: F401 (they fill RULES)
+from .call import RULES, Call
+
+#: Keywords that say where or how a tensor is stored.
+_STORAGE = ("device", "layout", "pin_memory", "memory_format", "non_blocking", "copy", "implicit")
+_DEEPEST_DECOMPOSITION = 8
+
+
+class Slot:
+    """A torch tensor, which may be written in place. A view is derived again once its base has changed."""
+
+    def __init__(
+        self, value: Value, base: "Slot | None" = None, view: Callable[[Value], Value] = lambda x: x
+    ) -> None:
+        self._value = value
+        self._base = base
+        self._view = view
+        self._seen = base.read() if base else None
+
+    def read(self) -> Value:
+        if self._base is not None and (current := self._base.read()) is not self._seen:
+            self._seen, self._value = current, self._view(current)
+        return self._value
+
+    def write(self, value: Value) -> None:
+        if self._base is not None:
+            whole = self._base.read()
+            positions = self._view(ops.reshape(ops.iota(whole, math.prod(whole.shape)), whole.shape))
+            flat = ops.scatter(whole.reshape(-1), positions.reshape(-1), value.reshape(-1), 0)
+            self._base.write(flat.reshape(whole.shape))
+            self._seen = self._base.read()
+        self._value = value
+
+
+def _read(structure: Any) -> Any:
+    return torch.fx.node.map_aggregate(
+        structure, lambda leaf: leaf.read() if isinstance(leaf, Slot) else leaf
+    )
+
+
+def _shares_storage(a: Any, b: Any) -> bool:
+    both = isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor)
+    return both and a.untyped_storage()._cdata == b.untyped_storage()._cdata
+
+
+def _writes_first_argument(target: Any) -> bool:
+    arguments = target._schema.arguments
+    return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
+
+
+def _module_calls(node: torch.fx.Node) -> dict[str, tuple[str, Any]]:
+    """From the outermost: each call that the node is inside, with its module's path and class."""
+    return dict(node.meta.get("nn_module_stack", {}))
+
+
+@functools.cache
+def _decompositions() -> dict[Any, Any]:
+    table = torch._decomp.core_aten_decompositions()
+    return {target: table[target] for target in list(table.keys()) if _rule(target) is None}
+
+
+def _rule(target: Any) -> Callable[..., Any] | None:
+    namespace, _, name = target._schema.name.partition("::")
+    if namespace != "aten":
+        return None
+    if _writes_first_argument(target):
+        name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
+    return RULES.get(f"{name}.{target._overloadname}", RULES.get(name))
+
+
+class Tracer:
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._depth = 0
+        self._escapes: dict[tuple[str, str], list[Value]] = {}
+        #: Each operator that has no meaning here, and why. Zeros stand in for its results, so that all are found.
+        self.unsupported: dict[str, str] = {}
+
+    def run(self, module: torch.fx.GraphModule, leaves: Sequence[Any]) -> list[Any]:
+        return list(_read(self._walk(module, leaves, outermost=True)))
+
+    def module_outputs(self) -> Iterator[tuple[str, Value]]:
+        """As `path`, `path@1` for a second call, and `path:0`, `path:1` for several results."""
+        calls: collections.Counter[str] = collections.Counter()
+        for (_, path), values in self._escapes.items():
+            name = f"{path}@{calls[path]}" if calls[path] else path
+            calls[path] += 1
+            for position, value in enumerate(values):
+                yield (f"{name}:{position}" if len(values) > 1 else name), value
+
+    def _walk(self, module: torch.fx.GraphModule, leaves: Sequence[Any], outermost: bool = False) -> Any:
+        results: dict[torch.fx.Node, Any] = {}
+        given = iter(leaves)
+        for node in module.graph.nodes:
+            arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), results.__getitem__)
+            if node.op == "output":
+                return arguments[0]
+            if node.op == "placeholder":
+                results[node] = next(given)
+            elif node.op == "get_attr":
+                held = operator.attrgetter(node.target)(module)
+                results[node] = Slot(self._tape.constant(held)) if isinstance(held, torch.Tensor) else held
+            else:
+                with self._label(node):
+                    results[node] = self._call(node, arguments, keywords)
+                if outermost and isinstance(results[node], Slot):
+                    self._note_escapes(node, results[node].read())
+        return None
+
+    def _label(self, node: torch.fx.Node) -> contextlib.AbstractContextManager[None]:
+        if self._depth > 0:
+            return contextlib.nullcontext()
+        path, kind = next(reversed(_module_calls(node).values()), ("", ""))
+        if not path:
+            return self._tape.label(node.name, str(node.target).removesuffix(".default"))
+        return self._tape.label(path, str(getattr(kind, "__name__", kind)).rpartition(".")[2])
+
+    def _note_escapes(self, node: torch.fx.Node, value: Value) -> None:
+        """A module's outputs are the results of its nodes that something outside it reads."""
+        readers = [_module_calls(user) for user in node.users if "_assert" not in str(user.target)]
+        for call, (path, _) in reversed(_module_calls(node).items()):
+            if path and any(call not in calls for calls in readers):
+                self._escapes.setdefault((call, path), []).append(value)
+
+    def _call(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
+        try:
+            if node.target is operator.getitem:
+                return arguments[0][arguments[1]] if arguments[0] is not None else None
+            if isinstance(node.target, torch._ops.OpOverload):
+                return self._operator(node, arguments, keywords)
+            return self._region(str(node.target), arguments)
+        except (UnsupportedError, DTypeError) as error:
+            if self._depth > 0:
+                raise
+            why = f" ({error})" if str(error) else ""
+            self.unsupported.setdefault(getattr(node.target, "__name__", str(node.target)), why)
+            return pytree.tree_map(self._stand_in, node.meta.get("val"))
+
+    def _stand_in(self, example: Any) -> Any:
+        if not isinstance(example, torch.Tensor):
+            return 1
+        shape = [extent if isinstance(extent, int) else 1 for extent in example.shape]
+        zero = self._tape.constant(0, torch.float32 if example.is_complex() else example.dtype)
+        return Slot(ops.broadcast(zero, shape))
+
+    def _region(self, name: str, arguments: Any) -> Any:
+        if name == "wrap_with_set_grad_enabled":
+            enabled, body, *operands = arguments
+            with contextlib.nullcontext() if enabled else self._tape.no_grad():
+                return self._walk(body, operands)
+        if name == "wrap_with_autocast":
+            _, _, enabled, _, body, *operands = arguments
+            if enabled:
+                raise UnsupportedError("autocast is on; give the module's casts explicitly")
+            return self._walk(body, operands)
+        raise UnsupportedError("")
+
+    def _operator(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
+        example = node.meta.get("val")
+        if example is None and not node.target._schema.is_mutable:
+            return None
+        tensors = [leaf for leaf in pytree.tree_leaves(example) if isinstance(leaf, torch.Tensor)]
+        if not tensors or not all(isinstance(extent, int) for tensor in tensors for extent in tensor.shape):
+            raise UnsupportedError("a shape or a number would depend on the values of tensors")
+        if "out" in keywords:
+            raise UnsupportedError("out= is not followed")
+
+        def compute(first: Any) -> Any:
+            return self._compute(node, (*first, *_read(arguments[1:])), _read(keywords))
+
+        result = compute(_read(arguments[:1]))
+        if _writes_first_argument(node.target):
+            arguments[0].write(result)
+            return arguments[0]
+        source = (
+            node.args[0].meta.get("val") if node.args and isinstance(node.args[0], torch.fx.Node) else None
+        )
+        if not _shares_storage(tensors[0], source):
+            return pytree.tree_map_only(Value, Slot, result)
+        if not isinstance(result, Value):
+            return [
+                Slot(part, arguments[0], lambda base, at=at: compute([base])[at])
+                for at, part in enumerate(result)
+            ]  # type: ignore[misc]
+        return (
+            arguments[0]
+            if result is arguments[0].read()
+            else Slot(result, arguments[0], lambda base: compute([base]))
+        )
+
+    def _compute(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
+        first = next(leaf for leaf in pytree.tree_leaves(node.meta["val"]) if isinstance(leaf, torch.Tensor))
+        call = Call(self._tape, DTYPES[dtype_name(first.dtype)], tuple(first.shape))
+        wanted = {name: value for name, value in keywords.items() if name not in _STORAGE}
+        rule = _rule(node.target)
+        result = NotImplemented
+        if rule is not None and accepts(rule, call, *arguments, **wanted):
+            result = self._tried(rule, call, arguments, wanted)
+        if result is NotImplemented:
+            return self._decomposed(node, arguments, keywords)
+        head = result if isinstance(result, Value) else result[0]
+        if head.shape != call.shape and not self.unsupported:
+            raise UnsupportedError(f"this form gives shape {list(call.shape)}, not {list(head.shape)}")
+        return result
+
+    def _tried(self, rule: Callable[..., Any], call: Call, arguments: Any, keywords: Any) -> Any:
+        try:
+            return rule(call, *arguments, **keywords)
+        except Error:
+            # The zeros that stand in for an unsupported operator need not fit what follows.
+            if not self.unsupported:
+                raise
+            return call.spread(0)
+
+    def _decomposed(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
+        """By PyTorch's own definition of the operator in simpler ones."""
+        if self._depth >= _DEEPEST_DECOMPOSITION or torch.Tag.nondeterministic_seeded in node.target.tags:
+            raise UnsupportedError("it is random" if self._depth == 0 else "")
+        leaves, structure = pytree.tree_flatten((arguments, keywords))
+        values = [leaf for leaf in leaves if isinstance(leaf, Value)]
+
+        def function(*tensors: torch.Tensor) -> Any:
+            given = iter(tensors)
+            filled = [next(given) if isinstance(leaf, Value) else leaf for leaf in leaves]
+            positional, named = pytree.tree_unflatten(filled, structure)
+            return node.target(*positional, **named)
+
+        examples = [torch.empty(value.shape, dtype=getattr(torch, value.dtype.name)) for value in values]
+        try:
+            graph = make_fx(function, _decompositions(), tracing_mode="fake")(*examples)
+        except Exception as error:
+            raise UnsupportedError("") from error
+        if any(inner.target == node.target for inner in graph.graph.nodes):
+            raise UnsupportedError("")
+        self._depth += 1
+        try:
+            return _read(self._walk(graph, [Slot(value) for value in values]))
+        finally:
+            self._depth -= 1

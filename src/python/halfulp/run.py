@@ -1,0 +1,231 @@
+"""What a computation gives: runs, gradients and parameters. All are immutable, and safe to share."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
+
+from . import _core
+from .arrays import Array, ArrayLike, is_literal, to_array, to_tensor
+from .display import Row, Tabular, counted, glimpse
+from .errors import Error, SymbolError
+from .numerics import Execution
+from .value import Key, Keys, Symbol, Value, to_key, to_keys
+
+if TYPE_CHECKING:
+    from .network import Network
+
+Provenance = Literal["complete", "sliced", "observed", "training"]
+
+
+class Enclosure(NamedTuple):
+    """Under `ideal`: the elements whose rounding was not decided, and f64 bounds on their real values."""
+
+    uncertified: Array
+    lower: Array
+    upper: Array
+
+
+def _enclosure(tensors: tuple[_core.Tensor, ...] | None) -> Enclosure | None:
+    return None if tensors is None else Enclosure(*map(to_array, tensors))
+
+
+class Adjoints:
+    """Recorded gradients: ordinary values, which can be differentiated again. Iterates in the order of `wrt`."""
+
+    def __init__(self, handle: _core.Adjoints, tape: _core.Tape) -> None:
+        self._handle = handle
+        self._tape = tape
+        self._gradients = [Value(gradient) for gradient in handle.gradients()]
+        self._by_symbol = dict(zip(handle.wrt(), self._gradients, strict=True))
+
+    def __getitem__(self, wrt: Key) -> Value:
+        key = to_key(wrt)
+        symbol = self._tape.value(key).symbol if isinstance(key, str) else key
+        if symbol not in self._by_symbol:
+            raise SymbolError(f"the gradient by {wrt!r} was not recorded; add it to wrt")
+        return self._by_symbol[symbol]
+
+    def __iter__(self) -> Iterator[Value]:
+        return iter(self._gradients)
+
+    def __len__(self) -> int:
+        return len(self._gradients)
+
+    def __repr__(self) -> str:
+        return f"Adjoints({self._gradients})"
+
+
+class _Arrays(Tabular, Mapping[str, Array]):
+    """Arrays of one network. It iterates over names, and is also read by symbol or by value."""
+
+    network: "Network"
+
+    def _names(self) -> list[str]:
+        raise NotImplementedError
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names())
+
+    def __len__(self) -> int:
+        return len(self._names())
+
+    def __contains__(self, key: Any) -> bool:
+        try:
+            self[key]
+        except Error:
+            return False
+        return True
+
+    def __eq__(self, other: object) -> bool:
+        return self is other
+
+    def __hash__(self) -> int:
+        return id(self)
+
+    def _rows(self, names: Iterable[str]) -> Iterable[Row]:
+        return ((name, glimpse(self[name])) for name in names)
+
+
+class Parameters(_Arrays):
+    """One array for each parameter of a network."""
+
+    def __init__(self, handle: _core.Parameters, network: "Network") -> None:
+        self._handle = handle
+        self.network = network
+
+    def __getitem__(self, key: Key) -> Array:
+        return to_array(self._handle.of(self.network.symbol(key)))
+
+    def _names(self) -> list[str]:
+        return self.network.parameter_names
+
+    def replace(self, replacements: Mapping[Any, ArrayLike]) -> "Parameters":
+        """With some replaced, each at its own shape and dtype."""
+        pairs = self.network._pairs(replacements)
+        return Parameters(self._handle.replaced(self.network._handle, pairs), self.network)
+
+    def step(
+        self, gradients: "Gradients | Parameters", update: float | Callable[[Array, Array], ArrayLike]
+    ) -> "Parameters":
+        """Each replaced by parameter - update * gradient, or by `update(parameter, gradient)`."""
+        by = gradients.parameters() if isinstance(gradients, Gradients) else gradients
+        if not callable(update):
+            return Parameters(self._handle.step(by._handle, update), self.network)
+        by._handle.require_covering(self.network._handle)
+        return self.replace({name: update(self[name], by[name]) for name in self})
+
+    def carried(self, reopened: "Network") -> "Parameters":
+        """These for the parameters that they cover, and initial values for those that `reopened` added."""
+        return Parameters(self._handle.carried(reopened._handle), reopened)
+
+    def _table(self) -> tuple[str, Iterable[Row]]:
+        return f"Parameters: {counted(len(self), 'tensor')}", self._rows(self)
+
+
+class Gradients(_Arrays):
+    """The result of one reverse scan. A value that the target does not depend on reads as +0.
+
+    Any value can be read. Iteration covers those of `wrt`, or else the floating-point parameters and inputs.
+    """
+
+    def __init__(self, handle: _core.Gradients, network: "Network", wrt: list[str | Symbol] | None) -> None:
+        self._handle = handle
+        self.network = network
+        self._wrt = wrt
+
+    def __getitem__(self, key: Key) -> Array:
+        return to_array(self._handle.of(self.network.symbol(key)))
+
+    def _names(self) -> list[str]:
+        network = self.network
+        if self._wrt is None:
+            return network.differentiable_names
+        return [
+            name for key in self._wrt if (name := key if isinstance(key, str) else network.node(key).name)
+        ]
+
+    def enclosure(self, key: Key) -> Enclosure | None:
+        """None if every element is certified, as it always is outside `ideal`."""
+        return _enclosure(self._handle.enclosure(self.network.symbol(key)))
+
+    def parameters(self) -> Parameters:
+        """The gradients of the parameters; zeros for those that `wrt` left out."""
+        return Parameters(self._handle.parameters(), self.network)
+
+    def _table(self) -> tuple[str, Iterable[Row]]:
+        return f"Gradients: {counted(len(self), 'tensor')}", self._rows(self)
+
+
+class Run(_Arrays):
+    """The values of one pass. Its scans keep its numerics, and by default its threads, kernels and trap."""
+
+    def __init__(self, handle: _core.Run, network: "Network", execution: Execution) -> None:
+        self._handle = handle
+        self.network = network
+        self._execution = execution
+
+    @property
+    def provenance(self) -> Provenance:
+        return self._handle.provenance()
+
+    @property
+    def numerics(self) -> str:
+        return self._handle.numerics()
+
+    def __getitem__(self, key: Key) -> Array:
+        return to_array(self._handle.of(to_key(key)))
+
+    def _names(self) -> list[str]:
+        return [name for name in self.network.names if self._handle.has(self.network.symbol(name))]
+
+    @property
+    def outputs(self) -> dict[str, Array]:
+        """Those of the network's outputs that this run computed."""
+        return {name: self[name] for name in self.network.output_names if name in self}
+
+    def field(self) -> list[tuple[Symbol, Array]]:
+        """Every readable value, named or not, in recording order."""
+        return [(symbol, to_array(tensor)) for symbol, tensor in self._handle.field()]
+
+    def enclosure(self, key: Key) -> Enclosure | None:
+        """None if every element is certified, as it always is outside `ideal`."""
+        return _enclosure(self._handle.enclosure(self.network.symbol(key)))
+
+    def backward(self, target: Key, wrt: "Keys | None" = None, **execution: Unpack[Execution]) -> Gradients:
+        """The gradient of a rank-0 target by every value, or only what those of `wrt` need."""
+        return self._scan(target, None, wrt, execution)
+
+    def vjp(
+        self, target: Key, seed: ArrayLike, wrt: "Keys | None" = None, **execution: Unpack[Execution]
+    ) -> Gradients:
+        """The scan from a target of any shape, and a `seed` of its shape and dtype."""
+        dtype = self.network.node(target).dtype if is_literal(seed) else None
+        return self._scan(target, to_tensor(seed, dtype), wrt, execution)
+
+    def backward_each(
+        self, targets: Keys, wrt: "Keys | None" = None, **execution: Unpack[Execution]
+    ) -> list[Gradients]:
+        """One scan for each target, in parallel."""
+        keys = None if wrt is None else to_keys(wrt)
+        handles = self._handle.scan_each(to_keys(targets), keys, self._inherited(execution))
+        return [Gradients(handle, self.network, keys) for handle in handles]
+
+    def recorded_gradients(self, adjoints: Adjoints) -> Parameters:
+        """The values of recorded gradients; zeros for the parameters that `adjoints` does not name."""
+        return Parameters(self._handle.recorded_gradients(adjoints._handle), self.network)
+
+    def _inherited(self, execution: Execution) -> Mapping[str, object]:
+        if not self._execution:
+            return execution
+        kept = {name: value for name, value in self._execution.items() if name not in ("progress", "tiers")}
+        return {**kept, **execution}
+
+    def _scan(
+        self, target: Key, seed: _core.Tensor | None, wrt: "Keys | None", execution: Execution
+    ) -> Gradients:
+        keys = None if wrt is None else to_keys(wrt)
+        handle = self._handle.scan(to_key(target), seed, keys, self._inherited(execution))
+        return Gradients(handle, self.network, keys)
+
+    def _table(self) -> tuple[str, Iterable[Row]]:
+        heading = f"Run: {self.provenance}, {self.numerics}, {counted(len(self), 'named value')}"
+        return heading, self._rows(self.outputs or self)

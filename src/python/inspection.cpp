@@ -1,0 +1,108 @@
+#include <array>
+
+#include <nanobind/stl/variant.h>
+
+#include "ops/composite.hpp"
+#include "python/binding.hpp"
+
+namespace halfulp::python {
+namespace {
+
+/// The fields of a primitive that its name and its result's type do not give.
+nb::dict fields_of(const Primitive& operation) {
+  nb::dict attributes;
+  std::visit(
+      [&](const auto& of) {
+        if constexpr (requires { of.axis; }) attributes["axis"] = of.axis;
+        if constexpr (requires { of.axes; }) attributes["axes"] = of.axes;
+        if constexpr (requires { of.keep; }) attributes["keep"] = of.keep;
+        if constexpr (requires { of.reverse; }) attributes["reverse"] = of.reverse;
+        if constexpr (requires { of.exclusive; }) attributes["exclusive"] = of.exclusive;
+        if constexpr (requires { of.descending; }) attributes["descending"] = of.descending;
+        if constexpr (requires { of.groups; }) attributes["groups"] = of.groups;
+        if constexpr (requires { of.order; }) attributes["order"] = of.order;
+        if constexpr (requires { of.start; }) attributes["start"] = of.start;
+        if constexpr (requires { of.step; }) attributes["step"] = of.step;
+        if constexpr (requires { of.window; }) {
+          attributes["size"] = of.window.size;
+          attributes["stride"] = of.window.stride;
+          attributes["dilation"] = of.window.dilation;
+          attributes["pad_before"] = of.window.pad_before;
+          attributes["pad_after"] = of.window.pad_after;
+        }
+      },
+      operation);
+  if (const auto* cast = std::get_if<primitive::Cast>(&operation)) {
+    attributes["saturate"] = cast->mode == primitive::Cast::Mode::saturating;
+  }
+  if (const auto* scatter = std::get_if<primitive::Scatter>(&operation)) {
+    attributes["kind"] = name_of(scatter->kind);
+  }
+  return attributes;
+}
+
+/// The fields of Python's `Node`.
+nb::dict describe_node(const Network& network, NodeId id) {
+  constexpr std::array leaves{"constant", "parameter", "input"};
+  const Node& node = network.graph().node(id);
+  nb::dict fields;
+  nb::dict attributes;
+  fields["recipe"] = nb::none();
+  if (node.operation == nullptr) {
+    fields["operation"] = leaves.at(static_cast<std::size_t>(node.kind));
+  } else if (const Composite* composite = node.operation->composite()) {
+    fields["operation"] = composite->name();
+    fields["recipe"] = Network(composite->parts().recipe);
+    for (const Attribute& attribute : composite->parts().attributes) {
+      attributes[nb::cast(attribute.name)] = attribute.value;
+    }
+  } else {
+    fields["operation"] = node.operation->name();
+    attributes = fields_of(*node.operation->primitive());
+  }
+  std::vector<bool> passes(node.operands.size());
+  for (std::size_t i = 0; i < passes.size(); ++i) passes[i] = network.graph().passes_cotangent(id, i);
+  fields["attributes"] = attributes;
+  fields["symbol"] = network.graph().symbol(id);
+  fields["dtype"] = node.type.dtype;
+  fields["shape"] = node.type.shape;
+  fields["operands"] = node.operands;
+  fields["passes_cotangent"] = passes;
+  fields["value"] = node.value;
+  fields["label"] = node.label ? node.label->name : "";
+  fields["label_kind"] = node.label ? node.label->kind : "";
+  return fields;
+}
+
+std::vector<std::string_view> names_of(const Graph& graph, const std::vector<NodeId>& ids) {
+  std::vector<std::string_view> names;
+  names.reserve(ids.size());
+  for (const NodeId id : ids) names.push_back(graph.name_of(id));
+  return names;
+}
+
+}  // namespace
+
+void bind_inspection(nb::module_& module) {
+  module.def("node", &describe_node)
+      .def("node_count", [](const Network& network) { return network.graph().size(); })
+      .def("node_number",
+           [](const Network& network, nb::handle key) {
+             return network.graph().id_of(symbol_in(network.graph(), key));
+           })
+      .def("first_name", [](const Network& network, NodeId id) { return network.graph().name_of(id); })
+      .def("names",
+           [](const Network& network) {
+             nb::dict names;
+             for (const auto& [name, id] : network.graph().names()) names[nb::cast(name)] = id;
+             return names;
+           })
+      .def("parameter_names",
+           [](const Network& network) { return names_of(network.graph(), network.graph().parameters()); })
+      .def("input_names",
+           [](const Network& network) { return names_of(network.graph(), network.graph().inputs()); })
+      .def("output_names", [](const Network& network) { return network.graph().outputs(); })
+      .def("conventions", [](const Network& network) { return network.graph().conventions(); });
+}
+
+}  // namespace halfulp::python
