@@ -40,6 +40,18 @@ TEST(Sums, MatrixProductsAcrossTileAndBlockEdgesEqualTheSpecification) {
   });
 }
 
+TEST(Sums, ThinAndDeepMatrixProductsEqualTheSpecification) {
+  for_all(200, [](Draw& draw) {
+    const int64_t few = draw.among({1, 1, 2, 4});
+    const int64_t many = draw.between(20, 70);
+    const bool tall = draw.chance(2);
+    expect_product(draw, {}, tall ? many : few, draw.between(25, 100), tall ? few : many);
+  });
+  for_all(40, [](Draw& draw) {
+    expect_product(draw, {}, draw.between(1, 2), draw.between(6000, 9000), draw.between(1, 3));
+  });
+}
+
 TEST(Sums, EverySideOfAConvolutionEqualsTheSpecification) {
   for_all(900, [](Draw& draw) {
     const DType dtype = draw.numeric_dtype();

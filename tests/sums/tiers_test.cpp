@@ -180,17 +180,18 @@ TEST(Fast, SumsOfSmallIntegersAreExact) {
 }
 
 TEST(Fast, AccumulatesInTheNativePrecision) {
-  const std::vector operands{Tensor::of({1, 3}, {0x1p24, 1, -0x1p24}), Tensor::filled({f32, {3, 1}}, 1)};
-  EXPECT_EQ(on_kernels(MatMul{}, operands, {f32, {1, 1}}, Kernels::best, nullptr, true).item(), 0);
-  EXPECT_EQ(on_kernels(MatMul{}, operands, {f32, {1, 1}}).item(), 1);
+  const std::vector operands{broadcasted(Tensor::of({3}, {0x1p24, 1, -0x1p24}), {8, 3}),
+                             Tensor::filled({f32, {3, 8}}, 1)};
+  EXPECT_EQ(on_kernels(MatMul{}, operands, {f32, {8, 8}}, Kernels::best, nullptr, true).at(0), 0);
+  EXPECT_EQ(on_kernels(MatMul{}, operands, {f32, {8, 8}}).at(0), 1);
 }
 
 TEST(Fast, PaddingIsNoTerm) {
   const Conv conv{Conv::Side::response, {{3}, {1}, {1}, {1}, {1}}, 1, {2}};
-  const Tensor x = Tensor::of({1, 1, 2}, {1, 2});
-  EXPECT_TRUE(same_bits(
-      on_kernels(conv, {x, Tensor::of({1, 1, 3}, {inf, 1, 1})}, x.type(), Kernels::best, nullptr, true),
-      Tensor::of({1, 1, 2}, {3, inf})));
+  const std::vector operands{Tensor::of({1, 1, 2}, {1, 2}),
+                             broadcasted(Tensor::of({3}, {inf, 1, 1}), {8, 1, 3})};
+  EXPECT_TRUE(same_bits(on_kernels(conv, operands, {f32, {1, 8, 2}}, Kernels::best, nullptr, true),
+                        broadcasted(Tensor::of({2}, {3, inf}), {1, 8, 2})));
 }
 
 }  // namespace

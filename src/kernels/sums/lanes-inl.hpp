@@ -71,6 +71,15 @@ HWY_INLINE hn::Vec<Tag> load_some(Tag tag, const From* from, int64_t count, From
 #endif
 }
 
+/// Like `SumOfLanes`, but a sum of negative zeros stays negative on every instruction set.
+HWY_INLINE double total_of(Reals value) {
+#if HWY_TARGET == HWY_EMU128
+  return value.raw[0] + value.raw[1];
+#else
+  return hn::GetLane(hn::SumOfLanes(reals, value));
+#endif
+}
+
 /// a * b + c with one rounding, on every instruction set.
 HWY_INLINE Reals fused(Reals a, Reals b, Reals c) {
 #if HWY_NATIVE_FMA

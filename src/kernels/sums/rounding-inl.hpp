@@ -11,6 +11,19 @@
 HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::sums::HWY_NAMESPACE {
 
+/// The commonest case of the rounding test: whether in every lane both ends give one f32 that is not zero.
+HWY_INLINE bool round_ordinary_floats([[maybe_unused]] Reals lower, [[maybe_unused]] Reals upper,
+                                      [[maybe_unused]] float* to) {
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+  return false;
+#else
+  const hn::Rebind<float, hn::ScalableTag<double>> floats;
+  const auto low = hn::DemoteTo(floats, lower);
+  hn::StoreU(low, floats, to);
+  return hn::AllTrue(floats, hn::AndNot(low == hn::Zero(floats), low == hn::DemoteTo(floats, upper)));
+#endif
+}
+
 /// The rounding test. Rounding is monotonic, so if both ends of an interval give the same bits, so does
 /// everything between them. Each function writes a whole vector of elements, and returns the lanes that it
 /// could not decide as bits.

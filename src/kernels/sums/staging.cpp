@@ -75,7 +75,9 @@ struct PlaneCopy {
         } else if (step == 1) {
           to = std::copy_n(start, count, to);
         } else {
-          for (int64_t i = 0; i < count; ++i) *to++ = start[i * step];
+#pragma GCC unroll 4
+          for (int64_t i = 0; i < count; ++i) to[i] = start[i * step];
+          to += count;
         }
       }
       to = std::fill_n(to, (stretch.length - stretch.end) * inner, fill);

@@ -14,6 +14,10 @@ class Undecided {
  public:
   /// `bits` holds those from `position`, and does not cross a multiple of 64.
   void insert(std::int64_t position, std::uint64_t bits) { words_[position >> 6] |= bits << (position & 63); }
+  void insert_all(std::int64_t length) {
+    for (std::int64_t position = 0; position < length; position += 64) insert(position, ~std::uint64_t{0});
+    trim(length);
+  }
   /// The 8 or fewer from `position`, which is a multiple of `count`.
   std::uint64_t bits_at(std::int64_t position, std::int64_t count) const {
     return words_[position >> 6] >> (position & 63) & ((std::uint64_t{1} << count) - 1);
@@ -31,9 +35,14 @@ class Undecided {
     return removed;
   }
 
+  bool empty() const {
+    std::uint64_t any = 0;
+    for (const std::uint64_t word : words_) any |= word;
+    return any == 0;
+  }
   std::int64_t count() const {
     std::int64_t total = 0;
-    for (const std::uint64_t word : words_) total += word == 0 ? 0 : std::popcount(word);
+    for (const std::uint64_t word : words_) total += std::popcount(word);
     return total;
   }
 

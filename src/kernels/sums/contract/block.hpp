@@ -1,16 +1,125 @@
 #pragma once
 
+#include <algorithm>
+
 #include "kernels/sums/contract/contraction.hpp"
+#include "kernels/sums/contract/tiles.hpp"
+#include "kernels/sums/pack.hpp"
+#include "kernels/sums/scratch.hpp"
 
 namespace halfulp::kernels::sums {
 
 /// A rectangle of the result whose sums fit a core's own cache.
-struct BlockRange {
+struct BlockJob {
+  const Contraction& of;
+  const Context& context;
+  DType dtype;
+  std::byte* result;
   std::int64_t batch, first_row, rows, first_column, columns;
 };
 
-/// Computes one block over the whole depth, through as many tiers as it needs.
-void compute_block(const Contraction& contraction, const BlockRange& range, DType dtype, std::byte* result,
-                   const Context& context);
+/// Correctly rounded, through as many tiers as it needs.
+void compute_exactly(const BlockJob& job);
+/// For `fast` floats, and for integers. Fails if there is a NaN that may be padding times an infinity.
+bool compute_plainly(const BlockJob& job);
+
+/// One operand's lines of a block, packed a piece of the depth at a time.
+template <class Element>
+struct Side {
+  Side(const Matrix& of, std::int64_t batch, std::int64_t first, std::int64_t count, std::int64_t step)
+      : matrix(of),
+        offset(of.batch.at(batch)),
+        places(of.lines, first, count),
+        memory(pitch_for(count, sizeof(Element)) * step),
+        panel{memory.data(), count, 0, pitch_for(count, sizeof(Element))} {}
+
+  void pack(const Packers& packer, std::int64_t begin, std::int64_t depth) {
+    panel.depth = depth;
+    packer(matrix, offset, places, Places(matrix.depth, begin, depth), panel.data, panel.pitch);
+  }
+  void read(std::int64_t line, std::int64_t begin, std::int64_t count, double* to) const {
+    matrix.read(offset + places.offsets[line], begin, count, to);
+  }
+
+  const Matrix& matrix;
+  std::int64_t offset;
+  Places places;
+  Scratch<Element> memory;
+  Panel<Element> panel;
+};
+
+/// Where a block's operands and results lie, and room for its sums in `Element` arithmetic.
+template <class Element>
+class Block : public BlockJob {
+ public:
+  explicit Block(const BlockJob& job)
+      : BlockJob(job),
+        size(static_cast<std::int64_t>(size_of(dtype))),
+        pack(packers(context.kernels)),
+        loops(tiles(context.kernels)),
+        depth(of.left.depth.count()),
+        step(std::clamp<std::int64_t>(depth, 1, 1024 / sizeof(Element))),
+        left(of.left, batch, first_row, rows, step),
+        right(of.right, batch, first_column, columns, step),
+        pitch(right.panel.pitch),
+        sums(round_up(rows, 8) * pitch),
+        result_columns(of.result.lines, first_column, columns),
+        result_start_(of.result.batch.at(batch)),
+        result_rows_(of.result.depth, first_row, rows),
+        addend_start_(of.addend ? of.addend->batch.at(batch) : 0),
+        addend_rows_(addend_layout().depth, first_row, of.addend ? rows : 0),
+        addend_columns_(addend_layout().lines, first_column, of.addend ? columns : 0),
+        addend_row_(pitch) {}
+
+  /// Packs both sides for each piece of the depth, and calls `visit` with the piece's start.
+  template <class Visit>
+  void each_piece(const Visit& visit) {
+    for (std::int64_t begin = 0; begin < depth; begin += step) {
+      left.pack(pack, begin, std::min(step, depth - begin));
+      right.pack(pack, begin, std::min(step, depth - begin));
+      visit(begin);
+    }
+  }
+
+  std::byte* result_row(std::int64_t i) const {
+    return result + (result_start_ + result_rows_.offsets[i]) * size;
+  }
+  std::byte* result_at(std::int64_t i, std::int64_t j) const {
+    return result_row(i) + result_columns.offsets[j] * size;
+  }
+
+  /// Null if there is no addend. It lasts until the next call.
+  const Element* addend_row(std::int64_t i) {
+    if (!of.addend) return nullptr;
+    const std::int64_t offset = addend_start_ + addend_rows_.offsets[i];
+    if (offset != addend_offset_) {
+      pack(*of.addend, 0, addend_columns_, Places(&offset, 1), addend_row_.data(), pitch);
+      addend_offset_ = offset;
+    }
+    return addend_row_.data();
+  }
+
+  const std::int64_t size;  ///< of a result, in bytes
+  const Packers& pack;
+  const Tiles& loops;
+  const std::int64_t depth, step;
+  Side<Element> left, right;
+  const std::int64_t pitch;
+  const Scratch<Element> sums;
+  const Places result_columns;
+
+ private:
+  const Layout& addend_layout() const { return of.addend ? *of.addend : of.result; }
+
+  const std::int64_t result_start_;
+  const Places result_rows_;
+  const std::int64_t addend_start_;
+  const Places addend_rows_, addend_columns_;
+  const Scratch<Element> addend_row_;
+  std::optional<std::int64_t> addend_offset_;
+};
+
+/// The last tier, for the elements that are still open in each row.
+void accumulate_open(Block<double>& block, const Undecided* open);
 
 }  // namespace halfulp::kernels::sums

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/sums/contract/block.hpp"
+#include "kernels/sums/contract/thin.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/strided.hpp"
 
@@ -67,9 +68,12 @@ void Contractor::run(Contraction contraction, int64_t result_offset) const {
     if (contraction.addend) std::swap(contraction.addend->lines, contraction.addend->depth);
   }
   const DType dtype = result_.type().dtype;
-  const bool in_floats = call_.context.fast && dtype == f32;
+  // With so few rows the time goes into reading the columns, which the exact loops do only once.
+  const bool thin = contraction.left.lines.count() <= Thin::most_rows && is_floating(dtype) && dtype != f64;
+  const bool plain = !is_floating(dtype) || (call_.context.fast && !thin);
+  const bool wide = thin || (plain && dtype == f32);
   Partition rows(contraction.left.lines.count(), 8, 256);
-  Partition columns(contraction.right.lines.count(), in_floats ? 16 : 8, in_floats ? 528 : 264);
+  Partition columns(contraction.right.lines.count(), wide ? 16 : 8, wide ? 528 : 264);
   const int64_t batches = contraction.result.batch.count();
   const auto blocks = [&] { return batches * rows.parts * columns.parts; };
   // Packing and rounding cost about as much as 16 more rows and 16 more terms.
@@ -89,11 +93,18 @@ void Contractor::run(Contraction contraction, int64_t result_offset) const {
     for (int64_t block = begin; block < end; ++block) {
       const int64_t row = block % rows.parts;
       const int64_t column = block / rows.parts % columns.parts;
-      compute_block(
-          contraction,
-          {block / rows.parts / columns.parts, rows.begin(row), rows.begin(row + 1) - rows.begin(row),
-           columns.begin(column), columns.begin(column + 1) - columns.begin(column)},
-          dtype, result, call_.context);
+      const int64_t first_row = rows.begin(row);
+      const int64_t first_column = columns.begin(column);
+      const BlockJob job{contraction,
+                         call_.context,
+                         dtype,
+                         result,
+                         block / rows.parts / columns.parts,
+                         first_row,
+                         rows.begin(row + 1) - first_row,
+                         first_column,
+                         columns.begin(column + 1) - first_column};
+      if (!plain || !compute_plainly(job)) compute_exactly(job);
     }
   });
 }

@@ -86,7 +86,7 @@ void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* 
 /// Let n = `compensated_depth`, u = 2^-53 and s = 4n * max|a| * max|b|. The running sum h starts at s, so it
 /// stays within a factor 1.3 of s, and the difference d between two of its values is exact (Sterbenz). Then
 /// a*b + d is exactly what the step lost, at most 1.3us. Rounding those, and summing them in l, errs by less
-/// than n^2 u^2 s. `block.cpp` adds up this bound over the pieces of the depth.
+/// than n^2 u^2 s. `exact.cpp` adds up this bound over the pieces of the depth.
 template <int64_t Rows>
 HWY_NOINLINE void compensate_tile(const double* left, int64_t left_pitch, const double* right, int64_t pitch,
                                   int64_t depth, const double* left_sizes, Reals right_sizes, double* high,
@@ -198,27 +198,34 @@ void survey(const Panel<double>& panel, const double* presence, const Survey& su
 
 /// Products of narrow factors cannot overflow a double, so an infinite or NaN sum is the answer. Padding
 /// makes two exceptions: its zeros can change the sign of a zero, and turn an infinite factor into NaN.
-Undecided round_bounded(const SumRow& sums, std::byte* out) {
-  const Rounder rounder(sums.dtype);
+HWY_NOINLINE uint64_t round_with_care(const SumRow& sums, Reals y, Reals error, std::byte* out, int64_t j) {
+  error = hn::IfThenElseZero(is_finite(y), error);
+  // Subtracting zero keeps the sign of a zero, and adding it would not.
+  uint64_t open = Rounder(sums.dtype).between(y - error, hn::Neg(hn::Neg(y) - error), out, j);
+  if (sums.has_padding) {
+    open |= lane_bits(reals, sums.row_size < __builtin_inf() ? is_zero(y) : hn::Or(is_zero(y), hn::IsNaN(y)));
+  }
+  return open & ((uint64_t{1} << std::min(lanes, sums.columns - j)) - 1);
+}
+
+int64_t round_bounded(const SumRow& sums, std::byte* out, Undecided& undecided) {
   const Reals scale = all(sums.row_size * sums.error_scale);
   const double* high = sums.high;
   const double* addend = sums.addend;
   const double* sizes = sums.column_sizes;
-  const bool has_padding = sums.has_padding;
-  const bool doubts_nan = has_padding && !(sums.row_size < __builtin_inf());
-  Undecided undecided;
+  const bool to_f32 = sums.dtype == f32;
+  int64_t count = 0;
   for (int64_t j = 0, end = sums.columns; j < end; j += lanes) {
     const Reals y = addend == nullptr ? load(high + j) : load(high + j) + load(addend + j);
     // 2^-51 |y| covers the rounding of the addend's addition and of y +- error.
-    const Reals error =
-        hn::IfThenElseZero(is_finite(y), hn::MulAdd(scale, load(sizes + j), hn::Abs(y) * all(0x1p-51)));
-    // Subtracting zero keeps the sign of a zero, and adding it would not.
-    uint64_t open = rounder.between(y - error, hn::Neg(hn::Neg(y) - error), out, j);
-    if (has_padding) open |= lane_bits(reals, doubts_nan ? hn::Or(is_zero(y), hn::IsNaN(y)) : is_zero(y));
-    if (open != 0) undecided.insert(j, open);
+    const Reals error = hn::MulAdd(scale, load(sizes + j), hn::Abs(y) * all(0x1p-51));
+    if (HWY_LIKELY(to_f32 && round_ordinary_floats(y - error, y + error, reinterpret_cast<float*>(out) + j)))
+      continue;
+    const uint64_t open = round_with_care(sums, y, error, out, j);
+    undecided.insert(j, open);
+    count += static_cast<int64_t>(hwy::PopCount(open));
   }
-  undecided.trim(sums.columns);
-  return undecided;
+  return count;
 }
 
 /// For sums that came out zero: clears the error where every term is zero, and sets the sign that an exact

@@ -62,8 +62,8 @@ struct Tiles {
   /// Fills the masks from `word` on. `presence` is laid out as the panel, or is null.
   void (*survey)(const Panel<double>& panel, const double* presence, const Survey& survey, std::int64_t word);
 
-  /// Rounds plain f64 sums to a narrower dtype by their error bound alone.
-  Undecided (*round_bounded)(const SumRow& sums, std::byte* out);
+  /// Rounds plain f64 sums to a narrower dtype by their error bound alone. Returns how many stay open.
+  std::int64_t (*round_bounded)(const SumRow& sums, std::byte* out, Undecided& open);
   /// Rounds the `wanted` sums with all that is known of them.
   Undecided (*round_surveyed)(const SumRow& sums, const Undecided& wanted, std::byte* out);
 };

@@ -25,15 +25,6 @@ HWY_INLINE hn::Vec<Tag> load_at(Tag tag, const std::byte* elements, int64_t posi
   return load_some(tag, from, count - position, rest);
 }
 
-/// Like `SumOfLanes`, but a sum of negative zeros stays negative on every instruction set.
-HWY_INLINE double total_of(Reals value) {
-#if HWY_TARGET == HWY_EMU128
-  return value.raw[0] + value.raw[1];
-#else
-  return hn::GetLane(hn::SumOfLanes(reals, value));
-#endif
-}
-
 /// f32 terms, added plainly in f64. None passes through more than count / (4 lanes) + 9 roundings, each of
 /// at most 2^-53 of the sum of the magnitudes.
 Enclosure sum_float_run(const std::byte* run, int64_t count) {

@@ -1,0 +1,238 @@
+#include <cmath>
+#include <cstring>
+#include <memory>
+
+#include "kernels/sums/contract/block.hpp"
+#include "kernels/sums/contract/thin.hpp"
+#include "tensor/formats.hpp"
+
+// The first two tiers of a contraction. Below, u = 2^-53, and the depth is summed in p pieces of at most n
+// terms.
+namespace halfulp::kernels::sums {
+namespace {
+
+using std::int64_t;
+using std::uint64_t;
+
+constexpr double unit_roundoff = 0x1p-53;
+
+/// The memory of one side's `Survey`.
+struct SurveyMemory {
+  SurveyMemory(int64_t words, int64_t pitch)
+      : quantum(pitch),
+        masks(3 * words * pitch),
+        survey{quantum.data(), masks.data(), masks.data() + words * pitch, masks.data() + 2 * words * pitch,
+               pitch} {
+    std::fill_n(quantum.data(), pitch, HUGE_VAL);
+  }
+  Scratch<double> quantum;
+  Scratch<uint64_t> masks;
+  Survey survey;
+};
+
+class ExactBlock : Block<double> {
+ public:
+  using Block::Block;
+
+  void compute() {
+    std::uninitialized_default_construct_n(undecided_.data(), rows);
+    if (depth == 0) return copy_addend();
+    if (dtype == f64) {
+      for (int64_t i = 0; i < rows; ++i) undecided_[i].insert_all(columns);
+      open_ = rows * columns;
+      multiply_compensated();
+      round_again(true);
+    } else {
+      multiply_and_round();
+    }
+    const int64_t after_first = open_;
+    if (is_worth_packing_again()) survey_and_compensate();
+    count_tiers(context.tiers, rows * columns - after_first, after_first - open_, open_);
+    if (open_ > 0) accumulate_open(*this, undecided_.data());
+  }
+
+ private:
+  int64_t pieces() const { return ceil_div(depth, step); }
+  /// An element of the last tier costs about as much as packing four lines.
+  bool is_worth_packing_again() const { return open_ * 4 > rows + columns; }
+
+  void clear_sizes() const {
+    std::fill_n(row_sizes_.data(), left.panel.pitch, 0);
+    std::fill_n(column_sizes_.data(), pitch, 0);
+  }
+
+  void copy_addend() {
+    for (int64_t i = 0; i < rows; ++i) {
+      const double* addend = addend_row(i);
+      for (int64_t j = 0; j < columns; ++j) {
+        store_bits(result_at(i, j), size, addend != nullptr ? encode_float(addend[j], dtype) : 0);
+      }
+    }
+    count_tiers(context.tiers, rows * columns, 0, 0);
+  }
+
+  /// Sums the products and the squares in f64, and returns the most roundings that a product passes through.
+  /// Many pieces are summed in groups, to keep that number near n.
+  int64_t multiply() {
+    const int64_t group = pieces() > 48 ? static_cast<int64_t>(std::sqrt(pieces())) : pieces();
+    each_piece([&](int64_t begin) {
+      const int64_t piece = begin / step;
+      loops.add_squares(left.panel, row_sizes_.data());
+      loops.add_squares(right.panel, column_sizes_.data());
+      loops.multiply(left.panel, right.panel, piece < group ? sums.data() : low_.data(), piece % group == 0);
+      if (piece >= group && ((piece + 1) % group == 0 || piece + 1 == pieces())) {
+        for (int64_t i = 0; i < rows; ++i) {
+          for (int64_t j = i * pitch, end = j + columns; j < end; ++j) sums[j] += low_[j];
+        }
+      }
+    });
+    return step + group + pieces() / group;
+  }
+
+  /// The same without packing the right side, which a few rows would use too little.
+  int64_t multiply_thin() {
+    const auto* from = reinterpret_cast<const float*>(of.right.element(right.offset));
+    const Thin& thin = thin_loops(context.kernels);
+    std::fill_n(sums.data(), Thin::most_rows * pitch, -0.0);
+    if (is_dense_across()) {
+      for (int64_t begin = 0; begin < depth; begin += Thin::depth_across) {
+        left.pack(pack, begin, std::min(Thin::depth_across, depth - begin));
+        const Places places(of.right.depth, begin, left.panel.depth);
+        const int64_t ahead =
+            of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
+        loops.add_squares(left.panel, row_sizes_.data());
+        thin.multiply_across(left.panel, from, right.places, places, ahead, sums.data(), pitch,
+                             column_sizes_.data());
+      }
+      return Thin::depth_across + ceil_div(depth, Thin::depth_across);
+    }
+    const Scratch<double> row(Thin::depth_along);
+    for (int64_t begin = 0; begin < depth; begin += Thin::depth_along) {
+      const int64_t count = std::min(Thin::depth_along, depth - begin);
+      left.read(0, begin, count, row.data());
+      for (int64_t k = 0; k < count; ++k) row_sizes_[0] += row[k] * row[k];
+      thin.multiply_along(row.data(), from + of.right.depth.at(begin), right.places, count, sums.data(),
+                          column_sizes_.data());
+    }
+    return ceil_div(std::min(depth, Thin::depth_along), thin.lanes) + 8 + ceil_div(depth, Thin::depth_along);
+  }
+  bool is_dense_across() const { return rows <= Thin::most_rows && right.places.runs * 24 <= columns; }
+  bool is_dense_along() const { return rows == 1 && of.right.depth.run_length() == depth && depth >= 32; }
+
+  /// The first tier for narrow dtypes. Each product is exact, so after at most c roundings the error is at
+  /// most c u sum|a b| to first order, and sum|a b| <= |a| |b| (Cauchy-Schwarz). The factor 1.001 covers the
+  /// higher orders and the rounding of the norms, for any depth below 2^42.
+  ///
+  /// If |a| |b| < 2^53 q, where every product is a multiple of q, then every partial sum is a double.
+  void multiply_and_round() {
+    clear_sizes();
+    const int64_t roundings = is_dense_across() || is_dense_along() ? multiply_thin() : multiply();
+    for (int64_t i = 0; i < rows; ++i) row_sizes_[i] = std::sqrt(row_sizes_[i]);
+    for (int64_t j = 0; j < columns; ++j) column_sizes_[j] = std::sqrt(column_sizes_[j]);
+    row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
+    row_.exact_scale = unit_roundoff * 1.001;
+
+    const bool in_place = result_columns.runs == 1 && columns % 8 == 0;
+    for (int64_t i = 0; i < rows; ++i) {
+      select_row(i);
+      open_ += loops.round_bounded(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
+      if (!in_place) write_places(rounded_.data(), size, result_columns, result_row(i));
+    }
+  }
+
+  /// The first tier for f64, and the second for the others. With m = max|a| max|b| over the whole depth,
+  /// each piece starts from some s <= 4nm, and errs by less than n^2 u^2 s (see `compensate_tile`). With
+  /// S = 4npm, the high parts add up to at most S/4, so all low parts together are below r = 2uS (n + p), and
+  /// their 2p further additions err by less than 2pu (1.3n + p/4) uS. In all that is below u (n + p) r.
+  /// Underflow adds at most 2^-1075 a term, which m >= `least_product` covers.
+  ///
+  /// If r < 2^53 q, where every product is a multiple of q, then every low part is a double.
+  void multiply_compensated() {
+    const Scratch<double> left_sizes(left.panel.pitch);
+    const Scratch<double> right_sizes(pitch);
+    clear_sizes();
+    each_piece([&](int64_t begin) {
+      loops.find_largest(left.panel, left_sizes.data());
+      loops.find_largest(right.panel, right_sizes.data());
+      for (int64_t i = 0; i < rows; ++i) row_sizes_[i] = std::max(row_sizes_[i], left_sizes[i]);
+      for (int64_t j = 0; j < columns; ++j) column_sizes_[j] = std::max(column_sizes_[j], right_sizes[j]);
+      loops.multiply_compensated(left.panel, right.panel, left_sizes.data(), right_sizes.data(),
+                                 undecided_.data(), sums.data(), low_.data(), begin == 0);
+    });
+    const auto chain = static_cast<double>(compensated_depth + pieces());
+    const double low_scale = 8 * unit_roundoff * static_cast<double>(compensated_depth * pieces()) * chain;
+    row_.error_scale = unit_roundoff * chain * low_scale;
+    row_.exact_scale = unit_roundoff * low_scale;
+    compensated_ = true;
+  }
+
+  /// The second tier. Exact zeros and ties defeat any bound, so first look for proof that nothing was
+  /// rounded.
+  void survey_and_compensate() {
+    row_.words = ceil_div(depth, 64);
+    const SurveyMemory of_left(row_.words, left.panel.pitch);
+    const SurveyMemory of_right(row_.words, pitch);
+    {
+      std::optional<Side<double>> presence;
+      if (of.presence) presence.emplace(*of.presence, batch, first_column, columns, step);
+      each_piece([&](int64_t begin) {
+        if (presence) presence->pack(pack, begin, right.panel.depth);
+        loops.survey(left.panel, nullptr, of_left.survey, begin / 64);
+        loops.survey(right.panel, presence ? presence->panel.data : nullptr, of_right.survey, begin / 64);
+      });
+    }
+    row_.left = &of_left.survey;
+    row_.right = &of_right.survey;
+    round_again(false);
+    if (!compensated_ && is_worth_packing_again()) {
+      multiply_compensated();
+      round_again(false);
+    }
+    row_.left = row_.right = nullptr;
+  }
+
+  void select_row(int64_t i) {
+    row_.row = i;
+    row_.high = &sums[i * pitch];
+    row_.low = compensated_ ? &low_[i * pitch] : nullptr;
+    row_.addend = addend_row(i);
+    row_.row_size = row_sizes_[i];
+  }
+
+  void round_again(bool whole_rows) {
+    for (int64_t i = 0; i < rows; ++i) {
+      if (undecided_[i].empty()) continue;
+      select_row(i);
+      const Undecided decided =
+          undecided_[i].keep_only(loops.round_surveyed(row_, undecided_[i], rounded_.data()));
+      open_ -= decided.count();
+      if (whole_rows) {
+        write_places(rounded_.data(), size, result_columns, result_row(i));
+      } else if (size == 4) {
+        std::byte* row = result_row(i);
+        decided.each(
+            [&](int64_t j) { std::memcpy(row + result_columns.offsets[j] * 4, &rounded_[j * 4], 4); });
+      } else {
+        decided.each([&](int64_t j) { std::memcpy(result_at(i, j), &rounded_[j * size], size); });
+      }
+    }
+  }
+
+  const Scratch<double> row_sizes_{left.panel.pitch};
+  const Scratch<double> column_sizes_{pitch};
+  const Scratch<std::byte> rounded_{pitch * size};
+  const Scratch<Undecided> undecided_{rows};
+  const Scratch<double> low_{round_up(rows, 8) * pitch};
+  SumRow row_{.dtype = dtype,
+              .columns = columns,
+              .column_sizes = column_sizes_.data(),
+              .has_padding = of.presence.has_value()};
+  int64_t open_ = 0;
+  bool compensated_ = false;
+};
+
+}  // namespace
+
+void compute_exactly(const BlockJob& job) { ExactBlock(job).compute(); }
+
+}  // namespace halfulp::kernels::sums

@@ -1,0 +1,25 @@
+#pragma once
+
+#include "kernels/sums/contract/tiles.hpp"
+
+namespace halfulp::kernels::sums {
+
+/// Products of a few rows with f32 columns that are read where they lie. Both functions add to the sums, and
+/// add the squares of each column's elements to `squares`.
+struct Thin {
+  static constexpr std::int64_t most_rows = 4;
+  static constexpr std::int64_t depth_across = 32, depth_along = 2048;
+
+  std::int64_t lanes;
+  /// Vectors run across the columns. The next call will read `ahead` elements further on.
+  void (*multiply_across)(const Panel<double>& left, const float* right, const Places& columns,
+                          const Places& depth, std::int64_t ahead, double* sums, std::int64_t pitch,
+                          double* squares);
+  /// For one row. Vectors run along the depth, in which the elements are neighbours.
+  void (*multiply_along)(const double* row, const float* right, const Places& columns, std::int64_t depth,
+                         double* sums, double* squares);
+};
+
+const Thin& thin_loops(Kernels kernels);
+
+}  // namespace halfulp::kernels::sums
