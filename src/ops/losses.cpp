@@ -42,7 +42,9 @@ Value class_loss(const Value& log_probabilities, const Call& call) {
   const Value picked =
       reshape(gather_elements(log_probabilities, unsqueeze(index, {axis}), axis), labels.shape());
   const Value mass = where(counts, call.size() > 2 ? gather(call[2], index) : full_like(picked, 1), 0.0);
-  const Value losses = 0.0 - weighted(mass, where(counts, picked, 0.0));
+  const Value terms = where(counts, picked, 0.0);
+  // Without weights, the gradient need not read the terms.
+  const Value losses = 0.0 - (call.size() > 2 ? weighted(mass, terms) : terms);
   return reduction_of(call) == LossReduction::mean ? sum(losses) / sum(mass) : reduced(losses, call);
 }
 

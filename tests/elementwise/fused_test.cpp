@@ -61,7 +61,13 @@ Id random_step(Random& random, Writer& w, const std::vector<Id>& values, const S
       const Id moved = w.step(Permute{{1, 0}}, {b}, {f64, turned});
       return w.zip(Binary::add, a, w.step(Reshape{type.shape}, {moved}, type));
     }
-    case 11:
+    case 11: {
+      const Id x = w.broadcast(a, shape);
+      std::vector<std::int64_t> places(shape[0]);
+      for (std::int64_t& place : places) place = static_cast<std::int64_t>(random() % shape[1]);
+      const Id index = w.constant(Tensor::of_integers({shape[0], 1}, places));
+      return w.step(Gather{1}, {x, index}, {f64, {shape[0], 1}});
+    }
     case 12:
     case 13:
     case 14:

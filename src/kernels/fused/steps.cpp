@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <unordered_map>
 #include <utility>
 
 #include "kernels/elementwise/spans.hpp"
@@ -16,6 +17,9 @@ using namespace primitive;
 using std::int64_t;
 
 constexpr int64_t largest_folded = 1 << 12;
+/// A gather that takes at most one element in this many moves ahead of up to `deepest_pick` steps.
+constexpr int64_t few_picked = 4;
+constexpr int deepest_pick = 16;
 /// A thread holds several rows of doubles at a time, and a row is not shared among threads.
 constexpr int64_t longest_row = 1 << 18;
 constexpr int64_t longest_of_few_rows = 1 << 14;
@@ -41,6 +45,32 @@ bool is_widening(const Step& step, const Steps& steps) {
   return cast != nullptr && cast->dtype == f64 && cast->mode != Cast::Mode::saturating &&
          is_floating(steps[step.operands[0]].type.dtype);
 }
+
+/// Appends steps that compute only the elements that a `Gather` takes, as a cross entropy does of its
+/// log-probabilities. Integer steps stay whole, since any of their elements may raise an error.
+class Picker {
+ public:
+  Picker(const Step& gather, Steps& steps) : gather_(gather), steps_(steps) {}
+
+  std::uint32_t picked(std::uint32_t id, int depth) {
+    if (const auto found = done_.find(id); found != done_.end()) return found->second;
+    Step step = steps_[id];
+    if (depth > 0 && is_floating(step.type.dtype) && (as<Map>(step) || as<Zip>(step) || as<Cast>(step))) {
+      for (std::uint32_t& operand : step.operands) operand = picked(operand, depth - 1);
+    } else {
+      step.source = gather_.source;
+      step.operands = {id, gather_.operands[1]};
+    }
+    step.type.shape = gather_.type.shape;
+    steps_.push_back(std::move(step));
+    return done_[id] = steps_.size() - 1;
+  }
+
+ private:
+  const Step& gather_;
+  Steps& steps_;
+  std::unordered_map<std::uint32_t, std::uint32_t> done_;
+};
 
 /// The length of the rows, if the axes that `changes` names come after all others that matter.
 template <class Changes>
@@ -180,6 +210,10 @@ Steps simplified(const Steps& steps) {
     const bool rearranges = as<Permute>(step) || as<Slice>(step) || as<Gather>(step) || as<Reshape>(step);
     if (std::optional<Tensor> constant = folded(step, result)) {
       step = {std::move(*constant), {}, step.type};
+    } else if (as<Gather>(step) && few_picked * element_count(step.type.shape) <=
+                                       element_count(result[step.operands[0]].type.shape)) {
+      renumbered.push_back(Picker(step, result).picked(step.operands[0], deepest_pick));
+      continue;
     } else if (rearranges && is_widening(result[step.operands[0]], result)) {
       Step widening = result[step.operands[0]];
       widening.type = step.type;

@@ -19,8 +19,8 @@ const Kind* as(const Step& step) {
   return primitive != nullptr ? std::get_if<Kind>(primitive) : nullptr;
 }
 
-/// Steps with the same result, in which small constant parts are computed, and operands are rearranged before
-/// they are widened. Some may be dead.
+/// Steps with the same result, in which small constant parts are computed, operands are rearranged before
+/// they are widened, and a sparse gather comes before the elementwise steps that feed it. Some may be dead.
 Steps simplified(const Steps& steps);
 
 /// The value of a constant that stores only one.
