@@ -4,6 +4,8 @@ function(halfulp_configure target)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
   target_compile_options(${target} PRIVATE
     -ffp-contract=off -fno-fast-math -fno-math-errno -fno-semantic-interposition
+    # A project that sets no build type still gets fast kernels.
+    $<$<STREQUAL:$<CONFIG>,>:-O2>
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
     # GCC 12 reports these inside correct uses of std::string, std::vector and std::optional.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow>

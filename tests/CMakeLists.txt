@@ -26,6 +26,13 @@ halfulp_test(numerics halfulp_engine)
 halfulp_test(sums halfulp_kernels)
 halfulp_test(engine halfulp_engine)
 halfulp_test(ops halfulp_engine)
+halfulp_test(io halfulp_io)
+halfulp_test(train halfulp_train)
+
+# tests/package builds this outside the checkout. Here it only gives the linter its flags.
+add_executable(outside EXCLUDE_FROM_ALL package/outside.cpp)
+halfulp_configure(outside)
+target_link_libraries(outside PRIVATE halfulp::halfulp)
 
 # Too slow for ctest: `./dev exhaustive` builds and runs it.
 add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)

@@ -6,3 +6,4 @@
 #include <halfulp/nn.hpp>
 #include <halfulp/recipe.hpp>
 #include <halfulp/run.hpp>
+#include <halfulp/train.hpp>

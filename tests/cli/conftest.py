@@ -5,6 +5,8 @@ import resource
 import subprocess
 from pathlib import Path
 
+import numpy as np
+import onnx
 import pytest
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -34,3 +36,33 @@ def halfulp(tmp_path):
         return done
 
     return run
+
+
+@pytest.fixture
+def onnx_model(tmp_path):
+    """Saves a model given in ONNX's text syntax, and returns its file's name."""
+
+    def save(text, name="model.onnx"):
+        onnx.save(
+            onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["" : 17]> {text}'),
+            tmp_path / name,
+            "protobuf",
+        )
+        return name
+
+    return save
+
+
+@pytest.fixture
+def quadratic(onnx_model, tmp_path):
+    """model.onnx and inputs.npz, whose results are small whole numbers that can be worked out by hand."""
+    np.savez(tmp_path / "inputs.npz", x=np.float32([[1, 2, 3], [4, 5, 6]]), shift=np.int64([1, -1]))
+    return onnx_model("""
+        quadratic (float[batch, 3] x, int64[2] shift) => (float[batch, 2] y, float loss)
+        <float[3, 2] w = {1, 0, 0, 1, 1, -1}> {
+            product = MatMul(x, w)
+            offset = Cast<to = 1>(shift)
+            y = Add(product, offset)
+            squares = Mul(y, y)
+            loss = ReduceSum<keepdims = 0>(squares)
+        }""")

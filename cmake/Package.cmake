@@ -1,0 +1,47 @@
+# halfulp::halfulp, for add_subdirectory, FetchContent and find_package; the install rules; and CPack.
+add_library(halfulp_library INTERFACE)
+add_library(halfulp::halfulp ALIAS halfulp_library)
+set_target_properties(halfulp_library PROPERTIES EXPORT_NAME halfulp)
+target_link_libraries(halfulp_library INTERFACE halfulp_train)
+if(TARGET halfulp_check)
+  target_link_libraries(halfulp_library INTERFACE halfulp_check)
+endif()
+
+# Inside another project, only what that project links is built. A Python wheel has rules of its own.
+if(NOT PROJECT_IS_TOP_LEVEL)
+  set_property(DIRECTORY PROPERTY EXCLUDE_FROM_ALL TRUE)
+  return()
+elseif(SKBUILD)
+  return()
+endif()
+
+include(CMakePackageConfigHelpers)
+include(GNUInstallDirs)
+set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/halfulp)
+
+# The library, and each layer that it reaches.
+set(pending halfulp_library)
+set(exported)
+while(pending)
+  list(POP_FRONT pending target)
+  list(APPEND exported ${target})
+  get_target_property(links ${target} INTERFACE_LINK_LIBRARIES)
+  list(FILTER links INCLUDE REGEX "^halfulp_")
+  list(APPEND pending ${links})
+endwhile()
+list(REMOVE_DUPLICATES exported)
+
+install(TARGETS halfulp)
+install(TARGETS ${exported} EXPORT halfulp ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/halfulp)
+install(DIRECTORY include/halfulp TYPE INCLUDE)
+install(DIRECTORY docs/ TYPE DOC)
+install(EXPORT halfulp NAMESPACE halfulp:: FILE Targets.cmake DESTINATION ${package_folder})
+write_basic_package_version_file(halfulpConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+install(FILES cmake/halfulpConfig.cmake cmake/Dependencies.cmake ${PROJECT_BINARY_DIR}/halfulpConfigVersion.cmake
+        DESTINATION ${package_folder})
+
+set(CPACK_GENERATOR TGZ)
+set(CPACK_PACKAGE_FILE_NAME halfulp-${PROJECT_VERSION}-${CMAKE_SYSTEM_NAME}-${CMAKE_SYSTEM_PROCESSOR})
+set(CPACK_SOURCE_GENERATOR TGZ)
+set(CPACK_SOURCE_IGNORE_FILES "/[.]git/" "/[.]venv/" "^${PROJECT_SOURCE_DIR}/build")
+include(CPack)

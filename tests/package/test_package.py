@@ -1,0 +1,26 @@
+"""A program outside the checkout builds against the CPack archive. `./dev fetch-content` tries FetchContent."""
+
+import shutil
+import subprocess
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+
+
+def run(*command, cwd):
+    done = subprocess.run(command, cwd=cwd, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert done.returncode == 0, done.stdout
+    return done.stdout
+
+
+def test_a_program_builds_with_find_package_wherever_the_archive_is_unpacked(tmp_path):
+    run("cpack", "-G", "TAR", "-B", tmp_path, cwd=HERE.parents[1] / "build")
+    (archive,) = tmp_path.glob("halfulp-*.tar")
+    shutil.unpack_archive(archive, tmp_path / "unpacked here")
+    (prefix,) = (tmp_path / "unpacked here").iterdir()
+    assert run(prefix / "bin" / "halfulp", "--version", cwd=tmp_path).startswith("halfulp ")
+
+    shutil.copytree(HERE, tmp_path / "outside")
+    run("cmake", "-G", "Ninja", "-S", "outside", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
+    run("cmake", "--build", "build", cwd=tmp_path)
+    assert run(tmp_path / "build" / "outside", cwd=tmp_path) == "w = 3\n"
