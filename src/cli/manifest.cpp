@@ -54,6 +54,18 @@ std::string resolved_from(const std::string& manifest, const std::string& path) 
   return path.empty() ? path : (fs::path(manifest).parent_path() / path).string();
 }
 
+/// The values forwards, then the gradients backwards, so that the first to differ is nearest the cause.
+std::multimap<std::int64_t, const io::Result*> in_computing_order(const Graph& graph,
+                                                                  const io::Results& results) {
+  std::multimap<std::int64_t, const io::Result*> ordered;
+  for (const io::Result& result : results) {
+    const bool is_value = graph.names().contains(result.name);
+    const std::int64_t id = graph.named(result.name.substr(is_value ? 0 : io::gradient_prefix.size()));
+    ordered.emplace(is_value ? id : 2 * std::int64_t{graph.size()} - id, &result);
+  }
+  return ordered;
+}
+
 }  // namespace
 
 void RunOptions::declare(Options& options) {
@@ -107,7 +119,9 @@ Json manifest_of(const std::string& path, const RunOptions& options, const Model
     return list;
   };
   Json outputs = Json::Array();
-  for (const io::Result& result : results) outputs.push(digest_of(result.name, result.tensor));
+  for (const auto& [time, result] : in_computing_order(graph, results)) {
+    outputs.push(digest_of(result->name, result->tensor));
+  }
 
   Json manifest;
   manifest.add("halfulp_manifest", manifest_version)

@@ -14,8 +14,8 @@ def run(*command, cwd):
 
 
 def test_a_program_builds_with_find_package_wherever_the_archive_is_unpacked(tmp_path):
-    run("cpack", "-G", "TAR", "-B", tmp_path, cwd=HERE.parents[1] / "build")
-    (archive,) = tmp_path.glob("halfulp-*.tar")
+    run("cpack", "-B", tmp_path, cwd=HERE.parents[1] / "build")
+    (archive,) = tmp_path.glob("halfulp-*.tar.gz")
     shutil.unpack_archive(archive, tmp_path / "unpacked here")
     (prefix,) = (tmp_path / "unpacked here").iterdir()
     assert run(prefix / "bin" / "halfulp", "--version", cwd=tmp_path).startswith("halfulp ")

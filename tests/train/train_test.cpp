@@ -46,7 +46,7 @@ TEST(Optimisers, FollowPyTorchInFloat64) {
 TEST(Optimisers, RoundOnce) {
   // The product, rounded to f32 first, would make a tie, and the tie would give 1.
   const Parameters one = parameters_of(Tensor::scalar(1));
-  const Training after = Training(one).step(Sgd{.rate = 0x1.00000001p-24}, holding(one, Tensor::scalar(-1)));
+  const Training after = Training(one).step(Sgd{.rate = 0x1.0000004p-24}, holding(one, Tensor::scalar(-1)));
   EXPECT_EQ(only(after.parameters()).item(), 1 + 0x1p-23);
 }
 
@@ -100,7 +100,8 @@ Training trained(const Network& network, Training training, std::int64_t until,
 }
 
 // Pins the bits against change, across compilers, processors and build types.
-constexpr const char* digest_after_ten_steps = "PIN";
+constexpr const char* digest_after_ten_steps =
+    "93fdb9a72477fef8a9c3216938e86ea67f986e41255c4af2028a34f9022fe718";
 
 TEST(Training, HasOneDigestForEveryKernelThreadCountAndRoundingMode) {
   const Network network = classifier();
