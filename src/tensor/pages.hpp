@@ -12,8 +12,8 @@ inline constexpr bool under_address_sanitizer = __has_feature(address_sanitizer)
 inline constexpr bool under_address_sanitizer = false;
 #endif
 
-/// Uninitialised memory on a 64-byte boundary, or none if the system refuses. A large block is mapped in
-/// huge pages where the system allows, which saves page faults and misses in address translation.
+/// Uninitialised memory on a 64-byte boundary, or none if the system refuses. A large block is mapped, so
+/// that the system gets it back as soon as it is freed.
 class Pages {
  public:
   explicit Pages(std::size_t bytes);
