@@ -224,6 +224,17 @@ TEST(FirstTier, LeavesValuesAtATieToTheExactCode) {
   });
 }
 
+TEST(FirstTier, LeavesACloseComparisonToTheExactCode) {
+  const Tensor x = uniform({300}, 1);
+  Writer wide;
+  wide.map(Unary::exp, wide.operand(x));
+  Writer w;
+  const Id operand = w.operand(x);
+  const Id same = w.zip(Binary::equal, w.map(Unary::exp, operand), w.operand(wide.run({Kernels::spec})));
+  w.cast(w.select(same, operand, w.number(0, operand)), f32);
+  for (const bool fast : {false, true}) EXPECT_TRUE(same_bits(w.run({Kernels::scalar, fast}), x));
+}
+
 TEST(Program, StaysWithinAnUlpUnderFastNumerics) {
   Writer w;
   w.cast(softmax(w, w.operand(uniform({50, 70}, 1, f32, -400, 400))), f32);
