@@ -29,7 +29,12 @@ halfulp_layer(engine ABOVE autodiff ideal emulated)
 halfulp_layer(onnx COLD ABOVE engine LINKS onnx_proto)
 halfulp_layer(io COLD ABOVE onnx LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 halfulp_layer(train ABOVE io)
-halfulp_layer(cli COLD ABOVE io LINKS CLI11::CLI11)
+halfulp_layer(check COLD ABOVE io)
+# These hold the loops over elements, which are plain enough for the compiler to put on vectors.
+set_source_files_properties(src/check/measure.cpp src/check/fit.cpp src/check/budget/arrays.cpp
+  src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
+  PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
+halfulp_layer(cli COLD ABOVE io check LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
                                                        COMPILE_OPTIONS -O0)
 

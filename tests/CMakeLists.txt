@@ -33,6 +33,7 @@ halfulp_test(train halfulp_train)
 add_executable(outside EXCLUDE_FROM_ALL package/outside.cpp)
 halfulp_configure(outside)
 target_link_libraries(outside PRIVATE halfulp::halfulp)
+halfulp_test(check halfulp_check)
 
 # Too slow for ctest: `./dev exhaustive` builds and runs it.
 add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)

@@ -44,7 +44,7 @@ class Profile {
 };
 
 struct CheckOptions {
-  /// The rank-0 value whose gradients the tensors named grad/<name> are.
+  /// The value whose gradients the tensors named grad/<name> are.
   std::optional<std::string> grad;
   Profile profile;
   /// Whether to look for the cause of a failure.
@@ -52,6 +52,8 @@ struct CheckOptions {
   /// Of the ensemble that judges deep regions.
   std::uint64_t seed = 0;
   Execution execution;
+  /// The seed of those gradients. Needed if `grad` has more than one element.
+  std::optional<Tensor> cotangent;
 };
 
 /// What `check` found in one tensor. Its region is what lies between it and the supplied tensors before it.

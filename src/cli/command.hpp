@@ -39,6 +39,7 @@ class Command {
 };
 
 std::unique_ptr<Command> run_command();
+std::unique_ptr<Command> check_command();
 std::unique_ptr<Command> describe_command();
 std::unique_ptr<Command> convert_command();
 std::unique_ptr<Command> diff_command();

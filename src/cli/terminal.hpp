@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "io/json.hpp"
+#include "io/table.hpp"
 
 // Text from a model or a file must pass through `printable` before it comes here.
 namespace halfulp::cli {
@@ -18,8 +19,7 @@ void print_json(const io::Json& report);
 /// A line on standard error.
 void warn(std::string_view text);
 
-/// Rows as lines, with their columns aligned.
-std::string table(const std::vector<std::vector<std::string>>& rows, std::string_view indent = "");
+using io::table;
 /// "1.5 MiB"
 std::string bytes_text(double bytes);
 /// "12.3 ms"

@@ -90,6 +90,15 @@ Bytes bytes_of(std::string content, std::string path) {
   return {std::as_bytes(std::span(*owner)), owner, std::move(path)};
 }
 
+std::shared_ptr<const void> lease(const Bytes& bytes, std::span<const std::byte> part) {
+  if (!bytes.is_mapped || part.empty()) return bytes.owner;
+  // The mapping is never written, so another reader of these pages only faults them in again.
+  return {part.data(), [owner = bytes.owner, size = part.size()](const std::byte* first) {
+            const std::size_t before = reinterpret_cast<std::uintptr_t>(first) % sysconf(_SC_PAGESIZE);
+            madvise(const_cast<std::byte*>(first) - before, before + size, MADV_DONTNEED);
+          }};
+}
+
 Bytes read_file(const std::string& path) {
   require_valid(path);
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -106,7 +115,7 @@ Bytes read_file(const std::string& path) {
     void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
     if (memory == MAP_FAILED) cannot("map", path, errno);
     const std::shared_ptr<void> owner(memory, [size](void* block) { munmap(block, size); });
-    return {{static_cast<const std::byte*>(memory), size}, owner, path};
+    return {{static_cast<const std::byte*>(memory), size}, owner, path, true};
   }
   Bytes bytes = bytes_of(read_to_end(descriptor, size, path), path);
   if (bytes.text().starts_with("version https://git-lfs")) {

@@ -16,9 +16,14 @@ struct Bytes {
   std::shared_ptr<const void> owner;
   /// Names the bytes in messages.
   std::string path;
+  bool is_mapped = false;
 
   std::string_view text() const { return {reinterpret_cast<const char*>(data.data()), data.size()}; }
 };
+
+/// Keeps `part` of the bytes alive. If they are mapped, its pages leave the process when the result ends, so
+/// that walking a large file holds only the part in use.
+std::shared_ptr<const void> lease(const Bytes& bytes, std::span<const std::byte> part);
 
 /// Maps a large file, and reads a small one or a pipe. Refuses a Git LFS pointer.
 Bytes read_file(const std::string& path);

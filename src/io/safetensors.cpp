@@ -113,8 +113,8 @@ TensorFile parse_safetensors(const Bytes& bytes) {
       const TensorType type{dtype_from(description.at("dtype").string()), description.at("shape").integers()};
       const auto [begin, end] = ranges.emplace_back(range_of(description, type));
       if (static_cast<std::size_t>(end) > data.size()) truncated(end, data.size(), "the data");
-      const auto read = [type, elements = data.subspan(begin, end - begin), owner = bytes.owner] {
-        return Tensor::adopt(type, elements, owner);
+      const auto read = [type, elements = data.subspan(begin, end - begin), bytes] {
+        return Tensor::adopt(type, elements, lease(bytes, elements));
       };
       file.entries.emplace(name, TensorFile::Entry{type, read});
     }

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "kernels/kernels.hpp"
+#include "tensor/buffer.hpp"
+#include "tensor/strided.hpp"
+#include "tensor/views.hpp"
+
+// Plain f64 array work, for references and budgets.
+namespace halfulp::checking {
+
+inline constexpr std::int64_t block_size = 256;
+using Block = std::array<double, block_size>;
+
+/// Calls `visit(first, count)` on runs of at most `block_size` that cover [0, size), in parallel.
+void for_blocks(std::int64_t size, const std::function<void(std::int64_t first, std::int64_t count)>& visit);
+
+class Arrays {
+ public:
+  explicit Arrays(Kernels kernels) : kernels_(kernels::resolve(kernels)) {}
+
+  /// In native precision, in any order.
+  Tensor quickly(const Primitive& primitive, std::span<const Tensor> operands,
+                 const TensorType& result) const;
+  /// Rounded once.
+  Tensor exactly(const Primitive& primitive, std::span<const Tensor> operands,
+                 const TensorType& result) const;
+  /// What only repeats elements is converted once.
+  Tensor converted(const Tensor& x, DType dtype) const;
+  Tensor wide(const Tensor& x) const { return converted(x, f64); }
+
+  /// `function` of each element, in f64.
+  template <class Function>
+  Tensor each(const Tensor& x, const Function& function) const;
+  template <class Function>
+  Tensor each(const Tensor& a, const Tensor& b, const Function& function) const;
+
+  Tensor magnitudes(const Tensor& x) const;
+  Tensor squares(const Tensor& x) const;
+  Tensor roots(const Tensor& x) const;
+  /// a + scale * b
+  Tensor added(const Tensor& a, const Tensor& b, double scale = 1) const;
+
+ private:
+  Kernels kernels_;
+};
+
+inline Tensor zeros(const Shape& shape) { return Tensor::filled({f64, shape}, 0); }
+
+/// Reads an f64 tensor of any strides, a block at a time. With no tensor it reads zeros.
+class Reader {
+ public:
+  Reader() = default;
+  explicit Reader(const std::optional<Tensor>& x);
+
+  explicit operator bool() const { return tensor_.has_value(); }
+  /// The elements from `first` on, in place or in `spare`.
+  const double* read(std::int64_t first, std::int64_t count, Block& spare) const;
+
+ private:
+  std::optional<Tensor> tensor_;
+  std::optional<StridedWalk<1>> walk_;  // empty if the tensor is contiguous
+};
+
+template <class Function>
+Tensor Arrays::each(const Tensor& x, const Function& function) const {
+  const Tensor distinct = unrepeated(x);
+  return broadcasted(each(distinct, zeros(distinct.shape()), [&](double a, double) { return function(a); }),
+                     x.shape());
+}
+
+template <class Function>
+Tensor Arrays::each(const Tensor& a, const Tensor& b, const Function& function) const {
+  const Reader left(wide(a)), right(wide(b));
+  TensorBuffer result({f64, a.shape()});
+  for_blocks(result.size(), [&](std::int64_t first, std::int64_t count) {
+    Block spare_a, spare_b;
+    const double* x = left.read(first, count, spare_a);
+    const double* y = right.read(first, count, spare_b);
+    double* out = result.data<double>() + first;
+    for (std::int64_t i = 0; i < count; ++i) out[i] = function(x[i], y[i]);
+  });
+  return std::move(result).finish();
+}
+
+}  // namespace halfulp::checking

@@ -1,0 +1,135 @@
+// Runs a composite's program as a backend would: in its own precision, and with the cancelling formulas that
+// the recipes avoid. Those are told by the shape of the program, so they hold for users' recipes too.
+#include <algorithm>
+#include <cmath>
+
+#include "check/budget/estimate.hpp"
+#include "tensor/overloaded.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+namespace p = primitive;
+using Steps = std::vector<Program::Step>;
+
+bool is(const Program::Step& step, const Primitive& primitive) {
+  const auto* own = std::get_if<Primitive>(&step.source);
+  return own != nullptr && *own == primitive;
+}
+bool is(const Program::Step& step, p::Binary function) { return is(step, p::Zip{function}); }
+
+/// Softmax and its kin: their comparisons only keep a smooth function from overflowing or cancelling. To flip
+/// one of those would excuse an error that no backend makes.
+bool is_softmax_like(const Steps& steps) {
+  const auto reduces = [](const Program::Step& step) {
+    const auto* primitive = std::get_if<Primitive>(&step.source);
+    return primitive != nullptr && std::holds_alternative<p::Reduce>(*primitive);
+  };
+  const auto exponentiates = [](const Program::Step& step) { return is(step, p::Map{p::Unary::exp}); };
+  return is_floating(steps.back().type.dtype) && std::any_of(steps.begin(), steps.end(), reduces) &&
+         std::any_of(steps.begin(), steps.end(), exponentiates);
+}
+
+/// e / (1 + e)^2
+bool is_logistic_density(const Steps& steps, const Program::Step& step) {
+  if (!is(step, p::Binary::div)) return false;
+  const Program::Step& square = steps[step.operands[1]];
+  if (!is(square, p::Binary::mul) || square.operands[0] != square.operands[1]) return false;
+  const Program::Step& sum = steps[square.operands[0]];
+  return is(sum, p::Binary::add) &&
+         std::count(sum.operands.begin(), sum.operands.end(), step.operands[0]) > 0;
+}
+
+Estimate recipe_constant(const Site& site, const Tensor& constant) {
+  if (!is_floating(constant.dtype()) || !site.carries()) return {constant};
+  const std::vector<double> values = unrepeated(constant).values();
+  // The huge ones are guards against overflow, which a backend does not have.
+  const bool is_held = std::all_of(values.begin(), values.end(), [&](double x) {
+    return !(std::abs(x) < 0x1p99) || site.recipe->round(x, false) == x;
+  });
+  return is_held ? Estimate{constant} : loosened(site, {constant}, *site.recipe);
+}
+
+/// A recipe centres twice, and so wins back what the first difference lost. A backend does not: it keeps
+/// errors of the size of `offset`, which that difference took off.
+Estimate centred_once(const Site& site, const Estimate& result, const Tensor& offset) {
+  if (!site.carries()) return result;
+  const Reader offsets(site.arrays().wide(offset));
+  const double unit = site.recipe->unit() + site.output_unit / 2;
+  return with_local(site, result, [&](Piece& piece) {
+    Block spare;
+    const double* lost = offsets.read(piece.first, piece.count, spare);
+    for (std::int64_t i = 0; i < piece.count; ++i) {
+      piece.local_sigma[i] = unit * std::abs(lost[i]);
+      piece.local_worst[i] = 16 * piece.local_sigma[i];
+    }
+  });
+}
+
+/// Allows a composite's result a few roundings for algebraic rewrites, and then its own.
+Estimate finished(const Site& site, const Estimate& result, DType dtype) {
+  if (!is_floating(dtype) || !site.carries()) return result;
+  const Precision stored = site.arithmetic().stored(dtype);
+  const bool narrows = stored.bits() < site.recipe->bits();
+  if (result.is_certain()) return narrows ? loosened(site, result, stored) : result;
+  const Reader values(site.arrays().wide(result.value));
+  const double unit = site.recipe->unit(), last_unit = narrows ? stored.unit() : 0;
+  return with_local(site, result, [&](Piece& piece) {
+    Block spare;
+    const double* y = values.read(piece.first, piece.count, spare);
+    for (std::int64_t i = 0; i < piece.count; ++i) {
+      const double size = std::abs(y[i]), tiny = size != 0 ? stored.underflow() : 0;
+      piece.local_worst[i] = 4 * (unit + last_unit) * size + tiny;
+      piece.local_sigma[i] = (unit / 2 + typical_rounding * last_unit) * size + tiny;
+    }
+  });
+}
+
+}  // namespace
+
+Estimate of_composite(Site site, const Program& program, std::span<const Estimate> operands, DType working) {
+  const Steps& steps = program.steps;
+  std::vector<std::size_t> last_use(steps.size());
+  std::vector<bool> is_scaled(steps.size());
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    for (const std::uint32_t operand : steps[i].operands) {
+      last_use[operand] = i;
+      if (is(steps[i], p::Binary::mul) || is(steps[i], p::Binary::div)) is_scaled[operand] = true;
+    }
+  }
+  site.recipe = site.arithmetic().working(working);
+  site.output_unit = site.arithmetic().stored(working).unit();
+  site.smooth = is_softmax_like(steps);
+  const std::uint64_t salt = site.salt;
+
+  std::vector<std::optional<Estimate>> results(steps.size());
+  std::map<std::size_t, Tensor> subtracted;
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const Program::Step& step = steps[i];
+    site.salt = mixed(salt, i + 1);
+    site.rewrite = is_scaled[i] ? Site::Rewrite::distributed : Site::Rewrite::none;
+    if (is_logistic_density(steps, step)) site.rewrite = Site::Rewrite::from_output;
+    std::vector<Estimate> inputs;
+    inputs.reserve(step.operands.size());
+    for (const std::uint32_t operand : step.operands) inputs.push_back(*results[operand]);
+    for (const std::uint32_t operand : step.operands) {
+      if (last_use[operand] == i) results[operand].reset();
+    }
+    results[i] = std::visit(
+        Overloaded{
+            [&](const Program::Operand& operand) { return operands[operand.position]; },
+            [&](const Tensor& constant) { return recipe_constant(site, constant); },
+            [&](const Primitive& primitive) { return of_primitive({site, primitive, inputs, step.type}); }},
+        step.source);
+    if (site.backward && site.smooth && is(step, p::Binary::sub)) {
+      site.salt = mixed(site.salt, 1);
+      const auto first = subtracted.find(step.operands[0]);
+      if (first != subtracted.end()) results[i] = centred_once(site, *results[i], first->second);
+      subtracted.emplace(i, inputs[1].value);
+    }
+  }
+  site.salt = salt;
+  return finished(site, *results.back(), steps.back().type.dtype);
+}
+
+}  // namespace halfulp::checking

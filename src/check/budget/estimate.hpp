@@ -1,0 +1,178 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <map>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <halfulp/graph.hpp>
+
+#include "check/budget/arithmetic.hpp"
+#include "check/budget/arrays.hpp"
+
+// A reference value travels through the graph together with what is known of an honest backend's distance
+// from it.
+namespace halfulp::checking {
+
+/// What a discrete tensor would be if fragile branches went the other way.
+struct Alternative {
+  Tensor value;
+  /// The square root of the chance of each change.
+  double weight;
+  /// The operands tie exactly in a derivative rule, so whatever lies between the two ways is right too.
+  bool kink;
+  /// The tie is an equality, whose share lies between two one-sided derivatives.
+  bool shared;
+  /// Lets all the readers of one tensor flip an element in the same channel.
+  int id = 0;
+};
+
+struct Estimate {
+  /// In f64 once anything was computed.
+  Tensor value;
+  /// The worst-case and the expected distance: both or neither. With neither and no `deviations`, the backend
+  /// has this very value.
+  std::optional<Tensor> worst, sigma;
+  /// Signed distances by channel: one for each member of the ensemble, then one for each `Flip`. A missing
+  /// one is zero. Distances, rather than noisy values, stay meaningful for an f64 backend.
+  std::map<int, Tensor> deviations;
+  std::vector<Alternative> alternatives;
+
+  /// How far the value is on the way to a variance.
+  enum class Role : std::uint8_t { none, mean, centred, squared };
+  Role role = Role::none;
+  /// If centred or squared, the mean that was taken off.
+  std::optional<Tensor> centre;
+
+  bool is_certain() const { return !worst && deviations.empty(); }
+  std::optional<Tensor> deviation(int channel) const;
+};
+
+/// How much work goes into giving the backend the benefit of the doubt. Only a failure needs more than
+/// `quick`.
+enum class Care : std::uint8_t {
+  quick,   ///< sums in random order, and branches frozen
+  fitted,  ///< sums in their real order; each fragile branch has a channel, to be fitted to the error
+  loose,   ///< fragile branches count as noise
+};
+
+/// The range of the coefficient with which a fragile branch's channel may be added.
+struct Flip {
+  double low, high;
+  bool kink;
+};
+
+/// What the steps of one pass over the graph share.
+struct Pass {
+  Arrays arrays;
+  Arithmetic arithmetic;
+  Care care = Care::quick;
+  int members = 8;
+  /// Contractions of fewer terms keep the quick budget, since no order of theirs could explain the failure.
+  double fewest_ordered_terms = 0;
+
+  std::vector<Flip> flips;
+  /// The channel of an alternative's change at a position; -1 stands for all its changes together.
+  std::map<std::pair<int, std::int64_t>, int> flip_channels;
+  int alternatives = 0;
+  /// Some fragile branches got no channel of their own, or may have upset later ones.
+  bool untracked_flips = false;
+};
+
+/// Where a step stands, and what is wanted of it.
+struct Site {
+  Pass* pass;
+  bool bounds = false;   ///< `worst` and `sigma`
+  bool members = false;  ///< the ensemble
+  std::uint64_t salt = 0;
+  bool backward = false;
+  /// Inside a composite: the format of its steps.
+  std::optional<Precision> recipe;
+  /// How a backend's usual formula is worse than the recipe at this step.
+  enum class Rewrite : std::uint8_t {
+    none,
+    distributed,  ///< a sum multiplied out, as in x*s - mean*s
+    from_output,  ///< a slope formed as y (1 - y) or 1 - y^2
+  };
+  Rewrite rewrite = Rewrite::none;
+  /// Inside a composite: u of the format in which the backend kept the outputs that its rules read.
+  double output_unit = 0;
+  /// The composite's comparisons only choose among forms of one smooth function.
+  bool smooth = false;
+
+  const Arrays& arrays() const { return pass->arrays; }
+  const Arithmetic& arithmetic() const { return pass->arithmetic; }
+  bool carries() const { return bounds || members; }
+};
+
+struct Step : Site {
+  const Primitive& primitive;
+  std::span<const Estimate> operands;
+  const TensorType& type;
+
+  Precision stored() const { return recipe ? *recipe : arithmetic().stored(type.dtype); }
+  Precision working() const { return recipe ? *recipe : arithmetic().working(type.dtype); }
+  bool is_certain() const;
+  /// The channels that the result needs.
+  std::vector<int> channels() const;
+  std::vector<Tensor> values() const;
+
+  /// The primitive on `tensors`, with floats in f64.
+  Tensor apply(std::vector<Tensor> tensors) const;
+  /// The primitive with `pick(operand)` in place of each floating-point operand; zeros if that is empty.
+  Tensor apply_to(const std::function<std::optional<Tensor>(const Estimate&)>& pick) const;
+  /// As `apply`, but good enough to be the reference.
+  Tensor reference(std::vector<Tensor> tensors) const;
+};
+
+/// The result of one node. `working` is the floating-point dtype of its result, or else of its operands.
+Estimate propagate(const Site& site, const Operation& operation, std::span<const Estimate> operands,
+                   const TensorType& type, DType working);
+/// `x`, after the backend may have rounded it to `precision` once more or once less.
+Estimate loosened(const Site& site, const Estimate& x, const Precision& precision);
+
+/// How far the backend may be from `x`, going by its worst case or else by a few members.
+Tensor reach_of(const Site& site, const Estimate& x);
+
+// What the rules are built from.
+
+/// A block of a result in the making. A rule writes what the operands' errors amount to, and what the step
+/// itself adds.
+struct Piece {
+  std::int64_t first, count;
+  double *worst, *sigma;          ///< null unless bounds are wanted
+  std::span<double*> deviations;  ///< in the order of the channels
+  Block local_worst, local_sigma;
+};
+Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channels,
+                  const std::function<void(Piece&)>& fill);
+/// `inherited` with the local errors that `fill` writes.
+Estimate with_local(const Site& site, const Estimate& inherited, const std::function<void(Piece&)>& fill);
+
+// The rules, by family.
+Estimate of_primitive(const Step& step);
+/// `working` is as for `propagate`.
+Estimate of_composite(Site site, const Program& program, std::span<const Estimate> operands, DType working);
+Estimate pointwise(const Step& step);
+Estimate linear_sum(const Step& step);
+Estimate contraction(const Step& step);
+/// A comparison, a step function, an index of an extreme, or integer work.
+Estimate branch(const Step& step);
+/// Adds to a floating-point result what the alternatives of its discrete operands would do to it.
+void add_jumps(const Step& step, Estimate& result);
+
+/// The expected error of a sum in the order of its terms: the larger of the random walk over its prefixes and
+/// the real drift of a running sum. For `Reduce`, `CumSum`, `MatMul` and `Conv`, on f64 operands.
+Tensor ordered_sigma(const Step& step, std::span<const Tensor> operands);
+
+/// A well-mixed function of both.
+constexpr std::uint64_t mixed(std::uint64_t a, std::uint64_t b) {
+  std::uint64_t x = (a ^ b) * 0x9e3779b97f4a7c15U + b;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9U;
+  x = (x ^ x >> 27) * 0x94d049bb133111ebU;
+  return x ^ x >> 31;
+}
+
+}  // namespace halfulp::checking

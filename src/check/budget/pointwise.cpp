@@ -1,0 +1,357 @@
+// Elementwise arithmetic and elementary functions.
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numbers>
+
+#include "check/budget/estimate.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+using primitive::Binary;
+using primitive::Unary;
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr Block no_change{};
+
+/// How a result changes with its operands.
+enum class Form : std::uint8_t { linear, product, quotient, maximum, minimum, abs, exp, log, power };
+
+/// One block of a step, with the slopes by each operand. For a power, `by_a` is the exponent.
+struct Point {
+  Form form = Form::linear;
+  std::int64_t count = 0;
+  const double *a = nullptr, *b = nullptr, *y = nullptr;
+  Block by_a, by_b;
+};
+
+double slope(Unary function, double x, double y) {
+  constexpr double erf_scale = 2 * std::numbers::inv_sqrtpi;
+  switch (function) {
+    case Unary::neg: return -1;
+    case Unary::expm1: return y + 1;
+    case Unary::log1p: return 1 / (1 + x);
+    case Unary::sin: return std::cos(x);
+    case Unary::cos: return -std::sin(x);
+    case Unary::tan: return 1 + y * y;
+    case Unary::asin: return 1 / std::sqrt(1 - x * x);
+    case Unary::acos: return -1 / std::sqrt(1 - x * x);
+    case Unary::atan: return 1 / (1 + x * x);
+    case Unary::sinh: return std::hypot(1.0, y);
+    case Unary::cosh: return std::sinh(x);
+    case Unary::tanh: return 1 - y * y;
+    case Unary::asinh: return 1 / std::hypot(1.0, x);
+    case Unary::acosh: return 1 / std::sqrt(x * x - 1);
+    case Unary::atanh: return 1 / (1 - x * x);
+    case Unary::sigmoid: return y * (1 - y);
+    case Unary::erf: return erf_scale * std::exp(-x * x);
+    default: return -erf_scale * std::exp(-x * x);
+  }
+}
+
+void set_slopes(Point& at, Unary function) {
+  const auto power = [&](double exponent) {
+    at.form = Form::power;
+    at.by_a.fill(exponent);
+  };
+  at.by_b.fill(0);
+  switch (function) {
+    case Unary::abs: at.form = Form::abs; return;
+    case Unary::exp: at.form = Form::exp; return;
+    case Unary::log: at.form = Form::log; return;
+    case Unary::recip: return power(-1);
+    case Unary::sqrt: return power(0.5);
+    case Unary::rsqrt: return power(-0.5);
+    default:
+      // At the end of a domain the slope is infinite, and the change is about the root of the step.
+      for (std::int64_t i = 0; i < at.count; ++i) {
+        const double steep = slope(function, at.a[i], at.y[i]);
+        at.by_a[i] = std::isinf(steep) ? std::copysign(0x1p26, steep) : steep;
+      }
+  }
+}
+
+/// An attention mask of the lowest finite value: a score added to it vanishes in every format.
+bool swallows(double big, double small) { return std::abs(big) > 1e30 && std::abs(small) < 1e10; }
+
+void set_slopes(Point& at, Binary function, bool b_moves) {
+  const auto each = [&](const auto& set) {
+    for (std::int64_t i = 0; i < at.count; ++i) set(at.a[i], at.b[i], at.y[i], at.by_a[i], at.by_b[i]);
+  };
+  switch (function) {
+    case Binary::mul: at.form = Form::product; return;
+    case Binary::div: at.form = Form::quotient; return;
+    case Binary::maximum: at.form = Form::maximum; return;
+    case Binary::minimum: at.form = Form::minimum; return;
+    case Binary::pow:
+      at.form = Form::power;
+      return each([&](double a, double b, double y, double& by_a, double& by_b) {
+        by_a = b;
+        by_b = b_moves && a != 0 ? y * std::log(std::abs(a)) : 0;
+      });
+    case Binary::mod:
+    case Binary::fmod:
+      return each([](double a, double b, double y, double& by_a, double& by_b) {
+        by_a = 1;
+        by_b = (y - a) / b;
+      });
+    default:
+      return each([sign = function == Binary::sub ? -1.0 : 1.0](double a, double b, double, double& by_a,
+                                                                double& by_b) {
+        by_a = swallows(b, a) ? 0 : 1;
+        by_b = swallows(a, b) ? 0 : sign;
+      });
+  }
+}
+
+double power_change(double x, double y, double exponent, double dx, bool bounding) {
+  if (dx == 0 || exponent == 0) return 0;
+  if (x == 0) return std::pow(std::abs(dx), exponent);
+  const double t = dx / x;
+  if (std::abs(t * exponent) < 0x1p-8) return y * exponent * t * (1 + (exponent - 1) * t / 2);
+  if (bounding && t <= -1 && exponent < 0) return infinity;
+  return y * (std::pow(std::abs(1 + t), exponent) - 1);
+}
+
+/// f(a + da, b + db) - f(a, b), without cancellation. When `bounding`, a step across a pole is infinite.
+void change(const Point& at, const double* da, const double* db, bool bounding, double* out) {
+  const double *a = at.a, *b = at.b, *y = at.y;
+  const auto each = [&](const auto& formula) {
+    for (std::int64_t i = 0; i < at.count; ++i) out[i] = formula(i);
+  };
+  switch (at.form) {
+    case Form::linear: return each([&](auto i) { return at.by_a[i] * da[i] + at.by_b[i] * db[i]; });
+    case Form::product: return each([&](auto i) { return da[i] * b[i] + (a[i] + da[i]) * db[i]; });
+    case Form::quotient:
+      each([&](auto i) { return (da[i] - y[i] * db[i]) / (b[i] + db[i]); });
+      if (bounding) each([&](auto i) { return std::abs(db[i]) >= std::abs(b[i]) ? infinity : out[i]; });
+      return;
+    case Form::maximum:
+      return each([&](auto i) { return std::max(a[i] - y[i] + da[i], b[i] - y[i] + db[i]); });
+    case Form::minimum:
+      return each([&](auto i) { return std::min(a[i] - y[i] + da[i], b[i] - y[i] + db[i]); });
+    case Form::abs: return each([&](auto i) { return std::max(a[i] - y[i] + da[i], -a[i] - y[i] - da[i]); });
+    case Form::exp:
+      return each([&](auto i) {
+        if (std::abs(da[i]) < 0x1p-8) return y[i] * da[i] * (1 + da[i] / 2);
+        return y[i] == 0 ? 0 : y[i] * std::expm1(da[i]);
+      });
+    case Form::log:
+      return each([&](auto i) {
+        const double t = da[i] / a[i];
+        if (std::abs(t) < 0x1p-8) return t * (1 - t / 2);
+        return bounding && t <= -1 ? infinity : std::log(std::abs(1 + t));
+      });
+    case Form::power:
+      return each(
+          [&](auto i) { return power_change(a[i], y[i], at.by_a[i], da[i], bounding) + at.by_b[i] * db[i]; });
+  }
+}
+
+/// The largest change at the corners of the box a ± reach_a, b ± reach_b. A null reach is none.
+void largest_change(const Point& at, const double* reach_a, const double* reach_b, double* out) {
+  std::fill_n(out, at.count, 0.0);
+  if (reach_a == nullptr && reach_b == nullptr) return;
+  const double* up_a = reach_a != nullptr ? reach_a : no_change.data();
+  const double* up_b = reach_b != nullptr ? reach_b : no_change.data();
+  if (at.form == Form::linear) {
+    for (std::int64_t i = 0; i < at.count; ++i) {
+      out[i] = std::abs(at.by_a[i]) * up_a[i] + std::abs(at.by_b[i]) * up_b[i];
+    }
+    return;
+  }
+  Block down_a, down_b, corner;
+  std::transform(up_a, up_a + at.count, down_a.begin(), std::negate());
+  std::transform(up_b, up_b + at.count, down_b.begin(), std::negate());
+  for (int a_down = 0; a_down <= (reach_a != nullptr); ++a_down) {
+    for (int b_down = 0; b_down <= (reach_b != nullptr); ++b_down) {
+      change(at, a_down ? down_a.data() : up_a, b_down ? down_b.data() : up_b, true, corner.data());
+      for (std::int64_t i = 0; i < at.count; ++i) {
+        out[i] = std::max(out[i], std::isnan(corner[i]) ? infinity : std::abs(corner[i]));
+      }
+    }
+  }
+}
+
+/// The error that the step itself makes.
+class LocalError {
+ public:
+  explicit LocalError(const Step& step)
+      : stored_(step.stored()),
+        working_(step.working()),
+        unit_(stored_.unit() * (step.arithmetic().truncates ? 2 : 1)),
+        certain_(step.is_certain() && !step.recipe) {
+    if (const auto* map = std::get_if<primitive::Map>(&step.primitive)) {
+      if (map->function == Unary::neg || map->function == Unary::abs) return;
+      kind_ = Kind::function;
+      allowance_ = step.arithmetic().allowance(map->function);
+      // Backends build their layers on log(1 + x) and exp(x) - 1.
+      if (step.recipe && (map->function == Unary::log1p || map->function == Unary::expm1)) {
+        allowance_.absolute = std::max(allowance_.absolute, 8.0);
+      }
+      return;
+    }
+    switch (std::get<primitive::Zip>(step.primitive).function) {
+      case Binary::maximum:
+      case Binary::minimum: return;
+      case Binary::add:
+      case Binary::sub:
+        kind_ = step.rewrite == Site::Rewrite::distributed ? Kind::distributed : Kind::sum;
+        return;
+      case Binary::mul: kind_ = Kind::rounding; return;
+      case Binary::div:
+        kind_ = Kind::quotient;
+        allowance_ = step.arithmetic().divide;
+        if (step.rewrite == Site::Rewrite::from_output) {
+          // The output is a sigmoid or a tanh, as it was stored.
+          const Allowance output = step.arithmetic().allowance(Unary::sigmoid);
+          kind_ = Kind::function;
+          allowance_.absolute += output.ulps + output.absolute + 4 * step.output_unit / working_.unit();
+        }
+        return;
+      case Binary::pow:
+        kind_ = Kind::function;
+        allowance_ = step.arithmetic().power;
+        return;
+      default: kind_ = Kind::distributed;  // a remainder, as a - floor(a / b) * b
+    }
+  }
+
+  bool is_none() const { return kind_ == Kind::none; }
+
+  void write(const Point& at, Piece& piece) const {
+    double *worst = piece.local_worst.data(), *sigma = piece.local_sigma.data();
+    if (kind_ == Kind::none) {
+      std::fill_n(worst, at.count, 0.0);
+      std::fill_n(sigma, at.count, 0.0);
+      return;
+    }
+    const double tiny = stored_.underflow();
+    // A narrow result is rounded twice.
+    const bool narrow = stored_.bits() < working_.bits();
+    const double unit = unit_ + (narrow ? working_.unit() : 0);
+    for (std::int64_t i = 0; i < at.count; ++i) {
+      const double size =
+          kind_ == Kind::distributed ? std::abs(at.a[i]) + std::abs(at.b[i]) : std::abs(at.y[i]);
+      const double floor = size != 0 ? tiny : 0;
+      worst[i] = unit * size + floor;
+      sigma[i] = typical_rounding * unit * size + floor;
+    }
+    if (kind_ == Kind::function || kind_ == Kind::quotient) {
+      const double absolute = allowance_.absolute * working_.unit();
+      for (std::int64_t i = 0; i < at.count; ++i) {
+        if (kind_ == Kind::quotient && at.a[i] == 0) continue;
+        const double allowed = allowance_.ulps * working_.ulp(at.y[i]) + absolute;
+        worst[i] = std::max(worst[i] * (narrow ? 2 : 1), allowed + tiny);
+        sigma[i] = std::max(sigma[i], allowed / 8 + tiny);
+      }
+    } else if (kind_ != Kind::distributed && (certain_ || kind_ == Kind::sum)) {
+      for (std::int64_t i = 0; i < at.count; ++i) {
+        const bool swallowed =
+            kind_ == Kind::sum && (swallows(at.a[i], at.b[i]) || swallows(at.b[i], at.a[i]));
+        const bool unrounded = (certain_ || swallowed) && stored_.holds(at.y[i]);
+        worst[i] = unrounded ? 0 : worst[i];
+        sigma[i] = unrounded ? 0 : sigma[i];
+      }
+    }
+    // What the backend rounds is its own value, which may be larger.
+    if (piece.worst == nullptr || certain_) return;
+    for (std::int64_t i = 0; i < at.count; ++i) worst[i] += (unit + 0x1p-12) * piece.worst[i];
+  }
+
+ private:
+  enum class Kind : std::uint8_t { none, rounding, sum, distributed, quotient, function };
+  Kind kind_ = Kind::none;
+  Allowance allowance_;
+  Precision stored_, working_;
+  double unit_;
+  bool certain_;
+};
+
+struct OperandReaders {
+  OperandReaders() = default;
+  OperandReaders(const Tensor& wide, const Estimate& x) : value(wide), worst(x.worst), sigma(x.sigma) {}
+  Reader value, worst, sigma;
+  std::vector<Reader> deviations;
+};
+
+void inherit_bounds(const Point& at, const OperandReaders& a, const OperandReaders& b, bool same_operand,
+                    const Piece& piece) {
+  Block spare_a, spare_b, from_b;
+  const auto read = [&](const Reader& reader, Block& spare) {
+    return reader ? reader.read(piece.first, piece.count, spare) : nullptr;
+  };
+  largest_change(at, read(a.worst, spare_a), read(b.worst, spare_b), piece.worst);
+  const double *sigma_a = read(a.sigma, spare_a), *sigma_b = read(b.sigma, spare_b);
+  if (same_operand || sigma_a == nullptr || sigma_b == nullptr) {
+    return largest_change(at, sigma_a, sigma_b, piece.sigma);
+  }
+  largest_change(at, sigma_a, nullptr, piece.sigma);
+  largest_change(at, nullptr, sigma_b, from_b.data());
+  for (std::int64_t i = 0; i < piece.count; ++i) {
+    const double both = at.form == Form::product ? sigma_a[i] * sigma_b[i] : 0;
+    piece.sigma[i] = std::sqrt(piece.sigma[i] * piece.sigma[i] + from_b[i] * from_b[i]) + both;
+  }
+}
+
+/// GELU is x (1 + erf(x / sqrt 2)) / 2. This is what its tanh form puts in the place of erf.
+Tensor tanh_for_erf(const Step& step, const Tensor& t, bool complement) {
+  return step.arrays().each(t, [complement](double argument) {
+    const double inner = 2 * std::numbers::inv_sqrtpi * argument * (1 + 2 * 0.044715 * argument * argument);
+    return complement ? 2 / (1 + std::exp(2 * inner)) : std::tanh(inner);
+  });
+}
+
+}  // namespace
+
+Estimate pointwise(const Step& step) {
+  const auto* map = std::get_if<primitive::Map>(&step.primitive);
+  std::vector<Tensor> values = step.values();
+  const bool same_operand = map == nullptr && values[0].data() == values[1].data();
+  for (Tensor& x : values) x = step.arrays().wide(x);
+  const bool replaced = step.arithmetic().tanh_gelu && map != nullptr &&
+                        (map->function == Unary::erf || map->function == Unary::erfc);
+  const Tensor y =
+      replaced ? tanh_for_erf(step, values[0], map->function == Unary::erfc) : step.reference(values);
+  const LocalError local(step);
+  const bool certain = step.is_certain();
+  if (!step.carries() || (certain && local.is_none())) return {y};
+
+  const std::vector<int> channels = step.channels();
+  std::array<OperandReaders, 2> readers;
+  for (std::size_t k = 0; k < readers.size(); ++k) {
+    const bool present = k < values.size();
+    if (present) readers[k] = {values[k], step.operands[k]};
+    for (const int channel : channels) {
+      readers[k].deviations.emplace_back(present ? step.operands[k].deviation(channel) : std::nullopt);
+    }
+  }
+  const Reader results(y);
+
+  return assemble(step, y, channels, [&](Piece& piece) {
+    const auto& [a, b] = readers;
+    Block spare_a, spare_b, spare_y, spare_da, spare_db;
+    Point at;
+    at.count = piece.count;
+    at.a = a.value.read(piece.first, piece.count, spare_a);
+    at.b = b.value.read(piece.first, piece.count, spare_b);
+    at.y = results.read(piece.first, piece.count, spare_y);
+    if (!certain && map != nullptr) set_slopes(at, map->function);
+    if (!certain && map == nullptr) {
+      set_slopes(at, std::get<primitive::Zip>(step.primitive).function, !step.operands[1].is_certain());
+    }
+    if (step.bounds) inherit_bounds(at, a, b, same_operand, piece);
+    for (std::size_t k = 0; k < channels.size(); ++k) {
+      if (!a.deviations[k] && !b.deviations[k]) {
+        std::fill_n(piece.deviations[k], piece.count, 0.0);
+        continue;
+      }
+      change(at, a.deviations[k].read(piece.first, piece.count, spare_da),
+             b.deviations[k].read(piece.first, piece.count, spare_db), false, piece.deviations[k]);
+    }
+    local.write(at, piece);
+  });
+}
+
+}  // namespace halfulp::checking

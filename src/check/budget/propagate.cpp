@@ -1,0 +1,244 @@
+// Sends each primitive to its rule, and holds the rules that need no sums and no calculus.
+#include <algorithm>
+#include <cmath>
+
+#include "check/budget/estimate.hpp"
+#include "ops/composite.hpp"
+#include "tensor/formats.hpp"
+#include "tensor/overloaded.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+namespace p = primitive;
+using Role = Estimate::Role;
+
+/// A primitive that only moves elements moves their errors with them.
+Estimate moved(const Step& step) {
+  const std::vector<Tensor> values = step.values();
+  const auto is_unwidened = [&](const Tensor& x) {
+    return !is_floating(x.dtype()) || x.dtype() == step.type.dtype;
+  };
+  // An embedding table is not widened for the sake of a few rows.
+  Estimate result{std::all_of(values.begin(), values.end(), is_unwidened)
+                      ? step.arrays().exactly(step.primitive, values, step.type)
+                      : step.apply(values)};
+  const auto any = [&](const auto& has) {
+    return std::any_of(step.operands.begin(), step.operands.end(), has);
+  };
+  if (step.bounds && any([](const Estimate& x) { return x.worst.has_value(); })) {
+    result.worst = step.apply_to([](const Estimate& x) { return x.worst; });
+    result.sigma = step.apply_to([](const Estimate& x) { return x.sigma; });
+  }
+  for (const int channel : step.channels()) {
+    if (!any([&](const Estimate& x) { return x.deviations.contains(channel); })) continue;
+    result.deviations.emplace(channel,
+                              step.apply_to([&](const Estimate& x) { return x.deviation(channel); }));
+  }
+  if (step.operands.size() == 1) {
+    result.role = step.operands[0].role;
+    if (step.operands[0].centre) result.centre = step.apply({*step.operands[0].centre});
+  }
+  return result;
+}
+
+/// Where the two sides agree to within their errors, the backend may have either: it is at the corner of a
+/// ReLU, or has the plain formula where a recipe has a better one. The errors then come from the noisier
+/// side.
+Estimate selected(const Step& step) {
+  Estimate result = moved(step);
+  const Arrays& arrays = step.arrays();
+  const Estimate &condition = step.operands[0], &a = step.operands[1], &b = step.operands[2];
+  const auto by_condition = [&](const Tensor& other) {
+    const std::array operands{Estimate{other}, a, b};
+    return moved({step, step.primitive, operands, step.type});
+  };
+  if (step.is_certain()) return result;
+  if (!step.backward || step.smooth || step.pass->care == Care::loose) {
+    const Tensor gap = arrays.magnitudes(arrays.added(a.value, b.value, -1));
+    const Tensor noisier =
+        arrays.each(reach_of(step, a), reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
+    const Tensor vote = arrays.each(
+        gap, noisier, [](double apart, double reach) { return apart < std::abs(reach) ? reach : 0; });
+    const Tensor side =
+        arrays.each(condition.value, vote, [](double taken, double v) { return v == 0 ? taken : v > 0; });
+    Estimate errors = by_condition(arrays.converted(side, boolean));
+    result.worst = errors.worst;
+    result.sigma = errors.sigma;
+    for (auto& [channel, deviation] : errors.deviations) {
+      if (channel < step.pass->members) result.deviations.insert_or_assign(channel, deviation);
+    }
+  }
+  // A rule may set its value at a tie apart, as abs's does. The flips of what that hides are valid there too.
+  for (const Alternative& other : condition.alternatives) {
+    if (!other.kink || !other.shared) continue;
+    for (const auto& [channel, hidden] : by_condition(other.value).deviations) {
+      if (channel < step.pass->members) continue;
+      Tensor& shown = result.deviations.at(channel);
+      shown = arrays.each(shown, hidden, [](double x, double y) { return x != 0 ? x : y; });
+    }
+  }
+  return result;
+}
+
+/// Extremes and products of many elements, by evaluating them again at moved operands. An extreme is monotone
+/// in each operand, and a product in each magnitude.
+Estimate reevaluated(const Step& step, bool multiplies) {
+  const Arrays& arrays = step.arrays();
+  Estimate result{step.reference(step.values())};
+  if (!step.carries() || result.value.size() == 0 || (step.is_certain() && !multiplies)) return result;
+  using Member = std::optional<Tensor> Estimate::*;
+  const auto reach = [&](Member spread) {
+    const auto at = [&](double sign) {
+      return step.apply_to([&](const Estimate& x) {
+        const Tensor start = multiplies ? arrays.magnitudes(x.value) : x.value;
+        return x.*spread && sign != 0 ? arrays.added(start, *(x.*spread), sign) : start;
+      });
+    };
+    const Tensor middle = at(0), up = arrays.added(at(1), middle, -1);
+    if (multiplies) return up;
+    return arrays.each(up, arrays.added(middle, at(-1), -1),
+                       [](double a, double b) { return std::max(a, b); });
+  };
+  if (!step.is_certain() && step.bounds) {
+    result.worst = reach(&Estimate::worst);
+    result.sigma = reach(&Estimate::sigma);
+  }
+  for (const int channel : step.is_certain() ? std::vector<int>() : step.channels()) {
+    const Tensor there = step.apply_to([&](const Estimate& x) {
+      const std::optional<Tensor> by = x.deviation(channel);
+      return by ? arrays.added(x.value, *by) : x.value;
+    });
+    result.deviations.emplace(channel, arrays.added(there, result.value, -1));
+  }
+
+  double count = 0;
+  if (const auto* scatter = std::get_if<p::Scatter>(&step.primitive); scatter != nullptr && multiplies) {
+    count = static_cast<double>(step.operands[2].value.shape()[scatter->axis]);
+  } else if (multiplies) {
+    const Tensor& x = step.operands[0].value;
+    const bool reduces = std::holds_alternative<p::Reduce>(step.primitive);
+    count = static_cast<double>(reduces ? x.size() / result.value.size() : x.shape().back());
+  }
+  const Reader values(result.value);
+  const Precision stored = step.stored();
+  return with_local(step, result, [&](Piece& piece) {
+    Block spare;
+    const double* y = values.read(piece.first, piece.count, spare);
+    for (std::int64_t i = 0; i < piece.count; ++i) {
+      const double tiny = multiplies && y[i] != 0 ? stored.underflow() : 0;
+      piece.local_worst[i] = std::expm1(count * stored.unit()) * std::abs(y[i]) + tiny;
+      piece.local_sigma[i] = typical_rounding * std::sqrt(count) * stored.unit() * std::abs(y[i]) + tiny;
+    }
+  });
+}
+
+Estimate converted(const Step& step, const p::Cast& cast) {
+  const Estimate& x = step.operands[0];
+  const Arrays& arrays = step.arrays();
+  if (step.recipe && cast.mode == p::Cast::Mode::carrying && is_floating(x.value.dtype())) return x;
+  const Precision target(cast.dtype), stored = step.arithmetic().stored(cast.dtype);
+  if (x.is_certain()) {
+    // The backend has the same operand, so there is one right answer. Truncation must not pass.
+    Tensor value = x.value;
+    if (step.arithmetic().truncates_casts && is_floating(value.dtype())) {
+      value = arrays.each(value, [&](double a) { return target.round(a, true); });
+    }
+    const Estimate result{arrays.exactly(cast, {&value, 1}, step.type)};
+    return stored.bits() < target.bits() ? loosened(step, result, stored) : result;
+  }
+  if (cast.dtype == f64) return x;
+  Estimate result = x;
+  const Tensor rounded = arrays.exactly(cast, {&x.value, 1}, step.type);
+  result.value =
+      arrays.each(x.value, rounded, [largest = format_of(cast.dtype).largest](double a, double near) {
+        return std::abs(a) > largest ? near : a;
+      });
+  return loosened(step, result, stored);
+}
+
+bool is_step_function(p::Unary function) { return function >= p::Unary::sign; }
+
+Estimate floating_result(const Step& step) {
+  const auto reducing = [&](p::Reduction kind) {
+    const bool sums = kind == p::Reduction::sum || kind == p::Reduction::mean;
+    return sums ? linear_sum(step) : reevaluated(step, kind == p::Reduction::prod);
+  };
+  return std::visit(
+      Overloaded{
+          [&](const p::Map& map) { return is_step_function(map.function) ? branch(step) : pointwise(step); },
+          [&](const p::Zip&) { return pointwise(step); }, [&](const p::Select&) { return selected(step); },
+          [&](const p::Cast& cast) { return converted(step, cast); },
+          [&](const p::AddAll&) { return linear_sum(step); },
+          [&](const p::CumSum&) { return linear_sum(step); },
+          [&](const p::Fold&) { return linear_sum(step); },
+          [&](const p::Reduce& reduce) { return reducing(reduce.kind); },
+          [&](const p::Scatter& scatter) { return reducing(scatter.kind); },
+          [&](const p::ProdOfOthers&) { return reevaluated(step, true); },
+          [&](const p::MaxPool&) { return reevaluated(step, false); },
+          [&](const p::MatMul&) { return contraction(step); },
+          [&](const p::Conv&) { return contraction(step); }, [&](const auto&) { return moved(step); }},
+      step.primitive);
+}
+
+/// Follows x - mean(x), its square and their sum, which two hypotheses are about.
+void follow_variance(const Step& step, Estimate& result) {
+  const Estimate &a = step.operands[0], &b = step.operands.back();
+  if (const auto* reduce = std::get_if<p::Reduce>(&step.primitive)) {
+    if (reduce->kind != p::Reduction::mean && reduce->kind != p::Reduction::sum) return;
+    result.role = a.role == Role::squared ? Role::none : Role::mean;
+    if (a.role == Role::squared && step.arithmetic().unbiased_variance &&
+        a.value.size() > result.value.size()) {
+      const auto count = static_cast<double>(a.value.size() / result.value.size());
+      result.value = step.arrays().each(result.value, [count](double x) { return x * count / (count - 1); });
+    }
+  } else if (const auto* zip = std::get_if<p::Zip>(&step.primitive)) {
+    const bool squares =
+        (zip->function == p::Binary::mul && b.role == Role::centred) || zip->function == p::Binary::pow;
+    if (zip->function == p::Binary::div && a.role == Role::mean) {
+      result.role = Role::mean;
+    } else if (zip->function == p::Binary::sub && b.role == Role::mean) {
+      result.role = Role::centred;
+      result.centre = a.role == Role::centred ? *a.centre : b.value;
+    } else if (zip->function == p::Binary::mul && a.role == Role::centred && b.role == Role::none &&
+               b.is_certain()) {
+      result.role = Role::centred;
+      result.centre = a.centre;
+    } else if (squares && a.role == Role::centred) {
+      result.role = Role::squared;
+      result.centre = a.centre;
+    }
+  }
+}
+
+Estimate flushed(const Site& site, Estimate x, DType dtype) {
+  if (!is_floating(x.value.dtype())) return x;
+  const double smallest = site.arithmetic().working(dtype).smallest_normal();
+  x.value = site.arrays().each(x.value, [smallest](double a) { return std::abs(a) < smallest ? 0 * a : a; });
+  return x;
+}
+
+}  // namespace
+
+Estimate of_primitive(const Step& step) {
+  if (!is_floating(step.type.dtype)) return branch(step);
+  Estimate result = floating_result(step);
+  add_jumps(step, result);
+  if (step.arithmetic().one_pass_variance || step.arithmetic().unbiased_variance)
+    follow_variance(step, result);
+  return result;
+}
+
+Estimate propagate(const Site& site, const Operation& operation, std::span<const Estimate> operands,
+                   const TensorType& type, DType working) {
+  std::vector<Estimate> without_subnormals;
+  if (site.arithmetic().flushes_subnormals) {
+    for (const Estimate& operand : operands) without_subnormals.push_back(flushed(site, operand, working));
+    operands = without_subnormals;
+  }
+  if (const Primitive* primitive = operation.primitive())
+    return of_primitive({site, *primitive, operands, type});
+  return of_composite(site, operation.composite()->program(), operands, working);
+}
+
+}  // namespace halfulp::checking

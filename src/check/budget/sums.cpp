@@ -1,0 +1,242 @@
+// Sums, matrix products and convolutions.
+#include <algorithm>
+#include <cmath>
+
+#include "check/budget/estimate.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+/// What the error of each sum depends on.
+struct Terms {
+  Tensor count;
+  Tensor squares;                    ///< Q
+  std::optional<Tensor> magnitudes;  ///< the sum of |p|, if bounds are wanted
+  std::optional<Tensor> ordered;     ///< see `ordered_sigma`
+  /// The result is the sum over this.
+  double divisor = 1;
+  /// Roundings besides the additions: of the products, of a division, of a scale folded into an operand.
+  double more_roundings = 0;
+  Precision accumulator;
+  /// More error from elsewhere. It is added to the expected error, and `extra_reach` times to the worst case.
+  std::optional<Tensor> extra;
+  double extra_reach = 32;
+};
+
+/// With k terms p, S their sum and Q the sum of their squares, the worst case in any order is
+/// expm1(k u) times the sum of |p|. In a random order the j-th prefix has a mean square of
+/// (j/k)^2 S^2 + (j/k)(1 - j/k) Q, and these add up to k (S^2/3 + Q/6).
+Estimate with_sum_error(const Step& step, const Estimate& inherited, const Terms& terms) {
+  const Arrays& arrays = step.arrays();
+  const Reader values(inherited.value), counts(arrays.wide(terms.count)), squares(terms.squares);
+  const Reader magnitudes(terms.magnitudes), ordered(terms.ordered), extra(terms.extra);
+  const bool truncates = step.arithmetic().truncates;
+  const double unit = terms.accumulator.unit() * (truncates ? 2 : 1), share = 1 / terms.divisor;
+  const Precision stored = step.stored();
+  const double last_unit = stored.bits() < terms.accumulator.bits() ? stored.unit() * (truncates ? 2 : 1) : 0;
+  const double tiny = terms.accumulator.underflow(), last_tiny = stored.underflow();
+
+  return with_local(step, inherited, [&](Piece& piece) {
+    std::array<Block, 6> spare;
+    const auto read = [&](const Reader& reader, int k) {
+      return reader.read(piece.first, piece.count, spare[k]);
+    };
+    const double *y = read(values, 0), *k = read(counts, 1), *q = read(squares, 2);
+    const double *magnitude = read(magnitudes, 3), *in_order = read(ordered, 4), *more = read(extra, 5);
+    for (std::int64_t i = 0; i < piece.count; ++i) {
+      const double sum = y[i] * terms.divisor, size = std::abs(y[i]);
+      double sigma =
+          typical_rounding * unit * std::sqrt(q[i] + sum * sum + k[i] * (sum * sum / 3 + q[i] / 6));
+      // Errors of one sign do not average out.
+      if (truncates) sigma += unit * k[i] * (std::abs(sum) + std::sqrt(q[i])) / 8;
+      sigma =
+          std::max(sigma, in_order[i]) * share + typical_rounding * last_unit * size + more[i] + last_tiny;
+      const bool rounds = k[i] + terms.more_roundings > 1 && (q[i] != 0 || size != 0 || magnitude[i] != 0);
+      piece.local_sigma[i] = rounds ? sigma : 0;
+      if (!step.bounds) continue;
+      const double growth = (k[i] - 1 + terms.more_roundings) * unit;
+      const double relative = growth < 0x1p-8 ? growth * (1 + growth) : std::expm1(growth);
+      const double worst = relative * (magnitude[i] * share + piece.worst[i]) + k[i] * tiny;
+      piece.local_worst[i] = rounds ? worst + last_unit * (size + worst + piece.worst[i]) + last_tiny +
+                                          terms.extra_reach * more[i]
+                                    : 0;
+    }
+  });
+}
+
+Tensor constant(const Shape& shape, double value) { return Tensor::filled({f64, shape}, value); }
+
+/// The variance as E[x^2] - E[x]^2 errs as two sums of the size of the squared mean.
+void allow_one_pass(const Step& step, double count, Terms& terms) {
+  const Tensor offset = step.apply({step.arrays().squares(*step.operands[0].centre)});
+  const double sigma = typical_rounding * std::sqrt(5 * count / 3 + 5);
+  terms.extra = step.arrays().each(offset, [&](double x) { return terms.accumulator.unit() * sigma * x; });
+  terms.extra_reach = 3 * (count + 2) / sigma;
+}
+
+bool could_be_winograd(const primitive::Conv& conv) {
+  const auto is_one = [](std::int64_t n) { return n == 1; };
+  const primitive::Window& window = conv.window;
+  return std::all_of(window.stride.begin(), window.stride.end(), is_one) &&
+         std::all_of(window.dilation.begin(), window.dilation.end(), is_one) &&
+         !std::all_of(window.size.begin(), window.size.end(), is_one);
+}
+
+std::int64_t term_count(const Step& step) {
+  const Shape &first = step.operands[0].value.shape(), &second = step.operands[1].value.shape();
+  const auto* conv = std::get_if<primitive::Conv>(&step.primitive);
+  if (conv == nullptr) return first.back();
+  if (conv->side != primitive::Conv::Side::filter) {
+    return first[1] / conv->groups * element_count(conv->window.size);
+  }
+  return second[0] * element_count(Shape(second.begin() + 2, second.end()));
+}
+
+/// The errors of both factors, carried through the product. `magnitudes` and `squares` are of the values.
+void inherit_through_product(const Step& step, std::span<const Estimate> x,
+                             std::span<const Tensor> magnitudes, std::span<const Tensor> squares,
+                             Estimate& result) {
+  using Maybe = std::optional<Tensor>;
+  const Arrays& arrays = step.arrays();
+  const Estimate none{x[0].value};
+  const Estimate& addend = x.size() > 2 ? x[2] : none;
+  // (a + da)(b + db) - ab = da b + (a + da) db
+  const auto change = [&](const Tensor& a, const Tensor& b, const Maybe& da, const Maybe& db, Maybe total) {
+    const auto add = [&](const Tensor& left, const Tensor& right) {
+      total = total ? step.apply({left, right, *total}) : step.apply({left, right});
+    };
+    if (da) add(*da, b);
+    if (db) add(da ? arrays.added(a, *da) : a, *db);
+    return total;
+  };
+  if (step.bounds) {
+    const auto variance = [&](const Estimate& e) {
+      return e.sigma ? Maybe(arrays.squares(*e.sigma)) : Maybe();
+    };
+    result.worst = change(magnitudes[0], magnitudes[1], x[0].worst, x[1].worst, addend.worst);
+    const Maybe total = change(squares[0], squares[1], variance(x[0]), variance(x[1]), variance(addend));
+    if (total) result.sigma = arrays.roots(*total);
+  }
+  for (const int channel : step.channels()) {
+    const Maybe moved = change(x[0].value, x[1].value, x[0].deviation(channel), x[1].deviation(channel),
+                               addend.deviation(channel));
+    if (moved) result.deviations.emplace(channel, *moved);
+  }
+}
+
+}  // namespace
+
+Estimate linear_sum(const Step& step) {
+  const Arrays& arrays = step.arrays();
+  const auto* reduce = std::get_if<primitive::Reduce>(&step.primitive);
+  const bool is_mean = reduce != nullptr && reduce->kind == primitive::Reduction::mean;
+  Estimate result{step.reference(step.values())};
+  if (!step.carries() || result.value.size() == 0) return result;
+
+  const Shape& shape = step.type.shape;
+  const double count = static_cast<double>(step.operands[0].value.size() / result.value.size());
+  if (reduce != nullptr && count == 0) return result;
+  // For a mean, the primitive divides each total by the count. This undoes that.
+  const auto total = [&](const std::function<std::optional<Tensor>(const Estimate&)>& pick) {
+    const Tensor summed = step.apply_to(pick);
+    return is_mean ? arrays.each(summed, [count](double x) { return x * count; }) : summed;
+  };
+  const auto present = [&](const Estimate& x) {
+    return x.is_certain() ? arrays.each(x.value, [](double p) { return p != 0 ? 1.0 : 0.0; })
+                          : constant(x.value.shape(), 1);
+  };
+  // Fan-in and scatter-add go through memory, so each addition is rounded to the dtype.
+  const bool in_registers = reduce != nullptr || std::holds_alternative<primitive::CumSum>(step.primitive);
+  Terms terms{.count = reduce != nullptr ? constant(shape, count) : total(present),
+              .squares = total([&](const Estimate& x) { return arrays.squares(x.value); }),
+              .divisor = is_mean ? count : 1,
+              .more_roundings = is_mean ? 3.0 : 0.0,
+              .accumulator = in_registers ? step.working() : step.stored()};
+  const bool careful = step.pass->care != Care::quick;
+  if (step.bounds || careful) {
+    terms.magnitudes = total([&](const Estimate& x) { return arrays.magnitudes(x.value); });
+  }
+  if (careful && in_registers) {
+    const Tensor wide = arrays.wide(step.operands[0].value);
+    terms.ordered = ordered_sigma(step, {&wide, 1});
+  } else if (careful) {
+    // The order is not known, so this allows for the drift of equal terms.
+    terms.ordered = arrays.each(terms.count, *terms.magnitudes, [&](double k, double size) {
+      return terms.accumulator.unit() * k * size / 16;
+    });
+  }
+  if (reduce != nullptr && step.arithmetic().one_pass_variance &&
+      step.operands[0].role == Estimate::Role::squared) {
+    allow_one_pass(step, count, terms);
+  }
+
+  if (!step.is_certain() && step.bounds) {
+    result.worst = step.apply_to([](const Estimate& x) { return x.worst; });
+    const Tensor variance = step.apply_to(
+        [&](const Estimate& x) { return x.sigma ? std::optional(arrays.squares(*x.sigma)) : std::nullopt; });
+    result.sigma = arrays.each(variance, [&](double v) { return std::sqrt(v / terms.divisor); });
+  }
+  for (const int channel : step.is_certain() ? std::vector<int>() : step.channels()) {
+    result.deviations.emplace(channel,
+                              step.apply_to([&](const Estimate& x) { return x.deviation(channel); }));
+  }
+  return with_sum_error(step, result, terms);
+}
+
+Estimate contraction(const Step& step) {
+  const Arrays& arrays = step.arrays();
+  std::vector<Estimate> x(step.operands.begin(), step.operands.end());
+  std::vector<Tensor> values, magnitudes, squares;
+  for (Estimate& operand : x) values.push_back(operand.value = arrays.wide(operand.value));
+  Estimate result{step.reference(values)};
+  if (!step.carries() || result.value.size() == 0) return result;
+
+  for (const Tensor& value : values) {
+    squares.push_back(arrays.squares(value));
+    if (step.bounds) magnitudes.push_back(arrays.magnitudes(value));
+  }
+  const auto count = static_cast<double>(term_count(step) + (x.size() > 2 ? 1 : 0));
+  Terms terms{.count = constant(step.type.shape, count),
+              .squares = step.apply(squares),
+              .more_roundings = 4,
+              .accumulator = step.working()};
+  if (step.bounds) terms.magnitudes = step.apply(magnitudes);
+  if (step.pass->care != Care::quick && count >= step.pass->fewest_ordered_terms) {
+    terms.ordered = ordered_sigma(step, values);
+  }
+  const auto add_extra = [&](const Tensor& more, double scale) {
+    terms.extra = arrays.added(terms.extra ? *terms.extra : zeros(step.type.shape), more, scale);
+  };
+
+  const std::optional<Precision>& narrowed = step.arithmetic().operands;
+  if (narrowed && narrowed->bits() < step.stored().bits()) {
+    for (const std::size_t k : {0, 1}) {
+      Site site = step;
+      site.salt = mixed(step.salt, k + 1);
+      x[k] = loosened(site, x[k], *narrowed);
+      // Tensor cores may truncate instead, which doubles the worst case and shrinks every product.
+      if (x[k].worst) x[k].worst = arrays.added(*x[k].worst, arrays.magnitudes(x[k].value), narrowed->unit());
+    }
+    add_extra(arrays.magnitudes(result.value), narrowed->unit() / 2);
+  }
+  if (x.size() > 2 && step.stored().bits() < step.working().bits()) {
+    // The product may be rounded before the addend meets it.
+    add_extra(arrays.magnitudes(arrays.added(result.value, values[2], -1)), step.stored().unit() / 4);
+    if (!narrowed) terms.extra_reach = 4;
+  }
+  const auto* conv = std::get_if<primitive::Conv>(&step.primitive);
+  if (step.arithmetic().winograd && conv != nullptr && could_be_winograd(*conv)) {
+    // The transforms spread the error of a whole tile over each of its elements.
+    double total = 0;
+    for (const double q : terms.squares.values()) total += std::isfinite(q) ? q : 0;
+    const double typical = std::sqrt(total / static_cast<double>(result.value.size()));
+    add_extra(arrays.each(terms.squares, [&](double q) { return std::sqrt(q) + typical; }),
+              32 * step.working().unit());
+    terms.extra_reach = 32;
+  }
+
+  inherit_through_product(step, x, magnitudes, squares, result);
+  return with_sum_error(step, result, terms);
+}
+
+}  // namespace halfulp::checking

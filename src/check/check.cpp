@@ -1,0 +1,244 @@
+// Judges every claim quickly, and then gives each failure the benefit of every honest doubt.
+#include <algorithm>
+#include <limits>
+#include <set>
+
+#include <fmt/core.h>
+
+#include "check/hypotheses.hpp"
+#include "check/region.hpp"
+#include "io/job.hpp"
+#include "io/model.hpp"
+#include "tensor/float_environment.hpp"
+#include "tensor/parallel.hpp"
+
+namespace halfulp {
+namespace checking {
+namespace {
+
+/// Diagnosis costs a dozen sweeps of a region, and later failures mostly share the cause of the first.
+constexpr int most_diagnoses = 6;
+
+class Checker {
+ public:
+  Checker(const Subject& subject, const CheckOptions& options) : subject_(subject), options_(options) {}
+
+  void judge() {
+    Claims claims;
+    for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
+      if (subject_.has_shape(subject_.claims()[i])) claims.push_back(i);
+    }
+    const Arithmetic& arithmetic = options_.profile.data().arithmetic;
+    results_ = sweep(subject_, claims, {arithmetic}, options_).measurements;
+    retry_carefully();
+    retry_as_accepted();
+  }
+
+  void fill(Report& report) const {
+    int diagnosed = 0;
+    bool compared = false;
+    report.verdict = Verdict::exact;
+    for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
+      const Claim& claim = subject_.claims()[i];
+      Finding finding = finding_of(i);
+      if (is_fault(finding.verdict) && !report.first_bad) {
+        report.first_bad = claim.name;
+        report.failing_region = extract_region(subject_, claim);
+      }
+      const bool is_costly = subject_.is_deep(claim.node) && diagnosed > 0;
+      if (options_.diagnose && is_fault(finding.verdict) && results_.contains(i) &&
+          is_floating(finding.type.dtype) && diagnosed < most_diagnoses && !is_costly) {
+        finding.explanations = diagnose(subject_, i, results_.at(i), options_);
+        ++diagnosed;
+      }
+      compared = compared || (element_count(finding.type.shape) > 0 && is_result(claim));
+      report.verdict = std::max(report.verdict, finding.verdict);
+      report.findings.push_back(std::move(finding));
+    }
+    if (!compared) {
+      report.verdict = std::max(report.verdict, Verdict::inconclusive);
+      report.warnings.emplace_back("Nothing that the model computes was compared.");
+    }
+  }
+
+ private:
+  Claims failures() const {
+    Claims claims;
+    for (const auto& [claim, result] : results_) {
+      if (is_fault(result.finding.verdict)) claims.push_back(claim);
+    }
+    return claims;
+  }
+
+  Sweep sweep_failures(Care care) const {
+    const Claims claims = failures();
+    double closest = std::numeric_limits<double>::infinity();
+    for (const std::size_t claim : claims)
+      closest = std::min(closest, results_.at(claim).finding.budget_used);
+    // A fragile branch may be most of the miss, and the order of a sum the rest.
+    if (care == Care::loose) closest = 0;
+    return sweep(subject_, claims, {options_.profile.data().arithmetic, care, closest}, options_);
+  }
+
+  void retry_carefully() {
+    Sweep fitted = sweep_failures(Care::fitted);
+    for (auto& [claim, result] : fitted.measurements) {
+      if (result.finding.verdict == Verdict::ok && result.kinks > 0) {
+        result.finding.reason = "it has another valid gradient where no derivative exists";
+      } else if (result.finding.verdict == Verdict::ok && result.flips > 0) {
+        result.finding.reason = fmt::format("{} fragile branch{} went the other way, as rounding allows",
+                                            result.flips, result.flips == 1 ? "" : "es");
+      }
+      results_[claim] = std::move(result);
+    }
+    if (!fitted.untracked_flips) return;
+
+    for (auto& [claim, result] : sweep_failures(Care::loose).measurements) {
+      Finding& finding = result.finding;
+      if (is_fault(finding.verdict)) continue;
+      const double before = results_.at(claim).finding.smallest_visible;
+      const bool is_blind = finding.statistical && finding.smallest_visible > std::max(0.05, 8 * before);
+      if (is_blind) finding.verdict = Verdict::inconclusive;
+      finding.reason = fmt::format(
+          "too many branches are fragile to follow each{}",
+          finding.statistical
+              ? fmt::format(": an error would show only at {:.2g} of the values", finding.smallest_visible)
+              : ", so either way was allowed");
+      results_[claim] = std::move(result);
+    }
+  }
+
+  /// Under each hypothesis that the profile accepts, and then under all of them.
+  void retry_as_accepted() {
+    const Profile::Data& profile = options_.profile.data();
+    std::vector<std::vector<const Hypothesis*>> choices;
+    choices.reserve(profile.accepted.size() + 1);
+    for (const Hypothesis* hypothesis : profile.accepted) choices.push_back({hypothesis});
+    if (choices.size() > 1) choices.push_back(profile.accepted);
+    for (const std::vector<const Hypothesis*>& choice : choices) {
+      Trial trial{.arithmetic = profile.arithmetic, .care = Care::fitted, .with_history = false};
+      for (const Hypothesis* hypothesis : choice) hypothesis->assume(trial.arithmetic);
+      for (auto& [claim, result] : sweep(subject_, failures(), trial, options_).measurements) {
+        Finding& finding = result.finding;
+        if (is_fault(finding.verdict)) continue;
+        finding.inherited_error = results_.at(claim).finding.inherited_error;
+        finding.total_error = results_.at(claim).finding.total_error;
+        if (finding.verdict == Verdict::ok) finding.reason = "the profile accepts what explains it";
+        for (const Hypothesis* hypothesis : choice) {
+          finding.explanations.push_back(
+              {std::string(hypothesis->name), std::string(hypothesis->description)});
+        }
+        results_[claim] = std::move(result);
+      }
+    }
+  }
+
+  /// False for an input or a weight that the dump merely repeats.
+  bool is_result(const Claim& claim) const {
+    const std::vector<std::string>& outputs = subject_.graph().outputs();
+    return claim.is_gradient || subject_.graph().node(claim.node).kind == Node::Kind::operation ||
+           std::find(outputs.begin(), outputs.end(), claim.name) != outputs.end();
+  }
+
+  Finding finding_of(std::size_t position) const {
+    const Claim& claim = subject_.claims()[position];
+    const Graph& graph = subject_.graph();
+    const Node& node = graph.node(claim.node);
+    Finding finding;
+    if (const auto found = results_.find(position); found != results_.end()) {
+      finding = found->second.finding;
+    } else {
+      finding.verdict = Verdict::wrong;
+      finding.budget_used = std::numeric_limits<double>::infinity();
+      finding.reason = fmt::format("its shape is {}, and the model's is {}",
+                                   to_string(claim.tensor.type.shape), to_string(node.type.shape));
+    }
+    finding.name = claim.name;
+    finding.type = node.type;
+    constexpr std::array leaf_names{"constant", "parameter", "input"};
+    finding.operation =
+        node.operation ? node.operation->name() : leaf_names.at(static_cast<std::size_t>(node.kind));
+    if (node.label) finding.node = node.label->name;
+    if (node.label && !node.label->kind.empty()) finding.operation = node.label->kind;
+    if (claim.is_gradient) finding.operation = node.label ? "gradient of " + finding.operation : "gradient";
+
+    std::set<const void*> sources;
+    for (const NodeId id : subject_.region_of({claim.node}).inside) {
+      const Node& inner = graph.node(id);
+      sources.insert(inner.label ? static_cast<const void*>(inner.label.get()) : &inner);
+    }
+    finding.region_size = static_cast<std::int64_t>(sources.size());
+    return finding;
+  }
+
+  const Subject& subject_;
+  const CheckOptions& options_;
+  std::map<std::size_t, Measurement> results_;
+};
+
+void add_warnings(const Subject& subject, const CheckOptions& options, Report& report) {
+  if (!report.unknown.empty()) {
+    const bool has_gradient =
+        std::any_of(report.unknown.begin(), report.unknown.end(),
+                    [](const std::string& name) { return name.starts_with(io::gradient_prefix); });
+    report.warnings.push_back(fmt::format(
+        "The model has no tensor named {}.{}", io::name_list(report.unknown),
+        has_gradient && !options.grad ? " To check gradients, name the output that they are of (--grad)."
+                                      : ""));
+  }
+  std::vector<std::string> narrower;
+  for (const Claim& claim : subject.claims()) {
+    const DType own = subject.graph().node(claim.node).type.dtype, given = claim.tensor.type.dtype;
+    if (is_floating(own) && is_floating(given) &&
+        Precision(given).bits() < options.profile.data().arithmetic.stored(own).bits()) {
+      narrower.push_back(claim.name);
+    }
+  }
+  if (!narrower.empty()) {
+    report.warnings.push_back(fmt::format(
+        "Supplied in a narrower dtype than the model's: {}. If the backend works in it, say so in a profile.",
+        io::name_list(narrower)));
+  }
+}
+
+}  // namespace
+
+Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
+                  const io::TensorFile& against, const CheckOptions& options) {
+  const DefaultFloatEnvironment environment;
+  Report report;
+  report.profile = options.profile.name();
+  with_threads(options.execution.threads, [&] {
+    const Subject subject(network, parameters, feeds, against, options, report);
+    add_warnings(subject, options, report);
+    Checker checker(subject, options);
+    checker.judge();
+    checker.fill(report);
+  });
+  return report;
+}
+
+}  // namespace checking
+
+Report check(const Network& network, const Parameters& parameters, const Feeds& feeds,
+             const NamedTensors& against, const CheckOptions& options) {
+  io::TensorFile file;
+  for (const auto& entry : against) {
+    file.entries.emplace(entry.first,
+                         io::TensorFile::Entry{entry.second.type(), [&entry] { return entry.second; }});
+  }
+  return checking::check_file(network, parameters, feeds, file, options);
+}
+
+std::string_view name_of(Verdict verdict) {
+  constexpr std::array<std::string_view, 5> names{"exact", "ok", "inconclusive", "imprecise", "wrong"};
+  return names.at(static_cast<std::size_t>(verdict));
+}
+
+const Finding* Report::find(std::string_view name) const {
+  const auto found = std::find_if(findings.begin(), findings.end(),
+                                  [&](const Finding& finding) { return finding.name == name; });
+  return found == findings.end() ? nullptr : &*found;
+}
+
+}  // namespace halfulp

@@ -1,0 +1,465 @@
+// Holds one tensor against its budget.
+#include "check/measure.hpp"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include <fmt/core.h>
+
+#include "tensor/formats.hpp"
+#include "tensor/parallel.hpp"
+#include "tensor/shape.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+/// In units of the expected error: the most for one element, and for the root mean square of many. With few
+/// degrees of freedom the second rises, to twice as much for a lone scalar.
+constexpr double z_limit = 32, rms_z_limit = 4;
+/// The ensemble has no worst case. This far past the limit, an error is taken to be beyond it.
+constexpr double gross = 256;
+constexpr std::size_t histogram_bins = 24;
+
+/// What the elements are held against. All are f64.
+struct Yardstick {
+  Tensor centre;
+  std::optional<Tensor> worst;  ///< empty in a deep region
+  Tensor sigma;
+  double freedom = infinity;  ///< how many independent errors the tensor has, if fewer than its elements
+};
+
+/// The root mean square of the expected errors, leaving out those of another order, as at a mask.
+double typical_sigma(const Tensor& sigma, double negligible) {
+  constexpr int exponents = 2048, span = 8;
+  std::vector<std::int64_t> counts(exponents);
+  std::vector<double> mantissas(exponents);
+  std::int64_t total = 0;
+  for (const double x : std::span(elements_of<double>(sigma), sigma.size())) {
+    if (!(x > negligible) || x == infinity) continue;
+    const auto bits = std::bit_cast<std::uint64_t>(x);
+    const auto mantissa = std::bit_cast<double>((bits & 0x000f'ffff'ffff'ffffU) | 0x3ff0'0000'0000'0000U);
+    ++counts[bits >> 52];
+    mantissas[bits >> 52] += mantissa * mantissa;
+    ++total;
+  }
+  if (total == 0) return 0;
+  int median = 0;
+  for (std::int64_t below = counts[0]; 2 * below < total; below += counts[median]) ++median;
+  double squares = 0, kept = 0;
+  for (int exponent = 0; exponent < std::min(exponents, median + span); ++exponent) {
+    squares += std::ldexp(mantissas[exponent], 2 * (exponent - median));
+    kept += static_cast<double>(counts[exponent]);
+  }
+  return std::ldexp(std::sqrt(squares / kept), median - 1023);
+}
+
+std::vector<Tensor> members_of(const Evidence& evidence) {
+  std::vector<Tensor> members;
+  for (const auto& [channel, deviation] : evidence.estimate.deviations) {
+    if (channel < evidence.pass.members) members.push_back(deviation.contiguous());
+  }
+  return members;
+}
+
+Tensor spread_of(const std::vector<Tensor>& members, const Shape& shape) {
+  TensorBuffer sigma({f64, shape});
+  const double share = members.empty() ? 0 : 1 / static_cast<double>(members.size());
+  for_blocks(sigma.size(), [&](std::int64_t first, std::int64_t count) {
+    for (std::int64_t i = first; i < first + count; ++i) {
+      double squares = 0, largest = 0;
+      for (const Tensor& member : members) {
+        const double x = elements_of<double>(member)[i];
+        squares += x * x;
+        largest = std::max(largest, std::abs(x));
+      }
+      sigma.data<double>()[i] = std::isnormal(squares) ? std::sqrt(squares * share) : largest;
+    }
+  });
+  return std::move(sigma).finish();
+}
+
+/// The members' mean squares scatter as chi-squared does with this many degrees of freedom.
+double freedom_of(const std::vector<Tensor>& members, const Tensor& sigma) {
+  double sum = 0, squares = 0;
+  for (const Tensor& member : members) {
+    double total = 0;
+    for (std::int64_t i = 0; i < sigma.size(); ++i) {
+      const double z = elements_of<double>(member)[i] / elements_of<double>(sigma)[i];
+      total += std::isfinite(z) ? z * z : 0;
+    }
+    sum += total;
+    squares += total * total;
+  }
+  const auto count = static_cast<double>(members.size());
+  const double freedom = 2 * sum * sum / (count * squares - sum * sum);
+  // The estimate is rough, and to take too few costs little.
+  return freedom > 0 ? std::max(1.0, freedom / 4) : infinity;
+}
+
+Yardstick yardstick_of(const Evidence& evidence) {
+  const Arrays& arrays = evidence.pass.arrays;
+  const Estimate& estimate = evidence.estimate;
+  const Shape& shape = evidence.got.shape();
+  const Precision precision(evidence.dtype);
+  Yardstick stick{arrays.wide(evidence.ideal ? *evidence.ideal : estimate.value),
+                  {},
+                  estimate.sigma ? *estimate.sigma : zeros(shape)};
+  const std::vector<Tensor> members = members_of(evidence);
+  const auto larger = [](double a, double b) { return std::max(a, b); };
+  if (evidence.deep) {
+    // A few members tell little of one element, so none is held to less than is typical of the tensor.
+    const Tensor spread = spread_of(members, shape);
+    const double floor = typical_sigma(spread, precision.bits() < 24 ? 0 : 0x1p16 * precision.underflow());
+    stick.sigma = arrays.each(spread, [floor](double x) { return std::max(x, floor); }).contiguous();
+    stick.freedom = freedom_of(members, stick.sigma);
+  } else {
+    stick.worst = estimate.worst ? *estimate.worst : zeros(shape);
+    // The members see errors that move together, which the bounds take to be independent.
+    if (!members.empty()) stick.sigma = arrays.each(stick.sigma, spread_of(members, shape), larger);
+  }
+
+  const auto widen = [&](const auto& how) {
+    if (stick.worst) stick.worst = arrays.each(*stick.worst, stick.centre, how);
+  };
+  if (evidence.dtype == f64 && evidence.ideal) {
+    widen([&](double worst, double y) { return worst > 0 ? worst + precision.ulp(y) / 2 : 0; });
+  } else if (evidence.dtype == f64) {
+    // The reference is `exact`, which has rounding errors of its own within the same budget.
+    widen([](double worst, double) { return 2 * worst; });
+    stick.sigma = arrays.each(stick.sigma, [](double x) { return 1.25 * x; });
+  } else if (!is_floating(evidence.got.dtype()) ||
+             format_of(evidence.got.dtype()).precision > precision.bits()) {
+    // A backend that works in a wider format has not rounded where the model does.
+    widen([&](double worst, double y) { return std::max(worst, precision.ulp(y) / 2); });
+  }
+  return stick;
+}
+
+/// Moves the centre by the fragile branches that fit the error.
+void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick, Measurement& result) {
+  std::vector<Tensor> effects;
+  std::vector<Flip> ranges;
+  for (const auto& [channel, deviation] : evidence.estimate.deviations) {
+    if (channel < evidence.pass.members) continue;
+    effects.push_back(deviation.contiguous());
+    ranges.push_back(evidence.pass.flips[channel - evidence.pass.members]);
+  }
+  if (effects.empty()) return;
+  const Arrays& arrays = evidence.pass.arrays;
+  const double unit = evidence.pass.arithmetic.stored(evidence.dtype).unit();
+  // The backend rounds on the other way too, which the frozen ensemble has not seen.
+  const auto with_rounding = [&](const Tensor& budget, const Tensor& effect, double share) {
+    const double typical = typical_sigma(arrays.magnitudes(effect).contiguous(), 0);
+    return arrays.each(budget, effect,
+                       [=](double x, double e) { return e == 0 ? x : x + share * (std::abs(e) + typical); });
+  };
+  Tensor weights = stick.sigma;
+  for (const Tensor& effect : effects) weights = with_rounding(weights, effect, unit);
+  const std::vector<double> coefficients =
+      fit_flips(arrays.added(got, stick.centre, -1).values(), weights.values(), effects, ranges);
+
+  Tensor total = zeros(got.shape());
+  for (std::size_t j = 0; j < effects.size(); ++j) {
+    total = arrays.added(total, effects[j], coefficients[j]);
+    if (std::abs(coefficients[j]) > 0x1p-10) ++(ranges[j].kink ? result.kinks : result.flips);
+  }
+  // Two flips on one path make more than the sum of their effects.
+  const double share = evidence.deep && result.flips > 1 ? std::max(0x1p-9, 2 * unit) : 2 * unit;
+  stick.centre = arrays.added(stick.centre, total);
+  stick.sigma = with_rounding(stick.sigma, total, share);
+  if (stick.worst) stick.worst = with_rounding(*stick.worst, total, z_limit * share);
+}
+
+/// A sum of squares that cannot overflow.
+class Norm {
+ public:
+  void add(double x) {
+    (std::abs(x) > 0x1p400 ? large_ : plain_) += square(std::abs(x) > 0x1p400 ? x * 0x1p-600 : x);
+  }
+  void add(const Norm& other) {
+    plain_ += other.plain_;
+    large_ += other.large_;
+  }
+  double over(const Norm& whole) const {
+    const double part = root();
+    return part == 0 ? 0 : part / whole.root();
+  }
+
+ private:
+  static double square(double x) { return x * x; }
+  double root() const { return large_ > 0 ? std::sqrt(large_) * 0x1p600 : std::sqrt(plain_); }
+  double plain_ = 0, large_ = 0;
+};
+
+struct Tally {
+  std::int64_t counted = 0, unjudged = 0, beyond = 0, specials = 0;
+  bool same_as_exact = true, all_rounded_right = true;
+  /// Sums over the counted elements of z and of the reference r, both in units of the expected error.
+  double zz = 0, zr = 0, rr = 0, uncut_rr = 0, signed_z = 0;
+  Norm size, local, inherited, total;
+  std::array<std::int64_t, histogram_bins> histogram{};
+  double most_used = -1, its_budget = 0;
+  std::int64_t its_position = 0;
+
+  void add(const Tally& other) {
+    counted += other.counted, unjudged += other.unjudged, beyond += other.beyond, specials += other.specials;
+    same_as_exact = same_as_exact && other.same_as_exact;
+    all_rounded_right = all_rounded_right && other.all_rounded_right;
+    zz += other.zz, zr += other.zr, rr += other.rr, uncut_rr += other.uncut_rr, signed_z += other.signed_z;
+    size.add(other.size), local.add(other.local), inherited.add(other.inherited), total.add(other.total);
+    for (std::size_t bin = 0; bin < histogram_bins; ++bin) histogram[bin] += other.histogram[bin];
+    note(other.most_used, other.its_budget, other.its_position);
+  }
+  void note(double used, double budget, std::int64_t position) {
+    if (used <= most_used) return;
+    most_used = used;
+    its_budget = budget;
+    its_position = position;
+  }
+};
+
+struct Sample {
+  double got, centre, exact, uncut, worst, sigma;
+};
+
+class Judge {
+ public:
+  explicit Judge(const Evidence& evidence)
+      : precision_(evidence.dtype),
+        largest_(format_of(evidence.dtype).largest),
+        least_sigma_(typical_rounding * evidence.pass.arithmetic.stored(evidence.dtype).unit()),
+        deep_(evidence.deep),
+        is_gradient_(evidence.is_gradient),
+        excuses_nan_(evidence.pass.arithmetic.one_pass_variance) {}
+
+  void add(const Sample& x, std::int64_t position, Tally& tally) const {
+    const bool same = std::bit_cast<std::uint64_t>(x.got) == std::bit_cast<std::uint64_t>(x.exact) ||
+                      (std::isnan(x.got) && std::isnan(x.exact));
+    tally.same_as_exact = tally.same_as_exact && same;
+    const double error = x.got - x.centre;
+    if (!std::isfinite(error)) return add_special(x, same, position, tally);
+
+    const double sigma = std::max(x.sigma, least_sigma_ * std::abs(x.centre));
+    const double worst = deep_ ? infinity : x.worst * (1 + 0x1p-20);
+    const double budget = std::min(worst, z_limit * sigma);
+    double size = std::abs(error);
+    // What `exact` gives is honest, however far an overflow on the way has taken it.
+    if (same && size > std::min(worst, rms_z_limit * sigma)) size = std::min(worst, sigma);
+    const double ulps = size / precision_.ulp(x.centre);
+    const int exponent = static_cast<int>((std::bit_cast<std::uint64_t>(ulps) - 1) >> 52) - 1021;
+    ++tally.histogram[ulps <= 0.5 ? 0 : std::min<std::size_t>(exponent, histogram_bins - 1)];
+    tally.all_rounded_right = tally.all_rounded_right && (same || (ulps <= 0.5 && (x.got != 0 || size == 0)));
+    tally.size.add(x.centre);
+    tally.local.add(error);
+    if (std::isfinite(x.uncut)) {
+      tally.inherited.add(x.centre - x.uncut);
+      tally.total.add(x.got - x.uncut);
+    }
+    if (budget == infinity) {
+      ++tally.unjudged;
+      return;
+    }
+    tally.beyond += size > worst ? 1 : 0;
+    // One honest rounding can fill its worst case, so that counts only once it is exceeded.
+    tally.note(size == 0 ? 0 : size / (size > worst ? budget : z_limit * sigma), budget, position);
+    if (size == 0 && x.centre == 0) return;
+    const double per_sigma = 1 / std::max(sigma, 0x1p-1022), z = std::copysign(size * per_sigma, error);
+    const double r = x.centre * per_sigma, uncut_r = x.uncut * per_sigma;
+    ++tally.counted;
+    tally.zz += z * z;
+    tally.zr += z * r;
+    tally.rr += r * r;
+    tally.uncut_rr += uncut_r * uncut_r;
+    tally.signed_z += x.centre < 0 ? -z : z;
+  }
+
+ private:
+  void add_special(const Sample& x, bool same, std::int64_t position, Tally& tally) const {
+    const double reach = std::abs(x.centre) + (deep_ ? z_limit * x.sigma : x.worst);
+    const bool overflows = !std::isfinite(x.got) && std::isfinite(x.centre) && reach > largest_ &&
+                           reach < infinity &&
+                           (std::isnan(x.got) ? std::isnan(x.exact) : (x.got > 0) == (x.centre > 0));
+    if (same || overflows || x.got == x.centre || (std::isnan(x.got) && std::isnan(x.centre))) {
+      ++tally.histogram[0];
+      return tally.note(0, 0, position);
+    }
+    tally.all_rounded_right = false;
+    // Where the chain rule gives no number, a backend may know better.
+    if ((is_gradient_ && std::isnan(x.centre)) ||
+        (excuses_nan_ && reach == infinity && std::isfinite(x.centre))) {
+      ++tally.unjudged;
+      return;
+    }
+    ++tally.specials;
+    ++tally.histogram.back();
+    tally.note(infinity, std::isfinite(x.centre) ? reach - std::abs(x.centre) : 0, position);
+  }
+
+  Precision precision_;
+  double largest_, least_sigma_;
+  bool deep_, is_gradient_, excuses_nan_;
+};
+
+Tally tally_of(const Evidence& evidence, const Tensor& got, const Yardstick& stick, const Tensor& uncut) {
+  const std::array<Reader, 6> readers{
+      Reader(got),   Reader(stick.centre), Reader(evidence.pass.arrays.wide(evidence.exact)),
+      Reader(uncut), Reader(stick.worst),  Reader(stick.sigma)};
+  const Judge judge(evidence);
+  // Fixed parts, added in order, so that the threads change nothing.
+  constexpr std::int64_t part_size = 32 * block_size;
+  std::vector<Tally> parts((got.size() + part_size - 1) / part_size);
+  parallel_for(static_cast<std::int64_t>(parts.size()), 1, [&](std::int64_t begin, std::int64_t end) {
+    std::array<Block, 6> spare;
+    std::array<const double*, 6> x{};
+    for (std::int64_t part = begin; part < end; ++part) {
+      Tally tally;
+      const std::int64_t last = std::min(got.size(), (part + 1) * part_size);
+      for (std::int64_t first = part * part_size; first < last; first += block_size) {
+        const std::int64_t count = std::min(block_size, last - first);
+        for (std::size_t k = 0; k < x.size(); ++k) x[k] = readers[k].read(first, count, spare[k]);
+        for (std::int64_t i = 0; i < count; ++i) {
+          judge.add({x[0][i], x[1][i], x[2][i], x[3][i], x[4][i], x[5][i]}, first + i, tally);
+        }
+      }
+      parts[part] = tally;
+    }
+  });
+  Tally whole;
+  for (const Tally& part : parts) whole.add(part);
+  return whole;
+}
+
+std::string count_text(std::int64_t count, std::int64_t of) {
+  return of == 1 ? "the value is" : fmt::format("{} of {} elements {}", count, of, count == 1 ? "is" : "are");
+}
+
+void decide(const Evidence& evidence, const Tally& tally, double limit, Finding& finding) {
+  const auto give = [&](Verdict verdict, std::string reason) {
+    finding.verdict = verdict;
+    finding.reason = std::move(reason);
+  };
+  const std::int64_t size = evidence.got.size();
+  const auto count = static_cast<double>(std::max<std::int64_t>(tally.counted, 1));
+  // A value that is zero in real arithmetic leaves the reference far below the backend's noise.
+  const bool is_f64 = evidence.dtype == f64;
+  const bool is_zero = std::min(tally.rr, tally.uncut_rr) < count * (is_f64 && !evidence.ideal ? 1 : 1e-8);
+
+  if (tally.same_as_exact) return give(Verdict::exact, "");
+  if (tally.specials > 0) {
+    return give(Verdict::wrong, count_text(tally.specials, size) + " NaN or infinite on one side only");
+  }
+  if (tally.beyond > 0) {
+    return give(Verdict::wrong, count_text(tally.beyond, size) + " outside the worst case of any rounding");
+  }
+  if (finding.budget_used > 1) {
+    const bool far = evidence.deep && (finding.budget_used > gross || finding.local_error > 0.25);
+    const bool spread = finding.rms_z > limit;
+    return give(
+        far ? Verdict::wrong : Verdict::imprecise,
+        fmt::format("the error{} is {:.3g} times the expected rounding error, and {:.2g} times is allowed",
+                    spread ? "" : " of one element", spread ? finding.rms_z : tally.most_used * z_limit,
+                    spread ? limit : z_limit));
+  }
+  if (2 * tally.unjudged > size) {
+    return give(Verdict::inconclusive,
+                count_text(tally.unjudged, size) + " without a finite budget, or without a derivative");
+  }
+  if (finding.smallest_visible >= 1 && !is_zero && !tally.all_rounded_right) {
+    return give(
+        Verdict::inconclusive,
+        fmt::format(
+            "rounding alone may exceed the values: an error would show only at {:.3g} times their size",
+            finding.smallest_visible));
+  }
+  give(Verdict::ok, tally.unjudged > 0 ? count_text(tally.unjudged, size) + " not judged" : "");
+}
+
+Measurement measure_floats(const Evidence& evidence) {
+  const Arrays& arrays = evidence.pass.arrays;
+  const Tensor got = arrays.wide(evidence.got);
+  Measurement result;
+  Yardstick stick = yardstick_of(evidence);
+  const Tensor frozen = stick.centre;
+  follow_flips(evidence, got, stick, result);
+  const Tensor uncut = evidence.uncut ? arrays.wide(*evidence.uncut) : frozen;
+  const Tally tally = tally_of(evidence, got, stick, uncut);
+
+  Finding& finding = result.finding;
+  const auto count = static_cast<double>(std::max<std::int64_t>(tally.counted, 1));
+  const double limit = rms_z_limit * (1 + 1 / std::min(count, stick.freedom));
+  finding.statistical = evidence.deep;
+  finding.rms_z = std::sqrt(tally.zz / count);
+  finding.budget_used = std::max(tally.most_used, finding.rms_z / limit);
+  finding.local_error = tally.specials > 0 ? infinity : tally.local.over(tally.size);
+  finding.inherited_error = tally.inherited.over(tally.size);
+  finding.total_error = tally.specials > 0 ? infinity : tally.total.over(tally.size);
+  finding.smallest_visible = tally.rr > 0 ? limit / std::sqrt(tally.rr / count) : 0;
+  finding.histogram.assign(tally.histogram.begin(), tally.histogram.end());
+  while (!finding.histogram.empty() && finding.histogram.back() == 0) finding.histogram.pop_back();
+  decide(evidence, tally, limit, finding);
+
+  if (tally.most_used >= 0) {
+    const std::int64_t at = tally.its_position;
+    const double centre = stick.centre.at(at), ulp = Precision(evidence.dtype).ulp(centre);
+    const auto in_ulps = [&](double x) {
+      return x == 0 || (tally.most_used == 0 && std::isnan(x)) ? 0 : std::abs(x) / ulp;
+    };
+    finding.worst = {index_of(at, got.shape()),
+                     got.at(at),
+                     centre,
+                     in_ulps(got.at(at) - centre),
+                     in_ulps(tally.its_budget),
+                     in_ulps(frozen.at(at) - uncut.at(at))};
+  }
+  result.bias = tally.signed_z / count;
+  const double left = tally.zz - tally.zr * tally.zr / tally.rr;
+  if (tally.counted >= 4 && tally.specials == 0 && left < std::min(count * limit * limit, tally.zz / 16)) {
+    result.scale = tally.zr / tally.rr;
+  }
+  return result;
+}
+
+/// Integers and booleans are right or wrong, except at a fragile branch.
+Measurement measure_discrete(const Evidence& evidence) {
+  const Tensor& got = evidence.got;
+  const auto agrees = [&](const Tensor& other, std::int64_t i) {
+    return is_floating(got.dtype()) ? got.at(i) == other.at(i) : got.integer_at(i) == other.integer_at(i);
+  };
+  Measurement result;
+  Finding& finding = result.finding;
+  finding.verdict = Verdict::exact;
+  const Tensor& expected = evidence.estimate.value;
+  std::int64_t wrong = 0;
+  for (std::int64_t i = identical(got, evidence.exact) ? got.size() : 0; i < got.size(); ++i) {
+    if (agrees(evidence.exact, i)) continue;
+    finding.verdict = Verdict::ok;
+    if (agrees(expected, i)) continue;
+    const auto is_fragile = [&](const Alternative& other) {
+      return other.value.bits_at(i) != expected.bits_at(i);
+    };
+    const std::vector<Alternative>& others = evidence.estimate.alternatives;
+    if (std::any_of(others.begin(), others.end(), is_fragile)) {
+      ++result.flips;
+    } else if (wrong++ == 0) {
+      finding.worst = {index_of(i, got.shape()), got.at(i), expected.at(i),
+                       std::abs(got.at(i) - expected.at(i))};
+    }
+  }
+  if (wrong > 0) {
+    finding.verdict = Verdict::wrong;
+    finding.reason = count_text(wrong, got.size()) + " different, where no rounding could have decided";
+    finding.budget_used = infinity;
+    finding.local_error = finding.total_error = static_cast<double>(wrong) / static_cast<double>(got.size());
+  }
+  return result;
+}
+
+}  // namespace
+
+Measurement measure(const Evidence& evidence) {
+  return is_floating(evidence.dtype) ? measure_floats(evidence) : measure_discrete(evidence);
+}
+
+}  // namespace halfulp::checking

@@ -1,0 +1,145 @@
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "check/hypotheses.hpp"
+#include "io/file.hpp"
+#include "io/json.hpp"
+#include "io/model.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp {
+namespace {
+
+using checking::Allowance;
+using checking::Precision;
+
+constexpr std::array<std::pair<std::string_view, std::string_view>, 7> built_ins{{
+    {"default", "{}"},
+    {"tf32", R"({"operands": "tf32", "accept": ["winograd"]})"},
+    {"f16", R"({"storage": "f16"})"},
+    {"bf16", R"({"storage": "bf16"})"},
+    {"onnxruntime", R"({"accept": ["one-pass-variance"]})"},
+    {"pytorch", R"({"accept": ["winograd"]})"},
+    {"jax", R"({"accept": ["flushed-subnormals", "one-pass-variance"]})"},
+}};
+
+[[noreturn]] void refuse(std::string_view what, std::string_view given,
+                         const std::vector<std::string>& known) {
+  std::string list;
+  for (const std::string& name : known) list += (list.empty() ? "" : ", ") + name;
+  throw FileError(fmt::format("unknown {} {}; use one of {}", what, in_quotes(given), list));
+}
+
+std::optional<Precision> precision_of(const io::Json& json) {
+  if (json.is_null()) return std::nullopt;
+  const std::optional<Precision> precision = Precision::named(json.string());
+  if (!precision)
+    refuse("format", json.string(), {"f64", "f32", "tf32", "f16", "bf16", "f8e4m3fn", "f8e5m2"});
+  return precision;
+}
+
+double amount_of(const io::Json& json) {
+  if (!(json.number() >= 0) || !std::isfinite(json.number())) {
+    throw FileError(fmt::format("an allowance is a finite number that is not negative, not {}", json.dump()));
+  }
+  return json.number();
+}
+
+Allowance& allowance_named(checking::Arithmetic& arithmetic, std::string_view name) {
+  std::vector<std::string> known{"div", "pow"};
+  if (name == "div") return arithmetic.divide;
+  if (name == "pow") return arithmetic.power;
+  for (auto i = static_cast<int>(primitive::Unary::recip); i <= static_cast<int>(primitive::Unary::erfc);
+       ++i) {
+    const auto function = static_cast<primitive::Unary>(i);
+    if (name == name_of(function)) return arithmetic.allowance(function);
+    known.emplace_back(name_of(function));
+  }
+  refuse("function", name, known);
+}
+
+void read_allowance(const io::Json& json, Allowance& allowance) {
+  if (!json.is_object()) {
+    allowance.ulps = amount_of(json);
+    return;
+  }
+  for (const auto& [key, value] : json.object()) {
+    if (key != "ulps" && key != "absolute") refuse("key", key, {"ulps", "absolute"});
+    (key == "ulps" ? allowance.ulps : allowance.absolute) = amount_of(value);
+  }
+}
+
+const checking::Hypothesis* hypothesis_named(std::string_view name) {
+  std::vector<std::string> known;
+  for (const checking::Hypothesis& hypothesis : checking::hypotheses()) {
+    if (hypothesis.name == name) return &hypothesis;
+    known.emplace_back(hypothesis.name);
+  }
+  refuse("hypothesis", name, known);
+}
+
+void read_member(const std::string& key, const io::Json& value, Profile::Data& data) {
+  if (key == "name") {
+    data.name = value.string();
+  } else if (key == "storage") {
+    data.arithmetic.storage = precision_of(value);
+  } else if (key == "operands") {
+    data.arithmetic.operands = precision_of(value);
+  } else if (key == "accumulator") {
+    data.arithmetic.accumulator = precision_of(value);
+  } else if (key == "allowances") {
+    for (const auto& [name, amount] : value.object())
+      read_allowance(amount, allowance_named(data.arithmetic, name));
+  } else if (key == "accept") {
+    for (const std::string& name : value.strings()) data.accepted.push_back(hypothesis_named(name));
+  } else if (key != "description" && key != "$schema") {
+    refuse("key", key, {"name", "description", "storage", "operands", "accumulator", "allowances", "accept"});
+  }
+}
+
+std::shared_ptr<const Profile::Data> data_of(const io::Json& json, const std::string& source) {
+  Profile::Data data{source};
+  std::string place = "the profile " + in_quotes(source);
+  io::locating([&] { return place; },
+               [&] {
+                 const std::string whole = place;
+                 for (const auto& member : json.object()) {
+                   place = whole + ", at " + in_quotes(member.first);
+                   read_member(member.first, member.second, data);
+                 }
+               });
+  return std::make_shared<const Profile::Data>(std::move(data));
+}
+
+}  // namespace
+
+Profile::Profile() : data_(std::make_shared<const Data>(Data{"default"})) {}
+
+Profile Profile::load(const std::string& name_or_path) {
+  for (const auto& [name, text] : built_ins) {
+    if (name == name_or_path) return Profile(data_of(io::parse_json(text, name), name_or_path));
+  }
+  try {
+    return Profile(data_of(io::read_json(name_or_path), name_or_path));
+  } catch (const FileError& error) {
+    if (name_or_path.find_first_of("./") != std::string::npos) throw;
+    throw FileError(fmt::format("{}; the built-in profiles are {}", error.what(), io::name_list(built_in())));
+  }
+}
+
+Profile Profile::from_json(std::string_view text) {
+  return Profile(data_of(io::parse_json(text, "the profile"), "custom"));
+}
+
+std::vector<std::string> Profile::built_in() {
+  std::vector<std::string> names;
+  names.reserve(built_ins.size());
+  for (const auto& [name, text] : built_ins) names.emplace_back(name);
+  return names;
+}
+
+const std::string& Profile::name() const { return data_->name; }
+
+}  // namespace halfulp

@@ -1,0 +1,162 @@
+#include "check/region.hpp"
+
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include <halfulp/io.hpp>
+#include <halfulp/ops.hpp>
+#include <halfulp/run.hpp>
+
+#include "check/budget/arrays.hpp"
+#include "graph/recorder.hpp"
+#include "io/file.hpp"
+
+namespace halfulp {
+namespace checking {
+namespace {
+
+using Recorded = std::map<NodeId, Value>;
+
+/// Records the region's nodes again. `start` gives the values of its boundary.
+Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, const Recorded& start) {
+  Recorded computed;
+  for (const NodeId id : region.inside) {
+    const Node& node = subject.graph().node(id);
+    Values operands;
+    for (const NodeId operand : node.operands) {
+      operands.push_back(start.contains(operand) ? start.at(operand) : computed.at(operand));
+    }
+    const Label label = node.label ? *node.label : Label();
+    const Tape::Scope scope = tape.label(label.name, label.kind);
+    computed.emplace(id, Recorder::apply(node.operation, operands));
+  }
+  return computed;
+}
+
+/// In interval multiplications, roughly.
+double ideal_work(const Graph& graph, const RegionNodes& region) {
+  double work = 0;
+  for (const NodeId id : region.inside) {
+    const Node& node = graph.node(id);
+    const auto size = [&](NodeId of) {
+      return static_cast<double>(element_count(graph.node(of).type.shape));
+    };
+    double largest = size(id);
+    for (const NodeId operand : node.operands) largest = std::max(largest, size(operand));
+    for (const Primitive* step : primitives_of(*node.operation)) {
+      const bool contracts = std::holds_alternative<primitive::MatMul>(*step) && node.operands.size() > 1;
+      const auto* conv = std::get_if<primitive::Conv>(step);
+      if (contracts || (conv != nullptr && node.operands.size() > 1)) {
+        // Of an m x k, a k x n and an m x n matrix, this is m k n.
+        const double taps = conv != nullptr ? static_cast<double>(element_count(conv->window.size)) : 1;
+        work += std::sqrt(size(id) * size(node.operands[0]) * size(node.operands[1]) * taps);
+      }
+      work += largest * (std::holds_alternative<primitive::Map>(*step) ? 30 : 1);
+    }
+  }
+  return work;
+}
+
+}  // namespace
+
+std::string boundary_name(const Subject& subject, NodeId id) {
+  const Claim* cut = subject.cut_at(id);
+  return cut != nullptr ? cut->name : std::string(subject.graph().name_of(id));
+}
+
+std::shared_ptr<const Report::Region> extract_region(const Subject& subject, const Claim& claim) {
+  const Graph& graph = subject.graph();
+  const RegionNodes region = subject.region_of({claim.node});
+  Tape tape(graph.conventions());
+  Recorded start;
+  NamedTensors inputs;
+  for (const NodeId id : region.boundary) {
+    const Node::Kind kind = graph.node(id).kind;
+    const bool is_cut = subject.cut_at(id) != nullptr && id != claim.node;
+    const Tensor value = is_cut ? subject.boundary_value(id) : subject.leaf(id);
+    const std::string name = boundary_name(subject, id);
+    if (id == claim.node || kind == Node::Kind::constant) {
+      start.emplace(id, tape.constant(value));
+    } else if (kind == Node::Kind::parameter) {
+      start.emplace(id, tape.parameter(name, value));
+    } else {
+      start.emplace(id, tape.input(name, value.shape(), value.dtype()));
+      inputs.emplace(name, value);
+    }
+  }
+  const Recorded computed = replay(subject, region, tape, start);
+  for (const auto& [id, value] : computed) {
+    if (id != claim.node && !graph.name_of(id).empty()) tape.name(value, std::string(graph.name_of(id)));
+  }
+  tape.output((computed.empty() ? start : computed).at(claim.node), claim.name);
+  return std::make_shared<const Report::Region>(
+      Report::Region{std::move(tape).seal(), std::move(inputs), claim.name, claim.tensor.read()});
+}
+
+std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<NodeId>& nodes,
+                                      const Execution& execution) {
+  constexpr double most_work = 2e7;
+  const RegionNodes region = subject.region_of(nodes);
+  if (nodes.empty() || ideal_work(subject.graph(), region) > most_work) return {};
+  Tape tape(subject.graph().conventions());
+  Recorded start;
+  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(subject.boundary_value(id)));
+  const Recorded computed = replay(subject, region, tape, start);
+  Entry entry{.numerics = Ideal{.max_bits = 256}};
+  for (const NodeId id : nodes) entry.roots.push_back(computed.at(id));
+  const Network network = std::move(tape).seal();
+
+  std::map<NodeId, Tensor> values;
+  try {
+    const Run run = network.plan(entry).run(network.parameters(), {}, {execution.kernels, execution.threads});
+    const Arrays arrays(execution.kernels);
+    for (const NodeId id : nodes) {
+      Tensor value = run.of(computed.at(id));
+      if (const std::optional<Enclosure> open = run.enclosure(computed.at(id))) {
+        // A result that is zero, or a tie, never settles, though its enclosure is far narrower than a budget.
+        const Tensor middle = arrays.each(open->lower, open->upper, [](double low, double high) {
+          return high - low <= 0x1p-51 * std::abs(low) + 0x1p-150 ? low / 2 + high / 2 : std::nan("");
+        });
+        const std::array choice{open->uncertified, middle, value};
+        value = arrays.exactly(primitive::Select{}, choice, value.type());
+        bool is_open = false;
+        for (std::int64_t i = 0; i < value.size(); ++i) {
+          is_open = is_open || (open->uncertified.integer_at(i) != 0 && std::isnan(value.at(i)));
+        }
+        if (is_open) continue;
+      }
+      values.emplace(id, std::move(value));
+    }
+  } catch (const ValueError&) {
+    return {};  // a supplied index is out of range, which the sweep reports
+  }
+  return values;
+}
+
+}  // namespace checking
+
+void Report::write_reproducer(const std::string& folder) const {
+  if (!failing_region) throw UsageError("no tensor is at fault, so there is no reproducer to write");
+  const auto& [network, inputs, output, got] = *failing_region;
+  Feeds feeds;
+  for (const auto& [name, tensor] : inputs) feeds.push_back({network[name], tensor});
+  const Run run = network.plan({.roots = network.outputs()}).run(network.parameters(), feeds);
+
+  io::make_folder(folder);
+  save(folder + "/model.halfulp", network);
+  save_tensors(folder + "/inputs.safetensors", inputs);
+  save_tensors(folder + "/expected.safetensors", {{output, run.of(output)}});
+  save_tensors(folder + "/got.safetensors", {{output, got}});
+  io::write_file(
+      folder + "/README.txt",
+      fmt::format("model.onnx            the failing region alone (model.halfulp is the same)\n"
+                  "inputs.safetensors    its inputs, as the backend had them\n"
+                  "expected.safetensors  its result, with each operation rounded once\n"
+                  "got.safetensors       what the backend gave\n\n"
+                  "halfulp check model.onnx --inputs inputs.safetensors --against got.safetensors\n\n{}",
+                  text()));
+  save(folder + "/model.onnx", network);
+}
+
+}  // namespace halfulp

@@ -1,0 +1,120 @@
+#include "check/report/wording.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include "tensor/text.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+std::string counted(std::size_t count, std::string_view noun) {
+  return fmt::format("{} {}{}", count, noun, count == 1 ? "" : "s");
+}
+
+/// With enough digits to tell neighbours of the dtype apart.
+std::string value_text(double x, DType dtype) {
+  if (!is_floating(dtype) || dtype == f64) return fmt::format("{}", x);
+  return fmt::format("{:.{}g}", x, dtype == f32 ? 9 : 5);
+}
+
+}  // namespace
+
+std::string number_text(double x) {
+  return x >= 999.5 && x < 1e6 ? fmt::format("{:.0f}", x) : fmt::format("{:.3g}", x);
+}
+
+const Finding* leading_finding(const Report& report) {
+  if (report.first_bad) return report.find(*report.first_bad);
+  const auto open = std::find_if(report.findings.begin(), report.findings.end(), [](const Finding& finding) {
+    return finding.verdict == Verdict::inconclusive;
+  });
+  return open == report.findings.end() ? nullptr : &*open;
+}
+
+std::string headline(const Report& report) {
+  if (report.first_bad) return "the first bad tensor is " + in_quotes(*report.first_bad);
+  if (const Finding* open = leading_finding(report)) return in_quotes(open->name) + " cannot be judged";
+  if (report.verdict == Verdict::inconclusive) return "nothing that the model computes was compared";
+  const std::string all = counted(report.findings.size(), "tensor");
+  return all +
+         (report.verdict == Verdict::exact ? " with the bits of exact" : " within what rounding explains");
+}
+
+std::vector<std::pair<std::string, std::string>> details(const Finding& finding) {
+  std::vector<std::pair<std::string, std::string>> rows;
+  const std::string operation = printable(finding.operation);
+  rows.emplace_back(
+      "node", finding.node.empty() ? operation : fmt::format("{} ({})", in_quotes(finding.node), operation));
+  rows.emplace_back("type", to_string(finding.type));
+  if (finding.region_size > 1) {
+    rows.emplace_back("region",
+                      fmt::format("{} nodes; supply their tensors to narrow it down", finding.region_size));
+  }
+  rows.emplace_back(name_of(finding.verdict), printable(finding.reason));
+  if (const auto& worst = finding.worst) {
+    const DType dtype = finding.type.dtype;
+    rows.emplace_back("worst",
+                      fmt::format("at {}: got {}, expected {}", to_string(worst->index),
+                                  value_text(worst->got, dtype), value_text(worst->expected, dtype)));
+    if (is_floating(dtype) && std::isfinite(worst->error_ulps)) {
+      rows.emplace_back("there", fmt::format("{} ULP of local error against a budget of {}; {} ULP inherited",
+                                             number_text(worst->error_ulps), number_text(worst->budget_ulps),
+                                             number_text(worst->inherited_ulps)));
+      rows.emplace_back(
+          "overall",
+          fmt::format("relative error {} local, {} inherited, {} in total", number_text(finding.local_error),
+                      number_text(finding.inherited_error), number_text(finding.total_error)));
+    }
+  }
+  for (const Finding::Explanation& explanation : finding.explanations) {
+    rows.emplace_back(&explanation == finding.explanations.data() ? "explained by" : "or by",
+                      fmt::format("{} ({})", printable(explanation.description), explanation.hypothesis));
+  }
+  return rows;
+}
+
+std::string counts_text(const Report& report) {
+  std::string text = counted(report.findings.size(), "tensor") + " compared";
+  const char* separator = ": ";
+  for (const Verdict verdict :
+       {Verdict::exact, Verdict::ok, Verdict::inconclusive, Verdict::imprecise, Verdict::wrong}) {
+    const auto count = std::count_if(report.findings.begin(), report.findings.end(),
+                                     [&](const Finding& finding) { return finding.verdict == verdict; });
+    if (count > 0) text += fmt::format("{}{} {}", std::exchange(separator, ", "), count, name_of(verdict));
+  }
+  return text + fmt::format(" (profile {})", printable(report.profile));
+}
+
+std::vector<std::string> remarks(const Report& report) {
+  std::vector<std::string> lines;
+  const Finding *last = nullptr, *bluntest = nullptr;
+  std::size_t statistical = 0;
+  for (const Finding& finding : report.findings) {
+    // Beside a value that is zero in real arithmetic, a relative error says nothing.
+    const bool has_size = is_floating(finding.type.dtype) && finding.worst && finding.smallest_visible < 1;
+    if (has_size) last = &finding;
+    statistical += finding.statistical ? 1 : 0;
+    if (has_size && finding.statistical &&
+        (bluntest == nullptr || finding.smallest_visible > bluntest->smallest_visible)) {
+      bluntest = &finding;
+    }
+  }
+  if (statistical > 0) {
+    lines.push_back(fmt::format("The verdict on {} is statistical: a deep region has no useful worst case.",
+                                counted(statistical, "tensor")));
+  }
+  if (bluntest != nullptr) {
+    lines.push_back(fmt::format("There a relative error would show from {} on, at the worst in {}.",
+                                number_text(bluntest->smallest_visible), in_quotes(bluntest->name)));
+  }
+  if (last != nullptr) {
+    lines.push_back(fmt::format("From the model's inputs on, {} is off by a relative {}.",
+                                in_quotes(last->name), number_text(last->total_error)));
+  }
+  return lines;
+}
+
+}  // namespace halfulp::checking

@@ -1,0 +1,199 @@
+#include "check/subject.hpp"
+
+#include <algorithm>
+#include <set>
+#include <unordered_set>
+
+#include <fmt/core.h>
+
+#include "check/budget/arrays.hpp"
+#include "io/job.hpp"
+#include "io/model.hpp"
+#include "ops/composite.hpp"
+#include "tensor/overloaded.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+namespace p = primitive;
+
+/// Past these, errors are too entangled for bounds that take them to be independent.
+constexpr int most_short_sums = 1;
+constexpr int most_short_roundings = 12;
+
+bool is_long_sum(const Primitive* primitive) {
+  const auto* reduce = std::get_if<p::Reduce>(primitive);
+  return std::holds_alternative<p::MatMul>(*primitive) || std::holds_alternative<p::Conv>(*primitive) ||
+         std::holds_alternative<p::CumSum>(*primitive) ||
+         (reduce != nullptr && reduce->kind <= p::Reduction::prod);
+}
+
+bool may_round(const Primitive* primitive) {
+  return is_long_sum(primitive) || std::holds_alternative<p::Map>(*primitive) ||
+         std::holds_alternative<p::Zip>(*primitive) || std::holds_alternative<p::AddAll>(*primitive);
+}
+
+}  // namespace
+
+DType working_dtype(const Graph& graph, NodeId id) {
+  const Node& node = graph.node(id);
+  if (is_floating(node.type.dtype)) return node.type.dtype;
+  for (const NodeId operand : node.operands) {
+    if (is_floating(graph.node(operand).type.dtype)) return graph.node(operand).type.dtype;
+  }
+  return f32;
+}
+
+std::vector<const Primitive*> primitives_of(const Operation& operation) {
+  if (operation.primitive() != nullptr) return {operation.primitive()};
+  std::vector<const Primitive*> primitives;
+  for (const Program::Step& step : operation.composite()->program().steps) {
+    if (const auto* primitive = std::get_if<Primitive>(&step.source)) primitives.push_back(primitive);
+  }
+  return primitives;
+}
+
+Subject::Subject(const Network& network, const Parameters& parameters, const Feeds& feeds,
+                 const io::TensorFile& against, const CheckOptions& options, Report& report)
+    : network_(network), first_backward_(network.graph().size()) {
+  parameters.require_covering(network.graph());
+  const auto& names = network.graph().names();
+  for (const auto& [name, entry] : against.entries) {
+    if (const auto found = names.find(name); found != names.end())
+      claims_.push_back({name, found->second, entry});
+  }
+  list_unchecked(network.graph(), against, report);
+  if (options.grad) record_gradients(against, options, report);
+  std::stable_sort(claims_.begin(), claims_.end(),
+                   [](const Claim& a, const Claim& b) { return a.node < b.node; });
+
+  std::set<std::string_view> known;
+  std::vector<NodeId> nodes;
+  cuts_.resize(graph().size());
+  for (std::size_t i = 0; i < claims_.size(); ++i) {
+    known.insert(claims_[i].name);
+    nodes.push_back(claims_[i].node);
+    if (has_shape(claims_[i]) && !cuts_[claims_[i].node]) cuts_[claims_[i].node] = i;
+  }
+  for (const auto& [name, entry] : against.entries) {
+    if (!known.contains(name)) report.unknown.push_back(name);
+  }
+  leaves_ = bind_leaves(graph(), graph().needed_for(nodes), parameters.carried(network_), feeds);
+  measure_depths();
+}
+
+void Subject::record_gradients(const io::TensorFile& against, const CheckOptions& options, Report& report) {
+  const Network forward = network_;
+  const io::Request request{.grad = *options.grad, .cotangent = options.cotangent};
+  const Tensor seed = io::seed_of(forward, request);
+  for (const std::string& name : io::wrt_names(forward, request)) {
+    const std::string gradient = std::string(io::gradient_prefix) + name;
+    if (!against.entries.contains(gradient)) report.unchecked.push_back(gradient);
+  }
+
+  const auto& names = forward.graph().names();
+  std::vector<Claim> gradients;
+  std::vector<NodeId> wrt;
+  for (const auto& [name, entry] : against.entries) {
+    if (!name.starts_with(io::gradient_prefix) || names.contains(name)) continue;
+    const auto found = names.find(std::string_view(name).substr(io::gradient_prefix.size()));
+    if (found == names.end() || !is_floating(forward.graph().node(found->second).type.dtype)) continue;
+    gradients.push_back({name, found->second, entry, true});
+    wrt.push_back(found->second);
+  }
+  if (gradients.empty()) {
+    report.warnings.emplace_back("No gradient was supplied. They are named grad/<name>.");
+    return;
+  }
+
+  std::sort(wrt.begin(), wrt.end());
+  wrt.erase(std::unique(wrt.begin(), wrt.end()), wrt.end());
+  Symbols symbols;
+  for (const NodeId id : wrt) symbols.push_back(forward.graph().symbol(id));
+  Tape tape = forward.reopen();
+  const Adjoints adjoints = tape.vjp(forward[*options.grad], tape.constant(seed), symbols);
+  for (Claim& claim : gradients) {
+    const auto place = std::lower_bound(wrt.begin(), wrt.end(), claim.node) - wrt.begin();
+    claim.node = tape.graph().id_of(adjoints.gradients()[place]);
+    claims_.push_back(std::move(claim));
+  }
+  network_ = std::move(tape).seal();
+}
+
+void Subject::list_unchecked(const Graph& forward, const io::TensorFile& against, Report& report) const {
+  std::vector<std::string> outputs;
+  for (const std::string& name : forward.outputs()) {
+    if (!against.entries.contains(name)) outputs.push_back(name);
+  }
+  if (!outputs.empty())
+    report.warnings.push_back(fmt::format("Outputs not supplied: {}.", io::name_list(outputs)));
+
+  std::vector<bool> listed(forward.size());
+  for (const Claim& claim : claims_) listed[claim.node] = true;
+  for (const std::string& name : outputs) listed[forward.named(name)] = true;
+  report.unchecked = std::move(outputs);
+  for (NodeId id = 0; id < forward.size(); ++id) {
+    if (listed[id] || forward.node(id).kind != Node::Kind::operation || forward.name_of(id).empty()) continue;
+    report.unchecked.emplace_back(forward.name_of(id));
+  }
+}
+
+void Subject::measure_depths() {
+  depths_.resize(graph().size());
+  for (NodeId id = 0; id < graph().size(); ++id) {
+    const Node& node = graph().node(id);
+    if (node.kind != Node::Kind::operation) continue;
+    Depth& depth = depths_[id];
+    for (const NodeId operand : node.operands) {
+      if (cuts_[operand]) continue;
+      depth.roundings = std::max(depth.roundings, depths_[operand].roundings);
+      depth.sums = std::max(depth.sums, depths_[operand].sums);
+      depth.all_f64 = depth.all_f64 && depths_[operand].all_f64;
+    }
+    if (!is_floating(node.type.dtype)) continue;
+    const std::vector<const Primitive*> primitives = primitives_of(*node.operation);
+    depth.roundings += std::any_of(primitives.begin(), primitives.end(), may_round) ? 1 : 0;
+    depth.sums += std::any_of(primitives.begin(), primitives.end(), is_long_sum) ? 1 : 0;
+    depth.all_f64 = depth.all_f64 && node.type.dtype == f64;
+  }
+}
+
+bool Subject::has_shape(const Claim& claim) const {
+  return claim.tensor.type.shape == graph().node(claim.node).type.shape;
+}
+
+const Claim* Subject::cut_at(NodeId id) const { return cuts_[id] ? &claims_[*cuts_[id]] : nullptr; }
+
+Tensor Subject::boundary_value(NodeId id) const {
+  const Claim* cut = cut_at(id);
+  return cut != nullptr ? Arrays(Kernels::best).converted(cut->tensor.read(), graph().node(id).type.dtype)
+                        : leaf(id);
+}
+
+bool Subject::is_deep(NodeId id) const {
+  return depths_[id].sums > most_short_sums || depths_[id].roundings > most_short_roundings;
+}
+
+RegionNodes Subject::region_of(const std::vector<NodeId>& nodes) const {
+  std::unordered_set<NodeId> inside, boundary;
+  std::vector<NodeId> pending;
+  const auto enter = [&](NodeId id, bool stops) {
+    if (stops || graph().node(id).kind != Node::Kind::operation) {
+      boundary.insert(id);
+    } else if (inside.insert(id).second) {
+      pending.push_back(id);
+    }
+  };
+  for (const NodeId id : nodes) enter(id, false);
+  while (!pending.empty()) {
+    const NodeId id = pending.back();
+    pending.pop_back();
+    for (const NodeId operand : graph().node(id).operands) enter(operand, cuts_[operand].has_value());
+  }
+  RegionNodes region{{inside.begin(), inside.end()}, {boundary.begin(), boundary.end()}};
+  std::sort(region.inside.begin(), region.inside.end());
+  std::sort(region.boundary.begin(), region.boundary.end());
+  return region;
+}
+
+}  // namespace halfulp::checking

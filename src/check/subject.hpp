@@ -1,0 +1,83 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <halfulp/check.hpp>
+
+#include "engine/pass.hpp"
+#include "io/tensor_file.hpp"
+
+namespace halfulp::checking {
+
+/// A tensor that the backend supplied, and the node that it stands for.
+struct Claim {
+  std::string name;
+  NodeId node;
+  io::TensorFile::Entry tensor;
+  bool is_gradient = false;
+};
+
+/// The nodes between a claim and the cuts and leaves before it.
+struct RegionNodes {
+  std::vector<NodeId> inside;    ///< in recording order
+  std::vector<NodeId> boundary;  ///< cuts and leaves, in recording order
+};
+
+/// A network, with its requested gradients recorded, cut at the tensors that a backend supplied.
+class Subject {
+ public:
+  /// Notes in `report` the names that are unknown or unchecked.
+  Subject(const Network& network, const Parameters& parameters, const Feeds& feeds,
+          const io::TensorFile& against, const CheckOptions& options, Report& report);
+
+  const Graph& graph() const { return network_.graph(); }
+  /// In the order of their nodes.
+  const std::vector<Claim>& claims() const { return claims_; }
+  bool has_shape(const Claim& claim) const;
+
+  /// The claim whose tensor later nodes start from, if there is one at this node.
+  const Claim* cut_at(NodeId id) const;
+  const Tensor& leaf(NodeId id) const { return *leaves_[id]; }
+  /// What the backend had at a cut or a leaf, in the node's dtype.
+  Tensor boundary_value(NodeId id) const;
+  bool is_backward(NodeId id) const { return id >= first_backward_; }
+
+  /// Whether the node's region is too long for error bounds, and needs the ensemble.
+  bool is_deep(NodeId id) const;
+  /// Whether every float that is computed in the node's region is an f64.
+  bool is_all_f64(NodeId id) const { return depths_[id].all_f64; }
+  /// The joint region of `nodes`.
+  RegionNodes region_of(const std::vector<NodeId>& nodes) const;
+
+ private:
+  void record_gradients(const io::TensorFile& against, const CheckOptions& options, Report& report);
+  void list_unchecked(const Graph& forward, const io::TensorFile& against, Report& report) const;
+  void measure_depths();
+
+  /// The most that any path from the start of a node's region holds.
+  struct Depth {
+    int roundings = 0;
+    int sums = 0;
+    bool all_f64 = true;
+  };
+
+  Network network_;
+  NodeId first_backward_;
+  std::vector<Claim> claims_;
+  std::vector<std::optional<std::size_t>> cuts_;
+  Slots leaves_;
+  std::vector<Depth> depths_;
+};
+
+/// The node's dtype if that is floating-point; else that of its operands; else f32.
+DType working_dtype(const Graph& graph, NodeId id);
+/// The primitives that an operation consists of.
+std::vector<const Primitive*> primitives_of(const Operation& operation);
+
+/// `check`, reading each tensor only while it is needed.
+Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
+                  const io::TensorFile& against, const CheckOptions& options);
+
+}  // namespace halfulp::checking
