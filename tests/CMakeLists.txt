@@ -26,6 +26,7 @@ halfulp_test(numerics halfulp_engine)
 halfulp_test(sums halfulp_kernels)
 halfulp_test(engine halfulp_engine)
 halfulp_test(ops halfulp_engine)
+halfulp_test(onnx halfulp_onnx)
 halfulp_test(io halfulp_io)
 halfulp_test(train halfulp_train)
 

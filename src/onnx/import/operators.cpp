@@ -102,10 +102,8 @@ class Survey {
         continue;
       }
       const FunctionData& function = found->second;
-      if (!sizes_.contains(&function)) {
-        const double size = walk(function.body, function.opset, depth + 1);
-        sizes_[&function] = size + walk_subgraphs(function.defaults, function.opset, depth + 1);
-      }
+      if (!sizes_.contains(&function))
+        sizes_.emplace(&function, walk(function.body, function.opset, depth + 1));
       count += sizes_[&function];
     }
     return count;

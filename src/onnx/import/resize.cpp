@@ -108,20 +108,35 @@ Ratio source_of(const Method& method, const Stretch& s, int64_t i) {
   return {(position + 0.5) * s.denominator + (margin - s.numerator) / 2, s.numerator};
 }
 
-Value nearest(const Site& n, const Method& method, const Value& x, const Stretch& s) {
-  require_memory(16.0 * static_cast<double>(s.to));
-  Shape indices(s.to);
+int64_t nearest_index(const Method& method, const Stretch& s, int64_t i) {
   // Before opset 11, runtimes round down when they enlarge and up when they shrink.
   const bool up = method.rounding == "ceil" || (method.rounding == "legacy" && s.numerator < s.denominator);
-  for (int64_t i = 0; i < s.to; ++i) {
-    const double source = source_of(method, s, i).value();
-    const double index = method.rounding == "round_prefer_floor"  ? std::ceil(source - 0.5)
-                         : method.rounding == "round_prefer_ceil" ? std::floor(source + 0.5)
-                         : up                                     ? std::ceil(source)
-                                                                  : std::floor(source);
-    indices[i] = static_cast<int64_t>(std::clamp(index, 0.0, static_cast<double>(s.from - 1)));
+  const double source = source_of(method, s, i).value();
+  const double index = method.rounding == "round_prefer_floor"  ? std::ceil(source - 0.5)
+                       : method.rounding == "round_prefer_ceil" ? std::floor(source + 0.5)
+                       : up                                     ? std::ceil(source)
+                                                                : std::floor(source);
+  return static_cast<int64_t>(std::clamp(index, 0.0, static_cast<double>(s.from - 1)));
+}
+
+/// One gather from the resized axes and those after them, flattened, so that each gradient is one sum.
+Value nearest(const Method& method, const Value& x, const std::vector<Stretch>& stretches,
+              const Shape& shape) {
+  int64_t first = x.rank();
+  for (const Stretch& stretch : stretches) first = std::min(first, stretch.axis);
+  Value positions = x.constant(Tensor::scalar(0, i64));
+  for (int64_t axis = first; axis < x.rank(); ++axis) {
+    require_memory(24.0 * static_cast<double>(shape[axis]));
+    Shape indices = axis_range(0, shape[axis]);
+    for (const Stretch& stretch : stretches) {
+      if (stretch.axis != axis) continue;
+      for (int64_t& index : indices) index = nearest_index(method, stretch, index);
+    }
+    positions = unsqueeze(positions * static_cast<double>(x.extent(axis)), {-1}) +
+                x.constant(Tensor::of_integers({shape[axis]}, indices));
   }
-  return gather(x, n.constant(indices), s.axis);
+  const Shape flat = joined(extents_of(x, 0, first), {element_count(extents_of(x, first, x.rank()))});
+  return gather(reshape(x, flat), positions, first);
 }
 
 /// The filter at a distance, times a power of its denominator. At ordinary sizes this is exact.
@@ -134,7 +149,7 @@ double weight_at(const Method& method, const Ratio& distance) {
 
 /// Each element of the result is a weighted mean of a few neighbours along the axis.
 Value interpolated(const Method& method, const Value& x, const Stretch& s) {
-  const bool widens = method.antialias && s.to > 0 && s.numerator < s.denominator;
+  const bool widens = method.antialias && s.numerator < s.denominator;
   const Ratio width = widens ? Ratio{s.denominator, s.numerator} : Ratio{1, 1};
   const auto reach = static_cast<int64_t>(std::ceil((method.mode == "cubic" ? 2 : 1) * width.value()));
   const Shape shape{s.to, 2 * reach};
@@ -175,10 +190,11 @@ Value resize(const Site& n) {
   Value y = n[0];
   Shape shape = y.shape();
   for (const Stretch& stretch : stretches) shape[stretch.axis] = stretch.to;
-  element_count(shape);
+  if (element_count(shape) == 0) return n.constant(Tensor::filled({y.dtype(), shape}, 0));
+  if (stretches.empty()) return y;
   if (method.mode == "nearest") {
-    for (const Stretch& stretch : stretches) y = nearest(n, method, y, stretch);
-  } else if (!stretches.empty()) {
+    y = nearest(method, y, stretches, shape);
+  } else {
     if (!is_floating(y.dtype())) n.unsupported("interpolating integers", "cast them to float first");
     const char* name = method.mode == "cubic" ? "resize_cubic" : "resize_linear";
     y = composite(name, {y}, {{"shape", shape}}, [=](const Call& c) {

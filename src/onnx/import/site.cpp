@@ -161,7 +161,12 @@ std::vector<std::string> Site::texts(std::string_view name) const {
 Tensor Site::tensor(std::string_view name) const { return typed<Tensor>(name, {}, "a tensor"); }
 
 const GraphData& Site::subgraph(std::string_view name) const {
-  return *typed<std::shared_ptr<GraphData>>(name, {}, "a graph");
+  const auto graph = typed<std::shared_ptr<GraphData>>(name, {}, "a graph");
+  // Its names would belong to the caller's scope.
+  if (std::holds_alternative<AttributeReference>(node_.attributes.find(name)->second)) {
+    unsupported("a graph as a function's attribute", "export the model with its functions inlined");
+  }
+  return *graph;
 }
 
 int64_t Site::axis(const Value& x, std::optional<int64_t> otherwise) const {
