@@ -34,7 +34,8 @@ halfulp_layer(check COLD ABOVE io)
 set_source_files_properties(src/check/measure.cpp src/check/fit.cpp src/check/budget/arrays.cpp
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
-halfulp_layer(cli COLD ABOVE io check LINKS CLI11::CLI11)
+halfulp_layer(study COLD ABOVE check)
+halfulp_layer(cli COLD ABOVE io check study LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
                                                        COMPILE_OPTIONS -O0)
 

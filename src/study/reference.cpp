@@ -1,0 +1,94 @@
+#include "study/reference.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "engine/ideal.hpp"
+#include "ops/composite.hpp"
+#include "tensor/buffer.hpp"
+#include "tensor/step_through.hpp"
+
+namespace halfulp::study {
+namespace {
+
+using primitive::Cast;
+
+/// Attention masks are -1e4 or lower. They would dwarf the scores beside them, and hide the scores' errors.
+constexpr double mask_level = -8192;
+
+Tensor in_f64(const Tensor& x, const kernels::Context& context) {
+  if (x.dtype() == f64 || !is_floating(x.dtype())) return x;
+  return kernels::evaluate(Cast{f64}, {&x, 1}, {f64, x.shape()}, context);
+}
+
+Tensor widened_step(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
+                    const kernels::Context& context) {
+  std::vector<Tensor> wide;
+  for (const Tensor& operand : operands) wide.push_back(in_f64(operand, context));
+  const auto* cast = std::get_if<Cast>(&primitive);
+  if (cast == nullptr) return kernels::evaluate(primitive, wide, widened(result), context);
+  if (cast->mode != Cast::Mode::carrying || !is_floating(cast->dtype)) {
+    return kernels::evaluate(primitive, wide, result, context);
+  }
+  return wide[0].dtype() == f64 ? wide[0] : kernels::evaluate(Cast{f64}, wide, widened(result), context);
+}
+
+}  // namespace
+
+Tensor evaluate_widened(const Node& node, std::span<const Tensor> operands, const kernels::Context& context) {
+  const auto step = [&](const Primitive& primitive, std::span<const Tensor> inputs, const TensorType& type) {
+    return widened_step(primitive, inputs, type, context);
+  };
+  if (const Primitive* primitive = node.operation->primitive()) return step(*primitive, operands, node.type);
+  return step_through(node.operation->composite()->program(), operands, step);
+}
+
+Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bool>& needed,
+                   const Execution& execution) {
+  std::vector<NodeId> wanted;
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (needed[id]) wanted.push_back(id);
+  }
+  // Enough for a reference, though not to certify a zero.
+  Results results = evaluate_ideal(graph, leaves, wanted, Ideal{.max_bits = 255}, execution);
+  for (const auto& [id, enclosure] : results.enclosures) {
+    TensorBuffer values(enclosure.lower.type());
+    for (std::int64_t i = 0; i < values.size(); ++i) {
+      values.set(i, (enclosure.uncertified.at(i) != 0 ? enclosure.lower : *results.slots[id]).at(i));
+    }
+    results.slots[id] = std::move(values).finish();
+  }
+  return std::move(results.slots);
+}
+
+double relative_error(const Tensor& got, const Tensor& reference, const kernels::Context& context) {
+  const Tensor wide_got = in_f64(got, context).contiguous();
+  const Tensor wide_reference = in_f64(reference, context).contiguous();
+  const double* y = elements_of<double>(wide_got);
+  const std::span<const double> right(elements_of<double>(wide_reference), reference.size());
+  const bool all_masked = std::none_of(right.begin(), right.end(), [](double x) { return x > mask_level; });
+  const auto counts = [&](double x) { return std::isfinite(x) && (all_masked || x > mask_level); };
+
+  double largest = 0x1p-1000;
+  for (std::size_t i = 0; i < right.size(); ++i) {
+    const bool alike = y[i] == right[i] || (std::isnan(y[i]) && std::isnan(right[i]));
+    // A mask may overflow to -inf, and still be a mask.
+    const bool masked = !counts(right[i]) && right[i] <= mask_level && y[i] <= mask_level;
+    if (!alike && !masked && !(std::isfinite(y[i]) && std::isfinite(right[i]))) return HUGE_VAL;
+    if (counts(right[i])) largest = std::max({largest, std::abs(right[i]), std::abs(y[i])});
+  }
+  const double scale = std::ldexp(1.0, -std::ilogb(largest));  // so that no square overflows
+  double errors = 0;
+  double sizes = 0;
+  for (std::size_t i = 0; i < right.size(); ++i) {
+    if (!counts(right[i])) continue;
+    const double size = right[i] * scale;
+    const double error = y[i] * scale - size;
+    errors += error * error;
+    sizes += size * size;
+  }
+  // Beside a reference of zero, anything else is all error.
+  return errors == 0 ? 0 : sizes == 0 ? 1 : std::sqrt(errors) / std::sqrt(sizes);
+}
+
+}  // namespace halfulp::study

@@ -1,0 +1,21 @@
+#pragma once
+
+#include <span>
+
+#include "engine/pass.hpp"
+#include "kernels/kernels.hpp"
+
+namespace halfulp::study {
+
+/// One operation with f64 in place of every floating-point dtype. A cast that the user recorded still rounds.
+Tensor evaluate_widened(const Node& node, std::span<const Tensor> operands, const kernels::Context& context);
+
+/// The `needed` nodes under `ideal`. An uncertified element gets its lower bound.
+Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bool>& needed,
+                   const Execution& execution);
+
+/// |got - reference| / |reference| in the Euclidean norm. Infinite if they differ in where they are NaN or
+/// infinite.
+double relative_error(const Tensor& got, const Tensor& reference, const kernels::Context& context);
+
+}  // namespace halfulp::study

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <halfulp/network.hpp>
+
+// How much of a network's results is rounding: one network under many arithmetics, against real arithmetic.
+namespace halfulp::study {
+
+struct Arithmetic {
+  std::string name;
+  Numerics numerics;  ///< `Exact` or `Emulated`
+};
+
+/// Orders of summation, roundings and operand formats that hardware really uses.
+std::vector<Arithmetic> standard_grid();
+
+/// One tensor under one arithmetic. Errors are relative, in the Euclidean norm, and infinite if an element is
+/// NaN or infinite on one side only.
+struct Measurement {
+  double error = 0;  ///< from the reference
+  double bits = 0;   ///< -log2(error), from 0 to the precision of the dtype
+  /// From what `exact` gives on the same operands: the arithmetic's own doing at this node.
+  double local = 0;
+  /// The error of that `exact` result, over the largest error of an operand or one rounding.
+  double amplification = 0;
+};
+
+/// A floating-point node.
+struct Row {
+  std::string name;
+  std::string operation;
+  TensorType type;
+  bool is_result = false;  ///< an output or a gradient
+  bool is_backward = false;
+  std::vector<Measurement> under;  ///< each arithmetic
+
+  /// No bit survives even under `exact`, as when the real value is zero by cancellation.
+  bool is_noise() const { return under[0].error >= 1; }
+  /// The median over the arithmetics.
+  double amplification() const;
+};
+
+struct Study {
+  std::string reference;                ///< "f64" or "ideal"
+  std::vector<Arithmetic> arithmetics;  ///< `exact` first
+  std::vector<Row> rows;                ///< in the order of computation
+
+  /// The first row whose bits are not those of `exact`. Null if there is none.
+  const Row* first_divergence(std::size_t arithmetic) const;
+  /// The result with the fewest bits, noise aside. Null if there is none.
+  const Row* weakest_result(std::size_t arithmetic, bool backward) const;
+  /// The first row with an element that is NaN or infinite on one side only. Null if there is none.
+  const Row* first_overflow(std::size_t arithmetic) const;
+  /// Up to `count` rows that at least double the error that they are given, the strongest first; noise aside.
+  std::vector<const Row*> amplifiers(std::size_t count) const;
+};
+
+/// Studies what the network's outputs are computed from, under `exact` and each of `grid`. The nodes from
+/// `first_backward` on are recorded gradients.
+Study measure(const Network& network, const Parameters& parameters, const Feeds& feeds,
+              const std::vector<Arithmetic>& grid, NodeId first_backward, const Execution& execution = {});
+
+}  // namespace halfulp::study

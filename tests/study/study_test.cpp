@@ -1,0 +1,123 @@
+#include "study/study.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include <halfulp/graph.hpp>
+#include <halfulp/nn.hpp>
+
+#include "emulated/emulated.hpp"
+#include "study/report.hpp"
+#include "support/tensors.hpp"
+
+namespace halfulp::test {
+namespace {
+
+using study::Row;
+using study::Study;
+
+Study studied(Tape& tape, const std::vector<std::string>& settings, int threads = 0) {
+  std::vector<study::Arithmetic> grid;
+  grid.reserve(settings.size());
+  for (const std::string& text : settings) grid.push_back({text, emulated::parse(text)});
+  const Network network = std::move(tape).seal();
+  return study::measure(network, network.parameters(), {}, grid, network.graph().size(),
+                        {.threads = threads});
+}
+
+const Row& row_named(const Study& study, const std::string& name) {
+  const auto row =
+      std::find_if(study.rows.begin(), study.rows.end(), [&](const Row& at) { return at.name == name; });
+  if (row == study.rows.end()) throw std::invalid_argument(name);
+  return *row;
+}
+
+TEST(Study, CountsTheBitsThatAKnownErrorLeaves) {
+  for (const DType dtype : {f32, f64}) {
+    Tape tape;
+    const Value x = tape.parameter("x", Tensor::of({1, 1}, {1 + 0x1p-12}, dtype));
+    const Value doubled = x + x;
+    tape.name(doubled, "doubled");
+    tape.output(matmul(doubled, tape.constant(Tensor::of({1, 1}, {3}, dtype))), "y");
+    const Study study = studied(tape, {"operands=bf16", "order=pairwise"});
+
+    EXPECT_EQ(study.reference, dtype == f64 ? "ideal" : "f64");
+    const Row& y = row_named(study, "y");
+    EXPECT_EQ(y.under[0].bits, dtype == f64 ? 53 : 24);
+    EXPECT_DOUBLE_EQ(y.under[1].error, 1.0 / 4097);
+    EXPECT_DOUBLE_EQ(y.under[1].bits, std::log2(4097));
+    EXPECT_EQ(study.first_divergence(1), &y);
+    EXPECT_EQ(study.first_divergence(2), nullptr);
+  }
+}
+
+TEST(Study, BlamesAmplificationOnTheCancellationAndNotOnTheSource) {
+  Tape tape;
+  const Value product = matmul(tape.parameter("a", uniform({8, 64}, 1, f32, 1, 1.001)),
+                               tape.parameter("b", uniform({64, 8}, 2, f32, 1, 1.001)));
+  const Value difference = product - 64;
+  tape.name(product, "product");
+  tape.name(difference, "difference");
+  tape.output(difference * 3, "y");
+  const Study study = studied(tape, {"", "rounding=truncate"});
+
+  EXPECT_EQ(study.first_divergence(1)->name, "product");
+  const std::vector<const Row*> amplifiers = study.amplifiers(8);
+  ASSERT_EQ(amplifiers.size(), 1U);
+  EXPECT_EQ(amplifiers[0]->name, "difference");
+  EXPECT_NEAR(amplifiers[0]->amplification(), 1000, 60) << "64.064 / 0.064";
+}
+
+TEST(Study, AMaskHidesNoErrorAndMakesNoAmplifier) {
+  Tape tape;
+  const Value x = tape.parameter("x", uniform({16, 16}, 1));
+  const Value masked = matmul(x, x) + triu(full_like(x, -3e38), 1);
+  tape.name(masked, "masked");
+  tape.output(softmax(masked), "y");
+  const Study study = studied(tape, {"operands=bf16,accumulator=f32"});
+  EXPECT_LT(row_named(study, "masked").under[1].bits, 11);
+  EXPECT_TRUE(study.amplifiers(8).empty());
+}
+
+TEST(Study, NamesTheFirstOverflowAndSetsNoiseApart) {
+  Tape tape;
+  const Value x = tape.parameter("x", uniform({40}, 1, f32, 2000, 3000));
+  const Value total = sum(x);
+  tape.name(total, "total");
+  tape.output(sqrt(total), "y");
+  tape.output(sqrt(x) * sqrt(x) - x, "zero");
+  const Study study = studied(tape, {"accumulator=f16"});
+  EXPECT_EQ(study.first_overflow(0), nullptr);
+  EXPECT_EQ(study.first_overflow(1)->name, "total");
+  EXPECT_EQ(row_named(study, "y").under[1].bits, 0);
+  EXPECT_TRUE(row_named(study, "zero").is_noise());
+  EXPECT_EQ(study.weakest_result(0, false)->name, "y");
+}
+
+TEST(Study, ThreadsChangeNoFigure) {
+  const auto report = [](int threads) {
+    Tape tape;
+    const Value x = tape.parameter("x", uniform({40, 40}, 1));
+    tape.output(layer_norm(matmul(x, x)), "y");
+    return to_json(studied(tape, {"rounding=stochastic"}, threads)).dump();
+  };
+  EXPECT_EQ(report(1), report(3));
+}
+
+TEST(Study, NamesStayTextInThePage) {
+  Tape tape;
+  const Value x = tape.parameter("x", uniform({9, 9}, 1));
+  tape.output(matmul(x, x), "<script>&\"\x1b");
+  const std::string page = to_html(studied(tape, {""}), "<i>.onnx");
+  EXPECT_NE(page.find("&#60;script&#62;&#38;"), std::string::npos);
+  for (const char* raw : {"<script", "<i>", "\x1b"}) EXPECT_EQ(page.find(raw), std::string::npos) << raw;
+}
+
+TEST(Study, RefusesAModelWithNothingToRound) {
+  Tape tape;
+  tape.output(tape.input("n", Tensor::scalar(1, i64)) + 1, "y");
+  EXPECT_TRUE(refuses<ValueError>([&] { studied(tape, {""}); }, "no floating-point value"));
+}
+
+}  // namespace
+}  // namespace halfulp::test
