@@ -6,52 +6,72 @@ namespace halfulp::emulated {
 
 using std::int64_t;
 
-Accumulator::Accumulator(const Emulated& arithmetic, DType native, std::span<const double> first,
-                         std::span<const double> second, bool narrow)
+Accumulator::Accumulator(const Emulated& arithmetic, DType native, Kernels kernels, const double* first,
+                         const double* second, bool narrow)
     : arithmetic_(arithmetic),
       rounder_(format_named(arithmetic.accumulator, native), arithmetic.rounding,
                arithmetic.flush_subnormals),
+      add_lanes_(rounder_.bit_rounding().dropped > 0 ? add_lanes_for(kernels) : nullptr),
       first_(first),
       second_(second),
       narrow_(narrow),
       stochastic_(arithmetic.rounding == Emulated::Rounding::stochastic) {}
 
+void Accumulator::add_all(Batch& batch, Batch::Totals& totals, double a, const double* b) const {
+  std::array<std::uint64_t, Batch::most> noise;
+  if (stochastic_) {
+    noise = {};
+    for (int k = 0; k < batch.width; ++k) noise[k] = batch.noise[k].next(a * b[k]);
+  }
+  std::uint64_t left = ~std::uint64_t{0} >> (64 - batch.width);
+  if (add_lanes_ != nullptr) {
+    left &= add_lanes_(rounder_.bit_rounding(), totals.data(), a, b, stochastic_ ? noise.data() : nullptr,
+                       batch.width);
+  }
+  for (; left != 0; left &= left - 1) {
+    const int k = std::countr_zero(left);
+    totals[k] = rounder_.add(totals[k], a * b[k], stochastic_ ? noise[k] : 0);
+  }
+}
+
+void Accumulator::add_products(Batch& batch, Batch::Totals& totals, int64_t term) const {
+  if (batch.adjacent && narrow_) {
+    const spec::Factors at = batch.terms[0][term];
+    return add_all(batch, totals, first_[at.first], second_ + at.second);
+  }
+  for (int k = 0; k < batch.width; ++k) {
+    const spec::Factors at = batch.terms[batch.adjacent ? 0 : k][term];
+    const double a = first_[at.first];
+    const double b = second_[at.second + (batch.adjacent ? k : 0)];
+    batch.products[k] = a * b;
+    if (!narrow_) totals[k] = rounder_.fuse(a, b, totals[k], draw(batch.noise[k], a * b));
+  }
+  if (narrow_) add_all(batch, totals, 1, batch.products.data());
+}
+
 /// The loop `total = 0; total += a * b` over every `step`-th term.
 Batch::Totals Accumulator::chain(Batch& batch, int64_t begin, int64_t end, int64_t step) const {
   Batch::Totals totals{};
-  const Rounder rounder = rounder_;  // a copy that stores to `batch` cannot alias
-  const auto each_term = [&](const auto& update) {
-    for (int64_t i = begin; i < end; i += step) {
-      for (int k = 0; k < batch.width; ++k) {
-        const spec::Factors at = batch.terms[k][i];
-        totals[k] = update(totals[k], first_[at.first], second_[at.second], batch.noise[k]);
-      }
+  for (int64_t term = begin; term < end; term += step) {
+    if (arithmetic_.fma) {
+      add_products(batch, totals, term);
+      continue;
     }
-  };
-  if (arithmetic_.fma && narrow_ && !stochastic_) {
-    each_term([&](double total, double a, double b, Noise&) { return rounder.add(total, a * b, 0); });
-    return totals;
+    // Adding to -0 only rounds.
+    Batch::Totals rounded;
+    rounded.fill(-0.0);
+    add_products(batch, rounded, term);
+    add_all(batch, totals, 1, rounded.data());
   }
-  each_term([&](double total, double a, double b, Noise& noise) {
-    const std::uint64_t bits = draw(noise, a * b);
-    if (arithmetic_.fma) return narrow_ ? rounder.add(total, a * b, bits) : rounder.fuse(a, b, total, bits);
-    const double product = narrow_ ? rounder.round(a * b, bits) : rounder.fuse(a, b, -0.0, bits);
-    return rounder.add(total, product, draw(noise, product));
-  });
   return totals;
-}
-
-Batch::Totals Accumulator::join(Batch& batch, Batch::Totals left, const Batch::Totals& right) const {
-  for (int k = 0; k < batch.width; ++k) left[k] = add(left[k], right[k], batch.noise[k]);
-  return left;
 }
 
 template <class Leaf>
 Batch::Totals Accumulator::tree(Batch& batch, int64_t begin, int64_t end, const Leaf& leaf) const {
-  if (end - begin == 1) return leaf(begin);
   const int64_t middle = begin + (end - begin) / 2;
-  const Batch::Totals left = tree(batch, begin, middle, leaf);
-  return join(batch, left, tree(batch, middle, end, leaf));
+  Batch::Totals totals = middle == begin ? leaf(begin) : tree(batch, begin, middle, leaf);
+  if (middle != begin) add_all(batch, totals, 1, tree(batch, middle, end, leaf).data());
+  return totals;
 }
 
 Batch::Totals Accumulator::totals(Batch& batch) const {
@@ -69,7 +89,7 @@ Batch::Totals Accumulator::totals(Batch& batch) const {
   const int64_t part = (count + ways - 1) / ways;
   Batch::Totals totals = chain(batch, 0, part, 1);
   for (int64_t begin = part; begin < count; begin += part) {
-    totals = join(batch, totals, chain(batch, begin, std::min(begin + part, count), 1));
+    add_all(batch, totals, 1, chain(batch, begin, std::min(begin + part, count), 1).data());
   }
   return totals;
 }

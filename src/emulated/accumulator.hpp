@@ -2,9 +2,9 @@
 
 #include <array>
 #include <cstdint>
-#include <span>
 #include <vector>
 
+#include "emulated/lanes.hpp"
 #include "emulated/rounder.hpp"
 #include "spec/structure.hpp"
 
@@ -37,34 +37,44 @@ class Noise {
 
 /// Sums of equal length, taken side by side because each alone is one long chain of dependent steps.
 struct Batch {
-  static constexpr int most = 8;
+  static constexpr int most = 64;
+  /// With a list of terms for each sum, more would crowd the cache.
+  static constexpr int most_listed = 16;
   using Totals = std::array<double, most>;
 
   int width = 0;
-  std::array<std::vector<spec::Factors>, most> terms;
+  /// As along a row of a matrix product: only the first sum is listed, and sum k has its second factors k
+  /// further on.
+  bool adjacent = false;
+  std::array<std::vector<spec::Factors>, most_listed> terms;
   std::array<Noise, most> noise;
+  Totals products{};  ///< scratch space
 };
 
 /// Adds up the products first[i] * second[j] in an arithmetic's order and accumulator.
 class Accumulator {
  public:
-  /// `narrow` says that every product is a double.
-  Accumulator(const Emulated& arithmetic, DType native, std::span<const double> first,
-              std::span<const double> second, bool narrow);
+  /// `narrow` says that every product is a double. For adjacent sums, `second` needs `lane_padding` more
+  /// elements.
+  Accumulator(const Emulated& arithmetic, DType native, Kernels kernels, const double* first,
+              const double* second, bool narrow);
 
   Batch::Totals totals(Batch& batch) const;
   double add(double x, double y, Noise& noise) const { return rounder_.add(x, y, draw(noise, y)); }
   std::uint64_t draw(Noise& noise, double seen) const { return stochastic_ ? noise.next(seen) : 0; }
 
  private:
+  /// totals[k] += a * b[k], where the products are doubles.
+  void add_all(Batch& batch, Batch::Totals& totals, double a, const double* b) const;
+  void add_products(Batch& batch, Batch::Totals& totals, std::int64_t term) const;
   Batch::Totals chain(Batch& batch, std::int64_t begin, std::int64_t end, std::int64_t step) const;
-  Batch::Totals join(Batch& batch, Batch::Totals left, const Batch::Totals& right) const;
   template <class Leaf>
   Batch::Totals tree(Batch& batch, std::int64_t begin, std::int64_t end, const Leaf& leaf) const;
 
   Emulated arithmetic_;
   Rounder rounder_;
-  std::span<const double> first_, second_;
+  AddLanes add_lanes_;
+  const double *first_, *second_;
   bool narrow_, stochastic_;
 };
 

@@ -32,11 +32,12 @@ bool is_summation(const Primitive& primitive, DType result) {
 class Summation {
  public:
   Summation(const Primitive& primitive, std::span<const Tensor> operands, const TensorBuffer& result,
-            const Emulated& arithmetic, DType native)
+            const Emulated& arithmetic, DType native, const kernels::Context& context)
       : primitive_(primitive),
         operands_(operands),
         result_(result),
         arithmetic_(arithmetic),
+        context_(context),
         native_(native),
         dtype_(result.type().dtype),
         storing_(format_of(dtype_), arithmetic.rounding, arithmetic.flush_subnormals) {}
@@ -49,7 +50,8 @@ class Summation {
     load(first, operands_[0], format);
     load(second, operands_[1], format);
     if (operands_.size() > 2) load(addends, operands_[2], format_of(dtype_));
-    const Accumulator accumulator(arithmetic_, native_, first, second,
+    second.resize(second.size() + lane_padding);
+    const Accumulator accumulator(arithmetic_, native_, context_.kernels, first.data(), second.data(),
                                   dtype_ != f64 || format.precision < 53);
     each_total(accumulator, contracted.terms,
                [&](int64_t position, double total, auto /*terms*/, Noise& noise) {
@@ -112,12 +114,14 @@ class Summation {
     require_memory(8.0 * static_cast<double>(std::ssize(values) + operand.size()));
     const Rounder reading(format_of(dtype_), Emulated::Rounding::nearest, arithmetic_.flush_subnormals);
     const Rounder narrowing(format, Emulated::Rounding::nearest, arithmetic_.flush_subnormals);
-    const Tensor elements = operand.contiguous();
+    const Tensor wide =
+        kernels::evaluate(Cast{f64}, {&operand, 1}, {f64, operand.shape()}, context_).contiguous();
+    const double* elements = elements_of<double>(wide);
     const std::size_t start = values.size();
-    values.resize(start + elements.size());
-    parallel_for(elements.size(), 1 << 14, [&](int64_t begin, int64_t end) {
-      for (int64_t i = begin; i < end; ++i)
-        values[start + i] = narrowing.round(reading.round(elements.at(i)));
+    if (start == 0) values.reserve(wide.size() + lane_padding);
+    values.resize(start + wide.size());
+    parallel_for(wide.size(), 1 << 14, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) values[start + i] = narrowing.round(reading.round(elements[i]));
     });
   }
 
@@ -125,7 +129,22 @@ class Summation {
   Accumulator adder(std::span<const double> values) const {
     Emulated fused = arithmetic_;
     fused.fma = true;
-    return {fused, native_, values, one, true};
+    return {fused, native_, context_.kernels, values.data(), one, true};
+  }
+
+  /// Takes as many of the result's elements from `first` to `end` as can go side by side.
+  void fill(Batch& batch, const Terms& terms, int64_t first, int64_t end) const {
+    terms(first, batch.terms[0]);
+    if (batch.adjacent) {
+      const int64_t columns = result_.type().shape.back();
+      batch.width =
+          static_cast<int>(std::min<int64_t>({Batch::most, columns - first % columns, end - first}));
+      return;
+    }
+    for (batch.width = 1; batch.width < Batch::most_listed && first + batch.width < end; ++batch.width) {
+      terms(first + batch.width, batch.terms[batch.width]);
+      if (batch.terms[batch.width].size() != batch.terms[0].size()) return;
+    }
   }
 
   void each_total(const Accumulator& accumulator, const Terms& terms_of, const Finish& finish) const {
@@ -133,14 +152,14 @@ class Summation {
       // A copy, for the scratch space that it may hold.
       const Terms terms = terms_of;  // NOLINT(performance-unnecessary-copy-initialization)
       Batch batch;
+      batch.adjacent = std::holds_alternative<MatMul>(primitive_);
       for (int64_t first = begin; first < end; first += batch.width) {
-        for (batch.width = 0; batch.width < Batch::most && first + batch.width < end; ++batch.width) {
-          terms(first + batch.width, batch.terms[batch.width]);
-          if (batch.terms[batch.width].size() != batch.terms[0].size()) break;
-          batch.noise[batch.width] = Noise(arithmetic_.seed, first + batch.width);
-        }
+        fill(batch, terms, first, end);
+        for (int k = 0; k < batch.width; ++k) batch.noise[k] = Noise(arithmetic_.seed, first + k);
         const Batch::Totals totals = accumulator.totals(batch);
-        for (int k = 0; k < batch.width; ++k) finish(first + k, totals[k], batch.terms[k], batch.noise[k]);
+        for (int k = 0; k < batch.width; ++k) {
+          finish(first + k, totals[k], batch.terms[batch.adjacent ? 0 : k], batch.noise[k]);
+        }
       }
     });
   }
@@ -149,6 +168,7 @@ class Summation {
   std::span<const Tensor> operands_;
   const TensorBuffer& result_;
   const Emulated& arithmetic_;
+  const kernels::Context& context_;
   DType native_, dtype_;
   Rounder storing_;
 };
@@ -158,7 +178,7 @@ Tensor evaluate_step(const Primitive& primitive, std::span<const Tensor> operand
   if (!is_summation(primitive, result.dtype)) return kernels::evaluate(primitive, operands, result, context);
   check(arithmetic);
   TensorBuffer buffer(result);
-  std::visit(Summation(primitive, operands, buffer, arithmetic, native),
+  std::visit(Summation(primitive, operands, buffer, arithmetic, native, context),
              spec::structure_of(primitive, spec::signature_of(primitive, operands, result.shape)));
   return std::move(buffer).finish();
 }

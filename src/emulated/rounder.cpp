@@ -25,20 +25,22 @@ Rounder::Rounder(FloatFormat format, Rounding rounding, bool flush)
     : format_(format),
       rounding_(rounding),
       flush_(flush),
-      dropped_(53 - format.precision),
-      kept_(~std::uint64_t{0} << dropped_),
-      least_normal_(std::bit_cast<std::uint64_t>(std::ldexp(1.0, format.min_exponent))),
-      normal_span_(std::bit_cast<std::uint64_t>(format.largest) - least_normal_) {
-  if (dropped_ == 0) return;
+      bits_{.dropped = 53 - format.precision,
+            .kept = ~std::uint64_t{0} << (53 - format.precision),
+            .least_normal = std::ldexp(1.0, format.min_exponent),
+            .largest = format.largest} {
+  if (bits_.dropped == 0) return;
   if (rounding == Rounding::nearest) {
-    below_half_ = ~kept_ >> 1;
-    to_even_ = 1;
+    bits_.below_half = ~bits_.kept >> 1;
+    bits_.to_even = 1;
+    if (!flush) bits_.subnormal_shifter = std::ldexp(bits_.least_normal, bits_.dropped);
   }
-  if (rounding == Rounding::stochastic) noise_weight_ = std::uint64_t{1} << (dropped_ - random_bits);
+  if (rounding == Rounding::stochastic) noise_weight_ = std::uint64_t{1} << (bits_.dropped - random_bits);
 }
 
 double Rounder::fuse(double a, double b, double c, std::uint64_t noise) const {
-  if (dropped_ == 0 && rounding_ == Rounding::nearest) return flushed(std::fma(a, b, c));
+  if (bits_.dropped == 0 && rounding_ == Rounding::nearest) return flushed(std::fma(a, b, c));
+  if (!std::isfinite(a) || !std::isfinite(b) || !std::isfinite(c)) return special(std::fma(a, b, c));
   const spec::MpfrScope scope;
   spec::Real result(127);
   const int ternary = mpfr_fma(result, spec::Real(53, a), spec::Real(53, b), spec::Real(53, c), MPFR_RNDZ);
@@ -73,7 +75,7 @@ double Rounder::round_wide(bool negative, Wide significand, long binade, std::ui
 }
 
 double Rounder::flushed(double x) const {
-  return flush_ && std::abs(x) < std::bit_cast<double>(least_normal_) ? std::copysign(0.0, x) : x;
+  return flush_ && std::abs(x) < bits_.least_normal ? std::copysign(0.0, x) : x;
 }
 
 }  // namespace halfulp::emulated

@@ -15,24 +15,38 @@ FloatFormat format_named(Emulated::Format format, DType native);
 /// Stochastic rounding adds this many random bits just below the last place, and truncates.
 inline constexpr int random_bits = 24;
 
+/// Among a format's normal numbers, the last place is a fixed bit of a double. Rounding adds to the bits
+/// below it, and clears them.
+struct BitRounding {
+  int dropped;  ///< how many of a double's bits the format lacks
+  std::uint64_t kept;
+  std::uint64_t below_half = 0,
+                to_even = 0;  ///< to nearest: add the first, and the second if the last place is odd
+  double least_normal, largest;
+  /// To nearest with no flushing: adding and subtracting this rounds to a subnormal. Otherwise 0.
+  double subnormal_shifter = 0;
+};
+
 /// Arithmetic that rounds each exact result once into a format. `noise` has `random_bits` bits, and counts
 /// only under stochastic rounding.
 class Rounder {
  public:
   Rounder(FloatFormat format, Emulated::Rounding rounding, bool flush);
 
+  const BitRounding& bit_rounding() const { return bits_; }
+
   double round(double x, std::uint64_t noise = 0) const {
-    // Among the format's normal numbers, the last place is a fixed bit of the double.
+    const bool normal = std::abs(x) >= bits_.least_normal && std::abs(x) <= bits_.largest;
+    if (!normal && x != 0) return round_anywhere(x, noise);
     const auto bits = std::bit_cast<std::uint64_t>(x);
-    const std::uint64_t magnitude = bits << 1 >> 1;
-    if (magnitude - least_normal_ > normal_span_ && magnitude != 0) return round_anywhere(x, noise);
-    const std::uint64_t push = below_half_ + (bits >> dropped_ & to_even_) + noise * noise_weight_;
-    return std::bit_cast<double>((bits + push) & kept_);
+    const std::uint64_t push =
+        bits_.below_half + (bits >> bits_.dropped & bits_.to_even) + noise * noise_weight_;
+    return std::bit_cast<double>((bits + push) & bits_.kept);
   }
 
   double add(double x, double y, std::uint64_t noise) const {
     const double sum = x + y;
-    if (dropped_ == 0 || !std::isfinite(sum)) return fuse(x, 1, y, noise);
+    if (bits_.dropped == 0 || !std::isfinite(sum)) return fuse(x, 1, y, noise);
     // Knuth's two-sum gives the error. Truncating the exact sum and setting the last bit then keeps all that
     // a narrower format's rounding can see.
     const double share = sum - x;
@@ -59,9 +73,8 @@ class Rounder {
   Emulated::Rounding rounding_;
   bool flush_;
 
-  int dropped_;  // how many of a double's bits the format lacks
-  std::uint64_t kept_, least_normal_, normal_span_;
-  std::uint64_t below_half_ = 0, to_even_ = 0, noise_weight_ = 0;
+  BitRounding bits_;
+  std::uint64_t noise_weight_ = 0;
 };
 
 }  // namespace halfulp::emulated

@@ -31,6 +31,13 @@ int widest_precision(const Study& study) {
   return bits > 0 ? bits : format_of(study.rows.back().type.dtype).precision;
 }
 
+/// A mask or a scale computed beside the main path, which would only put a spike in every curve.
+bool is_untouched(const Row& row) {
+  return !row.is_result &&
+         std::all_of(row.under.begin(), row.under.end(),
+                     [&](const Measurement& measurement) { return measurement.error == row.under[0].error; });
+}
+
 std::string heading(std::string_view title, std::string_view note_html) {
   return fmt::format("<h2>{}</h2>\n<p class=\"soft\">{}</p>\n", escaped(title), note_html);
 }
@@ -126,7 +133,7 @@ class CoursePlot {
       const Row* weakest = nullptr;
       for (std::size_t i = begin; i < std::min(begin + group, study_.rows.size()); ++i) {
         const Row& row = study_.rows[i];
-        if (row.is_noise()) continue;
+        if (row.is_noise() || is_untouched(row)) continue;
         if (weakest == nullptr || row.under[arithmetic].bits < weakest->under[arithmetic].bits)
           weakest = &row;
       }

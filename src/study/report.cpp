@@ -50,7 +50,8 @@ Section overview(const Study& study) {
   Section section{"Arithmetics",
                   fmt::format("The fewest bits that survive in any result, against {}.",
                               study.reference == "f64" ? "the model in f64" : "real arithmetic"),
-                  {{"name", "output", "gradient", "settings", "leaves exact at", "first NaN or infinity"}}};
+                  {{"name", "output", "gradient", "settings", "leaves exact at", "makes most error at",
+                    "first NaN or infinity"}}};
   bool overflows = false;
   for (std::size_t k = 0; k < study.arithmetics.size(); ++k) {
     const auto fewest = [&](bool backward) {
@@ -60,7 +61,8 @@ Section overview(const Study& study) {
     overflows = overflows || study.first_overflow(k) != nullptr;
     section.table.push_back({study.arithmetics[k].name, fewest(false), fewest(true),
                              k == 0 ? "each operation rounded once" : settings_of(study.arithmetics[k]),
-                             node_text(study.first_divergence(k)), node_text(study.first_overflow(k))});
+                             node_text(study.first_divergence(k)), node_text(study.main_source(k)),
+                             node_text(study.first_overflow(k))});
   }
   const bool gradients = study.weakest_result(0, true) != nullptr;
   for (std::vector<std::string>& cells : section.table) {
@@ -90,7 +92,8 @@ Section surviving_bits(const Study& study, bool all) {
 }
 
 Section amplification(const Study& study) {
-  Section section{"Nodes that amplify error", "No node doubles the relative error that it is given."};
+  Section section{"Nodes that amplify error",
+                  "No node adds as much as a fifth to the relative error that it is given."};
   for (const Row* row : study.amplifiers(listed_amplifiers)) {
     if (section.table.empty()) {
       section.note =
@@ -111,6 +114,7 @@ Json to_json(const Study& study) {
                                           {"numerics", name_of(study.arithmetics[k].numerics)},
                                           {"settings", settings_of(study.arithmetics[k])},
                                           {"first_divergence", name_or_null(study.first_divergence(k))},
+                                          {"main_source", name_or_null(study.main_source(k))},
                                           {"first_overflow", name_or_null(study.first_overflow(k))},
                                           {"weakest_output", name_or_null(study.weakest_result(k, false))},
                                           {"weakest_gradient", name_or_null(study.weakest_result(k, true))}});

@@ -192,6 +192,15 @@ const Row* Study::first_divergence(std::size_t arithmetic) const {
   return first_row(rows, [&](const Row& row) { return row.under[arithmetic].local != 0; });
 }
 
+const Row* Study::main_source(std::size_t arithmetic) const {
+  const Row* source = nullptr;
+  for (const Row& row : rows) {
+    const double bar = source == nullptr ? 0 : source->under[arithmetic].local;
+    if (!row.is_noise() && row.under[arithmetic].local > bar) source = &row;
+  }
+  return source;
+}
+
 const Row* Study::first_overflow(std::size_t arithmetic) const {
   return first_row(rows, [&](const Row& row) { return std::isinf(row.under[arithmetic].error); });
 }
@@ -208,7 +217,7 @@ const Row* Study::weakest_result(std::size_t arithmetic, bool backward) const {
 std::vector<const Row*> Study::amplifiers(std::size_t count) const {
   std::vector<std::pair<double, const Row*>> ranked;
   for (const Row& row : rows) {
-    if (!row.is_noise() && row.amplification() >= 2) ranked.emplace_back(-row.amplification(), &row);
+    if (!row.is_noise() && row.amplification() >= 1.2) ranked.emplace_back(-row.amplification(), &row);
   }
   std::sort(ranked.begin(), ranked.end());
   std::vector<const Row*> strongest(std::min(count, ranked.size()));

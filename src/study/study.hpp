@@ -51,11 +51,14 @@ struct Study {
 
   /// The first row whose bits are not those of `exact`. Null if there is none.
   const Row* first_divergence(std::size_t arithmetic) const;
+  /// The row with the largest local error, noise aside. Null if there is none.
+  const Row* main_source(std::size_t arithmetic) const;
   /// The result with the fewest bits, noise aside. Null if there is none.
   const Row* weakest_result(std::size_t arithmetic, bool backward) const;
   /// The first row with an element that is NaN or infinite on one side only. Null if there is none.
   const Row* first_overflow(std::size_t arithmetic) const;
-  /// Up to `count` rows that at least double the error that they are given, the strongest first; noise aside.
+  /// Up to `count` rows that add at least a fifth to the error that they are given, the strongest first;
+  /// noise aside.
   std::vector<const Row*> amplifiers(std::size_t count) const;
 };
 

@@ -177,6 +177,54 @@ TEST(Emulated, EveryPrimitiveIsExactWhereNothingRounds) {
   }
 }
 
+TEST(Emulated, EveryInstructionSetGivesTheScalarBits) {
+  std::mt19937_64 random(7);
+  const auto pick = [&](const std::vector<std::string>& choices) {
+    return choices[random() % choices.size()];
+  };
+  for (int trial = 0; trial < 300; ++trial) {
+    const std::string settings = "accumulator=" + pick({"f32", "tf32", "f16", "bf16", "f8e4m3fn", "f8e5m2"}) +
+                                 ",order=" + pick({"sequential", "pairwise", "lanes", "split_k"}) +
+                                 ",rounding=" + pick({"nearest", "nearest", "truncate", "stochastic"}) +
+                                 ",fma=" + pick({"on", "off"}) + ",flush=" + pick({"on", "off", "off"}) +
+                                 ",ways=3";
+    const double scale = std::array{1.0, 0.01, 0x1p-9, 16.0, 200.0, 1e-20, 1.2e19}[trial % 7];
+    const auto make = [&](const Shape& shape) {
+      List values = uniform(shape, random(), trial % 2 == 0 ? f32 : bf16, -scale, scale).values();
+      for (const double special : {0.0, -0.0, inf, -inf, nan}) {
+        if (!values.empty() && random() % 4 == 0) values[random() % values.size()] = special;
+      }
+      return Tensor::of(shape, values);
+    };
+    std::vector<PrimitiveCase> cases;
+    if (trial % 10 == 0) cases = structured_cases(f32, make);
+    cases.push_back({MatMul{}, {make({3, 9}), make({9, 75})}, {f32, {3, 75}}});
+    for (const PrimitiveCase& use : cases) {
+      const auto on = [&](Kernels kernels) {
+        return emulated::evaluate(use.primitive, use.operands, use.result, emulated::parse(settings),
+                                  {kernels});
+      };
+      const Tensor expected = on(Kernels::spec);
+      for (const Kernels kernels : available_kernels()) {
+        ASSERT_TRUE(same_bits(on(kernels), expected)) << settings << ' ' << name_of(kernels) << ' ' << scale;
+      }
+    }
+  }
+}
+
+TEST(Emulated, EachElementOfAProductIsItsOwnDotProduct) {
+  for (const DType dtype : {f32, f64}) {
+    const Tensor a = uniform({2, 3, 11}, 1, dtype);
+    const Tensor b = uniform({2, 11, 70}, 2, dtype);
+    const Tensor product = run("order=lanes,ways=3", MatMul{}, {a, b}, {2, 3, 70});
+    for (std::int64_t i = 0; i < product.size(); ++i) {
+      const List row = a.view({11}, {1}, i / 70 * 11).values();
+      const List column = b.view({11}, {70}, i / 210 * 770 + i % 70).values();
+      ASSERT_EQ(product.at(i), dot("order=lanes,ways=3", row, column, dtype));
+    }
+  }
+}
+
 TEST(Emulated, SettingsReadBackAndMistakesAreNamed) {
   const std::string all =
       "operands=tf32,accumulator=f16,order=split_k,ways=3,fma=off,flush=on,rounding=stochastic,seed=7";

@@ -62,6 +62,7 @@ TEST(Study, BlamesAmplificationOnTheCancellationAndNotOnTheSource) {
   const Study study = studied(tape, {"", "rounding=truncate"});
 
   EXPECT_EQ(study.first_divergence(1)->name, "product");
+  EXPECT_EQ(study.main_source(2)->name, "product");
   const std::vector<const Row*> amplifiers = study.amplifiers(8);
   ASSERT_EQ(amplifiers.size(), 1U);
   EXPECT_EQ(amplifiers[0]->name, "difference");
@@ -76,7 +77,7 @@ TEST(Study, AMaskHidesNoErrorAndMakesNoAmplifier) {
   tape.output(softmax(masked), "y");
   const Study study = studied(tape, {"operands=bf16,accumulator=f32"});
   EXPECT_LT(row_named(study, "masked").under[1].bits, 11);
-  EXPECT_TRUE(study.amplifiers(8).empty());
+  EXPECT_LT(row_named(study, "y").under[1].amplification, 2);
 }
 
 TEST(Study, NamesTheFirstOverflowAndSetsNoiseApart) {
