@@ -43,7 +43,16 @@ class ConvertCommand final : public Command {
   }
 
  private:
-  Network network_of(const Model& model) const { return in_.bind(model, in_.read_inputs(model)).network; }
+  Network network_of(const Model& model) const {
+    const NamedTensors inputs = in_.read_inputs(model);
+    try {
+      return in_.bind(model, inputs).network;
+    } catch (const UsageError& error) {
+      if (!inputs.empty()) throw;
+      throw UsageError(fmt::format("a converted model has fixed shapes, but {} (--inputs FILE, --dim NAME=N)",
+                                   error.what()));
+    }
+  }
 
   /// A model gives its parameters.
   void convert_tensors() const {

@@ -101,6 +101,10 @@ class RunCommand final : public Command {
     if (!manifest_.empty() && what_.numerics == "fast") {
       throw UsageError("`fast` promises no particular bits, so --manifest has nothing to pin; use `exact`");
     }
+    if (const std::string extension = io::extension_of(out_);
+        extension == ".onnx" || extension == ".halfulp") {
+      throw UsageError("--out writes tensors, not a model; end it in .safetensors or .npz");
+    }
     for (const std::string& path : {out_, manifest_}) {
       if (!path.empty()) io::require_writable(path);
     }

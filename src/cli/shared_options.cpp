@@ -23,7 +23,7 @@ std::pair<std::string, std::int64_t> parse_setting(const char* flag, const std::
       return {setting.substr(0, sign), number};
     }
   }
-  throw UsageError(
+  throw ValueError(
       fmt::format("{} takes NAME=N with a whole number N, but got {}", flag, in_quotes(setting)));
 }
 
@@ -58,7 +58,7 @@ Model::Bound ModelOptions::bind(const Model& model, const NamedTensors& inputs) 
   const Conventions& held = bound.network.graph().conventions();
   if ((!kinks.empty() && held.kinks != options.conventions.kinks) ||
       (zero_annihilates && !held.zero_annihilates)) {
-    throw UsageError(
+    throw ValueError(
         fmt::format("{} was saved with other conventions; leave out --kinks and --zero-annihilates, or "
                     "give them when you convert the ONNX model",
                     in_quotes(path)));

@@ -28,11 +28,13 @@ Json& Json::operator=(const Json&) = default;
 Json& Json::operator=(Json&&) noexcept = default;
 Json::~Json() = default;
 
+std::string Json::place() const { return key_ ? " under " + in_quotes(*key_) : ""; }
+
 template <class Held>
 const Held& Json::as(const char* expected) const {
   if (const Held* held = std::get_if<Held>(&value_)) return *held;
   const std::string found = is_array() ? "a list" : (is_object() ? "an object" : dump().substr(0, 60));
-  throw FileError(fmt::format("expected {}, but found {}", expected, found));
+  throw FileError(fmt::format("expected {}{}, but found {}", expected, place(), found));
 }
 
 bool Json::boolean() const { return as<bool>("true or false"); }
@@ -75,7 +77,7 @@ const Json* Json::find(std::string_view key) const {
 
 const Json& Json::at(std::string_view key) const {
   if (const Json* value = find(key)) return *value;
-  throw FileError(fmt::format("the key {} is missing", in_quotes(key)));
+  throw FileError(fmt::format("the key {} is missing{}", in_quotes(key), place()));
 }
 
 Json& Json::add(std::string key, Json value) {

@@ -2,6 +2,7 @@
 
 #include <concepts>
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <utility>
@@ -64,15 +65,20 @@ class Json {
   /// Appends an element. A null becomes an array first.
   Json& push(Json value);
 
+  /// Has the errors about this value name the key that it stands under.
+  void stands_under(std::shared_ptr<const std::string> key) { key_ = std::move(key); }
+
   /// In ASCII, so it is safe on a terminal; broken UTF-8 becomes U+FFFD. With no `indent`, on one line.
   std::string dump(int indent = 0) const;
 
  private:
   template <class Held>
   const Held& as(const char* expected) const;
+  std::string place() const;
   void append_to(std::string& text, int indent, int depth) const;
 
   std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object> value_;
+  std::shared_ptr<const std::string> key_;
 };
 
 /// Strict JSON, after an optional BOM. Refuses repeated keys, and what is past the `Limits`. `source` names

@@ -24,7 +24,7 @@ using Library = nlohmann::json;
 /// Builds a `Json` from the events of the library's parser, which does not recurse.
 class Builder {
  public:
-  explicit Builder(std::string_view source) : source_(source) {}
+  Builder(std::string_view source, bool names_keys) : source_(source), names_keys_(names_keys) {}
   Json result() && { return std::move(result_); }
 
   bool null() { return put(Json()); }
@@ -41,6 +41,7 @@ class Builder {
   bool start_object(std::size_t /*size*/) { return open(Json::Object()); }
   bool key(const std::string& key) {
     open_.back().key = key;
+    if (names_keys_) open_.back().nearest_key = std::make_shared<const std::string>(key);
     return true;
   }
   bool end_array() {
@@ -68,6 +69,7 @@ class Builder {
   struct Open {
     Json container;
     std::string key;
+    std::shared_ptr<const std::string> nearest_key;
   };
 
   bool open(Json container) {
@@ -76,13 +78,14 @@ class Builder {
     if (open_.size() == deepest) {
       throw LimitError(fmt::format("{} nests its JSON past the limit of {} levels", source_, deepest));
     }
-    open_.push_back({std::move(container), {}});
+    open_.push_back({std::move(container), {}, open_.empty() ? nullptr : open_.back().nearest_key});
     return true;
   }
 
   bool put(Json value) {
     // Two bytes of text can make a value, and a growing list briefly holds three times its size.
     if (++values_ % 65536 == 0) require_memory(3.0 * sizeof(Json) * static_cast<double>(values_));
+    if (!open_.empty()) value.stands_under(open_.back().nearest_key);
     if (open_.empty()) {
       result_ = std::move(value);
     } else if (open_.back().container.is_array()) {
@@ -94,22 +97,24 @@ class Builder {
   }
 
   std::string_view source_;
+  bool names_keys_;
   std::vector<Open> open_;
   Json result_;
   std::int64_t values_ = 0;
 };
 
-Json parse(std::string_view text, std::string_view source, bool comments) {
+/// Text that a person may have edited can hold comments, and its errors name their keys.
+Json parse(std::string_view text, std::string_view source, bool edited) {
   if (std::ssize(text) > limits().header_bytes) {
     throw LimitError(
         fmt::format("{} has {} bytes of JSON, past the limit of {}; raise the limit if it is meant", source,
                     text.size(), limits().header_bytes));
   }
   const DefaultFloatEnvironment environment;
-  Builder builder(source);
+  Builder builder(source, edited);
   // The parser itself, since the library's entry points also instantiate its five binary formats.
   auto input = nlohmann::detail::input_adapter(text.data(), text.data() + text.size());
-  nlohmann::detail::parser<Library, decltype(input)>(std::move(input), nullptr, true, comments)
+  nlohmann::detail::parser<Library, decltype(input)>(std::move(input), nullptr, true, edited)
       .sax_parse(&builder);
   return std::move(builder).result();
 }

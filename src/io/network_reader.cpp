@@ -170,7 +170,7 @@ class Replayer {
     for (const Json& operand : json.at("operands").array())
       has_cotangent.push_back(operand.at("has_cotangent").boolean());
     made.composite = std::make_shared<const Composite>(Composite::Parts{
-        printable(json.at("name").string()), attributes_from(json.at("attributes")), types, std::move(recipe),
+        json.at("name").string(), attributes_from(json.at("attributes")), types, std::move(recipe),
         std::move(has_cotangent),
         [table = table_, index](std::size_t operand) { return stored_rule(table, index, operand); },
         std::shared_ptr<const void>(table_, &json)});

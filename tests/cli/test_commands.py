@@ -85,6 +85,7 @@ def test_a_cotangent_seeds_an_output_that_is_not_a_scalar(halfulp, quadratic, tm
         ((*RUN, "--bogus"), "--bogus"),
         ((*RUN, "--out", ""), "--out"),
         ((*RUN, "--out", "no/such/folder"), "No such file"),
+        ((*RUN, "--out", "model.onnx"), "not a model"),
         ((*RUN, "--out", "."), "directory"),
         ((*RUN, "--threads", "-1"), "--threads"),
         ((*RUN, "--repeat", "0"), "--repeat"),
@@ -98,7 +99,7 @@ def test_a_cotangent_seeds_an_output_that_is_not_a_scalar(halfulp, quadratic, tm
         ((*RUN, "--limit", "size=1"), "unknown limit"),
         ((*RUN, "--numerics", "fast", "--manifest", "m.json"), "no particular bits"),
         (("convert", "model.onnx", "model.txt"), ".halfulp"),
-        (("convert", "model.onnx", "model.halfulp"), "batch"),
+        (("convert", "model.onnx", "model.halfulp"), '"batch" (--inputs FILE, --dim NAME=N)'),
         (("verify", "inputs.npz"), "not valid JSON"),
     ],
 )

@@ -138,6 +138,9 @@ TEST(Json, ReadsFilesAsEditorsAndPowerShellSaveThem) {
   }
   write_file(folder / "a.json", "{\n\"a\" 1}");
   EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json"); }, "line 2"));
+  write_file(folder / "a.json", R"({"shape": [1, "two"]})");
+  EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json").at("shape").integers(); },
+                                 R"(expected a whole number under "shape", but found "two")"));
 }
 
 TEST(Json, ManyTinyValuesCountAgainstTheMemoryLimit) {

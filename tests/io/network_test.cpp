@@ -1,5 +1,6 @@
 #include <cmath>
 #include <set>
+#include <thread>
 
 #include <halfulp/halfulp.hpp>
 
@@ -55,7 +56,7 @@ void expect_same_values(const Network& got, const Network& expected) {
   for (std::size_t i = 0; i < ours.size(); ++i) EXPECT_TRUE(same_bits(ours[i].tensor, theirs[i].tensor)) << i;
 }
 
-TEST(NetworkFile, EveryPrimitiveComesBackEqual) {
+Network every_primitive() {
   Tape tape;
   const Value x = tape.parameter("x", uniform({2, 4, 7, 6}, 1));
   const Value w = tape.parameter("w", uniform({6, 2, 2, 3}, 2));
@@ -77,8 +78,11 @@ TEST(NetworkFile, EveryPrimitiveComesBackEqual) {
   for (const Value& part : parts) sums.push_back(mean(part));
   tape.differentiate(add_all(sums), {x, w});
   tape.differentiate(sum(apply_primitive(primitive::ProdOfOthers{}, {x})), {x});
-  const Network network = std::move(tape).seal();
+  return std::move(tape).seal();
+}
 
+TEST(NetworkFile, EveryPrimitiveComesBackEqual) {
+  const Network network = every_primitive();
   const Network loaded = reloaded(network);
   std::set<std::size_t> families;
   for (NodeId id = 0; id < network.graph().size(); ++id) {
@@ -273,6 +277,65 @@ TEST(NetworkFile, NoChangedCharacterOfTheGraphCrashes) {
     }
   }
   EXPECT_GT(ran, 0);
+}
+
+TEST(NetworkFile, NoExtremeAttributeOrExtentCrashes) {
+  const TensorFile file = parse_safetensors(bytes_of(network_to_string(every_primitive())));
+  const Json nodes = parse_json(file.metadata.at(graph_key), "graph").at("nodes");
+  const Limits found = limits();
+  set_limits({.elements = 100'000});
+  int ran = 0;
+  for (const Json& node : nodes.array()) {
+    const Json* attributes = node.find("attributes");
+    const std::string text = attributes != nullptr ? attributes->dump() : "";
+    for (std::size_t at = 0; (at = text.find_first_of("0123456789", at + 1)) != std::string::npos;) {
+      if (text[at - 1] != '[' && text[at - 1] != ',' && text[at - 1] != ':') continue;
+      for (const char* number :
+           {"0", "-1", "5", "4294967296", "9223372036854775807", "-9223372036854775808"}) {
+        Json changed = Json().add("op", node.at("op"));
+        const std::size_t length = text.find_first_of(",]}", at) - at;
+        changed.add("attributes", parse_json(std::string(text).replace(at, length, number), "attributes"));
+        const auto run = [&] {
+          Tape tape;
+          Values operands;
+          for (const std::int64_t operand : node.at("operands").integers()) {
+            operands.push_back(tape.constant(Tensor::filled(type_from(nodes.array()[operand]), 1)));
+          }
+          const Value result = apply_primitive(primitive_from(changed), operands);
+          const Network network = std::move(tape).seal();
+          network.forward(network.parameters()).vjp(result, Tensor::filled(result.type(), 1));
+        };
+        ran += refuses<Error>(run, "") ? 0 : 1;
+      }
+    }
+  }
+  set_limits(found);
+  EXPECT_GT(ran, 0);
+}
+
+TEST(Model, RemembersANetworkForEachShapeAndEachValueThatDecidedOne) {
+  // (float[n] x, int64[2] s) => (float[?, ?] y) { y = Reshape(x, s) }
+  const Model model = Model::load("tests/data/reshape.onnx");
+  const auto bound = [&](std::int64_t size, const Shape& shape, const BindOptions& options = {}) {
+    return model.bind({{"x", uniform({size}, shape[0])}, {"s", Tensor::of_integers({2}, shape, i32)}},
+                      options);
+  };
+  std::vector<std::optional<Model::Bound>> shared(8);
+  {
+    std::vector<std::jthread> threads;
+    threads.reserve(shared.size());
+    for (auto& result : shared) threads.emplace_back([&] { result = bound(6, {2, -1}); });
+  }
+  const Symbol y = shared[0]->network["y"];
+  for (const auto& result : shared) EXPECT_EQ(result->network["y"], y);
+
+  const auto shape_of = [](const Model::Bound& of) {
+    return of.network.forward(of.network.parameters(), of.feeds).of("y").shape();
+  };
+  EXPECT_EQ(shape_of(bound(6, {3, -1})), (Shape{3, 2}));
+  EXPECT_EQ(shape_of(bound(8, {2, -1})), (Shape{2, 4}));
+  EXPECT_EQ(bound(6, {2, -1}, {{Kinks::jax}}).network.graph().conventions().kinks, Kinks::jax);
+  EXPECT_EQ(bound(6, {2, -1}).network["y"], y);
 }
 
 TEST(Conversion, IsAllowedExactlyWhenNoValueChanges) {
