@@ -123,4 +123,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_operations(module);
   bind_inspection(module);
   bind_running(module);
+  bind_files(module);
+  bind_judging(module);
 }

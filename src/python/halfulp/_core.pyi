@@ -223,6 +223,7 @@ def check(
     feeds: _Pairs,
     against: dict[str, Tensor],
     grad: str | None,
+    cotangent: Tensor | None,
     profile: Profile,
     diagnose: bool,
     seed: int,

@@ -99,7 +99,7 @@ def to_tensor(data: ArrayLike, dtype: DTypeLike = None) -> _core.Tensor:
             raise DTypeError(f"expected an array of numbers, but got {type(data).__name__} of {array.dtype}")
         array = array.astype(DTYPES[dtype_name(array.dtype.newbyteorder("="))])
         name = _NAMES[array.dtype]
-    owner = array.base
+    owner: Any = array.base
     if type(owner) is np.ndarray:
         owner = owner.base
     source = owner.obj if type(owner) is memoryview and type(owner.obj) is _core.Tensor else None

@@ -7,10 +7,12 @@ import sys
 import tempfile
 import threading
 from collections.abc import Sequence
+from typing import NoReturn
 
 from . import _core, backends
+from .arrays import ArrayLike
 from .errors import Error, UsageError
-from .files import save_tensors
+from .files import load_tensors, save_tensors
 from .model import load
 from .sampling import sample_inputs
 
@@ -37,18 +39,26 @@ def _native(arguments: Sequence[str]) -> int:
             signal.signal(number, handler)
 
 
+class _Parser(argparse.ArgumentParser):
+    def __init__(self) -> None:
+        super().__init__(add_help=False, allow_abbrev=False)
+
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}; see `halfulp check --help`")
+
+
 def _check_options(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """What the backend needs to know, and the arguments to pass on."""
-    taken = argparse.ArgumentParser(prog="halfulp check", add_help=False, allow_abbrev=False)
+    taken = _Parser()
     taken.add_argument("--backend", choices=list(backends.BACKENDS))
     options, passed = taken.parse_known_args(arguments)
-    read = argparse.ArgumentParser(prog="halfulp check", add_help=False, allow_abbrev=False)
+    read = _Parser()
     read.add_argument("model", metavar="MODEL")
     read.add_argument("--seed", type=int, default=0)
     read.add_argument("--dim", action="append", default=[])
     read.add_argument("--round-inputs", action="store_true")
     # The last ones are here so that their values are not taken for MODEL.
-    for flag in "inputs against grad html reproducer profile kinks kernels threads limit".split():
+    for flag in "inputs against grad cotangent html reproducer profile kinks kernels threads limit".split():
         read.add_argument(f"--{flag}")
     return read.parse_known_args(passed, options)[0], passed
 
@@ -58,6 +68,15 @@ def _dimensions(settings: list[str]) -> dict[str, int]:
     if not all(name and extent.isdecimal() for name, _, extent in parts):
         raise UsageError("--dim takes NAME=N with a whole number N")
     return {name: int(extent) for name, _, extent in parts}
+
+
+def _cotangent(setting: str | None, grad: str) -> ArrayLike:
+    if setting is None or setting == "ones":
+        return setting and 1
+    arrays = load_tensors(setting)
+    if len(arrays) != 1 and grad not in arrays:
+        raise UsageError(f"{setting!r} holds no tensor named {grad!r}; give the cotangent that name")
+    return arrays[grad] if grad in arrays else arrays.popitem()[1]
 
 
 def _check_backend(arguments: Sequence[str]) -> int:
@@ -72,7 +91,8 @@ def _check_backend(arguments: Sequence[str]) -> int:
             passed += ["--inputs", options.inputs]
             print(f"halfulp: no --inputs, so they are made from seed {options.seed}", file=sys.stderr)
         against = os.path.join(folder, f"{options.backend}.safetensors")
-        save_tensors(against, backends.run(options.backend, model, options.inputs, grad=options.grad))
+        gradients = {"grad": options.grad, "cotangent": _cotangent(options.cotangent, options.grad)}
+        save_tensors(against, backends.run(options.backend, model, options.inputs, **gradients))
         return _native(["check", *passed, "--against", against])
 
 

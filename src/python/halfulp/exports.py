@@ -4,13 +4,14 @@ import collections
 import dataclasses
 import html
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from .arrays import Array, array, is_floating
+from .backends.walk import ancestors
 from .errors import UsageError
 from .judging import as_model, check
 from .model import Inputs, Model
@@ -21,6 +22,7 @@ from .run import Run
 #: Two tensors match within this many roundings of their norm. That only places a fault; `check` finds it.
 _MATCHING_ROUNDINGS = 256
 _LOOSEST_MATCH = 0.03
+_SKETCH, _COMPARED_IN_FULL = 256, 3
 _MOVES = ("reshape", "permute")
 
 
@@ -77,6 +79,10 @@ def _sorted(values: Array) -> Array:
     return np.sort(np.nan_to_num(array(values, "f64"), posinf=0, neginf=0), axis=None)
 
 
+def _sketch(ordered: Array) -> Array:
+    return ordered[:: ordered.size // _SKETCH + 1].copy()
+
+
 def _distance(ours: Array, theirs: Array) -> float:
     return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(ours) or 1))
 
@@ -90,38 +96,49 @@ def _is_folded(network: Network, node: Node, readers: Mapping[int, list[Node]]) 
     return contracts and [reader.operation for reader in readers[node.number]] == ["batch_norm_inference"]
 
 
-def _locate(source: Run, export: Run) -> tuple[dict[str, str], str | None, str | None, float | None]:
-    network = source.network
-    by_size = collections.defaultdict(list)
-    for node in _computed(export.network):
-        by_size[math.prod(node.shape)].append(node.name)
+class _Candidates:
+    """The export's tensors. A short sketch of each saves comparing all of them in full."""
 
-    matches, nearest = {}, {}
-    for node in _computed(network):
-        ours = _sorted(source[node.symbol])
-        distances = sorted((_distance(ours, _sorted(export[name])), name) for name in by_size[ours.size])
-        tolerance = min(
-            _MATCHING_ROUNDINGS * max(float(ml_dtypes.finfo(node.dtype).eps), 2.0**-23), _LOOSEST_MATCH
-        )
-        if distances and distances[0][0] <= tolerance:
-            matches[node.name] = distances[0][1]
-        else:
-            nearest[node.number] = distances
+    def __init__(self, export: Run) -> None:
+        self._export = export
+        self._by_size = collections.defaultdict(list)
+        for node in _computed(export.network):
+            self._by_size[math.prod(node.shape)].append((node.name, _sketch(_sorted(export[node.name]))))
 
+    def nearest(self, values: Array, excluded: Container[str] = ()) -> tuple[float, str] | tuple[None, None]:
+        ours = _sorted(values)
+        sketch = _sketch(ours)
+        rough = [
+            (_distance(sketch, theirs), name)
+            for name, theirs in self._by_size[ours.size]
+            if name not in excluded
+        ]
+        closest = [
+            (_distance(ours, _sorted(self._export[name])), name)
+            for _, name in sorted(rough)[:_COMPARED_IN_FULL]
+        ]
+        return min(closest) if closest else (None, None)
+
+
+def _matches(source: Run, candidates: _Candidates) -> dict[str, str]:
+    matches = {}
+    for node in _computed(source.network):
+        rounding = max(float(ml_dtypes.finfo(node.dtype).eps), 2.0**-23)
+        distance, name = candidates.nearest(source[node.symbol])
+        if distance is not None and name and distance <= min(_MATCHING_ROUNDINGS * rounding, _LOOSEST_MATCH):
+            matches[node.name] = name
+    return matches
+
+
+def _first_lost(network: Network, matches: Iterable[str]) -> str | None:
     # An output that a matched one is computed from was fused away, and is right.
+    vouched = {node.number for node in ancestors(network, (network.node(name).number for name in matches))}
     readers = collections.defaultdict(list)
-    vouched = {network.node(name).number for name in matches}
-    for node in reversed(network.nodes):
+    for node in network.nodes:
         for operand in node.operands:
             readers[operand].append(node)
-        if node.number in vouched:
-            vouched.update(node.operands)
-    for number, distances in nearest.items():
-        node = network.nodes[number]
-        if number not in vouched and not _is_folded(network, node, readers):
-            unmatched = ((name, distance) for distance, name in distances if name not in matches.values())
-            return matches, node.name, *next(unmatched, (None, None))
-    return matches, None, None, None
+    lost = (node for node in _computed(network) if node.number not in vouched)
+    return next((node.name for node in lost if not _is_folded(network, node, readers)), None)
 
 
 def check_export(source: Model | Network | Any, export: Model | Any, inputs: Inputs) -> ExportReport:
@@ -132,10 +149,15 @@ def check_export(source: Model | Network | Any, export: Model | Any, inputs: Inp
     """
     ours, theirs = as_model(source, inputs), as_model(export, inputs)
     feeds = ours.bind(inputs).feeds
+    given = [name for name in ours.input_names if name in feeds]
     needed = [declared.name for declared in theirs.inputs if not declared.has_default]
-    exported = theirs.run({name: feeds[own] for own, name in _paired(list(feeds), needed, "inputs").items()})
+    exported = theirs.run({name: feeds[own] for own, name in _paired(given, needed, "inputs").items()})
     outputs = _paired(ours.output_names, theirs.output_names, "outputs")
     report = check(ours, feeds, {own: exported[name] for own, name in outputs.items()})
-    matches, *place = _locate(ours.run(feeds), exported)
-    first_bad, nearest, distance = (None, None, None) if report.passed else place
-    return ExportReport(report.verdict, first_bad, nearest, distance, matches, report)  # type: ignore[arg-type]
+    run, candidates = ours.run(feeds), _Candidates(exported)
+    matches = _matches(run, candidates)
+    first_bad = None if report.passed else _first_lost(run.network, matches)
+    distance, nearest = (
+        candidates.nearest(run[first_bad], set(matches.values())) if first_bad else (None, None)
+    )
+    return ExportReport(report.verdict, first_bad, nearest, distance, matches, report)

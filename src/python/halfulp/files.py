@@ -9,7 +9,7 @@ from .network import Path
 
 
 def load_tensors(path: Path, order: Sequence[str] = (), *, outputs: bool = False) -> dict[str, Array]:
-    """Of a test-data folder it reads the inputs, or the `outputs`, and `order` names those that have no name."""
+    """Of a test-data folder it reads the inputs, or the `outputs`. `order` names those without a name."""
     return to_arrays(_core.load_tensors(os.fsencode(path), list(order), outputs))
 
 

@@ -1,7 +1,5 @@
 """Judging another backend's tensors, with no tolerance to choose. docs/check.md gives the method."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys
@@ -65,41 +63,42 @@ def _supplied(network: Network, against: Mapping[Any, ArrayLike]) -> dict[str, _
 def check(
     model: Model | Network | Path | Any,
     inputs: Inputs = None,
-    against: "Mapping[Any, ArrayLike] | Path | backends.Backend | None" = None,
+    against: Mapping[Any, ArrayLike] | Path | backends.Backend | None = None,
     *,
-    grad: "Key | None" = None,
+    grad: Key | None = None,
+    cotangent: ArrayLike = None,
     parameters: GivenParameters = None,
     profile: Path | Mapping[str, Any] | None = None,
     diagnose: bool = True,
     seed: int = 0,
     **execution: Unpack[Execution],
 ) -> Report:
-    """Judges each tensor of `against` from the backend's own values before it, so an error is blamed where it arose.
+    """Judges each tensor from the backend's own values before it, so an error is blamed where it arose.
 
     `against` is arrays by name, a file of them, or a backend to run: "onnxruntime", "torch",
     "torch-compiled", "jax", or a function from a `backends.Job` to arrays. A backend that is given no inputs
-    gets seeded ones. Arrays named grad/<name> are gradients of the rank-0 value `grad`. `profile` is a
-    built-in name, a JSON file, or the same as a dict.
+    gets seeded ones. Arrays named grad/<name> are gradients of the value `grad`, which needs a `cotangent`
+    unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict.
     """
     model = as_model(model, inputs)
-    backend = (
-        backends.BACKENDS.get(against) if isinstance(against, str) else against if callable(against) else None
-    )
+    backend = against if callable(against) else None
+    if isinstance(against, str):
+        backend = backends.BACKENDS.get(against)
     if backend is not None and inputs is None:
         inputs = sample_inputs(model, seed)
     job = backends.Job.of(model, inputs, parameters=parameters)
     network = job.network
-    target = None if grad is None else _name(network, grad)
+    job = job.differentiating(None if grad is None else _name(network, grad), cotangent)
     if backend is not None:
-        against = backend(job.differentiating(target))
+        against = backend(job)
     elif isinstance(against, str | os.PathLike):
         against = load_tensors(against, model.output_names, outputs=True)
     if not isinstance(against, Mapping):
         raise DTypeError(
-            f"against= takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)}), "
-            f"but got {type(against).__name__}"
+            f"against takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)})"
+            f", but got {type(against).__name__}; to compare two models, use check_export"
         )
     run = network._handle, job.parameters._handle, network._pairs(job.feeds)
-    return Report(
-        _core.check(*run, _supplied(network, against), target, _profile(profile), diagnose, seed, execution)
-    )
+    supplied, allowed = _supplied(network, against), _profile(profile)
+    seeded = None if job.cotangent is None else to_tensor(job.cotangent)
+    return Report(_core.check(*run, supplied, job.grad, seeded, allowed, diagnose, seed, execution))

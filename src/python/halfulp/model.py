@@ -1,7 +1,5 @@
 """Models: networks with named inputs and outputs, whose axes may still be dynamic."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import os
@@ -17,7 +15,7 @@ from .errors import UsageError
 from .files import load_tensors
 from .network import GivenParameters, Network, Path
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
-from .run import Run
+from .run import Parameters, Run
 from .value import Keys, Symbol, Value, to_keys
 
 #: Arrays by name, a tuple of arrays in the model's order, one array, or a file of them.
@@ -34,7 +32,7 @@ class Input:
 
 
 class Bound(NamedTuple):
-    """A model at the shapes of some inputs. An input whose values decide a shape is a constant, not a feed."""
+    """A model at the shapes of some inputs. An input whose values decide a shape is no feed."""
 
     network: Network
     feeds: dict[str, Array]
@@ -54,7 +52,7 @@ class ModelFile:
 
     #: Absolute. ONNX external data lies beside it.
     path: str
-    #: Of a model that is not on disk. Otherwise `stamp` tells whether the file is still the one that was loaded.
+    #: Of a model that is not on disk. Otherwise `stamp` tells whether the file has changed since.
     content: bytes | None = None
     stamp: tuple[int, int] | None = None
 
@@ -116,14 +114,14 @@ class Model(Tabular):
         inputs: Inputs = None,
         numerics: Numerics = "exact",
         *,
-        outputs: "Keys | None" = None,
+        outputs: Keys | None = None,
         parameters: GivenParameters = None,
         **execution: Unpack[Execution],
     ) -> Run:
         """A run of every value, or only of what `outputs` are computed from."""
         handle, feeds = self._handle.bind(self._tensors(inputs), self._bind_options, outputs is None)
         network = Network(handle)
-        given, chosen = network._given(parameters), to_numerics(numerics)
+        given, chosen = network._given(self._portable(parameters)), to_numerics(numerics)
         if outputs is None:
             return Run(handle.forward(given, feeds, chosen, execution), network, execution)
         return Run(
@@ -132,12 +130,17 @@ class Model(Tabular):
 
     def save(self, path: Path, inputs: Inputs = None, parameters: GivenParameters = None) -> None:
         """At the shapes of `inputs`. The extension chooses: .halfulp or .onnx."""
-        self.bind(inputs).network.save(path, parameters)
+        self.bind(inputs).network.save(path, self._portable(parameters))
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         if isinstance(self._origin, Network):
             return Model, (self._origin,)
         return _from_file, (ModelFile(self._origin.path, self._origin.read()), self._options)
+
+    def _portable(self, parameters: GivenParameters) -> GivenParameters:
+        """A file gives another network for each shape, and its parameters serve in all of them."""
+        by_name = isinstance(parameters, Parameters) and isinstance(self._origin, ModelFile)
+        return dict(parameters) if by_name and parameters is not None else parameters
 
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         if inputs is None:

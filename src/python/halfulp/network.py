@@ -155,7 +155,7 @@ class Network(Tabular):
 
     def plan(
         self,
-        roots: "Keys | None" = None,
+        roots: Keys | None = None,
         numerics: Numerics = "exact",
         *,
         observed: Keys = (),

@@ -1,7 +1,5 @@
 """What `check` found."""
 
-from __future__ import annotations
-
 import dataclasses
 import enum
 import functools
@@ -92,7 +90,8 @@ class Report:
         for fields in self._handle.findings():
             worst = fields["worst"]
             fields["worst"] = worst and Element(tuple(worst[0]), *worst[1:])
-            findings.append(Finding(**fields | {"verdict": Verdict(fields["verdict"])}))
+            fields["verdict"] = Verdict(fields["verdict"])
+            findings.append(Finding(**fields))
         return tuple(findings)
 
     def __getitem__(self, name: str) -> Finding:

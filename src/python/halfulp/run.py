@@ -29,7 +29,7 @@ def _enclosure(tensors: tuple[_core.Tensor, ...] | None) -> Enclosure | None:
 
 
 class Adjoints:
-    """Recorded gradients: ordinary values, which can be differentiated again. Iterates in the order of `wrt`."""
+    """Recorded gradients, in the order of `wrt`: ordinary values, which can be differentiated again."""
 
     def __init__(self, handle: _core.Adjoints, tape: _core.Tape) -> None:
         self._handle = handle
@@ -190,19 +190,19 @@ class Run(_Arrays):
         """None if every element is certified, as it always is outside `ideal`."""
         return _enclosure(self._handle.enclosure(self.network.symbol(key)))
 
-    def backward(self, target: Key, wrt: "Keys | None" = None, **execution: Unpack[Execution]) -> Gradients:
+    def backward(self, target: Key, wrt: Keys | None = None, **execution: Unpack[Execution]) -> Gradients:
         """The gradient of a rank-0 target by every value, or only what those of `wrt` need."""
         return self._scan(target, None, wrt, execution)
 
     def vjp(
-        self, target: Key, seed: ArrayLike, wrt: "Keys | None" = None, **execution: Unpack[Execution]
+        self, target: Key, seed: ArrayLike, wrt: Keys | None = None, **execution: Unpack[Execution]
     ) -> Gradients:
         """The scan from a target of any shape, and a `seed` of its shape and dtype."""
         dtype = self.network.node(target).dtype if is_literal(seed) else None
         return self._scan(target, to_tensor(seed, dtype), wrt, execution)
 
     def backward_each(
-        self, targets: Keys, wrt: "Keys | None" = None, **execution: Unpack[Execution]
+        self, targets: Keys, wrt: Keys | None = None, **execution: Unpack[Execution]
     ) -> list[Gradients]:
         """One scan for each target, in parallel."""
         keys = None if wrt is None else to_keys(wrt)
@@ -220,7 +220,7 @@ class Run(_Arrays):
         return {**kept, **execution}
 
     def _scan(
-        self, target: Key, seed: _core.Tensor | None, wrt: "Keys | None", execution: Execution
+        self, target: Key, seed: _core.Tensor | None, wrt: Keys | None, execution: Execution
     ) -> Gradients:
         keys = None if wrt is None else to_keys(wrt)
         handle = self._handle.scan(to_key(target), seed, keys, self._inherited(execution))

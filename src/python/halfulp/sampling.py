@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from .arrays import Array, array, is_floating
-from .errors import UsageError
+from .errors import RangeError, UsageError
 from .model import Input, Model
 from .network import Network, Node
 
@@ -80,6 +80,8 @@ def sample_inputs(model: Model | Network, seed: int = 0) -> dict[str, Array]:
     Floats are standard normal. Inputs that have a default are left out. Refuses integers whose range
     nothing shows.
     """
+    if seed < 0:
+        raise RangeError(f"the seed is {seed}, but cannot be negative")
     model = Model(model) if isinstance(model, Network) else model
     wanted = [declared for declared in model.inputs if not declared.has_default]
     extents = dict(model._options.dimensions)

@@ -97,8 +97,8 @@ def _run_torch(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> tup
     torch = require("torch")
 
     def own(each: Any) -> Any:
-        # With the strides that it has, since a kernel may be wrong for those alone.
-        return each.detach() if isinstance(each, torch.Tensor) else to_torch(each)
+        # A copy, since the kernel may write to it. It keeps a transposed layout.
+        return each.detach().clone() if isinstance(each, torch.Tensor) else to_torch(each)
 
     leaves = {name: own(each).requires_grad_(name in wrt) for name, each in arguments.arrays.items()}
     with torch.enable_grad():
@@ -168,8 +168,8 @@ def assert_correct(
 
     `candidate` is a function of NumPy, torch or JAX arrays, a torch module or an `autograd.Function`.
     `reference` says what it should compute: a function of halfulp's values, a torch function or module, or a
-    model. Only its mathematics counts, since halfulp evaluates it. `inputs` is one array, a tuple of arguments
-    or a dict of keyword arguments.
+    model. Only its mathematics counts, since halfulp evaluates it. `inputs` is one array, a tuple of
+    arguments or a dict of keyword arguments.
 
     Gradients are checked for torch and JAX, under seeded random cotangents: by the inputs that have
     `requires_grad`, or else by every floating-point one, and by a module's parameters.

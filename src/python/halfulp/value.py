@@ -15,9 +15,6 @@ Symbol = _core.Symbol
 Over: TypeAlias = int | Sequence[int] | None
 #: A value, an array that becomes a constant, or a number that is rounded to the dtype of the value beside it.
 Operand: TypeAlias = "Value | float | ArrayLike"
-#: How a call is told which value is meant.
-Key: TypeAlias = "str | Symbol | Value"
-Keys: TypeAlias = "Key | Sequence[Key]"
 
 _EXACT_IN_A_DOUBLE = 2**53
 
@@ -166,6 +163,11 @@ class Value:
         return f"Value({type_text(self.dtype, self.shape)})"
 
 
+#: How a call is told which value is meant.
+Key: TypeAlias = str | Symbol | Value
+Keys: TypeAlias = Key | Sequence[Key]
+
+
 def _first_value(arguments: Sequence[Any]) -> Value | None:
     for argument in arguments:
         found = _first_value(argument) if isinstance(argument, list | tuple) else argument
@@ -202,7 +204,8 @@ def widen_literal(operand: Operand, beside: Operand) -> Operand:
     is_long = type(operand) is int and abs(operand) > _EXACT_IN_A_DOUBLE
     if not isinstance(beside, Value) or not (is_long or isinstance(operand, list | tuple)):
         return operand
-    if is_long and is_floating(beside.dtype) and abs(operand) >= 2**63:
+    # NumPy has no integer for a larger one.
+    if isinstance(operand, int) and is_floating(beside.dtype) and abs(operand) >= 2**63:
         return float(operand)
     return beside.constant(operand)
 

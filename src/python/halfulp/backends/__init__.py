@@ -67,10 +67,11 @@ def run(
     inputs: Inputs = None,
     *,
     grad: str | None = None,
+    cotangent: ArrayLike = None,
     parameters: GivenParameters = None,
     intermediates: bool = True,
 ) -> dict[str, Array]:
     """The outputs, the named intermediates, and with `grad` the gradients of that value as grad/<name>."""
     position_of(backend, tuple(BACKENDS), "backend")
     job = Job.of(model, inputs, parameters=parameters, intermediates=intermediates)
-    return BACKENDS[backend](job.differentiating(grad))
+    return BACKENDS[backend](job.differentiating(grad, cotangent))

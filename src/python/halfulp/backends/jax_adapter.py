@@ -44,23 +44,24 @@ def run_job(job: Job, jit: bool) -> dict[str, Array]:
             return _probed(value, probes[node.number]) if node.number in probes else value
 
         values = framework.walk(job.network, leaves, request.roots, after)
-        target = None if request.target is None else values[request.target].reshape(())
+        target = None if request.target is None else values[request.target]
         return target, {number: values[number] for number in request.values.values()}
 
-    def compute(leaves: Values) -> tuple[Values, Values]:
+    def compute(leaves: Values, seed: jax.Array | None) -> tuple[Values, Values]:
         if request.target is None:
             return {}, forward({}, leaves)[1]
         probes = {
             number: jnp.zeros(nodes[number].shape, nodes[number].dtype)
             for number in request.gradients.values()
         }
-        results: tuple[Values, Values] = jax.grad(forward, has_aux=True)(probes, leaves)
-        return results
+        _, pullback, values = jax.vjp(lambda probes: forward(probes, leaves), probes, has_aux=True)
+        return pullback(seed)[0], values
 
     try:
         with jax.enable_x64(True):
             leaves = {number: framework.array(value) for number, value in request.leaves.items()}
-            gradients, values = (jax.jit(compute) if jit else compute)(leaves)
+            seed = None if job.cotangent is None else framework.array(job.cotangent)
+            gradients, values = (jax.jit(compute) if jit else compute)(leaves, seed)
     except NotImplementedError as error:
         raise UnsupportedError(f"jax cannot run this model: {error}") from error
     results = {name: array(values[number]) for name, number in request.values.items()}

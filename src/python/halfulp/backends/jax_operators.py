@@ -154,9 +154,9 @@ def _scatter(node: Node, base: Array, index: Array, updates: Array, axis: int, k
     return result
 
 
-_IN_NUMPY = """abs sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sign floor
-    ceil trunc round isnan isinf invert add pow maximum minimum mod fmod equal not_equal less less_equal greater
-    greater_equal where""".split()
+_IN_NUMPY = """abs sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sign
+    floor ceil trunc round isnan isinf invert add pow maximum minimum mod fmod equal not_equal less
+    less_equal greater greater_equal where""".split()
 _IN_LAX = "neg rsqrt erf erfc sub mul div stop_gradient".split()
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {

@@ -1,10 +1,13 @@
 """What a backend is asked to compute."""
 
 import dataclasses
+import math
 from typing import Self
 
-from ..arrays import Array, is_floating, to_array, type_text
-from ..errors import ShapeError, UsageError
+import numpy as np
+
+from ..arrays import Array, ArrayLike, array, is_floating, to_array, type_text
+from ..errors import DTypeError, ShapeError, UsageError
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network, Node
 from ..run import Parameters
@@ -26,8 +29,9 @@ class Job:
     has_initial_parameters: bool
     #: Whether named intermediates are wanted besides the outputs. They let `check` say where an error arose.
     intermediates: bool = True
-    #: The rank-0 value whose gradients are wanted.
+    #: The value whose gradients are wanted, and their seed, of its shape and dtype.
     grad: str | None = None
+    cotangent: Array | None = None
 
     @classmethod
     def of(
@@ -44,21 +48,28 @@ class Job:
         baked = {
             name: value for name in tensors.keys() - feeds if (value := network.node(name).value) is not None
         }
-        given = network._given(parameters)
+        given = network._given(model._portable(parameters))
         whole = network.parameters() if given is None else Parameters(given, network)
         return cls(model, feeds | baked, network, feeds, whole, given is None, intermediates)
 
-    def differentiating(self, grad: str | None) -> Self:
-        return dataclasses.replace(self, grad=grad)
-
-    def target(self) -> Node | None:
-        if self.grad is None:
-            return None
-        node = self.network.node(self.grad)
-        if any(extent != 1 for extent in node.shape) or not is_floating(node.dtype):
-            found = type_text(node.dtype, node.shape)
-            raise ShapeError(f"{self.grad!r} is {found}, but a gradient needs a floating-point scalar")
-        return node
+    def differentiating(self, grad: str | None, cotangent: ArrayLike = None) -> Self:
+        """A scalar needs no `cotangent`. One of rank 0 stands for each element."""
+        if grad is None:
+            if cotangent is not None:
+                raise UsageError("a cotangent needs grad, which names the value to differentiate")
+            return self
+        node = self.network.node(grad)
+        found = type_text(node.dtype, node.shape)
+        if not is_floating(node.dtype):
+            raise DTypeError(f"{grad!r} is {found}, which has no gradient")
+        if cotangent is None and math.prod(node.shape) != 1:
+            raise ShapeError(
+                f"{grad!r} is {found}, but a gradient needs a scalar; choose one, or give a cotangent"
+            )
+        seed = array(1 if cotangent is None else cotangent, node.dtype)
+        if seed.shape not in ((), node.shape):
+            raise ShapeError(f"{grad!r} is {found}, but its cotangent has shape {list(seed.shape)}")
+        return dataclasses.replace(self, grad=grad, cotangent=np.broadcast_to(seed, node.shape))
 
     def value_names(self) -> dict[str, int]:
         """The values to return, with their nodes' numbers."""

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ..arrays import Array, array, to_torch
+from ..arrays import Array, ArrayLike, array, to_torch
 from ..errors import UnsupportedError
 from ..network import Node
 from .job import Job
@@ -21,7 +21,7 @@ class _Torch(Framework):
     def __init__(self, device: str) -> None:
         self._device = device
 
-    def array(self, value: Array) -> torch.Tensor:
+    def array(self, value: ArrayLike) -> torch.Tensor:
         tensor: torch.Tensor = to_torch(value).to(self._device)
         return tensor
 
@@ -58,8 +58,9 @@ def _run(job: Job, compiled: bool, device: str) -> dict[str, Array]:
         name: values[number] for name, number in request.gradients.items() if values[number].requires_grad
     }
     if request.target is not None and tracked and values[request.target].requires_grad:
+        seed = framework.array(job.cotangent)
         gradients = torch.autograd.grad(
-            values[request.target], list(tracked.values()), materialize_grads=True
+            values[request.target], list(tracked.values()), seed, materialize_grads=True
         )
         results |= dict(zip(tracked, gradients, strict=True))
     return {name: array(tensor) for name, tensor in results.items()}

@@ -216,9 +216,9 @@ def _scatter(node: Node, base: Tensor, index: Tensor, updates: Tensor, axis: int
     return base.scatter_reduce(axis, index, updates, {"max": "amax", "min": "amin"}.get(kind, kind))
 
 
-_SAME_NAME = """neg abs sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh
-    sigmoid erf erfc sign floor ceil trunc round isnan isinf add sub mul pow maximum minimum fmod not_equal less
-    less_equal greater greater_equal where""".split()
+_SAME_NAME = """neg abs sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh
+    atanh sigmoid erf erfc sign floor ceil trunc round isnan isinf add sub mul pow maximum minimum fmod
+    not_equal less less_equal greater greater_equal where""".split()
 _OTHER_NAME = {
     "recip": "reciprocal",
     "invert": "bitwise_not",
@@ -331,14 +331,14 @@ def _batch_norm(node: Node, x: Tensor, *affine: Tensor, eps: float) -> Any:
         NotImplemented
         if x.numel() <= x.shape[1]
         else F.batch_norm(x, None, None, *affine, training=True, eps=eps)
-    )  # type: ignore[misc]
+    )
 
 
 def _batch_norm_inference(
     node: Node, x: Tensor, mean: Tensor, variance: Tensor, *affine: Tensor, eps: float
 ) -> Tensor:
     if not (mean.requires_grad or variance.requires_grad):
-        return F.batch_norm(x, mean, variance, *affine, eps=eps)  # type: ignore[misc]
+        return F.batch_norm(x, mean, variance, *affine, eps=eps)
     # PyTorch's own gives the statistics no gradient.
     mean, variance, *scales = (by_channel(_wide(each), x.ndim) for each in (mean, variance, *affine))
     y = (x - mean) * torch.rsqrt(variance + eps) * (scales[0] if scales else 1)

@@ -13,8 +13,7 @@ from ..errors import UnsupportedError, accepts
 from ..network import Network, Node
 from .job import GRADIENT, Job
 
-#: `function(node, *operands, **attributes)`. For a composite it may give NotImplemented, which leaves it to its
-#: recipe.
+#: `function(node, *operands, **attributes)`. For a composite, NotImplemented leaves it to its recipe.
 Operators: TypeAlias = Mapping[str, Callable[..., Any]]
 
 
@@ -100,7 +99,8 @@ class Request:
 
     @classmethod
     def of(cls, job: Job, inner_gradients: bool) -> "Request":
-        network, target, values = job.network, job.target(), job.value_names()
+        network, values = job.network, job.value_names()
+        target = None if job.grad is None else network.node(job.grad)
         gradients: dict[str, int] = {}
         if target is not None:
             names = network.names

@@ -13,8 +13,8 @@ from ..value import Value
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 
-#: By "name.overload", or by "name" for every overload. A rule takes a `Call` and then the operator's arguments,
-#: under ATen's names. One that gives NotImplemented leaves the call to PyTorch's decomposition.
+#: By "name.overload", or by "name" for every overload. A rule takes a `Call` and then the operator's
+#: arguments, under ATen's names. One that gives NotImplemented leaves the call to PyTorch's decomposition.
 RULES: dict[str, Callable[..., Any]] = {}
 
 

@@ -37,8 +37,9 @@ def _binary(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
 
 def _comparison(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
     def example(x: Operand) -> Any:
-        is_tensor = isinstance(x, Value)
-        return torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device="meta") if is_tensor else x
+        if not isinstance(x, Value):
+            return x
+        return torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device="meta")
 
     dtype = DTYPES[dtype_name(torch.result_type(example(a), example(other)))]
     dtype = DTYPES["u8"] if dtype == np.bool_ else dtype
@@ -67,8 +68,6 @@ _register(_comparison, {"eq": ops.equal, "ne": ops.not_equal, "lt": ops.less, "l
 _register(_comparison, {"gt": ops.greater, "ge": ops.greater_equal})
 RULES["isnan"] = lambda call, x: ops.isnan(x) if is_floating(x.dtype) else call.spread(False)
 RULES["isinf"] = lambda call, x: ops.isinf(x) if is_floating(x.dtype) else call.spread(False)
-RULES["clamp_min"] = lambda call, x, min: _clamp(call, x, min, None)
-RULES["clamp_max"] = lambda call, x, max: _clamp(call, x, None, max)
 
 
 def _scaled(call: Call, x: Operand, factor: float) -> Operand:
@@ -119,6 +118,10 @@ def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None
     )
     bounds = (lowest if min is None else min, highest if max is None else max)
     return ops.clip(call.promoted(x), *map(call.promoted, bounds))
+
+
+RULES["clamp_min"] = lambda call, x, min: _clamp(call, x, min, None)
+RULES["clamp_max"] = lambda call, x, max: _clamp(call, x, None, max)
 
 
 @rule("where.self", "where.ScalarOther", "where.ScalarSelf", "where.Scalar")

@@ -55,6 +55,17 @@ class Slot:
         self._value = value
 
 
+def _views(base: Slot, result: Value | Sequence[Value], derive: Callable[[Value], Any]) -> Slot | list[Slot]:
+    """For an operator whose results share the storage of its first argument."""
+
+    def part(at: int) -> Callable[[Value], Value]:
+        return lambda whole: derive(whole)[at]
+
+    if isinstance(result, Value):
+        return base if result is base.read() else Slot(result, base, derive)
+    return [Slot(each, base, part(at)) for at, each in enumerate(result)]
+
+
 def _read(structure: Any) -> Any:
     return torch.fx.node.map_aggregate(
         structure, lambda leaf: leaf.read() if isinstance(leaf, Slot) else leaf
@@ -78,8 +89,9 @@ def _module_calls(node: torch.fx.Node) -> dict[str, tuple[str, Any]]:
 
 @functools.cache
 def _decompositions() -> dict[Any, Any]:
-    table = torch._decomp.core_aten_decompositions()
-    return {target: table[target] for target in list(table.keys()) if _rule(target) is None}
+    table = torch._decomp.decomposition_table
+    plain = (target for target in table if isinstance(target, torch._ops.OpOverload))
+    return {target: table[target] for target in plain if _rule(target) is None}
 
 
 def _rule(target: Any) -> Callable[..., Any] | None:
@@ -96,7 +108,7 @@ class Tracer:
         self._tape = tape
         self._depth = 0
         self._escapes: dict[tuple[str, str], list[Value]] = {}
-        #: Each operator that has no meaning here, and why. Zeros stand in for its results, so that all are found.
+        #: Each operator that has no meaning here, and why. Zeros stand in for it, so that all are found.
         self.unsupported: dict[str, str] = {}
 
     def run(self, module: torch.fx.GraphModule, leaves: Sequence[Any]) -> list[Any]:
@@ -155,6 +167,8 @@ class Tracer:
         except (UnsupportedError, DTypeError) as error:
             if self._depth > 0:
                 raise
+            if self.unsupported and isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool):
+                return 1
             why = f" ({error})" if str(error) else ""
             self.unsupported.setdefault(getattr(node.target, "__name__", str(node.target)), why)
             return pytree.tree_map(self._stand_in, node.meta.get("val"))
@@ -200,16 +214,7 @@ class Tracer:
         )
         if not _shares_storage(tensors[0], source):
             return pytree.tree_map_only(Value, Slot, result)
-        if not isinstance(result, Value):
-            return [
-                Slot(part, arguments[0], lambda base, at=at: compute([base])[at])
-                for at, part in enumerate(result)
-            ]  # type: ignore[misc]
-        return (
-            arguments[0]
-            if result is arguments[0].read()
-            else Slot(result, arguments[0], lambda base: compute([base]))
-        )
+        return _views(arguments[0], result, lambda base: compute([base]))
 
     def _compute(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
         first = next(leaf for leaf in pytree.tree_leaves(node.meta["val"]) if isinstance(leaf, torch.Tensor))
@@ -229,9 +234,9 @@ class Tracer:
     def _tried(self, rule: Callable[..., Any], call: Call, arguments: Any, keywords: Any) -> Any:
         try:
             return rule(call, *arguments, **keywords)
-        except Error:
+        except Error as error:
             # The zeros that stand in for an unsupported operator need not fit what follows.
-            if not self.unsupported:
+            if not self.unsupported or isinstance(error, UnsupportedError):
                 raise
             return call.spread(0)
 
