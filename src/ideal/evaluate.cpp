@@ -148,6 +148,9 @@ class Evaluation {
       return set(out, *RealTensor(neutral).enclosed(bits_).intervals());
     }
     set(out, *values[0]);
+    // The mean of equal numbers keeps their origin, so that centring them gives exactly zero.
+    const auto is_twin = [&](const Interval* value) { return !value->is_point() && are_twins(*value, out); };
+    if (kind == Reduction::mean && std::all_of(values.begin(), values.end(), is_twin)) return;
     for (const Interval* value : values.subspan(1)) combine(out, kind, *value, spare);
     if (kind == Reduction::mean) {
       Scratch count(bits_);

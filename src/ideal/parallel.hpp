@@ -7,7 +7,7 @@
 
 namespace halfulp::ideal {
 
-/// Calls `visit(i)` for each i below `count`, in parallel, with MPFR's widest exponent range.
+/// Calls `visit(i)` for each i below `count`, in parallel, inside an `MpfrScope`.
 template <class Visit>
 void for_each_index(std::int64_t count, std::int64_t grain, const Visit& visit) {
   parallel_for(count, grain, [&](std::int64_t begin, std::int64_t end) {

@@ -9,6 +9,10 @@
 namespace halfulp::spec {
 namespace {
 
+/// Beyond the product of any tensor's elements, yet short of MPFR's own limit, since its functions need room
+/// for the squares of their arguments.
+constexpr mpfr_exp_t largest_exponent = mpfr_exp_t{1} << 58;
+
 /// MPFR keeps constants such as pi for each thread, and loses them when the thread ends.
 struct ThreadCaches {
   ThreadCaches() = default;
@@ -21,8 +25,8 @@ struct ThreadCaches {
 
 MpfrScope::MpfrScope() : emin_(mpfr_get_emin()), emax_(mpfr_get_emax()), flags_(mpfr_flags_save()) {
   [[maybe_unused]] static thread_local const ThreadCaches caches;
-  mpfr_set_emin(mpfr_get_emin_min());
-  mpfr_set_emax(mpfr_get_emax_max());
+  mpfr_set_emin(-largest_exponent);
+  mpfr_set_emax(largest_exponent);
 }
 
 MpfrScope::~MpfrScope() {

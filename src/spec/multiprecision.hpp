@@ -10,7 +10,7 @@
 
 namespace halfulp::spec {
 
-/// While it lives, MPFR has its widest exponent range on this thread. The range and the flags that another
+/// While it lives, MPFR has exponents up to 2^58 on this thread. The range and the flags that another
 /// user of MPFR had set return afterwards.
 class MpfrScope {
  public:

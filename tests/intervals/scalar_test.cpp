@@ -124,6 +124,32 @@ TEST(Intervals, ArithmeticHoldsEveryResultAndIsTightOnPoints) {
   }
 }
 
+TEST(Intervals, BoundsAtTheEndsOfTheExponentRangeGiveOrderedResults) {
+  const spec::MpfrScope scope;
+  const RealTensor extremes({f64, {16}}, bits);
+  const std::span<Interval> all(extremes.intervals(), 16);
+  Scratch y(bits);
+  for (std::size_t i = 0; i < 8; ++i) {
+    set(y, std::array{1e30, -1e30, 1e17, -1e17, 1e10, -1e10, 0.0, 1.0}[i]);
+    map_real(all[i], Unary::exp, y);
+    negate(all[i + 8], all[i]);
+  }
+  for (Interval& x : all.subspan(2, 4)) mpfr_set(x.high, x.low, MPFR_RNDN);
+  const auto is_ordered = [&] { return y.is_nan() ? y.may_be_nan : mpfr_lessequal_p(y.low, y.high) != 0; };
+  for (const Interval& a : all) {
+    for (int f = 0; f < static_cast<int>(Unary::invert); ++f) {
+      map_real(y, static_cast<Unary>(f), a);
+      ASSERT_TRUE(is_ordered()) << name_of(static_cast<Unary>(f));
+    }
+    for (const Interval& b : all) {
+      for (int f = 0; f <= static_cast<int>(Binary::fmod); ++f) {
+        zip_real(y, static_cast<Binary>(f), a, b);
+        ASSERT_TRUE(is_ordered()) << name_of(static_cast<Binary>(f));
+      }
+    }
+  }
+}
+
 TEST(Intervals, CastsHoldEveryResult) {
   const spec::MpfrScope scope;
   const std::vector<double> grid{-inf, -1e20, -470, -1.5, -1e-20, -0.0, 0, 0.3, 200, 464, 65520, inf, nan};

@@ -75,6 +75,11 @@ TEST(RealTensors, EqualExpressionsAreKnownToBeEqual) {
             (List{inf, inf, inf}));
 }
 
+TEST(RealTensors, TheMeanOfEqualExpressionsIsThatExpression) {
+  const RealTensor mean = real(Reduce{Reduction::mean, {0}, true}, {roots({2, 2, 2})}, TensorType{f32, {1}});
+  EXPECT_FALSE(round(equal(mean, roots({2}))).doubt);
+}
+
 TEST(RealTensors, AnOpenComparisonLeavesBothBranchesInTheEnclosure) {
   const RealTensor open = equal(blurred({2, 2}), RealTensor(row({2, 2})));
   const Rounded got = round(real(Select{}, {open, RealTensor(row({5, 3})), RealTensor(row({-1, 3}))}));
