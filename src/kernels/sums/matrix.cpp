@@ -68,7 +68,9 @@ void Index::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, in
   }
   int64_t* next = offsets;
   if (own.offsets.empty()) {
-    for (int64_t i = begin, stride = own.stride; i < end; ++i) *next++ = start + i * stride;
+    const int64_t stride = own.stride;
+#pragma GCC unroll 4
+    for (int64_t i = begin; i < end; ++i) *next++ = start + i * stride;
   } else {
     for (int64_t i = begin; i < end; ++i) *next++ = start + own.offsets[i];
   }
@@ -78,11 +80,14 @@ void Index::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, in
 Places::Places(const Index& index, int64_t begin, int64_t length) : count(length) {
   index.fill(begin, count, offsets);
   repeated = index.is_even() && index.step() == 0;
-  if (index.is_even() && index.step() == 1) {
-    run_ends[runs++] = static_cast<std::int16_t>(count);
-  } else {
+  const int64_t run = index.run_length();
+  if (run == 1) {
     find_runs();
+    return;
   }
+  for (int64_t end = run - begin % run; end < count; end += run)
+    run_ends[runs++] = static_cast<std::int16_t>(end);
+  run_ends[runs++] = static_cast<std::int16_t>(count);
 }
 
 Places::Places(const int64_t* list, int64_t length) : count(length) {

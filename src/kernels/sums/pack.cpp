@@ -20,6 +20,7 @@ void copy_runs(const From* from, const Places& lines, const Places& depth, To* t
   const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
   constexpr int64_t rows_ahead = 8;
+
   for (int64_t k = 0; k < depth.count; ++k, to += pitch) {
     const From* row = from + depth.offsets[k];
     // The hardware is slow to see a pattern in short runs that lie far apart.
@@ -41,9 +42,14 @@ void copy_runs(const From* from, const Places& lines, const Places& depth, To* t
   }
 }
 
-/// One square of as many lines and depths as a vector has lanes.
+/// Only widened elements have a use for their squares.
 template <class From, class To>
-HWY_INLINE void transpose(const From* const* lines, int64_t offset, To* to, int64_t pitch) {
+constexpr bool sums_squares = sizeof(From) < sizeof(To);
+
+/// One square of as many lines and depths as a vector has lanes. Returns the sums of squares.
+template <class From, class To>
+HWY_INLINE hn::Vec<hn::ScalableTag<To>> transpose(const From* const* lines, int64_t offset, To* to,
+                                                  int64_t pitch) {
   const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
   hn::Vec<decltype(tag)> rows[width];
@@ -60,20 +66,33 @@ HWY_INLINE void transpose(const From* const* lines, int64_t offset, To* to, int6
   }
 #endif
   HALFULP_UNROLLED for (int64_t i = 0; i < width; ++i) hn::StoreU(rows[i], tag, to + i * pitch);
+  if (!sums_squares<From, To>) return hn::Zero(tag);
+  // As a tree, since a chain would stall the next square.
+  HALFULP_UNROLLED for (int64_t i = 0; i < width; ++i) rows[i] = rows[i] * rows[i];
+  HALFULP_UNROLLED for (int64_t half = width / 2; half > 0; half /= 2) {
+    HALFULP_UNROLLED for (int64_t i = 0; i < half; ++i) rows[i] = rows[i] + rows[i + half];
+  }
+  return rows[0];
 }
 
 template <class From, class To>
-void transpose_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch) {
+void transpose_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch,
+                    To* squares) {
+  const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
   for (int64_t j = 0; j < lines.count; j += width) {
+    auto total = hn::Zero(tag);
     const From* sources[width];
     for (int64_t i = 0; i < width; ++i) sources[i] = from + lines.offsets[std::min(j + i, lines.count - 1)];
-    const int64_t ahead = lines.offsets[std::min(j + width, lines.count - 1)] - lines.offsets[j];
+    // The next lines are most often as far apart as these.
+    const int64_t ahead = (lines.offsets[1] - lines.offsets[0]) * width;
     for (int64_t run = 0, begin = 0; run < depth.runs; begin = depth.run_ends[run++]) {
       const int64_t end = depth.run_ends[run];
       if (end - begin < width) {
         for (int64_t k = begin; k < end; ++k) {
           for (int64_t i = 0; i < width; ++i) to[k * pitch + j + i] = sources[i][depth.offsets[k]];
+          const auto row = hn::LoadU(tag, to + k * pitch + j);
+          if (sums_squares<From, To>) total = hn::MulAdd(row, row, total);
         }
         continue;
       }
@@ -81,14 +100,16 @@ void transpose_runs(const From* from, const Places& lines, const Places& depth, 
         const int64_t start = std::min(k, end - width);
         const int64_t offset = depth.offsets[start];
         HALFULP_UNROLLED for (int64_t i = 0; i < width; ++i) __builtin_prefetch(sources[i] + offset + ahead);
-        transpose(sources, offset, to + start * pitch + j, pitch);
+        total = total + transpose(sources, offset, to + start * pitch + j, pitch);
       }
     }
+    if (sums_squares<From, To> && squares != nullptr)
+      hn::StoreU(total + hn::LoadU(tag, squares + j), tag, squares + j);
   }
 }
 
 template <class From, class To>
-void pack(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch) {
+bool pack(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch, To* squares) {
   const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
   constexpr int64_t per_line = 64 / sizeof(To);
@@ -107,13 +128,15 @@ void pack(const From* from, const Places& lines, const Places& depth, To* to, in
   } else if (lines.runs * std::max<int64_t>(width, 4) <= count) {
     copy_runs(from, lines, depth, to, pitch);
   } else if (depth.runs * width * 4 <= depth.count * 5 && count > 1) {
-    transpose_runs(from, lines, depth, to, pitch);
+    transpose_runs(from, lines, depth, to, pitch, squares);
+    return sums_squares<From, To>;
   } else {
     for (int64_t k = 0; k < depth.count; ++k, to += pitch) {
       const From* row = from + depth.offsets[k];
       for (int64_t j = 0; j < count; ++j) to[j] = row[lines.offsets[j]];
     }
   }
+  return false;
 }
 
 }  // namespace

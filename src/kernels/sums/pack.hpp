@@ -15,23 +15,27 @@ constexpr std::int64_t pitch_for(std::int64_t lines, std::size_t element_size) {
 
 /// Sets to[k * pitch + j] = from[depth[k] + lines[j]]. The rest of each row's last cache line gets zeros or
 /// copies of its elements.
+///
+/// Where it costs next to nothing, it also adds each line's sum of squares, or up to twice that, to `squares`
+/// if given. It returns whether it did.
 template <class From, class To>
-using Pack = void (*)(const From* from, const Places& lines, const Places& depth, To* to, std::int64_t pitch);
+using Pack = bool (*)(const From* from, const Places& lines, const Places& depth, To* to, std::int64_t pitch,
+                      To* squares);
 
 struct Packers {
   Pack<float, float> floats;
   Pack<float, double> widening;
   Pack<double, double> doubles;
 
-  void operator()(const Matrix& from, std::int64_t offset, const Places& lines, const Places& depth,
-                  float* to, std::int64_t pitch) const {
-    floats(reinterpret_cast<const float*>(from.element(offset)), lines, depth, to, pitch);
+  bool operator()(const Matrix& from, std::int64_t offset, const Places& lines, const Places& depth,
+                  float* to, std::int64_t pitch, float* squares = nullptr) const {
+    return floats(reinterpret_cast<const float*>(from.element(offset)), lines, depth, to, pitch, squares);
   }
-  void operator()(const Matrix& from, std::int64_t offset, const Places& lines, const Places& depth,
-                  double* to, std::int64_t pitch) const {
+  bool operator()(const Matrix& from, std::int64_t offset, const Places& lines, const Places& depth,
+                  double* to, std::int64_t pitch, double* squares = nullptr) const {
     const std::byte* start = from.element(offset);
-    if (from.is_wide()) return doubles(reinterpret_cast<const double*>(start), lines, depth, to, pitch);
-    widening(reinterpret_cast<const float*>(start), lines, depth, to, pitch);
+    return from.is_wide() ? doubles(reinterpret_cast<const double*>(start), lines, depth, to, pitch, squares)
+                          : widening(reinterpret_cast<const float*>(start), lines, depth, to, pitch, squares);
   }
 };
 

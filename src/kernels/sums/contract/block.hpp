@@ -33,9 +33,11 @@ struct Side {
         memory(pitch_for(count, sizeof(Element)) * step),
         panel{memory.data(), count, 0, pitch_for(count, sizeof(Element))} {}
 
-  void pack(const Packers& packer, std::int64_t begin, std::int64_t depth) {
+  /// Returns whether it has added to `squares`, as `Pack` may.
+  bool pack(const Packers& packer, std::int64_t begin, std::int64_t depth, Element* squares = nullptr) {
     panel.depth = depth;
-    packer(matrix, offset, places, Places(matrix.depth, begin, depth), panel.data, panel.pitch);
+    return packer(matrix, offset, places, Places(matrix.depth, begin, depth), panel.data, panel.pitch,
+                  squares);
   }
   void read(std::int64_t line, std::int64_t begin, std::int64_t count, double* to) const {
     matrix.read(offset + places.offsets[line], begin, count, to);
@@ -79,6 +81,48 @@ class Block : public BlockJob {
       right.pack(pack, begin, std::min(step, depth - begin));
       visit(begin);
     }
+  }
+
+  /// Adds the products of the piece at `begin` to `to`, and each line's sum of squares to the squares if
+  /// given.
+  void multiply_piece(std::int64_t begin, Element* to, bool first, Element* row_squares = nullptr,
+                      Element* column_squares = nullptr) {
+    const std::int64_t count = std::min(step, depth - begin);
+    const auto multiply = [&](const Panel<Element>& strip, Element* sums_of_strip) {
+      if constexpr (sizeof(Element) == 4) {
+        loops.multiply_floats(strip, right.panel, sums_of_strip, first);
+      } else {
+        loops.multiply(strip, right.panel, sums_of_strip, first);
+      }
+    };
+    pack_and_square(right, begin, count, column_squares);
+    if (columns > 64 || rows < 16 || of.left.depth.run_length() < 16) {
+      pack_and_square(left, begin, count, row_squares);
+      return multiply(left.panel, to);
+    }
+    // So few columns do not repay transposing the left side. It passes through the first-level cache as it
+    // is.
+    const Places depths(of.left.depth, begin, count);
+    const std::int64_t line_step = pitch_for(count, sizeof(Element));
+    constexpr std::int64_t height = 16;
+    const Scratch<Element> memory(height * line_step);
+    for (std::int64_t i = 0; i < rows; i += height) {
+      const Panel<Element> strip{memory.data(), std::min(height, rows - i), count, 1, line_step};
+      pack(of.left, left.offset, depths, Places(left.places.offsets + i, strip.lines), strip.data, line_step);
+      std::fill(strip.data + strip.lines * line_step, strip.data + round_up(strip.lines, 8) * line_step, 0);
+      add_squares(strip, row_squares == nullptr ? nullptr : row_squares + i);
+      multiply(strip, to + i * pitch);
+    }
+  }
+
+  void add_squares(const Panel<Element>& panel, Element* squares) const {
+    if constexpr (sizeof(Element) == 8) {
+      if (squares != nullptr) loops.add_squares(panel, squares);
+    }
+  }
+
+  void pack_and_square(Side<Element>& side, std::int64_t begin, std::int64_t count, Element* squares) const {
+    if (!side.pack(pack, begin, count, squares)) add_squares(side.panel, squares);
   }
 
   std::byte* result_row(std::int64_t i) const {

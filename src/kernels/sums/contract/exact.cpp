@@ -75,17 +75,15 @@ class ExactBlock : Block<double> {
   /// Many pieces are summed in groups, to keep that number near n.
   int64_t multiply() {
     const int64_t group = pieces() > 48 ? static_cast<int64_t>(std::sqrt(pieces())) : pieces();
-    each_piece([&](int64_t begin) {
-      const int64_t piece = begin / step;
-      loops.add_squares(left.panel, row_sizes_.data());
-      loops.add_squares(right.panel, column_sizes_.data());
-      loops.multiply(left.panel, right.panel, piece < group ? sums.data() : low_.data(), piece % group == 0);
+    for (int64_t piece = 0; piece < pieces(); ++piece) {
+      multiply_piece(piece * step, piece < group ? sums.data() : low_.data(), piece % group == 0,
+                     row_sizes_.data(), column_sizes_.data());
       if (piece >= group && ((piece + 1) % group == 0 || piece + 1 == pieces())) {
         for (int64_t i = 0; i < rows; ++i) {
           for (int64_t j = i * pitch, end = j + columns; j < end; ++j) sums[j] += low_[j];
         }
       }
-    });
+    }
     return step + group + pieces() / group;
   }
 
@@ -93,14 +91,17 @@ class ExactBlock : Block<double> {
   int64_t multiply_thin() {
     const auto* from = reinterpret_cast<const float*>(of.right.element(right.offset));
     const Thin& thin = thin_loops(context.kernels);
-    std::fill_n(sums.data(), Thin::most_rows * pitch, -0.0);
+    for (int64_t j = 0, end = (rows == 1 ? 1 : Thin::most_rows) * pitch; j < end; j += 8) {
+      std::fill_n(&sums[j], 8, -0.0);
+    }
     if (is_dense_across()) {
       for (int64_t begin = 0; begin < depth; begin += Thin::depth_across) {
-        left.pack(pack, begin, std::min(Thin::depth_across, depth - begin));
-        const Places places(of.right.depth, begin, left.panel.depth);
+        const int64_t count = std::min(Thin::depth_across, depth - begin);
+        pack_and_square(left, begin, count, row_sizes_.data());
+        const Places places(of.right.depth, begin, count);
         const int64_t ahead =
             of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
-        loops.add_squares(left.panel, row_sizes_.data());
+
         thin.multiply_across(left.panel, from, right.places, places, ahead, sums.data(), pitch,
                              column_sizes_.data());
       }
@@ -127,14 +128,15 @@ class ExactBlock : Block<double> {
   void multiply_and_round() {
     clear_sizes();
     const int64_t roundings = is_dense_across() || is_dense_along() ? multiply_thin() : multiply();
-    for (int64_t i = 0; i < rows; ++i) row_sizes_[i] = std::sqrt(row_sizes_[i]);
-    for (int64_t j = 0; j < columns; ++j) column_sizes_[j] = std::sqrt(column_sizes_[j]);
+    loops.take_roots(row_sizes_.data(), rows);
+    loops.take_roots(column_sizes_.data(), columns);
     row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
     row_.exact_scale = unit_roundoff * 1.001;
 
     const bool in_place = result_columns.runs == 1 && columns % 8 == 0;
     for (int64_t i = 0; i < rows; ++i) {
       select_row(i);
+      row_.upcoming = result_at(std::min(i + 4, rows - 1), 0);
       open_ += loops.round_bounded(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
       if (!in_place) write_places(rounded_.data(), size, result_columns, result_row(i));
     }

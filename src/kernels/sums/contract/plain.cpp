@@ -32,10 +32,11 @@ void add_row(const Element* __restrict addend, Element* __restrict row, int64_t 
 }
 
 template <class Element>
-bool compute_floats(Block<Element>& block, Multiply<Element> multiply) {
+bool compute_floats(Block<Element>& block) {
   if (block.depth == 0) std::fill_n(block.sums.data(), block.rows * block.pitch, 0);
-  block.each_piece(
-      [&](int64_t begin) { multiply(block.left.panel, block.right.panel, block.sums.data(), begin == 0); });
+  for (int64_t begin = 0; begin < block.depth; begin += block.step) {
+    block.multiply_piece(begin, block.sums.data(), begin == 0);
+  }
   for (int64_t i = 0; i < block.rows; ++i) {
     Element* row = &block.sums[i * block.pitch];
     if (block.of.presence && has_nan(row, block.columns)) return false;
@@ -77,10 +78,10 @@ void compute_integers(Block<double>& block) {
 bool compute_plainly(const BlockJob& job) {
   if (job.dtype == f32) {
     Block<float> block(job);
-    return compute_floats(block, block.loops.multiply_floats);
+    return compute_floats(block);
   }
   Block<double> block(job);
-  if (job.dtype == f64) return compute_floats(block, block.loops.multiply);
+  if (job.dtype == f64) return compute_floats(block);
   compute_integers(block);
   return true;
 }

@@ -1,6 +1,7 @@
 #include "kernels/sums/contract/tiles.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/dispatch.hpp"
 #include "tensor/formats.hpp"
@@ -20,8 +21,8 @@ namespace {
 constexpr int64_t tile_rows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
 
 template <class Element, int64_t Rows, int64_t Vectors>
-HWY_NOINLINE void multiply_tile(const Element* left, int64_t left_pitch, const Element* right, int64_t pitch,
-                                int64_t depth, Element* sums, bool first) {
+HWY_NOINLINE void multiply_tile(const Element* left, const Panel<Element>& layout, const Element* right,
+                                int64_t pitch, Element* sums, bool first) {
   const hn::ScalableTag<Element> tag;
   constexpr int64_t width = lanes_of<Element>;
   hn::Vec<decltype(tag)> tile[Rows][Vectors];
@@ -31,12 +32,16 @@ HWY_NOINLINE void multiply_tile(const Element* left, int64_t left_pitch, const E
       tile[i][j] = hn::Set(tag, -0.0);  // the sum of no terms that keeps the sign of any zero
     }
   }
-  for (int64_t k = 0; k < depth; ++k, left += left_pitch, right += pitch) {
-    if (Rows > 1) __builtin_prefetch(left + Rows);
+  const int64_t left_pitch = layout.pitch;
+  const int64_t line_step = layout.line_step;
+  const Element* next_tile = left + Rows * line_step;
+  const int64_t next_step = std::max(left_pitch, Rows);
+  for (int64_t k = layout.depth; k > 0; --k, left += left_pitch, right += pitch, next_tile += next_step) {
+    if (Rows > 1) __builtin_prefetch(next_tile);
     hn::Vec<decltype(tag)> columns[Vectors];
     HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) columns[j] = hn::Load(tag, right + j * width);
     HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
-      const auto row = hn::Set(tag, left[i]);
+      const auto row = hn::Set(tag, left[i * line_step]);
       HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) tile[i][j] =
           hn::MulAdd(row, columns[j], tile[i][j]);
     }
@@ -54,19 +59,9 @@ constexpr int64_t rows_in_tiles(int64_t rows) {
   return rows % tile_rows <= 2 ? rows - rows % tile_rows : rows;
 }
 
-template <class Element, int64_t Vectors>
-void multiply_strip(const Panel<Element>& left, const Element* right, int64_t pitch, Element* sums,
-                    bool first) {
-  int64_t i = 0;
-  for (; i < rows_in_tiles(left.lines); i += tile_rows) {
-    multiply_tile<Element, tile_rows, Vectors>(left.data + i, left.pitch, right, pitch, left.depth,
-                                               sums + i * pitch, first);
-  }
-  for (; i < left.lines; ++i) {
-    multiply_tile<Element, 1, Vectors>(left.data + i, left.pitch, right, pitch, left.depth, sums + i * pitch,
-                                       first);
-  }
-}
+template <class Element, int64_t Rows>
+constexpr std::array tile_of_width{multiply_tile<Element, Rows, 1>, multiply_tile<Element, Rows, 2>,
+                                   multiply_tile<Element, Rows, 3>};
 
 template <class Element>
 void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* sums, bool first) {
@@ -74,10 +69,14 @@ void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* 
   int64_t j = 0;
   for (int64_t rest = ceil_div(right.lines, width); rest > 0;) {
     const int64_t vectors = rest == 4 ? 2 : std::min<int64_t>(rest, 3);
-    const auto strip = vectors == 3   ? multiply_strip<Element, 3>
-                       : vectors == 2 ? multiply_strip<Element, 2>
-                                      : multiply_strip<Element, 1>;
-    strip(left, right.data + j, right.pitch, sums + j, first);
+    for (int64_t i = 0; i < left.lines;) {
+      const bool whole = i < rows_in_tiles(left.lines);
+
+      const auto tile = (whole ? tile_of_width<Element, tile_rows> : tile_of_width<Element, 1>)[vectors - 1];
+      tile(left.data + i * left.line_step, left, right.data + j, right.pitch, sums + i * right.pitch + j,
+           first);
+      i += whole ? tile_rows : 1;
+    }
     j += vectors * width;
     rest -= vectors;
   }
@@ -160,6 +159,26 @@ void measure(const Panel<double>& panel, double* out) {
   for (; j < end; j += lanes) measure_strip<Squares, 1>(panel, j, out);
 }
 
+void add_squares(const Panel<double>& panel, double* totals) {
+  if (panel.line_step == 1) return measure<true>(panel, totals);
+  for (int64_t j = 0; j < panel.lines; j += 4) {
+    const double* line = panel.data + j * panel.line_step;
+    Reals total[4];
+    HALFULP_UNROLLED for (int64_t i = 0; i < 4; ++i) total[i] = hn::Zero(reals);
+    for (int64_t k = 0; k < panel.depth; k += lanes) {
+      HALFULP_UNROLLED for (int64_t i = 0; i < 4; ++i) {
+        const Reals x = load(line + i * panel.line_step + k);
+        total[i] = hn::MulAdd(x, x, total[i]);
+      }
+    }
+    HALFULP_UNROLLED for (int64_t i = 0; i < 4; ++i) totals[j + i] += total_of(total[i]);
+  }
+}
+
+void take_roots(double* values, int64_t count) {
+  for (int64_t j = 0; j < count; j += lanes) store(hn::Sqrt(load(values + j)), values + j);
+}
+
 HWY_INLINE Words shifted_in(Words mask, Flags bit) {
   return hn::Or(hn::ShiftRight<1>(mask), bits_of(hn::IfThenElseZero(bit, all(-0.0))));
 }
@@ -213,9 +232,11 @@ int64_t round_bounded(const SumRow& sums, std::byte* out, Undecided& undecided) 
   const double* high = sums.high;
   const double* addend = sums.addend;
   const double* sizes = sums.column_sizes;
+  const std::byte* upcoming = sums.upcoming;
   const bool to_f32 = sums.dtype == f32;
   int64_t count = 0;
   for (int64_t j = 0, end = sums.columns; j < end; j += lanes) {
+    __builtin_prefetch(upcoming + j * sizeof(float), 1);
     const Reals y = addend == nullptr ? load(high + j) : load(high + j) + load(addend + j);
     // 2^-51 |y| covers the rounding of the addend's addition and of y +- error.
     const Reals error = hn::MulAdd(scale, load(sizes + j), hn::Abs(y) * all(0x1p-51));
@@ -281,8 +302,9 @@ Undecided round_surveyed(const SumRow& sums, const Undecided& wanted, std::byte*
 }  // namespace
 
 const Tiles& tile_table() {
-  static constexpr Tiles table{multiply<float>, multiply<double>, multiply_compensated, measure<true>,
-                               measure<false>,  survey,           round_bounded,        round_surveyed};
+  static constexpr Tiles table{multiply<float>, multiply<double>, multiply_compensated,
+                               add_squares,     take_roots,       measure<false>,
+                               survey,          round_bounded,    round_surveyed};
   return table;
 }
 

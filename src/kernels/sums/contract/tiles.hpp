@@ -10,11 +10,13 @@
 // The vector loops of a contraction. Every array is padded to whole cache lines.
 namespace halfulp::kernels::sums {
 
-/// A packed piece of an operand: element (line j, depth k) is data[k * pitch + j].
+/// A packed piece of an operand: element (line j, depth k) is data[k * pitch + j * line_step]. Only the left
+/// operand of `Multiply` and `add_squares` may have a `line_step`, and then its pitch is 1.
 template <class Element>
 struct Panel {
   Element* data;
   std::int64_t lines, depth, pitch;
+  std::int64_t line_step = 1;
 };
 
 /// Adds left' * right to `sums`, whose pitch is that of `right`. If `first`, it overwrites them.
@@ -47,6 +49,7 @@ struct SumRow {
   bool has_padding;
   const Survey *left, *right;  ///< null until the survey is made
   std::int64_t words;
+  const std::byte* upcoming;  ///< results that will be written soon
 };
 
 struct Tiles {
@@ -58,6 +61,7 @@ struct Tiles {
                                double* high, double* low, bool first);
 
   void (*add_squares)(const Panel<double>& panel, double* totals);
+  void (*take_roots)(double* values, std::int64_t count);
   void (*find_largest)(const Panel<double>& panel, double* magnitudes);
   /// Fills the masks from `word` on. `presence` is laid out as the panel, or is null.
   void (*survey)(const Panel<double>& panel, const double* presence, const Survey& survey, std::int64_t word);
