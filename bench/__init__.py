@@ -1,0 +1,1 @@
+"""halfulp beside PyTorch, onnxruntime and JAX. Run it with `./dev bench`."""
