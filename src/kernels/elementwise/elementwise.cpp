@@ -1,7 +1,9 @@
 #include "kernels/elementwise/elementwise.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
+#include <limits>
 #include <vector>
 
 #include "kernels/elementwise/convert.hpp"
@@ -121,7 +123,7 @@ std::optional<Tensor> zip_of_scalars(Binary function, const Tensor& a, const Ten
     default: return std::nullopt;
   }
   TensorBuffer result(type);
-  *result.data<Float>() = value == value ? value : std::numeric_limits<Float>::quiet_NaN();
+  *result.data<Float>() = std::isnan(value) ? std::numeric_limits<Float>::quiet_NaN() : value;
   return std::move(result).finish();
 }
 

@@ -47,7 +47,7 @@ HWY_INLINE V at_least(V x, double limit) { return hn::IfThenElse(x < all(limit),
 template <class Vector>
 HWY_INLINE Vector canonical(Vector x) {
   const hn::DFromV<Vector> tag;
-  return hn::IfThenElse(x == x, x, hn::Set(tag, std::numeric_limits<hn::TFromV<Vector>>::quiet_NaN()));
+  return hn::IfThenElse(hn::Eq(x, x), x, hn::Set(tag, std::numeric_limits<hn::TFromV<Vector>>::quiet_NaN()));
 }
 
 /// a·b + c, rounded once on every target. `hn::MulAdd` rounds twice on the scalar one.
