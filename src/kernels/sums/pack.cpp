@@ -15,30 +15,35 @@ HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::sums::HWY_NAMESPACE {
 namespace {
 
-template <class From, class To>
+/// Covers each run with vectors of up to `Most` lanes; the last overlaps the one before.
+template <std::size_t Most, class From, class To>
 void copy_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch) {
-  const hn::ScalableTag<To> tag;
-  constexpr int64_t width = lanes_of<To>;
+  const hn::CappedTag<To, Most> tag;
+  constexpr auto width = static_cast<int64_t>(hn::MaxLanes(tag));
+  std::int16_t vectors[Places::capacity], singles[Places::capacity];
+  int64_t vector_count = 0;
+  int64_t single_count = 0;
+  for (int64_t run = 0, begin = 0; run < lines.runs; begin = lines.run_ends[run++]) {
+    const int64_t end = lines.run_ends[run];
+    if (end - begin < width) {
+      for (int64_t j = begin; j < end; ++j) singles[single_count++] = static_cast<std::int16_t>(j);
+      continue;
+    }
+    for (int64_t j = begin; j < end; j += width) {
+      vectors[vector_count++] = static_cast<std::int16_t>(std::min(j, end - width));
+    }
+  }
   constexpr int64_t rows_ahead = 8;
-
   for (int64_t k = 0; k < depth.count; ++k, to += pitch) {
     const From* row = from + depth.offsets[k];
     // The hardware is slow to see a pattern in short runs that lie far apart.
-    const int64_t ahead = depth.offsets[std::min(k + rows_ahead, depth.count - 1)] - depth.offsets[k];
-    for (int64_t run = 0, begin = 0; run < lines.runs; begin = lines.run_ends[run++]) {
-      const From* source = row + lines.offsets[begin];
-      const int64_t length = lines.run_ends[run] - begin;
-      if (length < width) {
-        for (int64_t i = 0; i < length; ++i) to[begin + i] = source[i];
-        continue;
-      }
-      for (int64_t i = 0; i < length - width; i += width) {
-        __builtin_prefetch(source + ahead + i);
-        hn::StoreU(load_as(tag, source + i), tag, to + begin + i);
-      }
-      __builtin_prefetch(source + ahead + length - 1);
-      hn::StoreU(load_as(tag, source + length - width), tag, to + begin + length - width);
+    const From* ahead = from + depth.offsets[std::min(k + rows_ahead, depth.count - 1)];
+    for (int64_t n = 0; n < vector_count; ++n) {
+      const int64_t offset = lines.offsets[vectors[n]];
+      __builtin_prefetch(ahead + offset);
+      hn::StoreU(load_as(tag, row + offset), tag, to + vectors[n]);
     }
+    for (int64_t n = 0; n < single_count; ++n) to[singles[n]] = row[lines.offsets[singles[n]]];
   }
 }
 
@@ -47,11 +52,9 @@ template <class From, class To>
 constexpr bool sums_squares = sizeof(From) < sizeof(To);
 
 /// One square of as many lines and depths as a vector has lanes. Returns the sums of squares.
-template <class From, class To>
-HWY_INLINE hn::Vec<hn::ScalableTag<To>> transpose(const From* const* lines, int64_t offset, To* to,
-                                                  int64_t pitch) {
-  const hn::ScalableTag<To> tag;
-  constexpr int64_t width = lanes_of<To>;
+template <class Tag, class From, class To>
+HWY_INLINE hn::Vec<Tag> transpose(Tag tag, const From* const* lines, int64_t offset, To* to, int64_t pitch) {
+  constexpr auto width = static_cast<int64_t>(hn::MaxLanes(tag));
   hn::Vec<decltype(tag)> rows[width];
   HALFULP_UNROLLED for (int64_t i = 0; i < width; ++i) rows[i] = load_as(tag, lines[i] + offset);
 #if HWY_TARGET != HWY_SCALAR
@@ -75,37 +78,62 @@ HWY_INLINE hn::Vec<hn::ScalableTag<To>> transpose(const From* const* lines, int6
   return rows[0];
 }
 
+/// A run of the depth that is shorter than a vector. It goes in squares of four, if it can.
 template <class From, class To>
-void transpose_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch,
+HWY_INLINE void transpose_short(const From* const* lines, int64_t offset, int64_t length, To* to,
+                                int64_t pitch) {
+  constexpr int64_t width = lanes_of<To>;
+  if constexpr (width > 4) {
+    if (length >= 4) {
+      for (int64_t k = 0; k < length; k += 4) {
+        const int64_t start = std::min(k, length - 4);
+        for (int64_t i = 0; i < width; i += 4) {
+          transpose(hn::CappedTag<To, 4>(), lines + i, offset + start, to + start * pitch + i, pitch);
+        }
+      }
+      return;
+    }
+  }
+  for (int64_t k = 0; k < length; ++k) {
+    for (int64_t i = 0; i < width; ++i) to[k * pitch + i] = lines[i][offset + k];
+  }
+}
+
+template <class From, class To>
+bool transpose_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch,
                     To* squares) {
   const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
+  bool squared = sums_squares<From, To> && squares != nullptr;
   for (int64_t j = 0; j < lines.count; j += width) {
     auto total = hn::Zero(tag);
     const From* sources[width];
     for (int64_t i = 0; i < width; ++i) sources[i] = from + lines.offsets[std::min(j + i, lines.count - 1)];
-    // The next lines are most often as far apart as these.
-    const int64_t ahead = (lines.offsets[1] - lines.offsets[0]) * width;
+    const int64_t ahead = lines.offsets[std::min(j + width, lines.count - 1)] - lines.offsets[j];
     for (int64_t run = 0, begin = 0; run < depth.runs; begin = depth.run_ends[run++]) {
       const int64_t end = depth.run_ends[run];
       if (end - begin < width) {
-        for (int64_t k = begin; k < end; ++k) {
-          for (int64_t i = 0; i < width; ++i) to[k * pitch + j + i] = sources[i][depth.offsets[k]];
-          const auto row = hn::LoadU(tag, to + k * pitch + j);
-          if (sums_squares<From, To>) total = hn::MulAdd(row, row, total);
-        }
+        transpose_short(sources, depth.offsets[begin], end - begin, to + begin * pitch + j, pitch);
+        squared = false;
         continue;
       }
       for (int64_t k = begin; k < end; k += width) {
         const int64_t start = std::min(k, end - width);
         const int64_t offset = depth.offsets[start];
         HALFULP_UNROLLED for (int64_t i = 0; i < width; ++i) __builtin_prefetch(sources[i] + offset + ahead);
-        total = total + transpose(sources, offset, to + start * pitch + j, pitch);
+        total = total + transpose(tag, sources, offset, to + start * pitch + j, pitch);
       }
     }
-    if (sums_squares<From, To> && squares != nullptr)
-      hn::StoreU(total + hn::LoadU(tag, squares + j), tag, squares + j);
+    if (squared) hn::StoreU(total + hn::LoadU(tag, squares + j), tag, squares + j);
   }
+  return squared;
+}
+
+/// Whether the runs, but for a cut one at each end, are about `width` long or more.
+bool fill_vectors(const Places& places, int64_t width) {
+  return places.count >= width &&
+         (places.runs <= 2 ||
+          places.run_ends[places.runs - 2] - places.run_ends[0] >= (places.runs - 2) * width);
 }
 
 template <class From, class To>
@@ -125,11 +153,15 @@ bool pack(const From* from, const Places& lines, const Places& depth, To* to, in
       const auto value = hn::Set(tag, from[depth.offsets[k] + lines.offsets[0]]);
       for (int64_t j = 0; j < count; j += width) hn::StoreU(value, tag, to + k * pitch + j);
     }
-  } else if (lines.runs * std::max<int64_t>(width, 4) <= count) {
-    copy_runs(from, lines, depth, to, pitch);
-  } else if (depth.runs * width * 4 <= depth.count * 5 && count > 1) {
-    transpose_runs(from, lines, depth, to, pitch, squares);
-    return sums_squares<From, To>;
+  } else if (fill_vectors(lines, std::max<int64_t>(width, 4))) {
+    copy_runs<width>(from, lines, depth, to, pitch);
+  } else if (count > 1 &&
+             (fill_vectors(depth, width) || (fill_vectors(depth, 4) && !fill_vectors(lines, 4)))) {
+    return transpose_runs(from, lines, depth, to, pitch, squares);
+  } else if (fill_vectors(lines, 4)) {
+    (fill_vectors(lines, 8)
+         ? copy_runs<std::min<int64_t>(width, 8), From, To>
+         : copy_runs<std::min<int64_t>(width, 4), From, To>)(from, lines, depth, to, pitch);
   } else {
     for (int64_t k = 0; k < depth.count; ++k, to += pitch) {
       const From* row = from + depth.offsets[k];

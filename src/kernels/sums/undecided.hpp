@@ -42,7 +42,9 @@ class Undecided {
   }
   std::int64_t count() const {
     std::int64_t total = 0;
-    for (const std::uint64_t word : words_) total += std::popcount(word);
+    for (const std::uint64_t word : words_) {
+      if (word != 0) total += std::popcount(word);
+    }
     return total;
   }
 

@@ -56,6 +56,8 @@ class ExactBlock : Block<double> {
   /// An element of the last tier costs about as much as packing four lines.
   bool is_worth_packing_again() const { return open_ * 4 > rows + columns; }
 
+  bool rounds_in_place() const { return result_columns.runs == 1 && columns % 8 == 0; }
+
   void clear_sizes() const {
     std::fill_n(row_sizes_.data(), left.panel.pitch, 0);
     std::fill_n(column_sizes_.data(), pitch, 0);
@@ -133,7 +135,7 @@ class ExactBlock : Block<double> {
     row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
     row_.exact_scale = unit_roundoff * 1.001;
 
-    const bool in_place = result_columns.runs == 1 && columns % 8 == 0;
+    const bool in_place = rounds_in_place();
     for (int64_t i = 0; i < rows; ++i) {
       select_row(i);
       row_.upcoming = result_at(std::min(i + 4, rows - 1), 0);
@@ -205,6 +207,13 @@ class ExactBlock : Block<double> {
     for (int64_t i = 0; i < rows; ++i) {
       if (undecided_[i].empty()) continue;
       select_row(i);
+      if (rounds_in_place()) {
+        // This may overwrite a settled neighbour of an open sum, and then that is open again.
+        open_ -= undecided_[i].count();
+        undecided_[i] = loops.round_surveyed(row_, undecided_[i], result_at(i, 0));
+        open_ += undecided_[i].count();
+        continue;
+      }
       const Undecided decided =
           undecided_[i].keep_only(loops.round_surveyed(row_, undecided_[i], rounded_.data()));
       open_ -= decided.count();

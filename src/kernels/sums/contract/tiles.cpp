@@ -288,6 +288,13 @@ Undecided round_surveyed(const SumRow& sums, const Undecided& wanted, std::byte*
       error = hn::IfThenZeroElse(size * all(sums.exact_scale) < quantum, error);
       settle_zeros(sums, j, high, error);
     }
+    if (sums.low == nullptr && sums.addend == nullptr) {
+      // As in `round_bounded`, but an exact sum needs no margin.
+      error = hn::IfThenZeroElse(is_zero(error), hn::MulAdd(hn::Abs(high), all(0x1p-51), error));
+      undecided.insert(j, lane_bits(reals, hn::Not(is_finite(high))) |
+                              rounder.between(high - error, hn::Neg(hn::Neg(high) - error), out, j));
+      continue;
+    }
     Flags unbounded = hn::FirstN(reals, 0);
     if (sums.addend != nullptr) {
       const Reals addend = load(sums.addend + j);
@@ -296,6 +303,7 @@ Undecided round_surveyed(const SumRow& sums, const Undecided& wanted, std::byte*
     }
     undecided.insert(j, rounder.near(high, low, error, unbounded, out, j));
   }
+  undecided.trim(sums.columns);
   return undecided;
 }
 

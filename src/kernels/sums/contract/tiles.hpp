@@ -68,7 +68,7 @@ struct Tiles {
 
   /// Rounds plain f64 sums to a narrower dtype by their error bound alone. Returns how many stay open.
   std::int64_t (*round_bounded)(const SumRow& sums, std::byte* out, Undecided& open);
-  /// Rounds the `wanted` sums with all that is known of them.
+  /// Rounds each vector that has a `wanted` sum, with all that is known of it.
   Undecided (*round_surveyed)(const SumRow& sums, const Undecided& wanted, std::byte* out);
 };
 

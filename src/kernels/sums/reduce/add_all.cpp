@@ -43,20 +43,24 @@ void add_integers(std::span<const Tensor> operands, const TensorBuffer& result) 
   }
 }
 
-/// The elements of `x` as lines. A transposed operand is copied, which is done in blocks.
+/// A copy in blocks costs less than reading a transposed tensor in the order of the result.
+Tensor untransposed(const Tensor& x) {
+  return !x.is_contiguous() && std::abs(x.strides().back()) > 1 ? x.contiguous() : x;
+}
+
 Matrix as_lines(const Tensor& x) {
   Matrix matrix(x);
   for (std::size_t axis = 0; axis < x.shape().size(); ++axis) {
     matrix.lines.append(x.shape()[axis], x.strides()[axis]);
   }
-  return std::abs(matrix.lines.step()) > 1 ? as_lines(x.contiguous()) : matrix;
+  return matrix;
 }
 
 void add_many(const Call& call, const TensorBuffer& result) {
   std::vector<Tensor> dense;
   std::vector<Matrix> strided;
   for (const Tensor& operand : call.operands) {
-    Tensor wide = widened(operand, call.context);
+    Tensor wide = untransposed(widened(operand, call.context));
     if (wide.is_contiguous()) {
       dense.push_back(std::move(wide));
     } else {
@@ -93,8 +97,8 @@ void add_many(const Call& call, const TensorBuffer& result) {
 Tensor add_all(const Call& call) {
   if (call.operands.size() == 1) return with_quiet_nans(call.operands[0]);
   if (call.operands.size() == 2 && call.result.dtype != boolean) {
-    return kernels::evaluate(primitive::Zip{primitive::Binary::add}, call.operands, call.result,
-                             call.context);
+    const Tensor pair[] = {untransposed(call.operands[0]), untransposed(call.operands[1])};
+    return kernels::evaluate(primitive::Zip{primitive::Binary::add}, pair, call.result, call.context);
   }
   TensorBuffer result(call.result);
   if (!is_floating(call.result.dtype)) {
