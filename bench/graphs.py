@@ -58,10 +58,9 @@ def _training(batch: int, threads: int) -> Call:
     return _forward_and_backward(tape, threads)
 
 
-def _concurrent_backward(threads: int) -> Call:
-    """The kernels are too small to be split, so only the scans themselves can run in parallel."""
-    tape, y = _perceptron(16, 48)
-    targets = [tape.output(ops.sum(y * tape.constant(normal(16, 48))), f"loss{i}") for i in range(64)]
+def _concurrent_backward(batch: int, width: int, count: int, threads: int) -> Call:
+    tape, y = _perceptron(batch, width)
+    targets = [tape.output(ops.sum(y * tape.constant(normal(batch, width))), f"loss{i}") for i in range(count)]
     run = tape.seal().forward()
     return lambda **execution: run.backward_each(targets, **{"threads": threads, **execution})
 
@@ -88,7 +87,8 @@ def tables() -> list[Table]:
         "matmul 1024³": _operation(MATMUL.in_halfulp, (1024, 1024), (1024, 1024)),
         "conv 3×3, 256 channels, 8 × 14²": _operation(CONV.in_halfulp, (8, 256, 14, 14), (256, 256, 3, 3)),
         "softmax 1024×1024": _operation(nn.softmax, (1024, 1024)),
-        "64 backward scans of one run": _concurrent_backward,
+        "16 backward scans, layers of 64×256": functools.partial(_concurrent_backward, 64, 256, 16),
+        "64 backward scans, layers of 16×48": functools.partial(_concurrent_backward, 16, 48, 64),
     }
     return [
         Table(

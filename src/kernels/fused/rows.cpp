@@ -84,7 +84,8 @@ struct OffsetSum {
   HWY_INLINE void add(V term) {
     const V before = high;
     high = before + term;
-    low = low + (term - (high - before));
+    // The multipliers are idle, and the adders are not. Products with 1 are exact.
+    low = low + hn::NegMulAdd(hn::NegMulAdd(before, all(1), high), all(1), term);
   }
 };
 
