@@ -60,7 +60,9 @@ def _training(batch: int, threads: int) -> Call:
 
 def _concurrent_backward(batch: int, width: int, count: int, threads: int) -> Call:
     tape, y = _perceptron(batch, width)
-    targets = [tape.output(ops.sum(y * tape.constant(normal(batch, width))), f"loss{i}") for i in range(count)]
+    targets = [
+        tape.output(ops.sum(y * tape.constant(normal(batch, width))), f"loss{i}") for i in range(count)
+    ]
     run = tape.seal().forward()
     return lambda **execution: run.backward_each(targets, **{"threads": threads, **execution})
 

@@ -48,7 +48,7 @@ class Model:
 
     def onnx_file(self) -> str:
         if self.onnx_repository:
-            return hf_hub_download(self.onnx_repository, "onnx/model.onnx")
+            return str(hf_hub_download(self.onnx_repository, "onnx/model.onnx"))
         folder = CACHE / self.name
         if not folder.exists():
             CACHE.mkdir(parents=True, exist_ok=True)

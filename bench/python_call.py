@@ -5,6 +5,9 @@ usage: PYTHONPATH=build/python python bench/python_call.py
 
 import timeit
 import tracemalloc
+from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
@@ -13,7 +16,7 @@ import torch
 import halfulp
 from halfulp import _core
 
-SOURCES = {
+SOURCES: dict[str, Callable[[Any], Any]] = {
     "NumPy": lambda data: data,
     "NumPy, transposed": lambda data: data.T,
     "torch": torch.from_numpy,
@@ -23,23 +26,27 @@ SOURCES = {
 }
 
 
-def network_for(x, function):
+def network_for(x: Any, function: Callable[[halfulp.Value], halfulp.Value]) -> halfulp.Network:
     tape = halfulp.Tape()
     tape.output(function(tape.input("x", x.shape, x.dtype)), "y")
     return tape.seal()
 
 
-def microseconds(call):
+def microseconds(call: Callable[[], object]) -> float:
     return min(timeit.repeat(call, number=200, repeat=15)) / 200 * 1e6
 
 
-def times(x):
+def times(x: Any) -> list[float]:
     network = network_for(x, lambda x: x + x)
     model, plan = halfulp.Model(network), network.plan()
-    return [microseconds(lambda each=each: each.run({"x": x})["y"]) for each in (model, network, plan)]
+
+    def call(runner: Any) -> object:
+        return runner.run({"x": x})["y"]
+
+    return [microseconds(partial(call, each)) for each in (model, network, plan)]
 
 
-def copies(x):
+def copies(x: Any) -> float:
     """The peak of the engine's memory and NumPy's together, over the size of the input."""
     model = halfulp.Model(network_for(x, lambda x: x))
     before = _core.live_bytes()
@@ -51,7 +58,7 @@ def copies(x):
     return (_core.peak_bytes() - before + in_python) / result.nbytes
 
 
-def main():
+def main() -> None:
     print("| input | Model.run, µs | Network.run, µs | Plan.run, µs | copies of the input |")
     print("|---|---|---|---|---|")
     for name, make in SOURCES.items():
