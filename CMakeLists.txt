@@ -35,9 +35,13 @@ set_source_files_properties(src/check/measure.cpp src/check/fit.cpp src/check/bu
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check)
-halfulp_layer(cli COLD ABOVE io check study LINKS CLI11::CLI11)
+halfulp_layer(fuzz COLD ABOVE check LINKS rapidcheck)
+halfulp_layer(cli COLD ABOVE check fuzz study LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
                                                        COMPILE_OPTIONS -O0)
+
+target_sources(halfulp_cli PRIVATE fuzz/mutants.cpp)
+target_include_directories(halfulp_cli PRIVATE fuzz)
 
 add_executable(halfulp src/main.cpp)
 halfulp_configure(halfulp)
@@ -47,13 +51,23 @@ include(cmake/Python.cmake)
 include(cmake/Package.cmake)
 
 if(HALFULP_TESTS)
-  foreach(example fashion_mnist summation_drift)
+  foreach(example own_operation fashion_mnist summation_drift)
     add_executable(${example} examples/${example}.cpp)
     halfulp_configure(${example})
     target_compile_options(${example} PRIVATE -O1)
     target_link_libraries(${example} PRIVATE halfulp::halfulp z)
   endforeach()
   enable_testing()
+  add_test(NAME own_operation COMMAND own_operation)
+  set_tests_properties(own_operation PROPERTIES PASS_REGULAR_EXPRESSION "{10}.*{0.2, 1.4}.* 0 failures")
+
+  add_executable(operations_table tools/operations_table.cpp tools/formula.cpp)
+  halfulp_configure(operations_table)
+  target_compile_options(operations_table PRIVATE -O0)
+  target_link_libraries(operations_table PRIVATE halfulp_fuzz fmt::fmt)
+  add_test(NAME operations_table COMMAND operations_table ${PROJECT_SOURCE_DIR}/docs/operations.md)
+
+  add_subdirectory(fuzz)
   add_subdirectory(tests)
   add_subdirectory(proofs)
 endif()

@@ -2,10 +2,7 @@
 add_library(halfulp_library INTERFACE)
 add_library(halfulp::halfulp ALIAS halfulp_library)
 set_target_properties(halfulp_library PROPERTIES EXPORT_NAME halfulp)
-target_link_libraries(halfulp_library INTERFACE halfulp_train)
-if(TARGET halfulp_check)
-  target_link_libraries(halfulp_library INTERFACE halfulp_check)
-endif()
+target_link_libraries(halfulp_library INTERFACE halfulp_fuzz halfulp_train)
 
 # Inside another project, only what that project links is built. A Python wheel has rules of its own.
 if(NOT PROJECT_IS_TOP_LEVEL)

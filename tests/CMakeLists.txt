@@ -1,5 +1,4 @@
 find_package(GTest REQUIRED)
-find_package(rapidcheck REQUIRED)
 
 # The .cpp files of tests/<name> as the program test_<name>. Test code is not optimised: the time goes into
 # the library, and the build is far shorter.
@@ -26,7 +25,8 @@ halfulp_test(numerics halfulp_engine)
 halfulp_test(study halfulp_study)
 halfulp_test(sums halfulp_kernels)
 halfulp_test(engine halfulp_engine)
-halfulp_test(ops halfulp_engine)
+halfulp_test(ops halfulp_io)
+halfulp_test(fuzz halfulp_fuzz)
 halfulp_test(onnx halfulp_onnx)
 halfulp_test(io halfulp_io)
 halfulp_test(train halfulp_train)
@@ -41,3 +41,8 @@ halfulp_test(check halfulp_check)
 add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)
 halfulp_configure(exhaustive)
 target_link_libraries(exhaustive PRIVATE halfulp_kernels fmt::fmt)
+
+add_executable(digests digests/main.cpp)
+halfulp_configure(digests)
+target_link_libraries(digests PRIVATE halfulp_fuzz halfulp_train)
+add_test(NAME digests COMMAND digests ${CMAKE_CURRENT_SOURCE_DIR}/data/digests.txt)

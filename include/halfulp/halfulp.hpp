@@ -1,5 +1,7 @@
 #pragma once
 
+#include <halfulp/check.hpp>
+#include <halfulp/fuzz.hpp>
 #include <halfulp/graph.hpp>
 #include <halfulp/io.hpp>
 #include <halfulp/limits.hpp>

@@ -32,6 +32,7 @@ struct Listing {
 constexpr std::array listings{
     Listing{"run", "Compute a model's outputs and gradients", run_command},
     Listing{"check", "Judge another backend's tensors, and name the first wrong node", check_command},
+    Listing{"fuzz", "Test derivative rules, or another backend, on random graphs", fuzz_command},
     Listing{"study", "Show how much of a model's results is rounding, under many arithmetics", study_command},
     Listing{"describe", "Show a model's inputs, outputs, parameters and operations", describe_command},
     Listing{"convert", "Convert a model or a tensor file to another format", convert_command},

@@ -40,6 +40,7 @@ class Command {
 
 std::unique_ptr<Command> run_command();
 std::unique_ptr<Command> check_command();
+std::unique_ptr<Command> fuzz_command();
 std::unique_ptr<Command> study_command();
 std::unique_ptr<Command> describe_command();
 std::unique_ptr<Command> convert_command();

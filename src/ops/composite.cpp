@@ -175,7 +175,9 @@ Composite::Pullback Composite::pullback_from(const Body& rule, std::size_t opera
     for (std::size_t i = 0; i < reads.size(); ++i) all[reads[i]] = read[i];
     return replay(rule, all);
   });
+  // An operand without a cotangent is a constant to every order.
   std::vector<bool> reached = reached_inputs(body);
+  for (std::size_t i = 1; i < reads.size(); ++i) reached[i] = reached[i] && has_cotangent(reads[i] - 1);
   Parts parts{parts_.name + "_grad",
               {{"operand", static_cast<std::int64_t>(operand)}},
               std::move(types),

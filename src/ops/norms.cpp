@@ -21,29 +21,44 @@ Value mean_square(const Value& x, const Call& call) {
 Value rms_recipe(const Call& call) { return call[0] * rsqrt(mean_square(call[0], call)); }
 
 /// d^(-1/2) * (g - x * sum(g * x) / (n * d))
-Value rms_pullback(const Value& x, const Value& g, const Call& call) {
+Value rms_rule(const Call& call, const Value& g) {
+  const Value& x = call[0];
   const Value d = mean_square(x, call);
   return rsqrt(d) * (g - x * (mean(g * x, call.integers("axes"), true) / d));
 }
 
 Value centred(const Value& x, const Call& call) { return x - mean(x, call.integers("axes"), true); }
 
+Value standardised(const Value& x, const Attributes& attributes);
+
+/// 1 / sqrt(variance + eps). Its closed form spares second derivatives the terms that cancel in the recipe's.
+Value inverse_spread(const Value& x, const Attributes& attributes) {
+  static const Recipe recipe(
+      "inverse_spread", [](const Call& call) { return rsqrt(mean_square(centred(call[0], call), call)); },
+      {[](const Call& call, const Value& g) {
+        const auto count = static_cast<double>(extent_over(call[0].shape(), call.integers("axes")));
+        return -g / (count * mean_square(centred(call[0], call), call)) *
+               standardised(call[0], call.attributes());
+      }});
+  return recipe({x}, attributes);
+}
+
 Value standardise_recipe(const Call& call) {
-  const Value x = centred(call[0], call);
-  return x * rsqrt(mean_square(x, call));
+  return centred(call[0], call) * inverse_spread(call[0], call.attributes());
 }
 
 Value standardise_rule(const Call& call, const Value& g) {
-  const Value x = centred(call[0], call);
-  return rms_pullback(x, centred(g, call), call);
+  const Value inverse = inverse_spread(call[0], call.attributes());
+  // Centred first, so that a uniform cotangent gives exactly zero.
+  const Value rest = centred(g, call);
+  const Value along_y = mean(rest * centred(call[0], call), call.integers("axes"), true) * inverse;
+  return inverse * (rest - standardised(call[0], call.attributes()) * along_y);
 }
 
 Attributes over(Axes axes, double eps) { return {{"axes", std::move(axes)}, {"eps", eps}}; }
 
 Value rms_scaled(const Value& x, const Attributes& attributes) {
-  static const Recipe recipe("rms_norm", rms_recipe, {[](const Call& call, const Value& g) {
-                               return rms_pullback(call[0], g, call);
-                             }});
+  static const Recipe recipe("unit_rms", rms_recipe, {rms_rule});
   return recipe({x}, attributes);
 }
 

@@ -51,7 +51,7 @@ constexpr std::array<UnaryRow, unary_count> unary_rows{{
     {Unary::tan, Domain::floats, more, [](V g, V x) { return g / cos(x) / cos(x); }},
     {Unary::asin, Domain::floats, more, [](V g, V x) { return g * rsqrt(one_minus_square(x)); }},
     {Unary::acos, Domain::floats, more, [](V g, V x) { return -g * rsqrt(one_minus_square(x)); }},
-    {Unary::atan, Domain::floats, more, [](V g, V x) { return g * asinh_slope(x) * asinh_slope(x); }},
+    {Unary::atan, Domain::floats, more, [](V g, V x) { return g / (1.0 + finite(x) * finite(x)); }},
     {Unary::sinh, Domain::floats, more, [](V g, V x) { return g * cosh(x); }},
     {Unary::cosh, Domain::floats, more, [](V g, V x) { return g * sinh(x); }},
     {Unary::tanh, Domain::floats, more, [](V g, V x) { return g * sech_squared(x); }},
@@ -89,8 +89,11 @@ Value pow_by_exponent(V g, V a, V b) {
 /// A tie is shared equally, and both get all of it at a NaN.
 Value winner_rule(V g, V loses, V ties) { return where(loses, 0.0, where(ties, 0.5 * g, g)); }
 
-/// The whole number that the divisor was taken away by.
-Value quotient(V a, V b, V remainder) { return round((a - remainder) / b); }
+/// The divisor was taken away a whole number of times, and if that is none, it gets nothing.
+Value divisor_rule(V g, V a, V b, V remainder) {
+  const Value times = round((a - remainder) / b);
+  return where(equal(times, 0.0), 0.0, -g * times);
+}
 
 struct BinaryRule {
   Rounds rounds = once;
@@ -124,10 +127,10 @@ constexpr std::array<BinaryRow, binary_count> binary_rows{{
        {once, [](V g, V a, V b) { return winner_rule(g, b > a, equal(a, b)); }}}}},
     {Binary::mod,
      Domain::numbers,
-     {{unchanged, {more, [](V g, V a, V b) { return -g * quotient(a, b, mod(a, b)); }}}}},
+     {{unchanged, {more, [](V g, V a, V b) { return divisor_rule(g, a, b, mod(a, b)); }}}}},
     {Binary::fmod,
      Domain::numbers,
-     {{unchanged, {more, [](V g, V a, V b) { return -g * quotient(a, b, fmod(a, b)); }}}}},
+     {{unchanged, {more, [](V g, V a, V b) { return divisor_rule(g, a, b, fmod(a, b)); }}}}},
     {Binary::equal, Domain::any},
     {Binary::not_equal, Domain::any},
     {Binary::less, Domain::any},

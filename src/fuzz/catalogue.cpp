@@ -1,0 +1,176 @@
+#include "fuzz/catalogue.hpp"
+
+#include <halfulp/nn.hpp>
+
+namespace halfulp::fuzzing {
+namespace {
+
+using namespace primitive;
+
+DType any_integer_dtype(Draw& d) { return d.one_of({i8, i16, i32, i64, u8, u16, u32, u64}); }
+
+Value integers(Draw& d, std::int64_t least_rank) {
+  const DType dtype = any_integer_dtype(d);
+  return d.of_type({dtype, list_between(d, d.between(least_rank, 3), 1, 3)});
+}
+
+Value bits(Draw& d) { return d.flag() ? integers(d, 0) : d.of_type({boolean, list_between(d, 2, 1, 3)}); }
+
+Value unary_operand(Draw& d, Unary function) {
+  switch (function) {
+    case Unary::sqrt:
+    case Unary::rsqrt:
+    case Unary::log: return d.floats(0, positive);
+    case Unary::log1p: return d.floats(0, {-1, positive.high});
+    case Unary::asin:
+    case Unary::acos:
+    case Unary::atanh: return d.floats(0, {-1, 1});
+    case Unary::acosh: return d.floats(0, {1, positive.high});
+    case Unary::neg:
+    case Unary::abs:
+    case Unary::sign: return any_numbers(d);
+    case Unary::invert: return bits(d);
+    default: return any_floats(d);
+  }
+}
+
+Value binary_row(Draw& d, Binary function) {
+  const Value a = [&] {
+    if (function >= Binary::shift_left) return integers(d, 0);
+    if (function >= Binary::bit_and) return bits(d);
+    return function == Binary::pow ? d.floats(0, positive) : any_numbers(d);
+  }();
+  const bool divides = function == Binary::div || function == Binary::mod || function == Binary::fmod;
+  const bool restricted = divides && is_integer(a.dtype());
+  const Value b = beside(d, a, narrower(d, a.shape()), restricted ? Draw::Range{1, 9} : Draw::anywhere);
+  return !restricted && function != Binary::pow && d.flag() ? zip(function, b, a) : zip(function, a, b);
+}
+
+/// Constant whole exponents, for which a base may be zero or negative.
+Value whole_power(Draw& d) {
+  const Value x = d.floats();
+  std::vector<double> exponents;
+  for (const std::int64_t exponent : list_between(d, x.size(), 0, 3))
+    exponents.push_back(static_cast<double>(exponent));
+  return pow(x, x.constant(Tensor::of(x.shape(), exponents, x.dtype())));
+}
+
+Value selection(Draw& d) {
+  const Value a = any_numbers(d);
+  const Value b = beside(d, a, narrower(d, a.shape()));
+  const Value condition = d.of_type({boolean, narrower(d, a.shape())});
+  return d.flag() ? where(condition, a, b) : where(condition, b, a);
+}
+
+Value clipping(Draw& d) {
+  const Value x = any_floats(d);
+  const Value low = beside(d, x, narrower(d, x.shape()));
+  return clip(x, low, beside(d, x, narrower(d, x.shape())));
+}
+
+Value conversion(Draw& d) {
+  const Value x = any_numbers(d);
+  const DType dtype = d.between(0, 3) > 0 ? d.one_of({f64, f32, f32, f16, bf16, f8e4m3fn, f8e5m2})
+                                          : (d.between(0, 4) > 0 ? any_integer_dtype(d) : boolean);
+  return cast(x, dtype,
+              is_floating(dtype) && d.between(0, 3) == 0 ? Cast::Mode::saturating : Cast::Mode::rounding);
+}
+
+Value many_terms(Draw& d) {
+  Values terms{any_numbers(d)};
+  for (auto more = d.between(1, 3); more > 0; --more) terms.push_back(beside(d, terms[0], terms[0].shape()));
+  return add_all(terms);
+}
+
+template <Value (*Activation)(const Value&)>
+Value activation(Draw& d) {
+  return Activation(any_floats(d));
+}
+
+Value leak(Draw& d) {
+  const Value x = any_floats(d);
+  return leaky_relu(x, d.one_of({0.01, 0.25, 2.0}));
+}
+
+Value gating(Draw& d) {
+  const Value gate = any_floats(d, 1);
+  const Value up = beside(d, gate, gate.shape());
+  return d.flag() ? swiglu(gate, up) : swiglu(concat({gate, up}, -1));
+}
+
+}  // namespace
+
+Value any_floats(Draw& d, std::int64_t least_rank) { return d.floats(least_rank, Draw::anywhere, true); }
+
+Value any_numbers(Draw& d, std::int64_t least_rank) {
+  return d.between(0, 11) == 0 ? integers(d, least_rank) : any_floats(d, least_rank);
+}
+
+Value floats_shaped(Draw& d, const Shape& shape) { return beside(d, d.floats(), shape); }
+
+Value beside(Draw& d, const Value& x, const Shape& shape, Draw::Range range) {
+  return d.of_type({x.dtype(), shape}, range);
+}
+
+Shape narrower(Draw& d, Shape shape) {
+  if (d.between(0, 2) > 0) return shape;
+  shape.erase(shape.begin(), shape.begin() + d.between(0, std::ssize(shape)));
+  for (std::int64_t& extent : shape) extent = d.flag() ? extent : 1;
+  return shape;
+}
+
+Shape list_between(Draw& d, std::int64_t count, std::int64_t low, std::int64_t high) {
+  Shape list(count);
+  for (std::int64_t& entry : list) entry = d.between(low, high);
+  return list;
+}
+
+std::int64_t any_axis(Draw& d, const Value& x) { return d.between(-x.rank(), x.rank() - 1); }
+
+Axes some_axes(Draw& d, const Value& x) {
+  Axes axes;
+  for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
+    if (d.flag()) axes.push_back(d.flag() ? axis : axis - x.rank());
+  }
+  if (axes.empty() && x.rank() > 0) axes.push_back(any_axis(d, x));
+  return axes;
+}
+
+std::vector<FuzzOperation> elementwise_rows() {
+  std::vector<FuzzOperation> rows;
+  for (int i = 0; i < unary_count; ++i) {
+    const auto function = static_cast<Unary>(i);
+    rows.push_back({std::string(name_of(function)),
+                    [function](Draw& d) { return map(function, unary_operand(d, function)); }});
+  }
+  for (int i = 0; i < binary_count; ++i) {
+    const auto function = static_cast<Binary>(i);
+    rows.push_back({std::string(name_of(function)), [function](Draw& d) { return binary_row(d, function); }});
+  }
+  rows.insert(rows.end(), {{"whole_pow", whole_power},
+                           {"where", selection},
+                           {"clip", clipping},
+                           {"cast", conversion},
+                           {"add_all", many_terms},
+                           {"step", activation<step>},
+                           {"stop_gradient", activation<stop_gradient>},
+                           {"relu", activation<relu>},
+                           {"leaky_relu", leak},
+                           {"softplus", activation<softplus>},
+                           {"silu", activation<silu>},
+                           {"gelu", activation<gelu>},
+                           {"gelu_tanh", activation<gelu_tanh>},
+                           {"swiglu", gating}});
+  return rows;
+}
+
+const std::vector<FuzzOperation>& catalogue() {
+  static const std::vector<FuzzOperation> rows = [] {
+    std::vector<FuzzOperation> all = elementwise_rows();
+    for (const auto& part : {tensor_rows(), layer_rows()}) all.insert(all.end(), part.begin(), part.end());
+    return all;
+  }();
+  return rows;
+}
+
+}  // namespace halfulp::fuzzing

@@ -1,0 +1,148 @@
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include <fmt/core.h>
+
+#include <halfulp/ops.hpp>
+
+#include "engine/evaluator.hpp"
+#include "fuzz/case.hpp"
+#include "fuzz/catalogue.hpp"
+#include "fuzz/random.hpp"
+
+namespace halfulp::fuzzing {
+namespace {
+
+constexpr std::int64_t most_elements = 24;
+
+/// Builds one graph, and computes it on the way, so that a result is only reused where its values fit.
+class Generator final : public Draw {
+ public:
+  Generator(std::uint64_t seed, std::int64_t number, Flavour flavour)
+      : random_(seed, number),
+        tape_({random_.one_in(8) ? Kinks::jax : Kinks::pytorch, random_.one_in(10)}),
+        dtype_(one_of(
+            {f32, f32, f32, f32, f32, f32, f32, f64, f64, f64, f16, f16, bf16, bf16, f8e4m3fn, f8e5m2})),
+        flavour_(flavour) {}
+
+  std::int64_t between(std::int64_t low, std::int64_t high) override { return random_.between(low, high); }
+
+  Value floats(std::int64_t least_rank, Range range, bool may_be_empty) override {
+    const auto fits = [&](const Value& value) {
+      return is_floating(value.dtype()) && value.rank() >= least_rank &&
+             value.rank() <= std::max<std::int64_t>(least_rank, 4) && value.size() <= 2 * most_elements &&
+             (may_be_empty || value.size() > 0) && lies_in(value, range);
+    };
+    // Mostly the latest result, so that the operations form a chain.
+    if (!pool_.empty() && fits(pool_.back()) && !random_.one_in(6)) return pool_.back();
+    if (const std::optional<Value> earlier = any_that(fits)) return *earlier;
+    return input({dtype_, new_shape(least_rank, may_be_empty)}, range);
+  }
+
+  Value of_type(const TensorType& type, Range range) override {
+    const auto fits = [&](const Value& value) {
+      // A computed index could leave its range once a property moves the floats.
+      return value.type() == type && lies_in(value, range) && !is_integer(type.dtype);
+    };
+    if (const std::optional<Value> earlier = random_.one_in(3) ? any_that(fits) : std::nullopt)
+      return *earlier;
+    return input(type, range);
+  }
+
+  /// Records one use of a row. Gives its nodes.
+  std::vector<NodeId> record(const FuzzOperation& row) {
+    const NodeId first = tape_.graph().size();
+    const Value result = row.record(*this);
+    std::vector<NodeId> nodes;
+    for (NodeId id = first; id < tape_.graph().size(); ++id) {
+      if (tape_.graph().node(id).operation) nodes.push_back(id);
+    }
+    pool_.push_back(result);
+    if (!is_floating(result.dtype())) pool_.push_back(cast(result, dtype_));
+    return nodes;
+  }
+
+  Case finish() && {
+    // Joins another branch to the result, for fan-out.
+    const Value last = pool_.back();
+    const auto joins = [&](const Value& value) { return value.type() == last.type(); };
+    const std::optional<Value> branch = random_.one_in(4) ? any_that(joins) : std::nullopt;
+    const bool is_leaf = !tape_.graph().node(tape_.graph().id_of(last)).operation;
+    tape_.output(branch ? last * *branch : (is_leaf ? -last : last), "y");
+    return {std::move(tape_).seal(), random_.next()};
+  }
+
+ private:
+  Shape new_shape(std::int64_t least_rank, bool may_be_empty) {
+    const std::int64_t rank = std::max<std::int64_t>(least_rank, one_of({0, 1, 1, 2, 2, 2, 2, 3, 3, 4}));
+    Shape shape(rank);
+    for (std::int64_t& extent : shape) extent = one_of({1, 2, 2, 3, 3, 4, 5});
+    while (element_count(shape) > most_elements) --*std::max_element(shape.begin(), shape.end());
+    if (may_be_empty && rank > 0 && random_.one_in(30)) shape[between(0, rank - 1)] = 0;
+    return shape;
+  }
+
+  Value input(const TensorType& type, Range range) {
+    const Flavour flavour = random_.one_in(5) ? Flavour::ordinary : flavour_;
+    return pool_.emplace_back(
+        tape_.input(fmt::format("x{}", tape_.graph().inputs().size()), random_.tensor(type, flavour, range)));
+  }
+
+  template <class Fits>
+  std::optional<Value> any_that(const Fits& fits) {
+    Values fitting;
+    std::copy_if(pool_.begin(), pool_.end(), std::back_inserter(fitting), fits);
+    return fitting.empty() ? std::nullopt : std::optional(fitting[between(0, std::ssize(fitting) - 1)]);
+  }
+
+  bool lies_in(const Value& value, Range range) {
+    if (std::isinf(range.low) && std::isinf(range.high)) return true;
+    const Graph& graph = tape_.graph();
+    for (auto id = static_cast<NodeId>(computed_.size()); id <= graph.id_of(value); ++id) {
+      const Node& node = graph.node(id);
+      std::vector<Tensor> operands;
+      for (const NodeId operand : node.operands) operands.push_back(computed_[operand]);
+      computed_.push_back(node.operation ? Evaluator()(*node.operation, operands, node.type)
+                                         : node.value.value());
+    }
+    const std::vector<double> values = computed_[graph.id_of(value)].values();
+    return std::all_of(values.begin(), values.end(),
+                       [&](double x) { return x >= range.low && x <= range.high; });
+  }
+
+  Random random_;
+  Tape tape_;
+  DType dtype_;
+  Flavour flavour_;
+  Values pool_;
+  std::vector<Tensor> computed_;
+};
+
+}  // namespace
+
+Generated generate(std::uint64_t seed, std::int64_t number, const std::vector<FuzzOperation>& own) {
+  // Rows and flavours take turns, so that every pair of them is met early whatever the seed.
+  using enum Flavour;
+  constexpr std::array flavours{ordinary, whole, tails, ordinary, extreme, whole, scaled, special};
+  const std::vector<FuzzOperation>& built_in = catalogue();
+  const std::int64_t turns = std::ssize(own.empty() ? built_in : own);
+  const std::size_t focus = (own.empty() ? 0 : built_in.size()) + number % turns;
+  Generator generator(seed, number, flavours.at((number / turns + number % turns) % flavours.size()));
+
+  std::vector<std::size_t> rows;
+  const auto surround = [&] {
+    for (auto count = generator.one_of({0, 1, 1, 2}); count > 0; --count) {
+      rows.push_back(generator.between(0, std::ssize(built_in) - 1));
+      generator.record(built_in[rows.back()]);
+    }
+  };
+  // Other operations would take the zeros, ties and tails out of the operands.
+  if (generator.flag()) surround();
+  rows.push_back(focus);
+  std::vector<NodeId> nodes = generator.record(own.empty() ? built_in[focus] : own[focus - built_in.size()]);
+  surround();
+  return {std::move(generator).finish(), std::move(rows), focus, std::move(nodes)};
+}
+
+}  // namespace halfulp::fuzzing

@@ -1,0 +1,97 @@
+// Prints one digest for each operation, over its values and gradients in many graphs, and one for a short
+// training run. Given a file of them, it ends with status 1 unless every instruction set and thread count
+// gives that file. The digests guard against change between builds and machines; other tests show that the
+// bits are right.
+#include <iostream>
+#include <sstream>
+
+#include <halfulp/nn.hpp>
+#include <halfulp/train.hpp>
+
+#include "fuzz/case.hpp"
+#include "fuzz/catalogue.hpp"
+#include "io/file.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp {
+namespace {
+
+std::string line(std::string_view name, const std::string& digests) {
+  return sha256(std::as_bytes(std::span(digests))).substr(0, 32) + " " + std::string(name) + "\n";
+}
+
+std::string operations(const Execution& execution) {
+  constexpr std::int64_t turns = 16;
+  const std::vector<FuzzOperation>& rows = fuzzing::catalogue();
+  std::string lines;
+  for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+    std::string digests;
+    for (std::int64_t turn = 0; turn < turns; ++turn) {
+      const fuzzing::Case each = fuzzing::generate(0, turn * std::ssize(rows) + row, {}).value;
+      const Run run = each.forward(execution);
+      const Gradients gradients = run.vjp(each.network["y"], each.cotangent());
+      digests += sha256(run.of("y"));
+      for (const NodeId id : each.variables()) digests += sha256(gradients.of(each.graph().symbol(id)));
+    }
+    lines += line(rows[row].name, digests);
+  }
+  return lines;
+}
+
+/// Large enough that the kernels share it between threads.
+std::string training(const Execution& execution) {
+  const Seed seed(1);
+  Tape tape;
+  const auto weight = [&](const std::string& name, const Shape& shape) {
+    return tape.parameter(name, seed.fork(name).kaiming_uniform(shape));
+  };
+  const Value filter = weight("filter", {16, 3, 3, 3});
+  const Value mixing = weight("mixing", {16, 16});
+  const Value head = weight("head", {8, 16});
+  const Value images = tape.constant(seed.normal({8, 3, 20, 20}));
+  const Value features = max_pool(gelu(conv(images, filter)), {{2, 2}, {2, 2}});
+  const Value tokens = layer_norm(transpose(reshape(features, {8, 16, -1})));
+  const Value mixed = attention(linear(tokens, mixing), tokens, tokens, {.causal = true});
+  const Value logits = linear(mean(tanh(mixed), 1), head);
+  const Value loss = cross_entropy(logits, tape.constant(seed.permutation(8)));
+  const Network network = std::move(tape).seal();
+
+  Training state(network.parameters());
+  for (int step = 0; step < 3; ++step) {
+    const Run run = network.forward(state.parameters(), {}, Exact{}, execution);
+    state = state.step(AdamW{}, run.backward(loss).parameters(), execution);
+  }
+  return line("(training)", digest(state.parameters()));
+}
+
+std::string all_digests(const Execution& execution) { return operations(execution) + training(execution); }
+
+bool all_give(std::string_view pinned) {
+  bool same = true;
+  for (const Kernels kernels : available_kernels()) {
+    if (kernels == Kernels::spec) continue;
+    for (const int threads : {1, 8}) {
+      const std::string digests = all_digests({kernels, threads});
+      std::cout << name_of(kernels) << ", " << threads
+                << " threads: " << (digests == pinned ? "same" : "DIFFERENT") << '\n';
+      same = same && digests == pinned;
+      std::istringstream lines(digests);
+      for (std::string each; std::getline(lines, each);) {
+        if (pinned.find(each + "\n") == std::string_view::npos) std::cout << "  " << each << '\n';
+      }
+    }
+  }
+  return same;
+}
+
+}  // namespace
+}  // namespace halfulp
+
+int main(int argc, char** argv) try {
+  if (argc > 1) return halfulp::all_give(halfulp::io::read_file(argv[1]).text()) ? 0 : 1;
+  std::cout << halfulp::all_digests({});
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}

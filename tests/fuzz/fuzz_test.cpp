@@ -1,0 +1,57 @@
+#include <halfulp/fuzz.hpp>
+
+#include <set>
+
+#include "support/networks.hpp"
+
+namespace halfulp::test {
+namespace {
+
+TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
+  // Their results are not floats, so there is nothing to differentiate.
+  const std::set<std::string> discrete{"isnan",  "isinf",      "invert",     "equal",           "not_equal",
+                                       "less",   "less_equal", "greater",    "greater_equal",   "bit_and",
+                                       "bit_or", "bit_xor",    "shift_left", "shift_right",     "step",
+                                       "argmax", "argmin",     "argsort",    "max_pool_indices"};
+  const FuzzReport report = fuzz({.seed = 1, .cases = 5000});
+  EXPECT_TRUE(report.failures.empty()) << report.text();
+  EXPECT_EQ(report.cases, 5000);
+  for (const FuzzReport::Coverage& row : report.coverage) {
+    EXPECT_GT(row.cases, 0) << row.operation;
+    if (discrete.contains(row.operation)) continue;
+    for (const std::int64_t judged : row.orders) EXPECT_GT(judged, 0) << row.operation;
+  }
+}
+
+FuzzReport fuzzed(const Recipe& recipe, FuzzOptions options = {.cases = 60}) {
+  options.operations = {{recipe.name(), [&](Draw& draw) { return recipe({draw.floats()}); }}};
+  return fuzz(options);
+}
+
+TEST(Fuzz, FindsARuleThatIsWrongOnlyInItsDerivativeAtZero) {
+  // sech^2 from exp(-2|x|) is right, and so is its slope; its curvature at 0 is not.
+  const Recipe kinked("kinked", [](const Call& call) { return tanh(call[0]); },
+                      {[](const Call& call, const Value& g) {
+                        const Value e = exp(-2.0 * abs(call[0]));
+                        return g * 4.0 * e / ((1.0 + e) * (1.0 + e));
+                      }});
+  const FuzzReport report = fuzzed(kinked, {.cases = 300});
+  ASSERT_FALSE(report.failures.empty());
+  EXPECT_NE(report.failures[0].message.find("derivative 3"), std::string::npos) << report.text();
+  EXPECT_EQ(report.failures[0].operations, std::vector<std::string>{"kinked"});
+}
+
+TEST(Fuzz, AFailureReplaysFromItsNumberOnAnyNumberOfThreads) {
+  const Recipe off("off", [](const Call& call) { return sin(call[0]); },
+                   {[](const Call& call, const Value& g) { return g * cos(call[0]) * (1 + 1e-6); }});
+  const FuzzReport report = fuzzed(off, {.seed = 7, .cases = 60, .first = 40, .execution = {.threads = 4}});
+  ASSERT_FALSE(report.failures.empty());
+  EXPECT_EQ(fuzzed(off, {.seed = 7, .cases = 60, .first = 40, .execution = {.threads = 1}}).json(),
+            report.json());
+  const FuzzReport again = fuzzed(off, {.seed = 7, .cases = 1, .first = report.failures[0].number});
+  ASSERT_EQ(again.failures.size(), 1);
+  EXPECT_EQ(again.failures[0].listing, report.failures[0].listing);
+}
+
+}  // namespace
+}  // namespace halfulp::test

@@ -1,0 +1,224 @@
+// Prints docs/operations.md. Given that file's path, it ends with status 1 if the file is out of date.
+#include <iostream>
+#include <map>
+
+#include <fmt/core.h>
+
+#include <halfulp/recipe.hpp>
+
+#include "formula.hpp"
+#include "fuzz/case.hpp"
+#include "fuzz/catalogue.hpp"
+#include "graph/recorder.hpp"
+#include "io/file.hpp"
+#include "onnx/onnx.hpp"
+#include "ops/composite.hpp"
+#include "tensor/overloaded.hpp"
+
+namespace halfulp::tools {
+namespace {
+
+constexpr std::string_view introduction = R"(# Operations
+
+This page is written by `./dev docs` from the operations as the library records them, and a test fails if it is out
+of date. With [the contract](contract.md), it defines contract version {}. `halfulp/ops.hpp` and `halfulp/nn.hpp`
+give the calls; those that are in neither table, such as `attention`, `einsum` or `top_k`, record a plain sequence
+of these nodes.
+
+The operands are `a`, `b`, `c`, ... and the cotangent is `g`. Formulas leave out reshapes, broadcasts and axes.
+`MAX` is the largest finite f64, and `table` is a constant that follows from the shapes. A count, such as the divisor
+in the rule of `mean`, is that of an example. Kinks are PyTorch's.
+
+## Primitives
+
+Each gives the real-number result of its operands, rounded once. A rule marked † is a composite: it runs in f64 and
+is rounded once. An operand that has no rule gets no cotangent.
+
+| primitive | meaning, where the name does not say it | rule for each operand | exported to ONNX as |
+|---|---|---|---|
+)";
+
+constexpr std::string_view composites_introduction = R"(
+## Composites
+
+Each runs its recipe in f64, step by step, and is rounded once. An operand with no closed form gets its cotangent
+from the differentiated recipe. Each is shown with its optional operands, at the attributes beside its name. The
+helpers that other recipes and rules use are here too.
+
+| composite | recipe | closed-form rules | exported to ONNX as |
+|---|---|---|---|
+)";
+
+const std::map<std::string, std::string_view, std::less<>> meanings{
+    {"add_all", "the sum of any number of operands"},
+    {"argmax", "the first NaN, else the first of the largest; the zeros are equal"},
+    {"argmin", "the first NaN, else the first of the smallest; the zeros are equal"},
+    {"argsort", "stable; NaN is the largest"},
+    {"broadcast", "NumPy's `broadcast_to`"},
+    {"cast", "see the contract for overflow and for integers"},
+    {"conv", "image, filter and addend; a tap in the padding is no term"},
+    {"conv_filter", "the filter side of a convolution, from the image and the response"},
+    {"conv_transpose", "the image side of a convolution, from the response, the filter and an addend"},
+    {"cumsum", "prefix sums, each rounded once; its rule runs the other way"},
+    {"div", "integers truncate"},
+    {"fmod", "has the sign of the dividend"},
+    {"fold", "sums windows back onto an image"},
+    {"gather", "`a` at the indices `b` along one axis"},
+    {"invert", "logical on bool, bitwise on integers"},
+    {"matmul", "`a b + c`, batched"},
+    {"max", "as `maximum`; of nothing, the lowest value"},
+    {"max_pool", "the `maximum` of each window"},
+    {"max_pool_indices", "as `argmax` of each window, counted in its plane"},
+    {"maximum", "NaN propagates, and -0 < +0"},
+    {"mean", "the exact sum over the count; of nothing, NaN"},
+    {"min", "as `minimum`; of nothing, the highest value"},
+    {"minimum", "NaN propagates, and -0 < +0"},
+    {"mod", "has the sign of the divisor"},
+    {"pad", "places `a`, with steps, in a field of `b`"},
+    {"pow", "IEEE 754's `pow`"},
+    {"prod_of_others", "for each element, the product of the others on the last axis"},
+    {"round", "ties to even"},
+    {"scatter", "`a` with the updates `c` added at the indices `b`; also by prod, max or min"},
+    {"shift_left", "a count that is negative or past the width shifts all out"},
+    {"shift_right", "arithmetic on signed integers"},
+    {"sign", "a zero or a NaN stays"},
+    {"unfold", "sliding windows as new axes"},
+};
+
+std::string letter(std::size_t operand) { return {static_cast<char>('a' + operand)}; }
+
+std::string attributes_text(const Attributes& attributes) {
+  std::string text;
+  for (const auto& [name, value] : attributes) {
+    const auto shown = Overloaded{[](const Shape& list) { return to_string(list); },
+                                  [](auto number) { return fmt::format("{}", number); }};
+    text += fmt::format("{}{} = {}", text.empty() ? "<br>" : ", ", name, std::visit(shown, value));
+  }
+  return text;
+}
+
+/// Finds one instance of each operation, and through its recipe and its rules, of those that it uses.
+class Table {
+ public:
+  void offer(const Graph& graph, NodeId id) {
+    const Node& node = graph.node(id);
+    if (!node.operation || graph.conventions() != Conventions{}) return;
+    Instance instance{node.operation, {}, node.type};
+    for (const NodeId operand : node.operands) instance.operands.push_back(graph.node(operand).type);
+    const std::string name(node.operation->name());
+    if (const Composite* composite = node.operation->composite())
+      offer_all(composite->parts().recipe.graph());
+    if (name.ends_with("_grad")) return;
+    const auto known = instances_.find(name);
+    if (known == instances_.end() || merit(instance) > merit(known->second))
+      instances_.insert_or_assign(name, instance);
+  }
+
+  std::string text() {
+    // Writing a row records its rules, which may offer more rows.
+    for (std::size_t known = 0; known != instances_.size();) {
+      known = instances_.size();
+      for (const auto& [name, instance] : std::map(instances_)) row(name, instance);
+    }
+    std::string primitives, composites;
+    for (const auto& [name, instance] : std::map(instances_)) {
+      (instance.operation->composite() != nullptr ? composites : primitives) += row(name, instance);
+    }
+    return fmt::format(introduction, contract_version) + primitives + std::string(composites_introduction) +
+           composites;
+  }
+
+ private:
+  struct Instance {
+    std::shared_ptr<const Operation> operation;
+    std::vector<TensorType> operands;
+    TensorType result;
+  };
+
+  /// The instance with the most to show is the best, up to three operands of a variadic primitive.
+  static std::tuple<bool, bool, std::size_t, bool> merit(const Instance& instance) {
+    const Primitive* primitive = instance.operation->primitive();
+    const auto* scatter = primitive != nullptr ? std::get_if<primitive::Scatter>(primitive) : nullptr;
+    const bool plain = scatter == nullptr || scatter->kind == primitive::Reduction::sum;
+    const bool floats = is_floating(instance.result.dtype) && is_floating(instance.operands.back().dtype) &&
+                        instance.result.dtype != f64;
+    const std::size_t operands =
+        primitive != nullptr ? std::min<std::size_t>(instance.operands.size(), 3) : instance.operands.size();
+    return {plain && element_count(instance.operands[0].shape) > 3, floats || primitive == nullptr, operands,
+            instance.operands[0].shape.size() == 2};
+  }
+
+  void offer_all(const Graph& graph) {
+    for (NodeId id = 0; id < graph.size(); ++id) offer(graph, id);
+  }
+
+  std::string row(const std::string& name, const Instance& instance) {
+    Tape tape;
+    Values operands;
+    for (const TensorType& type : instance.operands)
+      operands.push_back(tape.input(letter(operands.size()), type.shape, type.dtype));
+    const Value g = tape.input("g", instance.result.shape, instance.result.dtype);
+    const Graph& graph = tape.graph();
+    const NodeId node = graph.id_of(Recorder::apply(instance.operation, operands));
+    const Composite* composite = instance.operation->composite();
+
+    std::string rules;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (!graph.passes_cotangent(node, i)) continue;
+      const NodeId first = graph.size();
+      const std::optional<Value> rule = instance.operation->closed_form(i, g, operands);
+      if (!rule) continue;
+      bool widens = false;
+      for (NodeId id = first; id < graph.size(); ++id) {
+        widens = widens || (graph.node(id).operation && graph.node(id).operation->composite() != nullptr);
+      }
+      const std::string written = name == "broadcast" ? "sum(g)" : formula(graph, graph.id_of(*rule));
+      rules += fmt::format("{}{}: `{}`{}", rules.empty() ? "" : "<br>", letter(i), written,
+                           widens && composite == nullptr ? " †" : "");
+    }
+    offer_all(graph);
+
+    const std::string lowering = onnx::lowering_of(name);
+    if (composite == nullptr) {
+      const auto meaning = meanings.find(name);
+      return fmt::format("| `{}` | {} | {} | {} |\n", name, meaning == meanings.end() ? "" : meaning->second,
+                         rules, lowering);
+    }
+    Tape wide;
+    Values inputs;
+    for (const TensorType& type : instance.operands)
+      inputs.push_back(wide.input(letter(inputs.size()), type.shape, widened(type).dtype));
+    const NodeId result = wide.graph().id_of(Composite::replay(composite->parts().recipe, inputs));
+    return fmt::format("| `{}`{} | `{}` | {} | {} |\n", name, attributes_text(composite->parts().attributes),
+                       formula(wide.graph(), result), rules, lowering.empty() ? "its recipe" : lowering);
+  }
+
+  std::map<std::string, Instance> instances_;
+};
+
+std::string page() {
+  constexpr std::int64_t turns = 24;
+  Table table;
+  for (std::int64_t number = 0; number < turns * std::ssize(fuzzing::catalogue()); ++number) {
+    const fuzzing::Generated generated = fuzzing::generate(0, number, {});
+    for (const NodeId id : generated.focus_nodes) table.offer(generated.value.graph(), id);
+  }
+  return table.text();
+}
+
+}  // namespace
+}  // namespace halfulp::tools
+
+int main(int argc, char** argv) try {
+  const std::string page = halfulp::tools::page();
+  if (argc < 2) {
+    std::cout << page;
+  } else if (halfulp::io::read_file(argv[1]).text() != page) {
+    std::cerr << argv[1] << " is out of date; run ./dev docs\n";
+    return 1;
+  }
+  return 0;
+} catch (const std::exception& error) {
+  std::cerr << error.what() << '\n';
+  return 2;
+}
