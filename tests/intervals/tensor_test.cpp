@@ -12,7 +12,7 @@ using List = std::vector<double>;
 constexpr int bits = 255;
 
 RealTensor real(const Primitive& primitive, const std::vector<RealTensor>& operands,
-                std::optional<TensorType> type = {}) {
+                const std::optional<TensorType>& type = {}) {
   return evaluate(primitive, operands, type.value_or(operands.back().type()), bits);
 }
 
@@ -41,6 +41,7 @@ TEST(RealTensors, OnePrimitiveRoundsToItsExactResult) {
     };
     for (const PrimitiveCase& use : structured_cases(dtype, make)) {
       std::vector<RealTensor> operands;
+      operands.reserve(use.operands.size());
       for (const Tensor& operand : use.operands) {
         operands.push_back(operand.dtype() == i64 ? RealTensor(operand) : RealTensor(operand).enclosed(bits));
       }
