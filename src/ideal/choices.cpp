@@ -70,12 +70,14 @@ std::vector<Places> sorted_places(std::span<const Interval* const> values, bool 
   const Direction direction{descending};
   std::vector<int64_t> order(count);
   std::iota(order.begin(), order.end(), 0);
-  std::stable_sort(order.begin(), order.end(), [&](int64_t i, int64_t j) {
+  const auto before = [&](int64_t i, int64_t j) {
     const Interval& a = *values[i];
     const Interval& b = *values[j];
     if (a.is_nan() || b.is_nan()) return a.is_nan() != b.is_nan() && a.is_nan() == descending;
     return direction.before(direction.start(a), direction.start(b));
-  });
+  };
+  std::sort(order.begin(), order.end(),
+            [&](int64_t i, int64_t j) { return i < j ? !before(j, i) : before(i, j); });
 
   // Within a run of overlapping intervals the order is open, unless they are all one number.
   std::vector<Places> places(count);
