@@ -176,7 +176,11 @@ void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick,
 class Norm {
  public:
   void add(double x) {
-    (std::abs(x) > 0x1p400 ? large_ : plain_) += square(std::abs(x) > 0x1p400 ? x * 0x1p-600 : x);
+    if (std::abs(x) <= 0x1p400) [[likely]] {
+      plain_ += square(x);
+    } else {
+      large_ += square(x * 0x1p-600);
+    }
   }
   void add(const Norm& other) {
     plain_ += other.plain_;
@@ -457,6 +461,35 @@ Measurement measure_discrete(const Evidence& evidence) {
 }
 
 }  // namespace
+
+Measurement measure_exact(const Arrays& arrays, const Tensor& got, const std::optional<Tensor>& uncut) {
+  Measurement result;
+  Finding& finding = result.finding;
+  finding.verdict = Verdict::exact;
+  if (!is_floating(got.dtype()) || got.size() == 0) return result;
+  finding.histogram = {got.size()};
+  if (!uncut) return result;
+  const Reader values(arrays.wide(got)), references(arrays.wide(*uncut));
+  std::vector<std::pair<Norm, Norm>> parts((got.size() + block_size - 1) / block_size);
+  for_blocks(got.size(), [&](std::int64_t first, std::int64_t count) {
+    Block spare_x, spare_y;
+    const double *x = values.read(first, count, spare_x), *y = references.read(first, count, spare_y);
+    Norm size, error;
+    for (std::int64_t i = 0; i < count; ++i) {
+      if (!std::isfinite(x[i] - y[i])) continue;
+      size.add(x[i]);
+      error.add(x[i] - y[i]);
+    }
+    parts[first / block_size] = {size, error};
+  });
+  Norm size, error;
+  for (const auto& part : parts) {
+    size.add(part.first);
+    error.add(part.second);
+  }
+  finding.inherited_error = finding.total_error = error.over(size);
+  return result;
+}
 
 Measurement measure(const Evidence& evidence) {
   return is_floating(evidence.dtype) ? measure_floats(evidence) : measure_discrete(evidence);

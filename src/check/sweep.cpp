@@ -28,6 +28,11 @@ struct Lanes {
   bool follows_cut = false;
 };
 
+struct Supplied {
+  std::size_t claim;
+  Tensor got;
+};
+
 bool is_primitive(const Node& node, const Primitive& like) {
   const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
   return primitive != nullptr &&
@@ -59,22 +64,15 @@ class Sweeper {
     for (NodeId id = 0; claim != claims_.end(); ++id) {
       if (options_.execution.progress) options_.execution.progress(id, node_of(claims_.back()) + 1);
 
-      Lanes here = compute(id);
-      std::optional<Tensor> supplied;
+      std::vector<Supplied> supplied;
       for (; claim != claims_.end() && node_of(*claim) == id; ++claim) {
-        const Claim& own = subject_.claims()[*claim];
-        const Tensor got = own.tensor.read();
-        if (&own == subject_.cut_at(id)) supplied = got;
-        if (!here.estimate) {
-          result.measurements[*claim].finding.reason =
-              "its region cannot be computed from the supplied tensors: " + unusable_;
-          continue;
-        }
-        const auto precise = ideal.find(id);
-        result.measurements[*claim] = measure(
-            {pass_, graph_.node(id).type.dtype, subject_.is_deep(id), own.is_gradient, got, *here.estimate,
-             *here.exact, precise != ideal.end() ? std::optional(precise->second) : std::nullopt,
-             here.follows_cut ? here.uncut : std::nullopt});
+        supplied.push_back({*claim, subject_.claims()[*claim].tensor.read()});
+      }
+      Lanes here = compute(id, supplied);
+      const auto precise = ideal.find(id);
+      for (const Supplied& one : supplied) {
+        result.measurements[one.claim] =
+            judge(id, here, one, precise != ideal.end() ? std::optional(precise->second) : std::nullopt);
       }
       hand_on(id, std::move(here), supplied);
     }
@@ -84,6 +82,16 @@ class Sweeper {
 
  private:
   NodeId node_of(std::size_t claim) const { return subject_.claims()[claim].node; }
+
+  Measurement judge(NodeId id, const Lanes& here, const Supplied& one,
+                    const std::optional<Tensor>& ideal) const {
+    if (!here.exact)
+      return {{.reason = "its region cannot be computed from the supplied tensors: " + unusable_}};
+    if (!here.estimate) return measure_exact(pass_.arrays, one.got, here.uncut);
+    return measure({pass_, graph_.node(id).type.dtype, subject_.is_deep(id),
+                    subject_.claims()[one.claim].is_gradient, one.got, *here.estimate, *here.exact, ideal,
+                    here.follows_cut ? here.uncut : std::nullopt});
+  }
 
   void schedule() {
     own_needs_.resize(graph_.size());
@@ -148,7 +156,7 @@ class Sweeper {
     return loosened(site_of(id, is_cut ? users_needs_[id] : own_needs_[id], 1), estimate, stored);
   }
 
-  Lanes compute(NodeId id) {
+  Lanes compute(NodeId id, const std::vector<Supplied>& supplied) {
     const Node& node = graph_.node(id);
     Lanes here;
     if (!own_needs_[id].value && !in_history_[id]) return here;
@@ -160,7 +168,7 @@ class Sweeper {
     for (const NodeId operand : node.operands)
       here.follows_cut = here.follows_cut || lanes_[operand].follows_cut;
     try {
-      if (own_needs_[id].value) compute_from_cuts(id, here);
+      if (own_needs_[id].value) compute_from_cuts(id, supplied, here);
       if (in_history_[id])
         here.uncut = !here.follows_cut && here.estimate ? here.estimate->value : compute_uncut(id);
     } catch (Error& error) {
@@ -173,7 +181,7 @@ class Sweeper {
     return here;
   }
 
-  void compute_from_cuts(NodeId id, Lanes& here) {
+  void compute_from_cuts(NodeId id, const std::vector<Supplied>& supplied, Lanes& here) {
     const Node& node = graph_.node(id);
     std::vector<Estimate> estimates;
     std::vector<Tensor> exact;
@@ -184,11 +192,14 @@ class Sweeper {
     }
     try {
       here.exact = evaluator_(*node.operation, exact, node.type);
+      const auto is_exact = [&](const Supplied& one) { return identical(one.got, *here.exact); };
+      if (!supplied.empty() && std::all_of(supplied.begin(), supplied.end(), is_exact)) return;
       here.estimate = propagate(site_of(id, own_needs_[id], 0), *node.operation, estimates, node.type,
                                 working_dtype(graph_, id));
     } catch (const ValueError& error) {
       // An index out of range may be the backend's doing, and is then found at its own tensor.
       if (!here.follows_cut) throw;
+      here.exact.reset();
       unusable_ = error.what();
     }
   }
@@ -202,12 +213,13 @@ class Sweeper {
   }
 
   /// Keeps what later nodes read: at a cut, the backend's tensor.
-  void hand_on(NodeId id, Lanes here, const std::optional<Tensor>& supplied) {
+  void hand_on(NodeId id, Lanes here, const std::vector<Supplied>& supplied) {
     if (last_use_[id] == 0) return;
     if (const Claim* cut = subject_.cut_at(id)) {
       here = {.uncut = here.uncut, .follows_cut = true};
       if (users_needs_[id].value) {
-        const Tensor got = supplied ? *supplied : cut->tensor.read();
+        const bool is_read = !supplied.empty() && &subject_.claims()[supplied[0].claim] == cut;
+        const Tensor got = is_read ? supplied[0].got : cut->tensor.read();
         here.estimate = as_read(id, got, true);
         here.exact = pass_.arrays.converted(got, graph_.node(id).type.dtype);
       }

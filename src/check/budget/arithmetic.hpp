@@ -37,7 +37,8 @@ class Precision {
   }
   /// Whether a result of this value surely needed no rounding. In f64 that is known of short numbers only.
   bool holds(double y) const {
-    return (std::bit_cast<std::uint64_t>(y) & dropped_) == 0 && (y == 0 || std::abs(y) >= smallest_normal_);
+    return ((std::bit_cast<std::uint64_t>(y) & dropped_) == 0) &
+           ((y == 0) | (std::abs(y) >= smallest_normal_));
   }
   /// To nearest even or toward zero, with no overflow.
   double round(double y, bool truncate) const;

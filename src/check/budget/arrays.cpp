@@ -63,6 +63,7 @@ const double* Reader::read(std::int64_t first, std::int64_t count, Block& spare)
   const std::int64_t step = walk_->step()[0];
   walk_->runs(first, first + count, [&](std::int64_t position, const auto& offsets, std::int64_t length) {
     double* to = spare.data() + (position - first);
+    if (step == 0) return (void)std::fill_n(to, length, elements[offsets[0]]);
     for (std::int64_t i = 0; i < length; ++i) to[i] = elements[offsets[0] + i * step];
   });
   return spare.data();

@@ -7,6 +7,7 @@
 #include <span>
 #include <vector>
 
+#include "check/budget/vectors.hpp"
 #include "kernels/kernels.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/strided.hpp"

@@ -21,40 +21,45 @@ std::uint64_t leading_bits(double x, int dropped) {
 /// their errors pile up in a later sum as they really do on constant data. One hash serves eight members.
 void add_noise(const Piece& piece, const double* y, std::uint64_t salt, int members) {
   constexpr double per_level = 1 / 73.9;  // the standard deviation of a byte
-  std::array<std::array<std::uint8_t, block_size>, 8> levels;
+  const std::int64_t count = piece.count;
+  std::array<std::uint64_t, block_size> hashes;
   Block scale;
-  for (std::int64_t i = 0; i < piece.count; ++i) {
-    scale[i] = std::copysign(piece.local_sigma[i] * per_level, y[i]);
-  }
-  for (int member = 0; member < members; member += 8) {
-    const std::uint64_t key = mixed(salt, member);
-    for (std::int64_t i = 0; i < piece.count; ++i) {
-      const std::uint64_t hash = mixed(leading_bits(y[i], 20) ^ leading_bits(scale[i], 36) << 37, key);
-      for (int byte = 0; byte < 8; ++byte) levels[byte][i] = static_cast<std::uint8_t>(hash >> 8 * byte);
-    }
-    for (int byte = 0; byte < 8; ++byte) {
-      double* out = piece.deviations[member + byte];
-      for (std::int64_t i = 0; i < piece.count; ++i) {
-        const double sum = out[i] + scale[i] * (levels[byte][i] - 127.5);
-        out[i] = std::abs(sum) <= largest ? sum : 0.0;
+  for (std::int64_t i = 0; i < count; ++i) scale[i] = std::copysign(piece.local_sigma[i] * per_level, y[i]);
+  for (int member = 0; member < members; ++member) {
+    if (member % 8 == 0) {
+      const std::uint64_t key = mixed(salt, member);
+      for (std::int64_t i = 0; i < count; ++i) {
+        hashes[i] = mixed(leading_bits(y[i], 20) ^ leading_bits(scale[i], 36) << 37, key);
       }
+    }
+    double* out = piece.deviations[member];
+    const int shift = member % 8 * 8;
+    for (std::int64_t i = 0; i < count; ++i) {
+      // The byte becomes the low bits of 2^52, which is a conversion that every vector unit has.
+      const double level =
+          std::bit_cast<double>((hashes[i] >> shift & 0xff) | 0x4330'0000'0000'0000U) - 0x1p52;
+      const double sum = out[i] + scale[i] * (level - 127.5);
+      out[i] = std::abs(sum) <= largest ? sum : 0.0;
     }
   }
 }
 
 void add_bounds(const Piece& piece) {
-  for (std::int64_t i = 0; i < piece.count; ++i) {
+  for (std::int64_t i = 0, count = piece.count; i < count; ++i) {
     const double worst = piece.worst[i] + piece.local_worst[i];
     const double variance = piece.sigma[i] * piece.sigma[i] + piece.local_sigma[i] * piece.local_sigma[i];
     piece.worst[i] = worst <= largest ? worst : infinity;
     // Where the squares leave f64's range, only the worst case is known.
-    piece.sigma[i] = variance >= 0x1p-1000 && variance <= largest ? std::sqrt(variance) : piece.worst[i];
+    const double sigma = std::sqrt(variance);
+    piece.sigma[i] = (variance >= 0x1p-1000) & (variance <= largest) ? sigma : piece.worst[i];
   }
 }
 
 /// A NaN or an infinity is compared as it is, and hands on no uncertainty.
 void clear_where_not_finite(const Piece& piece, const double* y) {
-  for (std::int64_t i = 0; i < piece.count; ++i) {
+  std::int64_t finite = 0;
+  for (std::int64_t i = 0; i < piece.count; ++i) finite += std::abs(y[i]) <= largest ? 1 : 0;
+  for (std::int64_t i = 0; finite < piece.count && i < piece.count; ++i) {
     if (std::abs(y[i]) <= largest) continue;
     if (piece.worst != nullptr) piece.worst[i] = piece.sigma[i] = 0;
     for (double* deviations : piece.deviations) deviations[i] = 0;
@@ -154,12 +159,14 @@ Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channe
 
     Block spare;
     const double* y = values.read(first, count, spare);
-    if (site.bounds) add_bounds(piece);
-    if (site.members) add_noise(piece, y, site.salt, site.pass->members);
+    on_vectors([&] {
+      if (site.bounds) add_bounds(piece);
+      if (site.members) add_noise(piece, y, site.salt, site.pass->members);
+      clear_where_not_finite(piece, y);
+    });
     for (std::size_t flip = site.pass->members; flip < channels.size(); ++flip) {
       std::replace_if(outputs[flip], outputs[flip] + count, [](double x) { return !std::isfinite(x); }, 0.0);
     }
-    clear_where_not_finite(piece, y);
     for (const double* output : outputs) {
       if (!uncertain.load(std::memory_order_relaxed) && any_nonzero(output, count)) uncertain = true;
     }

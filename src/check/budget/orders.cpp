@@ -22,7 +22,23 @@ class Walks {
         squares_(count) {}
 
   /// Adds scale * terms[i * step] to walk first + i.
-  void add(std::int64_t first, std::int64_t count, double scale, const double* terms, std::int64_t step = 1) {
+  [[gnu::noinline]] void add(std::int64_t first, std::int64_t count, double scale, const double* terms,
+                             std::int64_t step = 1) {
+    if (step == 1) return on_vectors([&] { advance_all(first, count, scale, terms, 1); });
+    advance_all(first, count, scale, terms, step);
+  }
+
+  double sigma(std::int64_t walk) const {
+    return std::max(typical_rounding * unit_ * std::sqrt(squares_[walk]), largest_drift_[walk]);
+  }
+  /// Raises each of `out` to its walk's expected error.
+  void raise(double* out) const {
+    for (std::size_t i = 0; i < running_.size(); ++i) out[i] = std::max(out[i], sigma(i));
+  }
+
+ private:
+  void advance_all(std::int64_t first, std::int64_t count, double scale, const double* terms,
+                   std::int64_t step) {
     double* __restrict running = running_.data() + first;
     double* __restrict drift = drift_.data() + first;
     double* __restrict largest = largest_drift_.data() + first;
@@ -50,15 +66,6 @@ class Walks {
     }
   }
 
-  double sigma(std::int64_t walk) const {
-    return std::max(typical_rounding * unit_ * std::sqrt(squares_[walk]), largest_drift_[walk]);
-  }
-  /// Raises each of `out` to its walk's expected error.
-  void raise(double* out) const {
-    for (std::size_t i = 0; i < running_.size(); ++i) out[i] = std::max(out[i], sigma(i));
-  }
-
- private:
   double unit_, splitter_;
   std::vector<double> running_, drift_, largest_drift_, squares_;
 };

@@ -73,7 +73,7 @@ void set_slopes(Point& at, Unary function) {
 }
 
 /// An attention mask of the lowest finite value: a score added to it vanishes in every format.
-bool swallows(double big, double small) { return std::abs(big) > 1e30 && std::abs(small) < 1e10; }
+bool swallows(double big, double small) { return (std::abs(big) > 1e30) & (std::abs(small) < 1e10); }
 
 void set_slopes(Point& at, Binary function, bool b_moves) {
   const auto each = [&](const auto& set) {
@@ -109,16 +109,24 @@ double power_change(double x, double y, double exponent, double dx, bool boundin
   if (dx == 0 || exponent == 0) return 0;
   if (x == 0) return std::pow(std::abs(dx), exponent);
   const double t = dx / x;
-  if (std::abs(t * exponent) < 0x1p-8) return y * exponent * t * (1 + (exponent - 1) * t / 2);
+
   if (bounding && t <= -1 && exponent < 0) return infinity;
   return y * (std::pow(std::abs(1 + t), exponent) - 1);
 }
 
 /// f(a + da, b + db) - f(a, b), without cancellation. When `bounding`, a step across a pole is infinite.
-void change(const Point& at, const double* da, const double* db, bool bounding, double* out) {
+void change_loops(const Point& at, const double* da, const double* db, bool bounding, double* out) {
   const double *a = at.a, *b = at.b, *y = at.y;
   const auto each = [&](const auto& formula) {
     for (std::int64_t i = 0; i < at.count; ++i) out[i] = formula(i);
+  };
+  // Redoes the few elements whose step is too long for a series.
+  const auto where_far = [&](const auto& is_far, const auto& formula) {
+    std::int64_t far = 0;
+    for (std::int64_t i = 0; i < at.count; ++i) far += is_far(i) ? 1 : 0;
+    for (std::int64_t i = 0; far > 0 && i < at.count; ++i) {
+      if (is_far(i)) out[i] = formula(i);
+    }
   };
   switch (at.form) {
     case Form::linear: return each([&](auto i) { return at.by_a[i] * da[i] + at.by_b[i] * db[i]; });
@@ -133,10 +141,9 @@ void change(const Point& at, const double* da, const double* db, bool bounding, 
       return each([&](auto i) { return std::min(a[i] - y[i] + da[i], b[i] - y[i] + db[i]); });
     case Form::abs: return each([&](auto i) { return std::max(a[i] - y[i] + da[i], -a[i] - y[i] - da[i]); });
     case Form::exp:
-      return each([&](auto i) {
-        if (std::abs(da[i]) < 0x1p-8) return y[i] * da[i] * (1 + da[i] / 2);
-        return y[i] == 0 ? 0 : y[i] * std::expm1(da[i]);
-      });
+      each([&](auto i) { return y[i] == 0 ? 0 : y[i] * da[i] * (1 + da[i] / 2); });
+      return where_far([&](auto i) { return (std::abs(da[i]) >= 0x1p-8) & (y[i] != 0); },
+                       [&](auto i) { return y[i] * std::expm1(da[i]); });
     case Form::log:
       return each([&](auto i) {
         const double t = da[i] / a[i];
@@ -144,9 +151,19 @@ void change(const Point& at, const double* da, const double* db, bool bounding, 
         return bounding && t <= -1 ? infinity : std::log(std::abs(1 + t));
       });
     case Form::power:
-      return each(
+      each([&](auto i) {
+        const double t = da[i] / a[i];
+        return y[i] * at.by_a[i] * t * (1 + (at.by_a[i] - 1) * t / 2) + at.by_b[i] * db[i];
+      });
+      return where_far(
+          [&](auto i) { return !(std::abs(da[i] * at.by_a[i]) < 0x1p-8 * std::abs(a[i])); },
           [&](auto i) { return power_change(a[i], y[i], at.by_a[i], da[i], bounding) + at.by_b[i] * db[i]; });
   }
+}
+
+[[gnu::noinline]] void change(const Point& at, const double* da, const double* db, bool bounding,
+                              double* out) {
+  on_vectors([&] { change_loops(at, da, db, bounding, out); });
 }
 
 /// The largest change at the corners of the box a ± reach_a, b ± reach_b. A null reach is none.
@@ -227,30 +244,35 @@ class LocalError {
       std::fill_n(sigma, at.count, 0.0);
       return;
     }
-    const double tiny = stored_.underflow();
+    const Precision stored = stored_, working = working_;  // copies, which the stores below cannot alias
+    const double tiny = stored.underflow();
     // A narrow result is rounded twice.
     const bool narrow = stored_.bits() < working_.bits();
     const double unit = unit_ + (narrow ? working_.unit() : 0);
+    const double* first = kind_ == Kind::distributed ? at.a : at.y;
+    const double* second = kind_ == Kind::distributed ? at.b : no_change.data();
     for (std::int64_t i = 0; i < at.count; ++i) {
-      const double size =
-          kind_ == Kind::distributed ? std::abs(at.a[i]) + std::abs(at.b[i]) : std::abs(at.y[i]);
+      const double size = std::abs(first[i]) + std::abs(second[i]);
       const double floor = size != 0 ? tiny : 0;
       worst[i] = unit * size + floor;
       sigma[i] = typical_rounding * unit * size + floor;
     }
     if (kind_ == Kind::function || kind_ == Kind::quotient) {
       const double absolute = allowance_.absolute * working_.unit();
+      const double ulps = allowance_.ulps, roundings = narrow ? 2 : 1;
+      const bool keeps_zero = kind_ == Kind::quotient;
       for (std::int64_t i = 0; i < at.count; ++i) {
-        if (kind_ == Kind::quotient && at.a[i] == 0) continue;
-        const double allowed = allowance_.ulps * working_.ulp(at.y[i]) + absolute;
-        worst[i] = std::max(worst[i] * (narrow ? 2 : 1), allowed + tiny);
-        sigma[i] = std::max(sigma[i], allowed / 8 + tiny);
+        const double allowed = ulps * working.ulp(at.y[i]) + absolute;
+        const double counts = keeps_zero & (at.a[i] == 0) ? 0 : 1;
+        worst[i] = std::max(worst[i] * roundings, counts * (allowed + tiny));
+        sigma[i] = std::max(sigma[i], counts * (allowed / 8 + tiny));
       }
     } else if (kind_ != Kind::distributed && (certain_ || kind_ == Kind::sum)) {
+      const bool certain = certain_;
       for (std::int64_t i = 0; i < at.count; ++i) {
-        const bool swallowed =
-            kind_ == Kind::sum && (swallows(at.a[i], at.b[i]) || swallows(at.b[i], at.a[i]));
-        const bool unrounded = (certain_ || swallowed) && stored_.holds(at.y[i]);
+        const bool swallowed = swallows(std::max(std::abs(at.a[i]), std::abs(at.b[i])),
+                                        std::min(std::abs(at.a[i]), std::abs(at.b[i])));
+        const bool unrounded = (certain | swallowed) & stored.holds(at.y[i]);
         worst[i] = unrounded ? 0 : worst[i];
         sigma[i] = unrounded ? 0 : sigma[i];
       }
@@ -339,9 +361,10 @@ Estimate pointwise(const Step& step) {
     at.y = results.read(piece.first, piece.count, spare_y);
     if (!certain && map != nullptr) set_slopes(at, map->function);
     if (!certain && map == nullptr) {
-      set_slopes(at, std::get<primitive::Zip>(step.primitive).function, !step.operands[1].is_certain());
+      const Binary function = std::get<primitive::Zip>(step.primitive).function;
+      on_vectors([&] { set_slopes(at, function, !step.operands[1].is_certain()); });
     }
-    if (step.bounds) inherit_bounds(at, a, b, same_operand, piece);
+    if (step.bounds) on_vectors([&] { inherit_bounds(at, readers[0], readers[1], same_operand, piece); });
     for (std::size_t k = 0; k < channels.size(); ++k) {
       if (!a.deviations[k] && !b.deviations[k]) {
         std::fill_n(piece.deviations[k], piece.count, 0.0);
@@ -350,7 +373,7 @@ Estimate pointwise(const Step& step) {
       change(at, a.deviations[k].read(piece.first, piece.count, spare_da),
              b.deviations[k].read(piece.first, piece.count, spare_db), false, piece.deviations[k]);
     }
-    local.write(at, piece);
+    on_vectors([&] { local.write(at, piece); });
   });
 }
 

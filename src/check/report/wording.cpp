@@ -94,7 +94,8 @@ std::vector<std::string> remarks(const Report& report) {
   std::size_t statistical = 0;
   for (const Finding& finding : report.findings) {
     // Beside a value that is zero in real arithmetic, a relative error says nothing.
-    const bool has_size = is_floating(finding.type.dtype) && finding.worst && finding.smallest_visible < 1;
+    const bool has_size = !finding.histogram.empty() && finding.smallest_visible < 1 &&
+                          (finding.worst || finding.total_error < 1);
     if (has_size) last = &finding;
     statistical += finding.statistical ? 1 : 0;
     if (has_size && finding.statistical &&
