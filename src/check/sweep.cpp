@@ -33,13 +33,6 @@ struct Supplied {
   Tensor got;
 };
 
-bool is_primitive(const Node& node, const Primitive& like) {
-  const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
-  return primitive != nullptr &&
-         (std::holds_alternative<primitive::Cast>(like) ? primitive->index() == like.index()
-                                                        : *primitive == like);
-}
-
 class Sweeper {
  public:
   Sweeper(const Subject& subject, const Claims& claims, const Trial& trial, const CheckOptions& options)
@@ -147,13 +140,18 @@ class Sweeper {
           value, [&](double x) { return narrowing->precision.round(x, narrowing->truncates); });
     }
     const Precision stored = pass_.arithmetic.stored(node.type.dtype);
+    const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
+    const bool is_product =
+        primitive != nullptr && *primitive == Primitive(primitive::Zip{primitive::Binary::mul});
     // A fusing compiler writes a value out rounded, and goes on with what it has in its registers.
     const bool may_be_unrounded =
-        is_cut && trial_.care != Care::quick && node.operation && !is_primitive(node, primitive::Cast{}) &&
-        (stored.bits() < 24 || is_primitive(node, primitive::Zip{primitive::Binary::mul}));
+        is_cut && trial_.care != Care::quick && node.operation && (stored.bits() < 24 || is_product);
     const bool is_narrowed = !node.operation && stored.bits() < Precision(node.type.dtype).bits();
     if (!may_be_unrounded && !is_narrowed) return estimate;
-    return loosened(site_of(id, is_cut ? users_needs_[id] : own_needs_[id], 1), estimate, stored);
+    estimate = loosened(site_of(id, is_cut ? users_needs_[id] : own_needs_[id], 1), estimate, stored);
+    estimate.is_cast = primitive != nullptr && std::holds_alternative<primitive::Cast>(*primitive) &&
+                       !pass_.arithmetic.storage;
+    return estimate;
   }
 
   Lanes compute(NodeId id, const std::vector<Supplied>& supplied) {

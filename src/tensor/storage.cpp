@@ -63,8 +63,10 @@ class Spares {
         remove(found, released);  // the latest, which may still be cached
         return std::move(released.front());
       }
-      // Spares never raise the process's peak by much.
-      shrink_to(std::min(capacity_, most_used_ - used_ + most_used_ / 8), released);
+      // Spares never raise the process's peak by much. With too little slack, work that goes round a few
+      // sizes would drop each block just before it is wanted again.
+      const std::size_t slack = std::max(most_used_ / 8, std::min<std::size_t>(most_used_, 48 << 20));
+      shrink_to(std::min(capacity_, most_used_ - used_ + slack), released);
     }
     released.clear();
     auto fresh = std::make_unique<Pages>(bytes);

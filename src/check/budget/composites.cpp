@@ -66,7 +66,7 @@ Estimate centred_once(const Site& site, const Estimate& result, const Tensor& of
   });
 }
 
-/// Allows a composite's result a few roundings for algebraic rewrites, and then its own.
+/// The steps bound one formula. For the backend's own, this doubles the worst case and adds a few roundings.
 Estimate finished(const Site& site, const Estimate& result, DType dtype) {
   if (!is_floating(dtype) || !site.carries()) return result;
   const Precision stored = site.arithmetic().stored(dtype);
@@ -79,7 +79,7 @@ Estimate finished(const Site& site, const Estimate& result, DType dtype) {
     const double* y = values.read(piece.first, piece.count, spare);
     for (std::int64_t i = 0; i < piece.count; ++i) {
       const double size = std::abs(y[i]), tiny = size != 0 ? stored.underflow() : 0;
-      piece.local_worst[i] = 4 * (unit + last_unit) * size + tiny;
+      piece.local_worst[i] = 4 * (unit + last_unit) * size + tiny + (site.bounds ? piece.worst[i] : 0);
       piece.local_sigma[i] = (unit / 2 + typical_rounding * last_unit) * size + tiny;
     }
   });
@@ -107,7 +107,8 @@ Estimate of_composite(Site site, const Program& program, std::span<const Estimat
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const Program::Step& step = steps[i];
     site.salt = mixed(salt, i + 1);
-    site.rewrite = is_scaled[i] ? Site::Rewrite::distributed : Site::Rewrite::none;
+    site.rewrite =
+        is_scaled[i] || is(step, p::Binary::add) ? Site::Rewrite::distributed : Site::Rewrite::none;
     if (is_logistic_density(steps, step)) site.rewrite = Site::Rewrite::from_output;
     std::vector<Estimate> inputs;
     inputs.reserve(step.operands.size());

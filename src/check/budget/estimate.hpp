@@ -46,6 +46,10 @@ struct Estimate {
   /// If centred or squared, the mean that was taken off.
   std::optional<Tensor> centre;
 
+  /// The model rounded this value by a cast. Arithmetic may have read it unrounded, but another cast must
+  /// not.
+  bool is_cast = false;
+
   bool is_certain() const { return !worst && deviations.empty(); }
   std::optional<Tensor> deviation(int channel) const;
 };
@@ -93,7 +97,7 @@ struct Site {
   /// How a backend's usual formula is worse than the recipe at this step.
   enum class Rewrite : std::uint8_t {
     none,
-    distributed,  ///< a sum multiplied out, as in x*s - mean*s
+    distributed,  ///< a sum multiplied out or regrouped, as in x*s + (bias - mean*s)
     from_output,  ///< a slope formed as y (1 - y) or 1 - y^2
   };
   Rewrite rewrite = Rewrite::none;

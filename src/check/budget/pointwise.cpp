@@ -317,6 +317,15 @@ void inherit_bounds(const Point& at, const OperandReaders& a, const OperandReade
   }
 }
 
+/// Whether the step is a recipe's clamp to the finite range, which found nothing to clamp.
+bool only_guards(const Step& step, const Tensor& y) {
+  const bool clamps = step.primitive == Primitive(primitive::Zip{Binary::minimum}) ||
+                      step.primitive == Primitive(primitive::Zip{Binary::maximum});
+  if (!clamps || !step.recipe || !step.operands[1].is_certain()) return false;
+  const Tensor bound = unrepeated(step.operands[1].value);
+  return bound.size() == 1 && std::abs(bound.item()) >= 0x1p99 && identical(y, step.operands[0].value);
+}
+
 /// GELU is x (1 + erf(x / sqrt 2)) / 2. This is what its tanh form puts in the place of erf.
 Tensor tanh_for_erf(const Step& step, const Tensor& t, bool complement) {
   return step.arrays().each(t, [complement](double argument) {
@@ -339,6 +348,8 @@ Estimate pointwise(const Step& step) {
   const LocalError local(step);
   const bool certain = step.is_certain();
   if (!step.carries() || (certain && local.is_none())) return {y};
+
+  if (only_guards(step, y)) return step.operands[0];
 
   const std::vector<int> channels = step.channels();
   std::array<OperandReaders, 2> readers;

@@ -54,8 +54,18 @@ Estimate selected(const Step& step) {
     return moved({step, step.primitive, operands, step.type});
   };
   if (step.is_certain()) return result;
-  if (!step.backward || step.smooth || step.pass->care == Care::loose) {
-    const Tensor gap = arrays.magnitudes(arrays.added(a.value, b.value, -1));
+  // A rule's firm branch stops the noise of a cotangent, however small that cotangent is.
+  const bool only_if_fragile = step.backward && !step.smooth;
+  if (!only_if_fragile || (step.pass->care == Care::loose && !condition.alternatives.empty())) {
+    Tensor gap = arrays.magnitudes(arrays.added(a.value, b.value, -1));
+    if (only_if_fragile) {
+      Tensor changes = zeros(step.type.shape);
+      for (const Alternative& other : condition.alternatives) {
+        changes = arrays.added(changes, arrays.magnitudes(arrays.added(other.value, condition.value, -1)));
+      }
+      gap =
+          arrays.each(gap, changes, [](double apart, double count) { return count > 0 ? apart : HUGE_VAL; });
+    }
     const Tensor noisier =
         arrays.each(reach_of(step, a), reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
     const Tensor vote = arrays.each(
@@ -138,14 +148,18 @@ Estimate converted(const Step& step, const p::Cast& cast) {
   const Arrays& arrays = step.arrays();
   if (step.recipe && cast.mode == p::Cast::Mode::carrying && is_floating(x.value.dtype())) return x;
   const Precision target(cast.dtype), stored = step.arithmetic().stored(cast.dtype);
-  if (x.is_certain()) {
+  if (x.is_certain() || x.is_cast) {
     // The backend has the same operand, so there is one right answer. Truncation must not pass.
     Tensor value = x.value;
     if (step.arithmetic().truncates_casts && is_floating(value.dtype())) {
       value = arrays.each(value, [&](double a) { return target.round(a, true); });
     }
-    const Estimate result{arrays.exactly(cast, {&value, 1}, step.type)};
-    return stored.bits() < target.bits() ? loosened(step, result, stored) : result;
+    const Estimate rounded{arrays.exactly(cast, {&value, 1}, step.type)};
+    if (stored.bits() < target.bits()) return loosened(step, rounded, stored);
+    if (step.pass->care == Care::quick || target.bits() >= 24) return rounded;
+    Estimate result = loosened(step, rounded, stored);
+    result.is_cast = true;
+    return result;
   }
   if (cast.dtype == f64) return x;
   Estimate result = x;
