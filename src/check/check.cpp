@@ -160,7 +160,7 @@ class Checker {
         node.operation ? node.operation->name() : leaf_names.at(static_cast<std::size_t>(node.kind));
     if (node.label) finding.node = node.label->name;
     if (node.label && !node.label->kind.empty()) finding.operation = node.label->kind;
-    if (claim.is_gradient) finding.operation = node.label ? "gradient of " + finding.operation : "gradient";
+    if (claim.is_gradient && !finding.operation.ends_with("gradient")) finding.operation = "gradient";
 
     std::set<const void*> sources;
     for (const NodeId id : subject_.region_of({claim.node}).inside) {

@@ -68,6 +68,17 @@ TEST(Faults, AWrongGradientIsFoundAtAnyScale) {
   }
 }
 
+TEST(Faults, ManyUnlikelyClassesDoNotBluntTheGradients) {
+  const Network model = network_of([](Builder& net) {
+    const Value x = net.given("x", uniform({1, 32}, 1));
+    const Value logits = net.output("logits", matmul(x, net.given("w", uniform({32, 1000}, 2, f32, -2, 2))));
+    net.output("loss", cross_entropy(logits, x.constant(Tensor::of_integers({1}, {3}))));
+  });
+  const Report report = checked(model, dump_of(model, loop_for(f32), Dump::gradients), {.grad = "loss"});
+  EXPECT_TRUE(passes(report));
+  EXPECT_LT(report.find("grad/x")->smallest_visible, 1e-5);
+}
+
 TEST(Faults, OneWrongElementIsPointedAt) {
   const Network model = network_of(uniform({16, 64}, 1), uniform({64, 32}, 2), product);
   const Tensor honest = dump_of(model, loop_for(f32), Dump::outputs).at("y");

@@ -66,8 +66,9 @@ Estimate selected(const Step& step) {
       gap =
           arrays.each(gap, changes, [](double apart, double count) { return count > 0 ? apart : HUGE_VAL; });
     }
-    const Tensor noisier =
-        arrays.each(reach_of(step, a), reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
+    // In a softmax the first side is the special case, which means nothing where it is not taken.
+    const Tensor noisier = arrays.each(step.smooth ? zeros(step.type.shape) : reach_of(step, a),
+                                       reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
     const Tensor vote = arrays.each(
         gap, noisier, [](double apart, double reach) { return apart < std::abs(reach) ? reach : 0; });
     const Tensor side =
