@@ -72,9 +72,7 @@ class Diagnosis {
   std::vector<Finding::Explanation> run() {
     try_table(true);
     if (fits_.empty() && !failure_.scale && !subject_.is_deep(node_)) try_narrowed_operands();
-    // A small loss in every element is also what truncation gives.
-    const bool is_slight = failure_.scale && *failure_.scale < 0 && failure_.finding.rms_z < 100;
-    if (fits_.empty() && (!failure_.scale || is_slight)) try_table(false);
+    if (fits_.empty()) try_table(false);
     try_scale();
     std::stable_sort(fits_.begin(), fits_.end(),
                      [](const Fit& a, const Fit& b) { return a.misfit < b.misfit; });
@@ -180,7 +178,8 @@ class Diagnosis {
       hypothesis.assume(trial.arithmetic);
       const Arithmetic& assumed = trial.arithmetic;
       if (assumed.truncates && failure_.bias > -0.3 * failure_.finding.rms_z) continue;
-      if (!sharp && failure_.scale && !assumed.truncates) continue;
+      // Of the causes that widen, only these two can look like one factor.
+      if (!sharp && failure_.scale && !assumed.truncates && !assumed.one_pass_variance) continue;
       if (assumed.storage && fits_narrower(*assumed.storage)) continue;
       const Finding finding = retried(trial);
       const std::string name(hypothesis.name), description(hypothesis.description);

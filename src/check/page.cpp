@@ -87,7 +87,7 @@ std::string table(const std::vector<std::string>& headings_text, const std::vect
 }
 
 std::string log_chart(const Chart& chart, const std::vector<Mark>& marks) {
-  constexpr double width = 1100, height = 300, left = 70, right = width - 10, top = 12, bottom = height - 34;
+  constexpr double width = 1100, height = 300, left = 78, right = width - 10, top = 12, bottom = height - 34;
   const auto y_of = [&](double value) {
     const double power = std::isnan(value) ? chart.highest : std::log10(std::max(value, 1e-300));
     return bottom -
@@ -99,8 +99,8 @@ std::string log_chart(const Chart& chart, const std::vector<Mark>& marks) {
   for (int power = chart.lowest; power <= chart.highest; power += 1 + (chart.highest - chart.lowest) / 12) {
     const double value = std::pow(10.0, power);
     svg += fmt::format(R"(<line x1="{0}" x2="{1}" y1="{2:.1f}" y2="{2:.1f}"/>)"
-                       R"(<text x="{3}" y="{2:.1f}" dy="4" text-anchor="end">{4:g}</text>)",
-                       left, right, y_of(value), left - 6, value);
+                       R"(<text x="{3}" y="{2:.1f}" dy="4" text-anchor="end">{5}{4:g}</text>)",
+                       left, right, y_of(value), left - 6, value, power == chart.lowest ? "≤" : "");
   }
   svg += fmt::format(R"(<text x="{}" y="{}" text-anchor="middle">{}</text>)"
                      R"svg(<text transform="translate(14 {}) rotate(-90)" text-anchor="middle">{}</text>)svg",
