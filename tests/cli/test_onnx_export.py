@@ -7,7 +7,8 @@ import pytest
 from onnx_cases import Builder, code_of, disagreements, i64, run_case, run_onnxruntime, write_case
 
 ACTIVATIONS = (
-    "Elu Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax Mish Relu Selu Softmax Softplus Softsign ThresholdedRelu"
+    "Elu Gelu HardSigmoid HardSwish LeakyRelu LogSoftmax Mish Relu Selu Softmax Softplus Softsign "
+    "ThresholdedRelu"
 ).split()
 
 

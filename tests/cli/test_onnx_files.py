@@ -123,6 +123,7 @@ def make_cycle(model):
         (add_node("Softmax", ["x"], ["z"], axis=1.5), ["axis must be an integer", '"bad"']),
         (add_node("Softmax", ["x"], ["z"], axis=-(2**63)), ["has no axis", '"bad"']),
         (add_node("MatMul", ["x", "x"], ["z"]), ["[2, 3] x [2, 3]", '"bad"']),
+        (add_node("STFT", ["x", "one", "one"], ["z"]), ["needs a rank of 1", '"bad"']),
         (add_initializer(dims=[3], raw_data=b"12345"), ["needs 12 bytes", '"bad"']),
         (add_initializer(dims=[3], float_data=[1]), ["needs 3 values", '"bad"']),
         (add_initializer(dims=[2**40, 2**40]), ["past the limit", '"bad"']),
@@ -133,6 +134,7 @@ def make_cycle(model):
 def test_a_malformed_model_is_refused_with_its_cause_and_place(halfulp, tmp_path, damage, words):
     b = Builder()
     b.nodes.append(helper.make_node("Neg", [b.input(np.ones((2, 3), np.float32), "x")], ["y"]))
+        b.initializer("one", np.array(1))
     model = b.model()
     damage(model)
     message = refusal(halfulp, tmp_path, model, b.feeds)

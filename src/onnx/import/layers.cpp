@@ -12,7 +12,9 @@ Value gemm(const Site& n) {
   const double alpha = n.real("alpha", 1), beta = n.has(2) ? n.real("beta", 1) : 0;
   if (alpha == 1 && beta == 0) return matmul(a, b, transposes);
   if (alpha == 1 && beta == 1) return matmul_add(a, b, n[2], transposes);
-  return composite("gemm", beta == 0 ? Values{a, b} : Values{a, b, n[2]},
+  Values operands{a, b};
+  if (beta != 0) operands.push_back(n[2]);
+  return composite("gemm", operands,
                    {{"alpha", alpha}, {"beta", beta}, {"transposes", Shape{transposes.a, transposes.b}}},
                    [=](const Call& c) {
                      if (c.size() == 2) return alpha * matmul(c[0], c[1], transposes);
@@ -132,8 +134,9 @@ ClassOptions class_options(const Site& n) {
 }
 
 Items softmax_cross_entropy(const Site& n) {
-  const Value loss = cross_entropy(n.ranked(0, 2, any_rank), n[1], class_options(n));
-  return n.wants(1) ? Items{loss, log_softmax(n[0], 1)} : Items{loss};
+  Items results{cross_entropy(n.ranked(0, 2, any_rank), n[1], class_options(n))};
+  if (n.wants(1)) results.emplace_back(log_softmax(n[0], 1));
+  return results;
 }
 
 constexpr Operator table[] = {

@@ -75,11 +75,12 @@ Value short_time_fourier(const Site& n) {
       n.bounded("the frames", {n.has(3) ? n.known_integer(3) : natural, n.known_integer(1)}, 2, 1);
   const Transform t{sizes[0], false, n.flag("onesided", true)};
   const Attributes attributes{{"length", sizes[0]}, {"step", sizes[1]}, {"one_sided", int64_t{t.one_sided}}};
-  return composite("stft", n.has(2) ? Values{x, n.ranked(2, 1, 1)} : Values{x}, attributes,
-                   [=](const Call& c) {
-                     const Value frames = unfold(transpose(c[0]), {{sizes[0]}, {sizes[1]}});
-                     return transformed(permute(c.size() == 2 ? frames * c[1] : frames, {0, 2, 3, 1}), t);
-                   });
+  Values operands{x};
+  if (n.has(2)) operands.push_back(n.ranked(2, 1, 1));
+  return composite("stft", operands, attributes, [=](const Call& c) {
+    const Value frames = unfold(transpose(c[0]), {{sizes[0]}, {sizes[1]}});
+    return transformed(permute(c.size() == 2 ? frames * c[1] : frames, {0, 2, 3, 1}), t);
+  });
 }
 
 /// (a + b*u + c*u^2) / (a + b + c) with u = sin^2(pi * i / period): a sum of cosines, without cancellation.
