@@ -93,7 +93,9 @@ def test_a_gradient_graph_runs_at_every_width(halfulp, tmp_path, dtype, toleranc
     compare(halfulp, tmp_path, b, tolerance, "--grad", loss, outputs=[loss, *wide])
 
 
-@pytest.mark.parametrize("dtype", [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint32, np.uint64])
+@pytest.mark.parametrize(
+    "dtype", [np.int8, np.int16, np.int32, np.int64, np.uint8, np.uint16, np.uint32, np.uint64]
+)
 def test_integers_are_exact(halfulp, tmp_path, dtype):
     b = Builder(22)
 
@@ -148,3 +150,12 @@ def test_built_in_composites_export_as_their_own_operators(halfulp, tmp_path):
     b.SoftmaxCrossEntropyLoss(b.normal(2, 4), b.input(i64(1, 3)))
     exported = compare(halfulp, tmp_path, b, 2e-6)
     assert [(n.op_type, n.output) for n in exported.graph.node] == [(n.op_type, n.output) for n in b.nodes]
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_float8_is_computed_in_a_wider_type(halfulp, tmp_path, dtype):
+    b = Builder()
+    x, y = (b.Cast(b.input(np.array([[1e6, -2, 0.3]], np.float32) / k), to=code_of(dtype)) for k in (1, 7))
+    for narrow in [x, b.Sub(x, y), b.Relu(x), b.Transpose(y), b.Concat(x, y, axis=0)]:
+        b.Cast(narrow, to=code_of(np.float32))
+    compare(halfulp, tmp_path, b, 0)

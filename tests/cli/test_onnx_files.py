@@ -134,7 +134,7 @@ def make_cycle(model):
 def test_a_malformed_model_is_refused_with_its_cause_and_place(halfulp, tmp_path, damage, words):
     b = Builder()
     b.nodes.append(helper.make_node("Neg", [b.input(np.ones((2, 3), np.float32), "x")], ["y"]))
-        b.initializer("one", np.array(1))
+    b.initializer("one", np.array(1))
     model = b.model()
     damage(model)
     message = refusal(halfulp, tmp_path, model, b.feeds)

@@ -88,6 +88,7 @@ class Exporter {
     const std::vector<TensorType> types = types_of(operands);
     if (std::all_of(types.begin(), types.end(), is_empty)) {
       std::vector<Tensor> nothing;
+      nothing.reserve(types.size());
       for (const TensorType& type : types) nothing.push_back(Tensor::filled(type, 0));
       return write_constant(Evaluator()(*node.operation, nothing, node.type));
     }

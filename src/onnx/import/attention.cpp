@@ -111,7 +111,7 @@ Value rotary_embedding(const Site& n) {
     const Value a = interleaved ? slice(c[0], 3, 0, width, 2) : slice(c[0], 3, 0, width / 2);
     const Value b = interleaved ? slice(c[0], 3, 1, width, 2) : slice(c[0], 3, width / 2, width);
     const Value pairs = stack({a * c[1] - b * c[2], a * c[2] + b * c[1]}, interleaved ? 4 : 3);
-    const Value rotated = reshape(pairs, joined(extents_of(c[0], 0, 3), {width}));
+    Value rotated = reshape(pairs, joined(extents_of(c[0], 0, 3), {width}));
     if (width == c[0].extent(3)) return rotated;
     return concat({rotated, slice(c[0], 3, width, c[0].extent(3))}, 3);
   });

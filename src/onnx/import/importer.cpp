@@ -125,9 +125,9 @@ Items Importer::call(const GraphData& graph, Scope scope, const Items& arguments
   if (scope.depth > limits().nesting) {
     throw LimitError(fmt::format("functions and subgraphs nest past the limit of {}", limits().nesting));
   }
-  if (scope.repeated && (unrolled_ += 1 + std::ssize(graph.nodes)) > std::min(unroll_limit, limits().nodes)) {
-    throw LimitError(
-        fmt::format("the loops unroll to more than {} nodes; run fewer iterations", unrolled_ - 1));
+  if (scope.repeated) unrolled_ += 1 + std::ssize(graph.nodes);
+  if (const int64_t most = std::min(unroll_limit, limits().nodes); unrolled_ > most) {
+    throw LimitError(fmt::format("the loops unroll to more than {} nodes; run fewer iterations", most));
   }
   if (arguments.size() != graph.inputs.size()) {
     throw FileError(fmt::format("a body of {} inputs is given {}; export the model again",

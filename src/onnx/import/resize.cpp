@@ -48,7 +48,7 @@ void keep_aspect_ratio(const Site& n, std::vector<Stretch>& stretches) {
     stretch.numerator = common.numerator;
     stretch.denominator = common.denominator;
     n.require(stretch.ideal_extent() <= INT32_MAX, "a size is out of range");
-    stretch.to = static_cast<int64_t>(stretch.ideal_extent() + 0.5);
+    stretch.to = std::llround(stretch.ideal_extent());
   }
 }
 

@@ -246,8 +246,8 @@ Value non_max_suppression(const Site& n) {
     const double *score = &scores[row * count], *box = &boxes[row / classes * count * 4];
     Shape candidates = axis_range(0, count), kept;
     std::erase_if(candidates, [&](int64_t i) { return !(score[i] > least_score); });
-    std::stable_sort(candidates.begin(), candidates.end(),
-                     [&](int64_t i, int64_t j) { return score[i] > score[j]; });
+    std::sort(candidates.begin(), candidates.end(),
+              [&](int64_t i, int64_t j) { return std::pair(-score[i], i) < std::pair(-score[j], j); });
     for (const int64_t i : candidates) {
       const auto hides = [&](int64_t j) { return overlap(box + 4 * i, box + 4 * j, centred) > most_overlap; };
       if (std::ssize(kept) >= most || std::any_of(kept.begin(), kept.end(), hides)) continue;
