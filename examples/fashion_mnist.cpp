@@ -6,6 +6,7 @@ namespace fashion {
 namespace {
 
 constexpr std::int64_t batch = 100;
+constexpr std::int64_t width = 16;
 
 double accuracy(const Network& network, const Parameters& parameters, const Dataset& data) {
   const Plan plan = network.plan({.roots = {network["correct"]}});
@@ -21,7 +22,7 @@ double accuracy(const Network& network, const Parameters& parameters, const Data
 void train(const std::map<std::string, std::string>& options) {
   const Dataset examples(options.at("--data"), "train");
   const Dataset test(options.at("--data"), "t10k");
-  const Trainer trainer(examples, batch, Seed(count_from(options.at("--seed"))));
+  const Trainer trainer(examples, batch, width, Seed(count_from(options.at("--seed"))));
   const std::int64_t steps = count_from(options.at("--epochs")) * trainer.steps_per_epoch();
 
   const std::string& checkpoint = options.at("--checkpoint");

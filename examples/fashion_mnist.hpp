@@ -90,14 +90,14 @@ class Dataset {
   std::vector<unsigned char> labels_;
 };
 
-/// Two convolutions and two linear layers.
-inline Network make_network(std::int64_t batch, const Seed& seed) {
+/// Two convolutions, of which the first has `width` channels, and two linear layers.
+inline Network make_network(std::int64_t batch, std::int64_t width, const Seed& seed) {
   Tape tape;
   const auto weight = [&](const std::string& layer, const Shape& shape) {
     return tape.parameter(layer + ".weight", seed.fork(layer).kaiming_uniform(shape));
   };
-  const auto bias = [&](const std::string& layer, std::int64_t width) {
-    return tape.parameter(layer + ".bias", Tensor::filled({f32, {width}}, 0));
+  const auto bias = [&](const std::string& layer, std::int64_t size) {
+    return tape.parameter(layer + ".bias", Tensor::filled({f32, {size}}, 0));
   };
   const auto block = [&](const std::string& layer, const Value& x, std::int64_t channels) {
     const Value filter = weight(layer, {channels, x.extent(1), 3, 3});
@@ -105,14 +105,14 @@ inline Network make_network(std::int64_t batch, const Seed& seed) {
         conv(x, filter, bias(layer, channels), {.pad_before = {1, 1}, .pad_after = {1, 1}});
     return relu(max_pool(response, {.size = {2, 2}, .stride = {2, 2}}));
   };
-  const auto dense = [&](const std::string& layer, const Value& x, std::int64_t width) {
-    const Value matrix = weight(layer, {width, x.extent(1)});
-    return linear(x, matrix, bias(layer, width));
+  const auto dense = [&](const std::string& layer, const Value& x, std::int64_t size) {
+    const Value matrix = weight(layer, {size, x.extent(1)});
+    return linear(x, matrix, bias(layer, size));
   };
 
   const Value image = cast(tape.input("pixels", {batch, 1, side, side}, u8), f32) / 255;
-  const Value features = reshape(block("conv2", block("conv1", image, 16), 32), {batch, -1});
-  const Value logits = dense("head", relu(dense("hidden", features, 64)), 10);
+  const Value features = reshape(block("conv2", block("conv1", image, width), 2 * width), {batch, -1});
+  const Value logits = dense("head", relu(dense("hidden", features, 4 * width)), 10);
   const Value labels = tape.input("labels", {batch}, i64);
   tape.output(cross_entropy(logits, labels), "loss");
   tape.output(equal(argmax(logits, 1), labels), "correct");
@@ -122,8 +122,8 @@ inline Network make_network(std::int64_t batch, const Seed& seed) {
 /// Each batch depends on the seed and the step alone, so a checkpoint needs to hold nothing about the data.
 class Trainer {
  public:
-  Trainer(const Dataset& data, std::int64_t batch, const Seed& seed)
-      : network(make_network(batch, seed.fork("weights"))),
+  Trainer(const Dataset& data, std::int64_t batch, std::int64_t width, const Seed& seed)
+      : network(make_network(batch, width, seed.fork("weights"))),
         data_(data),
         batch_(batch),
         seed_(seed.fork("order")) {

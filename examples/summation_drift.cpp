@@ -74,9 +74,12 @@ void compare_orders(const std::map<std::string, std::string>& options) {
                             {"split in 4", "#cc79a7", {.order = split_k, .ways = 4}}};
   const std::int64_t steps = std::max<std::int64_t>(count_from(options.at("--steps")), 1);
   const Dataset examples(options.at("--data"), "train");
-  const Trainer trainer(examples, 4, Seed(1));
+  // Emulated sums are slow, so the network is narrow.
+  constexpr std::int64_t batch = 8;
+  constexpr std::int64_t width = 4;
+  const Trainer trainer(examples, batch, width, Seed(1));
 
-  constexpr double rate = 0.003;
+  constexpr double rate = 0.01;
   Training exact(trainer.network.parameters());
   std::vector<Training> emulated(curves.size(), exact);
   while (exact.steps() < steps) {
@@ -104,7 +107,7 @@ void compare_orders(const std::map<std::string, std::string>& options) {
 
 int main(int argc, char** argv) try {
   fashion::compare_orders(fashion::read_options(
-      argc, argv, {{"--data", fashion::debian_folder}, {"--steps", "300"}, {"--out", "drift.svg"}}));
+      argc, argv, {{"--data", fashion::debian_folder}, {"--steps", "600"}, {"--out", "drift.svg"}}));
 } catch (const std::exception& error) {
   std::fprintf(stderr, "summation_drift: %s\n", error.what());
   return 2;

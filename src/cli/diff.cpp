@@ -115,11 +115,7 @@ class DiffCommand final : public Command {
     Json tensors = Json::Array();
     std::vector<std::vector<std::string>> rows;
     for (const std::string& name : names) {
-      const bool in_a = a.entries.contains(name);
-      Finding finding = in_a && b.entries.contains(name)
-                            ? compare(a.entries.at(name).read(), b.entries.at(name).read())
-                            : Finding{Json().add("status", in_a ? "only_a" : "only_b"),
-                                      "only in " + printable(in_a ? a_ : b_)};
+      Finding finding = finding_for(name, a, b);
       tensors.push(std::move(finding.json.add("name", name)));
       if (!finding.text.empty()) rows.push_back({printable(name), finding.text});
     }
@@ -137,6 +133,12 @@ class DiffCommand final : public Command {
   }
 
  private:
+  Finding finding_for(const std::string& name, const io::TensorFile& a, const io::TensorFile& b) const {
+    if (!b.entries.contains(name)) return {Json().add("status", "only_a"), "only in " + printable(a_)};
+    if (!a.entries.contains(name)) return {Json().add("status", "only_b"), "only in " + printable(b_)};
+    return compare(a.entries.at(name).read(), b.entries.at(name).read());
+  }
+
   std::set<std::string> names_to_compare(const io::TensorFile& a, const io::TensorFile& b) const {
     std::set<std::string> names;
     for (const io::TensorFile* file : {&a, &b}) {

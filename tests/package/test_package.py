@@ -1,4 +1,4 @@
-"""A program outside the checkout builds against the CPack archive. `./dev fetch-content` tries FetchContent."""
+"""A program outside the checkout builds against the CPack archive. See also `./dev fetch-content`."""
 
 import shutil
 import subprocess
