@@ -28,6 +28,8 @@ while(pending)
 endwhile()
 list(REMOVE_DUPLICATES exported)
 
+# Building the program is then enough to install.
+add_dependencies(halfulp ${exported})
 install(TARGETS halfulp)
 install(TARGETS ${exported} EXPORT halfulp ARCHIVE DESTINATION ${CMAKE_INSTALL_LIBDIR}/halfulp)
 install(DIRECTORY include/halfulp TYPE INCLUDE)

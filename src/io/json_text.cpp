@@ -113,8 +113,9 @@ Json parse(std::string_view text, std::string_view source, bool edited) {
   const DefaultFloatEnvironment environment;
   Builder builder(source, edited);
   // The parser itself, since the library's entry points also instantiate its five binary formats.
-  auto input = nlohmann::detail::input_adapter(text.data(), text.data() + text.size());
-  nlohmann::detail::parser<Library, decltype(input)>(std::move(input), nullptr, true, edited)
+  using Input = nlohmann::detail::iterator_input_adapter<const char*>;
+  nlohmann::detail::parser<Library, Input>(Input(text.data(), text.data() + text.size()), nullptr, true,
+                                           edited)
       .sax_parse(&builder);
   return std::move(builder).result();
 }

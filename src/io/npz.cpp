@@ -90,7 +90,8 @@ TensorFile parse_npy(const Bytes& bytes) {
   locating([&] { return in_quotes(bytes.path); },
            [&] {
              const Tensor tensor = read_npy_elements(read, read_npy_header(read, rest.size()));
-             file.entries.emplace("arr_0", TensorFile::Entry{tensor.type(), [tensor] { return tensor; }});
+             file.entries.emplace("arr_0",
+                                  TensorFile::Entry{tensor.type(), [held = tensor] { return held; }});
            });
   return file;
 }
