@@ -26,6 +26,7 @@ void bind_inspection(nb::module_& module);
 void bind_running(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_judging(nb::module_& module);
+void bind_fuzzing(nb::module_& module);
 
 /// Paths cross as bytes, since they need not be UTF-8.
 inline std::string to_text(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }

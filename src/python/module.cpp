@@ -55,7 +55,7 @@ void bind_limits(nb::module_& module) {
 }  // namespace
 
 Symbol symbol_in(const Graph& graph, nb::handle key) {
-  if (nb::isinstance<nb::str>(key)) return graph.symbol(graph.named(nb::cast<std::string_view>(key)));
+  if (std::string_view name; nb::try_cast(key, name)) return graph.symbol(graph.named(name));
   if (nb::isinstance<Symbol>(key)) return nb::cast<Symbol>(key);
   throw DTypeError(std::string("expected a name, a Symbol or a Value, but got ") +
                    nb::inst_name(key).c_str());
@@ -125,4 +125,5 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_running(module);
   bind_files(module);
   bind_judging(module);
+  bind_fuzzing(module);
 }

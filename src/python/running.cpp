@@ -107,7 +107,7 @@ std::vector<Gradients> scan_each(const Run& run, Key targets, Key wrt, const nb:
 }
 
 void bind_numerics(nb::module_& module) {
-  nb::class_<Chosen>(module, "Numerics");
+  const nb::class_<Chosen> handle(module, "Numerics");
   module.def("numerics", [](std::string_view name) { return Chosen{numerics_named(name)}; })
       .def("ideal", [](int max_bits) { return Chosen{Ideal{max_bits}}; })
       .def("emulated", &emulated)

@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+import onnx
 import torch
 import torch.nn.functional as F
 from torch import nn
@@ -116,3 +117,12 @@ def build(family):
                 torch.randn_like(vector) / 8
             )
     return module.eval(), inputs, hu.from_torch(module, inputs, output_names=["loss", "logits"])
+
+
+def resnet_of_the_files():
+    module, _ = _untrained("resnet")
+    state = onnx.load(RESNET / "plain.onnx").graph.initializer
+    module.load_state_dict(
+        {each.name: hu.to_torch(onnx.numpy_helper.to_array(each)) for each in state}, strict=False
+    )
+    return module.eval()

@@ -45,6 +45,13 @@ def test_an_autograd_function_is_checked_in_its_own_dtype(reference, dtype):
     assert_correct(silu_function(lambda g, x, s: g), reference, x, gradients=False)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_pytorchs_own_kernels_pass(dtype):
+    x = normal(1, 2, 8, 16, dtype=dtype)
+    assert_correct(F.gelu, F.gelu, x)
+    assert_correct(F.scaled_dot_product_attention, F.scaled_dot_product_attention, (x, x.flip(2), x.cos()))
+
+
 def test_a_modules_parameters_are_checked_too():
     class Doubling(torch.nn.Linear):
         def forward(self, x):

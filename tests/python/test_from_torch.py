@@ -127,6 +127,8 @@ FUNCTIONS = {
     "activations": lambda x: (
         F.softplus(x, 2, 1) + F.gelu(x, approximate="tanh") + F.relu6(4 * x) + F.logsigmoid(x)
     ),
+    "windows": lambda x: x.unfold(1, 2, 1).diagonal(-1, 2, 3).exp2() + F.adaptive_max_pool1d(x, 2).sum(),
+    "statistics": lambda x: torch.mul(*torch.var_mean(x, 1)).abs().log2() + x.square().log10().sum(1),
     "decomposed": lambda x: (
         F.elu(x) + F.hardswish(x) + F.mish(x) + torch.lerp(x, x * x, 0.3) + F.glu(x).sum()
     ),
@@ -151,6 +153,13 @@ def test_operators_give_pytorchs_values_and_gradients(name):
     run = hu.from_torch(FUNCTIONS[name], x).run(x)
     assert_near(run["output"], expected, 1e-13)
     assert_near(run.vjp("output", seed)["x"], torch.autograd.grad(expected, x, seed)[0], 1e-13)
+
+
+def test_a_built_in_function_and_a_recurrent_layer_convert():
+    x = torch.randn(3, 2, dtype=torch.float64, generator=torch.manual_seed(0))
+    assert_near(hu.from_torch(torch.matmul, (x, x.T)).run((x, x.T))["output"], x @ x.T, 1e-15)
+    lstm = nn.LSTM(2, 3).double()
+    assert_near(hu.from_torch(lstm, x).run(x)["output_0"], lstm(x)[0], 1e-14)
 
 
 def test_a_number_beside_bf16_is_not_rounded_to_bf16():
@@ -180,9 +189,11 @@ def test_a_model_keeps_the_weights_that_the_module_had():
 
 def test_unsupported_operators_are_listed_all_at_once():
     def function(x):
-        return F.dropout(torch.lgamma(x).relu() @ torch.linalg.inv(x), 0.5).nonzero()
+        return (F.dropout(torch.lgamma(x).relu() @ torch.linalg.inv(x), 0.5) + torch.rand(2)).nonzero()
 
-    with pytest.raises(hu.UnsupportedError, match=r"lgamma.*linalg_inv.*dropout.*module\.eval\(\).*nonzero"):
+    with pytest.raises(
+        hu.UnsupportedError, match=r"lgamma.*linalg_inv.*dropout.*module\.eval\(\).*rand.*nonzero"
+    ):
         hu.from_torch(function, torch.eye(2))
 
 

@@ -1,6 +1,5 @@
 """`check` on the real frameworks, and `check_export`."""
 
-import copy
 import json
 
 import numpy as np
@@ -8,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 import torch
-from families import FAMILIES, RESNET, build
+from families import FAMILIES, RESNET, build, resnet_of_the_files
 
 import halfulp as hu
 
@@ -109,12 +108,7 @@ def test_bf16_and_defaults_reach_onnxruntime():
 
 @pytest.fixture(scope="module")
 def exported_resnet():
-    module = copy.deepcopy(build("resnet")[0])
-    state = onnx.load(RESNET / "plain.onnx").graph.initializer
-    module.load_state_dict(
-        {each.name: hu.to_torch(onnx.numpy_helper.to_array(each)) for each in state}, strict=False
-    )
-    return hu.from_torch(module, hu.load_tensors(INPUTS))
+    return hu.from_torch(resnet_of_the_files(), hu.load_tensors(INPUTS))
 
 
 @pytest.mark.parametrize("name", ["plain", "folded"])

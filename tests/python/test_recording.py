@@ -227,6 +227,8 @@ def test_an_exception_in_a_rule_reaches_the_caller_of_backward():
         (lambda tape: bool(tape["x"] > 0), ValueError, "where"),
         (lambda tape: tape.input("x", (1,)), KeyError, '"x"'),
         (lambda tape: tape.input("huge", (2**40, 2**40)), ValueError, "limit"),
+        (lambda tape: tape["\ud800"], TypeError, "expected a name"),
+        (lambda tape: tape.seal().parameters().step(None, 1), TypeError, "expected Parameters"),
         (lambda tape: tape[3], TypeError, "expected a name"),
         (lambda tape: (tape.seal(), tape.constant(1)), ValueError, "sealed"),
         (lambda tape: (tape.seal(), tape.seal()), ValueError, "sealed"),

@@ -19,6 +19,7 @@ from .errors import (
 )
 from .exports import ExportReport, check_export
 from .files import load_tensors, save_tensors
+from .fuzzing import Draw, fuzz, fuzz_backend
 from .judging import check
 from .model import Model, load
 from .network import Network, Node, Plan
@@ -40,7 +41,8 @@ __all__ = [
     "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
     "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
-    "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "i8", "i16", "i32", "i64", "u8",
+    "fuzz", "fuzz_backend",
+    "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "i8", "i16", "i32", "i64", "u8",
     "u16", "u32", "u64", "boolean",
 ]  # fmt: skip
 __all__ += ops.__all__

@@ -4,6 +4,9 @@ import importlib
 import inspect
 from collections.abc import Callable
 from types import ModuleType
+from typing import TypeVar
+
+_Kind = TypeVar("_Kind")
 
 
 class Error(Exception):
@@ -72,6 +75,12 @@ def position_of(choice: str, choices: tuple[str, ...], what: str) -> int:
     if choice not in choices:
         raise RangeError(f"unknown {what} {choice!r}; use one of {', '.join(choices)}")
     return choices.index(choice)
+
+
+def expect(given: object, kind: type[_Kind], what: str = "") -> _Kind:
+    if not isinstance(given, kind):
+        raise DTypeError(f"expected {what or kind.__name__}, but got {type(given).__name__}")
+    return given
 
 
 def accepts(function: Callable[..., object], /, *arguments: object, **keywords: object) -> bool:

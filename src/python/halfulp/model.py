@@ -11,7 +11,7 @@ import numpy as np
 from . import _core
 from .arrays import DTYPES, Array, ArrayLike, is_literal, to_array, to_tensor, type_text
 from .display import Row, Tabular, counted
-from .errors import UsageError
+from .errors import UsageError, expect
 from .files import load_tensors
 from .network import GivenParameters, Network, Path
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
@@ -74,7 +74,7 @@ class Model(Tabular):
     """What `load` and `from_torch` give. Immutable, safe to share, and it pickles."""
 
     def __init__(self, network: Network) -> None:
-        self._start(_core.Model(network._handle), network, _Options())
+        self._start(_core.Model(expect(network, Network)._handle), network, _Options())
 
     def _start(self, handle: _core.Model, origin: Network | ModelFile, options: _Options) -> None:
         self._handle = handle

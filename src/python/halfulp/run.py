@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 from . import _core
 from .arrays import Array, ArrayLike, is_literal, to_array, to_tensor
 from .display import Row, Tabular, counted, glimpse
-from .errors import Error, SymbolError
+from .errors import Error, SymbolError, expect
 from .numerics import Execution
 from .value import Key, Keys, Symbol, Value, to_key, to_keys
 
@@ -107,7 +107,7 @@ class Parameters(_Arrays):
         self, gradients: "Gradients | Parameters", update: float | Callable[[Array, Array], ArrayLike]
     ) -> "Parameters":
         """Each replaced by parameter - update * gradient, or by `update(parameter, gradient)`."""
-        by = gradients.parameters() if isinstance(gradients, Gradients) else gradients
+        by = gradients.parameters() if isinstance(gradients, Gradients) else expect(gradients, Parameters)
         if not callable(update):
             return Parameters(self._handle.step(by._handle, update), self.network)
         by._handle.require_covering(self.network._handle)
@@ -115,7 +115,9 @@ class Parameters(_Arrays):
 
     def carried(self, reopened: "Network") -> "Parameters":
         """These for the parameters that they cover, and initial values for those that `reopened` added."""
-        return Parameters(self._handle.carried(reopened._handle), reopened)
+        from .network import Network
+
+        return Parameters(self._handle.carried(expect(reopened, Network)._handle), reopened)
 
     def _table(self) -> tuple[str, Iterable[Row]]:
         return f"Parameters: {counted(len(self), 'tensor')}", self._rows(self)
@@ -211,7 +213,7 @@ class Run(_Arrays):
 
     def recorded_gradients(self, adjoints: Adjoints) -> Parameters:
         """The values of recorded gradients; zeros for the parameters that `adjoints` does not name."""
-        return Parameters(self._handle.recorded_gradients(adjoints._handle), self.network)
+        return Parameters(self._handle.recorded_gradients(expect(adjoints, Adjoints)._handle), self.network)
 
     def _inherited(self, execution: Execution) -> Mapping[str, object]:
         if not self._execution:

@@ -207,14 +207,17 @@ def assert_correct(
             raise AssertionError(f"wrong: {name} is {found}, but the reference gives {expected}")
         if is_floating(node.dtype):
             cotangents[at] = array(random.standard_normal(node.shape), node.dtype)
-    target = None
+    target, cotangent = None, None
     if pullback is not None and cotangents and gradients is not False and (wrt or network.parameter_names):
         against |= {
             GRADIENT + names.get(name, name): array(each) for name, each in pullback(cotangents).items()
         }
-        network, target = _weighted(network, cotangents), _TARGET
+        if len(outputs) == 1:
+            target, cotangent = network.output_names[0], cotangents[0]
+        else:
+            network, target = _weighted(network, cotangents), _TARGET
 
-    report = check(network, feeds, against, grad=target, profile=profile, seed=seed)
+    report = check(network, feeds, against, grad=target, cotangent=cotangent, profile=profile, seed=seed)
     if report.unknown:
         raise AssertionError(f"the reference has no parameters for {report.unknown}\n{report.text()}")
     if not report.passed and not (allow_inconclusive and report.verdict == Verdict.inconclusive):

@@ -1,14 +1,14 @@
 """Values on a tape, and their operators."""
 
 import operator
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from . import _core
 from .arrays import DTYPES, ArrayLike, DTypeLike, dtype_name, is_floating, is_literal, to_tensor, type_text
-from .errors import DTypeError, RangeError, ShapeError, UsageError
+from .errors import DTypeError, RangeError, ShapeError, UsageError, expect
 
 Symbol = _core.Symbol
 #: One axis, several, or None for all.
@@ -215,8 +215,10 @@ def elementwise(name: str, a: Operand, b: Operand) -> Value:
 
 
 def to_key(key: Key) -> str | Symbol:
-    return key._handle.symbol if isinstance(key, Value) else key
+    return key if isinstance(key, str | Symbol) else expect(key, Value, "a name, a Symbol or a Value").symbol
 
 
 def to_keys(keys: Keys) -> list[str | Symbol]:
-    return [to_key(keys)] if isinstance(keys, str | Symbol | Value) else [to_key(key) for key in keys]
+    if isinstance(keys, str | Value) or not isinstance(keys, Iterable):
+        return [to_key(keys)]
+    return [to_key(key) for key in keys]

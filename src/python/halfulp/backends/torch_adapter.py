@@ -30,8 +30,13 @@ class _Torch(Framework):
 
 
 def _distinct(node: Node, value: torch.Tensor) -> torch.Tensor:
-    """An operator may give back its operand, and the two would then share one gradient."""
-    return value.view_as(value) if node.name and node.operands and value.requires_grad else value
+    """So that a named value has a gradient of its own.
+
+    An operator may give back its operand, and a convolution reads a broadcast bias from one place only.
+    """
+    if not (node.name and node.operands and value.requires_grad):
+        return value
+    return value.contiguous() if 0 in value.stride() and not value.is_contiguous() else value.view_as(value)
 
 
 def _run(job: Job, compiled: bool, device: str) -> dict[str, Array]:
@@ -70,5 +75,7 @@ def run_job(job: Job, compiled: bool, device: str) -> dict[str, Array]:
     try:
         with torch.inference_mode(False), torch.enable_grad():
             return _run(job, compiled, device)
-    except NotImplementedError as error:
+    except RuntimeError as error:
+        if not isinstance(error, NotImplementedError) and "is not supported" not in str(error):
+            raise
         raise UnsupportedError(f"torch cannot run this model: {error}") from error

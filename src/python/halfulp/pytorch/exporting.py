@@ -1,5 +1,6 @@
 """From `torch.export`'s program to a network: its leaves, its outputs and their names."""
 
+import inspect
 import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -19,7 +20,12 @@ from .tracing import Slot, Tracer
 
 def _as_module(function: Callable[..., Any]) -> torch.nn.Module:
     module = torch.nn.Module()
-    module.forward = function
+    try:
+        inspect.signature(function)
+        module.forward = function
+    except ValueError:
+        # `export` needs a signature, and torch's built-in functions have none.
+        module.forward = lambda *input, **keywords: function(*input, **keywords)
     return module
 
 
@@ -46,7 +52,9 @@ def export(module: Any, example_inputs: Any) -> torch.export.ExportedProgram:
     try:
         # Whether the caller is under no_grad is no part of the model.
         with torch.inference_mode(False), torch.enable_grad(), warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)
+            # They are about torch's own use of itself.
+            warnings.filterwarnings("ignore", category=FutureWarning)
+            warnings.filterwarnings("ignore", "The tensor attributes self._flat_weights")
             return torch.export.export(
                 module, *pytree.tree_map(_example, (arguments, keywords)), strict=False
             )

@@ -212,6 +212,13 @@ def _adaptive_avg_pool(rank: int, call: Call, x: Value, _: Ints) -> Value:
     return x
 
 
+def _adaptive_max_pool(rank: int, call: Call, x: Value, _: Ints) -> tuple[Value, Value]:
+    pairs = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
+    if any(new == 0 or old % new != 0 for old, new in pairs):
+        raise UnsupportedError("its windows differ in size")
+    return _max_pool_with_indices(rank, call, x, [old // new for old, new in pairs])
+
+
 def _upsample_nearest(
     rank: int, call: Call, x: Value, size: Ints | None, scales: Sequence[float] | None
 ) -> Any:
@@ -228,6 +235,7 @@ for _rank in (1, 2, 3):
     RULES[f"max_pool{_rank}d_with_indices"] = functools.partial(_max_pool_with_indices, _rank)
     RULES[f"avg_pool{_rank}d"] = functools.partial(_avg_pool, _rank)
     RULES[f"adaptive_avg_pool{_rank}d"] = functools.partial(_adaptive_avg_pool, _rank)
+    RULES[f"adaptive_max_pool{_rank}d"] = functools.partial(_adaptive_max_pool, _rank)
     RULES[f"_adaptive_avg_pool{_rank}d"] = functools.partial(_adaptive_avg_pool, _rank)
     RULES[f"upsample_nearest{_rank}d.vec"] = functools.partial(_upsample_nearest, _rank)
 

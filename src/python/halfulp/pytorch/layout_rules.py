@@ -151,6 +151,19 @@ def _positions(x: Value) -> Value:
     return ops.iota(x, math.prod(x.shape)).reshape(x.shape)
 
 
+@rule("diagonal.default")
+def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+    places = np.diagonal(np.arange(math.prod(x.shape)).reshape(x.shape), offset, dim1, dim2)
+    return ops.gather(x.reshape(-1), places)
+
+
+@rule("unfold")
+def _unfold(call: Call, x: Value, dimension: int, size: int, step: int) -> Value:
+    axis = dimension % x.ndim
+    windows = ops.gather(x, np.arange(call.shape[axis])[:, None] * step + np.arange(size), axis)
+    return ops.permute(windows, [*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1])
+
+
 @rule("gather")
 def _gather(call: Call, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
     # The index may be smaller than x along the other axes.

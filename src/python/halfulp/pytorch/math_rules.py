@@ -10,6 +10,7 @@ import torch
 
 from .. import ops
 from ..arrays import DTYPES, array, dtype_name, is_floating
+from ..recipe import Recipe
 from ..value import Over, Value
 from .call import RULES, Call, rule
 
@@ -46,6 +47,10 @@ def _comparison(function: Binary, call: Call, a: Operand, other: Operand) -> Val
     return function(call.promoted(a, dtype), call.promoted(other, dtype))
 
 
+def _logarithm(base: int) -> Unary:
+    return Recipe(f"log{base}", lambda x: ops.log(x) / ops.log(x.constant(base)))
+
+
 def _register(adapter: Callable[..., Value], functions: dict[str, Any]) -> None:
     RULES.update({name: functools.partial(adapter, function) for name, function in functions.items()})
 
@@ -57,6 +62,7 @@ def _named(names: str) -> dict[str, Any]:
 _register(_unary, _named("neg abs sqrt rsqrt exp expm1 log log1p sigmoid erf erfc sign"))
 _register(_unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"))
 _register(_unary, {"reciprocal": ops.recip, "square": lambda x: x * x})
+_register(_unary, {"exp2": lambda x: 2**x, "log2": _logarithm(2), "log10": _logarithm(10)})
 _register(_unary, {"bitwise_not": ops.invert, "logical_not": ops.invert})
 _register(_rounding, _named("floor ceil trunc") | {"round.default": ops.round})
 _register(_binary, _named("pow maximum minimum fmod") | {"remainder": ops.mod, "true_divide": ops.div})
@@ -177,6 +183,11 @@ def _var(
 
 
 RULES["std.correction"] = lambda call, x, dim=None, **options: ops.sqrt(_var(call, x, dim, **options))
+
+
+@rule("var_mean.correction")
+def _var_mean(call: Call, x: Value, dim: Over = None, **options: Any) -> tuple[Value, Value]:
+    return _var(call, x, dim, **options), x.mean(_axes(x, dim)).reshape(call.shape)
 
 
 @rule("linalg_vector_norm")

@@ -242,8 +242,8 @@ class Tracer:
 
     def _decomposed(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
         """By PyTorch's own definition of the operator in simpler ones."""
-        if self._depth >= _DEEPEST_DECOMPOSITION or torch.Tag.nondeterministic_seeded in node.target.tags:
-            raise UnsupportedError("it is random" if self._depth == 0 else "")
+        if self._depth >= _DEEPEST_DECOMPOSITION:
+            raise UnsupportedError("")
         leaves, structure = pytree.tree_flatten((arguments, keywords))
         values = [leaf for leaf in leaves if isinstance(leaf, Value)]
 
@@ -255,7 +255,9 @@ class Tracer:
 
         examples = [torch.empty(value.shape, dtype=getattr(torch, value.dtype.name)) for value in values]
         try:
-            graph = make_fx(function, _decompositions(), tracing_mode="fake")(*examples)
+            # With oneDNN on, an LSTM would become that library's operator.
+            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
+                graph = make_fx(function, _decompositions(), tracing_mode="fake")(*examples)
         except Exception as error:
             raise UnsupportedError("") from error
         if any(inner.target == node.target for inner in graph.graph.nodes):

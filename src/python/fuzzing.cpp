@@ -1,0 +1,64 @@
+#include <halfulp/fuzz.hpp>
+
+#include "graph/recorder.hpp"
+#include "python/binding.hpp"
+
+namespace halfulp::python {
+namespace {
+
+/// A `Draw` lives for one call, and Python may keep its handle for longer.
+struct Lent {
+  Draw* draw;
+  Draw& operator*() const {
+    if (draw == nullptr) throw UsageError("a draw serves only the call that it was given to");
+    return *draw;
+  }
+};
+
+Value call_back(const nb::object& record, Draw& draw) {
+  const nb::gil_scoped_acquire gil;
+  if (!gil.is_valid()) throw UsageError("an operation written in Python was called while Python was exiting");
+  const nb::object lent = nb::cast(Lent{&draw});
+  const std::shared_ptr<void> take_back(nullptr, [&lent](void*) { nb::cast<Lent&>(lent).draw = nullptr; });
+  return nb::cast<Value>(record(lent));
+}
+
+/// The report as text and as JSON.
+nb::tuple run_fuzzer(const nb::dict& operations, std::uint64_t seed, std::int64_t first, std::int64_t cases,
+                     const nb::bytes& out, const nb::dict& keywords) {
+  FuzzOptions options{.seed = seed, .cases = cases, .first = first, .out = to_text(out)};
+  options.execution = execution_from(keywords);
+  for (const auto& [name, record] : operations) {
+    options.operations.push_back(
+        {nb::cast<std::string>(name),
+         [function = shared_object(record)](Draw& draw) { return call_back(*function, draw); }});
+  }
+  const FuzzReport report = without_gil([&] { return fuzz(options); });
+  return nb::make_tuple(report.text(), report.json());
+}
+
+}  // namespace
+
+void bind_fuzzing(nb::module_& module) {
+  nb::class_<Lent>(module, "Draw")
+      .def("between",
+           [](const Lent& lent, std::int64_t low, std::int64_t high) { return (*lent).between(low, high); })
+      .def("floats", [](const Lent& lent, std::int64_t least_rank, double low, double high,
+                        bool may_be_empty) { return (*lent).floats(least_rank, {low, high}, may_be_empty); })
+      .def("of_type", [](const Lent& lent, DType dtype, const Shape& shape, double low, double high) {
+        return (*lent).of_type({dtype, shape}, {low, high});
+      });
+  module.def("fuzz", &run_fuzzer)
+      .def("fuzz_case",
+           [](std::uint64_t seed, std::int64_t number) {
+             const FuzzCase made = fuzz_case(seed, number);
+             return nb::make_tuple(made.network, to_dict(made.inputs));
+           })
+      .def("apply_again", [](const Network& network, NodeId id, const Values& operands) {
+        const auto& operation = network.graph().node(id).operation;
+        if (!operation) throw UsageError("a leaf has no operation to apply");
+        return Recorder::apply(operation, operands);
+      });
+}
+
+}  // namespace halfulp::python

@@ -1,0 +1,35 @@
+"""Backends for a campaign's worker to import. Each is halfulp itself, but for one operation."""
+
+import os
+import time
+
+import numpy as np
+
+
+def honest(job):
+    run = job.network.run(job.feeds, threads=1)
+    results = {name: run[name] for name in job.value_names()}
+    if job.grad is not None:
+        results |= {f"grad/{name}": each for name, each in run.vjp(job.grad, job.cotangent).items()}
+    return results
+
+
+def troubled(job):
+    operations = {node.operation: node for node in job.network.nodes}
+    if "erfc" in operations:
+        os.kill(os.getpid(), 9)
+    if "asinh" in operations:
+        raise RuntimeError("no asinh today")
+    if "expm1" in operations:
+        raise NotImplementedError
+    results = honest(job)
+    if "sqrt" in operations:
+        name = operations["sqrt"].name
+        results[name] = np.full_like(results[name], -1)
+    return results
+
+
+def stuck(job):
+    if any(node.operation == "recip" for node in job.network.nodes):
+        time.sleep(3600)
+    return honest(job)

@@ -1,0 +1,119 @@
+"""What campaigns found in PyTorch, JAX and onnxruntime, each as a minimal case that mpmath confirms."""
+
+import math
+from typing import NamedTuple
+
+import ml_dtypes
+import mpmath as mp
+import numpy as np
+import pytest
+
+import halfulp as hu
+
+INF, NAN = math.inf, math.nan
+
+
+class Case(NamedTuple):
+    backends: str
+    dtype: str
+    x: list
+    function: object
+    #: The first element of the result, from the elements of x.
+    definition: object
+    #: Whether to compare that element's gradient by x[0] instead.
+    gradient: bool = False
+
+
+def standardised(*x):
+    mean = mp.fsum(x) / len(x)
+    return (x[0] - mean) / mp.sqrt(mp.fsum((each - mean) ** 2 for each in x) / len(x) + mp.mpf(1e-5))
+
+
+def logsumexp(*x):
+    return mp.log(mp.fsum(map(mp.exp, x)))
+
+
+def image(x):
+    return x[None, None]
+
+
+CASES = {
+    "rms_norm overflows": Case(
+        "torch jax", "f32", [2e19, 0], hu.rms_norm, lambda a, b: a / mp.sqrt(a * a / 2 + 1e-6)
+    ),
+    "layer_norm overflows": Case("torch jax", "f32", [4e19, 0], hu.layer_norm, standardised),
+    "norm overflows": Case("torch jax", "f32", [2e19, 1], hu.norm, mp.hypot),
+    "prod overflows": Case(
+        "torch jax onnxruntime", "f32", [1e30, 1e30, 1e-30], hu.prod, lambda *x: mp.fprod(x)
+    ),
+    "dot overflows": Case(
+        "torch jax onnxruntime", "f32", [1e20, 1e20], lambda x: x @ (x * [1, -1]), lambda a, b: a * a - b * b
+    ),
+    "fmod overflows": Case(
+        "torch", "f32", [1e20] * 16, lambda x: hu.fmod(x, 2.0**-80), lambda a, *_: mp.fmod(a, 2**-80)
+    ),
+    "asinh slope overflows": Case("torch jax", "f32", [2e19], hu.asinh, mp.asinh, True),
+    "acosh slope overflows": Case("torch jax", "f32", [2e19], hu.acosh, mp.acosh, True),
+    "acosh slope cancels": Case("torch jax", "f16", [1.0156], hu.acosh, mp.acosh, True),
+    "logsumexp slope": Case("torch", "f16", [31.6875, 35.84375], hu.logsumexp, logsumexp, True),
+    "batch_norm slope": Case(
+        "torch", "bf16", [0.32421875, -0.51953125], lambda x: hu.batch_norm(x[:, None]), standardised, True
+    ),
+    "logit loss slope": Case(
+        "torch",
+        "f16",
+        [5.5],
+        lambda x: hu.binary_cross_entropy_with_logits(x, x.constant([1])),
+        lambda a: mp.log1p(mp.exp(-a)),
+        True,
+    ),
+    "sin near a zero": Case("onnxruntime", "f64", [-37.71268421433437] * 8, hu.sin, lambda a, *_: mp.sin(a)),
+    "log clamped": Case(
+        "torch", "f64", [1e-100], lambda x: hu.binary_cross_entropy(x, x.constant([1])), lambda a: -mp.log(a)
+    ),
+    "erf drops NaN": Case("onnxruntime", "f32", [NAN] * 16, hu.erf, lambda a, *_: mp.erf(a)),
+    "max_pool drops NaN": Case(
+        "onnxruntime",
+        "f32",
+        [NAN, 1],
+        lambda x: hu.max_pool(image(x), 2),
+        lambda a, b: (a + b + abs(a - b)) / 2,
+    ),
+    "sign drops NaN": Case("torch", "f32", [NAN], hu.sign, mp.sign),
+    "subnormals flushed": Case("jax", "f32", [1e-40], hu.sqrt, mp.sqrt),
+}
+
+
+def confirmed(case, x):
+    with mp.workprec(400):
+        point = [mp.mpf(float(each)) for each in x]
+        if case.gradient:
+            return float(mp.diff(lambda first: case.definition(first, *point[1:]), point[0]))
+        return float(case.definition(*point))
+
+
+def measured(case, backend):
+    """The right value, halfulp's, the backend's, and the report."""
+    tape, x = hu.Tape(), hu.array(case.x, case.dtype)
+    tape.output(case.function(tape.input("x", default=x)).reshape(-1)[0], "y")
+    network, grad = tape.seal(), "y" if case.gradient else None
+    run, read = network.run(), "grad/x" if case.gradient else "y"
+    ours = run.backward("y")["x"] if case.gradient else run["y"]
+    theirs = hu.backends.run(backend, network, grad=grad)[read]
+    report = hu.check(network, {}, {read: theirs}, grad=grad)
+    return confirmed(case, x), ours.flat[0], theirs.flat[0], report
+
+
+@pytest.mark.parametrize(
+    ("name", "backend"), [(name, each) for name in CASES for each in CASES[name].backends.split()]
+)
+def test_halfulp_has_mpmaths_value_and_a_framework_fails_only_without_it(name, backend):
+    right, ours, theirs, report = measured(CASES[name], backend)
+    rounded = float(hu.array(right, ours.dtype))
+    np.testing.assert_equal(float(ours), rounded)
+    # Between these, a partial fix upstream may be judged either way.
+    eps = float(ml_dtypes.finfo(ours.dtype).eps)
+    if np.allclose(float(theirs), rounded, rtol=eps, atol=0, equal_nan=True):
+        assert not report.verdict.is_fault, report
+    if not np.allclose(float(theirs), rounded, rtol=min(16 * eps, 0.003), atol=0, equal_nan=True):
+        assert report.verdict.is_fault, report

@@ -1,0 +1,82 @@
+"""Fuzzing from Python: a user's operation, and campaigns against backends."""
+
+import faulty_backends
+import pytest
+from distributed import Client, LocalCluster
+
+import halfulp as hu
+from halfulp.command import main
+
+
+def swish(rule):
+    recipe = hu.Recipe("swish", lambda x, beta: x * hu.sigmoid(beta * x), [rule])
+    return lambda draw: recipe(draw.floats(), beta=draw.one_of([0.5, 2.0]))
+
+
+def slope(x, beta):
+    return hu.sigmoid(beta * x) * (1 + beta * x * hu.sigmoid(-beta * x))
+
+
+def test_a_right_rule_passes_and_a_wrong_one_is_shrunk_to_its_node(tmp_path):
+    scale = hu.Recipe("scale", lambda x, y: x * y, [lambda g, x, y: g * y])
+    report = hu.fuzz({"scale": lambda draw: scale(x := draw.floats(), draw.like(x))}, cases=24)
+    assert report and report.coverage["scale"] == 24, report
+
+    report = hu.fuzz(swish(lambda g, x, beta: slope(x, beta)), cases=24, out=tmp_path)
+    assert not report and report.failures[0].operations == ["swish"]
+    assert "swish" in repr(report) and report.failures[0].folder.startswith(str(tmp_path))
+
+
+def test_mistakes_in_an_operation_reach_the_caller():
+    kept = []
+    with pytest.raises(hu.DTypeError, match="must return one Value"):
+        hu.fuzz(kept.append, cases=1)
+    with pytest.raises(hu.UsageError, match="only the call"):
+        kept[0].floats()
+    with pytest.raises(hu.RangeError):
+        hu.fuzz(lambda draw: draw.one_of([]), cases=1)
+
+
+@pytest.fixture(scope="module")
+def troubled():
+    return hu.fuzz_backend(faulty_backends.troubled, cases=32)
+
+
+def test_a_campaign_goes_on_past_crashes_and_groups_findings_by_cause(troubled, tmp_path):
+    found = {(each.kind, each.operations): each for each in troubled.findings}
+    assert found.keys() == {("value", ("sqrt",)), ("error", ("asinh",)), ("crash", ("erfc",))}
+    assert "signal 9" in found["crash", ("erfc",)].message and "no asinh today" in repr(troubled)
+    assert sum(troubled.outcomes.values()) == 32 and troubled.outcomes["unsupported"] > 0
+    found["value", ("sqrt",)].save(tmp_path)
+    assert (
+        main(["run", str(tmp_path / "model.halfulp"), "--inputs", str(tmp_path / "inputs.safetensors")]) == 0
+    )
+
+
+def test_a_hang_is_a_finding():
+    campaign = hu.fuzz_backend(faulty_backends.stuck, cases=4, timeout=3)
+    assert [(each.kind, each.operations) for each in campaign.findings] == [("hang", ("recip",))]
+    assert campaign.outcomes["passed"] > 0
+
+
+def test_a_dask_cluster_finds_what_one_process_does(troubled):
+    with (
+        LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster,
+        Client(cluster) as client,
+    ):
+        sharded = hu.fuzz_backend(
+            faulty_backends.troubled, cases=32, executor=client.get_executor(), shard=11
+        )
+    assert sharded == troubled and repr(sharded) == repr(troubled)
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax", "onnxruntime"])
+def test_a_real_framework_passes_most_cases_and_raises_in_none(backend):
+    campaign = hu.fuzz_backend(backend, cases=10)
+    assert campaign.outcomes["passed"] >= 5, campaign
+    assert all(each.kind in ("value", "gradient") for each in campaign.findings), campaign
+
+
+def test_a_backend_that_cannot_be_sent_is_refused():
+    with pytest.raises(hu.UsageError, match="importable"):
+        hu.fuzz_backend(lambda job: {}, cases=1)
