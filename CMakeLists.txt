@@ -31,7 +31,7 @@ halfulp_layer(io COLD ABOVE onnx LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:
 halfulp_layer(train ABOVE io)
 halfulp_layer(check COLD ABOVE io)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
-set_source_files_properties(src/check/measure.cpp src/check/fit.cpp src/check/budget/arrays.cpp
+set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/check/budget/arrays.cpp
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check)

@@ -39,8 +39,4 @@ Measurement measure(const Evidence& evidence);
 /// For a tensor that has the bits of `exact`, which needs no budget.
 Measurement measure_exact(const Arrays& arrays, const Tensor& got, const std::optional<Tensor>& uncut);
 
-/// The coefficients of `effects`, each in its range, whose sum comes closest to `error` in units of `sigma`.
-std::vector<double> fit_flips(std::span<const double> error, std::span<const double> sigma,
-                              const std::vector<Tensor>& effects, const std::vector<Flip>& ranges);
-
 }  // namespace halfulp::checking

@@ -79,6 +79,15 @@ def test_a_planted_fault_is_blamed_on_its_own_node(check, operator):
         assert hypothesis in hypotheses(report)
 
 
+def test_an_interpolation_may_round_its_positions_and_no_more(check):
+    inputs = {"x": np.random.default_rng(0).normal(size=(1, 2, 9, 50)).astype(np.float32)}
+    sizes = make_node("Constant", [], ["sizes"], value_ints=[1, 2, 13, 77])
+    model = dumps.model_of([sizes, make_node("Resize", ["x", "", "", "sizes"], ["y"], mode="linear")], inputs)
+    dump = dumps.outputs(model, inputs)
+    check(model, inputs, dump)
+    check(model, inputs, {"y": dump["y"] * np.float32(1 + 2e-4)}, status=1)
+
+
 def pad_into_max_pool():
     inputs = {"x": floats([[[-3, -5]]])}
     pads = onnx.numpy_helper.from_array(np.array([0, 0, 1, 0, 0, 1]))

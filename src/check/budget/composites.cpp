@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "check/budget/estimate.hpp"
+#include "ops/composite.hpp"
 #include "tensor/overloaded.hpp"
 
 namespace halfulp::checking {
@@ -66,6 +67,37 @@ Estimate centred_once(const Site& site, const Estimate& result, const Tensor& of
   });
 }
 
+/// Whether all are fractions with a small power of two below, as the weights of a doubling are.
+bool are_short(const Tensor& weights) {
+  const std::vector<double> values = unrepeated(weights).values();
+  return std::all_of(values.begin(), values.end(), [](double x) { return Precision::tf32().holds(x); });
+}
+
+/// An interpolation's recipe has its weights from exact positions. A backend rounds the positions, so its weights
+/// err by u times the extent of the image. `first` is the image, or in the rule the cotangent.
+Estimate with_rounded_positions(const Site& site, const Estimate& result, const Tensor& first) {
+  if (!site.carries() || first.rank() != result.value.rank()) return result;
+  double extents = 0, largest = 0, typical = 0;
+  for (std::int64_t axis = 0; axis < first.rank(); ++axis) {
+    if (first.shape()[axis] == result.value.shape()[axis]) continue;
+    extents += static_cast<double>((site.backward ? result.value : first).shape()[axis]);
+  }
+  for (const Tensor* tensor : {&first, &result.value}) {
+    double squares = 0;
+    for (const double x : tensor->values()) {
+      if (!std::isfinite(x)) continue;
+      squares += x * x;
+      largest = std::max(largest, std::abs(x));
+    }
+    typical = std::max(typical, std::sqrt(squares / static_cast<double>(tensor->size())));
+  }
+  const double weight_error = site.recipe->unit() * extents;
+  return with_local(site, result, [&](Piece& piece) {
+    piece.local_sigma.fill(weight_error * (typical / 4 + largest / 16));
+    piece.local_worst.fill(weight_error * 8 * largest);
+  });
+}
+
 /// The steps bound one formula. For the backend's own, this doubles the worst case and adds a few roundings.
 Estimate finished(const Site& site, const Estimate& result, DType dtype) {
   if (!is_floating(dtype) || !site.carries()) return result;
@@ -87,8 +119,10 @@ Estimate finished(const Site& site, const Estimate& result, DType dtype) {
 
 }  // namespace
 
-Estimate of_composite(Site site, const Program& program, std::span<const Estimate> operands, DType working) {
-  const Steps& steps = program.steps;
+Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands, DType working) {
+  const Steps& steps = composite.program().steps;
+ const bool resizes = composite.name().starts_with("resize_");
+ bool rounds_positions = false;
   std::vector<std::size_t> last_use(steps.size());
   std::vector<bool> is_scaled(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -122,15 +156,17 @@ Estimate of_composite(Site site, const Program& program, std::span<const Estimat
             [&](const Tensor& constant) { return recipe_constant(site, constant); },
             [&](const Primitive& primitive) { return of_primitive({site, primitive, inputs, step.type}); }},
         step.source);
-    if (site.backward && site.smooth && is(step, p::Binary::sub)) {
+    if (resizes && is(step, p::Binary::div)) rounds_positions = rounds_positions || !are_short(results[i]->value);
+ if (site.backward && site.smooth && is(step, p::Binary::sub)) {
       site.salt = mixed(site.salt, 1);
       const auto first = subtracted.find(step.operands[0]);
       if (first != subtracted.end()) results[i] = centred_once(site, *results[i], first->second);
       subtracted.emplace(i, inputs[1].value);
     }
   }
-  site.salt = salt;
-  return finished(site, *results.back(), steps.back().type.dtype);
+  site.salt = mixed(salt, 0);
+if (rounds_positions) results.back() = with_rounded_positions(site, *results.back(), operands[0].value);
+site.salt = salt; return finished(site, *results.back(), steps.back().type.dtype);
 }
 
 }  // namespace halfulp::checking

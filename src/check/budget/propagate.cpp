@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "check/budget/estimate.hpp"
-#include "ops/composite.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -253,7 +252,7 @@ Estimate propagate(const Site& site, const Operation& operation, std::span<const
   }
   if (const Primitive* primitive = operation.primitive())
     return of_primitive({site, *primitive, operands, type});
-  return of_composite(site, operation.composite()->program(), operands, working);
+  return of_composite(site, *operation.composite(), operands, working);
 }
 
 }  // namespace halfulp::checking

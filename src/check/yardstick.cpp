@@ -1,0 +1,191 @@
+#include "check/yardstick.hpp"
+
+#include <algorithm>
+#include <cmath>
+
+#include "tensor/formats.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+/// The root mean square of the expected errors, leaving out those of another order, as at a mask.
+double typical_sigma(const Tensor& sigma, double negligible) {
+  constexpr int exponents = 2048, span = 8;
+  std::vector<std::int64_t> counts(exponents);
+  std::vector<double> mantissas(exponents);
+  std::int64_t total = 0;
+  for (const double x : std::span(elements_of<double>(sigma), sigma.size())) {
+    if (!(x > negligible) || x == infinity) continue;
+    const auto bits = std::bit_cast<std::uint64_t>(x);
+    const auto mantissa = std::bit_cast<double>((bits & 0x000f'ffff'ffff'ffffU) | 0x3ff0'0000'0000'0000U);
+    ++counts[bits >> 52];
+    mantissas[bits >> 52] += mantissa * mantissa;
+    ++total;
+  }
+  if (total == 0) return 0;
+  int median = 0;
+  for (std::int64_t below = counts[0]; 2 * below < total; below += counts[median]) ++median;
+  double squares = 0, kept = 0;
+  for (int exponent = 0; exponent < std::min(exponents, median + span); ++exponent) {
+    squares += std::ldexp(mantissas[exponent], 2 * (exponent - median));
+    kept += static_cast<double>(counts[exponent]);
+  }
+  return std::ldexp(std::sqrt(squares / kept), median - 1023);
+}
+
+std::vector<Tensor> members_of(const Evidence& evidence) {
+  std::vector<Tensor> members;
+  for (const auto& [channel, deviation] : evidence.estimate.deviations) {
+    if (channel < evidence.pass.members) members.push_back(deviation.contiguous());
+  }
+  return members;
+}
+
+Tensor spread_of(const std::vector<Tensor>& members, const Shape& shape) {
+  TensorBuffer sigma({f64, shape});
+  const double share = members.empty() ? 0 : 1 / static_cast<double>(members.size());
+  for_blocks(sigma.size(), [&](std::int64_t first, std::int64_t count) {
+    for (std::int64_t i = first; i < first + count; ++i) {
+      double squares = 0, largest = 0;
+      for (const Tensor& member : members) {
+        const double x = elements_of<double>(member)[i];
+        squares += x * x;
+        largest = std::max(largest, std::abs(x));
+      }
+      sigma.data<double>()[i] = std::isnormal(squares) ? std::sqrt(squares * share) : largest;
+    }
+  });
+  return std::move(sigma).finish();
+}
+
+/// The members' mean squares scatter as chi-squared does with this many degrees of freedom.
+double freedom_of(const std::vector<Tensor>& members, const Tensor& sigma) {
+  double sum = 0, squares = 0;
+  for (const Tensor& member : members) {
+    double total = 0;
+    for (std::int64_t i = 0; i < sigma.size(); ++i) {
+      const double z = elements_of<double>(member)[i] / elements_of<double>(sigma)[i];
+      total += std::isfinite(z) ? z * z : 0;
+    }
+    sum += total;
+    squares += total * total;
+  }
+  const auto count = static_cast<double>(members.size());
+  const double freedom = 2 * sum * sum / (count * squares - sum * sum);
+  // The estimate is rough, and to take too few costs little.
+  return freedom > 0 ? std::max(1.0, freedom / 4) : infinity;
+}
+
+/// The coefficients of `effects`, each in its range, whose sum comes closest to `error` in units of `sigma`.
+std::vector<double> fit_flips(std::span<const double> error, std::span<const double> sigma,
+                              const std::vector<Tensor>& effects, const std::vector<Flip>& ranges) {
+  const std::size_t count = effects.size();
+  std::vector<double> gram(count * count), target(count), scaled(count);
+  std::vector<std::size_t> touching;
+  for (std::size_t i = 0; i < error.size(); ++i) {
+    if (!std::isfinite(error[i]) || !(sigma[i] > 0)) continue;
+    touching.clear();
+    for (std::size_t j = 0; j < count; ++j) {
+      scaled[j] = elements_of<double>(effects[j])[i] / sigma[i];
+      if (scaled[j] != 0) touching.push_back(j);
+    }
+    for (const std::size_t j : touching) {
+      target[j] += scaled[j] * error[i] / sigma[i];
+      for (const std::size_t k : touching) gram[j * count + k] += scaled[j] * scaled[k];
+    }
+  }
+
+  // Coordinate descent, which keeps to the ranges by clamping.
+  std::vector<double> coefficients(count);
+  for (int round = 0; round < 20'000; ++round) {
+    double moved = 0;
+    for (std::size_t j = 0; j < count; ++j) {
+      const double curvature = gram[j * count + j];
+      if (!(curvature > 0) || !std::isfinite(curvature)) continue;
+      double pull = target[j];
+      for (std::size_t k = 0; k < count; ++k) pull -= gram[j * count + k] * coefficients[k];
+      const double next = std::clamp(coefficients[j] + pull / curvature, ranges[j].low, ranges[j].high);
+      moved += (next - coefficients[j]) * (next - coefficients[j]) * curvature;
+      coefficients[j] = next;
+    }
+    if (moved < 1e-8) break;
+  }
+  return coefficients;
+}
+
+}  // namespace
+
+Yardstick yardstick_of(const Evidence& evidence) {
+  const Arrays& arrays = evidence.pass.arrays;
+  const Estimate& estimate = evidence.estimate;
+  const Shape& shape = evidence.got.shape();
+  const Precision precision(evidence.dtype);
+  Yardstick stick{arrays.wide(evidence.ideal ? *evidence.ideal : estimate.value),
+                  {},
+                  estimate.sigma ? *estimate.sigma : zeros(shape)};
+  const std::vector<Tensor> members = members_of(evidence);
+  const auto larger = [](double a, double b) { return std::max(a, b); };
+  if (evidence.deep) {
+    // A few members tell little of one element, so none is held to less than is typical of the tensor.
+    const Tensor spread = spread_of(members, shape);
+    const double floor = typical_sigma(spread, precision.bits() < 24 ? 0 : 0x1p16 * precision.underflow());
+    stick.sigma = arrays.each(spread, [floor](double x) { return std::max(x, floor); }).contiguous();
+    stick.freedom = freedom_of(members, stick.sigma);
+  } else {
+    stick.worst = estimate.worst ? *estimate.worst : zeros(shape);
+    // The members see errors that move together, which the bounds take to be independent.
+    if (!members.empty()) stick.sigma = arrays.each(stick.sigma, spread_of(members, shape), larger);
+  }
+
+  const auto widen = [&](const auto& how) {
+    if (stick.worst) stick.worst = arrays.each(*stick.worst, stick.centre, how);
+  };
+  if (evidence.dtype == f64 && evidence.ideal) {
+    widen([&](double worst, double y) { return worst > 0 ? worst + precision.ulp(y) / 2 : 0; });
+  } else if (evidence.dtype == f64) {
+    // The reference is `exact`, which has rounding errors of its own within the same budget.
+    widen([](double worst, double) { return 2 * worst; });
+    stick.sigma = arrays.each(stick.sigma, [](double x) { return 1.25 * x; });
+  } else if (!is_floating(evidence.got.dtype()) ||
+             format_of(evidence.got.dtype()).precision > precision.bits()) {
+    // A backend that works in a wider format has not rounded where the model does.
+    widen([&](double worst, double y) { return std::max(worst, precision.ulp(y) / 2); });
+  }
+  return stick;
+}
+
+void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick, Measurement& result) {
+  std::vector<Tensor> effects;
+  std::vector<Flip> ranges;
+  for (const auto& [channel, deviation] : evidence.estimate.deviations) {
+    if (channel < evidence.pass.members) continue;
+    effects.push_back(deviation.contiguous());
+    ranges.push_back(evidence.pass.flips[channel - evidence.pass.members]);
+  }
+  if (effects.empty()) return;
+  const Arrays& arrays = evidence.pass.arrays;
+  const double unit = evidence.pass.arithmetic.stored(evidence.dtype).unit();
+  // The backend rounds on the other way too, which the frozen ensemble has not seen.
+  const auto with_rounding = [&](const Tensor& budget, const Tensor& effect, double share) {
+    const double typical = typical_sigma(arrays.magnitudes(effect).contiguous(), 0);
+    return arrays.each(budget, effect,
+                       [=](double x, double e) { return e == 0 ? x : x + share * (std::abs(e) + typical); });
+  };
+  Tensor weights = stick.sigma;
+  for (const Tensor& effect : effects) weights = with_rounding(weights, effect, unit);
+  const std::vector<double> coefficients =
+      fit_flips(arrays.added(got, stick.centre, -1).values(), weights.values(), effects, ranges);
+
+  Tensor total = zeros(got.shape());
+  for (std::size_t j = 0; j < effects.size(); ++j) {
+    total = arrays.added(total, effects[j], coefficients[j]);
+    if (std::abs(coefficients[j]) > 0x1p-10) ++(ranges[j].kink ? result.kinks : result.flips);
+  }
+  // Two flips on one path make more than the sum of their effects.
+  const double share = evidence.deep && result.flips > 1 ? std::max(0x1p-9, 2 * unit) : 2 * unit;
+  stick.centre = arrays.added(stick.centre, total);
+  stick.sigma = with_rounding(stick.sigma, total, share);
+  if (stick.worst) stick.worst = with_rounding(*stick.worst, total, z_limit * share);
+}
+
+}  // namespace halfulp::checking
