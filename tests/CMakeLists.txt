@@ -4,9 +4,6 @@ find_package(GTest REQUIRED)
 # the library, and the build is far shorter.
 function(halfulp_test name)
   file(GLOB sources CONFIGURE_DEPENDS ${CMAKE_CURRENT_SOURCE_DIR}/${name}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(test_${name} ${sources})
   halfulp_configure(test_${name})
   target_compile_options(test_${name} PRIVATE -O0)
@@ -30,12 +27,12 @@ halfulp_test(fuzz halfulp_fuzz)
 halfulp_test(onnx halfulp_onnx)
 halfulp_test(io halfulp_io)
 halfulp_test(train halfulp_train)
+halfulp_test(check halfulp_check)
 
 # tests/package builds this outside the checkout. Here it only gives the linter its flags.
 add_executable(outside EXCLUDE_FROM_ALL package/outside.cpp)
 halfulp_configure(outside)
 target_link_libraries(outside PRIVATE halfulp::halfulp)
-halfulp_test(check halfulp_check)
 
 # Too slow for ctest: `./dev exhaustive` builds and runs it.
 add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)
