@@ -1,5 +1,6 @@
-"""A program outside the checkout builds against the CPack archive. See also `./dev fetch-content`."""
+"""Programs outside the checkout, the README's too, build against the CPack archive. See also `./dev fetch-content`."""
 
+import re
 import shutil
 import subprocess
 from pathlib import Path
@@ -13,7 +14,7 @@ def run(*command, cwd):
     return done.stdout
 
 
-def test_a_program_builds_with_find_package_wherever_the_archive_is_unpacked(tmp_path):
+def test_programs_build_with_find_package_wherever_the_archive_is_unpacked(tmp_path):
     run("cpack", "-B", tmp_path, cwd=HERE.parents[1] / "build")
     (archive,) = tmp_path.glob("halfulp-*.tar.gz")
     shutil.unpack_archive(archive, tmp_path / "unpacked here")
@@ -21,6 +22,12 @@ def test_a_program_builds_with_find_package_wherever_the_archive_is_unpacked(tmp
     assert run(prefix / "bin" / "halfulp", "--version", cwd=tmp_path).startswith("halfulp ")
 
     shutil.copytree(HERE, tmp_path / "outside")
+    (program,) = re.findall(r"```cpp\n(.*?)```", (HERE.parents[1] / "README.md").read_text(), re.DOTALL)
+    (tmp_path / "outside" / "readme.cpp").write_text(program)
+    with open(tmp_path / "outside" / "CMakeLists.txt", "a") as project:
+        project.write("link_libraries(halfulp::halfulp)\nadd_executable(readme readme.cpp)\n")
     run("cmake", "-G", "Ninja", "-S", "outside", "-B", "build", f"-DCMAKE_PREFIX_PATH={prefix}", cwd=tmp_path)
     run("cmake", "--build", "build", cwd=tmp_path)
     assert run(tmp_path / "build" / "outside", cwd=tmp_path) == "w = 3\n"
+    # 1e30 + 1 - 1e30, and sigmoid(1).
+    assert run(tmp_path / "build" / "readme", cwd=tmp_path) == "1\n0.731059\n"

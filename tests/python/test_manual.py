@@ -14,7 +14,7 @@ import halfulp
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "frameworks.md"])
+@pytest.mark.parametrize("page", ["python.md", "frameworks.md", "fuzz-python.md", "../README.md"])
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copy(RESNET / "plain.onnx", tmp_path / "model.onnx")
     monkeypatch.chdir(tmp_path)
@@ -28,6 +28,6 @@ def test_the_examples_run(page, tmp_path, monkeypatch):
     }
     scope |= {"model": "model.onnx", "module": resnet_of_the_files(), "MySilu": torch.nn.SiLU()}
     examples = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
-    assert len(examples) >= 3
+    assert examples
     for example in examples:
         exec(example, scope)
