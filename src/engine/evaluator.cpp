@@ -16,8 +16,9 @@ Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor>
   const Primitive* primitive = operation.primitive();
   Tensor value = [&] {
     if (const auto* arithmetic = std::get_if<Emulated>(&numerics_)) {
-      return primitive != nullptr ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
-                                  : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
+      return primitive != nullptr
+                 ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
+                 : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
     }
     return primitive != nullptr ? kernels::evaluate(*primitive, operands, result, context_)
                                 : kernels::evaluate(operation.composite()->program(), operands, context_);

@@ -132,17 +132,18 @@ class Evaluation {
   }
 
   void operator()(const Grouped& grouped) const {
-    each_position([&, group = std::vector<Element>(), values = std::vector<Number>()](int64_t position) mutable {
-      grouped.members(position, group);
-      values.clear();
-      for (const Element& member : group) values.push_back(at(member.operand, member.position));
-      if (grouped.kind == Reduction::argmax || grouped.kind == Reduction::argmin) {
-        const std::size_t place = place_of_extreme<Number>(values, grouped.kind == Reduction::argmax);
-        result_.set_bits(position, grouped.index_of(group, place));
-      } else {
-        set(position, arithmetic_.reduce(grouped.kind, values));
-      }
-    });
+    each_position(
+        [&, group = std::vector<Element>(), values = std::vector<Number>()](int64_t position) mutable {
+          grouped.members(position, group);
+          values.clear();
+          for (const Element& member : group) values.push_back(at(member.operand, member.position));
+          if (grouped.kind == Reduction::argmax || grouped.kind == Reduction::argmin) {
+            const std::size_t place = place_of_extreme<Number>(values, grouped.kind == Reduction::argmax);
+            result_.set_bits(position, grouped.index_of(group, place));
+          } else {
+            set(position, arithmetic_.reduce(grouped.kind, values));
+          }
+        });
   }
 
   void operator()(const Contracted& contracted) const {

@@ -8,8 +8,8 @@ namespace halfulp::spec {
 
 using MpfrFunction = int (*)(mpfr_ptr result, mpfr_srcptr x, mpfr_rnd_t direction);
 
-/// The real function with IEEE's special cases, correctly rounded in any direction. Null for `sigmoid` and for
-/// those that give no float.
+/// The real function with IEEE's special cases, correctly rounded in any direction. Null for `sigmoid` and
+/// for those that give no float.
 MpfrFunction mpfr_function(primitive::Unary function);
 
 /// A lower bound on sigmoid(x) with `MPFR_RNDD`, an upper one with `MPFR_RNDU`, a few last places away.

@@ -64,7 +64,8 @@ Integer integer_unary(Unary function, Integer x, DType dtype) {
     case Unary::isinf: return 0;
     case Unary::invert: return dtype == boolean ? 1 - x : ~x;
     default:
-      throw DTypeError(fmt::format("{}: takes floats, not {}; cast first", name_of(function), name_of(dtype)));
+      throw DTypeError(
+          fmt::format("{}: takes floats, not {}; cast first", name_of(function), name_of(dtype)));
   }
 }
 

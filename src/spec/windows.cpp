@@ -169,7 +169,8 @@ Structure structure_of(const Conv& conv, const Signature& signature) {
     }};
   };
   switch (conv.side) {
-    case Conv::Side::response: return side({conv, first, second, signature.result}, &ConvForm::response_terms);
+    case Conv::Side::response:
+      return side({conv, first, second, signature.result}, &ConvForm::response_terms);
     case Conv::Side::image: return side({conv, signature.result, second, first}, &ConvForm::image_terms);
     default: return side({conv, first, signature.result, second}, &ConvForm::filter_terms);
   }
@@ -194,7 +195,8 @@ Structure structure_of(const Unfold& unfold, const Signature& signature) {
   return Moved{[sliding, plane = sliding.elements(), positions = sliding.positions(),
                 taps = sliding.taps()](int64_t position) {
     const int64_t window = position / taps;
-    return Element{0, window / positions * plane + sliding.element_under(window % positions, position % taps)};
+    return Element{0,
+                   window / positions * plane + sliding.element_under(window % positions, position % taps)};
   }};
 }
 

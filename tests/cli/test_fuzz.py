@@ -41,7 +41,9 @@ def test_a_saved_failure_runs_again(halfulp, tmp_path):
     folder = tmp_path / report["failures"][0]["folder"]
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["Tanh"]
     assert "--first" in (folder / "failure.txt").read_text()
-    shown = subprocess.run([sys.executable, "reproduce.py"], cwd=folder, capture_output=True, text=True, check=True)
+    shown = subprocess.run(
+        [sys.executable, "reproduce.py"], cwd=folder, capture_output=True, text=True, check=True
+    )
     assert "grad/x0 =" in shown.stdout
 
 
@@ -60,7 +62,8 @@ def test_a_backend_with_narrow_operands_is_found(halfulp, tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("script", "found"), [("kill -SEGV $$", "crash"), ("exit 3", "crash"), ("sleep 30", "hang"), ("", "no results")]
+    ("script", "found"),
+    [("kill -SEGV $$", "crash"), ("exit 3", "crash"), ("sleep 30", "hang"), ("", "no results")],
 )
 def test_a_backend_that_fails_is_a_finding_and_the_campaign_goes_on(halfulp, tmp_path, script, found):
     command = backend(tmp_path, script)
@@ -71,7 +74,10 @@ def test_a_backend_that_fails_is_a_finding_and_the_campaign_goes_on(halfulp, tmp
 
 
 def test_a_backend_that_declines_everything_is_no_pass(halfulp, tmp_path):
-    assert report_of(halfulp, "--backend", backend(tmp_path, "exit 77"), "--cases", "3", status=3)["unsupported"] == 3
+    assert (
+        report_of(halfulp, "--backend", backend(tmp_path, "exit 77"), "--cases", "3", status=3)["unsupported"]
+        == 3
+    )
 
 
 def test_a_missing_backend_or_mutant_is_a_usage_error(halfulp):

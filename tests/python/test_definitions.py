@@ -47,7 +47,14 @@ def test_einsum(equation, shapes):
 
 @pytest.mark.parametrize(
     "shapes",
-    [((3,), (3,)), ((3,), (2, 3, 4)), ((2, 4, 3), (3,)), ((2, 1, 4, 3), (5, 3, 2)), ((4, 3), (1, 1, 3, 2)), ((2, 0), (0, 3))],
+    [
+        ((3,), (3,)),
+        ((3,), (2, 3, 4)),
+        ((2, 4, 3), (3,)),
+        ((2, 1, 4, 3), (5, 3, 2)),
+        ((4, 3), (1, 1, 3, 2)),
+        ((2, 0), (0, 3)),
+    ],
 )
 def test_matmul_broadcasts(shapes):
     agree(hu.matmul, torch.matmul, *shapes)
@@ -68,7 +75,11 @@ def test_transposed_convolution_with_output_padding():
 @pytest.mark.parametrize(("size", "stride", "padding"), [(3, 2, 1), (2, 3, 1), (3, 3, 0), (2, 2, 1)])
 def test_pooling(size, stride, padding, ceil):
     window, shape = (size, stride, padding), (1, 2, 5, 7)
-    agree(lambda x: hu.max_pool(x, *window, ceil=ceil), lambda x: F.max_pool2d(x, *window, ceil_mode=ceil), shape)
+    agree(
+        lambda x: hu.max_pool(x, *window, ceil=ceil),
+        lambda x: F.max_pool2d(x, *window, ceil_mode=ceil),
+        shape,
+    )
     for counts in (False, True):
         agree(
             lambda x, counts=counts: hu.avg_pool(x, *window, ceil=ceil, count_padding=counts),

@@ -73,8 +73,8 @@ bool are_short(const Tensor& weights) {
   return std::all_of(values.begin(), values.end(), [](double x) { return Precision::tf32().holds(x); });
 }
 
-/// An interpolation's recipe has its weights from exact positions. A backend rounds the positions, so its weights
-/// err by u times the extent of the image. `first` is the image, or in the rule the cotangent.
+/// An interpolation's recipe has its weights from exact positions. A backend rounds the positions, so its
+/// weights err by u times the extent of the image. `first` is the image, or in the rule the cotangent.
 Estimate with_rounded_positions(const Site& site, const Estimate& result, const Tensor& first) {
   if (!site.carries() || first.rank() != result.value.rank()) return result;
   double extents = 0, largest = 0, typical = 0;
@@ -119,10 +119,11 @@ Estimate finished(const Site& site, const Estimate& result, DType dtype) {
 
 }  // namespace
 
-Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands, DType working) {
+Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands,
+                      DType working) {
   const Steps& steps = composite.program().steps;
- const bool resizes = composite.name().starts_with("resize_");
- bool rounds_positions = false;
+  const bool resizes = composite.name().starts_with("resize_");
+  bool rounds_positions = false;
   std::vector<std::size_t> last_use(steps.size());
   std::vector<bool> is_scaled(steps.size());
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -156,8 +157,9 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
             [&](const Tensor& constant) { return recipe_constant(site, constant); },
             [&](const Primitive& primitive) { return of_primitive({site, primitive, inputs, step.type}); }},
         step.source);
-    if (resizes && is(step, p::Binary::div)) rounds_positions = rounds_positions || !are_short(results[i]->value);
- if (site.backward && site.smooth && is(step, p::Binary::sub)) {
+    if (resizes && is(step, p::Binary::div))
+      rounds_positions = rounds_positions || !are_short(results[i]->value);
+    if (site.backward && site.smooth && is(step, p::Binary::sub)) {
       site.salt = mixed(site.salt, 1);
       const auto first = subtracted.find(step.operands[0]);
       if (first != subtracted.end()) results[i] = centred_once(site, *results[i], first->second);
@@ -165,8 +167,9 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
     }
   }
   site.salt = mixed(salt, 0);
-if (rounds_positions) results.back() = with_rounded_positions(site, *results.back(), operands[0].value);
-site.salt = salt; return finished(site, *results.back(), steps.back().type.dtype);
+  if (rounds_positions) results.back() = with_rounded_positions(site, *results.back(), operands[0].value);
+  site.salt = salt;
+  return finished(site, *results.back(), steps.back().type.dtype);
 }
 
 }  // namespace halfulp::checking

@@ -158,7 +158,8 @@ Estimate with_local(const Site& site, const Estimate& inherited, const std::func
 // The rules, by family.
 Estimate of_primitive(const Step& step);
 /// `working` is as for `propagate`.
-Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands, DType working);
+Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands,
+                      DType working);
 Estimate pointwise(const Step& step);
 Estimate linear_sum(const Step& step);
 Estimate contraction(const Step& step);
