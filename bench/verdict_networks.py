@@ -85,7 +85,7 @@ def build(kind: str, seed: int, scale: float = 1, flat: bool = False) -> Network
         torch.onnx.export(
             module,
             (x, labels),
-            exported,  # type: ignore[arg-type]
+            exported,
             dynamo=False,
             do_constant_folding=False,
             opset_version=17,

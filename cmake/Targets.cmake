@@ -9,6 +9,8 @@ function(halfulp_configure target)
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
     # GCC 12 reports these inside correct uses of std::string, std::vector and std::optional.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow>
+    # Clang objects to & on bools, which keeps a loop free of branches, and to the insides of libstdc++ 12's stable_sort.
+    $<$<CXX_COMPILER_ID:Clang>:-Wno-bitwise-instead-of-logical -Wno-deprecated-declarations>
     $<$<BOOL:${HALFULP_WERROR}>:-Werror>)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endfunction()

@@ -120,6 +120,7 @@ class Diagnosis {
     }
     if (floats.empty() || floats.size() > 6) return;
     std::vector<std::vector<NodeId>> choices;
+    choices.reserve(floats.size() + 2);
     for (const NodeId id : floats) choices.push_back({id});
     // The factors of a product without its addend: the two largest.
     std::stable_sort(floats.begin(), floats.end(),

@@ -185,16 +185,23 @@ FuzzCase portable(const Case& original, bool with_loss) {
   Tape tape(graph.conventions());
   Copier copier(graph, tape);
   NamedTensors inputs;
-  for (const NodeId id : graph.inputs()) {
-    if (!needed[id]) continue;
-    const Tensor& value = *graph.node(id).value;
+  bool has_variable = false;
+  const auto fed = [&](const Tensor& value) {
     const std::string name = fmt::format("x{}", inputs.size());
-    copier.give(id, tape.input(name, value.shape(), value.dtype()));
     inputs.emplace(name, value);
+    has_variable = has_variable || is_floating(value.dtype());
+    return tape.input(name, value.shape(), value.dtype());
+  };
+  for (const NodeId id : graph.inputs()) {
+    if (needed[id]) copier.give(id, fed(*graph.node(id).value));
   }
   const Value y = copier.copy_ancestry(target);
   tape.output(y, "y");
-  if (with_loss) tape.output(sum(y * tape.constant(original.cotangent())), "loss");
+  if (with_loss) {
+    // A backend may always differentiate the loss by something.
+    const Value cotangent = has_variable ? tape.constant(original.cotangent()) : fed(original.cotangent());
+    tape.output(sum(y * cotangent), "loss");
+  }
   return {std::move(tape).seal(), std::move(inputs)};
 }
 

@@ -63,9 +63,15 @@ class Generator final : public Draw {
     return nodes;
   }
 
-  Case finish() && {
-    // Joins another branch to the result, for fan-out.
-    const Value last = pool_.back();
+  NodeId latest() const { return tape_.graph().id_of(pool_.back()); }
+
+  /// The result is the last that depends on `focus`, since a backend sees only the result's ancestors.
+  Case finish(NodeId focus) && {
+    const Value last = *std::find_if(pool_.rbegin(), pool_.rend(), [&](const Value& value) -> bool {
+      const NodeId id = tape_.graph().id_of(value);
+      return tape_.graph().needed_for({&id, 1})[focus];
+    });
+    // Joins another branch to it, for fan-out.
     const auto joins = [&](const Value& value) { return value.type() == last.type(); };
     const std::optional<Value> branch = random_.one_in(4) ? any_that(joins) : std::nullopt;
     const bool is_leaf = !tape_.graph().node(tape_.graph().id_of(last)).operation;
@@ -130,19 +136,28 @@ Generated generate(std::uint64_t seed, std::int64_t number, const std::vector<Fu
   const std::size_t focus = (own.empty() ? 0 : built_in.size()) + number % turns;
   Generator generator(seed, number, flavours.at((number / turns + number % turns) % flavours.size()));
 
-  std::vector<std::size_t> rows;
+  std::vector<std::pair<std::size_t, NodeId>> results;
   const auto surround = [&] {
     for (auto count = generator.one_of({0, 1, 1, 2}); count > 0; --count) {
-      rows.push_back(generator.between(0, std::ssize(built_in) - 1));
-      generator.record(built_in[rows.back()]);
+      const std::size_t row = generator.between(0, std::ssize(built_in) - 1);
+      generator.record(built_in[row]);
+      results.emplace_back(row, generator.latest());
     }
   };
   // Other operations would take the zeros, ties and tails out of the operands.
   if (generator.flag()) surround();
-  rows.push_back(focus);
   std::vector<NodeId> nodes = generator.record(own.empty() ? built_in[focus] : own[focus - built_in.size()]);
+  const NodeId result = generator.latest();
   surround();
-  return {std::move(generator).finish(), std::move(rows), focus, std::move(nodes)};
+  Case made = std::move(generator).finish(result);
+
+  const NodeId target = made.target();
+  const std::vector<bool> needed = made.graph().needed_for({&target, 1});
+  std::vector<std::size_t> rows{focus};
+  for (const auto& [row, id] : results) {
+    if (needed[id]) rows.push_back(row);
+  }
+  return {std::move(made), std::move(rows), focus, std::move(nodes)};
 }
 
 }  // namespace halfulp::fuzzing

@@ -1,16 +1,10 @@
-"""The command line's tests run the built program: build/halfulp, or $HALFULP."""
-
-import os
 import resource
 import subprocess
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-
-ROOT = Path(__file__).resolve().parents[2]
-PROGRAM = Path(os.environ.get("HALFULP", ROOT / "build" / "halfulp")).resolve()
+from program import PROGRAM
 
 
 @pytest.fixture

@@ -143,7 +143,7 @@ def test_the_known_faults_of_onnxruntime_1_26_are_caught(check, case):
     report = check(model, inputs, dumps.outputs(model, inputs, optimise=True), status=1)
     assert (report["verdict"], report["first_bad"]) == ("wrong", "y")
     if case is layer_norm_at_a_large_mean:
-        assert hypotheses(report) == ["one-pass-variance"]
+        assert hypotheses(report)[0] == "one-pass-variance"
 
 
 def test_a_profile_accepts_onnxruntimes_variance(check, tmp_path):

@@ -1,13 +1,14 @@
 """`halfulp fuzz`: the mutants, saved failures, and backends by the file protocol."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
 
 import onnx
 import pytest
-from conftest import PROGRAM
+from program import PROGRAM
 
 BINARY = shlex.quote(str(PROGRAM))
 
@@ -41,8 +42,9 @@ def test_a_saved_failure_runs_again(halfulp, tmp_path):
     folder = tmp_path / report["failures"][0]["folder"]
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["Tanh"]
     assert "--first" in (folder / "failure.txt").read_text()
+    paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
     shown = subprocess.run(
-        [sys.executable, "reproduce.py"], cwd=folder, capture_output=True, text=True, check=True
+        [sys.executable, "reproduce.py"], cwd=folder, env=paths, capture_output=True, text=True, check=True
     )
     assert "grad/x0 =" in shown.stdout
 

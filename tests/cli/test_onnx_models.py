@@ -3,8 +3,8 @@
 import numpy as np
 import onnx
 import pytest
-from conftest import ROOT
 from onnx_cases import disagreements, read_results, run_case, run_onnxruntime
+from program import ROOT
 
 FOLDERS = [ROOT / "tests" / "data" / "models" / name for name in ["gpt2-dynamo", "resnet-torchscript"]]
 

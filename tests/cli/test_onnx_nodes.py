@@ -8,8 +8,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import safetensors
-from conftest import PROGRAM
 from onnx import numpy_helper
+from program import PROGRAM
 
 DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
 LEAST_PASSING = 1440

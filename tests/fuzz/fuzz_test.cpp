@@ -1,7 +1,9 @@
 #include <halfulp/fuzz.hpp>
 
+#include <algorithm>
 #include <set>
 
+#include "fuzz/case.hpp"
 #include "support/networks.hpp"
 
 namespace halfulp::test {
@@ -20,6 +22,16 @@ TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
     EXPECT_GT(row.cases, 0) << row.operation;
     if (discrete.contains(row.operation)) continue;
     for (const std::int64_t judged : row.orders) EXPECT_GT(judged, 0) << row.operation;
+  }
+}
+
+TEST(Fuzz, TheOperationWhoseTurnItIsReachesTheResultThatABackendSees) {
+  for (std::int64_t number = 0; number < 1000; ++number) {
+    const fuzzing::Generated made = fuzzing::generate(3, number, {});
+    const NodeId target = made.value.target();
+    const std::vector<bool> needed = made.value.graph().needed_for({&target, 1});
+    const auto is_needed = [&](NodeId id) { return needed[id]; };
+    EXPECT_TRUE(made.focus_nodes.empty() || std::ranges::any_of(made.focus_nodes, is_needed)) << number;
   }
 }
 

@@ -1,4 +1,4 @@
-"""Programs outside the checkout, the README's too, build against the CPack archive. See also `./dev fetch-content`."""
+"""Programs outside the checkout, the README's too, build against the CPack archive."""
 
 import re
 import shutil

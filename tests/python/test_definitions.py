@@ -65,10 +65,16 @@ def test_transposed_convolution_with_output_padding():
         if extra < max(stride, dilation):
             options = {"stride": stride, "padding": padding, "dilation": dilation, "groups": 2}
             agree(
-                lambda *x, options=options, after=padding - extra: hu.conv_transpose(*x, **options, pad_after=after),
-                lambda *x, options=options, extra=extra: F.conv_transpose2d(*x, **options, output_padding=extra),
-                (2, 4, 4, 5), (4, 3, 3, 2), (6,),
-            )  # fmt: skip
+                lambda *x, options=options, after=padding - extra: hu.conv_transpose(
+                    *x, **options, pad_after=after
+                ),
+                lambda *x, options=options, extra=extra: F.conv_transpose2d(
+                    *x, **options, output_padding=extra
+                ),
+                (2, 4, 4, 5),
+                (4, 3, 3, 2),
+                (6,),
+            )
 
 
 @pytest.mark.parametrize("ceil", [False, True])
@@ -110,24 +116,50 @@ ROWS = torch.tensor([[2, 0], [2, 1]])
 
 PAIRS = {
     "grouped cross attention": (hu.attention, attended, *HEADS),
-    "sliding window": (lambda *x: hu.attention(*x, window=2), lambda *x: attended(*x, (LAG >= 0) & (LAG < 2)), *HEADS),
+    "sliding window": (
+        lambda *x: hu.attention(*x, window=2),
+        lambda *x: attended(*x, (LAG >= 0) & (LAG < 2)),
+        *HEADS,
+    ),
     "additive mask": (lambda q, k, v, m: hu.attention(q, k, v, mask=m), attended, *HEADS, (6, 3, 5)),
     "rope in causal attention": (
         lambda *x: hu.attention(*x, causal=True, rope_theta=50, rope_offset=7),
         lambda q, k, v: attended(rotated(q, 7, 50), rotated(k, 7, 50), v, LAG >= 0),
         *HEADS,
     ),
-    "interleaved rope": (lambda x: hu.rope(x, 3, interleaved=True), lambda x: rotated(x, 3, interleaved=True), (2, 3, 6)),
+    "interleaved rope": (
+        lambda x: hu.rope(x, 3, interleaved=True),
+        lambda x: rotated(x, 3, interleaved=True),
+        (2, 3, 6),
+    ),
     "cached attention": (lambda *x: hu.cached_attention(*x, 1), lambda *x: attended(*x, LAG >= -1), *HEADS),
-    "cache write": (lambda c, r: hu.cache_write(c, r, 2), lambda c, r: c.slice_scatter(r, 1, 2, 4), (2, 5, 3), (2, 2, 3)),
+    "cache write": (
+        lambda c, r: hu.cache_write(c, r, 2),
+        lambda c, r: c.slice_scatter(r, 1, 2, 4),
+        (2, 5, 3),
+        (2, 2, 3),
+    ),
     "swiglu": (hu.swiglu, lambda x: F.silu(x[:, :3]) * x[:, 3:], (2, 6)),
     "group norm, silu": (
         lambda x, w, b: hu.group_norm_silu(x, 2, w, b),
         lambda x, w, b: F.silu(F.group_norm(x, 2, w, b)),
-        (2, 4, 3), (4,), (4,),
+        (2, 4, 3),
+        (4,),
+        (4,),
     ),
-    "bias alone": (lambda x, b: hu.layer_norm(x, None, b), lambda x, b: F.layer_norm(x, (3,), None, b), (2, 3), (3,)),
-    "rms norm, matmul": (hu.rms_norm_matmul, lambda x, w, m: F.rms_norm(x, (3,), w, 1e-6) @ m, (2, 3), (3,), (3, 4)),
+    "bias alone": (
+        lambda x, b: hu.layer_norm(x, None, b),
+        lambda x, b: F.layer_norm(x, (3,), None, b),
+        (2, 3),
+        (3,),
+    ),
+    "rms norm, matmul": (
+        hu.rms_norm_matmul,
+        lambda x, w, m: F.rms_norm(x, (3,), w, 1e-6) @ m,
+        (2, 3),
+        (3,),
+        (3, 4),
+    ),
     "weighted cross entropy": (
         lambda x: hu.cross_entropy(x, LABELS, ignore_index=0, weight=x.constant([1, 2, 5])),
         lambda x: F.cross_entropy(x, LABELS, x.new_tensor([1, 2, 5]), ignore_index=0),
@@ -138,14 +170,35 @@ PAIRS = {
     "top k": (lambda x: hu.top_k(x, 2, 0)[0], lambda x: x.topk(2, 0).values, (4, 3)),
     "tile": (lambda x: hu.tile(x, (2, 1, 3)), lambda x: x.repeat(2, 1, 3), (2, 3, 2)),
     "triangles": (lambda x: hu.tril(x, -1) - hu.triu(x, 2), lambda x: x.tril(-1) - x.triu(2), (2, 3, 5)),
-    "cropping pad": (lambda x: hu.pad(x, (-1, 2), (1, -1), 7.0), lambda x: F.pad(x, (2, -1, -1, 1), value=7), (3, 4)),
-    "reflection": (lambda x: hu.pad(x, (0, 3), (0, 2), "reflect"), lambda x: F.pad(x, (3, 2), "reflect"), (2, 4)),
-    "short scatter": (lambda x, u: hu.scatter_add(x, ROWS, u, 0), lambda x, u: x.scatter_add(0, ROWS, u), (3, 4), (2, 2)),
+    "cropping pad": (
+        lambda x: hu.pad(x, (-1, 2), (1, -1), 7.0),
+        lambda x: F.pad(x, (2, -1, -1, 1), value=7),
+        (3, 4),
+    ),
+    "reflection": (
+        lambda x: hu.pad(x, (0, 3), (0, 2), "reflect"),
+        lambda x: F.pad(x, (3, 2), "reflect"),
+        (2, 4),
+    ),
+    "short scatter": (
+        lambda x, u: hu.scatter_add(x, ROWS, u, 0),
+        lambda x, u: x.scatter_add(0, ROWS, u),
+        (3, 4),
+        (2, 2),
+    ),
     "short gather": (lambda x: hu.gather_elements(x, ROWS, 1), lambda x: x.gather(1, ROWS), (3, 4)),
     "unfold": (lambda x: hu.unfold(x, (3,), (2,)), lambda x: x.unfold(-1, 3, 2), (2, 8)),
-    "upsampling": (lambda x: hu.upsample_nearest(x, (5, 4)), lambda x: F.interpolate(x, (5, 4)), (1, 2, 3, 2)),
-    "many parts": (lambda x: hu.stack([x * i for i in range(300)], 1), lambda x: x[:, None] * torch.arange(300), (2,)),
-}  # fmt: skip
+    "upsampling": (
+        lambda x: hu.upsample_nearest(x, (5, 4)),
+        lambda x: F.interpolate(x, (5, 4)),
+        (1, 2, 3, 2),
+    ),
+    "many parts": (
+        lambda x: hu.stack([x * i for i in range(300)], 1),
+        lambda x: x[:, None] * torch.arange(300),
+        (2,),
+    ),
+}
 
 
 @pytest.mark.parametrize("name", PAIRS)

@@ -51,7 +51,7 @@ void add_bounds(const Piece& piece) {
     piece.worst[i] = worst <= largest ? worst : infinity;
     // Where the squares leave f64's range, only the worst case is known.
     const double sigma = std::sqrt(variance);
-    piece.sigma[i] = (variance >= 0x1p-1000) & (variance <= largest) ? sigma : piece.worst[i];
+    piece.sigma[i] = ((variance >= 0x1p-1000) & (variance <= largest)) ? sigma : piece.worst[i];
   }
 }
 

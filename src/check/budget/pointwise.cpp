@@ -263,7 +263,7 @@ class LocalError {
       const bool keeps_zero = kind_ == Kind::quotient;
       for (std::int64_t i = 0; i < at.count; ++i) {
         const double allowed = ulps * working.ulp(at.y[i]) + absolute;
-        const double counts = keeps_zero & (at.a[i] == 0) ? 0 : 1;
+        const double counts = (keeps_zero & (at.a[i] == 0)) ? 0 : 1;
         worst[i] = std::max(worst[i] * roundings, counts * (allowed + tiny));
         sigma[i] = std::max(sigma[i], counts * (allowed / 8 + tiny));
       }

@@ -163,7 +163,7 @@ Estimate converted(const Step& step, const p::Cast& cast) {
   }
   if (cast.dtype == f64) return x;
   Estimate result = x;
-  const Tensor rounded = arrays.exactly(cast, {&x.value, 1}, step.type);
+  Tensor rounded = arrays.exactly(cast, {&x.value, 1}, step.type);
   result.value =
       arrays.each(x.value, rounded, [largest = format_of(cast.dtype).largest](double a, double near) {
         return std::abs(a) > largest ? near : a;
@@ -203,7 +203,7 @@ void follow_variance(const Step& step, Estimate& result) {
     result.role = a.role == Role::squared ? Role::none : Role::mean;
     if (a.role == Role::squared && step.arithmetic().unbiased_variance &&
         a.value.size() > result.value.size()) {
-      const auto count = static_cast<double>(a.value.size() / result.value.size());
+      const auto count = static_cast<double>(a.value.size()) / static_cast<double>(result.value.size());
       result.value = step.arrays().each(result.value, [count](double x) { return x * count / (count - 1); });
     }
   } else if (const auto* zip = std::get_if<p::Zip>(&step.primitive)) {

@@ -41,9 +41,8 @@ __all__ = [
     "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
     "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
-    "fuzz", "fuzz_backend",
-    "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2", "i8", "i16", "i32", "i64", "u8",
-    "u16", "u32", "u64", "boolean",
+    "fuzz", "fuzz_backend", "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2",
+    "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
 ]  # fmt: skip
 __all__ += ops.__all__
 __all__ += nn.__all__

@@ -107,7 +107,7 @@ def _generated(seed: int, number: int) -> Case:
 
 
 def _copied(run: Run, nodes: list[Node], cotangent: Array) -> Case:
-    """The last node is the result, and any other operand a leaf. Names let `check` judge one node at a time."""
+    """The last node is the result, and any other operand a leaf. Names let `check` judge each node."""
     network, result = run.network, nodes[-1]
     conventions = _core.conventions(network._handle)
     tape = Tape(kinks="jax" if conventions.jax else "pytorch", zero_annihilates=conventions.zero_annihilates)

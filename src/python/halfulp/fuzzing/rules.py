@@ -113,7 +113,7 @@ def fuzz(
 ) -> FuzzReport:
     """Tests an operation's derivatives, up to the third, in the middle of random graphs.
 
-    Each function draws operands and attributes, and applies the operation: `lambda draw: mine(draw.floats())`.
+    Each function draws its arguments, and applies the operation: `lambda draw: mine(draw.floats())`.
     With none, the built-in operations take turns. Each distinct failure is shrunk, and saved under `out`.
     """
     named = {"operation": operations} if callable(operations) else operations or {}

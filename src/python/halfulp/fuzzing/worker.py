@@ -18,7 +18,10 @@ from ..tape import Tape
 
 #: Importing a framework is no part of a case's time.
 _SECONDS_TO_START = 600
-_SERVE = "import sys; sys.path[:] = sys.argv[2:]; from halfulp.fuzzing.worker import serve; serve(int(sys.argv[1]))"
+_SERVE = """import sys
+sys.path[:] = sys.argv[2:]
+from halfulp.fuzzing.worker import serve
+serve(int(sys.argv[1]))"""
 
 
 class Failure(Exception):
