@@ -42,6 +42,7 @@ class Formula {
     for (NodeId id = 0; id <= result; ++id) {
       const Node& node = graph.node(id);
       std::vector<std::size_t> operands;
+      operands.reserve(node.operands.size());
       for (const NodeId operand : node.operands) operands.push_back(terms[operand]);
       if (node.operation) {
         terms.push_back(applied(*node.operation, operands, !graph.names().contains("g")));

@@ -108,6 +108,7 @@ class Generator final : public Draw {
     for (auto id = static_cast<NodeId>(computed_.size()); id <= graph.id_of(value); ++id) {
       const Node& node = graph.node(id);
       std::vector<Tensor> operands;
+      operands.reserve(node.operands.size());
       for (const NodeId operand : node.operands) operands.push_back(computed_[operand]);
       computed_.push_back(node.operation ? Evaluator()(*node.operation, operands, node.type)
                                          : node.value.value());

@@ -194,7 +194,7 @@ Value conv_transpose(const Value& x, const Value& filter, const OptionalValue& b
     Values operands{x, filter};
     const Shape computed = rules::shape(form, operands).shape;
     if (bias) operands.push_back(per_channel(name, *bias, computed));
-    const Value image = apply_primitive(form, operands);
+    Value image = apply_primitive(form, operands);
     const Shape result = image_shape(computed[0], computed[1], extents);
     if (result == computed) return image;
     const Value margin =

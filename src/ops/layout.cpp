@@ -155,7 +155,7 @@ Value flip(const Value& x, const Over& axes) {
 Value pad(const Value& x, const Shape& before, const Shape& after, const Operand& fill) {
   return atomically(x, fill.value().value_or(x), [&] {
     require_amounts(x, before, after);
-    const Value kept = cropped(x, before, after);
+    Value kept = cropped(x, before, after);
     Pad padding{Shape(x.rank(), 0), Shape(x.rank(), 1), x.shape()};
     for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
       padding.shape[axis] += before[axis] + after[axis];

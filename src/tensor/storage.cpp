@@ -59,8 +59,8 @@ class Spares {
       const std::lock_guard lock(mutex_);
       used_ += bytes;
       most_used_ = std::max(most_used_, used_);
-      if (auto found = by_size_.upper_bound(bytes); found != by_size_.begin() && (--found)->first == bytes) {
-        remove(found, released);  // the latest, which may still be cached
+      if (const auto [first, end] = by_size_.equal_range(bytes); first != end) {
+        remove(std::prev(end), released);  // the latest, which may still be cached
         return std::move(released.front());
       }
       // Spares never raise the process's peak by much. With too little slack, work that goes round a few

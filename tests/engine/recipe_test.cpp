@@ -47,7 +47,7 @@ TEST(Recipe, ARuleMayUseItsOwnOperationToAnyOrder) {
 
 TEST(Recipe, RefusesMistakesInItsDefinition) {
   Tape tape;
-  const Value x = tape.parameter("x", row({1, 2}));
+  Value x = tape.parameter("x", row({1, 2}));
   static const Recipe endless("endless", [](const Call& call) { return endless({call[0]}); });
   const Recipe captures("captures", [&](const Call&) { return x; });
   const Recipe misshapen("misshapen", [](const Call& call) { return sum(call[0]); },

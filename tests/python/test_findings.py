@@ -33,6 +33,10 @@ def logsumexp(*x):
     return mp.log(mp.fsum(map(mp.exp, x)))
 
 
+def gelu_tanh(a):
+    return a / 2 * (1 + mp.tanh(mp.sqrt(2 / mp.pi) * (a + mp.mpf("0.044715") * a**3)))
+
+
 def image(x):
     return x[None, None]
 
@@ -42,7 +46,7 @@ CASES = {
         "torch jax", "f32", [2e19, 0], hu.rms_norm, lambda a, b: a / mp.sqrt(a * a / 2 + 1e-6)
     ),
     "layer_norm overflows": Case("torch jax", "f32", [4e19, 0], hu.layer_norm, standardised),
-    "norm overflows": Case("torch jax", "f32", [2e19, 1], hu.norm, mp.hypot),
+    "norm overflows": Case("torch jax onnxruntime", "f32", [2e19, 1], hu.norm, mp.hypot),
     "prod overflows": Case(
         "torch jax onnxruntime", "f32", [1e30, 1e30, 1e-30], hu.prod, lambda *x: mp.fprod(x)
     ),
@@ -66,6 +70,34 @@ CASES = {
         lambda x: hu.binary_cross_entropy_with_logits(x, x.constant([1])),
         lambda a: mp.log1p(mp.exp(-a)),
         True,
+    ),
+    "atan slope overflows": Case(
+        "torch jax", "f32", [1e20], lambda x: hu.atan(x) * 2.0**100, lambda a: -mp.atan(1 / a) * 2**100, True
+    ),
+    "expm1 slope cancels": Case("torch jax", "f32", [-15], hu.expm1, mp.expm1, True),
+    "erf slope": Case("torch jax", "bf16", [6.71875], hu.erf, mp.erf, True),
+    "gelu_tanh slope overflows": Case("torch jax", "f32", [1e20], hu.gelu_tanh, gelu_tanh, True),
+    "logit loss cancels": Case(
+        "torch",
+        "f32",
+        [-1447.8922],
+        lambda x: hu.binary_cross_entropy_with_logits(x, x.constant([2.0**-17 * 1.0078125])),
+        lambda a: mp.log1p(mp.exp(a)) - a * 2.0**-17 * 1.0078125,
+    ),
+    "log slope clamped": Case(
+        "torch",
+        "f32",
+        [1e-20],
+        lambda x: hu.binary_cross_entropy(x, x.constant([1])),
+        lambda a: -mp.log(a),
+        True,
+    ),
+    "log_softmax in bf16": Case("jax", "bf16", [2, -4], hu.log_softmax, lambda a, b: a - logsumexp(a, b)),
+    "softmax in fp8": Case("jax", "f8e4m3fn", [1, 0], hu.softmax, lambda a, b: mp.exp(a - logsumexp(a, b))),
+    "sum in fp8": Case("jax", "f8e4m3fn", [16] + [0.5] * 15, hu.sum, lambda *x: mp.fsum(x)),
+    "cosh in f64": Case("jax", "f64", [500.1], hu.cosh, mp.cosh),
+    "max_pool loses infinity": Case(
+        "onnxruntime", "f32", [-INF, -INF], lambda x: hu.max_pool(image(x), 2), lambda *x: max(x)
     ),
     "sin near a zero": Case("onnxruntime", "f64", [-37.71268421433437] * 8, hu.sin, lambda a, *_: mp.sin(a)),
     "log clamped": Case(

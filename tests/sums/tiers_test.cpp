@@ -34,8 +34,8 @@ Tiers tiers_of(const Primitive& primitive, const std::vector<Tensor>& operands, 
 }
 
 Tensor matrix(DType dtype, int64_t rows, int64_t columns, const std::function<double(int64_t, int64_t)>& at) {
-  std::vector<double> values;
-  for (int64_t i = 0; i < rows * columns; ++i) values.push_back(at(i / columns, i % columns));
+  std::vector<double> values(rows * columns);
+  for (int64_t i = 0; i < rows * columns; ++i) values[i] = at(i / columns, i % columns);
   return Tensor::of({rows, columns}, values, dtype);
 }
 

@@ -105,7 +105,8 @@ Estimate reevaluated(const Step& step, bool multiplies) {
         return x.*spread && sign != 0 ? arrays.added(start, *(x.*spread), sign) : start;
       });
     };
-    const Tensor middle = at(0), up = arrays.added(at(1), middle, -1);
+    const Tensor middle = at(0);
+    Tensor up = arrays.added(at(1), middle, -1);
     if (multiplies) return up;
     return arrays.each(up, arrays.added(middle, at(-1), -1),
                        [](double a, double b) { return std::max(a, b); });

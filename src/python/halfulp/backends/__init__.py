@@ -45,12 +45,15 @@ def torch(job: Job, *, compiled: bool = False, device: str = "cpu") -> dict[str,
         return run_job(job, compiled, device)
 
 
-def jax(job: Job, *, jit: bool = True) -> dict[str, Array]:
-    """With JAX's operators and `jax.vjp`, on its default device."""
+def jax(job: Job, *, jit: bool | None = None) -> dict[str, Array]:
+    """With JAX's operators and `jax.vjp`, on its default device. By default under `jit` for outputs alone.
+
+    Under `jit`, XLA may compute an intermediate twice, and return the copy that its consumers did not read.
+    """
     with _using("jax"):
         from .jax_adapter import run_job
 
-        return run_job(job, jit)
+        return run_job(job, not job.intermediates if jit is None else jit)
 
 
 BACKENDS: Mapping[str, Callable[[Job], dict[str, Array]]] = {

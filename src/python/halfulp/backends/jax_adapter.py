@@ -62,7 +62,9 @@ def run_job(job: Job, jit: bool) -> dict[str, Array]:
             leaves = {number: framework.array(value) for number, value in request.leaves.items()}
             seed = None if job.cotangent is None else framework.array(job.cotangent)
             gradients, values = (jax.jit(compute) if jit else compute)(leaves, seed)
-    except NotImplementedError as error:
+    except RuntimeError as error:
+        if not isinstance(error, NotImplementedError) and "failed to legalize" not in str(error):
+            raise
         raise UnsupportedError(f"jax cannot run this model: {error}") from error
     results = {name: array(values[number]) for name, number in request.values.items()}
     return results | {name: array(gradients[number]) for name, number in request.gradients.items()}

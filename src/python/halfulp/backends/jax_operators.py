@@ -267,10 +267,6 @@ def _cross_entropy(node: Node, x: Array, labels: Array, *, reduction: int, ignor
     )
 
 
-def _logit_loss(node: Node, x: Array, y: Array, *, reduction: int) -> Array:
-    return _reduced(-y * jax.nn.log_sigmoid(x) - (1 - y) * jax.nn.log_sigmoid(-x), reduction)
-
-
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "swiglu": lambda node, gate, up: jax.nn.silu(gate) * up,
     "attention_weights": _attention_weights,
@@ -283,7 +279,6 @@ _COMPOSED: dict[str, Callable[..., Any]] = {
     "batch_norm": _batch_norm,
     "batch_norm_inference": _batch_norm_inference,
     "cross_entropy": _cross_entropy,
-    "binary_cross_entropy_with_logits": _logit_loss,
     "mse_loss": lambda node, x, y, reduction: _reduced(jnp.square(x - y), reduction),
     "l1_loss": lambda node, x, y, reduction: _reduced(jnp.abs(x - y), reduction),
 }

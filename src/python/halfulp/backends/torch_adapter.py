@@ -12,6 +12,16 @@ from .job import Job
 from .torch_operators import COMPOSITES, PRIMITIVES, dtype_of
 from .walk import Framework, Request
 
+#: PyTorch declines these dtypes, shapes and values on purpose, with no exception class of their own.
+_REFUSALS = (
+    "is not supported",
+    "Unsupported dtype",
+    "Output size is too small",
+    "smaller than kernel size",
+    "to have non-zero size",
+    "should be between 0 and 1",
+)
+
 
 class _Torch(Framework):
     name = "torch"
@@ -75,7 +85,7 @@ def run_job(job: Job, compiled: bool, device: str) -> dict[str, Array]:
     try:
         with torch.inference_mode(False), torch.enable_grad():
             return _run(job, compiled, device)
-    except RuntimeError as error:
-        if not isinstance(error, NotImplementedError) and "is not supported" not in str(error):
+    except (RuntimeError, IndexError) as error:
+        if not isinstance(error, NotImplementedError) and not any(text in str(error) for text in _REFUSALS):
             raise
         raise UnsupportedError(f"torch cannot run this model: {error}") from error
