@@ -20,7 +20,12 @@ int main(int argc, char** argv) try {
     save(path("halfulp", number), each.network);
     if (number < tensor_files) {
       save_tensors(path("safetensors", number), each.inputs);
-      save_tensors(path("npz", number), each.inputs);
+      NamedTensors for_numpy = each.inputs;
+      std::erase_if(for_numpy, [](const auto& entry) {
+        const DType dtype = entry.second.dtype();
+        return dtype == bf16 || dtype == f8e4m3fn || dtype == f8e5m2;
+      });
+      save_tensors(path("npz", number), for_numpy);
     }
     try {
       save(path("onnx", number), each.network);
