@@ -60,7 +60,7 @@ class Block : public BlockJob {
         pack(packers(context.kernels)),
         loops(tiles(context.kernels)),
         depth(of.left.depth.count()),
-        step(std::clamp<std::int64_t>(depth, 1, 1024 / sizeof(Element))),
+        step(std::clamp<std::int64_t>(depth, 1, most_depth<Element>)),
         left(of.left, batch, first_row, rows, step),
         right(of.right, batch, first_column, columns, step),
         pitch(right.panel.pitch),

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 
 #include "kernels/dispatch.hpp"
 #include "tensor/formats.hpp"
@@ -22,7 +23,7 @@ constexpr int64_t tile_rows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4
 
 template <class Element, int64_t Rows, int64_t Vectors>
 HWY_NOINLINE void multiply_tile(const Element* left, const Panel<Element>& layout, const Element* right,
-                                int64_t pitch, Element* sums, bool first) {
+                                int64_t right_pitch, Element* sums, int64_t pitch, bool first) {
   const hn::ScalableTag<Element> tag;
   constexpr int64_t width = lanes_of<Element>;
   hn::Vec<decltype(tag)> tile[Rows][Vectors];
@@ -36,7 +37,8 @@ HWY_NOINLINE void multiply_tile(const Element* left, const Panel<Element>& layou
   const int64_t line_step = layout.line_step;
   const Element* next_tile = left + Rows * line_step;
   const int64_t next_step = std::max(left_pitch, Rows);
-  for (int64_t k = layout.depth; k > 0; --k, left += left_pitch, right += pitch, next_tile += next_step) {
+  for (int64_t k = layout.depth; k > 0;
+       --k, left += left_pitch, right += right_pitch, next_tile += next_step) {
     if (Rows > 1) __builtin_prefetch(next_tile);
     hn::Vec<decltype(tag)> columns[Vectors];
     HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) columns[j] = hn::Load(tag, right + j * width);
@@ -66,15 +68,25 @@ constexpr std::array tile_of_width{multiply_tile<Element, Rows, 1>, multiply_til
 template <class Element>
 void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* sums, bool first) {
   constexpr int64_t width = lanes_of<Element>;
+  alignas(64) Element strip[3 * width * most_depth<Element>];
   int64_t j = 0;
   for (int64_t rest = ceil_div(right.lines, width); rest > 0;) {
     const int64_t vectors = rest == 4 ? 2 : std::min<int64_t>(rest, 3);
+    const Element* columns = right.data + j;
+    int64_t columns_pitch = right.pitch;
+    // Three AVX2 vectors straddle cache lines, and in place would crowd a first-level cache of 32 KiB.
+    if (HWY_TARGET == HWY_AVX2 && left.lines >= 32 && vectors == 3) {
+      for (int64_t k = 0; k < left.depth; ++k) {
+        std::memcpy(strip + k * 3 * width, columns + k * right.pitch, 3 * width * sizeof(Element));
+      }
+      columns = strip;
+      columns_pitch = 3 * width;
+    }
     for (int64_t i = 0; i < left.lines;) {
       const bool whole = i < rows_in_tiles(left.lines);
-
       const auto tile = (whole ? tile_of_width<Element, tile_rows> : tile_of_width<Element, 1>)[vectors - 1];
-      tile(left.data + i * left.line_step, left, right.data + j, right.pitch, sums + i * right.pitch + j,
-           first);
+      tile(left.data + i * left.line_step, left, columns, columns_pitch, sums + i * right.pitch + j,
+           right.pitch, first);
       i += whole ? tile_rows : 1;
     }
     j += vectors * width;

@@ -19,6 +19,10 @@ struct Panel {
   std::int64_t line_step = 1;
 };
 
+/// The deepest `Panel`.
+template <class Element>
+inline constexpr std::int64_t most_depth = 1024 / sizeof(Element);
+
 /// Adds left' * right to `sums`, whose pitch is that of `right`. If `first`, it overwrites them.
 template <class Element>
 using Multiply = void (*)(const Panel<Element>& left, const Panel<Element>& right, Element* sums, bool first);
@@ -55,6 +59,10 @@ struct SumRow {
 struct Tiles {
   Multiply<float> multiply_floats;
   Multiply<double> multiply;
+  /// The deepest `Panel`.
+  template <class Element>
+  inline constexpr std::int64_t most_depth = 1024 / sizeof(Element);
+
   /// Adds left' * right to high + low, at least where `wanted`, given the largest magnitude in each line.
   void (*multiply_compensated)(const Panel<double>& left, const Panel<double>& right,
                                const double* left_sizes, const double* right_sizes, const Undecided* wanted,
