@@ -23,7 +23,7 @@ p { margin: .4rem 0; overflow-wrap: anywhere; }
 code { font: .9em ui-monospace, monospace; overflow-wrap: anywhere; unicode-bidi: isolate; }
 .soft { color: var(--soft); } .good { color: var(--good); } .unsure { color: var(--unsure); } .bad { color: var(--bad); }
 .card { background: var(--card); border: 1px solid var(--line); border-radius: 6px; padding: 1rem; margin: 1rem 0; }
-dl { display: grid; grid-template-columns: max-content 1fr; gap: .2rem 1rem; margin: 0; }
+dl { display: grid; grid-template-columns: max-content minmax(0, 1fr); gap: .2rem 1rem; margin: 0; }
 dt { color: var(--soft); } dd { margin: 0; overflow-wrap: anywhere; }
 .scrolls { overflow-x: auto; }
 table { border-collapse: collapse; width: 100%; font-size: .88rem; }
@@ -32,7 +32,7 @@ td:first-child { min-width: 14rem; }
 th { color: var(--soft); font-weight: 500; }
 .number { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; }
 tr:target { background: var(--card); outline: 2px solid var(--soft); }
-svg { display: block; } svg text { font-size: 12px; fill: var(--soft); }
+svg { display: block; } dd svg { max-width: 100%; } svg text { font-size: 12px; fill: var(--soft); }
 svg circle, svg rect { fill: currentColor; } svg line { stroke: var(--line); }
 svg .threshold { stroke: var(--ink); stroke-dasharray: 5 4; }
 .chart { width: 100%; min-width: 40rem; } summary { cursor: pointer; }
@@ -125,15 +125,15 @@ std::string log_chart(const Chart& chart, const std::vector<Mark>& marks) {
 }
 
 std::string histogram(const std::vector<Bar>& bars, std::string_view style, bool small) {
-  const double pitch = small ? 6 : 44, tallest = small ? 18 : 80, above = small ? 0 : 16,
+  const double pitch = small ? 6 : 48, tallest = small ? 18 : 80, above = small ? 0 : 16,
                below = small ? 1 : 20;
   const double width = pitch * static_cast<double>(bars.size()), floor = above + tallest;
   std::int64_t most = 1;
   for (const Bar& bar : bars) most = std::max(most, bar.count);
-  std::string svg =
-      fmt::format(R"(<svg class="{0}" width="{1}" height="{2}" role="img" aria-label="histogram">)"
-                  R"(<line x2="{1}" y1="{3}" y2="{3}"/>)",
-                  escaped(style), width, floor + below, floor + 0.5);
+  std::string svg = fmt::format(R"(<svg class="{0}" width="{1}" height="{2}" viewBox="0 0 {1} {2}" )"
+                                R"(role="img" aria-label="histogram">)"
+                                R"(<line x2="{1}" y1="{3}" y2="{3}"/>)",
+                                escaped(style), width, floor + below, floor + 0.5);
   for (std::size_t i = 0; i < bars.size(); ++i) {
     const double x = pitch * static_cast<double>(i), middle = x + pitch / 2;
     const double height =

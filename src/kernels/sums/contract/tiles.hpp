@@ -59,10 +59,6 @@ struct SumRow {
 struct Tiles {
   Multiply<float> multiply_floats;
   Multiply<double> multiply;
-  /// The deepest `Panel`.
-  template <class Element>
-  inline constexpr std::int64_t most_depth = 1024 / sizeof(Element);
-
   /// Adds left' * right to high + low, at least where `wanted`, given the largest magnitude in each line.
   void (*multiply_compensated)(const Panel<double>& left, const Panel<double>& right,
                                const double* left_sizes, const double* right_sizes, const Undecided* wanted,
