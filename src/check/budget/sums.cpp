@@ -134,7 +134,8 @@ Estimate linear_sum(const Step& step) {
   if (!step.carries() || result.value.size() == 0) return result;
 
   const Shape& shape = step.type.shape;
-  const double count = static_cast<double>(step.operands[0].value.size()) / static_cast<double>(result.value.size());
+  const double count =
+      static_cast<double>(step.operands[0].value.size()) / static_cast<double>(result.value.size());
   if (reduce != nullptr && count == 0) return result;
   // For a mean, the primitive divides each total by the count. This undoes that.
   const auto total = [&](const std::function<std::optional<Tensor>(const Estimate&)>& pick) {

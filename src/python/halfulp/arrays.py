@@ -1,5 +1,6 @@
 """How arrays and dtypes cross into the engine and back. Nothing here computes."""
 
+import functools
 import sys
 from collections.abc import Mapping
 from typing import Any, TypeAlias
@@ -64,13 +65,16 @@ def is_literal(data: ArrayLike) -> bool:
     return type(data) in _LITERALS
 
 
+_torch_dtype_name = functools.cache(dtype_name)
+
+
 def _from_torch(tensor: Any) -> Array:
     torch = sys.modules["torch"]
-    name = dtype_name(tensor.dtype)
+    name = _torch_dtype_name(tensor.dtype)
     if tensor.is_meta or tensor.layout is not torch.strided or hasattr(tensor, "fake_mode"):
         raise DTypeError("this torch tensor has no dense values; give an ordinary tensor")
     if name in _CARRIERS:
-        tensor = tensor.detach().resolve_neg().view(getattr(torch, _CARRIERS[name]))
+        tensor = tensor.resolve_neg().view(getattr(torch, _CARRIERS[name]))
     array: Array = tensor.numpy(force=True)
     return array.view(DTYPES[name]) if name in _CARRIERS else array
 

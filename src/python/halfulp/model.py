@@ -121,7 +121,8 @@ class Model(Tabular):
         """A run of every value, or only of what `outputs` are computed from."""
         handle, feeds = self._handle.bind(self._tensors(inputs), self._bind_options, outputs is None)
         network = Network(handle)
-        given, chosen = network._given(self._portable(parameters)), to_numerics(numerics)
+        given = None if parameters is None else network._given(self._portable(parameters))
+        chosen = to_numerics(numerics)
         if outputs is None:
             return Run(handle.forward(given, feeds, chosen, execution), network, execution)
         return Run(
@@ -145,8 +146,9 @@ class Model(Tabular):
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         if inputs is None:
             return {}
-        if isinstance(inputs, Mapping):
-            return {self._name(key): array for key, array in inputs.items()}
+        # The exact types come first because asking for Mapping or a union takes microseconds.
+        if type(inputs) is dict or isinstance(inputs, Mapping):
+            return {key if type(key) is str else self._name(key): array for key, array in inputs.items()}
         if isinstance(inputs, str | os.PathLike):
             return load_tensors(inputs, self.input_names)
         arrays = inputs if isinstance(inputs, tuple | list) else (inputs,)
