@@ -65,6 +65,7 @@ def test_dlpack_and_the_buffer_protocol_alone_are_enough():
 
 def test_a_torch_tensor_crosses_with_its_gradient_flag_and_its_lazy_sign():
     assert hu.array(torch.ones(2, requires_grad=True) * 2).tolist() == [2, 2]
+    assert hu.array(torch.ones(2, dtype=torch.bfloat16, requires_grad=True) * 2).tolist() == [2, 2]
     assert hu.array(torch._neg_view(torch.ones(2, dtype=torch.bfloat16))).tolist() == [-1, -1]
 
 
