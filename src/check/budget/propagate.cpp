@@ -155,7 +155,7 @@ Estimate converted(const Step& step, const p::Cast& cast) {
     if (step.arithmetic().truncates_casts && is_floating(value.dtype())) {
       value = arrays.each(value, [&](double a) { return target.round(a, true); });
     }
-    const Estimate rounded{arrays.exactly(cast, {&value, 1}, step.type)};
+    Estimate rounded{arrays.exactly(cast, {&value, 1}, step.type)};
     if (stored.bits() < target.bits()) return loosened(step, rounded, stored);
     if (step.pass->care == Care::quick || target.bits() >= 24) return rounded;
     Estimate result = loosened(step, rounded, stored);
