@@ -33,3 +33,9 @@ def stuck(job):
     if any(node.operation == "recip" for node in job.network.nodes):
         time.sleep(3600)
     return honest(job)
+
+
+def signing(job):
+    with open(os.environ["PROCESS_LOG"], "a") as log:
+        print(os.getpid(), file=log)
+    return honest(job)

@@ -59,6 +59,12 @@ def test_a_hang_is_a_finding():
     assert campaign.outcomes["passed"] > 0
 
 
+def test_each_shard_gets_a_new_process_without_an_executor_too(tmp_path, monkeypatch):
+    monkeypatch.setenv("PROCESS_LOG", str(tmp_path / "log"))
+    assert hu.fuzz_backend(faulty_backends.signing, cases=6, shard=2)
+    assert len(set((tmp_path / "log").read_text().split())) == 3
+
+
 def test_a_dask_cluster_finds_what_one_process_does(troubled):
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, dashboard_address=None) as cluster,

@@ -253,8 +253,9 @@ def fuzz_backend(
     """Runs random graphs on a backend, in a process of its own, and judges them with `check`.
 
     `backend` is a name, or a function of a `backends.Job` that another process can import. A case that takes
-    more than `timeout` seconds is a hang. With an `executor`, each `shard` cases are one task; a case depends
-    only on the seed and its number, so the findings are the same.
+    more than `timeout` seconds is a hang. Each `shard` cases get a new process, which frees what the backend
+    has cached, and are one task of the `executor`. A case depends only on the seed and its number, so the
+    findings are the same.
     """
     if isinstance(backend, str):
         position_of(backend, tuple(backends.BACKENDS), "backend")
@@ -263,6 +264,5 @@ def fuzz_backend(
     gradients = backend != "onnxruntime" if gradients is None else gradients
     run = functools.partial(_shard, backend, seed, gradients, profile, timeout)
     numbers = range(first, first + cases)
-    if executor is None:
-        return run(numbers)
-    return _merged(executor.map(run, [numbers[start : start + shard] for start in range(0, cases, shard)]))
+    shards = [numbers[start : start + shard] for start in range(0, cases, shard)]
+    return _merged(map(run, shards) if executor is None else executor.map(run, shards))
