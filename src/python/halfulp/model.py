@@ -121,8 +121,7 @@ class Model(Tabular):
         """A run of every value, or only of what `outputs` are computed from."""
         handle, feeds = self._handle.bind(self._tensors(inputs), self._bind_options, outputs is None)
         network = Network(handle)
-        given = None if parameters is None else network._given(self._portable(parameters))
-        chosen = to_numerics(numerics)
+        given, chosen = network._given(self._portable(parameters)), to_numerics(numerics)
         if outputs is None:
             return Run(handle.forward(given, feeds, chosen, execution), network, execution)
         return Run(
@@ -140,8 +139,9 @@ class Model(Tabular):
 
     def _portable(self, parameters: GivenParameters) -> GivenParameters:
         """A file gives another network for each shape, and its parameters serve in all of them."""
-        by_name = isinstance(parameters, Parameters) and isinstance(self._origin, ModelFile)
-        return dict(parameters) if by_name and parameters is not None else parameters
+        if parameters is None or not isinstance(self._origin, ModelFile):
+            return parameters
+        return dict(parameters) if isinstance(parameters, Parameters) else parameters
 
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         if inputs is None:
