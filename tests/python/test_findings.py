@@ -41,15 +41,91 @@ def image(x):
     return x[None, None]
 
 
+def scattered(kind, base, updates):
+    return hu.scatter_reduce(kind, base, [0] * updates.shape[0], updates, 0)
+
+
+def product(*x):
+    return mp.fprod(x)
+
+
+def least(a, b):
+    return (a + b - abs(a - b)) / 2
+
+
 CASES = {
     "rms_norm overflows": Case(
         "torch jax", "f32", [2e19, 0], hu.rms_norm, lambda a, b: a / mp.sqrt(a * a / 2 + 1e-6)
     ),
     "layer_norm overflows": Case("torch jax", "f32", [4e19, 0], hu.layer_norm, standardised),
-    "norm overflows": Case("torch jax onnxruntime", "f32", [2e19, 1], hu.norm, mp.hypot),
-    "prod overflows": Case(
-        "torch jax onnxruntime", "f32", [1e30, 1e30, 1e-30], hu.prod, lambda *x: mp.fprod(x)
+    "group_norm overflows": Case(
+        "torch jax", "f32", [4e19, 0], lambda x: hu.group_norm(image(x), 1), standardised
     ),
+    "batch_norm overflows": Case(
+        "torch jax", "f32", [4e19, 0], lambda x: hu.batch_norm(x[:, None]), standardised
+    ),
+    "conv overflows": Case(
+        "torch jax onnxruntime",
+        "f32",
+        [1e20, 1e20],
+        lambda x: hu.conv(image(x), image(x * [1, -1])),
+        lambda a, b: a * a - b * b,
+    ),
+    "prod underflows": Case("torch jax onnxruntime", "f32", [1e-30, 1e-30, 1e30], hu.prod, product),
+    "div slope overflows": Case(
+        "torch", "f32", [1e-4], lambda x: 2.0**112 / x * 2.0**-20, lambda a: 2**92 / a, True
+    ),
+    "scatter product slope": Case(
+        "torch", "f32", [1e-30, 1e-30], lambda x: scattered("prod", x.constant([1]), x), product, True
+    ),
+    "scatter minimum slope cancels": Case(
+        "jax",
+        "f32",
+        [1],
+        lambda x: scattered("min", x, x.constant([2.0**-30])) * x,
+        lambda a: least(a, 2**-30) * a,
+        True,
+    ),
+    "log_softmax slope": Case(
+        "torch jax", "bf16", [4, -2], hu.log_softmax, lambda a, b: a - logsumexp(a, b), True
+    ),
+    "cross_entropy slope": Case(
+        "torch",
+        "bf16",
+        [4, -2],
+        lambda x: hu.cross_entropy(x[None], [[1.0, 0.0]]),
+        lambda a, b: logsumexp(a, b) - a,
+        True,
+    ),
+    "group_norm slope": Case(
+        "torch", "f16", [1, -1.5], lambda x: hu.group_norm(x[None], 1), standardised, True
+    ),
+    "entropy slope": Case(
+        "torch",
+        "f16",
+        [0.5225],
+        lambda x: hu.binary_cross_entropy(x, x),
+        lambda a: -a * mp.log(a) - (1 - a) * mp.log(1 - a),
+        True,
+    ),
+    "conv_transpose in f16": Case(
+        "torch",
+        "f16",
+        [1] * 15 + [2048],
+        lambda x: hu.conv_transpose(image(x), x.constant([[[1] * 16]]))[..., 15],
+        lambda *x: mp.fsum(x),
+    ),
+    "gelu_tanh in fp8": Case("jax", "f8e4m3fn", [9], hu.gelu_tanh, gelu_tanh),
+    "cos near a zero": Case("onnxruntime", "f64", [1.5427573904901202] * 8, hu.cos, lambda a, *_: mp.cos(a)),
+    "tan near a pole": Case("onnxruntime", "f64", [1.5427573904901202] * 8, hu.tan, lambda a, *_: mp.tan(a)),
+    "cast overflows to NaN": Case("onnxruntime", "f32", [65526], lambda x: x.astype("f8e5m2"), lambda a: a),
+    "min drops NaN": Case("onnxruntime", "f32", [1, NAN], hu.min, least),
+    "scatter drops NaN": Case(
+        "onnxruntime", "f32", [NAN, 1], lambda x: scattered("min", x[:1], x[1:]), least
+    ),
+    "sign drops NaN in f16": Case("onnxruntime", "f16", [NAN], hu.sign, mp.sign),
+    "norm overflows": Case("torch jax onnxruntime", "f32", [2e19, 1], hu.norm, mp.hypot),
+    "prod overflows": Case("torch jax onnxruntime", "f32", [1e30, 1e30, 1e-30], hu.prod, product),
     "dot overflows": Case(
         "torch jax onnxruntime", "f32", [1e20, 1e20], lambda x: x @ (x * [1, -1]), lambda a, b: a * a - b * b
     ),

@@ -54,6 +54,38 @@ def test_operators_mean_what_they_do_in_numpy(function):
     assert (result == expected).all()
 
 
+@pytest.mark.parametrize(
+    ("function", "numbers", "dtype"),
+    [
+        (lambda x, given: hu.gather(x, given, 1), [2, 0], "i64"),
+        (hu.gather, 1, "i64"),
+        (hu.embedding, [1, 1, 0], "i64"),
+        (lambda x, given: hu.gather_elements(x, given, 1), [[2], [0]], "i64"),
+        (lambda x, given: hu.scatter(x, given, x[:1], 0), [[1, 0, 1]], "i64"),
+        (lambda x, given: hu.scatter_add(x, given, x[:1], 0), [[1, 0, 1]], "i64"),
+        (lambda x, given: hu.scatter_reduce("max", x, given, x[:1], 0), [[1, 0, 1]], "i64"),
+        (lambda x, given: hu.cache_write(x, x[:1], given), 1, "i64"),
+        (lambda x, given: hu.cached_attention(x[None, :1], x[None], x[None], given), 1, "i64"),
+        (hu.cross_entropy, [2, 0], "i64"),
+        (hu.cross_entropy, [[0.5, 0, 0.5], [0, 1, 0]], "f32"),
+        (hu.nll_loss, [2, 0], "i64"),
+        (lambda x, given: x @ given, [1, 2, 0.1], "f32"),
+        (lambda x, given: given @ x, [1, 2], "f32"),
+        (lambda x, given: hu.matmul_add(x, x.T, given), [1, 2], "f32"),
+        (hu.linear, [[1, 2, 3]], "f32"),
+        (hu.bias_add, [1, 2, 3], "f32"),
+        (lambda x, given: hu.einsum("j,ij", given, x), [1, 2, 3], "f32"),
+        (lambda x, given: hu.binary_cross_entropy(hu.sigmoid(x[0]), given), [1, 0, 1], "f32"),
+        (lambda x, given: hu.binary_cross_entropy_with_logits(x[0], given), [1, 0, 1], "f32"),
+        (lambda x, given: hu.mse_loss(x[0, 0], given), 0.1, "f32"),
+        (lambda x, given: hu.l1_loss(x[0], given), [1, 2, 3], "f32"),
+    ],
+)
+def test_numbers_and_lists_stand_for_arrays(function, numbers, dtype):
+    expected = value_of(lambda x: function(x, hu.array(numbers, dtype)), X)
+    np.testing.assert_array_equal(value_of(lambda x: function(x, numbers), X), expected, strict=True)
+
+
 def test_an_integer_past_the_doubles_stays_exact():
     assert value_of(lambda x: x + (2**60 + 1), np.int64(2)) == 2**60 + 3
 

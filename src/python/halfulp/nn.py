@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from .errors import position_of
-from .value import Operand, Over, Value, record
+from .value import Operand, Over, Value, as_indices, as_value, record
 
 __all__ = [
     "relu", "leaky_relu", "softplus", "silu", "gelu", "gelu_tanh", "swiglu", "softmax", "safe_softmax",
@@ -237,11 +237,11 @@ def attention(
 
 
 def cache_write(cache: Value, rows: Value, position: Operand) -> Value:
-    return record("cache_write", cache, rows, position)
+    return record("cache_write", cache, rows, as_indices(position, cache))
 
 
 def cached_attention(q: Value, k_cache: Value, v_cache: Value, position: Operand) -> Value:
-    return record("cached_attention", q, k_cache, v_cache, position)
+    return record("cached_attention", q, k_cache, v_cache, as_indices(position, q))
 
 
 def cross_entropy(
@@ -252,7 +252,9 @@ def cross_entropy(
     weight: Value | None = None,
 ) -> Value:
     """The labels are class indices, or floats of the logits' shape."""
-    return record("cross_entropy", logits, labels, _reduction(reduction), ignore_index, weight)
+    return record(
+        "cross_entropy", logits, as_indices(labels, logits), _reduction(reduction), ignore_index, weight
+    )
 
 
 def nll_loss(
@@ -262,20 +264,29 @@ def nll_loss(
     ignore_index: int | None = None,
     weight: Value | None = None,
 ) -> Value:
-    return record("nll_loss", log_probabilities, labels, _reduction(reduction), ignore_index, weight)
+    return record(
+        "nll_loss",
+        log_probabilities,
+        as_indices(labels, log_probabilities),
+        _reduction(reduction),
+        ignore_index,
+        weight,
+    )
 
 
 def binary_cross_entropy(probabilities: Value, labels: Operand, reduction: Reduction = "mean") -> Value:
-    return record("binary_cross_entropy", probabilities, labels, _reduction(reduction))
+    return record(
+        "binary_cross_entropy", probabilities, as_value(labels, probabilities), _reduction(reduction)
+    )
 
 
 def binary_cross_entropy_with_logits(logits: Value, labels: Operand, reduction: Reduction = "mean") -> Value:
-    return record("binary_cross_entropy_with_logits", logits, labels, _reduction(reduction))
+    return record("binary_cross_entropy_with_logits", logits, as_value(labels, logits), _reduction(reduction))
 
 
 def mse_loss(x: Value, target: Operand, reduction: Reduction = "mean") -> Value:
-    return record("mse_loss", x, target, _reduction(reduction))
+    return record("mse_loss", x, as_value(target, x), _reduction(reduction))
 
 
 def l1_loss(x: Value, target: Operand, reduction: Reduction = "mean") -> Value:
-    return record("l1_loss", x, target, _reduction(reduction))
+    return record("l1_loss", x, as_value(target, x), _reduction(reduction))

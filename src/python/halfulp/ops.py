@@ -8,7 +8,18 @@ from typing import Literal, TypeAlias
 
 from .arrays import DTypeLike, dtype_name
 from .errors import position_of
-from .value import Operand, Over, Value, elementwise, record, record_all, widen_literal
+from .value import (
+    Operand,
+    Over,
+    Value,
+    as_indices,
+    as_value,
+    as_values,
+    elementwise,
+    record,
+    record_all,
+    widen_literal,
+)
 
 __all__ = [
     "neg", "abs", "recip", "sqrt", "rsqrt", "exp", "expm1", "log", "log1p", "sin", "cos", "tan", "asin",
@@ -287,32 +298,32 @@ def top_k(x: Value, k: int, axis: int = -1, largest: bool = True) -> tuple[Value
 
 def gather(x: Value, indices: Operand, axis: int = 0) -> Value:
     """NumPy's take: the axes of `indices` replace `axis`."""
-    return record("gather", x, indices, axis)
+    return record("gather", x, as_indices(indices, x), axis)
 
 
 def gather_elements(x: Value, indices: Operand, axis: int) -> Value:
     """PyTorch's gather: the result has the shape of `indices`."""
-    return record("gather_elements", x, indices, axis)
+    return record("gather_elements", x, as_indices(indices, x), axis)
 
 
 def embedding(table: Value, ids: Operand) -> Value:
-    return record("embedding", table, ids)
+    return record("embedding", table, as_indices(ids, table))
 
 
 def scatter_add(base: Value, indices: Operand, updates: Value, axis: int) -> Value:
-    return record("scatter_add", base, indices, updates, axis)
+    return record("scatter_add", base, as_indices(indices, base), updates, axis)
 
 
 def scatter_reduce(
     kind: Literal["sum", "prod", "max", "min"], base: Value, indices: Operand, updates: Value, axis: int
 ) -> Value:
     number = position_of(kind, ("sum", "mean", "prod", "max", "min"), "reduction")
-    return record("scatter_reduce", number, base, indices, updates, axis)
+    return record("scatter_reduce", number, base, as_indices(indices, base), updates, axis)
 
 
 def scatter(base: Value, indices: Operand, updates: Value, axis: int) -> Value:
     """Of the updates to one element, the last stands."""
-    return record("scatter", base, indices, updates, axis)
+    return record("scatter", base, as_indices(indices, base), updates, axis)
 
 
 def update_slice(base: Value, update: Value, start: Ints, step: Ints = ()) -> Value:
@@ -320,24 +331,24 @@ def update_slice(base: Value, update: Value, start: Ints, step: Ints = ()) -> Va
 
 
 def matmul(a: Operand, b: Operand, transpose_a: bool = False, transpose_b: bool = False) -> Value:
-    return record("matmul", a, b, transpose_a, transpose_b)
+    return record("matmul", *as_values([a, b]), transpose_a, transpose_b)
 
 
 def matmul_add(
     a: Operand, b: Operand, addend: Operand, transpose_a: bool = False, transpose_b: bool = False
 ) -> Value:
     """Rounded once, with the addend."""
-    return record("matmul_add", a, b, addend, transpose_a, transpose_b)
+    return record("matmul_add", *as_values([a, b, addend]), transpose_a, transpose_b)
 
 
 def linear(x: Value, weight: Operand, bias: "Operand | None" = None) -> Value:
     """x[..., in] times weight[out, in], transposed."""
-    return record("linear", x, weight, bias)
+    return record("linear", x, as_value(weight, x), None if bias is None else as_value(bias, x))
 
 
 def bias_add(x: Value, bias: Operand, axis: int = -1) -> Value:
-    return record("bias_add", x, bias, axis)
+    return record("bias_add", x, as_value(bias, x), axis)
 
 
 def einsum(equation: str, *operands: Operand) -> Value:
-    return record("einsum", equation, operands)
+    return record("einsum", equation, as_values(operands))

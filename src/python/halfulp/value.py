@@ -76,10 +76,10 @@ class Value:
         return id(self)
 
     def __matmul__(self, other: Operand) -> "Value":
-        return record("matmul", self, other, False, False)
+        return record("matmul", self, as_value(other, self), False, False)
 
     def __rmatmul__(self, other: Operand) -> "Value":
-        return record("matmul", other, self, False, False)
+        return record("matmul", as_value(other, self), self, False, False)
 
     def __neg__(self) -> "Value":
         return record("neg", self)
@@ -208,6 +208,29 @@ def widen_literal(operand: Operand, beside: Operand) -> Operand:
     if isinstance(operand, int) and is_floating(beside.dtype) and abs(operand) >= 2**63:
         return float(operand)
     return beside.constant(operand)
+
+
+def _is_written_out(operand: Operand) -> bool:
+    return isinstance(operand, int | float | np.generic | list | tuple | range)
+
+
+def as_value(operand: Operand, beside: Value) -> Operand:
+    """A number or a list becomes a constant of the dtype beside it."""
+    return beside.constant(operand) if isinstance(beside, Value) and _is_written_out(operand) else operand
+
+
+def as_values(operands: Sequence[Operand]) -> list[Operand]:
+    beside = _first_value(operands)
+    return [operand if beside is None else as_value(operand, beside) for operand in operands]
+
+
+def as_indices(operand: Operand, beside: Value) -> Operand:
+    """Whole numbers become an i64 constant. Others are as for `as_value`."""
+    if isinstance(beside, Value) and _is_written_out(operand):
+        numbers = np.asarray(operand, object)
+        if all(isinstance(number, int | np.integer) for number in numbers.flat):
+            return beside.constant(operand, "i64")
+    return as_value(operand, beside)
 
 
 def elementwise(name: str, a: Operand, b: Operand) -> Value:
