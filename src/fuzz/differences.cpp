@@ -88,6 +88,18 @@ Run evaluated(const Network& network, const Symbols& wanted, const Resolution& r
   return network.plan({.roots = wanted, .numerics = resolution.precision}).run(network.parameters());
 }
 
+/// The same for the flags of a comparison. A second difference cancels most of the lowest precision, and the
+/// largest cap that is tried in one pass nearly always decides it.
+Run decided(const Network& network, const Symbols& flags, int order, const Resolution& resolution) {
+  if (order <= 2 && resolution.step == usual.step) {
+    Run quick = evaluated(network, flags, {usual.step, {.max_bits = 190}});
+    if (std::none_of(flags.begin(), flags.end(),
+                     [&](Symbol flag) { return quick.enclosure(flag).has_value(); }))
+      return quick;
+  }
+  return evaluated(network, flags, resolution);
+}
+
 bool is_surely(const Run& run, Symbol flag, std::int64_t position = 0) {
   const std::optional<Enclosure> enclosure = run.enclosure(flag);
   return run.of(flag).integer_at(position) != 0 &&
@@ -219,7 +231,7 @@ Comparison compare_along_a_line(const Case& tested, const Differentiator& differ
   const Value wrong = smooth & strays;
 
   const Network network = std::move(tape).seal();
-  const Run verdict = evaluated(network, {smooth, wrong}, resolution);
+  const Run verdict = decided(network, {smooth, wrong}, probe.order, resolution);
   if (!is_surely(verdict, wrong))
     return {std::nullopt, is_surely(verdict, smooth) && !verdict.enclosure(wrong)};
   const Run values = evaluated(network, {got, expected}, resolution);
