@@ -83,6 +83,18 @@ bool is_moderate(const Run& run) {
   return true;
 }
 
+/// Each further derivative of a product of n elements takes n times the memory.
+bool is_affordable(const Graph& graph, NodeId wanted) {
+  const auto is_small = [](const auto& step) { return element_count(step.type.shape) <= 1 << 15; };
+  const std::vector<bool> needed = graph.needed_for({&wanted, 1});
+  for (NodeId id = 0; id <= wanted; ++id) {
+    const Node& node = graph.node(id);
+    const Composite* composite = needed[id] && node.operation ? node.operation->composite() : nullptr;
+    if (composite != nullptr && !std::ranges::all_of(composite->program().steps, is_small)) return false;
+  }
+  return true;
+}
+
 /// The values of `wanted` under `ideal`.
 Run evaluated(const Network& network, const Symbols& wanted, const Resolution& resolution) {
   return network.plan({.roots = wanted, .numerics = resolution.precision}).run(network.parameters());
@@ -231,6 +243,7 @@ Comparison compare_along_a_line(const Case& tested, const Differentiator& differ
   const Value wrong = smooth & strays;
 
   const Network network = std::move(tape).seal();
+  if (probe.order > 1 && !is_affordable(network.graph(), network.graph().id_of(wrong))) return {};
   const Run verdict = decided(network, {smooth, wrong}, probe.order, resolution);
   if (!is_surely(verdict, wrong))
     return {std::nullopt, is_surely(verdict, smooth) && !verdict.enclosure(wrong)};

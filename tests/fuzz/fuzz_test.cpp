@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include <halfulp/limits.hpp>
+
 #include "fuzz/case.hpp"
 #include "support/networks.hpp"
 
@@ -51,6 +53,17 @@ TEST(Fuzz, FindsARuleThatIsWrongOnlyInItsDerivativeAtZero) {
   ASSERT_FALSE(report.failures.empty());
   EXPECT_NE(report.failures[0].message.find("derivative 3"), std::string::npos) << report.text();
   EXPECT_EQ(report.failures[0].operations, std::vector<std::string>{"kinked"});
+}
+
+TEST(Fuzz, PassesOverHigherDerivativesThatWouldTakeGigabytes) {
+  const auto long_product = [](Draw& draw) { return prod(draw.of_type({f64, {64}}, {0.5, 2})); };
+  const Limits found = limits();
+  set_limits({.memory_bytes = 100 << 20});
+  const FuzzReport report = fuzz({.cases = 60, .operations = {{"long product", long_product}}});
+  set_limits(found);
+  EXPECT_TRUE(report.failures.empty()) << report.text();
+  EXPECT_GT(report.coverage.back().orders[1], 0);
+  EXPECT_EQ(report.coverage.back().orders[2], 0);
 }
 
 TEST(Fuzz, AFailureReplaysFromItsNumberOnAnyNumberOfThreads) {
