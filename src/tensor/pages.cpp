@@ -10,8 +10,6 @@ namespace {
 
 constexpr std::size_t alignment = 64;
 
-// Huge pages are not asked for: they gain a few percent at most, and a virtual machine may take four times
-// as long to provide them.
 constexpr bool is_mapped(std::size_t bytes) {
   return bytes >= std::size_t{1} << 20 && !under_address_sanitizer;
 }

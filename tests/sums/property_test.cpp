@@ -176,6 +176,16 @@ TEST(Sums, MaxPoolingEqualsTheSpecification) {
   });
 }
 
+TEST(Sums, MaxPoolingInSeveralPartsEqualsTheSpecification) {
+  for_all(8, [](Draw& draw) {
+    const Shape leading = draw.chance(2) ? Shape{2, 23} : Shape{23, 2}, extents{61, 67};
+    const Window window{{3, 3}, {4, 4}, {1, 1}, {1, 1}, {1, 1}};
+    const bool indices = draw.chance(2);
+    expect_spec(MaxPool{window, indices}, {draw.tensor(joined(leading, extents), f32, draw.data())},
+                {indices ? i64 : f32, with_positions(leading, window, extents)});
+  });
+}
+
 TEST(Sums, FoldingEqualsTheSpecification) {
   for_all(200, [](Draw& draw) {
     const Shape extents = draw.shape(draw.between(1, 3), 100);

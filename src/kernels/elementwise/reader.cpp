@@ -55,8 +55,15 @@ void extend(DType dtype, Source from, Wide* to, std::size_t count) {
 
 }  // namespace
 
-Reader::Reader(const Tensor& tensor) : dtype_(tensor.dtype()), data_(tensor.data()), size_(tensor.size()) {
-  if (!tensor.is_contiguous()) walk_.emplace(tensor.shape(), std::array{&tensor.strides()});
+Reader::Reader(const Tensor& tensor)
+    : dtype_(tensor.dtype()), data_(tensor.data()), size_(tensor.size()), period_(size_) {
+  if (tensor.is_contiguous() || size_ == 0) return;
+  const Shape& shape = tensor.shape();
+  walk_.emplace(shape, std::array{&tensor.strides()});
+  for (std::size_t axis = 0; axis < shape.size() && (shape[axis] == 1 || tensor.strides()[axis] == 0);
+       ++axis) {
+    period_ /= shape[axis];
+  }
 }
 
 Source Reader::elements(std::int64_t begin, std::size_t count, void* buffer) const {

@@ -19,6 +19,8 @@ class Reader {
 
   /// A range within one run of this many positions needs no copy.
   std::int64_t run_length() const { return walk_ ? walk_->run_length() : size_; }
+  /// The elements repeat after this many positions, since the axes before them are broadcast.
+  std::int64_t period() const { return period_; }
 
   /// In the tensor's own dtype.
   Source elements(std::int64_t begin, std::size_t count, void* buffer) const;
@@ -30,7 +32,7 @@ class Reader {
  private:
   DType dtype_;
   const std::byte* data_;
-  std::int64_t size_;
+  std::int64_t size_, period_;
   std::optional<StridedWalk<1>> walk_;  // empty for a contiguous tensor
 };
 

@@ -1,6 +1,7 @@
 #include "kernels/fused/run.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include <boost/container/small_vector.hpp>
 
@@ -42,6 +43,38 @@ bool repeats(const Node& node, const Source* operands) {
          operands[0].repeats();
 }
 
+/// Reads a region's inputs. One that is the same in every tile, as a norm's weight is, is widened only once.
+class Inputs {
+ public:
+  Inputs(std::span<const Reader> readers, int64_t tile_size, int64_t slot_size)
+      : readers_(readers),
+        tile_size_(tile_size),
+        slot_size_(slot_size),
+        memory_(slot_size * std::ranges::count_if(readers, [this](const Reader& x) { return recurs(x); })),
+        held_(readers.size()) {}
+
+  Source read(Kernels kernels, std::size_t input, int64_t begin, std::size_t count, double* buffer,
+              double* spare) {
+    const Reader& reader = readers_[input];
+    if (std::cmp_not_equal(count, tile_size_) || !recurs(reader) || begin % reader.period() != 0) {
+      return reader.doubles(kernels, begin, count, buffer, spare);
+    }
+    Source& held = held_[input];
+    if (held.data == nullptr) held = reader.doubles(kernels, 0, count, &memory_[slot_size_ * used_++], spare);
+    return held;
+  }
+
+ private:
+  bool recurs(const Reader& reader) const {
+    return reader.period() <= tile_size_ && tile_size_ % reader.period() == 0;
+  }
+
+  std::span<const Reader> readers_;
+  int64_t tile_size_, slot_size_, used_ = 0;
+  sums::Scratch<double> memory_;
+  boost::container::small_vector<Source, 6> held_;
+};
+
 /// Runs a region's code on ranges of rows, in one thread.
 class Machine {
  public:
@@ -49,13 +82,13 @@ class Machine {
           const Context& context)
       : region_(region),
         estimating_(context.fast ? region.unchecked : region.first_tier),
-        readers_(readers),
         result_(result),
         context_(context),
         results_per_row_(region.exact.nodes[region.exact.result].per_row ? 1 : region.columns),
         slot_size_(static_cast<int64_t>(padded(tile_rows * region.columns) + block)),
         slots_(slot_size_ *
-               (1 + std::max(region.exact.slot_count, estimating_ ? estimating_->slot_count : 0))) {}
+               (1 + std::max(region.exact.slot_count, estimating_ ? estimating_->slot_count : 0))),
+        inputs_(readers, tile_rows * region.columns, slot_size_) {}
 
   void compute(int64_t first_row, int64_t rows) {
     if (!estimating_) return compute_exactly(first_row, rows);
@@ -112,7 +145,7 @@ class Machine {
     }
   }
 
-  Source value_of(const Code& code, NodeId id, int64_t first_row, std::size_t rows) const {
+  Source value_of(const Code& code, NodeId id, int64_t first_row, std::size_t rows) {
     const Node& node = code.nodes[id];
     const Kernels kernels = context_.kernels;
     const auto columns = static_cast<std::size_t>(region_.columns);
@@ -132,7 +165,7 @@ class Machine {
             [](const Constant&) {},
             [&](const Load& load) {
               const int64_t begin = node.per_row ? first_row : first_row * region_.columns;
-              value = readers_[load.input].doubles(kernels, begin, count, place, spare());
+              value = inputs_.read(kernels, load.input, begin, count, place, spare());
             },
             [&](const primitive::Map& map) {
               if (const Kernel basic = basic_kernel(kernels, map.function))
@@ -166,12 +199,12 @@ class Machine {
 
   const Region& region_;
   const std::optional<Code>& estimating_;
-  std::span<const Reader> readers_;
   std::byte* result_;
   const Context& context_;
   int64_t results_per_row_;
   int64_t slot_size_;
   sums::Scratch<double> slots_;  // the first is spare
+  Inputs inputs_;
   boost::container::small_vector<Source, 64> values_;
 };
 

@@ -110,6 +110,7 @@ class Block : public BlockJob {
       const Panel<Element> strip{memory.data(), std::min(height, rows - i), count, 1, line_step};
       pack(of.left, left.offset, depths, Places(left.places.offsets + i, strip.lines), strip.data, line_step);
       std::fill(strip.data + strip.lines * line_step, strip.data + round_up(strip.lines, 8) * line_step, 0);
+      prefetch_rows(i + height, std::min(rows, i + 2 * height), depths);
       add_squares(strip, row_squares == nullptr ? nullptr : row_squares + i);
       multiply(strip, to + i * pitch);
     }
@@ -153,6 +154,16 @@ class Block : public BlockJob {
   const Places result_columns;
 
  private:
+  /// The hardware does not foresee short runs that lie far apart.
+  void prefetch_rows(std::int64_t begin, std::int64_t end, const Places& depths) const {
+    const std::int64_t per_line = of.left.is_wide() ? 8 : 16;
+    for (std::int64_t i = begin; i < end; ++i) {
+      for (std::int64_t k = 0; k < depths.count; k += per_line) {
+        __builtin_prefetch(of.left.element(left.offset + left.places.offsets[i] + depths.offsets[k]), 0, 2);
+      }
+    }
+  }
+
   const Layout& addend_layout() const { return of.addend ? *of.addend : of.result; }
 
   const std::int64_t result_start_;

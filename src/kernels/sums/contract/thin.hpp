@@ -8,7 +8,9 @@ namespace halfulp::kernels::sums {
 /// add the squares of each column's elements to `squares`.
 struct Thin {
   static constexpr std::int64_t most_rows = 4;
-  static constexpr std::int64_t depth_across = 32, depth_along = 2048;
+  /// Rows that lie a power of two apart share a set of the first-level cache, which may have only eight ways.
+  static constexpr std::int64_t depth_across = 8;
+  static constexpr std::int64_t depth_along = 2048;
 
   std::int64_t lanes;
   /// Vectors run across the columns. The next call will read `ahead` elements further on.

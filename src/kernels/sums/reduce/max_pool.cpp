@@ -10,6 +10,8 @@ namespace {
 
 using std::int64_t;
 
+constexpr int64_t staged_elements = 1 << 16;  // for each thread
+
 /// Every sum of an entry of `outer` times `extent` and an entry of `inner`, in row-major order.
 std::vector<int64_t> with_axis(const std::vector<int64_t>& outer, int64_t extent,
                                const std::vector<int64_t>& inner) {
@@ -51,13 +53,7 @@ void locate_taps(const std::vector<Reach>& reaches, const Shape& image, const Te
   });
 }
 
-}  // namespace
-
-Tensor max_pool(const primitive::MaxPool& pool, const Call& call) {
-  // Integers of up to 32 bits are doubles.
-  const DType dtype = is_floating(call.operands[0].dtype()) ? call.operands[0].dtype() : f64;
-  const Tensor image = converted(call.operands[0], working_dtype(dtype), call.context);
-  const std::vector<Reach> reaches = reaches_of(pool.window, call.result.shape);
+Matrix windows_of(const Tensor& image, const std::vector<Reach>& reaches) {
   const Staged staged = stage(image, reaches, -HUGE_VAL);
   Matrix windows(staged.tensor);
   for (std::size_t axis = 0; axis < 2; ++axis) {
@@ -65,10 +61,34 @@ Tensor max_pool(const primitive::MaxPool& pool, const Call& call) {
   }
   staged.append_positions(staged.tensor, windows.lines);
   staged.append_taps(staged.tensor, windows.depth);
+  return windows;
+}
 
+}  // namespace
+
+Tensor max_pool(const primitive::MaxPool& pool, const Call& call) {
+  // Integers of up to 32 bits are doubles.
+  const DType dtype = is_floating(call.operands[0].dtype()) ? call.operands[0].dtype() : f64;
+  const Tensor image = converted(call.operands[0], working_dtype(dtype), call.context);
+  const std::vector<Reach> reaches = reaches_of(pool.window, call.result.shape);
+  const int64_t images = image.shape()[0], channels = image.shape()[1];
   TensorBuffer result({pool.indices ? i64 : dtype, call.result.shape});
-  reduce_lines({pool.indices ? Reduction::argmax : Reduction::max, dtype, call.context}, windows,
-               result.data());
+  const auto plane_bytes =
+      static_cast<int64_t>(size_of(result.type().dtype)) * result.size() / (images * channels);
+
+  // A few planes at a time, so that their padded copy is small and stays in the cache.
+  const int64_t planes = ceil_div(thread_count() * staged_elements, image.size() / (images * channels));
+  const int64_t images_at_once = std::max<int64_t>(planes / channels, 1);
+  for (int64_t n = 0; n < images; n += images_at_once) {
+    for (int64_t c = 0; c < channels; c += planes) {
+      Shape shape = image.shape();
+      shape[0] = std::min(images_at_once, images - n);
+      shape[1] = std::min(planes, channels - c);
+      const Tensor part = image.view(shape, image.strides(), n * image.strides()[0] + c * image.strides()[1]);
+      reduce_lines({pool.indices ? Reduction::argmax : Reduction::max, dtype, call.context},
+                   windows_of(part, reaches), result.data() + (n * channels + c) * plane_bytes);
+    }
+  }
   if (pool.indices) locate_taps(reaches, image.shape(), result);
   return converted(std::move(result).finish(), call.result.dtype, call.context);
 }

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <map>
+#include <mutex>
+#include <set>
+#include <utility>
+
+namespace halfulp {
+
+/// Mapped pages that are kept when their tensor dies. Fresh memory costs a fault for every page, which is
+/// more than most kernels spend on it. Free stretches are split and joined, so any sizes can follow each
+/// other.
+class Spares {
+ public:
+  /// At most `capacity` free bytes are kept, but for stretches that are too short to give back.
+  explicit Spares(std::size_t capacity) : capacity_(capacity) {}
+  ~Spares();
+  Spares(const Spares&) = delete;
+  Spares& operator=(const Spares&) = delete;
+
+  /// Below this, too much of a block's last page would be wasted.
+  static std::size_t least_bytes();
+
+  /// Uninitialised, or null if the system refuses.
+  std::byte* take(std::size_t bytes);
+  void give(std::byte* block, std::size_t bytes);
+
+ private:
+  void insert(std::byte* start, std::size_t bytes);
+  void erase(std::byte* start, std::size_t bytes);
+  void shrink_to(std::size_t bytes);
+  bool grow(std::size_t bytes);
+
+  const std::size_t capacity_;
+  std::mutex mutex_;
+  std::map<std::byte*, std::size_t> by_address_;
+  std::set<std::pair<std::size_t, std::byte*>> by_size_;
+  std::size_t spare_ = 0, used_ = 0, most_used_ = 0;
+};
+
+}  // namespace halfulp
