@@ -300,7 +300,10 @@ def hours_of_work():
     return tape.seal()
 
 
-def test_ctrl_c_stops_long_work_and_other_threads_run_meanwhile():
+def test_ctrl_c_stops_long_work_and_other_threads_run_meanwhile(request):
+    # A shell starts its background jobs with this signal ignored.
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, before))
     network = hours_of_work()
     # The timer's thread needs the GIL to send the signal.
     threading.Timer(0.1, os.kill, (os.getpid(), signal.SIGINT)).start()
