@@ -47,6 +47,13 @@ TEST(Sums, ThinAndDeepMatrixProductsEqualTheSpecification) {
     const bool tall = draw.chance(2);
     expect_product(draw, {}, tall ? many : few, draw.between(25, 100), tall ? few : many);
   });
+  for_all(150, [](Draw& draw) {
+    const int64_t few = draw.between(2, 17);
+    const int64_t many = few + draw.between(1, 7);
+    const int64_t depth = draw.chance(15) ? draw.between(2045, 2060) : draw.among({256, 257, 263, 513});
+    const bool tall = draw.chance(2);
+    expect_product(draw, {}, tall ? many : few, depth, tall ? few : many);
+  });
   for_all(40, [](Draw& draw) {
     expect_product(draw, {}, draw.between(1, 2), draw.between(6000, 9000), draw.between(1, 3));
   });

@@ -60,16 +60,19 @@ Contractor::Contractor(const Call& call)
       result_({buffer_dtype(call), call.result.shape}) {}
 
 void Contractor::run(Contraction contraction, int64_t result_offset) const {
-  // Vectors run along the columns.
-  if (contraction.right.lines.count() < std::min<int64_t>(contraction.left.lines.count(), 5) &&
-      !contraction.presence) {
+  const DType dtype = result_.type().dtype;
+  const bool narrow = is_floating(dtype) && dtype != f64;
+  // Vectors run along the columns, or along their depth.
+  const int64_t few = contraction.right.lines.count();
+  if (few < contraction.left.lines.count() && !contraction.presence &&
+      (few <= Thin::most_rows ||
+       (narrow && !call_.context.fast && Thin::goes_along(few, contraction.left)))) {
     std::swap(contraction.left, contraction.right);
     std::swap(contraction.result.lines, contraction.result.depth);
     if (contraction.addend) std::swap(contraction.addend->lines, contraction.addend->depth);
   }
-  const DType dtype = result_.type().dtype;
   // With so few rows the time goes into reading the columns, which the exact loops do only once.
-  const bool thin = contraction.left.lines.count() <= Thin::most_rows && is_floating(dtype) && dtype != f64;
+  const bool thin = contraction.left.lines.count() <= Thin::most_rows && narrow;
   const bool plain = !is_floating(dtype) || (call_.context.fast && !thin);
   const bool wide = thin || (plain && dtype == f32);
   Partition rows(contraction.left.lines.count(), 8, 256);

@@ -89,38 +89,49 @@ class ExactBlock : Block<double> {
     return step + group + pieces() / group;
   }
 
-  /// The same without packing the right side, which a few rows would use too little.
-  int64_t multiply_thin() {
-    const auto* from = reinterpret_cast<const float*>(of.right.element(right.offset));
-    const Thin& thin = thin_loops(context.kernels);
-    for (int64_t j = 0, end = (rows == 1 ? 1 : Thin::most_rows) * pitch; j < end; j += 8) {
-      std::fill_n(&sums[j], 8, -0.0);
-    }
-    if (is_dense_across()) {
-      for (int64_t begin = 0; begin < depth; begin += Thin::depth_across) {
-        const int64_t count = std::min(Thin::depth_across, depth - begin);
-        pack_and_square(left, begin, count, row_sizes_.data());
-        const Places places(of.right.depth, begin, count);
-        const int64_t ahead =
-            of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
+  // The same without packing the right side, which a few rows would use too little.
 
-        thin.multiply_across(left.panel, from, right.places, places, ahead, sums.data(), pitch,
-                             column_sizes_.data());
-      }
-      return Thin::depth_across + ceil_div(depth, Thin::depth_across);
+  int64_t multiply_across() {
+    std::fill_n(sums.data(), (rows == 1 ? 1 : Thin::most_rows) * pitch, -0.0);
+    for (int64_t begin = 0; begin < depth; begin += Thin::depth_across) {
+      const int64_t count = std::min(Thin::depth_across, depth - begin);
+      pack_and_square(left, begin, count, row_sizes_.data());
+      const Places places(of.right.depth, begin, count);
+      const int64_t ahead = of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
+      thin_.multiply_across(left.panel, right_floats(), right.places, places, ahead, sums.data(), pitch,
+                            column_sizes_.data());
     }
-    const Scratch<double> row(Thin::depth_along);
-    for (int64_t begin = 0; begin < depth; begin += Thin::depth_along) {
-      const int64_t count = std::min(Thin::depth_along, depth - begin);
-      left.read(0, begin, count, row.data());
-      for (int64_t k = 0; k < count; ++k) row_sizes_[0] += row[k] * row[k];
-      thin.multiply_along(row.data(), from + of.right.depth.at(begin), right.places, count, sums.data(),
-                          column_sizes_.data());
-    }
-    return ceil_div(std::min(depth, Thin::depth_along), thin.lanes) + 8 + ceil_div(depth, Thin::depth_along);
+    return Thin::depth_across + ceil_div(depth, Thin::depth_across);
   }
+
+  int64_t multiply_along() {
+    std::fill_n(sums.data(), rows * pitch, -0.0);
+    const int64_t most = std::min(depth, Thin::depth_along);
+    const int64_t line_step = pitch_for(most, sizeof(double));
+    const Scratch<double> memory(round_up(rows, 4) * line_step);
+    for (int64_t begin = 0; begin < depth; begin += most) {
+      const Panel<double> panel{memory.data(), rows, std::min(most, depth - begin), 1, line_step};
+      pack_along(panel, begin);
+      add_squares(panel, row_sizes_.data());
+      thin_.multiply_along(panel, right_floats() + of.right.depth.at(begin), right.places, sums.data(), pitch,
+                           column_sizes_.data());
+    }
+    return ceil_div(most, thin_.lanes) + 8 + ceil_div(depth, most);
+  }
+
+  void pack_along(const Panel<double>& panel, int64_t begin) const {
+    constexpr int64_t part = 512;
+    static_assert(part <= Places::capacity);
+    for (int64_t k = 0; k < panel.depth; k += part) {
+      pack(of.left, left.offset, Places(of.left.depth, begin + k, std::min(part, panel.depth - k)),
+           left.places, panel.data + k, panel.line_step);
+    }
+    // `add_squares` takes four lines at a time.
+    std::fill(panel.data + rows * panel.line_step, panel.data + round_up(rows, 4) * panel.line_step, 0);
+  }
+
+  const float* right_floats() const { return reinterpret_cast<const float*>(of.right.element(right.offset)); }
   bool is_dense_across() const { return rows <= Thin::most_rows && right.places.runs * 24 <= columns; }
-  bool is_dense_along() const { return rows == 1 && of.right.depth.run_length() == depth && depth >= 32; }
 
   /// The first tier for narrow dtypes. Each product is exact, so after at most c roundings the error is at
   /// most c u sum|a b| to first order, and sum|a b| <= |a| |b| (Cauchy-Schwarz). The factor 1.001 covers the
@@ -129,7 +140,9 @@ class ExactBlock : Block<double> {
   /// If |a| |b| < 2^53 q, where every product is a multiple of q, then every partial sum is a double.
   void multiply_and_round() {
     clear_sizes();
-    const int64_t roundings = is_dense_across() || is_dense_along() ? multiply_thin() : multiply();
+    const int64_t roundings = is_dense_across()                  ? multiply_across()
+                              : Thin::goes_along(rows, of.right) ? multiply_along()
+                                                                 : multiply();
     loops.take_roots(row_sizes_.data(), rows);
     loops.take_roots(column_sizes_.data(), columns);
     row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
@@ -229,6 +242,7 @@ class ExactBlock : Block<double> {
     }
   }
 
+  const Thin& thin_ = thin_loops(context.kernels);
   const Scratch<double> row_sizes_{left.panel.pitch};
   const Scratch<double> column_sizes_{pitch};
   const Scratch<std::byte> rounded_{pitch * size};

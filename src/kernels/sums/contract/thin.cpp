@@ -1,6 +1,7 @@
 #include "kernels/sums/contract/thin.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include "kernels/dispatch.hpp"
 
@@ -89,33 +90,76 @@ void multiply_across(const Panel<double>& left, const float* right, const Places
   }
 }
 
-void multiply_along(const double* row, const float* right, const Places& columns, int64_t depth, double* sums,
-                    double* squares) {
-  constexpr int64_t at_once = 4;
-  for (int64_t first = 0; first < columns.count; first += at_once) {
-    const float* from[at_once];
-    Reals sum[at_once], size[at_once];
-    HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) {
-      from[j] = right + columns.offsets[std::min(first + j, columns.count - 1)];
-      sum[j] = size[j] = all(-0.0);
+/// Columns that are read together. With four rows they fill the registers, which number 32 or 16.
+constexpr int64_t at_once = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
+
+struct Along {
+  const float* from[at_once];
+  int64_t columns, depth, line_step, pitch;
+  /// In bytes. The passes over these columns share the fetching of the next, so that it overlaps them all.
+  int64_t ahead, ahead_step;
+
+  template <int64_t Rows, bool Squares>
+  HWY_NOINLINE void multiply(const double* rows, double* sums, double* squares) {
+    constexpr int64_t lines = Rows + (Squares ? 1 : 0);
+    Reals tile[lines][at_once];
+    HALFULP_UNROLLED for (int64_t i = 0; i < lines; ++i) {
+      HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) tile[i][j] = all(-0.0);
     }
-    const int64_t ahead =
-        columns.offsets[std::min(first + at_once, columns.count - 1)] - columns.offsets[first];
-    for (int64_t k = 0; k < depth; k += lanes) {
-      const bool whole = k + lanes <= depth;
-      const Reals a = HWY_LIKELY(whole) ? load(row + k) : load_some(reals, row + k, depth - k, -0.0);
+    Reals x[at_once];
+    int64_t k = 0;
+    int64_t fetched = ahead;
+    for (; k + lanes <= depth; k += lanes, fetched += ahead_step) {
       HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) {
-        __builtin_prefetch(from[j] + k + ahead, 0, 2);
-        const Reals x =
-            HWY_LIKELY(whole) ? load_as(reals, from[j] + k) : load_some(reals, from[j] + k, depth - k, 0.0F);
-        sum[j] = hn::MulAdd(a, x, sum[j]);
-        size[j] = hn::MulAdd(x, x, size[j]);
+        __builtin_prefetch(reinterpret_cast<const std::byte*>(from[j]) + fetched, 0, 2);
+        x[j] = load_as(reals, from[j] + k);
+      }
+      HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) add(load(rows + i * line_step + k), x, tile[i]);
+      if (Squares) add_squares(x, tile[lines - 1]);
+    }
+    ahead = fetched;
+    if (k < depth) {
+      HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) x[j] =
+          load_some(reals, from[j] + k, depth - k, 0.0F);
+      HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+        add(load_some(reals, rows + i * line_step + k, depth - k, -0.0), x, tile[i]);
+      }
+      if (Squares) add_squares(x, tile[lines - 1]);
+    }
+    HALFULP_UNROLLED for (int64_t i = 0; i < lines; ++i) {
+      double* to = i < Rows ? sums + i * pitch : squares;
+      HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) {
+        if (j < columns) to[j] += total_of(tile[i][j]);
       }
     }
-    HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) {
-      if (first + j >= columns.count) break;
-      sums[first + j] += total_of(sum[j]);
-      squares[first + j] += total_of(size[j]);
+  }
+
+  HWY_INLINE static void add(Reals row, const Reals* x, Reals* sums) {
+    HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) sums[j] = hn::MulAdd(row, x[j], sums[j]);
+  }
+  HWY_INLINE static void add_squares(const Reals* x, Reals* sums) {
+    HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) sums[j] = hn::MulAdd(x[j], x[j], sums[j]);
+  }
+};
+
+void multiply_along(const Panel<double>& left, const float* right, const Places& columns, double* sums,
+                    int64_t pitch, double* squares) {
+  constexpr std::array with_squares{&Along::multiply<0, true>, &Along::multiply<1, true>,
+                                    &Along::multiply<2, true>, &Along::multiply<3, true>};
+  constexpr auto bytes = static_cast<int64_t>(sizeof(float));
+  const auto offset = [&](int64_t j) { return columns.offsets[std::min(j, columns.count - 1)]; };
+  for (int64_t first = 0; first < columns.count; first += at_once) {
+    Along along{.from = {},
+                .columns = columns.count - first,
+                .depth = left.depth,
+                .line_step = left.line_step,
+                .pitch = pitch,
+                .ahead = (offset(first + at_once) - offset(first)) * bytes,
+                .ahead_step = ceil_div(lanes * bytes, left.lines / 4 + 1)};
+    for (int64_t j = 0; j < at_once; ++j) along.from[j] = right + offset(first + j);
+    (along.*with_squares[left.lines % 4])(left.data, sums + first, squares + first);
+    for (int64_t i = left.lines % 4; i < left.lines; i += 4) {
+      along.multiply<4, false>(left.data + i * left.line_step, sums + i * pitch + first, nullptr);
     }
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "kernels/sums/contract/tiles.hpp"
+#include "kernels/sums/matrix.hpp"
 
 namespace halfulp::kernels::sums {
 
@@ -12,14 +13,21 @@ struct Thin {
   static constexpr std::int64_t depth_across = 8;
   static constexpr std::int64_t depth_along = 2048;
 
+  /// Whether `multiply_along` is the way to multiply so many rows with these columns. Each of its sums ends
+  /// with adding up a vector's lanes, which only some depth repays.
+  static bool goes_along(std::int64_t rows, const Matrix& columns) {
+    const std::int64_t depth = columns.depth.count();
+    return rows <= 16 && columns.depth.run_length() == depth && depth >= (rows == 1 ? 32 : 256);
+  }
+
   std::int64_t lanes;
   /// Vectors run across the columns. The next call will read `ahead` elements further on.
   void (*multiply_across)(const Panel<double>& left, const float* right, const Places& columns,
                           const Places& depth, std::int64_t ahead, double* sums, std::int64_t pitch,
                           double* squares);
-  /// For one row. Vectors run along the depth, in which the elements are neighbours.
-  void (*multiply_along)(const double* row, const float* right, const Places& columns, std::int64_t depth,
-                         double* sums, double* squares);
+  /// Vectors run along the depth, in which the elements of both sides are neighbours.
+  void (*multiply_along)(const Panel<double>& left, const float* right, const Places& columns, double* sums,
+                         std::int64_t pitch, double* squares);
 };
 
 const Thin& thin_loops(Kernels kernels);

@@ -11,7 +11,7 @@
 namespace halfulp::kernels::sums {
 
 /// A packed piece of an operand: element (line j, depth k) is data[k * pitch + j * line_step]. Only the left
-/// operand of `Multiply` and `add_squares` may have a `line_step`, and then its pitch is 1.
+/// operand of a product, and of `add_squares`, may have a `line_step`, and then its pitch is 1.
 template <class Element>
 struct Panel {
   Element* data;
