@@ -37,10 +37,11 @@ class ExactBlock : Block<double> {
   void compute() {
     std::uninitialized_default_construct_n(undecided_.data(), rows);
     if (depth == 0) return copy_addend();
+    const Scratch<double> low(dtype == f64 ? sum_count() : 0);
     if (dtype == f64) {
       for (int64_t i = 0; i < rows; ++i) undecided_[i].insert_all(columns);
       open_ = rows * columns;
-      multiply_compensated();
+      multiply_compensated(low.data());
       round_again(true);
     } else {
       multiply_and_round();
@@ -53,6 +54,7 @@ class ExactBlock : Block<double> {
 
  private:
   int64_t pieces() const { return ceil_div(depth, step); }
+  int64_t sum_count() const { return round_up(rows, 8) * pitch; }
   /// An element of the last tier costs about as much as packing four lines.
   bool is_worth_packing_again() const { return open_ * 4 > rows + columns; }
 
@@ -77,12 +79,13 @@ class ExactBlock : Block<double> {
   /// Many pieces are summed in groups, to keep that number near n.
   int64_t multiply() {
     const int64_t group = pieces() > 48 ? static_cast<int64_t>(std::sqrt(pieces())) : pieces();
+    const Scratch<double> of_group(group < pieces() ? sum_count() : 0);
     for (int64_t piece = 0; piece < pieces(); ++piece) {
-      multiply_piece(piece * step, piece < group ? sums.data() : low_.data(), piece % group == 0,
+      multiply_piece(piece * step, piece < group ? sums.data() : of_group.data(), piece % group == 0,
                      row_sizes_.data(), column_sizes_.data());
       if (piece >= group && ((piece + 1) % group == 0 || piece + 1 == pieces())) {
         for (int64_t i = 0; i < rows; ++i) {
-          for (int64_t j = i * pitch, end = j + columns; j < end; ++j) sums[j] += low_[j];
+          for (int64_t j = i * pitch, end = j + columns; j < end; ++j) sums[j] += of_group[j];
         }
       }
     }
@@ -164,7 +167,7 @@ class ExactBlock : Block<double> {
   /// Underflow adds at most 2^-1075 a term, which m >= `least_product` covers.
   ///
   /// If r < 2^53 q, where every product is a multiple of q, then every low part is a double.
-  void multiply_compensated() {
+  void multiply_compensated(double* low) {
     const Scratch<double> left_sizes(left.panel.pitch);
     const Scratch<double> right_sizes(pitch);
     clear_sizes();
@@ -174,13 +177,13 @@ class ExactBlock : Block<double> {
       for (int64_t i = 0; i < rows; ++i) row_sizes_[i] = std::max(row_sizes_[i], left_sizes[i]);
       for (int64_t j = 0; j < columns; ++j) column_sizes_[j] = std::max(column_sizes_[j], right_sizes[j]);
       loops.multiply_compensated(left.panel, right.panel, left_sizes.data(), right_sizes.data(),
-                                 undecided_.data(), sums.data(), low_.data(), begin == 0);
+                                 undecided_.data(), sums.data(), low, begin == 0);
     });
     const auto chain = static_cast<double>(compensated_depth + pieces());
     const double low_scale = 8 * unit_roundoff * static_cast<double>(compensated_depth * pieces()) * chain;
     row_.error_scale = unit_roundoff * chain * low_scale;
     row_.exact_scale = unit_roundoff * low_scale;
-    compensated_ = true;
+    low_ = low;
   }
 
   /// The second tier. Exact zeros and ties defeat any bound, so first look for proof that nothing was
@@ -201,9 +204,11 @@ class ExactBlock : Block<double> {
     row_.left = &of_left.survey;
     row_.right = &of_right.survey;
     round_again(false);
-    if (!compensated_ && is_worth_packing_again()) {
-      multiply_compensated();
+    if (low_ == nullptr && is_worth_packing_again()) {
+      const Scratch<double> low(sum_count());
+      multiply_compensated(low.data());
       round_again(false);
+      low_ = nullptr;
     }
     row_.left = row_.right = nullptr;
   }
@@ -211,7 +216,7 @@ class ExactBlock : Block<double> {
   void select_row(int64_t i) {
     row_.row = i;
     row_.high = &sums[i * pitch];
-    row_.low = compensated_ ? &low_[i * pitch] : nullptr;
+    row_.low = low_ != nullptr ? &low_[i * pitch] : nullptr;
     row_.addend = addend_row(i);
     row_.row_size = row_sizes_[i];
   }
@@ -247,13 +252,12 @@ class ExactBlock : Block<double> {
   const Scratch<double> column_sizes_{pitch};
   const Scratch<std::byte> rounded_{pitch * size};
   const Scratch<Undecided> undecided_{rows};
-  const Scratch<double> low_{round_up(rows, 8) * pitch};
   SumRow row_{.dtype = dtype,
               .columns = columns,
               .column_sizes = column_sizes_.data(),
               .has_padding = of.presence.has_value()};
   int64_t open_ = 0;
-  bool compensated_ = false;
+  const double* low_ = nullptr;  // while the sums are compensated
 };
 
 }  // namespace
