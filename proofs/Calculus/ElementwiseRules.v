@@ -105,6 +105,7 @@ Ltac check o a b :=
       assert (0 < 8 / PI) by (apply Rdiv_lt_0_compat, PI_RGT_0; lra);
       each_case; try algebra; hyperbolic (sqrt (2 / PI) * (a + 44715 / 1000000 * a ^ 3))
   | Op_binary_cross_entropy => each_case; align ln; algebra
+  | Op_probability_cross_entropy => each_case; align ln; algebra
   | _ => first [ each_case; align exp; algebra | by_exponentials a ]
   end.
 

@@ -94,7 +94,7 @@ Definition textbook (o : operation) : entry :=
   | Op_mse_loss => smooth2 (fun a b => (a - b) ^ 2) (fun a b => 2 * (a - b)) (fun a b => 2 * (b - a))
   | Op_l1_loss => binary (fun a b => a <> b) (fun a b => Rabs (a - b))
                          (fun a b => below b a - below a b) (fun a b => below a b - below b a)
-  | Op_binary_cross_entropy =>
+  | Op_binary_cross_entropy | Op_probability_cross_entropy =>
       binary (fun p _ => 0 < p < 1) (fun p y => - (y * ln p + (1 - y) * ln (1 - p)))
              (fun p y => (p - y) / (p * (1 - p))) (fun p _ => ln (1 - p) - ln p)
   | Op_binary_cross_entropy_with_logits | Op_logit_cross_entropy =>

@@ -82,12 +82,40 @@ Value over_pairs(const Recipe& recipe, const Value& x, const Value& target, Loss
   });
 }
 
-Value probability_loss(const Call& call) {
+/// Applies `terms` to the broadcast operands of the loss that is called `name`.
+Value reduced_pairs(std::string_view name, const Recipe& terms, const Call& call) {
+  const Shape shape = broadcast_shapes(name, call[0].shape(), call[1].shape());
+  return reduced(terms({broadcast(call[0], shape), broadcast(call[1], shape)}), call);
+}
+
+// A term whose weight is zero gets a harmless argument, so that its slope is finite too.
+Value argument_of_hit(const Value& p, const Value& y) { return where(equal(y, 0.0) & equal(p, 0.0), 1.0, p); }
+Value argument_of_miss(const Value& p, const Value& y) {
+  return where(equal(y, 1.0) & equal(p, 1.0), 0.0, p);
+}
+
+Value probability_terms(const Call& call) {
   const Value &p = call[0], &y = call[1];
-  // A term whose weight is zero gets a harmless argument, so that its slope is finite too.
-  const Value hit = y * log(where(equal(y, 0.0) & equal(p, 0.0), 1.0, p));
-  const Value miss = (1.0 - y) * log1p(-where(equal(y, 1.0) & equal(p, 1.0), 0.0, p));
-  return reduced(0.0 - (hit + miss), call);
+  const Value hit = y * log(argument_of_hit(p, y));
+  return 0.0 - (hit + (1.0 - y) * log1p(-argument_of_miss(p, y)));
+}
+
+/// The slopes of the two terms cancel near p = y, so there they are one fraction. Elsewhere that fraction's
+/// own slope would cancel, as for y = 0 and a small p.
+Value probability_terms_by_probability(const Call& call, const Value& g) {
+  const Value &p = call[0], &y = call[1];
+  const Value variance = p * (1.0 - p);
+  const Value near = abs(p - y) < 0.5 * variance;
+  const Value of_hit = y / argument_of_hit(p, y);
+  const Value apart = (1.0 - y) / (1.0 - argument_of_miss(p, y)) - of_hit;
+  const Value together = (p - y) / where(near, variance, 1.0);
+  return g * where(near, together, apart);
+}
+
+Value probability_loss(const Call& call) {
+  static const Recipe terms("probability_cross_entropy", probability_terms,
+                            {probability_terms_by_probability, Rule()});
+  return reduced_pairs("binary_cross_entropy", terms, call);
 }
 
 Value logit_terms(const Call& call) {
@@ -108,8 +136,7 @@ Value logit_loss(const Call& call) {
   static const Recipe terms(
       "logit_cross_entropy", logit_terms,
       {logit_terms_by_logit, [](const Call& inner, const Value& g) { return -g * inner[0]; }});
-  const Shape shape = broadcast_shapes("binary_cross_entropy_with_logits", call[0].shape(), call[1].shape());
-  return reduced(terms({broadcast(call[0], shape), broadcast(call[1], shape)}), call);
+  return reduced_pairs("binary_cross_entropy_with_logits", terms, call);
 }
 
 Value squared_loss(const Call& call) {

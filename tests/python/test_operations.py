@@ -4,6 +4,8 @@ One table checks two things: that the Python functions pass their arguments on r
 give each node its meaning.
 """
 
+from fractions import Fraction
+
 import numpy as np
 import pytest
 import torch
@@ -229,3 +231,21 @@ def test_a_recipe_of_ones_own_runs_through_its_primitives():
     tape = hu.Tape()
     tape.output(steep(tape.input("x", default=[0.5], dtype=hu.f32), beta=4.0), "y")
     assert hu.backends.run("torch", tape.seal())["y"] == np.float32(np.log1p(np.exp(2)))
+
+
+def test_the_slopes_of_binary_cross_entropy_cancel_neither_at_its_minimum_nor_at_a_hard_label():
+    random = np.random.default_rng(0)
+    small = np.float32(10 ** random.uniform(-12, -0.01, 200))
+    p = np.tile(small, 5)
+    y = np.concatenate([small, np.nextafter(small, 1), small * 0, small * 0 + 1, small * 0 + 0.25])
+    g = np.float32(random.uniform(0.5, 2, p.size))
+    tape = hu.Tape()
+    x = tape.input("p", default=p)
+    losses = hu.binary_cross_entropy(x, tape.constant(y), "none")
+    slope = tape.differentiate((losses * tape.constant(g)).sum(), [x])[x]
+    curvature = tape.differentiate(slope.sum(), [x])[x]
+    run = tape.seal().run()
+    for i in range(p.size):
+        p_i, y_i, g_i = (Fraction(float(each[i])) for each in (p, y, g))
+        assert run[slope][i] == np.float32(g_i * ((1 - y_i) / (1 - p_i) - y_i / p_i))
+        assert run[curvature][i] == np.float32(g_i * ((1 - y_i) / (1 - p_i) ** 2 + y_i / p_i**2))
