@@ -134,6 +134,19 @@ Case redrawn(const Case& original, Random& random, Flavour flavour) {
   });
 }
 
+Case untied(const Case& original) {
+  const Graph& graph = original.graph();
+  return edited(original, original.target(), [&](Tape&, Copier& copier) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.node(id);
+      const Value copy = copier.copy(id);
+      const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
+      if (is_floating(node.type.dtype) && std::get_if<primitive::StopGradient>(primitive) != nullptr)
+        copier.give(id, 0.875 * copy);
+    }
+  });
+}
+
 std::vector<Case> simplifications(const Case& failing) {
   const Graph& graph = failing.graph();
   const NodeId target = failing.target();

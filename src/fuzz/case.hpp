@@ -53,6 +53,8 @@ class Copier {
 Case isolated(const Case& whole, const Run& run, NodeId id);
 /// The same graph with other values in its floating-point inputs.
 Case redrawn(const Case& original, Random& random, Flavour flavour);
+/// The same graph with each `stop_gradient` scaled, so that its result no longer ties with its operand.
+Case untied(const Case& original);
 /// Simpler cases to try in its place, the boldest first.
 std::vector<Case> simplifications(const Case& failing);
 

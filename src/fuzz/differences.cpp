@@ -322,6 +322,10 @@ Comparison derivatives_match(const Case& tested, const Differentiator& different
     const Case turned{tested.network, tested.seed + i};
     if (!compare_along_a_line(turned, differentiator, {probe.way, 1, true}, usual).judged) return {};
   }
+  // `stop_gradient` can hold a graph on a kink beside its inputs too, where the whole may yet be smooth, as
+  // in clip(stop_gradient(x), x, x). What a rule gives there is a convention.
+  if (!probe.at_the_point && !compare_along_a_line(untied(tested), differentiator, probe, usual).complaint)
+    return {};
   return compare_along_a_line(tested, differentiator, probe, finest);
 }
 

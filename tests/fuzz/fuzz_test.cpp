@@ -66,6 +66,16 @@ TEST(Fuzz, PassesOverHigherDerivativesThatWouldTakeGigabytes) {
   EXPECT_EQ(report.coverage.back().orders[2], 0);
 }
 
+TEST(Fuzz, KinksThatCancelAtATieWithAStoppedGradientAreNoFailure) {
+  const auto identity_of_kinks = [](Draw& draw) {
+    const Value x = draw.floats();
+    return clip(stop_gradient(x), x, x);
+  };
+  const FuzzReport report = fuzz({.cases = 60, .operations = {{"identity of kinks", identity_of_kinks}}});
+  EXPECT_TRUE(report.failures.empty()) << report.text();
+  EXPECT_GT(report.coverage.back().cases, 0);
+}
+
 TEST(Fuzz, AFailureReplaysFromItsNumberOnAnyNumberOfThreads) {
   const Recipe off("off", [](const Call& call) { return sin(call[0]); },
                    {[](const Call& call, const Value& g) { return g * cos(call[0]) * (1 + 1e-6); }});
