@@ -29,6 +29,24 @@ def troubled(job):
     return results
 
 
+def _with_gelu(job, gelu):
+    results = honest(job)
+    run = job.network.run(job.feeds, threads=1)
+    for node in job.network.nodes:
+        if node.operation == "gelu":
+            x = run[job.network.nodes[node.operands[0]].symbol]
+            results[node.name] = gelu(x, results[node.name]).astype(node.dtype)
+    return results
+
+
+def gelu_is_nan_at_minus_infinity(job):
+    return _with_gelu(job, lambda x, y: np.where(np.isneginf(x), np.nan, y))
+
+
+def gelu_is_always_nan(job):
+    return _with_gelu(job, lambda x, y: np.full_like(y, np.nan))
+
+
 def stuck(job):
     if any(node.operation == "recip" for node in job.network.nodes):
         time.sleep(3600)

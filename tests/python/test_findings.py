@@ -37,6 +37,10 @@ def gelu_tanh(a):
     return a / 2 * (1 + mp.tanh(mp.sqrt(2 / mp.pi) * (a + mp.mpf("0.044715") * a**3)))
 
 
+def silu(a):
+    return a / (1 + mp.exp(-a))
+
+
 def image(x):
     return x[None, None]
 
@@ -116,9 +120,36 @@ CASES = {
         lambda *x: mp.fsum(x),
     ),
     "gelu_tanh in fp8": Case("jax", "f8e4m3fn", [9], hu.gelu_tanh, gelu_tanh),
+    "gelu_tanh in bf16": Case("jax", "bf16", [-1.8515625], hu.gelu_tanh, gelu_tanh),
+    "silu in fp8": Case("jax", "f8e4m3fn", [-11], hu.silu, silu),
+    "softmax in bf16": Case(
+        "jax", "bf16", [-5.1875, 7.03125], hu.softmax, lambda a, b: mp.exp(a - logsumexp(a, b))
+    ),
+    "rsqrt slope underflows": Case(
+        "jax", "f16", [2234], lambda x: hu.rsqrt(x) * 1024, lambda a: 1024 / mp.sqrt(a), True
+    ),
+    "swiglu slope overflows": Case(
+        "jax", "f32", [-4e28], lambda x: hu.swiglu(x, x) + x, lambda a: a * silu(a) + a, True
+    ),
+    "slope of a zeroth power": Case(
+        "jax", "f32", [0], lambda x: x ** x.constant([0.0]), lambda a: a**0, True
+    ),
     "cos near a zero": Case("onnxruntime", "f64", [1.5427573904901202] * 8, hu.cos, lambda a, *_: mp.cos(a)),
     "tan near a pole": Case("onnxruntime", "f64", [1.5427573904901202] * 8, hu.tan, lambda a, *_: mp.tan(a)),
     "cast overflows to NaN": Case("onnxruntime", "f32", [65526], lambda x: x.astype("f8e5m2"), lambda a: a),
+    "-0 is true": Case(
+        "onnxruntime", "f8e4m3fn", [-0.0], lambda x: x.astype("bool").astype("f32"), lambda a: abs(mp.sign(a))
+    ),
+    "logsumexp loses infinity": Case("onnxruntime", "f32", [INF], hu.logsumexp, logsumexp),
+    "gelu loses infinity": Case("torch", "f32", [INF] * 16, hu.gelu, lambda a, *_: a * mp.ncdf(a)),
+    "batch_norm's folded scale overflows": Case(
+        "torch",
+        "f32",
+        [1, 0.25, 3e38],
+        lambda x: hu.batch_norm_inference(x[None, :1], x[:1], x[1:2], x[2:], x[:1], eps=1e-5),
+        lambda a, variance, scale: (a - a) / mp.sqrt(variance + 1e-5) * scale + a,
+    ),
+    "max drops NaN": Case("onnxruntime", "f32", [1, NAN], hu.max, lambda a, b: -least(-a, -b)),
     "min drops NaN": Case("onnxruntime", "f32", [1, NAN], hu.min, least),
     "scatter drops NaN": Case(
         "onnxruntime", "f32", [NAN, 1], lambda x: scattered("min", x[:1], x[1:]), least

@@ -1,6 +1,7 @@
 """Fuzzing from Python: a user's operation, and campaigns against backends."""
 
 import faulty_backends
+import numpy as np
 import pytest
 from distributed import Client, LocalCluster
 
@@ -57,6 +58,34 @@ def test_a_hang_is_a_finding():
     campaign = hu.fuzz_backend(faulty_backends.stuck, cases=4, timeout=3)
     assert [(each.kind, each.operations) for each in campaign.findings] == [("hang", ("recip",))]
     assert campaign.outcomes["passed"] > 0
+
+
+def test_another_convention_is_counted_but_is_no_finding_and_hides_none():
+    gelu_at_minus_infinity = {"seed": 1, "first": 172, "cases": 1}
+    campaign = hu.fuzz_backend(faulty_backends.gelu_is_nan_at_minus_infinity, **gelu_at_minus_infinity)
+    assert campaign.outcomes == {"convention": 1} and not campaign.findings
+
+    (finding,) = hu.fuzz_backend(faulty_backends.gelu_is_always_nan, **gelu_at_minus_infinity).findings
+    assert finding.operations == ("gelu",)
+    assert not any(np.isneginf(each).any() for each in finding.smallest.inputs.values())
+
+
+@pytest.mark.parametrize(
+    "backend, number",
+    [
+        pytest.param("onnxruntime", 15, id="NaN in a sort"),
+        pytest.param("onnxruntime", 1848, id="softmax of infinity"),
+        pytest.param("onnxruntime", 1973, id="f32 between f16 nodes"),
+        pytest.param("torch", 532, id="slope beside a jump"),
+        pytest.param("torch", 1590, id="padding times infinity"),
+        pytest.param("torch", 1958, id="negative to unsigned"),
+        pytest.param("jax", 2410, id="slope of a norm at 0"),
+    ],
+)
+def test_a_real_frameworks_convention_is_no_finding(backend, number):
+    campaign = hu.fuzz_backend(backend, seed=1, first=number, cases=1)
+    # Another processor may take another kernel, which agrees with the contract.
+    assert campaign.outcomes in ({"convention": 1}, {"passed": 1}), campaign
 
 
 def test_each_shard_gets_a_new_process_without_an_executor_too(tmp_path, monkeypatch):

@@ -2,47 +2,26 @@
 
 import collections
 import concurrent.futures
-import contextlib
 import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from .. import _core, backends
-from ..arrays import Array, array, is_floating, to_arrays, type_text
-from ..display import counted, glimpse
+from ..arrays import type_text
+from ..display import counted
 from ..errors import RangeError, UnsupportedError, position_of
 from ..files import save_tensors
 from ..judging import check
-from ..network import Network, Node, Path
+from ..network import Path
 from ..report import Finding
-from ..run import Run
-from ..tape import Tape
-from ..value import Value
+from .cases import Case, each_node_alone, generated, has_derivatives
+from .conventions import overflows_a_narrow_format, without_open_values
 from .worker import Failure, Worker
 
 _SHARD = 500
-
-
-@dataclasses.dataclass(frozen=True, eq=False)
-class Case:
-    """A network whose one result is "y", its inputs, and a cotangent for that result."""
-
-    network: Network
-    inputs: dict[str, Array]
-    cotangent: Array
-
-    def nodes(self) -> list[Node]:
-        last = self.network.node("y").number
-        return [node for node in self.network.nodes[: last + 1] if node.operands]
-
-    def listing(self) -> str:
-        lines = [f"%{self.network.node(name).number} = {glimpse(each)}" for name, each in self.inputs.items()]
-        return "\n".join([*lines, *(f"{node!r} {node.attributes or ''}".rstrip() for node in self.nodes())])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -69,7 +48,7 @@ class BackendFinding:
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Campaign:
-    #: The cases by how they ended: "passed", "inconclusive", "unsupported" or "failed".
+    #: The cases by how they ended: "passed", "inconclusive", "unsupported", "convention" or "failed".
     outcomes: Mapping[str, int]
     #: In the order of their first cases.
     findings: list[BackendFinding]
@@ -98,61 +77,6 @@ class _Result(NamedTuple):
     blamed: tuple[str, ...] = ()
 
 
-def _generated(seed: int, number: int) -> Case:
-    handle, tensors = _core.fuzz_case(seed, number)
-    network = Network(handle)
-    run = network.run(to_arrays(tensors), threads=1)
-    nodes = [node for node in network.nodes[: network.node("y").number + 1] if node.operands]
-    return _copied(run, nodes, run.backward("loss", "y")["y"])
-
-
-def _copied(run: Run, nodes: list[Node], cotangent: Array) -> Case:
-    """The last node is the result, and any other operand a leaf. Names let `check` judge each node."""
-    network, result = run.network, nodes[-1]
-    conventions = _core.conventions(network._handle)
-    tape = Tape(kinks="jax" if conventions.jax else "pytorch", zero_annihilates=conventions.zero_annihilates)
-    copies: dict[int, Value] = {}
-    inputs: dict[str, Array] = {}
-
-    def leaf(source: Node) -> Value:
-        if source.value is not None:
-            return tape.constant(source.value)
-        name = f"x{len(inputs)}"
-        inputs[name] = run[source.symbol]
-        return tape.input(name, source.shape, source.dtype)
-
-    for node in nodes:
-        for number in node.operands:
-            if number not in copies:
-                copies[number] = leaf(network.nodes[number])
-        operands = [copies[number]._handle for number in node.operands]
-        with contextlib.nullcontext() if any(node.passes_cotangent) else tape.no_grad():
-            copies[node.number] = Value(_core.apply_again(network._handle, node.number, operands))
-        # A named broadcast could not be a convolution's bias.
-        if node is not result and node.operation not in ("reshape", "broadcast"):
-            tape.name(copies[node.number], f"n{node.number}")
-    tape.output(copies[result.number], "y")
-    return Case(tape.seal(), inputs, cotangent)
-
-
-def _each_node_alone(case: Case) -> Iterator[Case]:
-    run = case.network.run(case.inputs, threads=1)
-    gradients = run.vjp("y", case.cotangent)
-    for node in case.nodes():
-        yield _copied(run, [node], (gradients if is_floating(node.dtype) else run)[node.symbol])
-
-
-def _has_derivatives(case: Case) -> bool:
-    """At an infinity or a NaN there are none, and each framework has its own convention."""
-    network = case.network
-    if not network.differentiable_names or not is_floating(case.cotangent.dtype):
-        return False
-    run = network.run(case.inputs, threads=1)
-    gradients = run.vjp("y", case.cotangent)
-    names = [name for name in run if is_floating(run[name].dtype)]
-    return all(np.isfinite(array(arrays[name], "f64")).all() for arrays in (run, gradients) for name in names)
-
-
 def _cause(finding: Finding) -> str:
     worst = finding.worst
     if finding.explanations:
@@ -173,7 +97,7 @@ class _Judge:
 
     def __call__(self, case: Case) -> _Result:
         network = case.network
-        differentiable = self.gradients and _has_derivatives(case)
+        differentiable = self.gradients and has_derivatives(case)
         grad, cotangent = ("y", case.cotangent) if differentiable else (None, None)
         try:
             results = self.worker.run(network, case.inputs, grad, cotangent)
@@ -209,15 +133,37 @@ def _merged(campaigns: Iterable[Campaign]) -> Campaign:
     return Campaign(dict(outcomes), list(distinct.values()))
 
 
+def _beyond_conventions(judge: _Judge, alone: Case, result: _Result) -> tuple[Case, _Result] | None:
+    """The failure of one node, unless it goes with the values for which the result is a convention."""
+    plain = without_open_values(alone, result.kind)
+    if plain is None:
+        return alone, result
+    again = judge(plain)
+    return (plain, again) if again.outcome == "failed" else None
+
+
+def _cut_down(judge: _Judge, case: Case, result: _Result) -> tuple[Case, _Result] | None:
+    """A node that fails alone, or else the whole graph. None if conventions explain the failure."""
+    if len(case.nodes()) == 1:
+        return _beyond_conventions(judge, case, result)
+    explained = result.kind == "value" and overflows_a_narrow_format(case)
+    for alone in each_node_alone(case):
+        if (again := judge(alone)).kind == result.kind:
+            if failure := _beyond_conventions(judge, alone, again):
+                return failure
+            explained = True
+    return None if explained else (case, result)
+
+
 def _trial(judge: _Judge, seed: int, number: int) -> Campaign:
-    smallest = _generated(seed, number)
-    result = judge(smallest)
+    case = generated(seed, number)
+    result = judge(case)
     if result.outcome != "failed":
         return Campaign({result.outcome: 1}, [])
-    for alone in _each_node_alone(smallest) if len(smallest.nodes()) > 1 else ():
-        if (again := judge(alone)).kind == result.kind:
-            smallest, result = alone, again
-            break
+    failure = _cut_down(judge, case, result)
+    if failure is None:
+        return Campaign({"convention": 1}, [])
+    smallest, result = failure
     operations = tuple(node.operation for node in smallest.nodes())
     if len(operations) > 1:
         operations, result = (
