@@ -60,9 +60,22 @@ void Index::fill(int64_t begin, int64_t count, int64_t* offsets) const {
 void Index::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, int64_t*& offsets) const {
   const Axis& own = axes_[axis];
   if (axis + 1 < axes_.size()) {
-    for (int64_t i = begin == 0 ? 0 : begin / own.inner; i * own.inner < end; ++i) {
-      fill(axis + 1, start + own.at(i), std::max<int64_t>(begin - i * own.inner, 0),
-           std::min(end - i * own.inner, own.inner), offsets);
+    const int64_t inner = own.inner;
+    const int64_t* pattern = nullptr;  // the first whole stretch, of which the later ones are shifted copies
+    int64_t pattern_start = 0;
+    for (int64_t i = begin == 0 ? 0 : begin / inner; i * inner < end; ++i) {
+      const int64_t first = std::max<int64_t>(begin - i * inner, 0);
+      const int64_t last = std::min(end - i * inner, inner);
+      if (pattern != nullptr) {
+        const int64_t shift = own.at(i) - pattern_start;
+        offsets = std::transform(pattern, pattern + last, offsets, [shift](int64_t x) { return x + shift; });
+        continue;
+      }
+      if (last - first == inner) {
+        pattern = offsets;
+        pattern_start = own.at(i);
+      }
+      fill(axis + 1, start + own.at(i), first, last, offsets);
     }
     return;
   }
