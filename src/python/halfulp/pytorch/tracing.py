@@ -6,27 +6,19 @@ would so give wrong gradients.
 
 import collections
 import contextlib
-import functools
 import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.fx.experimental.proxy_tensor import make_fx
 from torch.utils import _pytree as pytree
 
 from .. import ops
-from ..arrays import DTYPES, dtype_name
-from ..errors import DTypeError, Error, UnsupportedError, accepts
+from ..errors import DTypeError, Error, UnsupportedError
 from ..tape import Tape
 from ..value import Value
-from . import layer_rules, layout_rules, math_rules  # noqa: F401 (they fill RULES)
-from .call import RULES, Call
-
-#: Keywords that say where or how a tensor is stored.
-_STORAGE = ("device", "layout", "pin_memory", "memory_format", "non_blocking", "copy", "implicit")
-_DEEPEST_DECOMPOSITION = 8
+from .operators import apply_operator, writes_first_argument
 
 
 class Slot:
@@ -77,36 +69,14 @@ def _shares_storage(a: Any, b: Any) -> bool:
     return both and a.untyped_storage()._cdata == b.untyped_storage()._cdata
 
 
-def _writes_first_argument(target: Any) -> bool:
-    arguments = target._schema.arguments
-    return bool(arguments and arguments[0].alias_info and arguments[0].alias_info.is_write)
-
-
 def _module_calls(node: torch.fx.Node) -> dict[str, tuple[str, Any]]:
     """From the outermost: each call that the node is inside, with its module's path and class."""
     return dict(node.meta.get("nn_module_stack", {}))
 
 
-@functools.cache
-def _decompositions() -> dict[Any, Any]:
-    table = torch._decomp.decomposition_table
-    plain = (target for target in table if isinstance(target, torch._ops.OpOverload))
-    return {target: table[target] for target in plain if _rule(target) is None}
-
-
-def _rule(target: Any) -> Callable[..., Any] | None:
-    namespace, _, name = target._schema.name.partition("::")
-    if namespace != "aten":
-        return None
-    if _writes_first_argument(target):
-        name = f"__{name[3:]}" if name.startswith("__i") else name.removesuffix("_")
-    return RULES.get(f"{name}.{target._overloadname}", RULES.get(name))
-
-
 class Tracer:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
-        self._depth = 0
         self._escapes: dict[tuple[str, str], list[Value]] = {}
         #: Each operator that has no meaning here, and why. Zeros stand in for it, so that all are found.
         self.unsupported: dict[str, str] = {}
@@ -143,8 +113,6 @@ class Tracer:
         return None
 
     def _label(self, node: torch.fx.Node) -> contextlib.AbstractContextManager[None]:
-        if self._depth > 0:
-            return contextlib.nullcontext()
         path, kind = next(reversed(_module_calls(node).values()), ("", ""))
         if not path:
             return self._tape.label(node.name, str(node.target).removesuffix(".default"))
@@ -165,8 +133,6 @@ class Tracer:
                 return self._operator(node, arguments, keywords)
             return self._region(str(node.target), arguments)
         except (UnsupportedError, DTypeError) as error:
-            if self._depth > 0:
-                raise
             if self.unsupported and isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool):
                 return 1
             why = f" ({error})" if str(error) else ""
@@ -206,7 +172,7 @@ class Tracer:
             return self._compute(node, (*first, *_read(arguments[1:])), _read(keywords))
 
         result = compute(_read(arguments[:1]))
-        if _writes_first_argument(node.target):
+        if writes_first_argument(node.target):
             arguments[0].write(result)
             return arguments[0]
         source = (
@@ -217,53 +183,10 @@ class Tracer:
         return _views(arguments[0], result, lambda base: compute([base]))
 
     def _compute(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
-        first = next(leaf for leaf in pytree.tree_leaves(node.meta["val"]) if isinstance(leaf, torch.Tensor))
-        call = Call(self._tape, DTYPES[dtype_name(first.dtype)], tuple(first.shape))
-        wanted = {name: value for name, value in keywords.items() if name not in _STORAGE}
-        rule = _rule(node.target)
-        result = NotImplemented
-        if rule is not None and accepts(rule, call, *arguments, **wanted):
-            result = self._tried(rule, call, arguments, wanted)
-        if result is NotImplemented:
-            return self._decomposed(node, arguments, keywords)
-        head = result if isinstance(result, Value) else result[0]
-        if head.shape != call.shape and not self.unsupported:
-            raise UnsupportedError(f"this form gives shape {list(call.shape)}, not {list(head.shape)}")
-        return result
-
-    def _tried(self, rule: Callable[..., Any], call: Call, arguments: Any, keywords: Any) -> Any:
         try:
-            return rule(call, *arguments, **keywords)
+            return apply_operator(self._tape, node.target, arguments, keywords, node.meta["val"])
         except Error as error:
             # The zeros that stand in for an unsupported operator need not fit what follows.
             if not self.unsupported or isinstance(error, UnsupportedError):
                 raise
-            return call.spread(0)
-
-    def _decomposed(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
-        """By PyTorch's own definition of the operator in simpler ones."""
-        if self._depth >= _DEEPEST_DECOMPOSITION:
-            raise UnsupportedError("")
-        leaves, structure = pytree.tree_flatten((arguments, keywords))
-        values = [leaf for leaf in leaves if isinstance(leaf, Value)]
-
-        def function(*tensors: torch.Tensor) -> Any:
-            given = iter(tensors)
-            filled = [next(given) if isinstance(leaf, Value) else leaf for leaf in leaves]
-            positional, named = pytree.tree_unflatten(filled, structure)
-            return node.target(*positional, **named)
-
-        examples = [torch.empty(value.shape, dtype=getattr(torch, value.dtype.name)) for value in values]
-        try:
-            # With oneDNN on, an LSTM would become that library's operator.
-            with torch.backends.mkldnn.flags(enabled=False, allow_tf32=None):
-                graph = make_fx(function, _decompositions(), tracing_mode="fake")(*examples)
-        except Exception as error:
-            raise UnsupportedError("") from error
-        if any(inner.target == node.target for inner in graph.graph.nodes):
-            raise UnsupportedError("")
-        self._depth += 1
-        try:
-            return _read(self._walk(graph, [Slot(value) for value in values]))
-        finally:
-            self._depth -= 1
+            return _read(pytree.tree_map(self._stand_in, node.meta["val"]))
