@@ -1,5 +1,6 @@
 #pragma once
 
+#include <halfulp/apply.hpp>
 #include <halfulp/check.hpp>
 #include <halfulp/fuzz.hpp>
 #include <halfulp/graph.hpp>

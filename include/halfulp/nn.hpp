@@ -90,8 +90,10 @@ struct AttentionOptions {
   /// Rotates q and k first, from `rope_offset`.
   std::optional<RopeOptions> rope;
   Operand rope_offset = 0.0;
+  /// If positive, each scaled score s becomes softcap * tanh(s / softcap), before the mask.
+  double softcap = 0;
 };
-/// A query that sees no key gives zeros.
+/// One composite, so neither the scores nor the weights are rounded. A query that sees no key gives zeros.
 Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options = {});
 /// A new cache[..., capacity, d], with `rows` written from `position` on.
 Value cache_write(const Value& cache, const Value& rows, const Operand& position);

@@ -10,7 +10,7 @@
 namespace halfulp {
 
 /// The version of docs/contract.md. It changes when any `exact` result does.
-inline constexpr int contract_version = 1;
+inline constexpr int contract_version = 2;
 
 /// Each operation is rounded once. The same bits on every machine.
 struct Exact {};

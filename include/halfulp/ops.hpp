@@ -199,8 +199,7 @@ Value matmul_add(const Value& a, const Value& b, const Value& addend, Transposes
 Value linear(const Value& x, const Value& weight, const std::optional<Value>& bias = {});
 /// Adds a vector along one axis.
 Value bias_add(const Value& x, const Value& bias, std::int64_t axis = -1);
-/// Sums out the labels that are one operand's alone, then contracts pairs from the left; each step rounds
-/// once.
+/// One product or one sum is that primitive. An equation of more steps is one composite.
 Value einsum(std::string_view equation, const Values& operands);
 
 }  // namespace halfulp

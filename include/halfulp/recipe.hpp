@@ -21,12 +21,14 @@ using Attributes = std::vector<Attribute>;
 /// What a recipe or its rule works from: the operands, with floats widened to f64, and the attributes.
 class Call {
  public:
-  Call(Values operands, Attributes attributes)
-      : operands_(std::move(operands)), attributes_(std::move(attributes)) {}
+  Call(Values operands, Attributes attributes, DType dtype = f64)
+      : operands_(std::move(operands)), attributes_(std::move(attributes)), dtype_(dtype) {}
 
   std::size_t size() const { return operands_.size(); }
   const Value& operator[](std::size_t operand) const;
   const Values& operands() const { return operands_; }
+  /// That of the floats before they were widened. Only those that were f64 can overflow when squared.
+  DType dtype() const { return dtype_; }
 
   const Attributes& attributes() const { return attributes_; }
   double real(std::string_view name) const;
@@ -36,6 +38,7 @@ class Call {
  private:
   Values operands_;
   Attributes attributes_;
+  DType dtype_;
 };
 
 /// How one operand of a recipe gets its cotangent.

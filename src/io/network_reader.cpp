@@ -193,7 +193,9 @@ class Replayer {
 void require_version(const TensorFile& file, const char* key, const char* kind, int known) {
   const auto stated = file.metadata.find(key);
   if (stated == file.metadata.end()) throw FileError(fmt::format("the metadata lacks \"{}\"", key));
-  if (stated->second == std::to_string(known)) return;
+  for (int version = 1; version <= known; ++version) {
+    if (stated->second == std::to_string(version)) return;
+  }
   throw UnsupportedError(
       fmt::format("it has {} version {}, and this release reads version {}; use a newer halfulp", kind,
                   printable(stated->second.substr(0, 40)), known));

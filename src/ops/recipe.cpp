@@ -84,8 +84,10 @@ struct Recipe::Definition : std::enable_shared_from_this<Definition> {
     std::vector<TensorType> types;
     for (const Value& operand : operands) types.push_back(operand.type());
     const Conventions conventions = operands[0].conventions();
+    const auto real = std::ranges::find_if(types, [](const TensorType& t) { return is_floating(t.dtype); });
+    const DType dtype = real == types.end() ? f64 : real->dtype;
     Composite::Body body = Composite::record(
-        types, conventions, [&](const Values& inputs) { return forward(Call(inputs, attributes)); });
+        types, conventions, [&](const Values& inputs) { return forward(Call(inputs, attributes, dtype)); });
 
     std::vector<bool> has_cotangent = Composite::reached_inputs(body);
     for (std::size_t i = 0; i < std::min(rules.size(), types.size()); ++i) {
@@ -93,11 +95,11 @@ struct Recipe::Definition : std::enable_shared_from_this<Definition> {
     }
     std::vector<TensorType> rule_inputs{body.graph().node(body.graph().id_of(body.outputs()[0])).type};
     rule_inputs.insert(rule_inputs.end(), types.begin(), types.end());
-    auto rule = [self = shared_from_this(), rule_inputs, attributes,
+    auto rule = [self = shared_from_this(), rule_inputs, attributes, dtype,
                  conventions](std::size_t operand) -> std::optional<Composite::Body> {
       if (operand >= self->rules.size() || !self->rules[operand].closed_form()) return std::nullopt;
       return Composite::record(rule_inputs, conventions, [&](const Values& inputs) {
-        return self->rules[operand].closed_form()(Call({inputs.begin() + 1, inputs.end()}, attributes),
+        return self->rules[operand].closed_form()(Call({inputs.begin() + 1, inputs.end()}, attributes, dtype),
                                                   inputs[0]);
       });
     };
