@@ -28,6 +28,9 @@ struct BindOptions {
   std::map<std::string, std::int64_t> dimensions;
   /// An input of another dtype is converted if that is exact. This lets it be rounded too.
   bool round_inputs = false;
+  /// Values that will stand in for an ONNX model's initializers, such as trained ones. Those that decide a
+  /// shape or a branch, or are no parameters, are built into the network. The rest are for the run to give.
+  NamedTensors initializers;
 };
 
 /// A model file, whose axes may still be dynamic. Immutable, and cheap to copy and share.
@@ -48,7 +51,7 @@ class Model {
   std::vector<std::string> outputs() const;
 
   struct Bound {
-    /// Each named tensor of the model has its name here, and each floating-point initializer is a parameter.
+    /// Each named tensor of the model has its name here, and each trainable initializer is a parameter.
     Network network;
     Feeds feeds;
   };
