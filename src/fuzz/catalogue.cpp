@@ -87,17 +87,6 @@ Value activation(Draw& d) {
   return Activation(any_floats(d));
 }
 
-Value leak(Draw& d) {
-  const Value x = any_floats(d);
-  return leaky_relu(x, d.one_of({0.01, 0.25, 2.0}));
-}
-
-Value gating(Draw& d) {
-  const Value gate = any_floats(d, 1);
-  const Value up = beside(d, gate, gate.shape());
-  return d.flag() ? swiglu(gate, up) : swiglu(concat({gate, up}, -1));
-}
-
 }  // namespace
 
 Value any_floats(Draw& d, std::int64_t least_rank) { return d.floats(least_rank, Draw::anywhere, true); }
@@ -147,27 +136,24 @@ std::vector<FuzzOperation> elementwise_rows() {
     const auto function = static_cast<Binary>(i);
     rows.push_back({std::string(name_of(function)), [function](Draw& d) { return binary_row(d, function); }});
   }
-  rows.insert(rows.end(), {{"whole_pow", whole_power},
-                           {"where", selection},
-                           {"clip", clipping},
-                           {"cast", conversion},
-                           {"add_all", many_terms},
-                           {"step", activation<step>},
-                           {"stop_gradient", activation<stop_gradient>},
-                           {"relu", activation<relu>},
-                           {"leaky_relu", leak},
-                           {"softplus", activation<softplus>},
-                           {"silu", activation<silu>},
-                           {"gelu", activation<gelu>},
-                           {"gelu_tanh", activation<gelu_tanh>},
-                           {"swiglu", gating}});
+  rows.insert(rows.end(), {
+                              {"whole_pow", whole_power},
+                              {"where", selection},
+                              {"clip", clipping},
+                              {"cast", conversion},
+                              {"add_all", many_terms},
+                              {"step", activation<step>},
+                              {"stop_gradient", activation<stop_gradient>},
+                              {"relu", activation<relu>},
+                          });
   return rows;
 }
 
 const std::vector<FuzzOperation>& catalogue() {
   static const std::vector<FuzzOperation> rows = [] {
     std::vector<FuzzOperation> all = elementwise_rows();
-    for (const auto& part : {tensor_rows(), layer_rows()}) all.insert(all.end(), part.begin(), part.end());
+    for (const auto& part : {builtin_rows(), tensor_rows(), layer_rows()})
+      all.insert(all.end(), part.begin(), part.end());
     return all;
   }();
   return rows;

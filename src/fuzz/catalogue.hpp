@@ -11,6 +11,7 @@ const std::vector<FuzzOperation>& catalogue();
 
 // Its parts, and what they share.
 std::vector<FuzzOperation> elementwise_rows();
+std::vector<FuzzOperation> builtin_rows();
 std::vector<FuzzOperation> tensor_rows();
 std::vector<FuzzOperation> layer_rows();
 

@@ -12,12 +12,6 @@ OptionalValue perhaps(Draw& d, const Value& x, const Shape& shape, Draw::Range r
 
 double any_eps(Draw& d) { return d.one_of({1e-5, 0.125}); }
 
-template <Value (*Weights)(const Value&, std::int64_t)>
-Value weights(Draw& d) {
-  const Value x = any_floats(d, 1);
-  return Weights(x, any_axis(d, x));
-}
-
 Value rms(Draw& d) {
   const Value x = d.floats(1);
   const OptionalValue weight = perhaps(d, x, {x.extent(-1)});
@@ -157,6 +151,7 @@ Value attending(Draw& d) {
   AttentionOptions options{.causal = d.flag(), .window = d.one_of({0, 0, 1, 2})};
   if (d.flag()) options.mask = d.of_type({d.flag() ? boolean : h.q.dtype(), narrower(d, scores)});
   if (d.between(0, 3) == 0) options.scale = 0.75;
+  if (d.between(0, 3) == 0) options.softcap = 2;
   if (d.between(0, 3) == 0) {
     options.rope = rotation(d);
     options.rope_offset = place(d, 9);
@@ -195,23 +190,10 @@ Value class_loss(Draw& d) {
   return Loss(scores, d.of_type({i64, idioms::reduced_shape(scores.shape(), {axis}, false)}, range), options);
 }
 
-FuzzOperation pair_loss(std::string name, Value (*loss)(const Value&, const Value&, LossReduction),
-                        Draw::Range predictions, Draw::Range targets) {
-  return {std::move(name), [=](Draw& d) {
-            const Value x = d.floats(0, predictions);
-            const Value target = beside(d, x, x.shape(), targets);
-            return loss(x, target, any_reduction(d));
-          }};
-}
-
 }  // namespace
 
 std::vector<FuzzOperation> layer_rows() {
-  constexpr Draw::Range unit{0, 1}, anywhere = Draw::anywhere;
-  return {{"softmax", weights<softmax>},
-          {"safe_softmax", weights<safe_softmax>},
-          {"log_softmax", weights<log_softmax>},
-          {"rms_norm", rms},
+  return {{"rms_norm", rms},
           {"rms_norm_matmul", rms_then_product},
           {"layer_norm", layer},
           {"group_norm", grouped<group_norm>},
@@ -231,11 +213,7 @@ std::vector<FuzzOperation> layer_rows() {
           {"cache_write", writing_to_cache},
           {"cross_entropy", class_loss<cross_entropy, false>},
           {"dense_cross_entropy", class_loss<cross_entropy, true>},
-          {"nll_loss", class_loss<nll_loss, false>},
-          pair_loss("binary_cross_entropy", binary_cross_entropy, unit, unit),
-          pair_loss("binary_cross_entropy_with_logits", binary_cross_entropy_with_logits, anywhere, unit),
-          pair_loss("mse_loss", mse_loss, anywhere, anywhere),
-          pair_loss("l1_loss", l1_loss, anywhere, anywhere)};
+          {"nll_loss", class_loss<nll_loss, false>}};
 }
 
 }  // namespace halfulp::fuzzing

@@ -24,13 +24,6 @@ Value position(Draw& d) {
   return Find(x, axis, d.flag());
 }
 
-Value spread(Draw& d) {
-  const Value x = d.floats(1);
-  const Axes axes = some_axes(d, x);
-  const bool keep = d.flag();
-  return variance(x, axes, keep, d.one_of({0.0, 0.0, 0.5}));
-}
-
 Value inner_product(Draw& d) {
   const Value a = any_numbers(d);
   const Value b = beside(d, a, narrower(d, a.shape()));
@@ -258,9 +251,6 @@ std::vector<FuzzOperation> tensor_rows() {
           {"prod", reduction<prod, true>},
           {"max", reduction<max, true>},
           {"min", reduction<min, true>},
-          {"norm", reduction<norm>},
-          {"logsumexp", reduction<logsumexp>},
-          {"variance", spread},
           {"argmax", position<argmax>},
           {"argmin", position<argmin>},
           {"argsort", position<argsort>},

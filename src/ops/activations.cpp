@@ -1,28 +1,14 @@
 #include <halfulp/nn.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
-#include "ops/exponentials.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
-#include "tensor/shape.hpp"
 
 namespace halfulp {
 namespace {
 
 using namespace idioms;
-
-Value on_floats(const Recipe& recipe, const Value& x, const Attributes& attributes = {}) {
-  return atomically(x, [&] {
-    require_domain(recipe.name(), x, Domain::floats);
-    return recipe({x}, attributes);
-  });
-}
-
-Value along_axis(const Recipe& recipe, const Value& x, std::int64_t axis) {
-  return atomically(
-      x, [&] { return on_floats(recipe, x, {{"axis", normal_axis(recipe.name(), axis, x.shape())}}); });
-}
 
 /// x times a gate that vanishes at -inf, where the product tends to -0.
 Value gated(const Value& x, const Value& gate) { return maximum(x, -largest) * gate; }
@@ -71,86 +57,157 @@ Value gelu_tanh_rule(const Call& call, const Value& g) {
   return g * (sigmoid(u) + argument.x * argument.slope() * sigmoid_slope(u));
 }
 
-Value softmax_recipe(const Call& call) {
-  const std::int64_t axis = call.integer("axis");
-  const Value powers = exp(below_top(call[0], axis));
-  return powers / sum(powers, axis, true);
+// A branch that is not selected is given a harmless argument: its zero cotangent times an infinite slope
+// would be NaN.
+Value nonpositive_part(const Value& x) { return where(x > 0.0, 0.0, x); }
+
+Value times(double factor, const Value& x) { return factor == 1 ? x : factor * x; }
+
+Value exponential_unit(const Value& x, double alpha, double input_scale) {
+  return where(x > 0.0, x, times(alpha, expm1(times(input_scale, nonpositive_part(x)))));
 }
 
-// y * (g - sum(g * y)) cancels where y is nearly 1. The weights add up to 1, so centring g a second time
-// changes nothing in real arithmetic, and recovers what the first rounding lost.
-Value softmax_rule(const Call& call, const Value& g) {
-  const std::int64_t axis = call.integer("axis");
-  const Value y = softmax(call[0], axis);
-  const Value centred = g - sum(g * y, axis, true);
-  return y * (centred - sum(centred * y, axis, true));
+Value elu_recipe(const Call& call) {
+  return times(call.real("scale"), exponential_unit(call[0], call.real("alpha"), call.real("input_scale")));
 }
 
-Value safe_softmax_recipe(const Call& call) {
-  const std::int64_t axis = call.integer("axis");
-  const Value sees_nothing = equal(max(call[0], axis, true), -infinity);
-  return where(sees_nothing, 0.0, softmax(where(sees_nothing, 0.0, call[0]), axis));
+Value selu_recipe(const Call& call) {
+  return call.real("gamma") * exponential_unit(call[0], call.real("alpha"), 1);
 }
 
-Value log_softmax_recipe(const Call& call) {
-  const std::int64_t axis = call.integer("axis");
-  const Value shifted = below_top(call[0], axis);
-  return shifted - log1p(sum_less_one(exp(shifted), axis));
+Value celu_recipe(const Call& call) {
+  const double alpha = call.real("alpha");
+  return where(call[0] > 0.0, call[0], alpha * expm1(nonpositive_part(call[0]) / alpha));
 }
 
-// g - y * sum(g). Where y is nearly 1 that cancels, and 1 - y is formed from the other terms instead.
-Value log_softmax_rule(const Call& call, const Value& g) {
-  const std::int64_t axis = call.integer("axis");
-  const Value powers = exp(below_top(call[0], axis));
-  const Value others = sum_less_one(powers, axis);
-  const Value total = sum(g, axis, true);
-  const Value share = total / (1.0 + others);
-  const Value dominant = powers > 0.5 + 0.5 * others;
-  const Value rest = sum(where(dominant, 0.0, g), axis, true);
-  return where(dominant, share * sum(where(dominant, 0.0, powers), axis, true) - rest, g - share * powers);
+Value hard_sigmoid_recipe(const Call& call) {
+  const Value line = (times(call.real("alpha"), call[0]) + call.real("beta")) / call.real("divisor");
+  return where(line <= 0.0, 0.0, where(line >= 1.0, 1.0, line));
+}
+
+Value hard_swish_recipe(const Call& call) {
+  const Value& x = call[0];
+  const Value middle = where(abs(x) >= 3.0, 0.0, x);
+  return where(x <= -3.0, -0.0, where(x >= 3.0, x, middle * (middle + 3.0) / 6.0));
+}
+
+Value mish_recipe(const Call& call) {
+  // Past these bounds, f64 cannot tell the function or its derivatives from their limits.
+  const Value& x = call[0];
+  const Value bounded = where(x > 400.0, 400.0, where(x < -800.0, -800.0, x));
+  return where(x > 400.0, x, bounded * tanh(softplus(bounded)));
+}
+
+Value softsign_recipe(const Call& call) {
+  return where(isinf(call[0]), sign(call[0]), call[0] / (1.0 + abs(call[0])));
+}
+
+Value softsign_rule(const Call& call, const Value& g) {
+  const Value divisor = 1.0 + abs(call[0]);
+  return g / divisor / divisor;
+}
+
+Value scaled_softplus_recipe(const Call& call) {
+  const Value scaled = call[0] * call.real("beta");
+  return where((scaled > call.real("threshold")) | (scaled > largest), call[0],
+               softplus(scaled) / call.real("beta"));
+}
+
+Value scaled_softplus_rule(const Call& call, const Value& g) {
+  const Value scaled = call[0] * call.real("beta");
+  return where(scaled > call.real("threshold"), g, g * sigmoid(scaled));
+}
+
+Value swish_recipe(const Call& call) {
+  const double alpha = call.real("alpha");
+  if (alpha == 0) return call[0] / 2.0;
+  const Value gate = sigmoid(call[0] * alpha);
+  return alpha > 0 ? gated(call[0], gate) : -gated(-call[0], gate);
+}
+
+Value swish_rule(const Call& call, const Value& g) {
+  return call.real("alpha") == 0 ? g / 2.0 : silu_rule({{call[0] * call.real("alpha")}, {}}, g);
+}
+
+Value shrink_recipe(const Call& call) {
+  const Value& x = call[0];
+  const double bias = call.real("bias"), threshold = call.real("threshold");
+  return where(x < -threshold, x + bias, where(x > threshold, x - bias, 0.0));
+}
+
+Value prelu_recipe(const Call& call) {
+  return where(call[0] > 0.0, call[0], call[1] * nonpositive_part(call[0]));
+}
+
+Value prelu_by_x(const Call& call, const Value& g) { return where(call[0] > 0.0, g, g * call[1]); }
+Value prelu_by_slope(const Call& call, const Value& g) { return where(call[0] > 0.0, 0.0, g * call[0]); }
+
+Builtin activation(Recipe recipe, std::string_view summary, Attributes defaults = {},
+                   std::vector<Attributes> variants = {}) {
+  return {std::move(recipe),  summary, Builtin::Form::elementwise, {{"x"}}, std::move(defaults),
+          std::move(variants)};
 }
 
 }  // namespace
+
+std::vector<Builtin> activation_builtins() {
+  using C = const Call&;
+  using V = const Value&;
+  constexpr auto elementwise = Builtin::Form::elementwise;
+  return {
+      activation({"leaky_relu", leaky_relu_recipe}, "x, or slope * x below 0", {{"slope", 0.01}},
+                 {{{"slope", 0.25}}, {{"slope", 2.0}}}),
+      activation({"softplus", softplus_recipe, {[](C c, V g) { return g * sigmoid(c[0]); }}},
+                 "log(1 + exp(x))"),
+      activation({"scaled_softplus", scaled_softplus_recipe, {scaled_softplus_rule}},
+                 "softplus(beta * x) / beta, or x where beta * x is above the threshold",
+                 {{"beta", 1.0}, {"threshold", infinity}}, {{{"beta", 2.0}, {"threshold", 20.0}}}),
+      activation({"log_sigmoid", [](C c) { return -softplus(-c[0]); }}, "log(sigmoid(x))"),
+      activation({"silu", [](C c) { return gated(c[0], sigmoid(c[0])); }, {silu_rule}}, "x * sigmoid(x)"),
+      activation({"swish", swish_recipe, {swish_rule}}, "x * sigmoid(alpha * x)", {{"alpha", 1.0}},
+                 {{{"alpha", 1.75}}, {{"alpha", -0.5}}}),
+      activation({"gelu", [](C c) { return gated(c[0], normal_cdf(c[0])); }, {gelu_rule}},
+                 "x times the normal distribution function"),
+      activation({"gelu_tanh",
+                  [](C c) { return gated(c[0], sigmoid(GeluArgument(c[0]).value())); },
+                  {gelu_tanh_rule}},
+                 "GELU's usual approximation by tanh"),
+      activation({"elu", elu_recipe}, "scale * x, or scale * alpha * expm1(input_scale * x) from 0 down",
+                 {{"alpha", 1.0}, {"scale", 1.0}, {"input_scale", 1.0}},
+                 {{{"alpha", 0.5}, {"scale", 1.5}, {"input_scale", 2.0}}}),
+      activation({"selu", selu_recipe}, "gamma * elu(x, alpha)",
+                 {{"alpha", 1.6732632423543772}, {"gamma", 1.0507009873554805}}),
+      activation({"celu", celu_recipe}, "x, or alpha * expm1(x / alpha) from 0 down", {{"alpha", 1.0}},
+                 {{{"alpha", 0.75}}}),
+      activation({"hard_sigmoid", hard_sigmoid_recipe}, "(alpha * x + beta) / divisor, held between 0 and 1",
+                 {{"alpha", 1.0}, {"beta", 3.0}, {"divisor", 6.0}},
+                 {{{"alpha", 0.25}, {"beta", 0.5}, {"divisor", 1.0}}}),
+      activation({"hard_swish", hard_swish_recipe}, "x * hard_sigmoid(x)"),
+      activation({"mish", mish_recipe}, "x * tanh(softplus(x))"),
+      activation({"softsign", softsign_recipe, {softsign_rule}}, "x / (1 + abs(x))"),
+      activation({"thresholded_relu", [](C c) { return where(c[0] > c.real("alpha"), c[0], 0.0); }},
+                 "x above alpha, else 0", {{"alpha", 1.0}}),
+      activation({"shrink", shrink_recipe}, "0 within the threshold, else x moved towards 0 by the bias",
+                 {{"bias", 0.0}, {"threshold", 0.5}}, {{{"bias", 0.5}}}),
+      {{"prelu", prelu_recipe, {prelu_by_x, prelu_by_slope}},
+       "x, or slope * x from 0 down",
+       elementwise,
+       {{"x"}, {"slope"}}},
+      {{"swiglu", [](C c) { return silu(c[0]) * c[1]; }}, "silu(gate) * up", elementwise, {{"gate"}, {"up"}}},
+  };
+}
 
 Value relu(const Value& x) {
   static const Recipe recipe("relu", [](const Call& call) { return where(call[0] <= 0.0, 0.0, call[0]); });
   return recipe({x});
 }
 
-Value leaky_relu(const Value& x, double slope) {
-  static const Recipe recipe("leaky_relu", leaky_relu_recipe);
-  return on_floats(recipe, x, {{"slope", slope}});
-}
-
-Value softplus(const Value& x) {
-  static const Recipe recipe("softplus", softplus_recipe,
-                             {[](const Call& call, const Value& g) { return g * sigmoid(call[0]); }});
-  return on_floats(recipe, x);
-}
-
-Value silu(const Value& x) {
-  static const Recipe recipe("silu", [](const Call& call) { return gated(call[0], sigmoid(call[0])); },
-                             {silu_rule});
-  return on_floats(recipe, x);
-}
-
-Value gelu(const Value& x) {
-  static const Recipe recipe("gelu", [](const Call& call) { return gated(call[0], normal_cdf(call[0])); },
-                             {gelu_rule});
-  return on_floats(recipe, x);
-}
-
-Value gelu_tanh(const Value& x) {
-  static const Recipe recipe(
-      "gelu_tanh", [](const Call& call) { return gated(call[0], sigmoid(GeluArgument(call[0]).value())); },
-      {gelu_tanh_rule});
-  return on_floats(recipe, x);
-}
-
-Value swiglu(const Value& gate, const Value& up) {
-  static const Recipe recipe("swiglu", [](const Call& call) { return silu(call[0]) * call[1]; });
-  return recipe({gate, up});
-}
+Value leaky_relu(const Value& x, double slope) { return apply("leaky_relu", {x}, {{"slope", slope}}); }
+Value softplus(const Value& x) { return apply("softplus", {x}); }
+Value silu(const Value& x) { return apply("silu", {x}); }
+Value gelu(const Value& x) { return apply("gelu", {x}); }
+Value gelu_tanh(const Value& x) { return apply("gelu_tanh", {x}); }
+Value swiglu(const Value& gate, const Value& up) { return apply("swiglu", {gate, up}); }
 
 Value swiglu(const Value& x) {
   return atomically(x, [&] {
@@ -158,21 +215,6 @@ Value swiglu(const Value& x) {
     const Values halves = split(x, {x.extent(-1) / 2, x.extent(-1) / 2}, -1);
     return swiglu(halves[0], halves[1]);
   });
-}
-
-Value softmax(const Value& x, std::int64_t axis) {
-  static const Recipe recipe("softmax", softmax_recipe, {softmax_rule});
-  return along_axis(recipe, x, axis);
-}
-
-Value safe_softmax(const Value& x, std::int64_t axis) {
-  static const Recipe recipe("safe_softmax", safe_softmax_recipe);
-  return along_axis(recipe, x, axis);
-}
-
-Value log_softmax(const Value& x, std::int64_t axis) {
-  static const Recipe recipe("log_softmax", log_softmax_recipe, {log_softmax_rule});
-  return along_axis(recipe, x, axis);
 }
 
 }  // namespace halfulp

@@ -26,17 +26,6 @@ Value rope_recipe(const Call& call) {
   return interleaved ? reshape(stack(turned, -1), x.shape()) : concat(turned, -1);
 }
 
-/// (scores, masks...) to the weights. The scale is inside, so that 1/sqrt(d) is not rounded to the dtype.
-Value weights_recipe(const Call& call) {
-  const Value& scores = call[0];
-  const Value given = number(scores, call.real("scale"));
-  Value scaled = scores * (call.integer("inverse_root") != 0 ? rsqrt(given) : given);
-  for (std::size_t i = 1; i < call.size(); ++i) {
-    scaled = call[i].dtype() == boolean ? where(call[i], scaled, -infinity) : scaled + call[i];
-  }
-  return call.size() > 1 ? safe_softmax(scaled) : softmax(scaled);
-}
-
 /// [queries, keys]: how many places each key lies behind each query.
 Value lag(const Value& q, const Value& k) {
   const Value queries = unsqueeze(iota(q, q.extent(-2)), {1});
@@ -66,9 +55,32 @@ Value by_heads(const Value& x, const Value& other, Transposes transposes) {
   return reshape(product, std::move(shape));
 }
 
+/// (q, k, v, mask). The scale is inside, so that 1/sqrt(d) is not rounded to the dtype.
+Value attention_recipe(const Call& call) {
+  const Value &q = call[0], &k = call[1];
+  const Value given = number(q, call.real("scale"));
+  Value scores = by_heads(q, k, {.b = true}) * (call.integer("inverse_root") != 0 ? rsqrt(given) : given);
+  if (const double cap = call.real("softcap"); cap > 0) scores = cap * tanh(scores / cap);
+
+  const bool masked = call.size() > 3, causal = call.integer("causal") != 0;
+  if (masked) {
+    const Value& mask = call[3];
+    require_broadcasts("attention", mask, scores.shape());
+    scores = mask.dtype() == boolean ? where(mask, scores, -infinity) : scores + mask;
+  }
+  if (causal) {
+    const Value behind = lag(q, k);
+    const auto window = static_cast<double>(call.integer("window"));
+    scores = where(window > 0 ? (behind >= 0.0) & (behind < window) : behind >= 0.0, scores, -infinity);
+  }
+  return by_heads(masked || causal ? safe_softmax(scores) : softmax(scores), call[2], {});
+}
+
 void require_attention(const Value& q, const Value& k, const Value& v) {
   Recorder::require_same(q, v);
   require_domain("attention", q, Domain::floats);
+  require_same_dtype("attention", q, k);
+  require_same_dtype("attention", q, v);
   if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
       k.extent(-2) != v.extent(-2)) {
     refuse_shapes("attention", {q, k, v}, "expected [..., queries, d] x [..., keys, d] x [..., keys, e]");
@@ -89,29 +101,25 @@ Value rope(const Value& x, const Operand& offset, const RopeOptions& options) {
 }
 
 Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options) {
-  static const Recipe weights("attention_weights", weights_recipe);
+  static const Recipe recipe("attention", attention_recipe);
   return atomically(q, k, [&] {
     require_attention(q, k, v);
     const auto rotated = [&](const Value& x) {
       return options.rope ? rope(x, options.rope_offset, *options.rope) : x;
     };
     const Value queries = rotated(q);
-    Values operands{by_heads(queries, rotated(k), {.b = true})};
+    Values operands{queries, rotated(k), v};
     if (options.mask) {
       if (options.mask->dtype() != boolean) require_same_dtype("attention", q, *options.mask);
-      require_broadcasts("attention", *options.mask, operands[0].shape());
       operands.push_back(*options.mask);
     }
-    if (options.causal || options.window > 0) {
-      const Value behind = lag(q, k);
-      const Value past = behind >= 0.0;
-      const bool bounded = options.window > 0 && options.window < q.extent(-2);
-      operands.push_back(bounded ? past & (behind < static_cast<double>(options.window)) : past);
-    }
     const double depth = q.extent(-1) > 0 ? static_cast<double>(q.extent(-1)) : 1;
-    const Attributes scale{{"scale", options.scale.value_or(depth)},
-                           {"inverse_root", std::int64_t{!options.scale}}};
-    return by_heads(weights(operands, scale), v, {});
+    const bool bounded = options.window > 0 && options.window < q.extent(-2);
+    return recipe(operands, {{"scale", options.scale.value_or(depth)},
+                             {"inverse_root", std::int64_t{!options.scale}},
+                             {"softcap", options.softcap},
+                             {"causal", std::int64_t{options.causal || options.window > 0}},
+                             {"window", bounded ? options.window : 0}});
   });
 }
 

@@ -4,6 +4,8 @@
 #include <fmt/core.h>
 
 #include <halfulp/ops.hpp>
+#include <halfulp/recipe.hpp>
+#include <halfulp/tape.hpp>
 
 #include "graph/recorder.hpp"
 #include "ops/idioms.hpp"
@@ -69,6 +71,9 @@ class Einsum {
     }
     return permute(result.value, axes_of(result, output));
   }
+
+  /// The sums and products that `record` took.
+  int steps() const { return steps_; }
 
  private:
   [[noreturn]] void refuse(std::string_view reason) const {
@@ -154,14 +159,16 @@ class Einsum {
     return term;
   }
 
-  static Term summed(const Term& term, const Labels& needed) {
+  Term summed(const Term& term, const Labels& needed) {
     const Labels dropped = those(term.labels, [&](int label) { return !has(needed, label); });
     if (dropped.empty()) return term;
+    ++steps_;
     return {sum(term.value, axes_of(term, dropped)),
             those(term.labels, [&](int label) { return has(needed, label); })};
   }
 
-  Term contracted(const Term& a, const Term& b, const Labels& needed) const {
+  Term contracted(const Term& a, const Term& b, const Labels& needed) {
+    ++steps_;
     const Labels batch =
         those(a.labels, [&](int label) { return has(b.labels, label) && has(needed, label); });
     const Labels inner =
@@ -182,14 +189,34 @@ class Einsum {
   const Values& operands_;
   std::map<int, std::int64_t> extents_;
   std::map<int, int> uses_;
+  int steps_ = 0;
 };
+
+bool rounds_more_than_once(std::string_view equation, const Values& operands) {
+  Tape scratch;
+  Values inputs;
+  for (const Value& operand : operands) {
+    inputs.push_back(scratch.input(std::to_string(inputs.size()), operand.shape(), operand.dtype()));
+  }
+  Einsum trial(equation, inputs);
+  return is_floating(trial.record().dtype()) && trial.steps() > 1;
+}
+
+Value einsum_recipe(const Call& call) {
+  const std::vector<std::int64_t>& letters = call.integers("equation");
+  return Einsum(std::string(letters.begin(), letters.end()), call.operands()).record();
+}
 
 }  // namespace
 
 Value einsum(std::string_view equation, const Values& operands) {
   if (operands.empty()) throw ShapeError("einsum: there are no operands");
   for (const Value& operand : operands) Recorder::require_same(operands[0], operand);
-  return atomically(operands[0], [&] { return Einsum(equation, operands).record(); });
+  static const Recipe recipe("einsum", einsum_recipe);
+  return atomically(operands[0], [&] {
+    if (!rounds_more_than_once(equation, operands)) return Einsum(equation, operands).record();
+    return recipe(operands, {{"equation", std::vector<std::int64_t>(equation.begin(), equation.end())}});
+  });
 }
 
 }  // namespace halfulp

@@ -1,7 +1,7 @@
 #include <halfulp/nn.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
@@ -74,18 +74,14 @@ Value over_classes(const Recipe& recipe, const Value& scores, const Value& label
   });
 }
 
-Value over_pairs(const Recipe& recipe, const Value& x, const Value& target, LossReduction reduction) {
-  return atomically(x, target, [&] {
-    require_domain(recipe.name(), x, Domain::floats);
-    require_same_dtype(recipe.name(), x, target);
-    return recipe({x, target}, {{"reduction", static_cast<std::int64_t>(reduction)}});
-  });
+Value over_pairs(std::string_view name, const Value& x, const Value& target, LossReduction reduction) {
+  return apply(name, {x, target}, {{"reduction", static_cast<std::int64_t>(reduction)}});
 }
 
-/// Applies `terms` to the broadcast operands of the loss that is called `name`.
-Value reduced_pairs(std::string_view name, const Recipe& terms, const Call& call) {
+/// Applies `terms` to the first two operands of the loss that is called `name`, broadcast.
+Value paired(std::string_view name, const Recipe& terms, const Call& call) {
   const Shape shape = broadcast_shapes(name, call[0].shape(), call[1].shape());
-  return reduced(terms({broadcast(call[0], shape), broadcast(call[1], shape)}), call);
+  return terms({broadcast(call[0], shape), broadcast(call[1], shape)});
 }
 
 // A term whose weight is zero gets a harmless argument, so that its slope is finite too.
@@ -115,14 +111,16 @@ Value probability_terms_by_probability(const Call& call, const Value& g) {
 Value probability_loss(const Call& call) {
   static const Recipe terms("probability_cross_entropy", probability_terms,
                             {probability_terms_by_probability, Rule()});
-  return reduced_pairs("binary_cross_entropy", terms, call);
+  return reduced(paired("binary_cross_entropy", terms, call), call);
 }
 
-Value logit_terms(const Call& call) {
+Value logit_terms_with(const Value& weight_of_hit, const Call& call) {
   const Value &x = call[0], &y = call[1];
-  const Value hit = weighted(y, softplus(-x));
+  const Value hit = weighted(weight_of_hit, softplus(-x));
   return hit + weighted(1.0 - y, softplus(x));
 }
+
+Value logit_terms(const Call& call) { return logit_terms_with(call[1], call); }
 
 /// sigmoid(x) - y, from whichever of 0, 1/2 and 1 the sigmoid is nearest to.
 Value logit_terms_by_logit(const Call& call, const Value& g) {
@@ -136,7 +134,9 @@ Value logit_loss(const Call& call) {
   static const Recipe terms(
       "logit_cross_entropy", logit_terms,
       {logit_terms_by_logit, [](const Call& inner, const Value& g) { return -g * inner[0]; }});
-  return reduced_pairs("binary_cross_entropy_with_logits", terms, call);
+  const Value losses = call.size() > 3 ? logit_terms_with(call[3] * call[1], call)
+                                       : paired("binary_cross_entropy_with_logits", terms, call);
+  return reduced(call.size() > 2 ? weighted(call[2], losses) : losses, call);
 }
 
 Value squared_loss(const Call& call) {
@@ -158,25 +158,40 @@ Value nll_loss(const Value& log_probabilities, const Value& labels, const ClassO
   return over_classes(recipe, log_probabilities, labels, options);
 }
 
+std::vector<Builtin> loss_builtins() {
+  constexpr auto form = Builtin::Form::loss;
+  constexpr Builtin::Input labels{"labels", false, 0, 1};
+  return {
+      {{"binary_cross_entropy", probability_loss},
+       "-(labels * log(p) + (1 - labels) * log(1 - p)), with no clamp",
+       form,
+       {{"p", false, 0, 1}, labels}},
+      {{"binary_cross_entropy_with_logits", logit_loss},
+       "the same of sigmoid(logits), times the weight; pos_weight multiplies the first term",
+       form,
+       {{"logits"}, labels, {"weight", true}, {"pos_weight", true, 0}}},
+      {{"mse_loss", squared_loss}, "(x - target)^2", form, {{"x"}, {"target"}}},
+      {{"l1_loss", [](const Call& call) { return reduced(abs(call[0] - call[1]), call); }},
+       "abs(x - target)",
+       form,
+       {{"x"}, {"target"}}},
+  };
+}
+
 Value binary_cross_entropy(const Value& probabilities, const Value& labels, LossReduction reduction) {
-  static const Recipe recipe("binary_cross_entropy", probability_loss);
-  return over_pairs(recipe, probabilities, labels, reduction);
+  return over_pairs("binary_cross_entropy", probabilities, labels, reduction);
 }
 
 Value binary_cross_entropy_with_logits(const Value& logits, const Value& labels, LossReduction reduction) {
-  static const Recipe recipe("binary_cross_entropy_with_logits", logit_loss);
-  return over_pairs(recipe, logits, labels, reduction);
+  return over_pairs("binary_cross_entropy_with_logits", logits, labels, reduction);
 }
 
 Value mse_loss(const Value& x, const Value& target, LossReduction reduction) {
-  static const Recipe recipe("mse_loss", squared_loss);
-  return over_pairs(recipe, x, target, reduction);
+  return over_pairs("mse_loss", x, target, reduction);
 }
 
 Value l1_loss(const Value& x, const Value& target, LossReduction reduction) {
-  static const Recipe recipe("l1_loss",
-                             [](const Call& call) { return reduced(abs(call[0] - call[1]), call); });
-  return over_pairs(recipe, x, target, reduction);
+  return over_pairs("l1_loss", x, target, reduction);
 }
 
 }  // namespace halfulp

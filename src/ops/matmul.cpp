@@ -1,6 +1,7 @@
 #include <halfulp/ops.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
@@ -49,7 +50,24 @@ Value product(const Value& left, const Value& right, const std::optional<Value>&
   return reshape(apply_primitive(primitive::MatMul{}, operands), std::move(result));
 }
 
+Value scaled_product_recipe(const Call& call) {
+  const double alpha = call.real("alpha"), beta = call.real("beta");
+  const Value scaled = alpha * matmul(call[0], call[1]);
+  if (call.size() < 3) return scaled;
+  require_broadcasts("scaled_matmul_add", call[2], scaled.shape());
+  return beta == 0 ? scaled : scaled + beta * call[2];
+}
+
 }  // namespace
+
+std::vector<Builtin> product_builtins() {
+  return {{{"scaled_matmul_add", scaled_product_recipe},
+           "alpha * matmul(a, b) + beta * addend; with beta = 0, as in BLAS, the addend is not read",
+           Builtin::Form::product,
+           {{"a"}, {"b"}, {"addend", true}},
+           {{"alpha", 1.0}, {"beta", 1.0}},
+           {{{"alpha", 0.125}, {"beta", 0.0}}, {{"alpha", -1.5}, {"beta", 0.75}}}}};
+}
 
 Value matmul(const Value& a, const Value& b, Transposes transposes) {
   return atomically(a, b, [&] { return product(a, b, std::nullopt, transposes); });

@@ -6,6 +6,7 @@
 #include "graph/recorder.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
+#include "ops/squares.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp {
@@ -13,49 +14,70 @@ namespace {
 
 using namespace idioms;
 
-/// d = mean(x^2) + eps
-Value mean_square(const Value& x, const Call& call) {
-  return mean(x * x, call.integers("axes"), true) + call.real("eps");
+/// The attributes of the helpers below. Only operands that were f64 are rescaled.
+Attributes over(Axes axes, const Call& call) {
+  return {
+      {"axes", std::move(axes)}, {"eps", call.real("eps")}, {"rescale", std::int64_t{call.dtype() == f64}}};
 }
 
-Value rms_recipe(const Call& call) { return call[0] * rsqrt(mean_square(call[0], call)); }
+Rescaled terms_of(const Call& call) {
+  return Rescaled::plain(call[0], call.integers("axes"), call.integer("rescale") != 0, call.real("eps"));
+}
+
+Rescaled deviations_of(const Call& call) {
+  return Rescaled::centred(call[0], call.integers("axes"), call.integer("rescale") != 0, call.real("eps"));
+}
+
+/// d = mean(x^2) + eps, times the square of the scale.
+Value mean_square(const Rescaled& terms, const Call& call) {
+  const Value eps = terms.times_scale(terms.times_scale(number(call[0], call.real("eps"))));
+  return mean(terms.x() * terms.x(), call.integers("axes"), true) + eps;
+}
+
+Value rms_recipe(const Call& call) {
+  const Rescaled terms = terms_of(call);
+  return terms.times(rsqrt(mean_square(terms, call)));
+}
 
 /// d^(-1/2) * (g - x * sum(g * x) / (n * d))
 Value rms_rule(const Call& call, const Value& g) {
-  const Value& x = call[0];
-  const Value d = mean_square(x, call);
-  return rsqrt(d) * (g - x * (mean(g * x, call.integers("axes"), true) / d));
+  const Rescaled terms = terms_of(call);
+  const Value& x = terms.x();
+  const Value d = mean_square(terms, call);
+  return terms.times_scale(rsqrt(d) * (g - x * (mean(g * x, call.integers("axes"), true) / d)));
 }
-
-Value centred(const Value& x, const Call& call) { return x - mean(x, call.integers("axes"), true); }
 
 Value standardised(const Value& x, const Attributes& attributes);
 
-/// 1 / sqrt(variance + eps). Its closed form spares second derivatives the terms that cancel in the recipe's.
+Value inverse_spread_rule(const Call& call, const Value& g) {
+  const auto count = static_cast<double>(extent_over(call[0].shape(), call.integers("axes")));
+  const Rescaled deviations = deviations_of(call);
+  return deviations.times_scale(-g / (count * mean_square(deviations, call)) *
+                                standardised(call[0], call.attributes()));
+}
+
+/// 1 / sqrt(variance + eps), over the scale. Its closed form spares second derivatives the terms that cancel
+/// in the recipe's.
 Value inverse_spread(const Value& x, const Attributes& attributes) {
-  static const Recipe recipe(
-      "inverse_spread", [](const Call& call) { return rsqrt(mean_square(centred(call[0], call), call)); },
-      {[](const Call& call, const Value& g) {
-        const auto count = static_cast<double>(extent_over(call[0].shape(), call.integers("axes")));
-        return -g / (count * mean_square(centred(call[0], call), call)) *
-               standardised(call[0], call.attributes());
-      }});
+  static const Recipe recipe("inverse_spread",
+                             [](const Call& call) { return rsqrt(mean_square(deviations_of(call), call)); },
+                             {inverse_spread_rule});
   return recipe({x}, attributes);
 }
 
 Value standardise_recipe(const Call& call) {
-  return centred(call[0], call) * inverse_spread(call[0], call.attributes());
+  return deviations_of(call).times(inverse_spread(call[0], call.attributes()));
 }
 
 Value standardise_rule(const Call& call, const Value& g) {
+  const Axes& axes = call.integers("axes");
+  const Rescaled deviations = deviations_of(call);
   const Value inverse = inverse_spread(call[0], call.attributes());
   // Centred first, so that a uniform cotangent gives exactly zero.
-  const Value rest = centred(g, call);
-  const Value along_y = mean(rest * centred(call[0], call), call.integers("axes"), true) * inverse;
-  return inverse * (rest - standardised(call[0], call.attributes()) * along_y);
+  const Value rest = g - mean(g, axes, true);
+  const Value along_y = mean(rest * deviations.x(), axes, true) * inverse;
+  return deviations.times_scale(inverse * (rest - standardised(call[0], call.attributes()) * along_y));
 }
-
-Attributes over(Axes axes, double eps) { return {{"axes", std::move(axes)}, {"eps", eps}}; }
 
 Value rms_scaled(const Value& x, const Attributes& attributes) {
   static const Recipe recipe("unit_rms", rms_recipe, {rms_rule});
@@ -79,20 +101,22 @@ Value group_norm_recipe(const Call& call) {
   const Value& x = call[0];
   const std::int64_t groups = call.integer("groups");
   const Shape grouped{x.extent(0), groups, extent_over(x.shape(), axis_range(1, x.rank())) / groups};
-  return affine(reshape(standardised(reshape(x, grouped), over({2}, call.real("eps"))), x.shape()), call, 1,
-                true);
+  return affine(reshape(standardised(reshape(x, grouped), over({2}, call)), x.shape()), call, 1, true);
 }
 
 Value batch_norm_recipe(const Call& call) {
   Axes axes = axis_range(0, call[0].rank());
   axes.erase(axes.begin() + 1);
-  return affine(standardised(call[0], over(axes, call.real("eps"))), call, 1, true);
+  return affine(standardised(call[0], over(axes, call)), call, 1, true);
 }
 
 Value batch_norm_inference_recipe(const Call& call) {
   const std::int64_t rank = call[0].rank();
-  const Value shifted = call[0] - along(call[1], 1, rank);
-  return affine(shifted * along(rsqrt(call[2] + call.real("eps")), 1, rank), call, 3, true);
+  const Value &x = call[0], centre = along(call[1], 1, rank);
+  const Value inverse = along(rsqrt(call[2] + call.real("eps")), 1, rank);
+  if (call.dtype() != f64) return affine((x - centre) * inverse, call, 3, true);
+  const Value room = room_for_difference(maximum(abs(x), abs(centre)));
+  return affine((x * room - centre * room) * inverse / room, call, 3, true);
 }
 
 /// Applies a norm to (x, statistics..., weight, bias). A bias alone gets a weight of ones.
@@ -131,20 +155,22 @@ Value grouped(const Recipe& recipe, const Value& x, std::int64_t groups, const O
 
 Value rms_norm(const Value& x, const OptionalValue& weight, double eps, const Over& axes) {
   static const Recipe recipe("rms_norm", [](const Call& call) {
-    return affine(rms_scaled(call[0], call.attributes()), call, 1, false);
+    return affine(rms_scaled(call[0], over(call.integers("axes"), call)), call, 1, false);
   });
   return atomically(x, [&] {
-    return normalise(recipe, {x}, weight, {}, false, over(axes.resolve("rms_norm", x.shape()), eps));
+    return normalise(recipe, {x}, weight, {}, false,
+                     {{"axes", axes.resolve("rms_norm", x.shape())}, {"eps", eps}});
   });
 }
 
 Value layer_norm(const Value& x, const OptionalValue& weight, const OptionalValue& bias, double eps,
                  const Over& axes) {
   static const Recipe recipe("layer_norm", [](const Call& call) {
-    return affine(standardised(call[0], call.attributes()), call, 1, false);
+    return affine(standardised(call[0], over(call.integers("axes"), call)), call, 1, false);
   });
   return atomically(x, [&] {
-    return normalise(recipe, {x}, weight, bias, false, over(axes.resolve("layer_norm", x.shape()), eps));
+    return normalise(recipe, {x}, weight, bias, false,
+                     {{"axes", axes.resolve("layer_norm", x.shape())}, {"eps", eps}});
   });
 }
 

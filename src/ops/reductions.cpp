@@ -1,10 +1,11 @@
 #include <halfulp/nn.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/exponentials.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
+#include "ops/squares.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp {
@@ -19,47 +20,69 @@ Value reduce(Reduction kind, const Value& x, const Over& axes, bool keep) {
   });
 }
 
-/// Applies a composite that reduces over the attribute "axes" and keeps them.
-Value reduce_by(const Recipe& recipe, const Value& x, const Over& over, bool keep,
+Value reduce_by(std::string_view name, const Value& x, const Over& over, bool keep,
                 Attributes attributes = {}) {
   return atomically(x, [&] {
-    require_domain(recipe.name(), x, Domain::floats);
-    const Axes axes = over.resolve(recipe.name(), x.shape());
-    attributes.push_back({"axes", axes});
-    return reshape(recipe({x}, attributes), reduced_shape(x.shape(), axes, keep));
+    attributes.push_back({"axes", over.resolve(name, x.shape())});
+    attributes.push_back({"keep", std::int64_t{keep}});
+    return apply(name, {x}, attributes);
   });
 }
 
-/// A power of two that keeps the squares of x from overflowing or vanishing. It is 1 for ordinary values.
-Value scale_for_squares(const Value& x, const Axes& axes) {
-  const Value top = max(abs(x), axes, true);
-  return where(top > 0x1p400, 0x1p-600, where(top < 0x1p-400, 0x1p600, full_like(top, 1)));
+Rescaled terms_of(const Call& call) {
+  return Rescaled::plain(call[0], call.integers("axes"), call.dtype() == f64);
 }
 
-Value norm_recipe(const Call& call) {
-  const Axes& axes = call.integers("axes");
-  const Value scale = scale_for_squares(call[0], axes);
-  const Value x = call[0] * scale;
-  return sqrt(sum(x * x, axes, true)) / scale;
+Rescaled deviations_of(const Call& call) {
+  return Rescaled::centred(call[0], call.integers("axes"), call.dtype() == f64);
 }
 
-Value norm_rule(const Call& call, const Value& g) {
-  const Axes& axes = call.integers("axes");
-  const Value x = call[0] * scale_for_squares(call[0], axes);
-  const Value squares = sum(x * x, axes, true);
+Value sum_of_squares(const Rescaled& terms, const Call& call) {
+  return sum(terms.x() * terms.x(), call.integers("axes"), true);
+}
+
+/// g * x / sqrt(squares). At the origin PyTorch gives 0.
+Value along_direction(const Value& g, const Value& x, const Value& squares) {
   if (x.conventions().kinks == Kinks::jax) return g * (x / sqrt(squares));
   const Value at_origin = equal(squares, 0.0);
   return where(at_origin, 0.0, g * (x / sqrt(where(at_origin, 1.0, squares))));
 }
 
+Value norm_recipe(const Call& call) {
+  const Rescaled terms = terms_of(call);
+  return terms.over_scale(sqrt(sum_of_squares(terms, call)));
+}
+
+Value norm_rule(const Call& call, const Value& g) {
+  const Rescaled terms = terms_of(call);
+  return along_direction(g, terms.x(), sum_of_squares(terms, call));
+}
+
+Value degrees_of_freedom(const Call& call) {
+  const auto count = static_cast<double>(extent_over(call[0].shape(), call.integers("axes")));
+  return maximum(number(call[0], count) - call.real("correction"), 0.0);
+}
+
 Value variance_recipe(const Call& call) {
-  const Axes& axes = call.integers("axes");
-  const Value centred = call[0] - mean(call[0], axes, true);
-  const Value count = number(centred, static_cast<double>(extent_over(centred.shape(), axes)));
-  const Value freedom = maximum(count - call.real("correction"), 0.0);
-  const Value scale = scale_for_squares(centred, axes);
-  const Value scaled = centred * scale;
-  return sum(scaled * scaled, axes, true) / freedom / scale / scale;
+  const Rescaled deviations = deviations_of(call);
+  const Value scaled = sum_of_squares(deviations, call) / degrees_of_freedom(call);
+  return deviations.over_scale(deviations.over_scale(scaled));
+}
+
+Value variance_rule(const Call& call, const Value& g) {
+  const Rescaled deviations = deviations_of(call);
+  return deviations.over_scale(g * (2.0 * deviations.x() / degrees_of_freedom(call)));
+}
+
+Value standard_deviation_recipe(const Call& call) {
+  const Rescaled deviations = deviations_of(call);
+  return deviations.over_scale(sqrt(sum_of_squares(deviations, call) / degrees_of_freedom(call)));
+}
+
+Value standard_deviation_rule(const Call& call, const Value& g) {
+  const Rescaled deviations = deviations_of(call);
+  return along_direction(g, deviations.x(), sum_of_squares(deviations, call)) /
+         sqrt(degrees_of_freedom(call));
 }
 
 Value logsumexp_recipe(const Call& call) {
@@ -121,19 +144,33 @@ Value dot(const Value& a, const Value& b, const Over& axes, bool keep) {
   });
 }
 
-Value norm(const Value& x, const Over& axes, bool keep) {
-  static const Recipe recipe("norm", norm_recipe, {norm_rule});
-  return reduce_by(recipe, x, axes, keep);
+std::vector<Builtin> reduction_builtins() {
+  constexpr auto form = Builtin::Form::over_axes;
+  const Attributes population{{"correction", 0.0}}, sample{{"correction", 1.0}};
+  return {
+      {{"norm", norm_recipe, {norm_rule}}, "the Euclidean norm", form, {{"x"}}},
+      {{"variance", variance_recipe, {variance_rule}},
+       "the squared deviations from the mean, over the count less the correction",
+       form,
+       {{"x"}},
+       population,
+       {sample}},
+      {{"standard_deviation", standard_deviation_recipe, {standard_deviation_rule}},
+       "the root of the variance",
+       form,
+       {{"x"}},
+       population,
+       {sample}},
+      {{"logsumexp", logsumexp_recipe, {logsumexp_rule}}, "log(sum(exp(x)))", form, {{"x"}}},
+  };
 }
+
+Value norm(const Value& x, const Over& axes, bool keep) { return reduce_by("norm", x, axes, keep); }
 
 Value variance(const Value& x, const Over& axes, bool keep, double correction) {
-  static const Recipe recipe("variance", variance_recipe);
-  return reduce_by(recipe, x, axes, keep, {{"correction", correction}});
+  return reduce_by("variance", x, axes, keep, {{"correction", correction}});
 }
 
-Value logsumexp(const Value& x, const Over& axes, bool keep) {
-  static const Recipe recipe("logsumexp", logsumexp_recipe, {logsumexp_rule});
-  return reduce_by(recipe, x, axes, keep);
-}
+Value logsumexp(const Value& x, const Over& axes, bool keep) { return reduce_by("logsumexp", x, axes, keep); }
 
 }  // namespace halfulp

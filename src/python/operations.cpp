@@ -77,6 +77,7 @@ class Arguments {
     const auto interleaved = next<bool>();
     if (theta) options.rope = RopeOptions{*theta, interleaved};
     options.rope_offset = next<Operand>();
+    options.softcap = next<double>();
     return options;
   }
   ClassOptions read(ClassOptions*) {
@@ -149,9 +150,6 @@ Table make_table() {
   HALFULP_ADD(argmax);
   HALFULP_ADD(argmin);
   HALFULP_ADD(dot);
-  HALFULP_ADD(norm);
-  HALFULP_ADD(variance);
-  HALFULP_ADD(logsumexp);
   HALFULP_ADD(cumsum);
   HALFULP_ADD(reshape);
   HALFULP_ADD(permute);
@@ -185,14 +183,6 @@ Table make_table() {
   HALFULP_ADD(bias_add);
   HALFULP_ADD(einsum);
   HALFULP_ADD(relu);
-  HALFULP_ADD(leaky_relu);
-  HALFULP_ADD(softplus);
-  HALFULP_ADD(silu);
-  HALFULP_ADD(gelu);
-  HALFULP_ADD(gelu_tanh);
-  HALFULP_ADD(softmax);
-  HALFULP_ADD(safe_softmax);
-  HALFULP_ADD(log_softmax);
   HALFULP_ADD(rms_norm);
   HALFULP_ADD(layer_norm);
   HALFULP_ADD(group_norm);
@@ -214,14 +204,9 @@ Table make_table() {
   HALFULP_ADD(cached_attention);
   HALFULP_ADD(cross_entropy);
   HALFULP_ADD(nll_loss);
-  HALFULP_ADD(binary_cross_entropy);
-  HALFULP_ADD(binary_cross_entropy_with_logits);
-  HALFULP_ADD(mse_loss);
-  HALFULP_ADD(l1_loss);
 #undef HALFULP_ADD
   table.add("pad", overload_cast<const Value&, const Shape&, const Shape&, const Operand&>(&pad));
   table.add("pad_border", overload_cast<const Value&, const Shape&, const Shape&, Border>(&pad));
-  table.add("swiglu", overload_cast<const Value&, const Value&>(&swiglu));
   table.add("swiglu_halves", overload_cast<const Value&>(&swiglu));
   return table;
 }

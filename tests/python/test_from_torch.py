@@ -38,7 +38,7 @@ def test_layers_stay_composites_and_carry_their_modules_paths():
     nodes = build("bert")[2].network.nodes
     labels = {(node.operation, node.label, node.label_kind) for node in nodes if node.recipe}
     assert ("layer_norm", "net.bert.embeddings.LayerNorm", "LayerNorm") in labels
-    assert {"gelu", "attention_weights", "cross_entropy"} <= {operation for operation, *_ in labels}
+    assert {"gelu", "attention", "cross_entropy"} <= {operation for operation, *_ in labels}
 
 
 def test_each_modules_output_is_named_by_its_path():

@@ -27,6 +27,17 @@ bool leaky(Spelling& node, const Call& call, const std::vector<TensorType>& /*op
   return true;
 }
 
+/// What ONNX has no attribute for is left out. If it mattered, the node does not import as the composite.
+bool alpha_alone(Spelling& node, const Call& call, const std::vector<TensorType>& /*operands*/) {
+  node.attributes["alpha"] = call.real("alpha");
+  return true;
+}
+
+bool alpha_and_beta(Spelling& node, const Call& call, const std::vector<TensorType>& /*operands*/) {
+  node.attributes = {{"alpha", call.real("alpha")}, {"beta", call.real("beta")}};
+  return true;
+}
+
 bool tanh_form(Spelling& node, const Call& /*call*/, const std::vector<TensorType>& /*operands*/) {
   node.attributes["approximate"] = std::string("tanh");
   return true;
@@ -82,11 +93,11 @@ constexpr Native natives[] = {
     {"avg_pool", "AveragePool", averaging},
     {"batch_norm_inference", "BatchNormalization", channel_statistics},
     {"cross_entropy", "SoftmaxCrossEntropyLoss", class_loss},
-    {"elu", "Elu", same_attributes},
+    {"elu", "Elu", alpha_alone},
     {"gelu", "Gelu", same_attributes},
     {"gelu_tanh", "Gelu", tanh_form},
     {"group_norm", "InstanceNormalization", channel_statistics},
-    {"hard_sigmoid", "HardSigmoid", same_attributes},
+    {"hard_sigmoid", "HardSigmoid", alpha_and_beta},
     {"hard_swish", "HardSwish", same_attributes},
     {"layer_norm", "LayerNormalization", layer_statistics},
     {"leaky_relu", "LeakyRelu", leaky},

@@ -1,10 +1,11 @@
 """The layers of neural networks. docs/operations.md defines each one."""
 
+import math
 from collections.abc import Sequence
 from typing import Literal, TypeAlias
 
 from .errors import position_of
-from .value import Operand, Over, Value, as_indices, as_value, record
+from .value import Operand, Over, Value, apply, as_indices, record
 
 __all__ = [
     "relu", "leaky_relu", "softplus", "silu", "gelu", "gelu_tanh", "swiglu", "softmax", "safe_softmax",
@@ -12,7 +13,9 @@ __all__ = [
     "batch_norm_inference", "rms_norm_matmul", "conv", "conv_transpose", "max_pool", "max_pool_indices",
     "avg_pool", "global_avg_pool", "global_max_pool", "upsample_nearest", "rope", "attention",
     "cache_write", "cached_attention", "cross_entropy", "nll_loss", "binary_cross_entropy",
-    "binary_cross_entropy_with_logits", "mse_loss", "l1_loss",
+    "binary_cross_entropy_with_logits", "mse_loss", "l1_loss", "scaled_softplus", "log_sigmoid", "swish",
+    "elu", "selu", "celu", "hard_sigmoid", "hard_swish", "mish", "softsign", "thresholded_relu", "shrink",
+    "prelu",
 ]  # fmt: skip
 
 #: One number for every spatial axis, or one for each.
@@ -45,41 +48,93 @@ def relu(x: Value) -> Value:
 
 
 def leaky_relu(x: Value, slope: float = 0.01) -> Value:
-    return record("leaky_relu", x, slope)
+    return apply("leaky_relu", x, slope=slope)
 
 
 def softplus(x: Value) -> Value:
-    return record("softplus", x)
+    return apply("softplus", x)
 
 
 def silu(x: Value) -> Value:
-    return record("silu", x)
+    return apply("silu", x)
 
 
 def gelu(x: Value) -> Value:
-    return record("gelu", x)
+    return apply("gelu", x)
 
 
 def gelu_tanh(x: Value) -> Value:
-    return record("gelu_tanh", x)
+    return apply("gelu_tanh", x)
+
+
+def scaled_softplus(x: Value, beta: float = 1, threshold: float = math.inf) -> Value:
+    return apply("scaled_softplus", x, beta=beta, threshold=threshold)
+
+
+def log_sigmoid(x: Value) -> Value:
+    return apply("log_sigmoid", x)
+
+
+def swish(x: Value, alpha: float = 1) -> Value:
+    return apply("swish", x, alpha=alpha)
+
+
+def elu(x: Value, alpha: float = 1, scale: float = 1, input_scale: float = 1) -> Value:
+    return apply("elu", x, alpha=alpha, scale=scale, input_scale=input_scale)
+
+
+def selu(x: Value) -> Value:
+    return apply("selu", x)
+
+
+def celu(x: Value, alpha: float = 1) -> Value:
+    return apply("celu", x, alpha=alpha)
+
+
+def hard_sigmoid(x: Value) -> Value:
+    return apply("hard_sigmoid", x)
+
+
+def hard_swish(x: Value) -> Value:
+    return apply("hard_swish", x)
+
+
+def mish(x: Value) -> Value:
+    return apply("mish", x)
+
+
+def softsign(x: Value) -> Value:
+    return apply("softsign", x)
+
+
+def thresholded_relu(x: Value, alpha: float = 1) -> Value:
+    return apply("thresholded_relu", x, alpha=alpha)
+
+
+def shrink(x: Value, bias: float = 0, threshold: float = 0.5) -> Value:
+    return apply("shrink", x, bias=bias, threshold=threshold)
+
+
+def prelu(x: Value, slope: Operand) -> Value:
+    return apply("prelu", x, slope)
 
 
 def swiglu(gate: Value, up: Value | None = None) -> Value:
     """silu(gate) * up. Of one value, the first half of the last axis is the gate."""
-    return record("swiglu_halves", gate) if up is None else record("swiglu", gate, up)
+    return record("swiglu_halves", gate) if up is None else apply("swiglu", gate, up)
 
 
 def softmax(x: Value, axis: int = -1) -> Value:
-    return record("softmax", x, axis)
+    return apply("softmax", x, axis=axis)
 
 
 def safe_softmax(x: Value, axis: int = -1) -> Value:
     """As softmax, but a row that is all -inf gives zeros."""
-    return record("safe_softmax", x, axis)
+    return apply("safe_softmax", x, axis=axis)
 
 
 def log_softmax(x: Value, axis: int = -1) -> Value:
-    return record("log_softmax", x, axis)
+    return apply("log_softmax", x, axis=axis)
 
 
 def rms_norm(x: Value, weight: Value | None = None, eps: float = 1e-6, axes: Over = -1) -> Value:
@@ -229,10 +284,11 @@ def attention(
     rope_theta: float | None = None,
     rope_interleaved: bool = False,
     rope_offset: Operand = 0,
+    softcap: float = 0,
 ) -> Value:
     """Over [..., heads, positions, d]. A mask is true where a key is seen, or floats to add to the scores."""
     return record(
-        "attention", q, k, v, causal, window, mask, scale, rope_theta, rope_interleaved, rope_offset
+        "attention", q, k, v, causal, window, mask, scale, rope_theta, rope_interleaved, rope_offset, softcap
     )
 
 
@@ -275,18 +331,28 @@ def nll_loss(
 
 
 def binary_cross_entropy(probabilities: Value, labels: Operand, reduction: Reduction = "mean") -> Value:
-    return record(
-        "binary_cross_entropy", probabilities, as_value(labels, probabilities), _reduction(reduction)
+    return apply("binary_cross_entropy", probabilities, labels, reduction=_reduction(reduction))
+
+
+def binary_cross_entropy_with_logits(
+    logits: Value,
+    labels: Operand,
+    reduction: Reduction = "mean",
+    weight: "Operand | None" = None,
+    pos_weight: "Operand | None" = None,
+) -> Value:
+    """The weights broadcast. `pos_weight` multiplies only the term of the positive class."""
+    weights = [] if weight is None else [weight]
+    if pos_weight is not None:
+        weights = [1 if weight is None else weight, pos_weight]
+    return apply(
+        "binary_cross_entropy_with_logits", logits, labels, *weights, reduction=_reduction(reduction)
     )
 
 
-def binary_cross_entropy_with_logits(logits: Value, labels: Operand, reduction: Reduction = "mean") -> Value:
-    return record("binary_cross_entropy_with_logits", logits, as_value(labels, logits), _reduction(reduction))
-
-
 def mse_loss(x: Value, target: Operand, reduction: Reduction = "mean") -> Value:
-    return record("mse_loss", x, as_value(target, x), _reduction(reduction))
+    return apply("mse_loss", x, target, reduction=_reduction(reduction))
 
 
 def l1_loss(x: Value, target: Operand, reduction: Reduction = "mean") -> Value:
-    return record("l1_loss", x, as_value(target, x), _reduction(reduction))
+    return apply("l1_loss", x, target, reduction=_reduction(reduction))

@@ -12,6 +12,7 @@ from .value import (
     Operand,
     Over,
     Value,
+    apply,
     as_indices,
     as_value,
     as_values,
@@ -32,7 +33,8 @@ __all__ = [
     "transpose", "squeeze", "unsqueeze", "broadcast", "broadcast_like", "slice", "flip", "pad", "concat",
     "split", "stack", "tile", "unfold", "fold", "tril", "triu", "argsort", "top_k", "gather",
     "gather_elements", "embedding", "scatter_add", "scatter_reduce", "scatter", "update_slice", "matmul",
-    "matmul_add", "linear", "bias_add", "einsum",
+    "matmul_add", "linear", "bias_add", "einsum", "apply", "atan2", "hypot", "logaddexp", "lgamma", "digamma",
+    "standard_deviation", "cumprod", "scaled_matmul_add",
 ]  # fmt: skip
 
 Ints: TypeAlias = Sequence[int]
@@ -130,6 +132,26 @@ def cast(x: Value, dtype: DTypeLike, saturate: bool = False) -> Value:
     return record("cast", x, dtype_name(dtype), int(saturate))
 
 
+def atan2(y: Operand, x: Operand) -> Value:
+    return apply("atan2", y, x)
+
+
+def hypot(a: Operand, b: Operand) -> Value:
+    return apply("hypot", a, b)
+
+
+def logaddexp(a: Operand, b: Operand) -> Value:
+    return apply("logaddexp", a, b)
+
+
+def lgamma(x: Value) -> Value:
+    return apply("lgamma", x)
+
+
+def digamma(x: Value) -> Value:
+    return apply("digamma", x)
+
+
 def clip(x: Value, low: Operand, high: Operand) -> Value:
     return record("clip", x, widen_literal(low, x), widen_literal(high, x))
 
@@ -176,18 +198,30 @@ def dot(a: Value, b: Value, axes: Over = None, keep: bool = False) -> Value:
     return record("dot", a, b, axes, keep)
 
 
+def _reduced(name: str, x: Value, axes: Over, keep: bool, **more: float) -> Value:
+    return apply(name, x, keep=keep, **more) if axes is None else apply(name, x, axes=axes, keep=keep, **more)
+
+
 def norm(x: Value, axes: Over = None, keep: bool = False) -> Value:
     """Euclidean."""
-    return record("norm", x, axes, keep)
+    return _reduced("norm", x, axes, keep)
 
 
 def variance(x: Value, axes: Over = None, keep: bool = False, correction: float = 0) -> Value:
     """Divides by the count less `correction`."""
-    return record("variance", x, axes, keep, correction)
+    return _reduced("variance", x, axes, keep, correction=correction)
+
+
+def standard_deviation(x: Value, axes: Over = None, keep: bool = False, correction: float = 0) -> Value:
+    return _reduced("standard_deviation", x, axes, keep, correction=correction)
 
 
 def logsumexp(x: Value, axes: Over = None, keep: bool = False) -> Value:
-    return record("logsumexp", x, axes, keep)
+    return _reduced("logsumexp", x, axes, keep)
+
+
+def cumprod(x: Value, axis: int, reverse: bool = False, exclusive: bool = False) -> Value:
+    return apply("cumprod", x, axis=axis, reverse=reverse, exclusive=exclusive)
 
 
 def cumsum(x: Value, axis: int, reverse: bool = False, exclusive: bool = False) -> Value:
@@ -339,6 +373,13 @@ def matmul_add(
 ) -> Value:
     """Rounded once, with the addend."""
     return record("matmul_add", *as_values([a, b, addend]), transpose_a, transpose_b)
+
+
+def scaled_matmul_add(
+    a: Value, b: Value, addend: Value | None = None, alpha: float = 1, beta: float = 1
+) -> Value:
+    """alpha * (a @ b) + beta * addend, as one operation."""
+    return apply("scaled_matmul_add", a, b, *([] if addend is None else [addend]), alpha=alpha, beta=beta)
 
 
 def linear(x: Value, weight: Operand, bias: "Operand | None" = None) -> Value:

@@ -197,6 +197,21 @@ def record(name: str, *arguments: Any) -> Value:
     return record_all(name, *arguments)[0]
 
 
+def apply(name: str, *operands: Operand, **attributes: float | Sequence[int]) -> Value:
+    """Records a composite of docs/operations.md. Numbers and arrays among the operands become constants."""
+    beside = _first_value(operands)
+    handles = _unwrap(as_values(operands), beside)
+    for operand, handle in zip(operands, handles, strict=True):
+        if not isinstance(handle, _core.Value):
+            raise DTypeError(f"{name}: expected a Value of halfulp, but got {repr(operand)[:80]}")
+    return Value(_core.apply(name, handles, {key: _attribute(each) for key, each in attributes.items()}))
+
+
+def _attribute(value: Any) -> Any:
+    plain = _unwrap(value, None)
+    return int(plain) if isinstance(plain, bool) else plain
+
+
 def widen_literal(operand: Operand, beside: Operand) -> Operand:
     """A list, or an integer that a double would round, becomes a constant."""
     if isinstance(operand, np.integer):

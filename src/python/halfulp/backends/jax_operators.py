@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from ..arrays import is_floating
 from ..network import Node
-from .walk import REDUCTIONS, by_channel, span, taps
+from .walk import REDUCTIONS, by_channel, causal_mask, shares_heads, span, taps
 
 Ints = list[int]
 
@@ -240,11 +240,27 @@ def _safe_softmax(node: Node, x: Array, axis: int) -> Array:
     return jax.nn.softmax(x, axis, where=x != -math.inf)
 
 
-def _attention_weights(node: Node, scores: Array, *masks: Array, scale: float, inverse_root: int) -> Array:
-    scaled = scores * (scale**-0.5 if inverse_root else scale)
+def _attention(
+    node: Node,
+    q: Array,
+    k: Array,
+    v: Array,
+    *masks: Array,
+    scale: float,
+    inverse_root: int,
+    softcap: float,
+    causal: int,
+    window: int,
+) -> Array:
+    k, v = (jnp.repeat(x, q.shape[-3] // x.shape[-3], -3) if shares_heads(q, x) else x for x in (k, v))
+    scores = q @ k.mT * (scale**-0.5 if inverse_root else scale)
+    if softcap > 0:
+        scores = softcap * jnp.tanh(scores / softcap)
+    if causal:
+        masks = (*masks, jnp.asarray(causal_mask(q.shape[-2], k.shape[-2], window)))
     for mask in masks:
-        scaled = jnp.where(mask, scaled, -math.inf) if mask.dtype == np.bool_ else scaled + mask
-    return _safe_softmax(node, scaled, -1) if masks else jax.nn.softmax(scaled)
+        scores = jnp.where(mask, scores, -math.inf) if mask.dtype == np.bool_ else scores + mask
+    return (_safe_softmax(node, scores, -1) if masks else jax.nn.softmax(scores)) @ v
 
 
 def _reduced(losses: Array, reduction: int) -> Array:
@@ -269,7 +285,7 @@ def _cross_entropy(node: Node, x: Array, labels: Array, *, reduction: int, ignor
 
 _COMPOSED: dict[str, Callable[..., Any]] = {
     "swiglu": lambda node, gate, up: jax.nn.silu(gate) * up,
-    "attention_weights": _attention_weights,
+    "attention": _attention,
     "rms_norm": _rms_norm,
     "layer_norm": _layer_norm,
     "group_norm": _group_norm,
@@ -290,6 +306,13 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "silu": lambda node, x: jax.nn.silu(x),
     "gelu": lambda node, x: jax.nn.gelu(x, approximate=False),
     "gelu_tanh": lambda node, x: jax.nn.gelu(x, approximate=True),
+    "elu": lambda node, x, alpha, scale, input_scale: (
+        jax.nn.elu(x, alpha) if scale == input_scale == 1 else NotImplemented
+    ),
+    "celu": lambda node, x, alpha: jax.nn.celu(x, alpha),
+    "log_sigmoid": lambda node, x: jax.nn.log_sigmoid(x),
+    "atan2": lambda node, y, x: jnp.arctan2(y, x),
+    "logaddexp": lambda node, a, b: jnp.logaddexp(a, b),
     "clip": lambda node, x, low, high: jnp.clip(x, low, high),
     "softmax": lambda node, x, axis: jax.nn.softmax(x, axis),
     "safe_softmax": _safe_softmax,

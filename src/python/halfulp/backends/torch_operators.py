@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..network import Node
-from .walk import REDUCTIONS, by_channel, is_last, span, taps
+from .walk import REDUCTIONS, by_channel, causal_mask, is_last, shares_heads, span, taps
 
 Ints = list[int]
 
@@ -275,11 +275,45 @@ def _norm_over(
     return function(x, shape, *(each.expand(shape) for each in affine), eps=eps)
 
 
-def _attention_weights(node: Node, scores: Tensor, *masks: Tensor, scale: float, inverse_root: int) -> Any:
-    scaled = _wide(scores) * (scale**-0.5 if inverse_root else scale)
-    for mask in masks:
-        scaled = torch.where(mask, scaled, -math.inf) if mask.dtype == torch.bool else scaled + mask
-    return (torch._safe_softmax(scaled, -1) if masks else scaled.softmax(-1)).to(scores.dtype)
+def _attention(
+    node: Node,
+    q: Tensor,
+    k: Tensor,
+    v: Tensor,
+    mask: Tensor | None = None,
+    *,
+    scale: float,
+    inverse_root: int,
+    softcap: float,
+    causal: int,
+    window: int,
+) -> Tensor:
+    scale = scale**-0.5 if inverse_root else scale
+    k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) if shares_heads(q, x) else x for x in (k, v))
+    if causal and (window or softcap or mask is not None):
+        seen = torch.tensor(causal_mask(q.shape[-2], k.shape[-2], window), device=q.device)
+        hidden = False if mask is None or mask.dtype == torch.bool else -math.inf
+        mask, causal = seen if mask is None else torch.where(seen, mask, hidden), False
+    if softcap <= 0:
+        mask = mask if mask is None else torch.atleast_2d(mask)
+        return F.scaled_dot_product_attention(q, k, v, mask, is_causal=bool(causal), scale=scale)
+    scores = softcap * torch.tanh(_wide(q) @ _wide(k).mT * scale / softcap)
+    if mask is not None:
+        scores = torch.where(mask, scores, -math.inf) if mask.dtype == torch.bool else scores + mask
+    return (torch._safe_softmax(scores, -1) @ _wide(v)).to(q.dtype)
+
+
+def _elu(node: Node, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
+    result: Tensor = torch.ops.aten.elu(x, alpha, scale, input_scale)
+    return result
+
+
+def _scaled_matmul_add(
+    node: Node, a: Tensor, b: Tensor, addend: Tensor | None = None, *, alpha: float, beta: float
+) -> Any:
+    if addend is None or a.ndim != b.ndim or a.ndim not in (2, 3) or a.shape[:-2] != b.shape[:-2]:
+        return NotImplemented
+    return (torch.addmm if a.ndim == 2 else torch.baddbmm)(addend, a, b, alpha=alpha, beta=beta)
 
 
 def _avg_pool(
@@ -362,7 +396,25 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "softmax": lambda node, x, axis: x.softmax(axis),
     "safe_softmax": lambda node, x, axis: torch._safe_softmax(x, axis),
     "log_softmax": lambda node, x, axis: x.log_softmax(axis),
-    "attention_weights": _attention_weights,
+    "attention": _attention,
+    "scaled_matmul_add": _scaled_matmul_add,
+    "elu": _elu,
+    "selu": lambda node, x, alpha, gamma: _elu(node, x, alpha, gamma, 1),
+    "celu": lambda node, x, alpha: F.celu(x, alpha),
+    "hard_sigmoid": lambda node, x, alpha, beta, divisor: (
+        F.hardsigmoid(x) if (alpha, beta, divisor) == (1, 3, 6) else NotImplemented
+    ),
+    "hard_swish": lambda node, x: F.hardswish(x),
+    "mish": lambda node, x: F.mish(x),
+    "log_sigmoid": lambda node, x: F.logsigmoid(x),
+    "scaled_softplus": lambda node, x, beta, threshold: F.softplus(x, beta, min(threshold, 40)),
+    **{name: _plain(getattr(torch, name)) for name in ("atan2", "hypot", "logaddexp", "lgamma", "digamma")},
+    "cumprod": lambda node, x, axis, reverse, exclusive: (
+        NotImplemented if reverse or exclusive else x.cumprod(axis)
+    ),
+    "standard_deviation": lambda node, x, axes, correction: _reduce(
+        functools.partial(torch.std, correction=correction), node, x, axes
+    ),
     "norm": lambda node, x, axes: _reduce(
         lambda x, axes: torch.linalg.vector_norm(x, 2, axes), node, x, axes
     ),

@@ -160,6 +160,16 @@ def by_channel(vector: Any, rank: int) -> Any:
     return vector.reshape(-1, *[1] * (rank - 2))
 
 
+def shares_heads(q: Any, other: Any) -> bool:
+    """Whether each head of the keys or values serves several heads of the queries."""
+    return bool(min(q.ndim, other.ndim) >= 3 and q.shape[-3] > other.shape[-3])
+
+
+def causal_mask(queries: int, keys: int, window: int) -> Array:
+    seen = np.tri(queries, keys, dtype=bool)
+    return seen & ~np.tri(queries, keys, -window, dtype=bool) if window else seen
+
+
 def is_last(axes: Sequence[int], rank: int) -> bool:
     return bool(axes) and list(axes) == list(range(rank - len(axes), rank))
 

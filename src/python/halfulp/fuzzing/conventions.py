@@ -26,7 +26,7 @@ def _open_for_value(node: Node, x: Array) -> Array:
         return np.isneginf(x)
     if name in _SOFTMAXES:
         return np.isposinf(x)
-    if name == "attention_weights":
+    if name == "attention":
         return np.isposinf(x) | np.isnan(x)
     if name in _NORMS + _LOSSES:
         return np.isinf(x)

@@ -1,0 +1,60 @@
+#include <halfulp/ops.hpp>
+
+#include "ops/builtin.hpp"
+#include "ops/idioms.hpp"
+
+namespace halfulp {
+namespace {
+
+using namespace idioms;
+
+/// x moved `distance` places on along the axis, with `fill` before it.
+Value delayed(const Value& x, std::int64_t axis, std::int64_t distance, double fill) {
+  Shape before(x.rank()), after(x.rank());
+  before[axis] = distance;
+  return pad(slice(x, axis, 0, -distance), before, after, fill);
+}
+
+/// x * 2^(512 * count), for whole counts. Past 3 either way, any result here has overflowed or vanished.
+Value scaled_by(const Value& x, const Value& count) {
+  const Value roots =
+      x.constant(Tensor::of({7}, {0x1p-768, 0x1p-512, 0x1p-256, 1, 0x1p256, 0x1p512, 0x1p768}, f64));
+  const Value root = gather(roots, cast(minimum(maximum(count, -3.0), 3.0) + 3.0, i64));
+  return x * root * root;
+}
+
+/// By doubling, in log n passes. The product of a stretch could overflow where no prefix does, and then meet
+/// a zero. So powers of two are taken out of the terms, which keeps each prefix between 2^-256 and 2^256, and
+/// are put back at the end. For ordinary values they are all 1.
+Value prefix_products(const Value& x, std::int64_t axis) {
+  const Value size = abs(stop_gradient(x));
+  const Value logarithms = log(where(isfinite(size) & (size > 0.0), size, 1.0));
+  const Value counts = round(cumsum(logarithms, axis) / (512 * 0.6931471805599453));
+  Value products = scaled_by(x, delayed(counts, axis, 1, 0) - counts);
+  for (std::int64_t distance = 1; distance < x.extent(axis); distance *= 2) {
+    products = products * delayed(products, axis, distance, 1);
+  }
+  return scaled_by(products, counts);
+}
+
+Value cumprod_recipe(const Call& call) {
+  if (call[0].size() == 0) return call[0];
+  const std::int64_t axis = call.integer("axis");
+  const auto directed = [&](const Value& x) { return call.integer("reverse") != 0 ? flip(x, axis) : x; };
+  const Value terms = directed(call[0]);
+  return directed(prefix_products(call.integer("exclusive") != 0 ? delayed(terms, axis, 1, 1) : terms, axis));
+}
+
+}  // namespace
+
+std::vector<Builtin> scan_builtins() {
+  constexpr std::int64_t no = 0, yes = 1;
+  return {{{"cumprod", cumprod_recipe},
+           "prefix products; an exclusive one leaves out its own term",
+           Builtin::Form::along_axis,
+           {{"x"}},
+           {{"reverse", no}, {"exclusive", no}},
+           {{{"reverse", yes}}, {{"exclusive", yes}}}}};
+}
+
+}  // namespace halfulp
