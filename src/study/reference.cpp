@@ -13,9 +13,6 @@ namespace {
 
 using primitive::Cast;
 
-/// Attention masks are -1e4 or lower. They would dwarf the scores beside them, and hide the scores' errors.
-constexpr double mask_level = -8192;
-
 Tensor in_f64(const Tensor& x, const kernels::Context& context) {
   if (x.dtype() == f64 || !is_floating(x.dtype())) return x;
   return kernels::evaluate(Cast{f64}, {&x, 1}, {f64, x.shape()}, context);
@@ -61,12 +58,13 @@ Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bo
   return std::move(results.slots);
 }
 
-double relative_error(const Tensor& got, const Tensor& reference, const kernels::Context& context) {
+double relative_error(const Tensor& got, const Tensor& reference, double mask_level,
+                      const kernels::Context& context) {
   const Tensor wide_got = in_f64(got, context).contiguous();
   const Tensor wide_reference = in_f64(reference, context).contiguous();
   const double* y = elements_of<double>(wide_got);
   const std::span<const double> right(elements_of<double>(wide_reference), reference.size());
-  const bool all_masked = std::none_of(right.begin(), right.end(), [](double x) { return x > mask_level; });
+  const bool all_masked = std::none_of(right.begin(), right.end(), [&](double x) { return x > mask_level; });
   const auto counts = [&](double x) { return std::isfinite(x) && (all_masked || x > mask_level); };
 
   double largest = 0x1p-1000;
@@ -77,6 +75,9 @@ double relative_error(const Tensor& got, const Tensor& reference, const kernels:
     if (!alike && !masked && !(std::isfinite(y[i]) && std::isfinite(right[i]))) return HUGE_VAL;
     if (counts(right[i])) largest = std::max({largest, std::abs(right[i]), std::abs(y[i])});
   }
+  const auto is_nan = [](double x) { return std::isnan(x); };
+  if (std::any_of(right.begin(), right.end(), is_nan) && std::none_of(right.begin(), right.end(), counts))
+    return 1;
   const double scale = std::ldexp(1.0, -std::ilogb(largest));  // so that no square overflows
   double errors = 0;
   double sizes = 0;

@@ -15,7 +15,9 @@ Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bo
                    const Execution& execution);
 
 /// |got - reference| / |reference| in the Euclidean norm. Infinite if they differ in where they are NaN or
-/// infinite.
-double relative_error(const Tensor& got, const Tensor& reference, const kernels::Context& context);
+/// infinite, and 1 if they hold NaN and no number. Elements at or below `mask_level` are left out, unless
+/// there are no others.
+double relative_error(const Tensor& got, const Tensor& reference, double mask_level,
+                      const kernels::Context& context);
 
 }  // namespace halfulp::study

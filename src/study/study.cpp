@@ -7,6 +7,7 @@
 #include "emulated/emulated.hpp"
 #include "engine/evaluator.hpp"
 #include "spec/spec.hpp"
+#include "study/masks.hpp"
 #include "study/reference.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"
@@ -52,6 +53,7 @@ class Experiment {
   Study run(std::vector<Arithmetic> arithmetics, NodeId first_backward) {
     total_ = std::ssize(order_) * (std::ssize(arithmetics) + 1);
     Study study{take_reference(), std::move(arithmetics)};
+    mask_levels_ = mask_levels(graph_, order_, reference_);
     std::vector<NodeId> nodes;
     for (const NodeId id : order_) {
       const Node& node = graph_.node(id);
@@ -128,11 +130,14 @@ class Experiment {
       } else {
         const Tensor best = numerics.index() == 0 ? value : exactly(*node.operation, operands, node.type);
         const bool same = identical(value, best);
-        at.error = relative_error(value, *reference_[id], context_);
-        at.local = same ? 0 : relative_error(value, best, context_);
+        const auto error_of = [&](const Tensor& got, const Tensor& reference) {
+          return relative_error(got, reference, mask_levels_[id], context_);
+        };
+        at.error = error_of(value, *reference_[id]);
+        at.local = same ? 0 : error_of(value, best);
         double given = std::ldexp(1.0, -format_of(node.type.dtype).precision);
         for (const NodeId operand : node.operands) given = std::max(given, measured[operand].error);
-        const double inherited = same ? at.error : relative_error(best, *reference_[id], context_);
+        const double inherited = same ? at.error : error_of(best, *reference_[id]);
         at.amplification = std::isfinite(given) ? inherited / given : 1;
       }
       at.bits = surviving_bits(at.error, node.type.dtype);
@@ -148,6 +153,7 @@ class Experiment {
   std::vector<bool> needed_;
   std::vector<NodeId> order_, last_use_;
   Slots leaves_, reference_;
+  std::vector<double> mask_levels_;
   std::int64_t done_ = 0, total_ = 0;
 };
 

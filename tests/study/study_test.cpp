@@ -80,6 +80,36 @@ TEST(Study, AMaskHidesNoErrorAndMakesNoAmplifier) {
   EXPECT_LT(row_named(study, "y").under[1].amplification, 2);
 }
 
+TEST(Study, LowValuesThatAreNoMaskAreMeasured) {
+  for (const bool feeds_softmax : {false, true}) {
+    Tape tape;
+    // In bf16 the factor 1 + 2^-9 is 1, so the first product errs by 2^-9 and the second not at all.
+    const Value x = tape.parameter("x", Tensor::of({1, 1}, {1 + 0x1p-9}));
+    const Value product = matmul(x, tape.parameter("w", Tensor::of({1, 2}, {-0x1p20, 0})));
+    const Value biased = product + tape.constant(Tensor::of({1, 2}, {0, -3e38}));
+    tape.name(product, "product");
+    tape.name(biased, "biased");
+    tape.output(feeds_softmax ? softmax(biased) : product, "y");
+    const Study study = studied(tape, {"operands=bf16,accumulator=f32"});
+    EXPECT_NEAR(row_named(study, feeds_softmax ? "product" : "y").under[1].bits, 9, 0.01);
+    if (feeds_softmax) {
+      EXPECT_NEAR(row_named(study, "biased").under[1].bits, 9, 0.01);
+    }
+  }
+}
+
+TEST(Study, ALowValueThatOverflowsIsLost) {
+  Tape tape;
+  tape.output(sum(tape.parameter("x", uniform({2, 40}, 1, f32, -3000, -2000)), 1), "y");
+  EXPECT_TRUE(std::isinf(row_named(studied(tape, {"accumulator=f16"}), "y").under[1].error));
+}
+
+TEST(Study, NothingButNanKeepsNoBit) {
+  Tape tape;
+  tape.output(sqrt(tape.parameter("x", Tensor::of({2}, {-1, -2}))), "y");
+  EXPECT_EQ(row_named(studied(tape, {}), "y").under[0].bits, 0);
+}
+
 TEST(Study, NamesTheFirstOverflowAndSetsNoiseApart) {
   Tape tape;
   const Value x = tape.parameter("x", uniform({40}, 1, f32, 2000, 3000));
