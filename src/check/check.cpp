@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
+#include "check/coverage.hpp"
 #include "check/hypotheses.hpp"
 #include "check/region.hpp"
-#include "io/job.hpp"
 #include "io/model.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/parallel.hpp"
@@ -18,6 +18,8 @@ namespace {
 
 /// Diagnosis costs a dozen sweeps of a region, and later failures mostly share the cause of the first.
 constexpr int most_diagnoses = 6;
+/// The regions of gradients overlap, so to count them all in full would be quadratic in the depth.
+constexpr std::size_t most_counted_operands = 400;
 
 class Checker {
  public:
@@ -31,16 +33,20 @@ class Checker {
     const Arithmetic& arithmetic = options_.profile.data().arithmetic;
     results_ = sweep(subject_, claims, {arithmetic}, options_).measurements;
     retry_carefully();
+    confirm_zeros();
     retry_as_accepted();
   }
 
   void fill(Report& report) const {
     int diagnosed = 0;
-    bool compared = false;
+    std::vector<bool> has_numbers;
     report.verdict = Verdict::exact;
     for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
       const Claim& claim = subject_.claims()[i];
       Finding finding = finding_of(i);
+      const bool is_first_of_its_kind =
+          finding.verdict > std::max(report.verdict, Verdict::ok) && !report.first_bad;
+      finding.region_size = region_size(claim, is_first_of_its_kind);
       if (is_fault(finding.verdict) && !report.first_bad) {
         report.first_bad = claim.name;
         report.failing_region = extract_region(subject_, claim);
@@ -51,14 +57,13 @@ class Checker {
         finding.explanations = diagnose(subject_, i, results_.at(i), options_);
         ++diagnosed;
       }
-      compared = compared || (element_count(finding.type.shape) > 0 && is_result(claim));
+      has_numbers.push_back(finding.verdict > Verdict::ok || results_.at(i).numbers > 0);
       report.verdict = std::max(report.verdict, finding.verdict);
       report.findings.push_back(std::move(finding));
     }
-    if (!compared) {
-      report.verdict = std::max(report.verdict, Verdict::inconclusive);
-      report.warnings.emplace_back("Nothing that the model computes was compared.");
-    }
+    const std::vector<std::string> gaps = coverage_gaps(subject_, options_, report, has_numbers);
+    if (!gaps.empty()) report.verdict = std::max(report.verdict, Verdict::inconclusive);
+    report.warnings.insert(report.warnings.begin(), gaps.begin(), gaps.end());
   }
 
  private:
@@ -71,10 +76,15 @@ class Checker {
   }
 
   Sweep sweep_failures(Care care) const {
-    const Claims claims = failures();
+    Claims claims = failures();
+    if (care == Care::loose)
+      std::erase_if(claims, [&](std::size_t claim) { return !results_.at(claim).has_unfollowed_flips; });
     double closest = std::numeric_limits<double>::infinity();
-    for (const std::size_t claim : claims)
-      closest = std::min(closest, results_.at(claim).finding.budget_used);
+    for (const std::size_t claim : claims) {
+      // An index or a flag that differs does not tell by how much its branch was missed.
+      const bool is_float = is_floating(subject_.graph().node(subject_.claims()[claim].node).type.dtype);
+      closest = std::min(closest, is_float ? results_.at(claim).finding.budget_used : 0);
+    }
     // A fragile branch may be most of the miss, and the order of a sum the rest.
     if (care == Care::loose) closest = 0;
     return sweep(subject_, claims, {options_.profile.data().arithmetic, care, closest}, options_);
@@ -98,13 +108,32 @@ class Checker {
       if (is_fault(finding.verdict)) continue;
       const double before = results_.at(claim).finding.smallest_visible;
       const bool is_blind = finding.statistical && finding.smallest_visible > std::max(0.05, 8 * before);
+      if (finding.verdict != Verdict::inconclusive)
+        finding.reason = fmt::format(
+            "too many branches are fragile to follow each{}",
+            finding.statistical
+                ? fmt::format(": an error would show only at {:.2g} of the values", finding.smallest_visible)
+                : ", so either way was allowed");
       if (is_blind) finding.verdict = Verdict::inconclusive;
-      finding.reason = fmt::format(
-          "too many branches are fragile to follow each{}",
-          finding.statistical
-              ? fmt::format(": an error would show only at {:.2g} of the values", finding.smallest_visible)
-              : ", so either way was allowed");
       results_[claim] = std::move(result);
+    }
+  }
+
+  /// f64 cannot tell a zero from a value that is 2^-53 of its terms. Real arithmetic can, if the region is
+  /// short.
+  void confirm_zeros() {
+    std::vector<NodeId> nodes;
+    for (const auto& [claim, result] : results_) {
+      const NodeId node = subject_.claims()[claim].node;
+      if (result.passes_as_zero && !subject_.is_deep(node) && subject_.graph().node(node).operation)
+        nodes.push_back(node);
+    }
+    const std::set<NodeId> refuted = surely_not_zero(subject_, nodes, options_.execution);
+    for (auto& [claim, result] : results_) {
+      if (!result.passes_as_zero || !refuted.contains(subject_.claims()[claim].node)) continue;
+      result.finding.verdict = Verdict::inconclusive;
+      result.finding.reason =
+          "the values are not zero, but lie far below their rounding error; choose inputs that cancel less";
     }
   }
 
@@ -133,11 +162,15 @@ class Checker {
     }
   }
 
-  /// False for an input or a weight that the dump merely repeats.
-  bool is_result(const Claim& claim) const {
-    const std::vector<std::string>& outputs = subject_.graph().outputs();
-    return claim.is_gradient || subject_.graph().node(claim.node).kind == Node::Kind::operation ||
-           std::find(outputs.begin(), outputs.end(), claim.name) != outputs.end();
+  std::int64_t region_size(const Claim& claim, bool in_full) const {
+    const RegionNodes region =
+        in_full ? subject_.region_of({claim.node}) : subject_.region_of({claim.node}, most_counted_operands);
+    std::set<const void*> sources;
+    for (const NodeId id : region.inside) {
+      const Node& inner = subject_.graph().node(id);
+      sources.insert(inner.label ? static_cast<const void*>(inner.label.get()) : &inner);
+    }
+    return std::ssize(sources);
   }
 
   Finding finding_of(std::size_t position) const {
@@ -161,13 +194,14 @@ class Checker {
     if (node.label) finding.node = node.label->name;
     if (node.label && !node.label->kind.empty()) finding.operation = node.label->kind;
     if (claim.is_gradient && !finding.operation.ends_with("gradient")) finding.operation = "gradient";
-
-    std::set<const void*> sources;
-    for (const NodeId id : subject_.region_of({claim.node}).inside) {
-      const Node& inner = graph.node(id);
-      sources.insert(inner.label ? static_cast<const void*>(inner.label.get()) : &inner);
+    // An intermediate may be NaN by design, as the side of a `where` that is not taken.
+    if (finding.verdict <= Verdict::ok && (claim.is_output || claim.is_gradient) &&
+        results_.at(position).numbers == 0 && results_.at(position).has_nan) {
+      finding.verdict = Verdict::inconclusive;
+      finding.reason =
+          "it is NaN on both sides, so no number was compared; choose inputs at which the model gives finite "
+          "results";
     }
-    finding.region_size = static_cast<std::int64_t>(sources.size());
     return finding;
   }
 
@@ -177,15 +211,9 @@ class Checker {
 };
 
 void add_warnings(const Subject& subject, const CheckOptions& options, Report& report) {
-  if (!report.unknown.empty()) {
-    const bool has_gradient =
-        std::any_of(report.unknown.begin(), report.unknown.end(),
-                    [](const std::string& name) { return name.starts_with(io::gradient_prefix); });
-    report.warnings.push_back(fmt::format(
-        "The model has no tensor named {}.{}", io::name_list(report.unknown),
-        has_gradient && !options.grad ? " To check gradients, name the output that they are of (--grad)."
-                                      : ""));
-  }
+  if (!report.unknown.empty())
+    report.warnings.push_back(
+        fmt::format("The model has no tensor named {}.", io::name_list(report.unknown)));
   std::vector<std::string> narrower;
   for (const Claim& claim : subject.claims()) {
     const DType own = subject.graph().node(claim.node).type.dtype, given = claim.tensor.type.dtype;

@@ -6,6 +6,8 @@
 
 #include <fmt/core.h>
 
+#include "check/discrete.hpp"
+#include "check/ties.hpp"
 #include "check/yardstick.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"
@@ -44,17 +46,22 @@ class Norm {
 };
 
 struct Tally {
-  std::int64_t counted = 0, unjudged = 0, beyond = 0, specials = 0;
-  bool same_as_exact = true, all_rounded_right = true;
+  std::int64_t numbers = 0, counted = 0, unjudged = 0, beyond = 0, specials = 0;
+  bool same_as_exact = true, all_rounded_right = true, has_nan = false;
   /// Sums over the counted elements of z and of the reference r, both in units of the expected error.
   double zz = 0, zr = 0, rr = 0, uncut_rr = 0, signed_z = 0;
   Norm size, local, inherited, total;
+  double largest_value = 0, largest_error = 0;
   std::array<std::int64_t, histogram_bins> histogram{};
   double most_used = -1, its_budget = 0;
   std::int64_t its_position = 0;
 
   void add(const Tally& other) {
     counted += other.counted, unjudged += other.unjudged, beyond += other.beyond, specials += other.specials;
+    numbers += other.numbers;
+    largest_value = std::max(largest_value, other.largest_value);
+    largest_error = std::max(largest_error, other.largest_error);
+    has_nan = has_nan || other.has_nan;
     same_as_exact = same_as_exact && other.same_as_exact;
     all_rounded_right = all_rounded_right && other.all_rounded_right;
     zz += other.zz, zr += other.zr, rr += other.rr, uncut_rr += other.uncut_rr, signed_z += other.signed_z;
@@ -82,7 +89,9 @@ class Judge {
         least_sigma_(typical_rounding * evidence.pass.arithmetic.stored(evidence.dtype).unit()),
         deep_(evidence.deep),
         is_gradient_(evidence.is_gradient),
-        excuses_nan_(evidence.pass.arithmetic.one_pass_variance) {}
+        excuses_nan_(evidence.pass.arithmetic.one_pass_variance),
+        // Past a near tie, `exact` and the reference may each be right, and a mixture of them wrong.
+        trusts_exact_(evidence.pass.care != Care::quick && evidence.estimate.jumps != Jumps::followed) {}
 
   void add(const Sample& x, std::int64_t position, Tally& tally) const {
     const bool same = std::bit_cast<std::uint64_t>(x.got) == std::bit_cast<std::uint64_t>(x.exact) ||
@@ -96,11 +105,13 @@ class Judge {
     const double budget = std::min(worst, z_limit * sigma);
     double size = std::abs(error);
     // What `exact` gives is honest, however far an overflow on the way has taken it.
-    if (same && size > std::min(worst, rms_z_limit * sigma)) size = std::min(worst, sigma);
+    if (same && trusts_exact_ && size > std::min(worst, rms_z_limit * sigma)) size = std::min(worst, sigma);
     const double ulps = size / precision_.ulp(x.centre);
     const int exponent = static_cast<int>((std::bit_cast<std::uint64_t>(ulps) - 1) >> 52) - 1021;
     ++tally.histogram[ulps <= 0.5 ? 0 : std::min<std::size_t>(exponent, histogram_bins - 1)];
     tally.all_rounded_right = tally.all_rounded_right && (same || (ulps <= 0.5 && (x.got != 0 || size == 0)));
+    tally.largest_value = std::max(tally.largest_value, std::abs(x.centre));
+    tally.largest_error = std::max(tally.largest_error, size);
     tally.size.add(x.centre);
     tally.local.add(error);
     if (std::isfinite(x.uncut)) {
@@ -111,6 +122,7 @@ class Judge {
       ++tally.unjudged;
       return;
     }
+    ++tally.numbers;
     tally.beyond += size > worst ? 1 : 0;
     // One honest rounding can fill its worst case, so that counts only once it is exceeded.
     tally.note(size == 0 ? 0 : size / (size > worst ? budget : z_limit * sigma), budget, position);
@@ -131,6 +143,7 @@ class Judge {
     const bool overflows = !std::isfinite(x.got) && std::isfinite(x.centre) && reach > largest_ &&
                            reach < infinity &&
                            (std::isnan(x.got) ? std::isnan(x.exact) : (x.got > 0) == (x.centre > 0));
+    tally.has_nan = tally.has_nan || std::isnan(x.got);
     if (same || overflows || x.got == x.centre || (std::isnan(x.got) && std::isnan(x.centre))) {
       ++tally.histogram[0];
       return tally.note(0, 0, position);
@@ -149,7 +162,7 @@ class Judge {
 
   Precision precision_;
   double largest_, least_sigma_;
-  bool deep_, is_gradient_, excuses_nan_;
+  bool deep_, is_gradient_, excuses_nan_, trusts_exact_;
 };
 
 Tally tally_of(const Evidence& evidence, const Tensor& got, const Yardstick& stick, const Tensor& uncut) {
@@ -181,20 +194,24 @@ Tally tally_of(const Evidence& evidence, const Tensor& got, const Yardstick& sti
   return whole;
 }
 
-std::string count_text(std::int64_t count, std::int64_t of) {
-  return of == 1 ? "the value is" : fmt::format("{} of {} elements {}", count, of, count == 1 ? "is" : "are");
+/// The most that rounding in the reference leaves of a zero, in units of the backend's expected error.
+double residue_of_zero(const Evidence& evidence) {
+  // f64 has 29 bits more than the f32 in which sums are made. The other 9 are a margin.
+  if (evidence.dtype != f64) return 0x1p-20;
+  return evidence.ideal ? 0x1p-100 : 1;
 }
 
-void decide(const Evidence& evidence, const Tally& tally, double limit, Finding& finding) {
+void decide(const Evidence& evidence, const Tally& tally, double limit, Measurement& result) {
+  Finding& finding = result.finding;
   const auto give = [&](Verdict verdict, std::string reason) {
     finding.verdict = verdict;
     finding.reason = std::move(reason);
   };
   const std::int64_t size = evidence.got.size();
   const auto count = static_cast<double>(std::max<std::int64_t>(tally.counted, 1));
-  // A value that is zero in real arithmetic leaves the reference far below the backend's noise.
-  const bool is_f64 = evidence.dtype == f64;
-  const bool is_zero = std::min(tally.rr, tally.uncut_rr) < count * (is_f64 && !evidence.ideal ? 1 : 1e-8);
+  // A value that is zero in real arithmetic has no size to be held against, only its terms.
+  const double residue = count * residue_of_zero(evidence) * residue_of_zero(evidence);
+  const bool is_zero = std::min(tally.rr, tally.uncut_rr) < residue;
 
   if (tally.same_as_exact) return give(Verdict::exact, "");
   if (tally.specials > 0) {
@@ -212,6 +229,11 @@ void decide(const Evidence& evidence, const Tally& tally, double limit, Finding&
                     spread ? "" : " of one element", spread ? finding.rms_z : tally.most_used * z_limit,
                     spread ? limit : z_limit));
   }
+  // Noise that stands for a jump excuses any error of that size, and not only the jump.
+  if (evidence.pass.care == Care::loose && !evidence.is_gradient &&
+      tally.largest_error > tally.largest_value / 10) {
+    return give(Verdict::inconclusive, std::string(unfollowed_branch));
+  }
   if (2 * tally.unjudged > size) {
     return give(Verdict::inconclusive,
                 count_text(tally.unjudged, size) + " without a finite budget, or without a derivative");
@@ -220,10 +242,29 @@ void decide(const Evidence& evidence, const Tally& tally, double limit, Finding&
     return give(
         Verdict::inconclusive,
         fmt::format(
-            "rounding alone may exceed the values: an error would show only at {:.3g} times their size",
+            "rounding alone may exceed the values: an error would show only at {:.3g} times their size; "
+            "supply more intermediates, or choose inputs that cancel less",
             finding.smallest_visible));
   }
+  result.passes_as_zero =
+      tally.rr < residue && result.flips + result.kinks == 0 && evidence.pass.care != Care::loose;
   give(Verdict::ok, tally.unjudged > 0 ? count_text(tally.unjudged, size) + " not judged" : "");
+}
+
+/// Moves the centre to the candidates that the backend took. Empty if they cannot be listed.
+std::optional<TieFit> follow_ties(const Evidence& evidence, const Tensor& got, Yardstick& stick) {
+  if (!evidence.estimate.candidates) return {};
+  // Under `loose` the budget holds the jumps, so the candidates' own ranges must do.
+  const bool is_strict =
+      evidence.pass.care == Care::loose || evidence.estimate.is_noiseless(evidence.pass.members);
+  const std::optional<TieFit> fit = fit_ties(evidence.estimate, got, evidence.exact, [&](std::int64_t i) {
+    return is_strict ? 0 : std::min(stick.worst ? stick.worst->at(i) : infinity, z_limit * stick.sigma.at(i));
+  });
+  if (!fit || fit->taken.empty()) return fit;
+  std::vector<double> centre = stick.centre.values();
+  for (const auto& [position, value] : fit->taken) centre[position] = static_cast<double>(value);
+  stick.centre = Tensor::of(got.shape(), centre, f64);
+  return fit;
 }
 
 Measurement measure_floats(const Evidence& evidence) {
@@ -232,7 +273,12 @@ Measurement measure_floats(const Evidence& evidence) {
   Measurement result;
   Yardstick stick = yardstick_of(evidence);
   const Tensor frozen = stick.centre;
-  follow_flips(evidence, got, stick, result);
+  const std::optional<TieFit> ties = follow_ties(evidence, got, stick);
+  if (ties) {
+    result.flips = std::ssize(ties->taken);
+  } else {
+    follow_flips(evidence, got, stick, result);
+  }
   const Tensor uncut = evidence.uncut ? arrays.wide(*evidence.uncut) : frozen;
   const Tally tally = tally_of(evidence, got, stick, uncut);
 
@@ -248,7 +294,9 @@ Measurement measure_floats(const Evidence& evidence) {
   finding.smallest_visible = tally.rr > 0 ? limit / std::sqrt(tally.rr / count) : 0;
   finding.histogram.assign(tally.histogram.begin(), tally.histogram.end());
   while (!finding.histogram.empty() && finding.histogram.back() == 0) finding.histogram.pop_back();
-  decide(evidence, tally, limit, finding);
+  result.numbers = tally.numbers;
+  result.has_nan = tally.has_nan;
+  decide(evidence, tally, limit, result);
 
   if (tally.most_used >= 0) {
     const std::int64_t at = tally.its_position;
@@ -263,45 +311,11 @@ Measurement measure_floats(const Evidence& evidence) {
                      in_ulps(tally.its_budget),
                      in_ulps(frozen.at(at) - uncut.at(at))};
   }
+  if (ties) add_tie_verdict(*ties, got, frozen, finding);
   result.bias = tally.signed_z / count;
   const double left = tally.zz - tally.zr * tally.zr / tally.rr;
   if (tally.counted >= 4 && tally.specials == 0 && left < std::min(count * limit * limit, tally.zz / 16)) {
     result.scale = tally.zr / tally.rr;
-  }
-  return result;
-}
-
-/// Integers and booleans are right or wrong, except at a fragile branch.
-Measurement measure_discrete(const Evidence& evidence) {
-  const Tensor& got = evidence.got;
-  const auto agrees = [&](const Tensor& other, std::int64_t i) {
-    return is_floating(got.dtype()) ? got.at(i) == other.at(i) : got.integer_at(i) == other.integer_at(i);
-  };
-  Measurement result;
-  Finding& finding = result.finding;
-  finding.verdict = Verdict::exact;
-  const Tensor& expected = evidence.estimate.value;
-  std::int64_t wrong = 0;
-  for (std::int64_t i = identical(got, evidence.exact) ? got.size() : 0; i < got.size(); ++i) {
-    if (agrees(evidence.exact, i)) continue;
-    finding.verdict = Verdict::ok;
-    if (agrees(expected, i)) continue;
-    const auto is_fragile = [&](const Alternative& other) {
-      return other.value.bits_at(i) != expected.bits_at(i);
-    };
-    const std::vector<Alternative>& others = evidence.estimate.alternatives;
-    if (std::any_of(others.begin(), others.end(), is_fragile)) {
-      ++result.flips;
-    } else if (wrong++ == 0) {
-      finding.worst = {index_of(i, got.shape()), got.at(i), expected.at(i),
-                       std::abs(got.at(i) - expected.at(i))};
-    }
-  }
-  if (wrong > 0) {
-    finding.verdict = Verdict::wrong;
-    finding.reason = count_text(wrong, got.size()) + " different, where no rounding could have decided";
-    finding.budget_used = infinity;
-    finding.local_error = finding.total_error = static_cast<double>(wrong) / static_cast<double>(got.size());
   }
   return result;
 }
@@ -312,33 +326,52 @@ Measurement measure_exact(const Arrays& arrays, const Tensor& got, const std::op
   Measurement result;
   Finding& finding = result.finding;
   finding.verdict = Verdict::exact;
+  result.numbers = got.size();
   if (!is_floating(got.dtype()) || got.size() == 0) return result;
   finding.histogram = {got.size()};
-  if (!uncut) return result;
-  const Reader values(arrays.wide(got)), references(arrays.wide(*uncut));
-  std::vector<std::pair<Norm, Norm>> parts((got.size() + block_size - 1) / block_size);
+  const Tensor wide = arrays.wide(got);
+  const Reader values(wide), references(uncut ? arrays.wide(*uncut) : wide);
+  struct Part {
+    Norm size, error;
+    std::int64_t specials = 0;
+    bool has_nan = false;
+  };
+  std::vector<Part> parts((got.size() + block_size - 1) / block_size);
   for_blocks(got.size(), [&](std::int64_t first, std::int64_t count) {
     Block spare_x, spare_y;
     const double *x = values.read(first, count, spare_x), *y = references.read(first, count, spare_y);
-    Norm size, error;
+    Part part;
     for (std::int64_t i = 0; i < count; ++i) {
-      if (!std::isfinite(x[i] - y[i])) continue;
-      size.add(x[i]);
-      error.add(x[i] - y[i]);
+      if (std::isfinite(x[i] - y[i])) {
+        part.size.add(x[i]);
+        part.error.add(x[i] - y[i]);
+      } else if (!std::isfinite(x[i])) {
+        ++part.specials;
+        part.has_nan = part.has_nan || std::isnan(x[i]);
+      }
     }
-    parts[first / block_size] = {size, error};
+    parts[first / block_size] = part;
   });
   Norm size, error;
-  for (const auto& part : parts) {
-    size.add(part.first);
-    error.add(part.second);
+  for (const Part& part : parts) {
+    size.add(part.size);
+    error.add(part.error);
+    result.numbers -= part.specials;
+    result.has_nan = result.has_nan || part.has_nan;
   }
   finding.inherited_error = finding.total_error = error.over(size);
   return result;
 }
 
 Measurement measure(const Evidence& evidence) {
-  return is_floating(evidence.dtype) ? measure_floats(evidence) : measure_discrete(evidence);
+  Measurement result = is_floating(evidence.dtype) ? measure_floats(evidence) : measure_discrete(evidence);
+  result.has_unfollowed_flips |= evidence.is_gradient || evidence.estimate.jumps == Jumps::entangled;
+  result.passes_as_zero &= result.finding.verdict == Verdict::ok;
+  return result;
+}
+
+std::string count_text(std::int64_t count, std::int64_t of) {
+  return of == 1 ? "the value is" : fmt::format("{} of {} elements {}", count, of, count == 1 ? "is" : "are");
 }
 
 }  // namespace halfulp::checking

@@ -32,11 +32,25 @@ struct Measurement {
   /// The mean of the errors in the direction of the values, in units of the expected error.
   double bias = 0;
   /// Fragile branches and kinks that the backend took otherwise than the reference.
-  int flips = 0, kinks = 0;
+  std::int64_t flips = 0, kinks = 0;
+  /// Branches may have done more to it than was fitted, so a failure deserves `Care::loose`.
+  bool has_unfollowed_flips = false;
+  /// How many finite elements were judged, and whether any of the others is NaN.
+  std::int64_t numbers = 0;
+  bool has_nan = false;
+  /// It passes only because its reference, which is far below the rounding error, was taken for zero.
+  bool passes_as_zero = false;
 };
 
 Measurement measure(const Evidence& evidence);
 /// For a tensor that has the bits of `exact`, which needs no budget.
 Measurement measure_exact(const Arrays& arrays, const Tensor& got, const std::optional<Tensor>& uncut);
+
+/// "3 of 8 elements are"
+std::string count_text(std::int64_t count, std::int64_t of);
+inline constexpr std::string_view unfollowed_branch =
+    "it differs by what a near tie could explain, but the tie cannot be followed this far; supply the "
+    "indices, "
+    "flags or rounded values that it is computed from";
 
 }  // namespace halfulp::checking

@@ -11,6 +11,7 @@
 #include "check/budget/arrays.hpp"
 #include "graph/recorder.hpp"
 #include "io/file.hpp"
+#include "ops/composite.hpp"
 
 namespace halfulp {
 namespace checking {
@@ -35,27 +36,66 @@ Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, c
 }
 
 /// In interval multiplications, roughly.
+double ideal_work(const Primitive& primitive, const std::vector<Shape>& operands, const Shape& result) {
+  const auto size = [](const Shape& shape) { return static_cast<double>(element_count(shape)); };
+  double largest = size(result);
+  for (const Shape& operand : operands) largest = std::max(largest, size(operand));
+  const auto* conv = std::get_if<primitive::Conv>(&primitive);
+  if (conv == nullptr && !std::holds_alternative<primitive::MatMul>(primitive))
+    return largest * (std::holds_alternative<primitive::Map>(primitive) ? 30 : 1);
+  if (conv == nullptr) return largest + size(result) * static_cast<double>(operands[0].back());
+  return largest + std::sqrt(size(result) * size(operands[0]) * size(operands[1]) * size(conv->window.size));
+}
+
 double ideal_work(const Graph& graph, const RegionNodes& region) {
   double work = 0;
+  std::vector<Shape> shapes;
   for (const NodeId id : region.inside) {
     const Node& node = graph.node(id);
-    const auto size = [&](NodeId of) {
-      return static_cast<double>(element_count(graph.node(of).type.shape));
-    };
-    double largest = size(id);
-    for (const NodeId operand : node.operands) largest = std::max(largest, size(operand));
-    for (const Primitive* step : primitives_of(*node.operation)) {
-      const bool contracts = std::holds_alternative<primitive::MatMul>(*step) && node.operands.size() > 1;
-      const auto* conv = std::get_if<primitive::Conv>(step);
-      if (contracts || (conv != nullptr && node.operands.size() > 1)) {
-        // Of an m x k, a k x n and an m x n matrix, this is m k n.
-        const double taps = conv != nullptr ? static_cast<double>(element_count(conv->window.size)) : 1;
-        work += std::sqrt(size(id) * size(node.operands[0]) * size(node.operands[1]) * taps);
-      }
-      work += largest * (std::holds_alternative<primitive::Map>(*step) ? 30 : 1);
+    if (const Primitive* primitive = node.operation->primitive()) {
+      shapes.clear();
+      for (const NodeId operand : node.operands) shapes.push_back(graph.node(operand).type.shape);
+      work += ideal_work(*primitive, shapes, node.type.shape);
+      continue;
+    }
+    const std::vector<Program::Step>& steps = node.operation->composite()->program().steps;
+    for (const Program::Step& step : steps) {
+      shapes.clear();
+      for (const std::uint32_t operand : step.operands) shapes.push_back(steps[operand].type.shape);
+      if (const auto* primitive = std::get_if<Primitive>(&step.source))
+        work += ideal_work(*primitive, shapes, step.type.shape);
     }
   }
   return work;
+}
+
+struct IdealValue {
+  Tensor rounded;
+  std::optional<Enclosure> open;
+};
+
+std::map<NodeId, IdealValue> in_real_arithmetic(const Subject& subject, const std::vector<NodeId>& nodes,
+                                                const Execution& execution) {
+  constexpr double most_work = 2e7;
+  const RegionNodes region = subject.region_of(nodes);
+  if (nodes.empty() || ideal_work(subject.graph(), region) > most_work) return {};
+  Tape tape(subject.graph().conventions());
+  Recorded start;
+  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(subject.boundary_value(id)));
+  const Recorded computed = replay(subject, region, tape, start);
+  Entry entry{.numerics = Ideal{.max_bits = 256}};
+  for (const NodeId id : nodes) entry.roots.push_back(computed.at(id));
+  const Network network = std::move(tape).seal();
+
+  std::map<NodeId, IdealValue> values;
+  try {
+    const Run run = network.plan(entry).run(network.parameters(), {}, {execution.kernels, execution.threads});
+    for (const NodeId id : nodes)
+      values.emplace(id, IdealValue{run.of(computed.at(id)), run.enclosure(computed.at(id))});
+  } catch (const ValueError&) {
+    return {};  // a supplied index is out of range, which the sweep reports
+  }
+  return values;
 }
 
 }  // namespace
@@ -96,42 +136,40 @@ std::shared_ptr<const Report::Region> extract_region(const Subject& subject, con
 
 std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<NodeId>& nodes,
                                       const Execution& execution) {
-  constexpr double most_work = 2e7;
-  const RegionNodes region = subject.region_of(nodes);
-  if (nodes.empty() || ideal_work(subject.graph(), region) > most_work) return {};
-  Tape tape(subject.graph().conventions());
-  Recorded start;
-  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(subject.boundary_value(id)));
-  const Recorded computed = replay(subject, region, tape, start);
-  Entry entry{.numerics = Ideal{.max_bits = 256}};
-  for (const NodeId id : nodes) entry.roots.push_back(computed.at(id));
-  const Network network = std::move(tape).seal();
-
   std::map<NodeId, Tensor> values;
-  try {
-    const Run run = network.plan(entry).run(network.parameters(), {}, {execution.kernels, execution.threads});
-    const Arrays arrays(execution.kernels);
-    for (const NodeId id : nodes) {
-      Tensor value = run.of(computed.at(id));
-      if (const std::optional<Enclosure> open = run.enclosure(computed.at(id))) {
-        // A result that is zero, or a tie, never settles, though its enclosure is far narrower than a budget.
-        const Tensor middle = arrays.each(open->lower, open->upper, [](double low, double high) {
-          return high - low <= 0x1p-51 * std::abs(low) + 0x1p-150 ? low / 2 + high / 2 : std::nan("");
-        });
-        const std::array choice{open->uncertified, middle, value};
-        value = arrays.exactly(primitive::Select{}, choice, value.type());
-        bool is_open = false;
-        for (std::int64_t i = 0; i < value.size(); ++i) {
-          is_open = is_open || (open->uncertified.integer_at(i) != 0 && std::isnan(value.at(i)));
-        }
-        if (is_open) continue;
+  const Arrays arrays(execution.kernels);
+  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, execution)) {
+    Tensor value = ideal.rounded;
+    if (const std::optional<Enclosure>& open = ideal.open) {
+      // A result that is zero, or a tie, never settles, though its enclosure is far narrower than a budget.
+      const Tensor middle = arrays.each(open->lower, open->upper, [](double low, double high) {
+        return high - low <= 0x1p-51 * std::abs(low) + 0x1p-150 ? low / 2 + high / 2 : std::nan("");
+      });
+      const std::array choice{open->uncertified, middle, value};
+      value = arrays.exactly(primitive::Select{}, choice, value.type());
+      bool is_open = false;
+      for (std::int64_t i = 0; i < value.size(); ++i) {
+        is_open = is_open || (open->uncertified.integer_at(i) != 0 && std::isnan(value.at(i)));
       }
-      values.emplace(id, std::move(value));
+      if (is_open) continue;
     }
-  } catch (const ValueError&) {
-    return {};  // a supplied index is out of range, which the sweep reports
+    values.emplace(id, std::move(value));
   }
   return values;
+}
+
+std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeId>& nodes,
+                                 const Execution& execution) {
+  std::set<NodeId> found;
+  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, execution)) {
+    const auto& [rounded, open] = ideal;
+    for (std::int64_t i = 0; i < rounded.size() && !found.contains(id); ++i) {
+      const bool is_open = open && open->uncertified.integer_at(i) != 0;
+      const bool is_number = std::isfinite(rounded.at(i)) && rounded.at(i) != 0;
+      if (is_open ? open->lower.at(i) > 0 || open->upper.at(i) < 0 : is_number) found.insert(id);
+    }
+  }
+  return found;
 }
 
 }  // namespace checking

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <vector>
 
@@ -25,6 +26,10 @@ std::shared_ptr<const Report::Region> extract_region(const Subject& subject, con
 /// few seconds.
 std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<NodeId>& nodes,
                                       const Execution& execution);
+
+/// Those of `nodes` that real arithmetic shows, in the same time, to have an element other than zero.
+std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeId>& nodes,
+                                 const Execution& execution);
 
 /// The name under which the backend supplied a cut; else the node's own, which may be empty.
 std::string boundary_name(const Subject& subject, NodeId id);

@@ -58,9 +58,11 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
     : network_(network), first_backward_(network.graph().size()) {
   parameters.require_covering(network.graph());
   const auto& names = network.graph().names();
+  std::vector<bool> is_output(network.graph().size());
+  for (const std::string& name : network.graph().outputs()) is_output[network.graph().named(name)] = true;
   for (const auto& [name, entry] : against.entries) {
     if (const auto found = names.find(name); found != names.end())
-      claims_.push_back({name, found->second, entry});
+      claims_.push_back({name, found->second, entry, false, is_output[found->second]});
   }
   list_unchecked(network.graph(), against, report);
   if (options.grad) record_gradients(against, options, report);
@@ -101,10 +103,7 @@ void Subject::record_gradients(const io::TensorFile& against, const CheckOptions
     gradients.push_back({name, found->second, entry, true});
     wrt.push_back(found->second);
   }
-  if (gradients.empty()) {
-    report.warnings.emplace_back("No gradient was supplied. They are named grad/<name>.");
-    return;
-  }
+  if (gradients.empty()) return;
 
   std::sort(wrt.begin(), wrt.end());
   wrt.erase(std::unique(wrt.begin(), wrt.end()), wrt.end());
@@ -174,7 +173,7 @@ bool Subject::is_deep(NodeId id) const {
   return depths_[id].sums > most_short_sums || depths_[id].roundings > most_short_roundings;
 }
 
-RegionNodes Subject::region_of(const std::vector<NodeId>& nodes) const {
+RegionNodes Subject::region_of(const std::vector<NodeId>& nodes, std::size_t most_operands) const {
   std::unordered_set<NodeId> inside, boundary;
   std::vector<NodeId> pending;
   const auto enter = [&](NodeId id, bool stops) {
@@ -185,10 +184,13 @@ RegionNodes Subject::region_of(const std::vector<NodeId>& nodes) const {
     }
   };
   for (const NodeId id : nodes) enter(id, false);
-  while (!pending.empty()) {
+  for (std::size_t followed = 0; !pending.empty();) {
     const NodeId id = pending.back();
     pending.pop_back();
-    for (const NodeId operand : graph().node(id).operands) enter(operand, cuts_[operand].has_value());
+    for (const NodeId operand : graph().node(id).operands) {
+      if (followed++ >= most_operands) break;
+      enter(operand, cuts_[operand].has_value());
+    }
   }
   RegionNodes region{{inside.begin(), inside.end()}, {boundary.begin(), boundary.end()}};
   std::sort(region.inside.begin(), region.inside.end());

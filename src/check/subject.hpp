@@ -1,5 +1,6 @@
 #pragma once
 
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -17,6 +18,7 @@ struct Claim {
   NodeId node;
   io::TensorFile::Entry tensor;
   bool is_gradient = false;
+  bool is_output = false;
 };
 
 /// The nodes between a claim and the cuts and leaves before it.
@@ -48,8 +50,9 @@ class Subject {
   bool is_deep(NodeId id) const;
   /// Whether every float that is computed in the node's region is an f64.
   bool is_all_f64(NodeId id) const { return depths_[id].all_f64; }
-  /// The joint region of `nodes`.
-  RegionNodes region_of(const std::vector<NodeId>& nodes) const;
+  /// The joint region of `nodes`, or as much of it as `most_operands` steps from a node to an operand reach.
+  RegionNodes region_of(const std::vector<NodeId>& nodes,
+                        std::size_t most_operands = std::numeric_limits<std::size_t>::max()) const;
 
  private:
   void record_gradients(const io::TensorFile& against, const CheckOptions& options, Report& report);

@@ -8,56 +8,6 @@
 namespace halfulp::checking {
 namespace {
 
-/// The root mean square of the expected errors, leaving out those of another order, as at a mask.
-double typical_sigma(const Tensor& sigma, double negligible) {
-  constexpr int exponents = 2048, span = 8;
-  std::vector<std::int64_t> counts(exponents);
-  std::vector<double> mantissas(exponents);
-  std::int64_t total = 0;
-  for (const double x : std::span(elements_of<double>(sigma), sigma.size())) {
-    if (!(x > negligible) || x == infinity) continue;
-    const auto bits = std::bit_cast<std::uint64_t>(x);
-    const auto mantissa = std::bit_cast<double>((bits & 0x000f'ffff'ffff'ffffU) | 0x3ff0'0000'0000'0000U);
-    ++counts[bits >> 52];
-    mantissas[bits >> 52] += mantissa * mantissa;
-    ++total;
-  }
-  if (total == 0) return 0;
-  int median = 0;
-  for (std::int64_t below = counts[0]; 2 * below < total; below += counts[median]) ++median;
-  double squares = 0, kept = 0;
-  for (int exponent = 0; exponent < std::min(exponents, median + span); ++exponent) {
-    squares += std::ldexp(mantissas[exponent], 2 * (exponent - median));
-    kept += static_cast<double>(counts[exponent]);
-  }
-  return std::ldexp(std::sqrt(squares / kept), median - 1023);
-}
-
-std::vector<Tensor> members_of(const Evidence& evidence) {
-  std::vector<Tensor> members;
-  for (const auto& [channel, deviation] : evidence.estimate.deviations) {
-    if (channel < evidence.pass.members) members.push_back(deviation.contiguous());
-  }
-  return members;
-}
-
-Tensor spread_of(const std::vector<Tensor>& members, const Shape& shape) {
-  TensorBuffer sigma({f64, shape});
-  const double share = members.empty() ? 0 : 1 / static_cast<double>(members.size());
-  for_blocks(sigma.size(), [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t i = first; i < first + count; ++i) {
-      double squares = 0, largest = 0;
-      for (const Tensor& member : members) {
-        const double x = elements_of<double>(member)[i];
-        squares += x * x;
-        largest = std::max(largest, std::abs(x));
-      }
-      sigma.data<double>()[i] = std::isnormal(squares) ? std::sqrt(squares * share) : largest;
-    }
-  });
-  return std::move(sigma).finish();
-}
-
 /// The members' mean squares scatter as chi-squared does with this many degrees of freedom.
 double freedom_of(const std::vector<Tensor>& members, const Tensor& sigma) {
   double sum = 0, squares = 0;
@@ -76,9 +26,40 @@ double freedom_of(const std::vector<Tensor>& members, const Tensor& sigma) {
   return freedom > 0 ? std::max(1.0, freedom / 4) : infinity;
 }
 
+/// Makes each coefficient 0 or 1, and then changes one or two at a time while that lessens the misfit, which
+/// is c'Gc - 2c't plus a constant.
+void make_whole(std::vector<double>& coefficients, std::span<const double> gram,
+                std::span<const double> target) {
+  const std::size_t count = coefficients.size();
+  for (double& coefficient : coefficients) coefficient = coefficient > 0.5 ? 1 : 0;
+  const auto change = [&](std::size_t j) { return 1 - 2 * coefficients[j]; };
+  for (std::size_t round = 0; round < 4 * count; ++round) {
+    std::vector<double> alone(count);
+    for (std::size_t j = 0; j < count; ++j) {
+      double pull = target[j];
+      for (std::size_t k = 0; k < count; ++k) pull -= gram[j * count + k] * coefficients[k];
+      alone[j] = gram[j * count + j] - 2 * change(j) * pull;
+    }
+    double best = 0;
+    std::pair<std::size_t, std::size_t> pair;
+    for (std::size_t j = 0; j < count; ++j) {
+      for (std::size_t k = 0; k <= j; ++k) {
+        const double both =
+            alone[j] + (k == j ? 0 : alone[k] + 2 * change(j) * change(k) * gram[j * count + k]);
+        if (both < best) best = both, pair = {j, k};
+      }
+    }
+    if (best == 0) return;
+    coefficients[pair.first] += change(pair.first);
+    if (pair.second != pair.first) coefficients[pair.second] += change(pair.second);
+  }
+}
+
 /// The coefficients of `effects`, each in its range, whose sum comes closest to `error` in units of `sigma`.
+/// If `whole`, a branch goes one way or the other, as it does for a value. A gradient may lie in between.
 std::vector<double> fit_flips(std::span<const double> error, std::span<const double> sigma,
-                              const std::vector<Tensor>& effects, const std::vector<Flip>& ranges) {
+                              const std::vector<Tensor>& effects, const std::vector<Flip>& ranges,
+                              bool whole) {
   const std::size_t count = effects.size();
   std::vector<double> gram(count * count), target(count), scaled(count);
   std::vector<std::size_t> touching;
@@ -110,6 +91,7 @@ std::vector<double> fit_flips(std::span<const double> error, std::span<const dou
     }
     if (moved < 1e-8) break;
   }
+  if (whole) make_whole(coefficients, gram, target);
   return coefficients;
 }
 
@@ -123,7 +105,7 @@ Yardstick yardstick_of(const Evidence& evidence) {
   Yardstick stick{arrays.wide(evidence.ideal ? *evidence.ideal : estimate.value),
                   {},
                   estimate.sigma ? *estimate.sigma : zeros(shape)};
-  const std::vector<Tensor> members = members_of(evidence);
+  const std::vector<Tensor> members = members_of(evidence.pass, estimate);
   const auto larger = [](double a, double b) { return std::max(a, b); };
   if (evidence.deep) {
     // A few members tell little of one element, so none is held to less than is typical of the tensor.
@@ -173,14 +155,16 @@ void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick,
   };
   Tensor weights = stick.sigma;
   for (const Tensor& effect : effects) weights = with_rounding(weights, effect, unit);
-  const std::vector<double> coefficients =
-      fit_flips(arrays.added(got, stick.centre, -1).values(), weights.values(), effects, ranges);
+  const std::vector<double> coefficients = fit_flips(
+      arrays.added(got, stick.centre, -1).values(), weights.values(), effects, ranges, !evidence.is_gradient);
 
   Tensor total = zeros(got.shape());
   for (std::size_t j = 0; j < effects.size(); ++j) {
     total = arrays.added(total, effects[j], coefficients[j]);
     if (std::abs(coefficients[j]) > 0x1p-10) ++(ranges[j].kink ? result.kinks : result.flips);
   }
+  // The search for whole coefficients can miss the right ones.
+  result.has_unfollowed_flips |= !evidence.is_gradient && result.flips > 1;
   // Two flips on one path make more than the sum of their effects.
   const double share = evidence.deep && result.flips > 1 ? std::max(0x1p-9, 2 * unit) : 2 * unit;
   stick.centre = arrays.added(stick.centre, total);

@@ -2,14 +2,12 @@
 
 #include <limits>
 
+#include "check/budget/ensemble.hpp"
 #include "check/measure.hpp"
 
 namespace halfulp::checking {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
-/// In units of the expected error: the most for one element, and for the root mean square of many. With few
-/// degrees of freedom the second rises, to twice as much for a lone scalar.
-inline constexpr double z_limit = 32, rms_z_limit = 4;
 
 /// What the elements are held against. All are f64.
 struct Yardstick {

@@ -7,12 +7,13 @@ namespace halfulp::test {
 namespace {
 
 const CheckOptions of_loss{.grad = "loss"};
+CheckOptions options_for(Dump what) { return what == Dump::gradients ? of_loss : CheckOptions(); }
 Value product(const Value& a, const Value& b) { return matmul(a, b); }
 
 TEST(Honest, ExactResultsAreCalledExact) {
   const Network network = network_of(transformer(f32));
   for (const Dump what : {Dump::outputs, Dump::everything, Dump::gradients}) {
-    EXPECT_EQ(checked(network, dump_of(network, Exact{}, what), of_loss).verdict, Verdict::exact);
+    EXPECT_EQ(checked(network, dump_of(network, Exact{}, what), options_for(what)).verdict, Verdict::exact);
   }
 }
 
@@ -21,7 +22,8 @@ TEST(Honest, NetworksPassInEveryDtype) {
     for (const Build& build : {transformer(dtype), convnet(uniform({2, 2, 8, 8}, 7, dtype))}) {
       const Network network = network_of(build);
       for (const Dump what : {Dump::outputs, Dump::everything, Dump::gradients}) {
-        EXPECT_TRUE(passes(checked(network, dump_of(network, loop_for(dtype), what), of_loss))) << dtype;
+        EXPECT_TRUE(passes(checked(network, dump_of(network, loop_for(dtype), what), options_for(what))))
+            << dtype;
       }
     }
   }

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "check/budget/estimate.hpp"
+#include "check/budget/candidates.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::checking {
@@ -16,6 +16,8 @@ constexpr std::size_t most_flips = 64;
 /// More exact ties than this at one place share a channel: one convention decides them all.
 constexpr std::size_t most_single_kinks = 8;
 constexpr int tie_trials = 12;
+/// Where the trials find this many ways for one element, they have probably missed some.
+constexpr std::size_t most_complete_alternatives = 6;
 
 std::vector<std::int64_t> differences(const Tensor& a, const Tensor& b) {
   const Tensor left = a.contiguous(), right = b.contiguous();
@@ -34,20 +36,22 @@ std::vector<std::int64_t> differences(const Tensor& a, const Tensor& b) {
 
 bool is_zero(const Tensor& x) { return differences(x, zeros(x.shape())).empty(); }
 
-using Changes = std::map<std::int64_t, std::uint64_t>;
-
-Tensor changed(const Tensor& x, const Changes& changes) {
-  const Tensor flat = x.contiguous();
+TensorBuffer copy_of(const Tensor& x) {
   TensorBuffer buffer(x.type());
-  std::memcpy(buffer.data(), flat.data(), x.size() * size_of(x.dtype()));
-  for (const auto& [position, bits] : changes) buffer.set_bits(position, bits);
+  std::memcpy(buffer.data(), x.contiguous().data(), x.size() * size_of(x.dtype()));
+  return buffer;
+}
+
+Tensor changed(const Tensor& x, std::int64_t position, std::uint64_t bits) {
+  TensorBuffer buffer = copy_of(x);
+  buffer.set_bits(position, bits);
   return std::move(buffer).finish();
 }
 
 /// Packs the distinct changes that trials make into as few tensors as will hold them.
 class Outcomes {
  public:
-  explicit Outcomes(Tensor value) : value_(std::move(value)) {}
+  explicit Outcomes(const Tensor& value) : value_(value.contiguous()), width_(size_of(value.dtype())) {}
 
   /// The trials that follow are of this kind.
   void begin(double weight, bool kink, bool shared) {
@@ -57,33 +61,37 @@ class Outcomes {
 
   void add(const Tensor& trial) {
     for (const std::int64_t position : differences(value_, trial)) {
-      const std::uint64_t bits = trial.bits_at(position);
-      const auto known = [&](const Layer& layer) {
-        const auto found = layer.changes.find(position);
-        return found != layer.changes.end() && found->second == bits;
+      const std::uint64_t bits = trial.bits_at(position), unchanged = value_.bits_at(position);
+      const auto holding = [&](std::size_t from, std::uint64_t wanted) {
+        while (from < layers_.size() &&
+               load_bits(layers_[from].value.data() + position * width_, width_) != wanted)
+          ++from;
+        return from;
       };
-      if (std::any_of(layers_.begin(), layers_.end(), known)) continue;
-      std::size_t layer = first_open_;
-      while (layer < layers_.size() && layers_[layer].changes.contains(position)) ++layer;
+      if (holding(0, bits) < layers_.size()) continue;
+      const std::size_t layer = holding(first_open_, unchanged);
       if (layer == most_alternatives) continue;
-      if (layer == layers_.size()) layers_.push_back({*kind_, {}});
-      layers_[layer].changes.emplace(position, bits);
+      if (layer == layers_.size()) layers_.push_back({*kind_, copy_of(value_)});
+      layers_[layer].value.set_bits(position, bits);
     }
   }
 
-  void append_to(std::vector<Alternative>& alternatives) const {
-    for (const Layer& layer : layers_) {
-      alternatives.push_back(layer.kind);
-      alternatives.back().value = changed(value_, layer.changes);
-    }
+  bool is_empty() const { return layers_.empty(); }
+
+  std::vector<Alternative> finish() && {
+    std::vector<Alternative> alternatives;
+    for (Layer& layer : layers_)
+      alternatives.emplace_back(layer.kind).value = std::move(layer.value).finish();
+    return alternatives;
   }
 
  private:
   struct Layer {
     Alternative kind;
-    Changes changes;
+    TensorBuffer value;
   };
   Tensor value_;
+  std::size_t width_;
   std::optional<Alternative> kind_;
   std::size_t first_open_ = 0;
   std::vector<Layer> layers_;
@@ -101,9 +109,7 @@ Tensor scattered(const Shape& shape, std::uint64_t salt) {
 /// Moves each element by a few f64 ULPs: enough to break a tie, and no more.
 void break_ties(const Step& step, Outcomes& outcomes) {
   const Arrays& arrays = step.arrays();
-  const bool elementwise = step.operands[0].value.shape() == step.type.shape &&
-                           !std::holds_alternative<primitive::ArgSort>(step.primitive) &&
-                           !std::holds_alternative<primitive::MaxPool>(step.primitive);
+  const bool elementwise = !gives_indices(step.primitive);
   for (int trial = 0; trial < (elementwise ? 1 : tie_trials); ++trial) {
     std::vector<Tensor> tensors = step.values();
     const Tensor x = tensors[0];
@@ -115,6 +121,7 @@ void break_ties(const Step& step, Outcomes& outcomes) {
       tensors[0] = arrays.added(x, steps, sign);
       outcomes.add(step.reference(tensors));
     }
+    if (outcomes.is_empty()) return;  // nothing ties
   }
 }
 
@@ -148,10 +155,11 @@ std::vector<Alternative> alternatives_of(const Step& step, const Tensor& value) 
   const auto* map = std::get_if<primitive::Map>(&step.primitive);
   const bool equality = zip != nullptr && (zip->function == primitive::Binary::equal ||
                                            zip->function == primitive::Binary::not_equal);
-  if (is_floating(step.operands[0].value.dtype()) && !step.smooth) {
+  const bool ranks = gives_indices(step.primitive);
+  if ((is_floating(step.operands[0].value.dtype()) || ranks) && !step.smooth) {
     Outcomes outcomes(value);
-    if (step.backward && (map == nullptr || map->function == primitive::Unary::sign)) {
-      outcomes.begin(1, true, equality);
+    if (ranks || (step.backward && (map == nullptr || map->function == primitive::Unary::sign))) {
+      outcomes.begin(1, step.backward, equality);
       break_ties(step, outcomes);
     }
     // The largest of eight members is near 2 sigma, so the second round reaches a margin of 6 sigma or so.
@@ -160,7 +168,7 @@ std::vector<Alternative> alternatives_of(const Step& step, const Tensor& value) 
       outcomes.begin(weight, false, equality);
       try_members(step, scale, outcomes);
     }
-    outcomes.append_to(alternatives);
+    alternatives = std::move(outcomes).finish();
   }
   for (std::size_t k = 0; k < step.operands.size(); ++k) {
     for (Alternative other : step.operands[k].alternatives) {
@@ -197,6 +205,7 @@ void add_flips(const Step& step, const Tensor& taken, const Alternative& other, 
     }
     if (pass.flips.size() == most_flips) {
       pass.untracked_flips = true;
+      result.jumps = Jumps::entangled;
       return;
     }
     const Tensor jump = jump_of(discrete, {});
@@ -209,16 +218,20 @@ void add_flips(const Step& step, const Tensor& taken, const Alternative& other, 
     // What flips on the way forward moves the margins of later branches.
     if (!step.backward) pass.untracked_flips = true;
   };
-  if (is_zero(jump_of(other.value, {}))) return;
-  const std::vector<std::int64_t> positions = differences(taken, other.value);
+  // The copies that a broadcast makes of an element flip together.
+  const bool repeats = unrepeated(taken).shape() == unrepeated(other.value).shape();
+  const Tensor from = repeats ? unrepeated(taken) : taken,
+               to = repeats ? unrepeated(other.value) : other.value;
+  const std::vector<std::int64_t> positions = differences(from, to);
   const bool too_many = positions.size() > (other.kink ? most_single_kinks : most_flips);
   if (too_many || (other.kink && other.shared && positions.size() > 1)) add(other.value, -1);
   if (too_many) {
     pass.untracked_flips = true;
+    result.jumps = Jumps::entangled;
     return;
   }
   for (const std::int64_t position : positions)
-    add(changed(taken, {{position, other.value.bits_at(position)}}), position);
+    add(broadcasted(changed(from, position, to.bits_at(position)), taken.shape()), position);
 }
 
 /// Counts the effect as an error of the step. At a kink the reference moves to the middle of the valid range.
@@ -252,10 +265,15 @@ void add_effects(const Step& step, const Tensor& taken, const std::vector<Altern
   std::uint64_t salt = step.salt;
   for (const Alternative& other : alternatives) {
     try {
+      const Tensor jump = jump_of(other.value, {});
+      salt = mixed(salt, 1);
+      if (is_zero(jump)) continue;
+      const bool is_complete = alternatives.size() < most_complete_alternatives;
+      result.jumps = std::max(result.jumps, is_complete ? Jumps::followed : Jumps::entangled);
       if (step.pass->care == Care::fitted) {
         add_flips(step, taken, other, jump_of, result);
       } else {
-        add_as_noise(step, other, jump_of(other.value, {}), salt = mixed(salt, 1), result);
+        add_as_noise(step, other, jump, salt, result);
       }
     } catch (const ValueError&) {
       continue;  // an index out of range: no backend that gave a result went this way

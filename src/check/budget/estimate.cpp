@@ -81,6 +81,10 @@ bool Step::is_certain() const {
   return std::all_of(operands.begin(), operands.end(), [](const Estimate& x) { return x.is_certain(); });
 }
 
+bool Step::is_noiseless() const {
+  return std::ranges::all_of(operands, [&](const Estimate& x) { return x.is_noiseless(pass->members); });
+}
+
 namespace {
 
 std::vector<int> channels_of(const Site& site, std::span<const Estimate> operands) {
@@ -145,7 +149,10 @@ Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channe
   buffers.reserve(wanted);
   while (buffers.size() < wanted) buffers.emplace_back(TensorType{f64, value.shape()});
 
-  std::atomic<bool> uncertain = false;
+  const auto is_flip = [&](std::size_t i) {
+    return i < channels.size() && channels[i] >= site.pass->members;
+  };
+  std::atomic<bool> noisy = false;
   for_blocks(value.size(), [&](std::int64_t first, std::int64_t count) {
     boost::container::small_vector<double*, 20> outputs;
     for (const TensorBuffer& buffer : buffers) outputs.push_back(buffer.data<double>() + first);
@@ -167,19 +174,17 @@ Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channe
     for (std::size_t flip = site.pass->members; flip < channels.size(); ++flip) {
       std::replace_if(outputs[flip], outputs[flip] + count, [](double x) { return !std::isfinite(x); }, 0.0);
     }
-    for (const double* output : outputs) {
-      if (!uncertain.load(std::memory_order_relaxed) && any_nonzero(output, count)) uncertain = true;
+    for (std::size_t i = 0; i < outputs.size() && !noisy.load(std::memory_order_relaxed); ++i) {
+      if (!is_flip(i) && any_nonzero(outputs[i], count)) noisy = true;
     }
   });
 
   Estimate result{std::move(value)};
-  if (!uncertain) return result;
   for (std::size_t i = 0; i < channels.size(); ++i) {
-    const bool died =
-        channels[i] >= site.pass->members && !any_nonzero(buffers[i].data<double>(), result.value.size());
-    if (!died) result.deviations.emplace(channels[i], std::move(buffers[i]).finish());
+    if (is_flip(i) ? any_nonzero(buffers[i].data<double>(), result.value.size()) : noisy.load())
+      result.deviations.emplace(channels[i], std::move(buffers[i]).finish());
   }
-  if (site.bounds) {
+  if (site.bounds && noisy) {
     result.worst = std::move(buffers[wanted - 2]).finish();
     result.sigma = std::move(buffers[wanted - 1]).finish();
   }
@@ -192,7 +197,7 @@ Estimate with_local(const Site& site, const Estimate& inherited, const std::func
   std::vector<Reader> deviations;
   deviations.reserve(channels.size());
   for (const int channel : channels) deviations.emplace_back(inherited.deviation(channel));
-  return assemble(site, inherited.value, channels, [&](Piece& piece) {
+  Estimate result = assemble(site, inherited.value, channels, [&](Piece& piece) {
     Block spare;
     const auto copy = [&](const Reader& from, double* to) {
       std::copy_n(from.read(piece.first, piece.count, spare), piece.count, to);
@@ -204,6 +209,9 @@ Estimate with_local(const Site& site, const Estimate& inherited, const std::func
     for (std::size_t i = 0; i < channels.size(); ++i) copy(deviations[i], piece.deviations[i]);
     fill(piece);
   });
+  result.jumps = inherited.jumps;
+  result.candidates = inherited.candidates;
+  return result;
 }
 
 Tensor reach_of(const Site& site, const Estimate& x) {

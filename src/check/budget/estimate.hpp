@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <vector>
@@ -29,6 +30,15 @@ struct Alternative {
   int id = 0;
 };
 
+struct Candidates;
+
+/// Whether fragile branches on the way forward change a value by more than rounding does.
+enum class Jumps : std::uint8_t {
+  none,
+  followed,   ///< each has a `Flip`, and their effects add up
+  entangled,  ///< they are too many, or act on one another or on later branches
+};
+
 struct Estimate {
   /// In f64 once anything was computed.
   Tensor value;
@@ -39,6 +49,10 @@ struct Estimate {
   /// one is zero. Distances, rather than noisy values, stay meaningful for an f64 backend.
   std::map<int, Tensor> deviations;
   std::vector<Alternative> alternatives;
+  Jumps jumps = Jumps::none;
+  /// All the values that its elements may have by those branches, where they can be listed. Alternatives are
+  /// a sample of them, which can also be carried through sums and rules.
+  std::shared_ptr<const Candidates> candidates;
 
   /// How far the value is on the way to a variance.
   enum class Role : std::uint8_t { none, mean, centred, squared };
@@ -51,6 +65,10 @@ struct Estimate {
   bool is_cast = false;
 
   bool is_certain() const { return !worst && deviations.empty(); }
+  /// Certain, but for its flips. `members` is the size of the ensemble.
+  bool is_noiseless(int members) const {
+    return !worst && (deviations.empty() || deviations.begin()->first >= members);
+  }
   std::optional<Tensor> deviation(int channel) const;
 };
 
@@ -80,7 +98,7 @@ struct Pass {
   std::vector<Flip> flips;
   /// The channel of an alternative's change at a position; -1 stands for all its changes together.
   std::map<std::pair<int, std::int64_t>, int> flip_channels;
-  int alternatives = 0;
+  int alternatives = 0, branches = 0;  ///< how many have been numbered
   /// Some fragile branches got no channel of their own, or may have upset later ones.
   bool untracked_flips = false;
 };
@@ -119,6 +137,7 @@ struct Step : Site {
   Precision stored() const { return recipe ? *recipe : arithmetic().stored(type.dtype); }
   Precision working() const { return recipe ? *recipe : arithmetic().working(type.dtype); }
   bool is_certain() const;
+  bool is_noiseless() const;
   /// The channels that the result needs.
   std::vector<int> channels() const;
   std::vector<Tensor> values() const;
@@ -163,6 +182,7 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
 Estimate pointwise(const Step& step);
 Estimate linear_sum(const Step& step);
 Estimate contraction(const Step& step);
+constexpr bool is_step_function(primitive::Unary function) { return function >= primitive::Unary::sign; }
 /// A comparison, a step function, an index of an extreme, or integer work.
 Estimate branch(const Step& step);
 /// Adds to a floating-point result what the alternatives of its discrete operands would do to it.

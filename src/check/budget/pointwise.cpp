@@ -198,7 +198,7 @@ class LocalError {
       : stored_(step.stored()),
         working_(step.working()),
         unit_(stored_.unit() * (step.arithmetic().truncates ? 2 : 1)),
-        certain_(step.is_certain() && !step.recipe) {
+        certain_(step.is_noiseless() && !step.recipe) {
     if (const auto* map = std::get_if<primitive::Map>(&step.primitive)) {
       if (map->function == Unary::neg || map->function == Unary::abs) return;
       kind_ = Kind::function;

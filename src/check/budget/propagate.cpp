@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/budget/estimate.hpp"
+#include "check/budget/candidates.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -172,7 +172,30 @@ Estimate converted(const Step& step, const p::Cast& cast) {
   return loosened(step, result, stored);
 }
 
-bool is_step_function(p::Unary function) { return function >= p::Unary::sign; }
+/// A flip is too long a step for the slope of a function, so the function is evaluated at its end.
+Estimate mapped(const Step& step) {
+  Estimate result = pointwise(step);
+  const Arrays& arrays = step.arrays();
+  const Estimate& x = step.operands[0];
+  if (step.backward || !step.members || x.jumps == Jumps::none) return result;
+  const Tensor here = step.apply({x.value});
+  for (const auto& [channel, by] : x.deviations) {
+    if (channel < step.pass->members) continue;
+    const Tensor there = step.apply({arrays.added(x.value, by)});
+    result.deviations.insert_or_assign(channel, arrays.each(there, here, [](double a, double b) {
+      return std::isfinite(a - b) ? a - b : 0;
+    }));
+  }
+  return result;
+}
+
+/// A flip's channel sees later branches as frozen, and a function makes two flips more than their sum.
+Jumps inherited_jumps(const Step& step) {
+  Jumps jumps = Jumps::none;
+  for (const Estimate& operand : step.operands) jumps = std::max(jumps, operand.jumps);
+  const bool entangles = std::holds_alternative<p::Map>(step.primitive) || !is_floating(step.type.dtype);
+  return jumps != Jumps::none && entangles ? Jumps::entangled : jumps;
+}
 
 Estimate floating_result(const Step& step) {
   const auto reducing = [&](p::Reduction kind) {
@@ -181,7 +204,7 @@ Estimate floating_result(const Step& step) {
   };
   return std::visit(
       Overloaded{
-          [&](const p::Map& map) { return is_step_function(map.function) ? branch(step) : pointwise(step); },
+          [&](const p::Map& map) { return is_step_function(map.function) ? branch(step) : mapped(step); },
           [&](const p::Zip&) { return pointwise(step); }, [&](const p::Select&) { return selected(step); },
           [&](const p::Cast& cast) { return converted(step, cast); },
           [&](const p::AddAll&) { return linear_sum(step); },
@@ -236,8 +259,10 @@ Estimate flushed(const Site& site, Estimate x, DType dtype) {
 }  // namespace
 
 Estimate of_primitive(const Step& step) {
-  if (!is_floating(step.type.dtype)) return branch(step);
-  Estimate result = floating_result(step);
+  Estimate result = is_floating(step.type.dtype) ? floating_result(step) : branch(step);
+  result.jumps = std::max(result.jumps, inherited_jumps(step));
+  result.candidates = candidates_of(step);
+  if (!is_floating(step.type.dtype)) return result;
   add_jumps(step, result);
   if (step.arithmetic().one_pass_variance || step.arithmetic().unbiased_variance)
     follow_variance(step, result);

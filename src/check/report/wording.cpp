@@ -37,7 +37,7 @@ const Finding* leading_finding(const Report& report) {
 std::string headline(const Report& report) {
   if (report.first_bad) return "the first bad tensor is " + in_quotes(*report.first_bad);
   if (const Finding* open = leading_finding(report)) return in_quotes(open->name) + " cannot be judged";
-  if (report.verdict == Verdict::inconclusive) return "nothing that the model computes was compared";
+  if (report.verdict == Verdict::inconclusive) return "not all that was asked for was compared";
   const std::string all = counted(report.findings.size(), "tensor");
   return all +
          (report.verdict == Verdict::exact ? " with the bits of exact" : " within what rounding explains");

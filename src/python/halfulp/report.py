@@ -69,7 +69,7 @@ class Report:
 
     def __init__(self, handle: _core.Report) -> None:
         self._handle = handle
-        #: The worst of the findings.
+        #: The worst of the findings, and no pass if what was asked for was not compared: see `warnings`.
         self.verdict = Verdict(handle.verdict)
         #: The first tensor at fault, in the order of computation.
         self.first_bad: str | None = handle.first_bad
@@ -94,11 +94,14 @@ class Report:
             findings.append(Finding(**fields))
         return tuple(findings)
 
+    @functools.cached_property
+    def _by_name(self) -> dict[str, Finding]:
+        return {finding.name: finding for finding in self.findings}
+
     def __getitem__(self, name: str) -> Finding:
-        for finding in self.findings:
-            if finding.name == name:
-                return finding
-        raise SymbolError(f"no tensor named {name!r} was compared")
+        if name not in self._by_name:
+            raise SymbolError(f"no tensor named {name!r} was compared")
+        return self._by_name[name]
 
     def __bool__(self) -> bool:
         """Whether it passed, so that `assert check(...)` means what it says."""
