@@ -3,9 +3,10 @@
 import json
 from fractions import Fraction
 
-import halfulp as h
 import numpy as np
 import pytest
+
+import halfulp as h
 
 X = np.float32([1, -2])
 W = np.float32([3, 0.5])

@@ -2,10 +2,11 @@
 
 import itertools
 
-import halfulp as h
 import numpy as np
 import pytest
 import torch
+
+import halfulp as h
 
 RANDOM = np.random.default_rng(0)
 #: x @ W has its columns 0 and 1 less than a rounding apart, and far above the others.
