@@ -21,15 +21,18 @@ namespace p = primitive;
 constexpr int most_short_sums = 1;
 constexpr int most_short_roundings = 12;
 
-bool is_long_sum(const Primitive* primitive) {
+bool contracts(const Primitive* primitive) {
+  return std::holds_alternative<p::MatMul>(*primitive) || std::holds_alternative<p::Conv>(*primitive);
+}
+
+bool is_other_long_sum(const Primitive* primitive) {
   const auto* reduce = std::get_if<p::Reduce>(primitive);
-  return std::holds_alternative<p::MatMul>(*primitive) || std::holds_alternative<p::Conv>(*primitive) ||
-         std::holds_alternative<p::CumSum>(*primitive) ||
+  return std::holds_alternative<p::CumSum>(*primitive) ||
          (reduce != nullptr && reduce->kind <= p::Reduction::prod);
 }
 
 bool may_round(const Primitive* primitive) {
-  return is_long_sum(primitive) || std::holds_alternative<p::Map>(*primitive) ||
+  return contracts(primitive) || is_other_long_sum(primitive) || std::holds_alternative<p::Map>(*primitive) ||
          std::holds_alternative<p::Zip>(*primitive) || std::holds_alternative<p::AddAll>(*primitive);
 }
 
@@ -152,7 +155,9 @@ void Subject::measure_depths() {
     if (!is_floating(node.type.dtype)) continue;
     const std::vector<const Primitive*> primitives = primitives_of(*node.operation);
     depth.roundings += std::any_of(primitives.begin(), primitives.end(), may_round) ? 1 : 0;
-    depth.sums += std::any_of(primitives.begin(), primitives.end(), is_long_sum) ? 1 : 0;
+    // The sums of one softmax or norm count as one. Attention has two products besides.
+    depth.sums += static_cast<int>(std::ranges::count_if(primitives, contracts)) +
+                  (std::ranges::any_of(primitives, is_other_long_sum) ? 1 : 0);
     depth.all_f64 = depth.all_f64 && node.type.dtype == f64;
   }
 }

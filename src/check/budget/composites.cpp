@@ -19,15 +19,42 @@ bool is(const Program::Step& step, const Primitive& primitive) {
 }
 bool is(const Program::Step& step, p::Binary function) { return is(step, p::Zip{function}); }
 
+template <class... Kinds>
+bool is_any_of(const Program::Step& step) {
+  const auto* primitive = std::get_if<Primitive>(&step.source);
+  return primitive != nullptr && (std::holds_alternative<Kinds>(*primitive) || ...);
+}
+
+/// The steps whose values a backend may round to the storage format. A matrix product or a convolution is a
+/// kernel of its own, or runs on a matrix unit, so its factors and its result may be that narrow: eager
+/// attention stores its scores and its weights. What the composite reads or gives is rounded already.
+std::vector<bool> stored_steps(const Steps& steps) {
+  constexpr auto only_moves = is_any_of<p::Cast, p::Reshape, p::Permute, p::Broadcast, p::Slice>;
+  std::vector<bool> is_rounded(steps.size()), is_result(steps.size()), is_stored(steps.size());
+  is_result.back() = true;
+  for (std::size_t i = steps.size(); i-- > 0;) {
+    if (is_result[i] && only_moves(steps[i])) is_result[steps[i].operands[0]] = true;
+  }
+  for (std::size_t i = 0; i < steps.size(); ++i) {
+    const std::vector<std::uint32_t>& operands = steps[i].operands;
+    is_rounded[i] = std::holds_alternative<Program::Operand>(steps[i].source) ||
+                    (only_moves(steps[i]) && is_rounded[operands[0]]);
+    if (!is_any_of<p::MatMul, p::Conv>(steps[i]) || !is_floating(steps[i].type.dtype)) continue;
+    for (const std::uint32_t factor : {operands[0], operands[1]}) {
+      if (!is_rounded[factor]) is_stored[factor] = true;
+    }
+    is_stored[i] = !is_result[i];
+    is_rounded[i] = true;
+  }
+  return is_stored;
+}
+
 /// Softmax and its kin: their comparisons only keep a smooth function from overflowing or cancelling. To flip
 /// one of those would excuse an error that no backend makes.
 bool is_softmax_like(const Steps& steps) {
-  const auto reduces = [](const Program::Step& step) {
-    const auto* primitive = std::get_if<Primitive>(&step.source);
-    return primitive != nullptr && std::holds_alternative<p::Reduce>(*primitive);
-  };
   const auto exponentiates = [](const Program::Step& step) { return is(step, p::Map{p::Unary::exp}); };
-  return is_floating(steps.back().type.dtype) && std::any_of(steps.begin(), steps.end(), reduces) &&
+  return is_floating(steps.back().type.dtype) &&
+         std::any_of(steps.begin(), steps.end(), is_any_of<p::Reduce>) &&
          std::any_of(steps.begin(), steps.end(), exponentiates);
 }
 
@@ -133,7 +160,9 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
     }
   }
   site.recipe = site.arithmetic().working(working);
-  site.output_unit = site.arithmetic().stored(working).unit();
+  const Precision stored = site.arithmetic().stored(working);
+  const std::vector<bool> is_stored = stored_steps(steps);
+  site.output_unit = stored.unit();
   site.smooth = is_softmax_like(steps);
   const std::uint64_t salt = site.salt;
 
@@ -164,6 +193,10 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
       const auto first = subtracted.find(step.operands[0]);
       if (first != subtracted.end()) results[i] = centred_once(site, *results[i], first->second);
       subtracted.emplace(i, inputs[1].value);
+    }
+    if (is_stored[i] && stored.bits() < site.recipe->bits()) {
+      site.salt = mixed(site.salt, 2);
+      results[i] = loosened(site, *results[i], stored);
     }
   }
   site.salt = mixed(salt, 0);

@@ -220,9 +220,10 @@ Estimate contraction(const Step& step) {
     }
     add_extra(arrays.magnitudes(result.value), narrowed->unit() / 2);
   }
-  if (x.size() > 2 && step.stored().bits() < step.working().bits()) {
+  const double stored_unit = step.recipe ? step.output_unit : step.stored().unit();
+  if (x.size() > 2 && stored_unit > step.working().unit()) {
     // The product may be rounded before the addend meets it.
-    add_extra(arrays.magnitudes(arrays.added(result.value, values[2], -1)), step.stored().unit() / 4);
+    add_extra(arrays.magnitudes(arrays.added(result.value, values[2], -1)), stored_unit / 4);
     if (!narrowed) terms.extra_reach = 4;
   }
   const auto* conv = std::get_if<primitive::Conv>(&step.primitive);
