@@ -20,31 +20,46 @@ std::size_t whole_pages(std::size_t bytes) { return (bytes + page_bytes() - 1) &
 
 }  // namespace
 
-Spares::~Spares() {
-  for (const auto& [start, bytes] : by_address_) munmap(start, bytes);
-}
+Spares::~Spares() { unmap_all(); }
 
 std::size_t Spares::least_bytes() { return 4 * page_bytes(); }
 
 std::byte* Spares::take(std::size_t bytes) {
   bytes = whole_pages(bytes);
   const std::lock_guard lock(mutex_);
-  if ((by_size_.empty() || by_size_.rbegin()->first < bytes) && !grow(bytes)) return nullptr;
-  const auto [room, start] = *by_size_.lower_bound({bytes, nullptr});
-  erase(start, room);
-  // From the end, since the system places each new mapping just below the last, where it joins the rest.
-  if (room > bytes) insert(start, room - bytes);
+  std::byte* block = resident_.take(bytes);
+  if (block == nullptr) block = emptied_.take(bytes);
+  if (block == nullptr && grow(bytes)) block = resident_.take(bytes);
+  if (block == nullptr) return nullptr;
   used_ += bytes;
   most_used_ = std::max(most_used_, used_);
-  return start + (room - bytes);
+  return block;
 }
 
 void Spares::give(std::byte* block, std::size_t bytes) {
   bytes = whole_pages(bytes);
   const std::lock_guard lock(mutex_);
   used_ -= bytes;
-  insert(block, bytes);
+  resident_.insert(block, bytes);
   shrink_to(capacity_);
+}
+
+void Spares::hold_at_most(std::size_t bytes) {
+  if (resident_.total <= bytes) return;
+  const std::lock_guard lock(mutex_);
+  shrink_to(bytes);
+  while (resident_.total > bytes) {
+    const auto [room, start] = *resident_.by_size.rbegin();
+    madvise(start, room, MADV_DONTNEED);
+    resident_.erase(start, room);
+    emptied_.insert(start, room);
+  }
+}
+
+void Spares::unmap_all() {
+  const std::lock_guard lock(mutex_);
+  resident_.unmap();
+  emptied_.unmap();
 }
 
 bool Spares::grow(std::size_t bytes) {
@@ -60,48 +75,67 @@ bool Spares::grow(std::size_t bytes) {
   };
   void* fresh = map();
   if (fresh == MAP_FAILED) {
-    shrink_to(0);
+    resident_.unmap();
+    emptied_.unmap();
     fresh = map();
   }
   if (fresh == MAP_FAILED) return false;
-  insert(static_cast<std::byte*>(fresh), bytes);
+  resident_.insert(static_cast<std::byte*>(fresh), bytes);
   return true;
 }
 
-void Spares::insert(std::byte* start, std::size_t bytes) {
-  if (const auto after = by_address_.find(start + bytes); after != by_address_.end()) {
+void Spares::shrink_to(std::size_t bytes) {
+  while (resident_.total > bytes) {
+    // The shortest first, since a long stretch can serve any size.
+    const auto shortest = resident_.by_size.lower_bound({least_mapping, nullptr});
+    if (shortest == resident_.by_size.end()) return;
+    const auto [room, start] = *shortest;
+    const std::size_t dropped = std::clamp(whole_pages(resident_.total - bytes), least_mapping, room);
+    if (munmap(start, dropped) != 0) return;
+    resident_.erase(start, room);
+    if (room > dropped) resident_.insert(start + dropped, room - dropped);
+  }
+}
+
+void Spares::Stretches::insert(std::byte* start, std::size_t bytes) {
+  if (const auto after = by_address.find(start + bytes); after != by_address.end()) {
     const auto [next, length] = *after;
     erase(next, length);
     bytes += length;
   }
-  if (const auto after = by_address_.lower_bound(start); after != by_address_.begin()) {
+  if (const auto after = by_address.lower_bound(start); after != by_address.begin()) {
     if (const auto [previous, length] = *std::prev(after); previous + length == start) {
       erase(previous, length);
       start = previous;
       bytes += length;
     }
   }
-  by_address_.emplace(start, bytes);
-  by_size_.emplace(bytes, start);
-  spare_ += bytes;
+  by_address.emplace(start, bytes);
+  by_size.emplace(bytes, start);
+  total += bytes;
 }
 
-void Spares::erase(std::byte* start, std::size_t bytes) {
-  by_address_.erase(start);
-  by_size_.erase({bytes, start});
-  spare_ -= bytes;
+void Spares::Stretches::erase(std::byte* start, std::size_t bytes) {
+  by_address.erase(start);
+  by_size.erase({bytes, start});
+  total -= bytes;
 }
 
-void Spares::shrink_to(std::size_t bytes) {
-  while (spare_ > bytes) {
-    // The shortest first, since a long stretch can serve any size.
-    const auto shortest = by_size_.lower_bound({least_mapping, nullptr});
-    if (shortest == by_size_.end()) return;
-    const auto [room, start] = *shortest;
-    const std::size_t dropped = std::clamp(whole_pages(spare_ - bytes), least_mapping, room);
-    if (munmap(start, dropped) != 0) return;
+std::byte* Spares::Stretches::take(std::size_t bytes) {
+  const auto fitting = by_size.lower_bound({bytes, nullptr});
+  if (fitting == by_size.end()) return nullptr;
+  const auto [room, start] = *fitting;
+  erase(start, room);
+  // From the end, since the system places each new mapping just below the last, where it joins the rest.
+  if (room > bytes) insert(start, room - bytes);
+  return start + (room - bytes);
+}
+
+void Spares::Stretches::unmap() {
+  while (!by_size.empty()) {
+    const auto [room, start] = *by_size.rbegin();
+    if (munmap(start, room) != 0) return;
     erase(start, room);
-    if (room > dropped) insert(start + dropped, room - dropped);
   }
 }
 

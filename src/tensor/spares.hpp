@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <map>
 #include <mutex>
@@ -13,7 +14,7 @@ namespace halfulp {
 /// other.
 class Spares {
  public:
-  /// At most `capacity` free bytes are kept, but for stretches that are too short to give back.
+  /// At most `capacity` free bytes are kept, but for stretches that are too short to unmap.
   explicit Spares(std::size_t capacity) : capacity_(capacity) {}
   ~Spares();
   Spares(const Spares&) = delete;
@@ -26,17 +27,32 @@ class Spares {
   std::byte* take(std::size_t bytes);
   void give(std::byte* block, std::size_t bytes);
 
+  /// Gives memory back to the system until free pages hold at most `bytes` of it.
+  void hold_at_most(std::size_t bytes);
+  /// Gives back the addresses of all free pages too, for when the system has refused some.
+  void unmap_all();
+
  private:
-  void insert(std::byte* start, std::size_t bytes);
-  void erase(std::byte* start, std::size_t bytes);
+  struct Stretches {
+    void insert(std::byte* start, std::size_t bytes);
+    void erase(std::byte* start, std::size_t bytes);
+    /// Null if none is that long.
+    std::byte* take(std::size_t bytes);
+    void unmap();
+
+    std::map<std::byte*, std::size_t> by_address;
+    std::set<std::pair<std::size_t, std::byte*>> by_size;
+    std::atomic<std::size_t> total = 0;
+  };
+
   void shrink_to(std::size_t bytes);
   bool grow(std::size_t bytes);
 
   const std::size_t capacity_;
   std::mutex mutex_;
-  std::map<std::byte*, std::size_t> by_address_;
-  std::set<std::pair<std::size_t, std::byte*>> by_size_;
-  std::size_t spare_ = 0, used_ = 0, most_used_ = 0;
+  Stretches resident_;
+  Stretches emptied_;  // still mapped, but their memory is the system's again
+  std::size_t used_ = 0, most_used_ = 0;
 };
 
 }  // namespace halfulp

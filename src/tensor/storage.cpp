@@ -44,10 +44,13 @@ Spares& spares() {
 /// The memory of one tensor, counted while it lives.
 class Storage {
  public:
-  explicit Storage(std::size_t bytes)
-      : bytes_(static_cast<std::int64_t>(bytes)),
-        data_(bytes >= Spares::least_bytes() && !under_address_sanitizer ? spares().take(bytes)
-                                                                         : small_.emplace(bytes).data()) {
+  explicit Storage(std::size_t bytes) : bytes_(static_cast<std::int64_t>(bytes)) {
+    if (bytes >= Spares::least_bytes() && !under_address_sanitizer) {
+      data_ = spares().take(bytes);
+    } else if (data_ = small_.emplace(bytes).data(); data_ == nullptr) {
+      spares().unmap_all();
+      data_ = small_.emplace(bytes).data();
+    }
     const std::int64_t live = live_bytes += bytes_;
     for (std::int64_t peak = peak_bytes; peak < live && !peak_bytes.compare_exchange_weak(peak, live);) {
     }
@@ -67,23 +70,30 @@ class Storage {
   std::byte* data_;
 };
 
-}  // namespace
-
-void require_memory(double bytes) {
+/// What the limit leaves once `bytes` more are in use.
+std::size_t room_after(double bytes) {
   static const std::int64_t available = memory_of_process();
   const std::int64_t chosen = limits().memory_bytes;
   const std::int64_t limit = chosen > 0 ? chosen : available;
-  if (bytes > static_cast<double>(limit - live_bytes)) {
+  const std::int64_t live = live_bytes;
+  if (bytes > static_cast<double>(limit - live)) {
     throw LimitError(fmt::format(
         "{:.0f} more bytes are needed, with {} in use, and the memory limit is {}; use smaller inputs, keep "
         "fewer values or raise the limit",
-        bytes, live_bytes.load(), limit));
+        bytes, live, limit));
   }
+  return static_cast<std::size_t>(static_cast<double>(limit - live) - bytes);
 }
 
+}  // namespace
+
+void require_memory(double bytes) { spares().hold_at_most(room_after(bytes)); }
+
 std::shared_ptr<std::byte> allocate_storage(std::size_t bytes) {
-  require_memory(static_cast<double>(bytes));
+  const std::size_t room = room_after(static_cast<double>(bytes));
   auto storage = std::make_shared<Storage>(bytes);
+  // Only now, since spare pages may have served it. New ones take no memory until they are written.
+  spares().hold_at_most(room);
   std::byte* memory = storage->data();
   if (memory == nullptr) {
     throw LimitError(fmt::format("the system refused {} bytes of memory; use smaller inputs", bytes));

@@ -1,6 +1,7 @@
 #include "tensor/spares.hpp"
 
 #include <sys/mman.h>
+#include <unistd.h>
 
 #include <algorithm>
 #include <cstring>
@@ -8,6 +9,11 @@
 #include <vector>
 
 #include <gtest/gtest.h>
+
+#include <halfulp/limits.hpp>
+
+#include "tensor/pages.hpp"
+#include "tensor/storage.hpp"
 
 namespace halfulp::test {
 namespace {
@@ -68,6 +74,41 @@ TEST(Spares, LiveBlocksNeverOverlapAndKeepTheirBytes) {
     std::memset(block.data, step, block.size);
   }
   for (const Block& block : live) spares.give(block.data, block.size);
+}
+
+std::size_t resident_bytes(std::byte* block, std::size_t bytes) {
+  const auto page = static_cast<std::size_t>(sysconf(_SC_PAGESIZE));
+  std::vector<unsigned char> flags(bytes / page);
+  if (mincore(block, bytes, flags.data()) != 0) return 0;  // unmapped
+  return page * std::ranges::count_if(flags, [](unsigned char flag) { return (flag & 1) != 0; });
+}
+
+TEST(Spares, EvenShortStretchesBetweenLiveBlocksYieldToTheMemoryLimit) {
+  constexpr std::size_t size = megabyte / 4;
+  std::vector<std::shared_ptr<std::byte>> live;
+  std::vector<std::byte*> freed;
+  for (int i = 0; i < 64; ++i) std::memset(live.emplace_back(allocate_storage(size)).get(), 1, size);
+  for (int i = 0; i < 64; i += 2) freed.push_back(std::exchange(live[i], nullptr).get());
+
+  set_limits({.memory_bytes = storage_use().live_bytes + static_cast<std::int64_t>(9 * megabyte)});
+  const std::shared_ptr<std::byte> large = allocate_storage(8 * megabyte);
+  std::size_t spare = 0;
+  for (std::byte* block : freed) spare += resident_bytes(block, size);
+  set_limits({});
+  EXPECT_LE(spare, under_address_sanitizer ? 8 * megabyte : megabyte);  // the sanitizer keeps freed blocks
+  for (int i = 1; i < 64; i += 2) EXPECT_EQ(live[i].get()[size - 1], std::byte{1});
+}
+
+TEST(Spares, EmptiedPagesServeAgain) {
+  Spares spares(64 * megabyte);
+  std::byte* before = spares.take(megabyte / 2);
+  std::byte* block = spares.take(megabyte / 2);
+  std::memset(block, 1, megabyte / 2);
+  spares.give(block, megabyte / 2);
+  spares.hold_at_most(0);
+  EXPECT_EQ(resident_bytes(block, megabyte / 2), 0);
+  EXPECT_EQ(spares.take(megabyte / 2), block);
+  for (std::byte* each : {before, block}) spares.give(each, megabyte / 2);
 }
 
 TEST(Spares, GivesNothingForMoreThanTheSystemHasAndGoesOn) {
