@@ -114,6 +114,59 @@ TEST(Tiers, AnAttentionMaskAsTheAddendStaysInTheFirst) {
   }
 }
 
+/// Noise, with `special` wherever `at` holds.
+Tensor spoiled(DType dtype, int64_t rows, int64_t columns, double special,
+               const std::function<bool(int64_t, int64_t)>& at) {
+  return matrix(dtype, rows, columns, [&](int64_t i, int64_t j) {
+    return at(i, j) ? special : j % 7 == i % 9 ? 0 : noise(i, j);
+  });
+}
+
+TEST(Tiers, ProductsOfInfinitiesAndNaNsDoNotReachTheLast) {
+  using Where = std::function<bool(int64_t, int64_t)>;
+  const std::vector<Where> places{[](int64_t, int64_t k) { return k == 3; },
+                                  [](int64_t i, int64_t) { return i == 5; },
+                                  [](int64_t i, int64_t k) { return k == i || k == 199 - i; }};
+  for (const DType dtype : {f64, f32}) {
+    for (const double special : {inf, -inf, nan}) {
+      for (const Where& at : places) {
+        const Tensor bad = spoiled(dtype, side, depth, special, at);
+        const Tensor good = spoiled(dtype, side, depth, 1, at);
+        const Tensor addend = spoiled(dtype, side, side, -special, places[0]);
+        // Fewer than one row: the ties among the finite results.
+        EXPECT_LE(tiers_of(MatMul{}, {bad, permuted(good, {1, 0})}, addend.type())[2], side / 2);
+        EXPECT_LE(tiers_of(MatMul{}, {good, permuted(bad, {1, 0}), addend}, addend.type())[2], side / 2);
+      }
+    }
+  }
+}
+
+TEST(Tiers, APaddedConvolutionOfInfinitiesDoesNotReachTheLast) {
+  const Conv conv{Conv::Side::response, {{3}, {1}, {1}, {1}, {1}}, 1, {64}};
+  for (const DType dtype : {f64, f32}) {
+    for (const double special : {inf, nan}) {
+      const auto outer_taps = [](int64_t, int64_t k) { return k == 0 || k == 5; };
+      const std::vector operands{uniform({1, 4, 64}, 1, dtype),
+                                 reshaped(spoiled(dtype, side, 12, special, outer_taps), {side, 4, 3})};
+      EXPECT_EQ(tiers_of(conv, operands, {dtype, {1, side, 64}})[2], 0);
+    }
+  }
+}
+
+TEST(Tiers, SumsOfInfinitiesStayInTheFirstAndOverflowMakesNoNaN) {
+  for (const double special : {inf, nan}) {
+    const Tensor x =
+        spoiled(f64, side, depth, special, [](int64_t i, int64_t k) { return i == 2 || k == 0; });
+    EXPECT_EQ(tiers_of(Reduce{Reduction::mean, {1}}, {x}, {f64, {side}})[2], 0);
+    EXPECT_EQ(tiers_of(Reduce{Reduction::sum, {0}}, {x}, {f64, {depth}})[2], 0);
+    EXPECT_EQ(tiers_of(CumSum{1}, {x}, x.type())[2], 0);
+    EXPECT_EQ(tiers_of(AddAll{}, {x, x, x}, x.type())[2], 0);
+  }
+  const Tensor huge = matrix(f64, side, depth, [](int64_t, int64_t k) { return k == 199 ? -inf : 0x1p1023; });
+  EXPECT_EQ(tiers_of(Reduce{Reduction::sum, {1}}, {huge}, {f64, {side}})[2], 0);
+  EXPECT_EQ(tiers_of(MatMul{}, {huge, Tensor::filled({f64, {depth, side}}, 4)}, {f64, {side, side}})[2], 0);
+}
+
 TEST(Sums, PaddingIsNoTerm) {
   const Conv conv{Conv::Side::response, {{3}, {1}, {1}, {1}, {1}}, 1, {2}};
   for (const DType dtype : {f64, f32}) {

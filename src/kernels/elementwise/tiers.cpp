@@ -1,9 +1,12 @@
 #include "kernels/elementwise/tiers.hpp"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <optional>
+#include <utility>
 
 #include "kernels/elementwise/convert.hpp"
 #include "kernels/elementwise/estimates.hpp"
@@ -41,6 +44,23 @@ bool outside_domain(Unary function, double x) {
   }
 }
 
+/// The last tier's latest result for a first operand of each sign. What it gets in bulk is mostly one value,
+/// such as an infinity.
+class Latest {
+ public:
+  template <class Compute>
+  double of(double x, double y, const Compute& compute) {
+    auto& latest = by_sign_[std::signbit(x) ? 1 : 0];
+    const Arguments arguments{std::bit_cast<std::uint64_t>(x), std::bit_cast<std::uint64_t>(y)};
+    if (!latest || latest->first != arguments) latest.emplace(arguments, compute());
+    return latest->second;
+  }
+
+ private:
+  using Arguments = std::pair<std::uint64_t, std::uint64_t>;
+  std::optional<std::pair<Arguments, double>> by_sign_[2];
+};
+
 /// The second and last tiers, on at most a chunk. `specified(i)` gives element i the slow way, and
 /// `is_nan(i)` says whether that would only give NaN.
 template <class IsNan, class Specified>
@@ -75,10 +95,13 @@ void round_precisely(Kernel precise, const Source* operands, DType dtype, void* 
 
 void round_function_precisely(Unary function, Source x, DType dtype, void* result, std::size_t count,
                               const Context& context) {
+  Latest latest;
   round_precisely(
       precise_kernel(context.kernels, function), &x, dtype, result, count, context,
       [&](std::size_t i) { return outside_domain(function, *x.at(i)); },
-      [&](std::size_t i) { return spec::unary(function, *x.at(i), dtype); });
+      [&](std::size_t i) {
+        return latest.of(*x.at(i), 0, [&] { return spec::unary(function, *x.at(i), dtype); });
+      });
 }
 
 void round_chunk(Unary function, Source x, DType dtype, void* result, std::size_t count,
@@ -129,6 +152,7 @@ void round_power(Source base, Source exponent, DType dtype, void* result, std::s
   if (count == 1) exponent = Source::repeating(exponent.data);
   // The square of a narrower float is exact in f64, and often a tie, which no rounding test could settle.
   const bool exact = dtype != f64 && exponent.repeats() && *exponent.at(0) == 2;
+  Latest latest;
   for (std::size_t done = 0; done < count; done += chunk) {
     const Source operands[] = {from(base, done), from(exponent, done)};
     const std::size_t length = std::min(chunk, count - done);
@@ -145,7 +169,9 @@ void round_power(Source base, Source exponent, DType dtype, void* result, std::s
     };
     round_precisely(
         precise, operands, dtype, element(result, dtype, done), length, context, is_nan, [&](std::size_t i) {
-          return spec::binary(primitive::Binary::pow, *operands[0].at(i), *operands[1].at(i), dtype);
+          const double x = *operands[0].at(i);
+          const double y = *operands[1].at(i);
+          return latest.of(x, y, [&] { return spec::binary(primitive::Binary::pow, x, y, dtype); });
         });
   }
 }

@@ -97,7 +97,12 @@ void Accumulator::add_products(Kernels kernels, const double* a, const double* b
   if (is_nan()) return;
   Split split;
   if (count < 16 || !split_sum(kernels, a, b, count, narrow, split)) {
-    for (int64_t i = 0; i < count && !is_nan(); ++i) add(a[i], b == nullptr ? 1 : b[i]);
+    const auto other = [b](int64_t i) { return b == nullptr ? 1 : b[i]; };
+    // Beside an infinity or a NaN, the finite terms do not matter.
+    for (int64_t i = 0; i < count && !is_nan(); ++i) {
+      if (!std::isfinite(a[i]) || !std::isfinite(other(i))) unbounded_ += a[i] * other(i);
+    }
+    for (int64_t i = 0; i < count && unbounded_ == 0; ++i) add(a[i], other(i));
     return;
   }
   for (int i = 0; i < split.count; ++i) add(split.parts[i]);

@@ -174,6 +174,13 @@ class Block : public BlockJob {
   std::optional<std::int64_t> addend_offset_;
 };
 
+/// The infinities among a sum's terms. A NaN counts as both.
+struct Unbounded {
+  bool above = false, below = false;
+};
+/// Those among the products of each element of the block, row by row.
+void find_unbounded(Block<double>& block, Unbounded* kinds);
+
 /// The last tier, for the elements that are still open in each row.
 void accumulate_open(Block<double>& block, const Undecided* open);
 

@@ -47,7 +47,16 @@ class ExactBlock : Block<double> {
       multiply_and_round();
     }
     const int64_t after_first = open_;
-    if (is_worth_packing_again()) survey_and_compensate();
+    const Scratch<Unbounded> unbounded(rows * columns);
+    const bool has_unbounded = is_worth_packing_again(open_) && is_worth_packing_again(open_and_not_finite());
+    if (has_unbounded) {
+      find_unbounded(*this, unbounded.data());
+      settle(unbounded.data());
+    }
+    if (is_worth_packing_again(open_)) {
+      survey_and_compensate();
+      if (has_unbounded) settle(unbounded.data());  // those that this has opened again
+    }
     count_tiers(context.tiers, rows * columns - after_first, after_first - open_, open_);
     if (open_ > 0) accumulate_open(*this, undecided_.data());
   }
@@ -56,7 +65,34 @@ class ExactBlock : Block<double> {
   int64_t pieces() const { return ceil_div(depth, step); }
   int64_t sum_count() const { return round_up(rows, 8) * pitch; }
   /// An element of the last tier costs about as much as packing four lines.
-  bool is_worth_packing_again() const { return open_ * 4 > rows + columns; }
+  bool is_worth_packing_again(int64_t elements) const { return elements * 4 > rows + columns; }
+
+  int64_t open_and_not_finite() const {
+    int64_t count = 0;
+    for (int64_t i = 0; i < rows; ++i)
+      undecided_[i].each([&](int64_t j) { count += std::isfinite(sums[i * pitch + j]) ? 0 : 1; });
+    return count;
+  }
+
+  /// Settles the open elements that have an infinite or NaN product.
+  void settle(const Unbounded* unbounded) {
+    const uint64_t above = encode_float(HUGE_VAL, dtype);
+    const uint64_t below = encode_float(-HUGE_VAL, dtype);
+    const uint64_t nan = encode_float(__builtin_nan(""), dtype);
+    for (int64_t i = 0; i < rows; ++i) {
+      const double* addend = addend_row(i);
+      Undecided rest;
+      undecided_[i].each([&](int64_t j) {
+        Unbounded sum = unbounded[i * columns + j];
+        if (!sum.above && !sum.below) return rest.insert(j, 1);
+        if (addend != nullptr && !std::isfinite(addend[j]))
+          sum = {sum.above || !(addend[j] < 0), sum.below || !(addend[j] > 0)};
+        store_bits(result_at(i, j), size, !sum.below ? above : !sum.above ? below : nan);
+        --open_;
+      });
+      undecided_[i] = rest;
+    }
+  }
 
   bool rounds_in_place() const { return result_columns.runs == 1 && columns % 8 == 0; }
 
@@ -204,7 +240,7 @@ class ExactBlock : Block<double> {
     row_.left = &of_left.survey;
     row_.right = &of_right.survey;
     round_again(false);
-    if (low_ == nullptr && is_worth_packing_again()) {
+    if (low_ == nullptr && is_worth_packing_again(open_)) {
       const Scratch<double> low(sum_count());
       multiply_compensated(low.data());
       round_again(false);

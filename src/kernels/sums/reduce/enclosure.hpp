@@ -8,10 +8,18 @@ namespace halfulp::kernels::sums {
 /// sign if all terms are zeros. `error` is the sum of all that was lost, so it is zero if nothing was.
 struct Enclosure {
   double high = -0.0, low = 0, error = 0;
+  /// The sum of the terms times `shrinking`, which cannot overflow. If it is not finite, it is the true sum.
+  /// It is kept only for terms of f64, since narrower ones cannot make `high` overflow.
+  double shrunk = 0;
+  static constexpr double shrinking = 0x1p-64;
 
-  void add(double term) { add_low(add_exactly(high, term)); }
+  void add(double term) {
+    add_low(add_exactly(high, term));
+    shrunk += term * shrinking;
+  }
   void add(const Enclosure& other) {
-    add(other.high);
+    add_low(add_exactly(high, other.high));
+    shrunk += other.shrunk;
     add_low(other.low);
     error += other.error;
   }

@@ -57,8 +57,11 @@ Enclosure sum_double_run(const std::byte* run, int64_t count) {
   Reals high = all(-0.0);
   Reals low = hn::Zero(reals);
   Reals size = low;
+  Reals shrunk = low;
   for (int64_t i = 0; i < count; i += lanes) {
-    const Reals lost = add_exactly(high, load_at(reals, run, i, count, -0.0));
+    const Reals term = load_at(reals, run, i, count, -0.0);
+    const Reals lost = add_exactly(high, term);
+    shrunk = hn::MulAdd(term, all(Enclosure::shrinking), shrunk);
     low = hn::MulAdd(lost, all(1), low);
     size = hn::MulAdd(hn::Abs(lost), all(1), size);
   }
@@ -73,7 +76,8 @@ Enclosure sum_double_run(const std::byte* run, int64_t count) {
   }
 #endif
   const int64_t roundings = count / lanes + 2 * lanes + 1;
-  return {hn::GetLane(high), total_of(low), total_of(size) * (static_cast<double>(roundings) * 0x1p-52)};
+  return {hn::GetLane(high), total_of(low), total_of(size) * (static_cast<double>(roundings) * 0x1p-52),
+          total_of(shrunk)};
 }
 
 template <class Element>
@@ -130,16 +134,23 @@ void add_rows(const Rows& rows, Totals& totals) {
     Reals high = fresh ? load_at<Element>(reals, starts[0], j, width, 0) : load(totals.high + j);
     Reals low = fresh ? hn::Zero(reals) : load(totals.low + j);
     Reals size = sizeof(Element) == 8 ? hn::Zero(reals) : hn::Abs(low);
+    Reals shrunk = fresh || sizeof(Element) == 4 ? high * all(Enclosure::shrinking) : load(totals.shrunk + j);
     for (int64_t k = fresh ? 1 : 0; k < count; ++k) {
-      Reals lost = add_exactly(high, load_at<Element>(reals, starts[k], j, width, 0));
+      const Reals term = load_at<Element>(reals, starts[k], j, width, 0);
+      Reals lost = add_exactly(high, term);
       if constexpr (sizeof(Element) == 8) {
+        shrunk = hn::MulAdd(term, all(Enclosure::shrinking), shrunk);
         lost = add_exactly(low, lost);
       } else {
         low = hn::MulAdd(lost, all(1), low);
       }
       size = hn::MulAdd(hn::Abs(lost), all(1), size);
     }
-    if constexpr (sizeof(Element) == 4) size = size * scale;
+    if constexpr (sizeof(Element) == 4) {
+      size = size * scale;
+    } else {
+      store(shrunk, totals.shrunk + j);
+    }
     store(high, totals.high + j);
     store(low, totals.low + j);
     store(fresh ? size : size + load(totals.error + j), totals.error + j);
@@ -208,12 +219,29 @@ Undecided round(const Totals& totals, int64_t count, double divisor, bool plain,
     Reals low = load(totals.low + j);
     Reals error = load(totals.error + j);
     if (divisor != 1) divide(high, low, error, all(divisor));
-    // Narrow terms cannot overflow a double, so an infinite or NaN sum of them is the answer.
-    const Flags unbounded = dtype == f64 ? hn::FirstN(reals, 0) : hn::Not(is_finite(high));
+    // Narrow terms cannot overflow a double, nor can shrunk ones, so an infinite or NaN sum of them is the
+    // answer.
+    const Reals safe = dtype == f64 ? load(totals.shrunk + j) : high;
+    const Flags unbounded = hn::Not(is_finite(safe));
+    high = hn::IfThenElse(unbounded, safe, high);
     undecided.insert(j, rounder.near(high, low, error, unbounded, out, j));
   }
   undecided.trim(count);
   return undecided;
+}
+
+bool carry_into(double* sums, double* carry, int64_t count) {
+  Flags any = hn::FirstN(reals, 0);
+  for (int64_t j = 0; j < count; j += lanes) {
+    Reals sum = load(sums + j);
+    const Reals lost = add_exactly(sum, load(carry + j));
+    // False for the NaN that an infinite or NaN sum leaves.
+    const Flags counts = hn::And(hn::Abs(lost) > hn::Zero(reals), hn::FirstN(reals, count - j));
+    store(sum, sums + j);
+    store(hn::IfThenElse(counts, lost, all(-0.0)), carry + j);
+    any = hn::Or(any, counts);
+  }
+  return !hn::AllFalse(reals, any);
 }
 
 template <class Element>
@@ -227,7 +255,7 @@ constexpr ElementLoops element_loops{sizeof(Element) == 8 ? sum_double_run : sum
 }  // namespace
 
 const Loops& loop_table() {
-  static constexpr Loops table{element_loops<float>, element_loops<double>, round};
+  static constexpr Loops table{element_loops<float>, element_loops<double>, round, carry_into};
   return table;
 }
 

@@ -12,7 +12,7 @@ namespace halfulp::kernels::sums {
 /// Many results side by side. Sums are `Enclosure`s; an extreme is in `high`, and its place in `low`.
 struct Totals {
   static constexpr std::int64_t capacity = 512;
-  alignas(64) double high[capacity], low[capacity], error[capacity];
+  alignas(64) double high[capacity], low[capacity], error[capacity], shrunk[capacity];
 };
 
 /// `count` rows of `width` terms, each a term for every total.
@@ -41,6 +41,9 @@ struct Loops {
   /// Rounds each total over `divisor`. Where `plain`, the totals are `high` alone and nothing stays open.
   Undecided (*round)(const Totals& totals, std::int64_t count, double divisor, bool plain, DType dtype,
                      std::byte* out);
+  /// Adds `carry` to `sums`, and leaves in it exactly what that lost, or -0. Returns whether anything was
+  /// lost. No sum may overflow, and both have room for whole vectors.
+  bool (*carry_into)(double* sums, double* carry, std::int64_t count);
 
   const ElementLoops& of(bool wide) const { return wide ? doubles : floats; }
 };

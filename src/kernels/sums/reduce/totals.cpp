@@ -117,7 +117,8 @@ const std::byte* Columns::finish(const Redo& redo) {
 void Queue::flush() {
   if (count_ == 0) return;
   // The unused lanes of the last vector.
-  for (int64_t j = count_; j % 8 != 0; ++j) totals_.high[j] = totals_.low[j] = totals_.error[j] = 0;
+  for (int64_t j = count_; j % 8 != 0; ++j)
+    totals_.high[j] = totals_.low[j] = totals_.error[j] = totals_.shrunk[j] = 0;
   alignas(64) std::byte results[Totals::capacity * 8];
   reducer_.finish(totals_, count_, [this](int64_t j) { return redo_(tickets_[j]); }, results);
   write_places(results, size_of(reducer_.dtype), Places(offsets_, count_), result_);

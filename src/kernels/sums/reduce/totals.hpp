@@ -65,6 +65,7 @@ class Queue {
     totals_.high[count_] = total.high;
     totals_.low[count_] = total.low;
     totals_.error[count_] = total.error;
+    totals_.shrunk[count_] = total.shrunk;
     offsets_[count_] = offset;
     tickets_[count_] = ticket;
     if (++count_ == Totals::capacity) flush();
