@@ -105,7 +105,7 @@ def main() -> None:
 
     import torch
 
-    from . import graphs, memory, models, operations
+    from . import graphs, memory, models, operations, scaling
 
     torch.set_num_threads(arguments.threads)
 
@@ -121,14 +121,20 @@ def main() -> None:
         for table in models.tables() + operations.tables() + graphs.tables()
     ]
     memory_rows = [name for name in memory.ROWS if wanted("Peak memory", name)]
+    scaling_rows = [name for name in scaling.ROWS if wanted("Cost scaling", name)]
     if arguments.list:
         return
-    if not memory_rows and not any(table.rows for table in tables):
+    if not memory_rows and not scaling_rows and not any(table.rows for table in tables):
         raise SystemExit("no row matches; ./dev bench --list prints their names")
     print(_machine(arguments.threads))
     for table in tables:
         if table.rows:
             _run(table, arguments)
+    if scaling_rows:
+        print("\n### Cost scaling\n")
+        _print_row(["work", *scaling.COLUMNS], heading=True)
+        for name in scaling_rows:
+            _print_row([name, *scaling.figures(name, arguments.rounds)])
     if memory_rows:
         print("\n### Peak memory\n")
         _print_row(["MB", *memory.COLUMNS], heading=True)

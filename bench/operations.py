@@ -182,6 +182,24 @@ def _awkward_data() -> Table:
     return Table("Awkward data", (Goal("÷ normal data", (NORMAL_DATA,), 2),), rows)
 
 
+def _infinities() -> Table:
+    def row(name: str, operation: Operation, spoiled: int, *shapes: tuple[int, ...]) -> Row:
+        def draw() -> list[Array]:
+            operands = _drawing(*shapes, dtype=np.float64)()
+            operands[spoiled][..., 0] = np.inf
+            return operands
+
+        return Row(name, functools.partial(_against_normal, operation, draw))
+
+    rows = [
+        row("f64 matmul 512³, a column of the left", MATMUL, 0, (512, 512), (512, 512)),
+        row("f64 matmul 512³, a column of the right", MATMUL, 1, (512, 512), (512, 512)),
+        row("f64 conv 3×3, a column of each filter", CONV, 1, (1, 64, 56, 56), (64, 64, 3, 3)),
+        row("f64 sum, a column", FUNCTIONS["sum"], 0, (1024, 1024)),
+    ]
+    return Table("Infinities", (Goal("÷ normal data", (NORMAL_DATA,), 3),), rows)
+
+
 def _last_tier() -> Table:
     def broken_ties() -> list[Array]:
         """Dense terms that cancel in pairs, beside 1 + 2^-24 + 2^-140."""
@@ -207,6 +225,7 @@ def tables() -> list[Table]:
     return [
         _contractions(),
         _awkward_data(),
+        _infinities(),
         _last_tier(),
         Table(
             "Functions of 1024×1024 elements",

@@ -1,12 +1,15 @@
 #include "autodiff/sweep.hpp"
 
 #include <algorithm>
+#include <ranges>
+#include <set>
 
 #include <fmt/core.h>
 
 #include <halfulp/ops.hpp>
 
 #include "autodiff/pullback.hpp"
+#include "autodiff/reads.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -28,56 +31,112 @@ std::vector<bool> leading_to(const Graph& graph, NodeId count, const Wrt& wrt) {
   return leads;
 }
 
-/// While it lives, gradient nodes can be labelled after the nodes whose rules they are.
-class GradientLabels {
+/// The reads whose cotangents go straight to their source, and the rules that this makes needless.
+class Shortcuts {
  public:
-  explicit GradientLabels(TapeRecorder& tape) : tape_(tape), outer_(tape.current_label) {}
-  ~GradientLabels() { tape_.current_label = outer_; }
-  GradientLabels(const GradientLabels&) = delete;
-  GradientLabels& operator=(const GradientLabels&) = delete;
+  Shortcuts(const Graph& graph, const std::vector<Seed>& seeds, const std::vector<bool>& leads,
+            const Wrt& wrt, SweepListener& listener)
+      : is_read_(leads.size()), skips_rule_(leads.size()) {
+    std::vector<NodeId> seeded;
+    seeded.reserve(seeds.size());
+    for (const Seed& seed : seeds) seeded.push_back(seed.node);
+    sources_ = find_read_sources(graph, seeded, leads);
+    if (sources_.empty()) return;
+    const std::set<NodeId> asked = wrt ? std::set<NodeId>(wrt->begin(), wrt->end()) : std::set<NodeId>();
+    for (const auto& [source, terms] : sources_) {
+      for (const Read& read : terms | std::views::join) {
+        is_read_[read.node()] = true;
+        // The rules still run from the read back to the last view whose own gradient is wanted.
+        for (const NodeId id : read.path | std::views::reverse) {
+          skips_rule_[id] = true;
+          if (id == read.node() || (wrt ? asked.contains(id) : !listener.postpones(id, read.node()))) break;
+        }
+      }
+    }
+  }
 
-  void enter(NodeId id) {
+  bool is_source(NodeId id) const { return sources_.contains(id); }
+  bool skips_rule(NodeId id) const { return skips_rule_[id]; }
+
+  void reached(NodeId id, const Value& cotangent) {
+    if (is_read_[id]) cotangents_.emplace(id, cotangent);
+  }
+  Value total(const Value& source, NodeId id, const Values& ordinary) {
+    return sum_of_reads(source, sources_.at(id), ordinary,
+                        [&](NodeId read) { return std::move(cotangents_.extract(read).mapped()); });
+  }
+
+ private:
+  ReadSources sources_;
+  std::vector<bool> is_read_, skips_rule_;
+  std::map<NodeId, Value> cotangents_;
+};
+
+/// Finds the wanted gradients. While it lives, gradient nodes are labelled after the nodes whose rules they
+/// are.
+class Recording final : public SweepListener {
+ public:
+  Recording(TapeRecorder& tape, std::map<NodeId, std::optional<Value>>& wanted)
+      : tape_(tape), wanted_(wanted), outer_(tape.current_label) {}
+  ~Recording() override { tape_.current_label = outer_; }
+  Recording(const Recording&) = delete;
+  Recording& operator=(const Recording&) = delete;
+
+  void entering(NodeId id) override {
     const std::shared_ptr<const Label>& label = tape_.graph().node(id).label;
     if (label == source_) return;
     source_ = label;
     tape_.current_label =
         label ? std::make_shared<const Label>(Label{label->name, label->kind + " gradient"}) : outer_;
   }
+  void reached(NodeId id, const Value& gradient) override {
+    if (const auto found = wanted_.find(id); found != wanted_.end()) found->second = gradient;
+  }
 
  private:
   TapeRecorder& tape_;
+  std::map<NodeId, std::optional<Value>>& wanted_;
   std::shared_ptr<const Label> outer_, source_;
 };
 
 }  // namespace
 
-void sweep(const std::vector<Seed>& seeds, const Wrt& wrt, const std::function<void(NodeId)>& entering,
-           const std::function<void(NodeId, const Value&)>& reached) {
+Value SweepListener::total(NodeId /*id*/, const Values& terms) {
+  return terms.size() == 1 ? terms[0] : apply_primitive(primitive::AddAll{}, terms);
+}
+
+void sweep(const std::vector<Seed>& seeds, const Wrt& wrt, SweepListener& listener) {
   if (seeds.empty()) return;
   Recorder& recorder = Recorder::of(seeds[0].cotangent);
   const Graph& graph = recorder.graph();
   NodeId count = 0;
   for (const Seed& seed : seeds) count = std::max(count, seed.node + 1);
   const std::vector<bool> leads = leading_to(graph, count, wrt);
+  Shortcuts shortcuts(graph, seeds, leads, wrt, listener);
   std::vector<Values> pending(count);
   for (const Seed& seed : seeds) pending[seed.node].push_back(seed.cotangent);
 
   Values operands;
   for (NodeId id = count; id-- > 0;) {
-    if (pending[id].empty()) continue;
-    entering(id);
+    const bool is_source = shortcuts.is_source(id);
+    if (pending[id].empty() && !is_source) continue;
+    listener.entering(id);
     try {
       const Value cotangent =
-          pending[id].size() == 1 ? pending[id][0] : apply_primitive(primitive::AddAll{}, pending[id]);
+          is_source ? shortcuts.total(recorder.value(id), id, pending[id]) : listener.total(id, pending[id]);
       pending[id] = Values();
-      reached(id, cotangent);
+      listener.reached(id, cotangent);
+      shortcuts.reached(id, cotangent);
+      if (shortcuts.skips_rule(id)) continue;
 
       const Node& node = graph.node(id);
       operands.clear();
       for (const NodeId operand : node.operands) operands.push_back(recorder.value(operand));
       for (std::size_t i = 0; i < operands.size(); ++i) {
-        if (!leads[node.operands[i]] || !graph.passes_cotangent(id, i)) continue;
-        pending[node.operands[i]].push_back(pullback(*node.operation, i, cotangent, operands));
+        const NodeId operand = node.operands[i];
+        if (!leads[operand] || !graph.passes_cotangent(id, i)) continue;
+        pending[operand].push_back(pullback(*node.operation, i, cotangent, operands));
+        if (!shortcuts.is_source(operand)) listener.arrived(operand, pending[operand]);
       }
     } catch (Error& error) {
       if (!recorder.is_recipe()) error.name_node("gradient of " + graph.describe(id));
@@ -92,12 +151,8 @@ Values record_gradients(const std::vector<Seed>& seeds, const std::vector<NodeId
     std::map<NodeId, std::optional<Value>> found;
     for (const NodeId id : wrt) found[id];
     {
-      GradientLabels labels(tape);
-      sweep(
-          seeds, wrt, [&](NodeId id) { labels.enter(id); },
-          [&](NodeId id, const Value& gradient) {
-            if (const auto wanted = found.find(id); wanted != found.end()) wanted->second = gradient;
-          });
+      Recording recording(tape, found);
+      sweep(seeds, wrt, recording);
     }
     Values gradients;
     for (const NodeId id : wrt) gradients.push_back(found[id] ? *found[id] : zeros_like(tape.value(id)));

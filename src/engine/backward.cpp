@@ -40,10 +40,10 @@ class EagerRecorder final : public Recorder {
 };
 
 struct Scan {
-  const Run::State& run;
+  const Network& network;
+  const Numerics& numerics;
   const Slots& pass;
-  NodeId target;
-  Tensor seed;
+  std::vector<std::pair<NodeId, Tensor>> seeds;
   Wrt wrt;
   std::optional<std::vector<bool>> kept;
   const Execution& execution;
@@ -51,34 +51,78 @@ struct Scan {
   bool keeps(NodeId id) const { return !kept || (*kept)[id]; }
 };
 
-Results scan_eagerly(const Scan& scan) {
-  const Graph& graph = scan.run.network.graph();
-  const auto recorder =
-      std::make_shared<EagerRecorder>(graph, scan.pass, Evaluator(scan.run.numerics, scan.execution));
-  Results results{Slots(graph.size())};
-  const auto report = [&](NodeId id) {
-    if (scan.execution.progress) scan.execution.progress(scan.target - id, scan.target);
-  };
-  sweep({{scan.target, recorder->constant(scan.seed)}}, scan.wrt, report,
-        [&](NodeId id, const Value& gradient) {
-          if (scan.keeps(id)) results.slots[id] = EagerRecorder::computed(gradient);
-        });
-  report(0);
-  return results;
-}
+/// Keeps the gradients of an eager scan, and adds the terms of a long fan-in as they come.
+class EagerScan final : public SweepListener {
+ public:
+  explicit EagerScan(const Scan& scan)
+      : results{Slots(scan.pass.size())},
+        scan_(scan),
+        evaluator_(scan.numerics, scan.execution),
+        recorder_(std::make_shared<EagerRecorder>(scan.network.graph(), scan.pass, evaluator_)) {
+    std::vector<Seed> seeds;
+    for (const auto& [id, seed] : scan.seeds) seeds.push_back({id, recorder_->constant(seed)});
+    sweep(seeds, scan.wrt, *this);
+    entering(0);
+  }
+
+  Results results;
+  Gradients::State::Postponed postponed;
+
+ private:
+  void entering(NodeId id) override {
+    const NodeId target = scan_.seeds[0].first;
+    if (scan_.execution.progress) scan_.execution.progress(target - id, target);
+  }
+  void reached(NodeId id, const Value& gradient) override {
+    if (scan_.keeps(id)) results.slots[id] = EagerRecorder::computed(gradient);
+  }
+
+  void arrived(NodeId id, Values& terms) override {
+    if (!begun_.contains(id)) {
+      std::optional<kernels::RunningSum> running = evaluator_.running_sum(terms[0].type(), terms.size());
+      if (!running) return;
+      begun_.emplace(id, std::move(*running));
+    }
+    for (std::size_t i = 0; i + 1 < terms.size(); ++i) begun_.at(id).add(EagerRecorder::computed(terms[i]));
+    terms.erase(terms.begin(), terms.end() - 1);
+  }
+  Value total(NodeId id, const Values& terms) override {
+    const auto begun = begun_.extract(id);
+    if (!begun) return SweepListener::total(id, terms);
+    for (const Value& term : terms) begun.mapped().add(EagerRecorder::computed(term));
+    return recorder_->constant(begun.mapped().total());
+  }
+
+  bool postpones(NodeId view, NodeId read) override {
+    postponed.reads[view].push_back(read);
+    postponed.indices.resize(scan_.pass.size());
+    const std::vector<NodeId>& operands = scan_.network.graph().node(read).operands;
+    if (operands.size() > 1) postponed.indices[operands[1]] = scan_.pass[operands[1]];
+    return true;
+  }
+
+  const Scan& scan_;
+  Evaluator evaluator_;
+  std::shared_ptr<EagerRecorder> recorder_;
+  std::map<NodeId, kernels::RunningSum> begun_;
+};
 
 /// Real arithmetic has no values to compute with until the precision is known, so this scan is recorded.
 Results scan_ideally(const Scan& scan, const Ideal& ideal) {
-  Tape tape = scan.run.network.reopen();
+  struct Kept final : SweepListener {
+    explicit Kept(const Scan& of) : scan(of) {}
+    void reached(NodeId id, const Value& gradient) override {
+      if (!scan.keeps(id)) return;
+      nodes.push_back(id);
+      gradients.push_back(Recorder::of(gradient).graph().id_of(gradient));
+    }
+    const Scan& scan;
+    std::vector<NodeId> nodes, gradients;
+  } kept(scan);
+  Tape tape = scan.network.reopen();
   const Graph& graph = tape.graph();
-  std::vector<NodeId> nodes, gradients;
-  sweep(
-      {{scan.target, tape.constant(scan.seed)}}, scan.wrt, [](NodeId) {},
-      [&](NodeId id, const Value& gradient) {
-        if (!scan.keeps(id)) return;
-        nodes.push_back(id);
-        gradients.push_back(graph.id_of(gradient));
-      });
+  sweep({{scan.seeds[0].first, tape.constant(scan.seeds[0].second)}}, scan.wrt, kept);
+  const std::vector<NodeId>&nodes = kept.nodes, &gradients = kept.gradients;
   Slots leaves(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!graph.node(id).operation) leaves[id] = id < scan.pass.size() ? scan.pass[id] : graph.node(id).value;
@@ -146,21 +190,39 @@ Gradients Run::scan(Symbol target, const Tensor* seed, const Symbols* wrt) const
   if (seed != nullptr) require_seed(graph, id, seed->type());
 
   const auto* training = std::get_if<State::Training>(&state_->origin);
-  Scan scan{*state_,
+  Scan scan{network(),
+            numerics(),
             training != nullptr ? training->saved : state_->readable.slots,
-            id,
-            seed != nullptr ? *seed : Tensor::scalar(1, graph.node(id).type.dtype),
+            {{id, seed != nullptr ? *seed : Tensor::scalar(1, graph.node(id).type.dtype)}},
             resolve_wrt(graph, wrt, training != nullptr ? training->wrt : Wrt()),
             std::nullopt,
             execution_};
   if (scan.wrt) scan.kept = mask_of(graph, *scan.wrt);
-  Results results;
+  Gradients::State gradients{network()};
   with_threads(execution_.threads, [&] {
-    const auto* ideal = std::get_if<Ideal>(&numerics());
-    results = ideal != nullptr ? scan_ideally(scan, *ideal) : scan_eagerly(scan);
+    if (const auto* ideal = std::get_if<Ideal>(&numerics())) {
+      gradients.results = scan_ideally(scan, *ideal);
+      return;
+    }
+    EagerScan eager(scan);
+    gradients.results = std::move(eager.results);
+    gradients.postponed = std::move(eager.postponed);
   });
-  return Gradients(std::make_shared<const Gradients::State>(
-      Gradients::State{network(), std::move(results), std::move(scan.kept)}));
+  gradients.kept = std::move(scan.kept);
+  gradients.postponed.numerics = numerics();
+  gradients.postponed.execution = {execution_.kernels, execution_.threads};
+  return Gradients(std::make_shared<const Gradients::State>(std::move(gradients)));
+}
+
+std::optional<Tensor> Gradients::State::gradient(NodeId id) const {
+  const auto reads = postponed.reads.find(id);
+  if (reads == postponed.reads.end()) return results.slots[id];
+  Scan scan{network,         postponed.numerics, postponed.indices,  {},
+            std::vector{id}, std::nullopt,       postponed.execution};
+  for (const NodeId read : reads->second) scan.seeds.emplace_back(read, *results.slots[read]);
+  std::optional<Tensor> gradient;
+  with_threads(scan.execution.threads, [&] { gradient = EagerScan(scan).results.slots[id]; });
+  return gradient;
 }
 
 Gradients Run::backward(Symbol target) const { return scan(target, nullptr, nullptr); }

@@ -27,4 +27,14 @@ Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor>
   return value;
 }
 
+std::optional<kernels::RunningSum> Evaluator::running_sum(const TensorType& type, std::size_t terms) const {
+  constexpr std::int64_t fewest_elements = 1024;
+  if (terms < fewest_running_terms || !is_floating(type.dtype) || element_count(type.shape) < fewest_elements)
+    return std::nullopt;
+  // An emulated order depends on the number of terms, and a trap looks at each.
+  if (std::holds_alternative<Emulated>(numerics_) || trap_ || context_.kernels == Kernels::spec)
+    return std::nullopt;
+  return kernels::RunningSum(type, context_);
+}
+
 }  // namespace halfulp

@@ -1,11 +1,12 @@
 #pragma once
 
+#include <optional>
 #include <span>
 
 #include <halfulp/graph.hpp>
 #include <halfulp/numerics.hpp>
 
-#include "kernels/kernels.hpp"
+#include "kernels/running_sum.hpp"
 
 namespace halfulp {
 
@@ -16,6 +17,11 @@ class Evaluator {
 
   Tensor operator()(const Operation& operation, std::span<const Tensor> operands,
                     const TensorType& result) const;
+
+  static constexpr std::size_t fewest_running_terms = 16;
+  /// For an `AddAll` of so many terms of this type: a sum that can take them as they come, if that saves much
+  /// memory and gives the same bits.
+  std::optional<kernels::RunningSum> running_sum(const TensorType& type, std::size_t terms) const;
 
  private:
   Numerics numerics_;

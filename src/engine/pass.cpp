@@ -98,9 +98,15 @@ Pass::Pass(const Graph& graph, Slots& slots, const Numerics& numerics, const Exe
 
 void Pass::compute(NodeId id) {
   if (const Node& node = graph_.node(id); node.operation) {
-    for (const NodeId operand : node.operands) operands_.push_back(slots_[operand].value());
+    const auto begun = begun_.extract(id);
+    for (const NodeId operand : node.operands) {
+      if (!begun || slots_[operand]) operands_.push_back(slots_[operand].value());
+    }
     try {
-      slots_[id] = evaluator_(*node.operation, operands_, node.type);
+      if (begun) {
+        for (const Tensor& term : operands_) begun.mapped().add(term);
+      }
+      slots_[id] = begun ? begun.mapped().total() : evaluator_(*node.operation, operands_, node.type);
     } catch (Error& error) {
       error.name_node(graph_.describe(id));
       throw;
@@ -108,6 +114,17 @@ void Pass::compute(NodeId id) {
     operands_.clear();
   }
   if (execution_.progress) execution_.progress(++done_, total_);
+}
+
+void Pass::add_early(NodeId term, NodeId sum) {
+  if (!begun_.contains(sum)) {
+    const Node& node = graph_.node(sum);
+    std::optional<kernels::RunningSum> running = evaluator_.running_sum(node.type, node.operands.size());
+    if (!running) return;
+    begun_.emplace(sum, std::move(*running));
+  }
+  begun_.at(sum).add(*slots_[term]);
+  slots_[term].reset();
 }
 
 Run Network::forward(const Parameters& parameters, const Feeds& feeds, const Numerics& numerics,

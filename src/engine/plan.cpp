@@ -15,6 +15,8 @@ struct Plan::State {
   std::optional<std::vector<bool>> saved;
   Wrt wrt;
   std::vector<Step> steps;
+  /// The values that serve only as one term of one long `AddAll`, each with that node.
+  std::map<NodeId, NodeId> lone_terms;
 };
 
 namespace {
@@ -49,7 +51,8 @@ std::vector<bool> read_by_scans(const Graph& graph, const std::vector<NodeId>& t
     const TensorType& type = graph.node(target).type;
     if (is_floating(type.dtype)) seeds.push_back({target, recorder->constant(Tensor::filled(type, 0))});
   }
-  sweep(seeds, wrt, [](NodeId) {}, [](NodeId, const Value&) {});
+  SweepListener nobody;
+  sweep(seeds, wrt, nobody);
   return recorder->read();
 }
 
@@ -74,6 +77,22 @@ std::vector<Plan::Step> schedule(const Graph& graph, const std::vector<bool>& ne
   return steps;
 }
 
+std::map<NodeId, NodeId> lone_terms_of(const Graph& graph, const std::vector<Plan::Step>& steps) {
+  std::vector<std::size_t> uses(graph.size());
+  std::map<NodeId, NodeId> terms;
+  for (const Plan::Step& step : steps) {
+    const Node& node = graph.node(step.node);
+    for (const NodeId operand : node.operands) ++uses[operand];
+    if (node.operands.size() < Evaluator::fewest_running_terms) continue;
+    const Primitive* primitive = node.operation->primitive();
+    if (primitive == nullptr || !std::holds_alternative<primitive::AddAll>(*primitive)) continue;
+    for (const NodeId id : step.released) {
+      if (uses[id] == 1) terms.emplace(id, step.node);
+    }
+  }
+  return terms;
+}
+
 }  // namespace
 
 Plan Network::plan(const Entry& entry) const {
@@ -88,6 +107,7 @@ Plan Network::plan(const Entry& entry) const {
   std::vector<bool> kept = state.saved.value_or(std::vector<bool>(graph_->size()));
   for (const NodeId id : state.wanted) kept[id] = true;
   state.steps = schedule(*graph_, state.needed, std::move(kept));
+  state.lone_terms = lone_terms_of(*graph_, state.steps);
   return Plan(std::make_shared<const Plan::State>(std::move(state)));
 }
 
@@ -121,6 +141,8 @@ Run Plan::run(const Parameters& parameters, const Feeds& feeds, const Execution&
     Pass pass(graph, slots, plan.numerics, execution, std::ssize(plan.steps));
     for (const Step& step : plan.steps) {
       pass.compute(step.node);
+      if (const auto term = plan.lone_terms.find(step.node); term != plan.lone_terms.end())
+        pass.add_early(term->first, term->second);
       for (const NodeId id : step.released) slots[id].reset();
     }
     readable.slots.resize(graph.size());

@@ -10,10 +10,11 @@
 namespace halfulp {
 namespace {
 
-std::vector<Binding> field_of(const Graph& graph, const Slots& slots) {
+template <class Find>
+std::vector<Binding> field_of(const Graph& graph, const Find& find) {
   std::vector<Binding> field;
-  for (NodeId id = 0; id < slots.size(); ++id) {
-    if (slots[id]) field.push_back({graph.symbol(id), *slots[id]});
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (std::optional<Tensor> found = find(id)) field.push_back({graph.symbol(id), std::move(*found)});
   }
   return field;
 }
@@ -70,7 +71,9 @@ std::optional<Enclosure> Run::enclosure(Symbol symbol) const {
   return state_->readable.enclosure(network().graph().id_of(symbol));
 }
 
-std::vector<Binding> Run::field() const { return field_of(network().graph(), state_->readable.slots); }
+std::vector<Binding> Run::field() const {
+  return field_of(network().graph(), [&](NodeId id) { return state_->readable.slots[id]; });
+}
 
 Parameters Run::recorded_gradients(const Adjoints& adjoints) const {
   const Graph& graph = network().graph();
@@ -96,8 +99,8 @@ Tensor Gradients::of(Symbol symbol) const {
     throw UsageError(fmt::format("the gradient of {} was not kept; add it to the wrt list",
                                  in_quotes(graph.describe(id))));
   }
-  const std::optional<Tensor>& slot = state_->results.slots[id];
-  return slot ? *slot : Tensor::filled(graph.node(id).type, 0);
+  const std::optional<Tensor> gradient = state_->gradient(id);
+  return gradient ? *gradient : Tensor::filled(graph.node(id).type, 0);
 }
 
 Tensor Gradients::of(std::string_view name) const { return of(state_->network[name]); }
@@ -108,7 +111,7 @@ std::optional<Enclosure> Gradients::enclosure(Symbol symbol) const {
 }
 
 std::vector<Binding> Gradients::field() const {
-  return field_of(state_->network.graph(), state_->results.slots);
+  return field_of(state_->network.graph(), [&](NodeId id) { return state_->gradient(id); });
 }
 
 Parameters Gradients::parameters() const {

@@ -1,31 +1,11 @@
 #include "tensor/views.hpp"
 
 #include "tensor/overloaded.hpp"
+#include "tensor/reshape.hpp"
 #include "tensor/strided.hpp"
 
 namespace halfulp {
 namespace {
-
-/// Strides that give `shape` the row-major order of `x`, if there are any.
-std::optional<Strides> reshaped_strides(const Tensor& x, const Shape& shape) {
-  Strides strides(shape.size(), 0);
-  std::size_t unused = x.shape().size();
-  std::int64_t stride = 0;     // of the innermost part of x that no new axis has taken
-  std::int64_t available = 1;  // elements at that stride
-  for (std::size_t axis = shape.size(); axis-- > 0;) {
-    while (available % shape[axis] != 0) {
-      --unused;
-      if (x.shape()[unused] == 1) continue;
-      if (available == 1) stride = x.strides()[unused];
-      if (x.strides()[unused] != stride * available) return std::nullopt;
-      available *= x.shape()[unused];
-    }
-    strides[axis] = stride;
-    stride *= shape[axis];
-    available /= shape[axis];
-  }
-  return strides;
-}
 
 Tensor sliced(const Tensor& x, const primitive::Slice& slice) {
   if (element_count(slice.shape) == 0) return x.view(slice.shape, x.strides());
@@ -62,7 +42,7 @@ std::int64_t primitive::Window::positions(std::size_t axis, std::int64_t extent)
 Tensor reshaped(const Tensor& x, Shape shape) {
   if (shape == x.shape()) return x;
   if (!x.is_contiguous()) {
-    if (std::optional<Strides> strides = reshaped_strides(x, shape)) {
+    if (std::optional<Strides> strides = reshaped_strides(x.shape(), x.strides(), shape)) {
       return x.view(std::move(shape), std::move(*strides));
     }
   }
