@@ -20,7 +20,13 @@ Value call_back(const nb::object& function, const Call& call, const Value* cotan
   for (const Attribute& attribute : call.attributes()) attributes[nb::cast(attribute.name)] = attribute.value;
   Values operands = call.operands();
   if (cotangent != nullptr) operands.insert(operands.begin(), *cotangent);
-  return nb::cast<Value>(function(std::move(operands), attributes));
+  try {
+    return nb::cast<Value>(function(std::move(operands), attributes));
+  } catch (const nb::python_error& error) {
+    // As the library's own error, a rule's refusal is kept in a saved network.
+    if (!error.matches(nb::module_::import_("halfulp.errors").attr("UnsupportedError"))) throw;
+    throw UnsupportedError(nb::str(error.value()).c_str());
+  }
 }
 
 /// Each rule is None, False for no cotangent, or a closed form.
