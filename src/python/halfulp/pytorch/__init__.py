@@ -15,8 +15,14 @@ def from_torch(
     `example_inputs` is a tensor, a tuple of arguments or a dict of keyword arguments. Inputs have the names
     of the arguments, parameters and buffers those of the module, and each submodule's output is named by its
     path. Outputs are named by their keys or fields, else "output", or "output_0", "output_1" and so on.
+
+    The model is compared with the source on the examples, and refused if it is another function. The source,
+    the examples and the random generators are left as they were.
     """
     require("torch")
-    from .exporting import convert
+    from .comparing.verifying import verify
+    from .importing import convert
 
-    return Model(convert(module, example_inputs, output_names))
+    imported = convert(module, example_inputs, output_names)
+    verify(imported)
+    return Model(imported.network)

@@ -1,192 +1,294 @@
-"""Records an FX graph of ATen operators on a tape.
+"""Puts recorded steps on a tape: which value each tensor holds, and where its gradient goes."""
 
-It follows writes in place and `no_grad` itself, because PyTorch's `run_decompositions` drops `no_grad` and
-would so give wrong gradients.
-"""
-
-import collections
 import contextlib
-import math
-import operator
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
 import torch
 from torch.utils import _pytree as pytree
 
 from .. import ops
+from ..arrays import DTYPES, dtype_name
 from ..errors import DTypeError, Error, UnsupportedError
 from ..tape import Tape
-from ..value import Value
-from .operators import apply_operator, writes_first_argument
+from ..value import Symbol, Value
+from .backwards import redirected
+from .operators import apply_operator
+from .recording.steps import (
+    Alias,
+    DataAssignment,
+    Invocation,
+    Layout,
+    ModuleResult,
+    Operation,
+    Override,
+    Step,
+    Tensor,
+)
+from .recording.writes import running_statistics
+from .statistics import updated_statistic
+from .storage import Slot
+
+#: They address the storage, and not their operand's elements.
+_STRIDED = ("as_strided", "as_strided_", "resize_", "resize_as_", "_reshape_alias")
 
 
-class Slot:
-    """A torch tensor, which may be written in place. A view is derived again once its base has changed."""
+@dataclasses.dataclass(frozen=True)
+class Computation:
+    """What an operation read, by the `id` of each tensor, and what its pure form gave."""
 
-    def __init__(
-        self, value: Value, base: "Slot | None" = None, view: Callable[[Value], Value] = lambda x: x
-    ) -> None:
-        self._value = value
-        self._base = base
-        self._view = view
-        self._seen = base.read() if base else None
-
-    def read(self) -> Value:
-        if self._base is not None and (current := self._base.read()) is not self._seen:
-            self._seen, self._value = current, self._view(current)
-        return self._value
-
-    def write(self, value: Value) -> None:
-        if self._base is not None:
-            whole = self._base.read()
-            positions = self._view(ops.reshape(ops.iota(whole, math.prod(whole.shape)), whole.shape))
-            flat = ops.scatter(whole.reshape(-1), positions.reshape(-1), value.reshape(-1), 0)
-            self._base.write(flat.reshape(whole.shape))
-            self._seen = self._base.read()
-        self._value = value
+    operands: dict[int, Value]
+    results: list[Value]
 
 
-def _views(base: Slot, result: Value | Sequence[Value], derive: Callable[[Value], Any]) -> Slot | list[Slot]:
-    """For an operator whose results share the storage of its first argument."""
-
-    def part(at: int) -> Callable[[Value], Value]:
-        return lambda whole: derive(whole)[at]
-
-    if isinstance(result, Value):
-        return base if result is base.read() else Slot(result, base, derive)
-    return [Slot(each, base, part(at)) for at, each in enumerate(result)]
-
-
-def _read(structure: Any) -> Any:
-    return torch.fx.node.map_aggregate(
-        structure, lambda leaf: leaf.read() if isinstance(leaf, Slot) else leaf
-    )
+def compute(
+    tape: Tape, call: Invocation, layouts: Sequence[Layout], operands: dict[int, Value]
+) -> list[Value]:
+    examples = [torch.empty(each.shape, dtype=each.dtype, device="meta") for each in layouts]
+    arguments, keywords = call.replacing(lambda tensor: operands[id(tensor)])
+    is_single = [str(each.type) for each in call.target._schema.returns] == ["Tensor"]
+    result = apply_operator(tape, call.target, arguments, keywords, examples[0] if is_single else examples)
+    return [leaf for leaf in pytree.tree_leaves(result) if isinstance(leaf, Value)]
 
 
-def _shares_storage(a: Any, b: Any) -> bool:
-    both = isinstance(a, torch.Tensor) and isinstance(b, torch.Tensor)
-    return both and a.untyped_storage()._cdata == b.untyped_storage()._cdata
-
-
-def _module_calls(node: torch.fx.Node) -> dict[str, tuple[str, Any]]:
-    """From the outermost: each call that the node is inside, with its module's path and class."""
-    return dict(node.meta.get("nn_module_stack", {}))
+def _converted(value: Value, layout: Layout) -> Value:
+    dtype = DTYPES[dtype_name(layout.dtype)]
+    if value.shape != layout.shape:
+        raise UnsupportedError(f"it writes {list(value.shape)} elements to {list(layout.shape)}")
+    return value if value.dtype == dtype else value.astype(dtype)
 
 
 class Tracer:
-    def __init__(self, tape: Tape) -> None:
+    def __init__(self, tape: Tape, leaf: Callable[[Tensor], Slot | None]) -> None:
+        """`leaf` gives the slot of a tensor that no step makes, when it is first needed."""
         self._tape = tape
-        self._escapes: dict[tuple[str, str], list[Value]] = {}
+        self._leaf = leaf
+        self._slots: dict[int, Slot | None] = {}
+        #: The `id` of the first tensor that held each value. Its gradient is the value's.
+        self._first_holder: dict[Symbol, int] = {}
+        self.computations: dict[Operation, Computation] = {}
+        #: Submodules' results by name, and the names whose value has the gradient of that very tensor.
+        self.module_results: dict[str, Value] = {}
+        self.own_gradients: set[str] = set()
         #: Each operator that has no meaning here, and why. Zeros stand in for it, so that all are found.
-        self.unsupported: dict[str, str] = {}
+        self._unsupported: dict[str, str] = {}
 
-    def run(self, module: torch.fx.GraphModule, leaves: Sequence[Any]) -> list[Any]:
-        return list(_read(self._walk(module, leaves, outermost=True)))
+    def _find(self, tensor: Tensor) -> Slot | None:
+        if id(tensor) not in self._slots:
+            self._slots[id(tensor)] = self._leaf(tensor)
+        return self._slots[id(tensor)]
 
-    def module_outputs(self) -> Iterator[tuple[str, Value]]:
-        """As `path`, `path@1` for a second call, and `path:0`, `path:1` for several results."""
-        calls: collections.Counter[str] = collections.Counter()
-        for (_, path), values in self._escapes.items():
-            name = f"{path}@{calls[path]}" if calls[path] else path
-            calls[path] += 1
-            for position, value in enumerate(values):
-                yield (f"{name}:{position}" if len(values) > 1 else name), value
+    def slot(self, tensor: Tensor) -> Slot:
+        slot = self._find(tensor)
+        if slot is None:
+            raise UnsupportedError("it reads a tensor that was never computed")
+        return slot
 
-    def _walk(self, module: torch.fx.GraphModule, leaves: Sequence[Any], outermost: bool = False) -> Any:
-        results: dict[torch.fx.Node, Any] = {}
-        given = iter(leaves)
-        for node in module.graph.nodes:
-            arguments, keywords = torch.fx.node.map_arg((node.args, node.kwargs), results.__getitem__)
-            if node.op == "output":
-                return arguments[0]
-            if node.op == "placeholder":
-                results[node] = next(given)
-            elif node.op == "get_attr":
-                held = operator.attrgetter(node.target)(module)
-                results[node] = Slot(self._tape.constant(held)) if isinstance(held, torch.Tensor) else held
+    def give(self, tensor: Tensor, slot: Slot) -> None:
+        self._slots[id(tensor)] = slot
+        if slot.is_recorded:
+            self._first_holder.setdefault(slot.read().symbol, id(tensor))
+
+    def run(self, steps: Sequence[Step]) -> None:
+        for step in steps:
+            if isinstance(step, Operation):
+                self._try(step)
+            elif isinstance(step, Override):
+                with self._label(step.module, "override", step.description):
+                    self._override(step)
+            elif isinstance(step, ModuleResult):
+                self._name(step)
+            elif isinstance(step, DataAssignment):
+                self._take_storage(step.tensor, self.slot(step.source), self.slot(step.tensor))
             else:
-                with self._label(node):
-                    results[node] = self._call(node, arguments, keywords)
-                if outermost and isinstance(results[node], Slot):
-                    self._note_escapes(node, results[node].read())
-        return None
+                self._alias(step)
+        if self._unsupported:
+            listed = "; ".join(f"{operator}{why}" for operator, why in self._unsupported.items())
+            raise UnsupportedError(f"halfulp has no meaning for these ATen operators: {listed}")
 
-    def _label(self, node: torch.fx.Node) -> contextlib.AbstractContextManager[None]:
-        path, kind = next(reversed(_module_calls(node).values()), ("", ""))
-        if not path:
-            return self._tape.label(node.name, str(node.target).removesuffix(".default"))
-        return self._tape.label(path, str(getattr(kind, "__name__", kind)).rpartition(".")[2])
+    def _label(
+        self, module: tuple[str, str], name: str, kind: str
+    ) -> contextlib.AbstractContextManager[None]:
+        return self._tape.label(*module) if module[0] else self._tape.label(name, kind)
 
-    def _note_escapes(self, node: torch.fx.Node, value: Value) -> None:
-        """A module's outputs are the results of its nodes that something outside it reads."""
-        readers = [_module_calls(user) for user in node.users if "_assert" not in str(user.target)]
-        for call, (path, _) in reversed(_module_calls(node).items()):
-            if path and any(call not in calls for calls in readers):
-                self._escapes.setdefault((call, path), []).append(value)
+    def _name(self, step: ModuleResult) -> None:
+        for name, tensor in step.tensors.items():
+            if (slot := self._slots.get(id(tensor))) is not None:
+                value = self.module_results[name] = slot.read()
+                if self._first_holder.get(value.symbol) == id(tensor):
+                    self.own_gradients.add(name)
 
-    def _call(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
+    def _alias(self, step: Alias) -> None:
+        source = self.slot(step.source)
+        self.give(step.tensor, (source.view if step.differentiable else source.detached)(step.layout))
+
+    def _take_storage(self, tensor: Tensor, source: Slot, carrier: Slot) -> None:
+        """The tensor becomes an alias of `source`, and its gradient goes where that of `carrier` does."""
+        if not carrier.has_gradient:
+            self.give(tensor, source.detached(source.layout))
+            return
+        if (source.layout.dtype, source.layout.shape) != (carrier.layout.dtype, carrier.layout.shape):
+            raise UnsupportedError("a tensor that has a gradient is given data of another shape or dtype")
+        self.give(tensor, source.carrying(carrier.read(), is_equal=source is carrier))
+
+    def _try(self, step: Operation) -> None:
+        target = step.called.target
         try:
-            if node.target is operator.getitem:
-                return arguments[0][arguments[1]] if arguments[0] is not None else None
-            if isinstance(node.target, torch._ops.OpOverload):
-                return self._operator(node, arguments, keywords)
-            return self._region(str(node.target), arguments)
-        except (UnsupportedError, DTypeError) as error:
-            if self.unsupported and isinstance(node.meta.get("val"), torch.SymInt | torch.SymBool):
-                return 1
-            why = f" ({error})" if str(error) else ""
-            self.unsupported.setdefault(getattr(node.target, "__name__", str(node.target)), why)
-            return pytree.tree_map(self._stand_in, node.meta.get("val"))
-
-    def _stand_in(self, example: Any) -> Any:
-        if not isinstance(example, torch.Tensor):
-            return 1
-        shape = [extent if isinstance(extent, int) else 1 for extent in example.shape]
-        zero = self._tape.constant(0, torch.float32 if example.is_complex() else example.dtype)
-        return Slot(ops.broadcast(zero, shape))
-
-    def _region(self, name: str, arguments: Any) -> Any:
-        if name == "wrap_with_set_grad_enabled":
-            enabled, body, *operands = arguments
-            with contextlib.nullcontext() if enabled else self._tape.no_grad():
-                return self._walk(body, operands)
-        if name == "wrap_with_autocast":
-            _, _, enabled, _, body, *operands = arguments
-            if enabled:
-                raise UnsupportedError("autocast is on; give the module's casts explicitly")
-            return self._walk(body, operands)
-        raise UnsupportedError("")
-
-    def _operator(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
-        example = node.meta.get("val")
-        if example is None and not node.target._schema.is_mutable:
-            return None
-        tensors = [leaf for leaf in pytree.tree_leaves(example) if isinstance(leaf, torch.Tensor)]
-        if not tensors or not all(isinstance(extent, int) for tensor in tensors for extent in tensor.shape):
-            raise UnsupportedError("a shape or a number would depend on the values of tensors")
-        if "out" in keywords:
-            raise UnsupportedError("out= is not followed")
-
-        def compute(first: Any) -> Any:
-            return self._compute(node, (*first, *_read(arguments[1:])), _read(keywords))
-
-        result = compute(_read(arguments[:1]))
-        if writes_first_argument(node.target):
-            arguments[0].write(result)
-            return arguments[0]
-        source = (
-            node.args[0].meta.get("val") if node.args and isinstance(node.args[0], torch.fx.Node) else None
-        )
-        if not _shares_storage(tensors[0], source):
-            return pytree.tree_map_only(Value, Slot, result)
-        return _views(arguments[0], result, lambda base: compute([base]))
-
-    def _compute(self, node: torch.fx.Node, arguments: Any, keywords: Any) -> Any:
-        try:
-            return apply_operator(self._tape, node.target, arguments, keywords, node.meta["val"])
+            if step.obstacle:
+                raise UnsupportedError(step.obstacle)
+            with self._label(step.module, step.called.name, str(target).removesuffix(".default")):
+                self._operation(step)
         except Error as error:
+            is_refusal = isinstance(error, UnsupportedError | DTypeError)
+            if is_refusal:
+                self._unsupported.setdefault(target.__name__, f" ({error})" if str(error) else "")
             # The zeros that stand in for an unsupported operator need not fit what follows.
-            if not self.unsupported or isinstance(error, UnsupportedError):
+            elif not self._unsupported:
                 raise
-            return _read(pytree.tree_map(self._stand_in, node.meta["val"]))
+            for tensor, layout in zip(step.results, step.layouts, strict=True):
+                zero = self._tape.constant(0, layout.dtype if _has_dtype(layout) else torch.float32)
+                self.give(tensor, Slot.fresh(ops.broadcast(zero, layout.shape), layout, False))
+
+    def _operation(self, step: Operation) -> None:
+        tensors = step.called.tensors
+        if step.called.name == "set_":
+            if len(tensors) != 2 or len(step.called.arguments) != 2:
+                raise UnsupportedError("only its form with one tensor is followed")
+            source = self.slot(tensors[1])
+            self._take_storage(tensors[0], source, source if step.differentiable else self.slot(tensors[0]))
+        elif step.writes:
+            self._write(step)
+        elif all(self._parent(step, at) for at in range(len(step.results))):
+            self._views(step)
+        else:
+            values, has_gradient = self._compute(step)
+            for at, (tensor, layout) in enumerate(zip(step.results, step.layouts, strict=True)):
+                if self._parent(step, at):
+                    self._view(step, at, values[at])
+                elif at < len(values):
+                    floats = layout.dtype.is_floating_point
+                    self.give(tensor, Slot.fresh(values[at], layout, has_gradient and floats))
+            self._update_statistics(step.called)
+
+    def _compute(self, step: Operation) -> tuple[list[Value], bool]:
+        """The results of its pure form, and whether a gradient goes back from them."""
+        differentiable = step.differentiable
+        slots = {id(tensor): self.slot(tensor) for tensor in step.pure.tensors}
+        if step.pure.name.startswith("as_strided"):
+            layout = next(iter(slots.values())).layout
+            if not np.array_equal(layout.places(), np.arange(layout.size)):
+                raise UnsupportedError("its operand is not contiguous from the start of its storage")
+        operands = {key: slot.read(differentiable) for key, slot in slots.items()}
+        with contextlib.nullcontext() if differentiable else self._tape.no_grad():
+            values = compute(self._tape, step.pure, step.computed, operands)
+        if not differentiable:
+            # An operator such as clone records nothing, and gives its operand back.
+            given = {each.symbol for each in operands.values()}
+            values = [ops.stop_gradient(each) if each.symbol in given else each for each in values]
+        self.computations[step] = Computation(operands, values)
+        return values, differentiable and any(slot.has_gradient for slot in slots.values())
+
+    def _write(self, step: Operation) -> None:
+        values, has_gradient = self._compute(step)
+        if len(values) != len(step.results) or (step.pure is step.called and not _writes_first(step)):
+            raise UnsupportedError("it writes to its arguments")
+        for tensor, layout, value in zip(step.results, step.layouts, values, strict=True):
+            slot, value = self.slot(tensor), _converted(value, layout)
+            carries = has_gradient and layout.dtype.is_floating_point
+            if slot.layout.size == 0:
+                # PyTorch gives an empty `out` the shape that it needs.
+                self.give(tensor, Slot.fresh(value, layout, carries))
+                continue
+            may_overlap = not layout.is_dense and step.called.name not in ("fill_", "zero_")
+            if may_overlap and np.unique(layout.places()).size < layout.size:
+                raise UnsupportedError("elements that it writes share their memory; clone the tensor first")
+            slot = slot if layout == slot.layout else slot.view(layout)
+            slot.write(value, step.differentiable, carries)
+            self.give(tensor, slot)
+
+    def _update_statistics(self, call: Invocation) -> None:
+        for at, tensor in enumerate(running_statistics(call)):
+            slot, x = self.slot(tensor), self.slot(call.arguments[0])
+            slot.write(updated_statistic(call, at == 1, slot.read(False), x.read(False)), False, False)
+
+    def _parent(self, step: Operation, at: int) -> Slot | None:
+        """The operand whose storage that result has."""
+        operands, result = step.called.tensors, step.results[at]
+        if any(result is each for each in operands):
+            return self.slot(result)
+        # `broadcast_tensors` and its like give a view of each operand in turn.
+        slots = map(self.slot, [*operands[at : at + 1], *operands] if len(step.results) > 1 else operands)
+        return next((slot for slot in slots if slot.layout.storage is step.layouts[at].storage), None)
+
+    def _views(self, step: Operation) -> None:
+        """Unless their operand is on the tape, they wait to be read: most views of it are only written."""
+        operands = step.called.tensors
+        slots = [self.slot(each) for each in operands]
+        values: Sequence[Value | None] = [None] * len(step.results)
+        is_same = all(
+            any(tensor is each for each in operands) and self.slot(tensor).layout == layout
+            for tensor, layout in zip(step.results, step.layouts, strict=True)
+        )
+        if step.called.name == "detach_" or not is_same:
+            is_retyped = step.layouts[0].dtype != slots[0].layout.dtype
+            if is_retyped or (step.called.name not in _STRIDED and all(each.is_recorded for each in slots)):
+                values, _ = self._compute(step)
+            for at, value in enumerate(values):
+                self._view(step, at, self._strided(step) if step.called.name in _STRIDED else value)
+
+    def _strided(self, step: Operation) -> Value:
+        operand, layout = self.slot(step.called.arguments[0]), step.layouts[0]
+        value = (operand.view if step.differentiable else operand.detached)(layout).read()
+        # PyTorch gives no gradient to the elements that it reaches outside its operand.
+        is_inside = np.isin(layout.places(), operand.layout.places()).reshape(layout.shape)
+        if is_inside.all() or not operand.has_gradient:
+            return value
+        return ops.where(self._tape.constant(is_inside), value, ops.stop_gradient(value))
+
+    def _view(self, step: Operation, at: int, value: Value | None) -> None:
+        parent, tensor, layout = self._parent(step, at), step.results[at], step.layouts[at]
+        assert parent is not None
+        is_cut = step.called.name in ("detach", "detach_")
+        # An operand that comes back is the same object, which no mode of autograd changes.
+        if not is_cut and self._slots.get(id(tensor)) is parent:
+            if layout != parent.layout:
+                if not step.differentiable and parent.has_gradient:
+                    raise UnsupportedError("it reshapes a tensor that has a gradient, unseen by autograd")
+                self.give(tensor, parent.view(layout, value))
+        elif step.differentiable and not is_cut:
+            self.give(tensor, parent.view(layout, value))
+        else:
+            self.give(tensor, parent.detached(layout, value))
+
+    def _override(self, step: Override) -> None:
+        slots = [self.slot(each) for each in step.outputs]
+        if step.backward is None or not any(self.slot(each).has_gradient for each in step.inputs):
+            for output, result, slot in zip(step.outputs, step.results, slots, strict=True):
+                if result is not output:
+                    self._slots[id(result)] = slot
+                    # Nothing else can read an output that is no input.
+                    if slot.is_recorded and not any(output is each for each in step.inputs):
+                        symbol = slot.read().symbol
+                        if self._first_holder.get(symbol) == id(output):
+                            self._first_holder[symbol] = id(result)
+            return
+        values = redirected(step, self._find, _traced)
+        for output, result, slot, value in zip(step.outputs, step.results, slots, values, strict=True):
+            if result is output:
+                slot.reroute(value, of_base_too=not step.is_tensor_hook)
+            self.give(result, slot if result is output else slot.carrying(value, is_equal=True))
+
+
+def _traced(tape: Tape, slots: Mapping[int, Slot], steps: Sequence[Step]) -> Callable[[Tensor], Slot]:
+    tracer = Tracer(tape, lambda tensor: slots.get(id(tensor)))
+    tracer.run(steps)
+    return tracer.slot
+
+
+def _writes_first(step: Operation) -> bool:
+    return len(step.results) == 1 and step.results[0] is step.called.arguments[0]
+
+
+def _has_dtype(layout: Layout) -> bool:
+    return str(layout.dtype).removeprefix("torch.") in {each.name for each in DTYPES.values()}

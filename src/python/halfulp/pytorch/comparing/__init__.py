@@ -1,0 +1,1 @@
+"""Runs a source in PyTorch, beside the network that was made of it."""

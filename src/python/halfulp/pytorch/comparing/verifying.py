@@ -1,0 +1,229 @@
+"""Compares an import with its source on the example inputs, and refuses one that is another function.
+
+Most imports end at the first comparison, of outputs and gradients. A difference there proves nothing: deep
+networks magnify rounding, ties go either way, and PyTorch's narrow arithmetic overflows. So it is then
+sought in each of three places: an operator, the following of writes and gradients, and the recording.
+"""
+
+import collections
+import contextlib
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+import torch
+from torch.overrides import TorchFunctionMode
+
+from ...arrays import Array, to_torch
+from ...cotangents import one_target, random_cotangents
+from ...errors import Error, RangeError, UnsupportedError
+from ...run import Run
+from ..importing import Imported
+from ..recording.isolation import isolated
+from ..recording.steps import Operation, Override, Tensor
+from ..recording.writes import running_statistics
+from . import eager
+from .closeness import agree, agreeing, distance, size_of, widened
+from .eager import LARGE, Request, Results
+from .operator_check import check_gradients, check_values
+from .replay import Replay
+
+_Result = TypeVar("_Result")
+#: Two evaluations by PyTorch may be this many times further apart than one of them is from ours.
+_NOISE_MARGIN = 8
+#: With the branches alike, a gradient that is off by this part of the largest is past any rounding.
+_GROSS = 0.125
+#: How many operations of one operator, types and arguments have their gradients compared.
+_GRADIENTS_PER_KIND = 2
+
+
+class _ZeroedMemory(TorchFunctionMode):
+    """What `empty` leaves is zeros in the network."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        if "empty" in getattr(func, "__name__", "") and isinstance(result, Tensor):
+            result.detach().zero_()
+        return result
+
+
+def _if_possible(action: Callable[[], _Result]) -> _Result | None:
+    """PyTorch lacks many kernels for narrow dtypes, and refuses gradients through `out=` and many writes."""
+    try:
+        return action()
+    except Error:
+        raise
+    except (RuntimeError, TypeError, IndexError, ValueError):
+        return None
+
+
+class _Lockstep(Replay):
+    """Gives each operation our own operands, so that nothing adds up and every branch goes as ours did."""
+
+    def __init__(self, imported: Imported, wrt: Sequence[str], run: Run) -> None:
+        super().__init__(imported, wrt)
+        self._run_of_ours = run
+        self._kinds: collections.Counter[str] = collections.Counter()
+        #: The `id` of each storage with running statistics that were updated.
+        self._statistics: set[int] = set()
+
+    def execute(self, step: Operation) -> list[Tensor]:
+        computation = self._imported.computations.get(step)
+        if computation is None:
+            return super().execute(step)
+        operands = {id(each): self.real(each) for each in step.pure.tensors}
+        for key, operand in operands.items():
+            if operand._version > 0 or id(operand.untyped_storage()) in self._statistics:
+                self._require_same(step, operand, to_torch(self._run_of_ours[computation.operands[key]]))
+        self._statistics.update(
+            id(self.real(each).untyped_storage()) for each in running_statistics(step.called)
+        )
+        ours = [to_torch(self._run_of_ours[each]) for each in computation.results]
+        is_view = not step.writes and any(
+            step.layouts[0].storage is each.untyped_storage() for each in step.called.tensors
+        )
+        if not is_view:
+            _if_possible(lambda: check_values(step, operands, ours))
+            kind = str((step.pure.target, step.pure.replacing(lambda each: (each.dtype, each.shape))))
+            self._kinds[kind] += 1
+            if self._kinds[kind] <= _GRADIENTS_PER_KIND:
+                _if_possible(lambda: check_gradients(step, operands))
+        results = super().execute(step)
+        for result, value in zip(results, ours, strict=False):
+            if not is_view and 0 not in result.stride():
+                result.data.copy_(value)
+        return results
+
+    def _require_same(self, step: Operation, theirs: Tensor, ours: Tensor) -> None:
+        if id(theirs.untyped_storage()) in self._statistics and 0 not in theirs.stride():
+            # No result holds them, so they become ours only here.
+            theirs.data.copy_(ours)
+        elif not (agreeing(ours, theirs) | ~theirs.cpu().isfinite()).all():
+            raise UnsupportedError(
+                f"{step.called.target.__name__} reads a tensor that was written in place in a way that "
+                "halfulp does not follow; clone the tensor before writing to it"
+            )
+
+
+def _wrt(imported: Imported) -> list[str]:
+    """A large parameter shows nothing that the cotangents flowing past it do not."""
+    leaves = [each for each in imported.recording.leaves if each.is_differentiable]
+    small = [each for each in leaves if each.layout.size <= LARGE]
+    return [each.names[0] for each in small or leaves[:1]]
+
+
+def _theirs(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str]) -> Results | None:
+    has_empty = any(
+        isinstance(each, Operation) and "empty" in each.called.name for each in imported.recording.steps
+    )
+    with _ZeroedMemory() if has_empty else contextlib.nullcontext(), torch.compiler.set_stance("force_eager"):
+        if wrt:
+            with contextlib.suppress(Exception):
+                return eager.run(imported, Request(cotangents, wrt))
+        try:
+            return eager.run(imported, Request())
+        except Exception as error:
+            if isinstance(error, NotImplementedError) or "not implemented for" in str(error):
+                return None
+            raise UnsupportedError(
+                f"the source fails on its example inputs: {type(error).__name__}: {error}"
+            ) from error
+
+
+def _agree(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> bool:
+    return all(agree(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
+
+
+def _first_apart(
+    ours: Mapping[str, Tensor], source: Mapping[str, Tensor], replayed: Mapping[str, Tensor]
+) -> str | None:
+    """Of the source and the replay, with our distance from the replay as the measure of rounding."""
+    for name in (name for name in ours if name in source and name in replayed):
+        a, b = source[name], replayed[name]
+        if agree(a, b) or agree(ours[name], a):
+            continue
+        has_other_nans = (widened(a).isfinite() != widened(b).isfinite()).any() and agree(ours[name], b)
+        if has_other_nans or distance(a, b) > _NOISE_MARGIN * distance(ours[name], b):
+            return name
+    return None
+
+
+def _last_operator(imported: Imported, output: str) -> str:
+    tensor = list(imported.recording.outputs.values())[imported.network.output_names.index(output)]
+    steps = (each for each in reversed(imported.recording.steps) if isinstance(each, Operation))
+    return next(
+        (f" of {each.called.target.__name__}" for each in steps if any(tensor is t for t in each.results)), ""
+    )
+
+
+def _check_recording(imported: Imported, ours: Results, source: Results, replayed: Results) -> None:
+    if name := _first_apart(ours.values, source.values, replayed.values):
+        raise UnsupportedError(
+            f"the result {name!r}{_last_operator(imported, name)} is another when the source is traced than "
+            "when it runs; it must not depend on being traced, on Python's random numbers or on a count of "
+            "its calls"
+        )
+    if name := _first_apart(ours.gradients, source.gradients, replayed.gradients):
+        raise UnsupportedError(
+            f"the gradient by {name!r} is changed by something that tracing does not see, such as a hook on "
+            "a node of autograd's graph or on its saved tensors; use a tensor's hook or an autograd.Function"
+        )
+
+
+def _check_routes(imported: Imported, ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> None:
+    """Where every operator's gradient is right, only writes, strides and hooks can make the whole wrong."""
+    suspects = [
+        step.description if isinstance(step, Override) else step.called.target.__name__
+        for step in imported.recording.steps
+        if isinstance(step, Override) or (isinstance(step, Operation) and "strided" in step.called.name)
+    ]
+    names = [name for name in ours if name in theirs]
+    scale = max((size_of(each[name]) for each in (ours, theirs) for name in names), default=math.inf)
+    for name in names if suspects else []:
+        if distance(ours[name], theirs[name]) > _GROSS * scale:
+            way = " or ".join(dict.fromkeys(suspects))
+            raise UnsupportedError(f"the gradient by {name!r} is not PyTorch's, on its way through {way}")
+
+
+@isolated()
+def verify(imported: Imported) -> None:
+    cotangents = random_cotangents(imported.network, 0)
+    wrt = _wrt(imported) if cotangents else []
+    network, target = imported.network, one_target(imported.network, cotangents) if wrt else None
+    source = _theirs(imported, cotangents, wrt)
+    if source is None:
+        return
+    try:
+        run = (target.network if target else network).forward(imported.source.examples)
+    except RangeError as error:
+        raise UnsupportedError(
+            f"the network fails on the example inputs, where PyTorch does not: {error}"
+        ) from error
+    ours = Results({name: to_torch(run[name]) for name in network.output_names}, {})
+    for name, value in ours.values.items():
+        found, expected = (f"{each.dtype}{list(each.shape)}" for each in (value, source.values[name]))
+        if found != expected:
+            raise UnsupportedError(
+                f"the result {name!r}{_last_operator(imported, name)} is {found} when traced, but {expected} "
+                "when the source runs"
+            )
+    if target and source.gradients:
+        # A gradient that is refused cannot be wrong.
+        with contextlib.suppress(UnsupportedError):
+            found = run.vjp(target.name, target.cotangent, wrt)
+            ours.gradients.update({name: to_torch(found[name]) for name in wrt})
+    if _agree(ours.values, source.values) and _agree(ours.gradients, source.gradients):
+        return
+
+    def replayed(make: Callable[[Sequence[str]], Replay]) -> Results:
+        results = _if_possible(lambda: make(wrt).run(cotangents)) if ours.gradients else None
+        results = results or _if_possible(lambda: make([]).run({}))
+        if results is None:
+            raise UnsupportedError(
+                "the network differs from its source, whose traced operators PyTorch cannot run"
+            )
+        return results
+
+    lockstep = replayed(lambda names: _Lockstep(imported, names, run))
+    _check_recording(imported, ours, source, replayed(lambda names: Replay(imported, names)))
+    _check_routes(imported, ours.gradients, lockstep.gradients)

@@ -1,0 +1,123 @@
+"""From a source to a network: its leaves, its outputs and their names."""
+
+import dataclasses
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import UnsupportedError, UsageError
+from ..network import Network
+from ..tape import Tape
+from ..value import Value
+from .recording import record
+from .recording.isolation import isolated
+from .recording.program import Program
+from .recording.source import Source, unused
+from .recording.steps import Layout, Leaf, ModuleResult, Operation, Recording, Tensor, operands_of
+from .storage import Slot
+from .tracing import Computation, Tracer
+
+
+@dataclasses.dataclass(frozen=True)
+class Imported:
+    """A network, and how it corresponds to the source that it came from."""
+
+    network: Network
+    source: Source
+    recording: Recording
+    computations: dict[Operation, Computation]
+    #: The submodules' results that have their names in the network, and those whose gradients have too.
+    module_results: set[str]
+    module_gradients: set[str]
+
+
+def _addresses(tensor: Tensor) -> Any:
+    size = tensor.element_size()
+    return (Layout.of(tensor).places()[:, None] * size + np.arange(size)).ravel()
+
+
+def _refuse_written_aliases(recording: Recording) -> None:
+    """In the network they are independent, so a write to one could not show in the other."""
+    sharing: dict[int, list[Leaf]] = {}
+    for leaf in recording.leaves:
+        sharing.setdefault(leaf.originals[0].untyped_storage().data_ptr(), []).append(leaf)
+    used = {id(each) for step in recording.steps for each in operands_of(step)}
+    used.update(map(id, recording.outputs.values()))
+    for leaves in sharing.values():
+        written = [each for each in leaves if id(each.layout.storage) in recording.written]
+        for one, other in itertools.product(written, leaves):
+            is_pair = one is not other and id(other.tensor) in used
+            if is_pair and np.isin(*(_addresses(each.originals[0]) for each in (one, other))).any():
+                first, second = (repr(each.names[0]) if each.names else "a constant" for each in (one, other))
+                raise UnsupportedError(
+                    f"{first} is written in place, and shares its memory with {second}; clone one of them"
+                )
+
+
+def _slot(tape: Tape, leaf: Leaf) -> Slot:
+    if leaf.role == "input":
+        value = tape.input(leaf.names[0], leaf.layout.shape, leaf.layout.dtype)
+    elif leaf.role == "parameter":
+        value = tape.parameter(leaf.names[0], leaf.originals[0])
+    else:
+        value = tape.constant(leaf.originals[0])
+    for name in leaf.names:
+        if name not in tape:
+            tape.name(value, name)
+    return Slot.fresh(value, leaf.layout, leaf.is_differentiable)
+
+
+def _list_outputs(tape: Tape, outputs: dict[str, Value], names: Sequence[str] | None) -> None:
+    if names is not None and (isinstance(names, str) or len(names) != len(outputs)):
+        raise UsageError(f"output_names is {names!r}, but the module's outputs are {list(outputs)}")
+    for position, (default, value) in enumerate(outputs.items()):
+        tape.output(value, unused(default, tape) if names is None else names[position])
+
+
+def _lone_results(recording: Recording) -> dict[str, str]:
+    """A call with several results also gives its own name to one, if no other is read after it."""
+    read, lone = set(map(id, recording.outputs.values())), {}
+    for step in reversed(recording.steps):
+        read.update(map(id, operands_of(step)))
+        if isinstance(step, ModuleResult) and len(step.tensors) > 1:
+            names = [name for name, tensor in step.tensors.items() if id(tensor) in read]
+            if len(names) == 1:
+                lone[names[0]] = step.call
+    return lone
+
+
+def convert(
+    module: Any,
+    example_inputs: Any,
+    output_names: Sequence[str] | None = None,
+    honours_backwards: bool = True,
+) -> Imported:
+    """Unless it `honours_backwards`, each gradient is the derivative of the forward pass."""
+    is_program = isinstance(module, torch.export.ExportedProgram)
+    with isolated():
+        source = Program(module) if is_program else Source(module, example_inputs)
+        recording = record(source, honours_backwards)
+        _refuse_written_aliases(recording)
+        tape = Tape()
+        constants = {id(leaf.tensor): leaf for leaf in recording.leaves if leaf.role == "constant"}
+        tracer = Tracer(
+            tape, lambda each: _slot(tape, constants[id(each)]) if id(each) in constants else None
+        )
+        for leaf in recording.leaves:
+            if leaf.role != "constant":
+                tracer.give(leaf.tensor, _slot(tape, leaf))
+        tracer.run(recording.steps)
+    _list_outputs(
+        tape, {name: tracer.slot(each).read() for name, each in recording.outputs.items()}, output_names
+    )
+    lone, named = _lone_results(recording), set()
+    for name, value in tracer.module_results.items():
+        if name in lone and lone[name] not in tape:
+            tape.name(value, lone[name])
+        if name not in tape:
+            tape.name(value, name)
+            named.add(name)
+    return Imported(tape.seal(), source, recording, tracer.computations, named, named & tracer.own_gradients)

@@ -1,0 +1,99 @@
+"""Runs a source on fake tensors, as `torch.export` does, and keeps what that would drop.
+
+That is which tensors are one object or one storage, where autograd was off, and every custom backward.
+"""
+
+import contextlib
+import threading
+import warnings
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch._dispatch.python import enable_python_dispatcher
+from torch._export.utils import _compiling_state_context
+
+from ...errors import UnsupportedError
+from .isolation import Snapshot
+from .methods import Methods
+from .overrides import Overrides
+from .recorder import StepRecorder
+from .source import Source, named_outputs
+from .steps import Leaf, Recording
+
+
+def _add_state(recorder: StepRecorder, module: torch.nn.Module) -> None:
+    """Tied parameters are one leaf with several names."""
+    tied: dict[Any, Leaf] = {}
+    for role, named in (("parameter", module.named_parameters), ("buffer", module.named_buffers)):
+        for name, tensor in named(remove_duplicate=False):
+            identity: Any = id(tensor)
+            if role == "parameter" and not torch.nn.parameter.is_lazy(tensor) and tensor.data_ptr():
+                identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+            leaf = recorder.leaves.get(id(tensor)) or tied.get(identity)
+            if leaf is None:
+                leaf = tied[identity] = recorder.add_leaf(role, [name], tensor)
+            elif id(tensor) not in recorder.leaves:
+                leaf.originals.append(tensor)
+            if name not in leaf.names:
+                leaf.names.append(name)
+            recorder.leaves[id(tensor)] = leaf
+
+
+@contextlib.contextmanager
+def _tracing(recorder: StepRecorder, overrides: Overrides, methods: Methods) -> Iterator[None]:
+    with (
+        # Libraries ask whether they are being exported before they branch on values.
+        _compiling_state_context(),
+        torch.compiler.set_stance("force_eager"),
+        torch.jit.optimized_execution(False),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
+        warnings.catch_warnings(),
+        overrides.intercepting(),
+        enable_python_dispatcher(),
+        recorder.fake_mode,
+        recorder,
+        methods,
+    ):
+        # They are about torch's own use of itself, and about the hooks that watch the modules.
+        warnings.filterwarnings("ignore", category=FutureWarning)
+        warnings.filterwarnings("ignore", "Using `torch.compile")
+        yield
+
+
+def record(source: Source, honours_backwards: bool) -> Recording:
+    recorder = StepRecorder()
+    overrides = Overrides(recorder, honours_backwards)
+    methods = Methods(recorder, overrides)
+    modules: dict[int, torch.nn.Module] = {}
+    thread = threading.get_ident()
+    with Snapshot() as snapshot:
+        snapshot.keep((source.function, source.arguments))
+
+        def keep(module: torch.nn.Module, _: Any) -> None:
+            if threading.get_ident() == thread:
+                snapshot.keep(modules.setdefault(id(module), module))
+
+        snapshot.enter_context(torch.nn.modules.module.register_module_forward_pre_hook(keep))
+        try:
+            # Each argument is an input of its own, even if the same tensor is given twice.
+            inputs = {
+                name: recorder.add_leaf("input", [name], each) for name, each in source.examples.items()
+            }
+            _add_state(recorder, source.module)
+            for leaf in dict.fromkeys(recorder.leaves.values()):
+                methods.adopt_hooks(leaf)
+            with _tracing(recorder, overrides, methods):
+                result = source.call({name: leaf.tensor for name, leaf in inputs.items()}, recorder.calls)
+                outputs = {name: recorder.fake(each) for name, each in named_outputs(result).items()}
+                torch.set_grad_enabled(True)
+                overrides.record_backwards(recorder.steps)
+        except UnsupportedError:
+            raise
+        except Exception as error:
+            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
+            raise UnsupportedError(f"tracing in the manner of torch.export failed: {cause}") from error
+    leaves = [*dict.fromkeys(recorder.leaves.values()), *inputs.values()]
+    return Recording(
+        leaves, recorder.steps, outputs, list(modules.values()), recorder.written, overrides.functions
+    )

@@ -1,0 +1,107 @@
+"""The methods of a tensor that matter to its values or its gradient, and call no ATen operator."""
+
+import types
+from collections.abc import Callable
+from typing import Any, NoReturn
+
+import torch
+from torch._library.custom_ops import OPDEFS
+from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
+from torch.overrides import TorchFunctionMode
+
+from ...errors import UnsupportedError
+from .overrides import Overrides
+from .recorder import StepRecorder
+from .steps import DataAssignment, Invocation, Leaf, Tensor
+
+#: The methods that give a tensor's values to Python, past every operator.
+_READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+
+
+def _refuse(reason: str) -> Callable[..., NoReturn]:
+    def refuse(*_: Any) -> NoReturn:
+        raise UnsupportedError(reason)
+
+    return refuse
+
+
+class _Node:
+    """A tensor's `grad_fn`. Its hooks see the operands of one of PyTorch's inner operators."""
+
+    def __init__(self, node: Any, refuse: Callable[[], Any]) -> None:
+        self._node = node
+        self.register_hook = self.register_prehook = lambda _: refuse()
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._node, name)
+
+
+class Methods(TorchFunctionMode):
+    """Puts fake tensors in the place of real ones too."""
+
+    def __init__(self, recorder: StepRecorder, overrides: Overrides) -> None:
+        super().__init__()
+        self._recorder, self._overrides = recorder, overrides
+        self._special: dict[Any, Callable[..., Any]] = {
+            Tensor.data.__get__: Tensor.detach,
+            Tensor.data.__set__: self._assign_data,
+            Tensor.requires_grad_: self._require_gradient,
+            Tensor.requires_grad.__set__: self._require_gradient,
+            Tensor.register_hook: self._register_hook,
+            Tensor.register_post_accumulate_grad_hook: self._accumulation_hook,
+            Tensor.retain_grad: lambda _: None,
+            Tensor.grad_fn.__get__: self._grad_fn,
+        }
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if isinstance(func, torch._ops.HigherOrderOperator):
+            raise UnsupportedError(f"halfulp has no meaning for the higher-order operator {func.name()}")
+        given = args
+        args, kwargs = self._recorder.faked((args, kwargs or {}))
+        if func in _READERS and self._is_fixed(given[0]):
+            with self._recorder.paused(), unset_fake_temporarily():
+                return func(*given, **kwargs)
+        if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
+            name = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
+            if name in OPDEFS:
+                with self:
+                    return self._overrides.custom_operator(OPDEFS[name], args, kwargs)
+        return self._special.get(func, func)(*args, **kwargs)
+
+    def _is_fixed(self, tensor: Tensor) -> bool:
+        leaf = None if isinstance(tensor, FakeTensor) else self._recorder.leaves[id(tensor)]
+        is_constant = leaf is not None and leaf.role in ("buffer", "constant")
+        return leaf is not None and is_constant and id(leaf.layout.storage) not in self._recorder.written
+
+    def _assign_data(self, tensor: Tensor, source: Tensor) -> None:
+        self._recorder.written.add(id(tensor.untyped_storage()))
+        self._recorder.steps.append(DataAssignment(tensor, source))
+        with self._recorder.paused():
+            tensor.data = source
+        tensor.constant = source.constant
+
+    def _require_gradient(self, tensor: Tensor, requires_grad: bool = True) -> Tensor:
+        tensor.requires_grad_(requires_grad)
+        if not requires_grad:
+            self._recorder.note(Invocation(torch.ops.aten.detach_.default, (tensor,), {}), tensor)
+        return tensor
+
+    def _register_hook(self, tensor: Tensor, hook: Callable[[Tensor], Any]) -> Any:
+        return types.SimpleNamespace(remove=self._overrides.hook("a tensor's hook", tensor, hook))
+
+    def _accumulation_hook(self, tensor: Tensor, _: Any = None) -> Any:
+        return self._register_hook(tensor, _refuse("it runs after the gradient is accumulated"))
+
+    def _grad_fn(self, tensor: Tensor) -> _Node | None:
+        hook = _refuse("it is on a grad_fn; use register_full_backward_hook, or the tensor's register_hook")
+        node = tensor.grad_fn
+        return None if node is None else _Node(node, lambda: self._register_hook(tensor, hook))
+
+    def adopt_hooks(self, leaf: Leaf) -> None:
+        """Those that a parameter had before the call."""
+        for tensor in leaf.originals:
+            for hook in (tensor._backward_hooks or {}).values():
+                code = _refuse("another parameter has the same memory") if leaf.originals[1:] else hook
+                self._overrides.hook(f"the hook of {leaf.names[0]}", leaf.tensor, code)
+            if tensor._post_accumulate_grad_hooks:
+                self._accumulation_hook(leaf.tensor)
