@@ -4,16 +4,17 @@ import collections
 import dataclasses
 import html
 import math
-from collections.abc import Container, Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from .arrays import Array, array, is_floating
+from .backends import Job
 from .backends.walk import ancestors
 from .errors import UsageError
-from .judging import as_model, check
+from .judging import check, subject_of
 from .model import Inputs, Model
 from .network import Network, Node
 from .report import Report, Verdict
@@ -28,7 +29,7 @@ _MOVES = ("reshape", "permute")
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class ExportReport:
-    #: `check`'s, of the export's outputs.
+    #: `check`'s, of the export's outputs. It is no pass if any is `missing`.
     verdict: Verdict
     #: The first module whose output has no match in the export, and after which none has. None for a pass.
     first_bad: str | None
@@ -38,6 +39,8 @@ class ExportReport:
     #: Each module output that has a match, with that tensor's name in the export.
     matches: Mapping[str, str]
     outputs: Report
+    #: The source's outputs that the export lacks.
+    missing: Sequence[str] = ()
 
     @property
     def passed(self) -> bool:
@@ -48,6 +51,8 @@ class ExportReport:
 
     def _summary(self) -> str:
         summary = f"{self.verdict}: {len(self.matches)} module outputs have a match in the export"
+        if self.missing:
+            summary += f"; it lacks the outputs {list(self.missing)}"
         if self.first_bad is not None:
             summary += f"; the first that has none is {self.first_bad!r}"
         if self.nearest is not None:
@@ -147,17 +152,21 @@ def check_export(source: Model | Network | Any, export: Model | Any, inputs: Inp
     halfulp evaluates both, so no runtime's own faults come into it. Inputs and outputs are paired by name if
     the names agree, and otherwise in order.
     """
-    ours, theirs = as_model(source, inputs), as_model(export, inputs)
-    feeds = ours.bind(inputs).feeds
+    (ours, named, _), theirs = subject_of(source, inputs), subject_of(export, inputs).model
+    feeds = ours._named(named)
     given = [name for name in ours.input_names if name in feeds]
-    needed = [declared.name for declared in theirs.inputs if not declared.has_default]
-    exported = theirs.run({name: feeds[own] for own, name in _paired(given, needed, "inputs").items()})
-    outputs = _paired(ours.output_names, theirs.output_names, "outputs")
+    needed = [each.name for each in theirs.inputs if not each.has_default or each.name in given]
+    typed = Job.of(ours, feeds).inputs
+    exported = theirs.run({name: typed[own] for own, name in _paired(given, needed, "inputs").items()})
+    has_all = set(ours.output_names) <= set(theirs.output_names)
+    outputs = _paired(ours.output_names, ours.output_names if has_all else theirs.output_names, "outputs")
     report = check(ours, feeds, {own: exported[name] for own, name in outputs.items()})
+    missing = [name for name in ours.output_names if name not in outputs]
+    verdict = Verdict.inconclusive if missing and report.passed else report.verdict
     run, candidates = ours.run(feeds), _Candidates(exported)
     matches = _matches(run, candidates)
     first_bad = None if report.passed else _first_lost(run.network, matches)
     distance, nearest = (
         candidates.nearest(run[first_bad], set(matches.values())) if first_bad else (None, None)
     )
-    return ExportReport(report.verdict, first_bad, nearest, distance, matches, report)
+    return ExportReport(verdict, first_bad, nearest, distance, matches, report, missing)

@@ -1,10 +1,12 @@
 """Judging another backend's tensors, with no tolerance to choose. docs/check.md gives the method."""
 
+import dataclasses
+import functools
 import json
 import os
 import sys
 from collections.abc import Mapping
-from typing import Any, Unpack
+from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from . import _core, backends
 from .arrays import ArrayLike, is_literal, to_tensor
@@ -17,19 +19,50 @@ from .report import Report
 from .sampling import sample_inputs
 from .value import Key
 
+if TYPE_CHECKING:
+    from .pytorch.importing import Imported
 
-def as_model(model: Any, inputs: Inputs) -> Model:
-    """From a model, a network, a torch module, or what `load` takes."""
-    if isinstance(model, Model):
-        return model
-    if isinstance(model, Network):
-        return Model(model)
-    torch = sys.modules.get("torch")
-    if torch is None or not isinstance(model, torch.nn.Module):
-        return load(model)
-    from .pytorch import from_torch
 
-    return from_torch(model, inputs)
+class Subject(NamedTuple):
+    """A model to judge by, and its inputs as it takes them."""
+
+    model: Model
+    inputs: Inputs
+    imported: "Imported | None" = None
+
+
+def is_instance(value: Any, package: str, path: str) -> bool:
+    """Without importing a framework that the caller does not use."""
+    kind: Any = sys.modules.get(package)
+    for name in path.split("."):
+        kind = getattr(kind, name, None)
+    return kind is not None and isinstance(value, kind)
+
+
+def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject:
+    """Of PyTorch code. If that code `is_judged`, it is compared anyway, and its backward is not believed."""
+    from .pytorch.comparing.verifying import verify
+    from .pytorch.importing import convert
+
+    imported = convert(source, inputs, honours_backwards=not is_judged)
+    if not is_judged:
+        verify(imported)
+    is_program = is_instance(source, "torch", "export.ExportedProgram")
+    given = inputs if is_program and inputs is not None else imported.source.examples
+    return Subject(Model(imported.network), given, imported)
+
+
+def subject_of(model: Any, inputs: Inputs, is_judged: bool = False) -> Subject:
+    """From a model, a network, a torch module or program, or what `load` takes."""
+    if isinstance(model, Model | Network):
+        return Subject(model if isinstance(model, Model) else Model(model), inputs)
+    if any(is_instance(model, "torch", kind) for kind in ("nn.Module", "export.ExportedProgram")):
+        return import_subject(model, inputs, is_judged)
+    return Subject(load(model), inputs)
+
+
+def _is_torch(backend: backends.Backend | None) -> bool:
+    return _is_torch(backend.func) if isinstance(backend, functools.partial) else backend is backends.torch
 
 
 def _profile(profile: Path | Mapping[str, Any] | None) -> _core.Profile:
@@ -79,14 +112,18 @@ def check(
     "torch-compiled", "jax", or a function from a `backends.Job` to arrays. A backend that is given no inputs
     gets seeded ones. Arrays named grad/<name> are gradients of the value `grad`, which needs a `cotangent`
     unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict.
+
+    If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and its gradients must
+    be the derivatives of its forward pass.
     """
-    model = as_model(model, inputs)
     backend = against if callable(against) else None
     if isinstance(against, str):
         backend = backends.BACKENDS.get(against)
+    model, inputs, imported = subject_of(model, inputs, is_judged=_is_torch(backend))
     if backend is not None and inputs is None:
         inputs = sample_inputs(model, seed)
     job = backends.Job.of(model, inputs, parameters=parameters)
+    job = dataclasses.replace(job, imported=imported)
     network = job.network
     job = job.differentiating(None if grad is None else _name(network, grad), cotangent)
     if backend is not None:

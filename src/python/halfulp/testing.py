@@ -1,157 +1,233 @@
 """For pytest: is this kernel right, in its own dtype, with no tolerance to choose?"""
 
+import contextlib
+import functools
 import sys
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from . import ops
-from .arrays import Array, ArrayLike, array, is_floating, to_torch, type_text
+from .arrays import Array, ArrayLike, array, is_floating, to_tensor, to_torch, type_text
 from .backends import GRADIENT
+from .cotangents import one_target, random_cotangents
 from .errors import DTypeError, UnsupportedError, UsageError, require
-from .judging import as_model, check
+from .judging import Subject, check, import_subject, is_instance, subject_of
 from .model import Model
 from .network import Network, Path
-from .pytorch import from_torch
 from .report import Report, Verdict
 from .tape import Tape
 from .value import Value
 
-_TARGET = "weighted sum of the outputs"
+
+def _mapped(function: Callable[[str, Any], Any], nested: Any, name: str = "") -> Any:
+    """With each leaf replaced. Its name is made of its keys, fields and positions."""
+
+    def part(key: object, each: Any) -> Any:
+        return _mapped(function, each, f"{name}_{key}" if name else str(key))
+
+    if isinstance(nested, Mapping):
+        return {key: part(key, each) for key, each in nested.items()}
+    if isinstance(nested, tuple) and hasattr(nested, "_fields"):
+        return type(nested)(*map(part, nested._fields, nested))
+    if isinstance(nested, tuple | list):
+        return (list if isinstance(nested, list) else tuple)(part(*each) for each in enumerate(nested))
+    return function(name, nested)
 
 
-def _is_instance(value: Any, package: str, path: str) -> bool:
-    """Without importing a framework that the caller does not use."""
-    kind: Any = sys.modules.get(package)
-    for name in path.split("."):
-        kind = getattr(kind, name, None)
-    return kind is not None and isinstance(value, kind)
-
-
-def _listed(results: Any) -> list[Any]:
-    if isinstance(results, Mapping):
-        results = list(results.values())
-    if not isinstance(results, tuple | list):
-        return [] if results is None else [results]
-    return [leaf for result in results for leaf in _listed(result)]
+def _leaves(nested: Any) -> dict[str, Any]:
+    leaves: dict[str, Any] = {}
+    _mapped(leaves.setdefault, nested)
+    return {name: leaf for name, leaf in leaves.items() if leaf is not None}
 
 
 class _Arguments:
-    """The arguments of a call, of which some are arrays."""
+    """The arguments of a call, of which some are arrays or hold them."""
 
     def __init__(self, inputs: Any) -> None:
         self._by_keyword = isinstance(inputs, Mapping)
         listed = inputs if isinstance(inputs, tuple | list) else [inputs]
-        self.given: dict[str, Any] = (
+        self._given: dict[str, Any] = (
             dict(inputs) if self._by_keyword else {f"input_{at}": each for at, each in enumerate(listed)}
         )
-        self.arrays = {name: each for name, each in self.given.items() if hasattr(each, "__dlpack__")}
+        self.arrays = {
+            name: each for name, each in _leaves(self._given).items() if hasattr(each, "__dlpack__")
+        }
         if not self.arrays:
             raise UsageError("the inputs hold no array; give NumPy, torch or JAX arrays")
 
     def packed(self, arrays: Mapping[str, Any]) -> Any:
-        merged = self.given | dict(arrays)
+        merged = {
+            key: _mapped(arrays.get, each, key) if _leaves({key: each}).keys() & arrays else each
+            for key, each in self._given.items()
+        }
         return merged if self._by_keyword else tuple(merged.values())
 
-    def call(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> list[Any]:
+    def call(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
         packed = self.packed(arrays)
-        return _listed(function(**packed) if self._by_keyword else function(*packed))
+        return _leaves(function(**packed) if self._by_keyword else function(*packed))
 
     def are_of(self, package: str, kind: str) -> bool:
-        return any(_is_instance(each, package, kind) for each in self.arrays.values())
+        return any(is_instance(each, package, kind) for each in self.arrays.values())
 
 
-def _recorded(reference: Callable[..., Any], arguments: _Arguments) -> Model:
+class _Reference(NamedTuple):
+    subject: Subject
+    #: What the reference itself calls each output, if it returns a dict or a named tuple.
+    keys: Sequence[str]
+
+
+def _recorded(reference: Callable[..., Any], arguments: _Arguments) -> _Reference:
     tape = Tape()
     inputs = {name: tape.input(name, each.shape, each.dtype) for name, each in arguments.arrays.items()}
     outputs = arguments.call(reference, inputs)
-    for at, output in enumerate(outputs):
+    for at, output in enumerate(outputs.values()):
         if not isinstance(output, Value):
             raise DTypeError(f"the reference gave {type(output).__name__}, not a Value of halfulp")
         tape.output(output, f"output_{at}" if len(outputs) > 1 else "output")
-    return Model(tape.seal())
+    return _Reference(Subject(Model(tape.seal()), None), list(outputs))
 
 
-def _reference_model(reference: Any, arguments: _Arguments) -> Model:
-    if not callable(reference) or _is_instance(reference, "torch", "nn.Module"):
-        return as_model(reference, arguments.packed({}))
-    attempts: list[Callable[[], Model]] = [lambda: _recorded(reference, arguments)]
+def _of_subject(subject: Subject) -> _Reference:
+    return _Reference(subject, list(subject.imported.recording.outputs) if subject.imported else [])
+
+
+def _reference(reference: Any, arguments: _Arguments, is_judged: bool) -> _Reference:
+    if not callable(reference) or is_instance(reference, "torch", "nn.Module"):
+        is_program = is_instance(reference, "torch", "export.ExportedProgram")
+        return _of_subject(subject_of(reference, None if is_program else arguments.packed({}), is_judged))
+    attempts: list[Callable[[], _Reference]] = [lambda: _recorded(reference, arguments)]
     if "torch" in sys.modules:
         # A function such as x.max(0) has a meaning in both, and then the inputs say which is meant.
         at = 0 if arguments.are_of("torch", "Tensor") else 1
-        attempts.insert(at, lambda: from_torch(reference, arguments.packed({})))
+        attempts.insert(at, lambda: _of_subject(import_subject(reference, arguments.packed({}), is_judged)))
     failures = []
     for attempt in attempts:
         try:
             return attempt()
         except (TypeError, AttributeError, UnsupportedError) as error:
+            # PyTorch code that is refused must not be read again with halfulp's meanings.
+            if isinstance(error, UnsupportedError) and error.__cause__ is None:
+                raise
             failures.append(str(error))
     raise UnsupportedError("the reference must be written with halfulp or torch:\n- " + "\n- ".join(failures))
 
 
-Pullback = Callable[[Mapping[int, Array]], dict[str, ArrayLike]]
+class _Called(NamedTuple):
+    """A candidate that has run."""
+
+    outputs: dict[str, Any]
+    #: From cotangents by output: the gradients, and any outputs that differentiating computed anew.
+    pullback: Callable[[Mapping[str, Array]], tuple[dict[str, ArrayLike], dict[str, ArrayLike]]] | None
+    #: The classes of the `autograd.Function`s that its gradients go through.
+    functions: set[type]
 
 
-def _run_torch(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> tuple[list[Any], Pullback]:
+@contextlib.contextmanager
+def _run_torch(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> Iterator[_Called]:
     torch = require("torch")
+    from .pytorch.comparing.eager import functions_behind, gradients_by
+    from .pytorch.recording.isolation import Snapshot, copied, plain_modes
+    from .pytorch.recording.overrides import Joined
 
-    def own(each: Any) -> Any:
-        # A copy, since the kernel may write to it. It keeps a transposed layout.
-        return each.detach().clone() if isinstance(each, torch.Tensor) else to_torch(each)
-
-    leaves = {name: own(each).requires_grad_(name in wrt) for name, each in arguments.arrays.items()}
-    with torch.enable_grad():
-        outputs = arguments.call(candidate, leaves)
-    sources = {name: leaves[name] for name in wrt}
-    if isinstance(candidate, torch.nn.Module):
-        sources |= {name: each for name, each in candidate.named_parameters() if each.requires_grad}
-
-    def pullback(cotangents: Mapping[int, Array]) -> dict[str, ArrayLike]:
-        tracked = [at for at in cotangents if getattr(outputs[at], "requires_grad", False)]
+    def pullback(cotangents: Mapping[str, Array]) -> tuple[dict[str, ArrayLike], dict[str, ArrayLike]]:
+        tracked = [key for key in cotangents if getattr(outputs[key], "requires_grad", False)]
         if not tracked:
             raise AssertionError(
                 "no output of the candidate has a gradient; for values alone, pass gradients=False"
             )
-        seeds = [to_torch(cotangents[at]).to(outputs[at]) for at in tracked]
-        found = torch.autograd.grad(
-            [outputs[at] for at in tracked], list(sources.values()), seeds, materialize_grads=True
-        )
-        return dict(zip(sources, found, strict=True))
+        seeds = [to_torch(cotangents[key]).to(outputs[key]) for key in tracked]
+        found = gradients_by(list(sources.values()), [outputs[key] for key in tracked], seeds)
+        return dict(zip(sources, found, strict=True)), {}
 
-    return outputs, pullback
+    with plain_modes(), Snapshot() as snapshot:
+        # Copies, since the kernel may write to them. They keep their strides, which a kernel may ignore.
+        leaves = {
+            name: (copied if isinstance(each, torch.Tensor) else to_torch)(each).requires_grad_(name in wrt)
+            for name, each in arguments.arrays.items()
+        }
+        sources = {name: leaves[name] for name in wrt}
+        if isinstance(candidate, torch.nn.Module):
+            sources |= {name: each for name, each in candidate.named_parameters() if each.requires_grad}
+            for each in (*candidate.parameters(), *candidate.buffers()):
+                snapshot.lend(each, copied(each))
+        outputs = arguments.call(candidate, leaves | {name: Joined.apply(leaves[name]) for name in wrt})
+        nodes = (getattr(each, "grad_fn", None) for each in outputs.values())
+        yield _Called(outputs, pullback, functions_behind(nodes))
 
 
-def _run_jax(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> tuple[list[Any], Pullback]:
+@contextlib.contextmanager
+def _run_jax(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> Iterator[_Called]:
     jax = require("jax")
 
-    def pullback(cotangents: Mapping[int, Array]) -> dict[str, ArrayLike]:
-        def floats(leaves: dict[str, Any]) -> list[Any]:
+    def pullback(cotangents: Mapping[str, Array]) -> tuple[dict[str, ArrayLike], dict[str, ArrayLike]]:
+        def floats(leaves: dict[str, Any]) -> dict[str, Any]:
             results = arguments.call(candidate, leaves)
-            return [results[at] for at in cotangents]
+            return {key: results[key] for key in cotangents}
 
         results, vjp = jax.vjp(floats, {name: arguments.arrays[name] for name in wrt})
-        seeds = [
-            jax.numpy.asarray(seed, result.dtype)
-            for seed, result in zip(cotangents.values(), results, strict=True)
-        ]
-        return dict(vjp(seeds)[0])
+        seeds = {key: jax.numpy.asarray(seed, results[key].dtype) for key, seed in cotangents.items()}
+        return dict(vjp(seeds)[0]), results
 
-    return arguments.call(candidate, {}), pullback
+    yield _Called(arguments.call(candidate, {}), pullback, set())
 
 
-def _weighted(network: Network, cotangents: Mapping[int, Array]) -> Network:
-    """With a scalar whose gradient by each output is exactly that output's cotangent."""
-    tape = network.reopen()
-    outputs = [tape[name] for name in network.output_names]
-    terms = [ops.dot(outputs[at], tape.constant(seed)).astype("f64") for at, seed in cotangents.items()]
-    tape.name(ops.add_all(terms), _TARGET)
-    return tape.seal()
+@contextlib.contextmanager
+def _run_numpy(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> Iterator[_Called]:
+    with contextlib.ExitStack() as stack:
+        # The arrays themselves, for their strides. What the kernel writes to them is undone.
+        for each in arguments.arrays.values():
+            if isinstance(each, np.ndarray) and each.flags.writeable:
+                stack.callback(np.copyto, each, each.copy())
+        yield _Called(arguments.call(candidate, {}), None, set())
 
 
 def _default_wrt(arguments: _Arguments) -> list[str]:
     floats = [name for name, each in arguments.arrays.items() if is_floating(array(each).dtype)]
     return [name for name in floats if getattr(arguments.arrays[name], "requires_grad", False)] or floats
+
+
+def _input_names(model: Model, arguments: _Arguments) -> dict[str, str]:
+    if len(model.input_names) < len(arguments.arrays):
+        raise UsageError(
+            f"{len(arguments.arrays)} arrays were given, but the reference takes {model.input_names}"
+        )
+    by_name = arguments.arrays.keys() <= set(model.input_names)
+    return dict(zip(arguments.arrays, arguments.arrays if by_name else model.input_names, strict=False))
+
+
+def _output_keys(reference: _Reference, outputs: Mapping[str, Any]) -> dict[str, str]:
+    """The candidate's key for each of the model's outputs: by name where both sides name them."""
+    names = reference.subject.model.output_names
+    if len(outputs) != len(names) or not names:
+        raise AssertionError(f"the candidate gave {len(outputs)} results, but the reference gives {names}")
+    keys = reference.keys or names
+    if set(keys) == outputs.keys():
+        return dict(zip(names, keys, strict=True))
+    return dict(zip(names, outputs, strict=True))
+
+
+def _supplied(network: Network, outputs: Mapping[str, ArrayLike]) -> dict[str, Array]:
+    supplied = {name: array(output) for name, output in outputs.items()}
+    for name, output in supplied.items():
+        node = network.node(name)
+        if (output.dtype, output.shape) != (node.dtype, node.shape):
+            found, expected = type_text(output.dtype, output.shape), type_text(node.dtype, node.shape)
+            raise AssertionError(f"wrong: {name} is {found}, but the reference gives {expected}")
+    return supplied
+
+
+def _as_function(given: Any) -> Any:
+    return given.apply if isinstance(given, type) and hasattr(given, "apply") else given
+
+
+def _require_pass(report: Report, allow_inconclusive: bool) -> Report:
+    __tracebackhide__ = True
+    if report.unknown:
+        raise AssertionError(f"the reference has no parameters for {report.unknown}\n{report.text()}")
+    if not report.passed and not (allow_inconclusive and report.verdict == Verdict.inconclusive):
+        raise AssertionError(report.text())
+    return report
 
 
 def assert_correct(
@@ -172,54 +248,52 @@ def assert_correct(
     arguments or a dict of keyword arguments.
 
     Gradients are checked for torch and JAX, under seeded random cotangents: by the inputs that have
-    `requires_grad`, or else by every floating-point one, and by a module's parameters.
+    `requires_grad`, or else by every floating-point one, and by a module's parameters. A custom backward in
+    the reference is believed, unless the candidate runs the same one.
     """
     __tracebackhide__ = True
-    arguments = _Arguments(inputs)
-    model = _reference_model(reference, arguments)
-    if len(model.input_names) < len(arguments.arrays):
-        raise UsageError(
-            f"{len(arguments.arrays)} arrays were given, but the reference takes {model.input_names}"
-        )
-    by_name = arguments.arrays.keys() <= set(model.input_names)
-    names = dict(zip(arguments.arrays, arguments.arrays if by_name else model.input_names, strict=False))
-    # Before the candidate runs, since it may write to its inputs.
-    network, feeds = model.bind({names[name]: each for name, each in arguments.arrays.items()})
+    arguments, candidate, reference = _Arguments(inputs), _as_function(candidate), _as_function(reference)
+    # Before the candidate runs, since it may change what the reference reads.
+    expected = _reference(reference, arguments, is_judged=candidate == reference)
+    names = _input_names(expected.subject.model, arguments)
+    feeds = {names[name]: array(each) for name, each in arguments.arrays.items()}
 
-    is_torch = arguments.are_of("torch", "Tensor") or _is_instance(candidate, "torch", "nn.Module")
-    run = _run_torch if is_torch else _run_jax if arguments.are_of("jax", "Array") else None
-    if run is None and gradients:
+    is_torch = arguments.are_of("torch", "Tensor") or is_instance(candidate, "torch", "nn.Module")
+    run = _run_torch if is_torch else _run_jax if arguments.are_of("jax", "Array") else _run_numpy
+    if run is _run_numpy and gradients:
         raise UsageError("NumPy has no gradients; give torch or JAX inputs")
-    function = candidate.apply if isinstance(candidate, type) and hasattr(candidate, "apply") else candidate
     wrt = [] if gradients is False else _default_wrt(arguments)
-    outputs, pullback = run(function, arguments, wrt) if run else (arguments.call(function, {}), None)
-    if len(outputs) != len(network.output_names):
-        raise AssertionError(
-            f"the candidate gave {len(outputs)} results, but the reference gives {network.output_names}"
-        )
-    against = {name: array(output) for name, output in zip(network.output_names, outputs, strict=True)}
+    network, feeds = expected.subject.model.bind(feeds)
+    cotangents = random_cotangents(network, seed)
+    has_gradients = bool(cotangents and (wrt or network.parameter_names))
+    if gradients and not has_gradients:
+        raise UsageError("gradients=True needs a floating-point output, and such an input or parameter")
+    found: dict[str, Array] = {}
+    again: dict[str, Array] = {}
+    with run(candidate, arguments, wrt) as called:
+        keys = _output_keys(expected, called.outputs)
+        values = _supplied(network, {name: called.outputs[key] for name, key in keys.items()})
+        if called.pullback is not None and has_gradients and gradients is not False:
+            by_source, recomputed = called.pullback({keys[name]: each for name, each in cotangents.items()})
+            found = {GRADIENT + names.get(name, name): array(each) for name, each in by_source.items()}
+            again = _supplied(
+                network, {name: recomputed[key] for name, key in keys.items() if key in recomputed}
+            )
 
-    random, cotangents = np.random.default_rng(seed), {}
-    for at, (name, output) in enumerate(against.items()):
-        node = network.node(name)
-        if (output.dtype, output.shape) != (node.dtype, node.shape):
-            found, expected = type_text(output.dtype, output.shape), type_text(node.dtype, node.shape)
-            raise AssertionError(f"wrong: {name} is {found}, but the reference gives {expected}")
-        if is_floating(node.dtype):
-            cotangents[at] = array(random.standard_normal(node.shape), node.dtype)
-    target, cotangent = None, None
-    if pullback is not None and cotangents and gradients is not False and (wrt or network.parameter_names):
-        against |= {
-            GRADIENT + names.get(name, name): array(each) for name, each in pullback(cotangents).items()
-        }
-        if len(outputs) == 1:
-            target, cotangent = network.output_names[0], cotangents[0]
-        else:
-            network, target = _weighted(network, cotangents), _TARGET
-
-    report = check(network, feeds, against, grad=target, cotangent=cotangent, profile=profile, seed=seed)
-    if report.unknown:
-        raise AssertionError(f"the reference has no parameters for {report.unknown}\n{report.text()}")
-    if not report.passed and not (allow_inconclusive and report.verdict == Verdict.inconclusive):
-        raise AssertionError(report.text())
-    return report
+    imported = expected.subject.imported
+    if (
+        found
+        and imported
+        and imported.recording.has_custom_gradients
+        and imported.recording.functions & called.functions
+    ):
+        network = _reference(reference, arguments, is_judged=True).subject.model.network
+    judge = functools.partial(check, profile=profile, seed=seed)
+    if not all(to_tensor(each).identical(to_tensor(values[name])) for name, each in again.items()):
+        # A `custom_vjp` has a second forward function, which training runs in place of the first.
+        _require_pass(judge(network, feeds, values | again), allow_inconclusive)
+    if not found:
+        return _require_pass(judge(network, feeds, values), allow_inconclusive)
+    target = one_target(network, cotangents)
+    report = judge(target.network, feeds, values | found, grad=target.name, cotangent=target.cotangent)
+    return _require_pass(report, allow_inconclusive)

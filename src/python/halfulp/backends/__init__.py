@@ -34,15 +34,20 @@ def onnxruntime(job: Job, *, providers: Sequence[str] = ("CPUExecutionProvider",
     with _using("onnxruntime"):
         from .onnxruntime_adapter import run_job
 
-        return run_job(job, list(providers))
+        return run_job(job, [providers] if isinstance(providers, str) else list(providers))
 
 
-def torch(job: Job, *, compiled: bool = False, device: str = "cpu") -> dict[str, Array]:
-    """With PyTorch's operators and autograd; eagerly, or through `torch.compile`."""
+def torch(job: Job, *, compiled: bool = False, device: str | None = None) -> dict[str, Array]:
+    """With PyTorch's operators and autograd; eagerly, or through `torch.compile`.
+
+    If `check` was given a torch module, it is the module itself that runs, by default on its own device.
+    """
     with _using("torch"):
-        from .torch_adapter import run_job
+        from . import torch_adapter, torch_module
 
-        return run_job(job, compiled, device)
+        if job.imported is not None:
+            return torch_module.run_job(job, job.imported, compiled, device)
+        return torch_adapter.run_job(job, compiled, device or "cpu")
 
 
 def jax(job: Job, *, jit: bool | None = None) -> dict[str, Array]:

@@ -1,5 +1,6 @@
 """JAX, with its own autodiff."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -25,6 +26,13 @@ class _Jax(Framework):
 
     def cast(self, value: jax.Array, node: Node) -> jax.Array:
         return value.astype(node.dtype)
+
+    def with_gradients(self, operands: Sequence[jax.Array], pullback: Any) -> Any:
+        first = jax.custom_vjp(lambda *given: given[0])
+        first.defvjp(
+            lambda *given: (given[0], given), lambda given, cotangent: tuple(pullback(cotangent, given))
+        )
+        return first(*operands)
 
 
 @jax.custom_jvp

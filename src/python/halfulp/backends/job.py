@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 
@@ -11,6 +11,9 @@ from ..errors import DTypeError, ShapeError, UsageError
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network, Node
 from ..run import Parameters
+
+if TYPE_CHECKING:
+    from ..pytorch.importing import Imported
 
 #: Before a value's name, it names the gradient by that value.
 GRADIENT = "grad/"
@@ -32,6 +35,8 @@ class Job:
     #: The value whose gradients are wanted, and their seed, of its shape and dtype.
     grad: str | None = None
     cotangent: Array | None = None
+    #: Where `check` was given a torch module: that module, and how the network corresponds to it.
+    imported: "Imported | None" = dataclasses.field(default=None, repr=False)
 
     @classmethod
     def of(

@@ -19,7 +19,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
 from ..arrays import Array, array, to_tensor
-from ..errors import UnsupportedError
+from ..errors import BackendError, UnsupportedError
 from ..model import ModelFile
 from .job import Job
 
@@ -63,9 +63,25 @@ def _from_ort(value: Any) -> Array:
     return array(np.frombuffer(content, dtype).reshape(value.shape()))
 
 
-def _run(path: str, job: Job, providers: list[str], options: Any) -> dict[str, Array]:
+def _session(path: str, providers: list[Any], options: Any) -> Any:
+    """Left alone, onnxruntime turns to the CPU if a provider is absent, fails or takes no node."""
+    names = [each if isinstance(each, str) else each[0] for each in providers]
+    available = ort.get_available_providers()
+    if not names or not set(names) <= set(available):
+        raise BackendError(f"the providers are {names}, but this onnxruntime has only {available}")
     options.log_severity_level = _FATAL_ONLY
-    session = ort.InferenceSession(path, options, providers=providers)
+    options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    session = ort.InferenceSession(path, options, providers=providers, enable_fallback=False)
+    if failed := [name for name in names if name not in session.get_providers()]:
+        raise BackendError(f"onnxruntime could not start {failed}; check their libraries and devices")
+    used = sorted({each.ep_name for each in session.get_provider_graph_assignment_info()})
+    if used and names[0] not in used:
+        raise BackendError(f"{names[0]} takes no node of this model, so {used} would be judged in its place")
+    return session
+
+
+def _run(path: str, job: Job, providers: list[str], options: Any) -> dict[str, Array]:
+    session = _session(path, providers, options)
     accepted = {each.name for each in session.get_inputs() + session.get_overridable_initializers()}
     feeds = {name: _to_ort(value) for name, value in job.inputs.items() if name in accepted}
     for name in {each.name for each in session.get_inputs()} - feeds.keys():

@@ -1,5 +1,7 @@
 """PyTorch, eager or compiled, with its own autograd."""
 
+import contextlib
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -8,6 +10,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from ..arrays import Array, ArrayLike, array, to_torch
 from ..errors import UnsupportedError
 from ..network import Node
+from ..pytorch.gradients import CUSTOM_GRADIENT
+from ..pytorch.recording.isolation import plain_modes
 from .job import Job
 from .torch_operators import COMPOSITES, PRIMITIVES, dtype_of
 from .walk import Framework, Request
@@ -21,6 +25,18 @@ _REFUSALS = (
     "to have non-zero size",
     "should be between 0 and 1",
 )
+
+
+class _WithGradients(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, pullback: Any, *operands: torch.Tensor) -> torch.Tensor:
+        context.pullback = pullback
+        context.save_for_backward(*operands)
+        return operands[0].clone()
+
+    @staticmethod
+    def backward(context: Any, cotangent: torch.Tensor) -> tuple[torch.Tensor | None, ...]:
+        return None, *context.pullback(cotangent, context.saved_tensors)
 
 
 class _Torch(Framework):
@@ -37,6 +53,9 @@ class _Torch(Framework):
 
     def cast(self, value: torch.Tensor, node: Node) -> torch.Tensor:
         return value.to(dtype_of(node))
+
+    def with_gradients(self, operands: Sequence[torch.Tensor], pullback: Any) -> Any:
+        return _WithGradients.apply(pullback, *operands)
 
 
 def _distinct(node: Node, value: torch.Tensor) -> torch.Tensor:
@@ -64,6 +83,10 @@ def _run(job: Job, compiled: bool, device: str) -> dict[str, Array]:
 
     function: Any = forward
     if compiled:
+        if request.target is not None and any(
+            node.operation == CUSTOM_GRADIENT for node in job.network.nodes
+        ):
+            raise UnsupportedError("tracing would drop a custom gradient; give check the torch module itself")
         function = torch.compile(make_fx(forward, pre_dispatch=True)(*leaves), fullgraph=True, dynamic=False)
     values = dict(zip(roots, function(*leaves), strict=True)) | dict(zip(request.leaves, leaves, strict=True))
     results = {name: values[number] for name, number in request.values.items()}
@@ -83,7 +106,9 @@ def _run(job: Job, compiled: bool, device: str) -> dict[str, Array]:
 
 def run_job(job: Job, compiled: bool, device: str) -> dict[str, Array]:
     try:
-        with torch.inference_mode(False), torch.enable_grad():
+        with plain_modes(), contextlib.ExitStack() as stack:
+            stack.callback(torch.set_default_dtype, torch.get_default_dtype())
+            torch.set_default_dtype(torch.float32)
             return _run(job, compiled, device)
     except (RuntimeError, IndexError) as error:
         if not isinstance(error, NotImplementedError) and not any(text in str(error) for text in _REFUSALS):

@@ -2,15 +2,20 @@
 
 import abc
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
+from .. import _core
 from ..arrays import Array, is_floating
 from ..errors import UnsupportedError, accepts
 from ..network import Network, Node
+from ..pytorch.gradients import CUSTOM_GRADIENT
+from ..tape import Tape
+from ..value import Value
 from .job import GRADIENT, Job
 
 #: `function(node, *operands, **attributes)`. For a composite, NotImplemented leaves it to its recipe.
@@ -29,6 +34,12 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def cast(self, value: Any, node: Node) -> Any:
         """To the dtype of the node."""
+
+    @abc.abstractmethod
+    def with_gradients(
+        self, operands: Sequence[Any], pullback: Callable[[Any, Sequence[Any]], list[Any]]
+    ) -> Any:
+        """The first operand. `pullback(cotangent, operands)` gives a gradient or None for each."""
 
     def walk(
         self,
@@ -62,10 +73,24 @@ class Framework(abc.ABC):
             if node.operation not in self.primitives:
                 raise UnsupportedError(f"{self.name} has no operator for {node.operation}")
             return self.primitives[node.operation](node, *operands, **node.attributes)
+        if node.operation == CUSTOM_GRADIENT:
+            return self.with_gradients(operands, functools.partial(self._pull_back, node, network))
         fused = self.composites.get(node.operation)
         fits = fused is not None and accepts(fused, node, *operands, **node.attributes)
         result = fused(node, *operands, **node.attributes) if fused and fits else NotImplemented
         return self._follow(node.recipe, node, operands) if result is NotImplemented else result
+
+    def _pull_back(self, node: Node, network: Network, cotangent: Any, operands: Sequence[Any]) -> list[Any]:
+        """By the node's own rules, which are no derivative of its recipe."""
+        tape, types = Tape(), [network.nodes[number] for number in (node.number, *node.operands)]
+        seed, *inputs = (tape.input(f"x{at}", each.shape, each.dtype) for at, each in enumerate(types))
+        result = Value(_core.apply_again(network._handle, node.number, [each._handle for each in inputs]))
+        passing = [at for at, passes in enumerate(node.passes_cotangent) if passes]
+        gradients = tape.vjp(result, seed, [inputs[at] for at in passing])
+        rules = tape.seal()
+        numbers = {at: rules.node(each).number for at, each in zip(passing, gradients, strict=True)}
+        values = self.walk(rules, dict(enumerate([cotangent, *operands])), numbers.values())
+        return [values[numbers[at]] if at in numbers else None for at in range(len(operands))]
 
     def _follow(self, recipe: Network, node: Node, operands: Sequence[Any]) -> Any:
         """A recipe is written for the range and precision of f64, and so runs in f64 here too."""

@@ -1,0 +1,178 @@
+"""`check` runs a torch module itself, and no judging call passes without comparing what was asked."""
+
+import functools
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import torch
+from families import build
+from like_torch import numbers
+from torch import nn
+from torch.utils.checkpoint import checkpoint
+
+import halfulp as hu
+from halfulp.testing import assert_correct
+
+X = numbers(5, 6, dtype=torch.float32)
+
+
+def sine(factor):
+    class Sine(torch.autograd.Function):
+        @staticmethod
+        def forward(context, x):
+            context.save_for_backward(x)
+            return x.detach().sin()
+
+        @staticmethod
+        def backward(context, g):
+            return factor * g * context.saved_tensors[0].cos()
+
+    return Sine
+
+
+class Applying(nn.Module):
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def forward(self, x):
+        return self.function(x)
+
+
+def network(function):
+    torch.manual_seed(0)
+    relu = nn.ReLU(inplace=True)
+    middle = nn.Linear(6, 8), relu, Applying(function), nn.Linear(8, 4), relu, nn.Dropout(), nn.Flatten()
+    return nn.Sequential(*middle, Applying(lambda y: y.square().sum())).eval()
+
+
+def test_a_backward_that_is_ten_times_too_large_is_wrong_at_its_layer():
+    report = hu.check(network(sine(10).apply), X, "torch", grad="output")
+    assert (report.verdict, report.first_bad) == ("wrong", "grad/1")
+
+
+def test_the_compiled_module_runs_its_own_backward():
+    compiled_before, wrong = torch._dynamo.utils.counters["stats"]["unique_graphs"], sine(10)
+    report = hu.check(Applying(lambda x: wrong.apply(x)), X, "torch-compiled", grad="output", cotangent=1)
+    assert (report.verdict, report.first_bad) == ("wrong", "grad/x")
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"] == compiled_before + 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        sine(1).apply,
+        *(functools.partial(checkpoint, torch.sin, use_reentrant=each) for each in (False, True)),
+    ],
+)
+def test_a_right_backward_passes(function):
+    report = hu.check(network(function), X[None], "torch", grad="output")
+    assert report.passed and not report.unknown, report
+    assert {"0", "1", "2", "4", "grad/input", "grad/0.weight"} <= {each.name for each in report.findings}
+
+
+def test_a_hook_that_scales_a_gradient_is_wrong_at_its_parameter():
+    module = network(torch.sin)
+    module[3].bias.register_hook(lambda g: 10 * g)
+    assert hu.check(module, X, "torch", grad="output").first_bad == "grad/3.bias"
+    with pytest.raises(hu.UsageError, match="compared with itself"):
+        hu.check(module, X, lambda job: hu.backends.torch(job), grad="output")
+
+
+def test_a_layer_that_computes_something_else_when_it_runs_is_named():
+    module = network(lambda x: x.sin() * (1 if torch.compiler.is_exporting() else 1.01))
+    assert hu.check(module, X, functools.partial(hu.backends.torch, device="cpu")).first_bad == "2"
+
+
+def test_the_module_runs_with_the_parameters_that_were_given():
+    module = network(torch.sin)
+    before = module[0].weight.clone()
+    report = hu.check(module, X, "torch", grad="output", parameters={"0.weight": before * 3})
+    assert report.passed and torch.equal(module[0].weight, before)
+
+
+@pytest.mark.parametrize("family", ["resnet", "gpt2", "llama"])
+def test_an_honest_module_passes_layer_by_layer(family):
+    module, inputs, _ = build(family)
+    report = hu.check(module, inputs, "torch", grad="output_0")
+    assert report.passed and not report.unknown, report
+    assert len(report.findings) > 2 * len(list(module.parameters()))
+
+
+def exponential():
+    tape = hu.Tape()
+    tape.output(hu.exp(tape.input("x", default=np.float32([1, 2]))), "y")
+    return tape.seal()
+
+
+@pytest.mark.parametrize(
+    "providers", [["NoSuchExecutionProvider"], ["NoSuchExecutionProvider", "CPUExecutionProvider"], []]
+)
+def test_a_provider_that_onnxruntime_lacks_is_an_error(providers):
+    with pytest.raises(hu.BackendError, match="has only"):
+        hu.check(exponential(), {}, functools.partial(hu.backends.onnxruntime, providers=providers))
+
+
+def test_an_export_that_lacks_an_output_does_not_pass():
+    source = Applying(lambda x: {"a": x.exp(), "b": x.sin()})
+    report = hu.check_export(source, Applying(lambda x: {"b": x.sin()}), X)
+    assert (report.verdict, report.missing) == ("inconclusive", ["a"]) and "lacks" in repr(report)
+    assert hu.check_export(source, Applying(lambda x: {"c": x, "b": x.sin(), "a": x.exp()}), X).passed
+
+
+def test_results_are_paired_by_their_keys():
+    def reference(x):
+        return {"a": x.exp(), "b": x.sin()}
+
+    assert_correct(lambda x: {"b": x.sin(), "a": x.exp()}, reference, X)
+    with pytest.raises(AssertionError, match="wrong"):
+        assert_correct(lambda x: {"b": x.exp(), "a": x.sin()}, reference, X)
+
+
+def test_a_backward_is_not_its_own_reference():
+    wrong = sine(10)
+    for reference in (wrong, wrong.apply, lambda x: wrong.apply(x)):
+        with pytest.raises(AssertionError, match="grad/"):
+            assert_correct(wrong, reference, X)
+    assert_correct(wrong, sine(10), X)
+    right = sine(1)
+    assert_correct(right, right, X)
+
+
+def test_a_kernel_gets_the_strides_of_its_inputs():
+    def ignores_strides(x):
+        return x.as_strided(x.shape, (x.shape[1], 1)).exp()
+
+    assert_correct(ignores_strides, torch.exp, X)
+    with pytest.raises(AssertionError, match="wrong"):
+        assert_correct(ignores_strides, torch.exp, X[:, :4], gradients=False)
+
+
+def test_nested_inputs_have_their_gradients_checked():
+    with pytest.raises(AssertionError, match="grad/"):
+        assert_correct(
+            lambda x, pair: x * pair[0] * pair[1].detach(), lambda x, pair: x * pair[0] * pair[1], (X, [X, X])
+        )
+
+
+def test_a_kernel_that_writes_to_its_input_is_judged_from_what_it_was_given():
+    x = X.numpy().copy()
+    assert len(assert_correct(torch.exp_, hu.exp, X).findings) == 2
+    assert_correct(lambda x: np.exp(x, out=x), hu.exp, x)
+    assert (x == X.numpy()).all()
+
+
+def test_gradients_that_were_asked_for_must_exist():
+    with pytest.raises(hu.UsageError, match="gradients=True"):
+        assert_correct(torch.argmax, torch.argmax, X, gradients=True)
+    with pytest.raises(AssertionError, match="0 results"):
+        assert_correct(lambda x: None, lambda x: None, X, allow_inconclusive=True)
+
+
+def test_the_forward_that_jax_runs_in_training_is_judged_too():
+    kernel = jax.custom_vjp(lambda x: 2 * x)
+    kernel.defvjp(lambda x: (3 * x, None), lambda _, g: (2 * g,))
+    with pytest.raises(AssertionError, match="wrong"):
+        assert_correct(kernel, lambda x: 2 * x, jnp.asarray(X.numpy()))
