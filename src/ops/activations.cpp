@@ -194,6 +194,11 @@ std::vector<Builtin> activation_builtins() {
        elementwise,
        {{"x"}, {"slope"}}},
       {{"swiglu", [](C c) { return silu(c[0]) * c[1]; }}, "silu(gate) * up", elementwise, {{"gate"}, {"up"}}},
+      {{"geglu", [](C c) { return gelu(c[0]) * c[1]; }}, "gelu(gate) * up", elementwise, {{"gate"}, {"up"}}},
+      {{"geglu_tanh", [](C c) { return gelu_tanh(c[0]) * c[1]; }},
+       "gelu_tanh(gate) * up",
+       elementwise,
+       {{"gate"}, {"up"}}},
   };
 }
 

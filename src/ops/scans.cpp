@@ -45,6 +45,21 @@ Value cumprod_recipe(const Call& call) {
   return directed(prefix_products(call.integer("exclusive") != 0 ? delayed(terms, axis, 1, 1) : terms, axis));
 }
 
+/// By doubling too. The infinities are put back at the end, since two equal ones have no slopes.
+Value logcumsumexp_recipe(const Call& call) {
+  const std::int64_t axis = call.integer("axis"), extent = call[0].extent(axis);
+  Value sums = finite(call[0]);
+  for (std::int64_t distance = 1; distance < extent; distance *= 2) {
+    const Value earlier = slice(sums, axis, 0, -distance);
+    const Value merged = halfulp::apply("logaddexp", {earlier, slice(sums, axis, distance, extent)});
+    sums = concat({slice(sums, axis, 0, distance), merged}, axis);
+  }
+  const auto so_far = [&](const Value& holds) { return cumsum(cast(holds, i64), axis) > 0.0; };
+  const Value overflows = so_far(equal(call[0], infinity));
+  const Value bounded = where(so_far(not_equal(call[0], -infinity)), sums, -infinity);
+  return where(overflows & ~isnan(sums), infinity, bounded);
+}
+
 }  // namespace
 
 std::vector<Builtin> scan_builtins() {
@@ -54,7 +69,8 @@ std::vector<Builtin> scan_builtins() {
            Builtin::Form::along_axis,
            {{"x"}},
            {{"reverse", no}, {"exclusive", no}},
-           {{{"reverse", yes}}, {{"exclusive", yes}}}}};
+           {{{"reverse", yes}}, {{"exclusive", yes}}}},
+          {{"logcumsumexp", logcumsumexp_recipe}, "log(cumsum(exp(x)))", Builtin::Form::along_axis, {{"x"}}}};
 }
 
 }  // namespace halfulp
