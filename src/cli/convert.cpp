@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <halfulp/graph.hpp>
+
 #include "cli/shared_options.hpp"
 #include "io/model.hpp"
 #include "io/network_format.hpp"
@@ -54,7 +56,7 @@ class ConvertCommand final : public Command {
     }
   }
 
-  /// A model gives its parameters.
+  /// A model gives its parameters, and the initializers that are not trained, such as running statistics.
   void convert_tensors() const {
     if (io::is_folder(in_.path)) return save_tensors(out_, load_tensors(in_.path));
     const io::Bytes bytes = io::read_file(in_.path);
@@ -62,7 +64,14 @@ class ConvertCommand final : public Command {
       const io::TensorFile file = io::parse_tensors(bytes);
       if (!file.metadata.contains(io::format_key)) return save_tensors(out_, file.read_all(), file.metadata);
     }
-    save_tensors(out_, network_of(io::parse_model(bytes)).parameters().named());
+    const Network network = network_of(io::parse_model(bytes));
+    NamedTensors weights = network.parameters().named();
+    for (const auto& [name, id] : network.graph().names()) {
+      const Node& node = network.graph().node(id);
+      if (node.kind == Node::Kind::constant && !node.label && is_floating(node.type.dtype))
+        weights.emplace(name, *node.value);
+    }
+    save_tensors(out_, weights);
   }
 
   ModelOptions in_;

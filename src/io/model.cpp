@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <deque>
 #include <mutex>
+#include <set>
 
 #include <fmt/core.h>
 
 #include <halfulp/graph.hpp>
 
+#include "io/external.hpp"
 #include "io/tensor_file.hpp"
 #include "onnx/onnx.hpp"
 #include "tensor/text.hpp"
@@ -20,11 +22,15 @@ class Model::Source {
       : inputs(std::move(inputs)), outputs(std::move(outputs)) {}
   virtual ~Source() = default;
   static Model model_of(std::shared_ptr<const Source> source) { return Model(std::move(source)); }
+  static const Source& of(const Model& model) { return *model.source_; }
 
   /// `given` are among `inputs`, and have their dtypes.
   virtual Network network(const NamedTensors& given, const BindOptions& options) const = 0;
   /// The value of a named constant, which may have been an input when the network was made.
   virtual std::optional<Tensor> fixed(std::string_view /*name*/) const { return std::nullopt; }
+  /// Whether it has an initializer of this name that some of its networks lack.
+  virtual bool stores(const std::string& /*name*/) const { return false; }
+  virtual std::vector<onnx::ExternalTensor> external() const { return {}; }
 
   const std::vector<Input> inputs;
   const std::vector<std::string> outputs;
@@ -70,6 +76,47 @@ class NetworkSource final : public Model::Source {
   Network network_;
 };
 
+/// The tensors that a network holds for: some names, each with the value that was given for it, if any.
+class Decisive {
+ public:
+  Decisive(const std::vector<std::string>& names, const NamedTensors& given)
+      : names_(names.begin(), names.end()) {
+    for (const auto& named : given) {
+      if (names_.contains(named.first)) values_.insert(named);
+    }
+  }
+
+  bool agrees_with(const NamedTensors& given) const {
+    std::size_t matches = 0;
+    for (const auto& [name, tensor] : given) {
+      if (!names_.contains(name)) continue;
+      const auto held = values_.find(name);
+      if (held == values_.end() || !identical(held->second, tensor)) return false;
+      ++matches;
+    }
+    return matches == values_.size();
+  }
+
+ private:
+  std::set<std::string> names_;
+  NamedTensors values_;
+};
+
+/// Refuses a value for an initializer that would have no effect.
+void require_replaceable(const Model::Source& source, const Graph& graph, const std::string& name,
+                         const Tensor& tensor) {
+  const bool is_named = graph.names().contains(name);
+  if (!is_named && source.stores(name)) return;
+  const Node& node = graph.node(graph.named(name));
+  if (node.kind == Node::Kind::parameter) return;
+  if (node.kind != Node::Kind::constant) {
+    throw NameError(fmt::format("{} is neither a parameter nor an initializer", in_quotes(name)));
+  }
+  if (identical(*node.value, io::converted(tensor, node.type.dtype, name, true))) return;
+  throw ValueError(fmt::format("{} is fixed in this model at {}; convert the model again for another value",
+                               in_quotes(name), to_string(*node.value)));
+}
+
 class OnnxSource final : public Model::Source {
  public:
   explicit OnnxSource(onnx::ParsedModel parsed)
@@ -81,23 +128,24 @@ class OnnxSource final : public Model::Source {
     // Held during an import, so that threads which bind alike share one network and its symbols.
     const std::lock_guard lock(mutex_);
     const auto found = std::find_if(recent_.begin(), recent_.end(), [&](const Remembered& earlier) {
-      return earlier.key == key &&
-             std::all_of(earlier.baked.begin(), earlier.baked.end(),
-                         [&](const auto& baked) { return identical(baked.second, given.at(baked.first)); });
+      return earlier.key == key && earlier.baked.agrees_with(given) &&
+             earlier.built_in.agrees_with(options.initializers);
     });
     if (found != recent_.end()) {
       std::rotate(recent_.begin(), found, found + 1);
       return recent_.front().network;
     }
     const onnx::Imported imported = parsed_.import(given, options);
-    NamedTensors baked;
-    for (const std::string& name : imported.baked) {
-      if (const auto input = given.find(name); input != given.end()) baked.insert(*input);
-    }
     if (recent_.size() == remembered) recent_.pop_back();
-    recent_.push_front({std::move(key), std::move(baked), imported.network});
+    recent_.push_front({std::move(key),
+                        {imported.baked, given},
+                        {imported.built_in, options.initializers},
+                        imported.network});
     return imported.network;
   }
+
+  bool stores(const std::string& name) const override { return parsed_.stores(name); }
+  std::vector<onnx::ExternalTensor> external() const override { return parsed_.external(); }
 
  private:
   static constexpr std::size_t remembered = 4;
@@ -109,7 +157,7 @@ class OnnxSource final : public Model::Source {
   };
   struct Remembered {
     Key key;
-    NamedTensors baked;
+    Decisive baked, built_in;
     Network network;
   };
 
@@ -151,6 +199,7 @@ Model::Bound Model::bind(const NamedTensors& inputs, const BindOptions& options)
 
   Bound bound{source_->network(given, options), {}};
   const Graph& graph = bound.network.graph();
+  for (const auto& [name, tensor] : options.initializers) require_replaceable(*source_, graph, name, tensor);
   for (const auto& [name, tensor] : given) {
     const NodeId id = graph.named(name);
     if (graph.node(id).kind == Node::Kind::input) bound.feeds.push_back({graph.symbol(id), tensor});
@@ -176,7 +225,13 @@ namespace io {
 
 std::string model_file(const std::string& path) { return is_folder(path) ? path + "/model.onnx" : path; }
 
-Model parse_model(const Bytes& bytes) {
+std::vector<onnx::ExternalTensor> external_tensors(const Model& model) {
+  return Model::Source::of(model).external();
+}
+
+Model parse_model(const Bytes& bytes) { return parse_model(bytes, {}); }
+
+Model parse_model(const Bytes& bytes, const std::vector<onnx::ExternalTensor>& held) {
   if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));
   if (is_numpy(bytes)) {
     throw FileError(
@@ -188,7 +243,8 @@ Model parse_model(const Bytes& bytes) {
       (extension_of(bytes.path) == ".halfulp" && !bytes.text().starts_with('\x08'))) {
     return Model(parse_network(bytes));
   }
-  return Model::Source::model_of(std::make_shared<OnnxSource>(onnx::ParsedModel(bytes.data, bytes.path)));
+  return Model::Source::model_of(
+      std::make_shared<OnnxSource>(onnx::ParsedModel(bytes.data, bytes.path, held)));
 }
 
 std::vector<std::string> input_names(const Model& model) {

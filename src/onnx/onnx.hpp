@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <memory>
 #include <optional>
 #include <span>
@@ -22,18 +23,35 @@ struct Imported {
   /// or for floats, which keep their gradients, inputs with a default. The network holds for any inputs of
   /// the same names and types that agree on these.
   std::vector<std::string> baked;
+  /// The initializers for whose values the network was made: its constants, and the parameters that decided.
+  /// Only these took their values from `BindOptions::initializers`.
+  std::vector<std::string> built_in;
+};
+
+/// A tensor that a model keeps in a file beside its own.
+struct ExternalTensor {
+  std::string location;  ///< as the model gives it
+  std::uint64_t offset;
+  Tensor tensor;
+  std::string file;  ///< the canonical path that it was read from, if any
 };
 
 /// A parsed model, whose axes may still be dynamic. Immutable, and cheap to copy and share.
 class ParsedModel {
  public:
   /// `path` is the model's file: external data is read from its folder. Keeps no reference to `bytes`. Lists
-  /// all unsupported operators at once.
-  ParsedModel(std::span<const std::byte> bytes, const std::string& path);
+  /// all unsupported operators at once. If `held` is not empty, it stands for that folder: the `external()`
+  /// of an earlier reading.
+  ParsedModel(std::span<const std::byte> bytes, const std::string& path,
+              const std::vector<ExternalTensor>& held = {});
+
+  const std::vector<ExternalTensor>& external() const;
 
   /// In the file's order, without those that are initializers, and then those.
   std::vector<Model::Input> inputs() const;
   std::vector<std::string> outputs() const;
+  /// Whether it has an initializer of this name, also in a branch that is not taken.
+  bool stores(const std::string& name) const;
 
   /// The network at the shapes of `inputs`, which have the model's dtypes. Those left out take their extents
   /// from the others or from `options.dimensions`. Refuses unknown names, and shapes that do not fit.

@@ -4,6 +4,7 @@
 
 #include "onnx/import/importer.hpp"
 #include "onnx/import/operators.hpp"
+#include "onnx/import/settings.hpp"
 #include "onnx/onnx.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/parallel.hpp"
@@ -109,24 +110,58 @@ class Signature {
   std::map<std::string, int64_t> extents_;
 };
 
+bool has_initializer(const GraphData& graph, const std::string& name) {
+  if (initializer_names(graph).contains(name)) return true;
+  for (const NodeData& node : graph.nodes) {
+    for (const auto& [attribute, value] : node.attributes) {
+      const auto* subgraph = std::get_if<std::shared_ptr<GraphData>>(&value);
+      if (subgraph != nullptr && has_initializer(**subgraph, name)) return true;
+    }
+  }
+  return false;
+}
+
 Imported record(const ModelData& model, const Signature& signature, const NamedTensors& inputs,
-                const Conventions& conventions) {
-  Importer first(model, signature.types, inputs, {}, conventions);
-  const std::set<std::string> baked = first.consulted();
-  if (baked.empty()) return {std::move(first).seal()};
-  // Inputs are recorded before it is known which of them decide a shape.
-  return {Importer(model, signature.types, inputs, baked, conventions).seal(), {baked.begin(), baked.end()}};
+                const BindOptions& options) {
+  const Conventions conventions{
+      model.conventions.kinks == Kinks::jax ? Kinks::jax : options.conventions.kinks,
+      model.conventions.zero_annihilates || options.conventions.zero_annihilates};
+  Importer first(model, signature.types, inputs, {}, conventions, options.initializers);
+  std::set<std::string> baked;
+  for (const std::string& name : first.consulted()) {
+    if (signature.types.contains(name)) baked.insert(name);
+  }
+  std::vector<std::string> built_in;
+  NamedTensors replaced;
+  for (const auto& [name, trainable] : first.initializers()) {
+    if (trainable && !first.consulted().contains(name)) continue;
+    built_in.push_back(name);
+    if (options.initializers.contains(name)) replaced.emplace(name, options.initializers.at(name));
+  }
+  if (baked.empty() && replaced.size() == options.initializers.size())
+    return {std::move(first).seal(), {}, built_in};
+  // Inputs and parameters are recorded before it is known which of them decide a shape.
+  return {Importer(model, signature.types, inputs, baked, conventions, replaced).seal(),
+          {baked.begin(), baked.end()},
+          built_in};
 }
 
 }  // namespace
 
-ParsedModel::ParsedModel(std::span<const std::byte> bytes, const std::string& path) {
+ParsedModel::ParsedModel(std::span<const std::byte> bytes, const std::string& path,
+                         const std::vector<ExternalTensor>& held) {
   const DefaultFloatEnvironment environment;
-  ModelData model = read_model(bytes, path);
+  ModelData model = read_model(bytes, path, held);
   require_supported(model);
   sort_nodes(model);
+  // An export has its constants as nodes, so all its initializers were parameters.
+  if (!model.is_exported) model.settings = settings_of(model);
   data_ = std::make_shared<const ModelData>(std::move(model));
 }
+
+const std::vector<ExternalTensor>& ParsedModel::external() const { return data_->external; }
+
+bool ParsedModel::stores(const std::string& name) const { return has_initializer(data_->graph, name); }
 
 std::vector<Model::Input> ParsedModel::inputs() const {
   const std::set<std::string_view> defaulted = initializer_names(data_->graph);
@@ -152,7 +187,7 @@ Imported ParsedModel::import(const NamedTensors& inputs, const BindOptions& opti
   const Signature signature(data_->graph, inputs, options);
   std::optional<Imported> imported;
   try {
-    with_threads(0, [&] { imported = record(*data_, signature, inputs, options.conventions); });
+    with_threads(0, [&] { imported = record(*data_, signature, inputs, options); });
   } catch (const ShapeError& error) {
     if (signature.conflict.empty()) throw;
     throw ShapeError(fmt::format("{}; {}", error.what(), signature.conflict));

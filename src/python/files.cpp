@@ -3,6 +3,7 @@
 #include <halfulp/io.hpp>
 
 #include "cli/cli.hpp"
+#include "io/external.hpp"
 #include "io/model.hpp"
 #include "io/tensor_file.hpp"
 #include "python/binding.hpp"
@@ -32,7 +33,27 @@ nb::list inputs_of(const Model& model) {
   return inputs;
 }
 
-nb::tuple bind(const Model& model, const nb::dict& inputs, const BindOptions& options, bool whole) {
+nb::list external_of(const Model& model) {
+  nb::list tensors;
+  for (const onnx::ExternalTensor& each : io::external_tensors(model)) {
+    tensors.append(nb::make_tuple(to_bytes(each.location), each.offset, each.tensor));
+  }
+  return tensors;
+}
+
+Model parse_model(const nb::bytes& content, const nb::bytes& path, const nb::list& external) {
+  std::vector<onnx::ExternalTensor> held;
+  for (const nb::handle each : external) {
+    held.push_back(
+        {to_text(nb::cast<nb::bytes>(each[0])), nb::cast<std::uint64_t>(each[1]), nb::cast<Tensor>(each[2])});
+  }
+  const io::Bytes bytes = io::bytes_of(to_text(content), to_text(path));
+  return without_gil([&] { return io::parse_model(bytes, held); });
+}
+
+nb::tuple bind(const Model& model, const nb::dict& inputs, const nb::dict& initializers, BindOptions options,
+               bool whole) {
+  options.initializers = named_tensors(initializers);
   const NamedTensors named = named_tensors(inputs);
   if (whole) io::require_inputs(model, named);
   Model::Bound bound = without_gil([&] { return model.bind(named, options); });
@@ -46,6 +67,7 @@ void bind_model(nb::module_& module) {
       .def(nb::init<Network>())
       .def("inputs", &inputs_of)
       .def("outputs", &Model::outputs)
+      .def("external", &external_of)
       .def("bind", &bind);
   module.def("model_file", [](const nb::bytes& path) { return to_bytes(io::model_file(to_text(path))); })
       .def("read_file",
@@ -60,10 +82,7 @@ void bind_model(nb::module_& module) {
                return io::parse_model(io::bytes_of(std::string(io::read_file(name).text()), name));
              });
            })
-      .def("parse_model", [](const nb::bytes& content, const nb::bytes& path) {
-        const io::Bytes bytes = io::bytes_of(to_text(content), to_text(path));
-        return without_gil([&] { return io::parse_model(bytes); });
-      });
+      .def("parse_model", &parse_model);
 }
 
 void bind_saving(nb::module_& module) {

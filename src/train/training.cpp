@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include <halfulp/graph.hpp>
 #include <halfulp/io.hpp>
 #include <halfulp/train.hpp>
 
@@ -167,6 +168,18 @@ Training Training::load(const std::string& path, const Network& network) {
     for (const char* kind : {velocity, first_moment, second_moment}) {
       take(key_of(kind, name), {moment_dtype(initial.dtype()), initial.shape()}, training.moments_);
     }
+  }
+  // Running statistics were once parameters of an ONNX model, and older checkpoints hold them.
+  const Graph& graph = network.graph();
+  for (const auto& [name, id] : graph.names()) {
+    const Node& node = graph.node(id);
+    NamedTensors held;
+    if (node.kind != Node::Kind::constant || !take(name, node.type, held)) continue;
+    if (!identical(held.at(name), *node.value)) {
+      throw misfit(in_quotes(name) +
+                   " has another value; bind the model with it in BindOptions::initializers");
+    }
+    for (const char* kind : {velocity, first_moment, second_moment}) file.entries.erase(key_of(kind, name));
   }
   if (!file.entries.empty()) throw misfit("it also holds " + in_quotes(file.entries.begin()->first));
   training.parameters_ = training.parameters_.with_named(parameters);

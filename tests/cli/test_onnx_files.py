@@ -128,7 +128,7 @@ def make_cycle(model):
         (add_initializer(dims=[3], float_data=[1]), ["needs 3 values", '"bad"']),
         (add_initializer(dims=[2**40, 2**40]), ["past the limit", '"bad"']),
         (add_initializer(dims=[-1]), ["negative", '"bad"']),
-        (lambda model: setattr(model.opset_import[0], "version", 27), ["opset 27"]),
+        (lambda model: setattr(model.opset_import[0], "version", 30), ["opset 30"]),
     ],
 )
 def test_a_malformed_model_is_refused_with_its_cause_and_place(halfulp, tmp_path, damage, words):

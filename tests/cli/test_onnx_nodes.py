@@ -1,7 +1,8 @@
-"""Every node test of the installed onnx package is right, refused with status 2, or listed below."""
+"""Every node test of the installed onnx package is right, refused as unsupported, or listed below."""
 
 import os
 import subprocess
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,73 +10,86 @@ import numpy as np
 import onnx
 import safetensors
 from onnx import numpy_helper
+from onnx.backend.test.loader import load_model_tests
+from onnx_cases import DTYPES, write_case
 from program import PROGRAM
 
-DATA = Path(onnx.__file__).parent / "backend" / "test" / "data"
-LEAST_PASSING = 1440
+LEAST_PASSING = 1960
 
 # Cases whose expected value is the less accurate one.
-WRAPPED = "the expected value wraps around, where quantisation saturates"
 NOISE = "the expected value is 2e-7, the rounding error of a float32 FFT, where the true one is 0"
-CORNERS = "the expected value divides by a fractional length, so its last corner is not aligned"
+HALVES = "the expected value is rounded to f16 inside its softmax, which costs more than the tolerance"
+OVERHANG = "the expected value counts taps past the padding; ONNX Runtime does not"
+UNEXPANDED = "the expected value is LogSoftmax's, but the graph takes the logarithm of a sum that rounds to 1"
 DISPUTED = {
+    "test_attention_4d_causal_fp16_expanded": HALVES,
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": OVERHANG,
     "test_dft_inverse": NOISE,
     "test_dft_inverse_opset19": NOISE,
-    "test_qlinearmatmul_2D_int8_float16": WRAPPED,
-    "test_qlinearmatmul_2D_int8_float32": WRAPPED,
-    "test_qlinearmatmul_3D_int8_float16": WRAPPED,
-    "test_qlinearmatmul_3D_int8_float32": WRAPPED,
-    "test_resize_downsample_scales_cubic_align_corners": CORNERS,
-    "test_resize_downsample_scales_linear_align_corners": CORNERS,
+} | {
+    f"test_logsoftmax_small_log_probability_float{bits}_axis_{axis}_expanded{version}": UNEXPANDED
+    for bits in (16, 32, 64)
+    for axis in (0, 1, -1)
+    for version in ("", "_ver18")
 }
 
 
-def read_tensor(path):
-    return numpy_helper.to_array(onnx.load_tensor(path))
+def as_array(tensor):
+    return numpy_helper.to_array(tensor) if isinstance(tensor, onnx.TensorProto) else np.asarray(tensor)
 
 
-def difference(got, expected):
+def difference(got, expected, case):
     """None if a safetensors entry is the expected array, within the tolerance of ONNX's own runner."""
-    if tuple(got["shape"]) != expected.shape or len(got["data"]) != expected.nbytes:
+    if (DTYPES[got["dtype"]], tuple(got["shape"])) != (expected.dtype, expected.shape):
         return f"got {got['dtype']}{got['shape']}, expected {expected.dtype}{list(expected.shape)}"
-    kind = {"F": "fV", "BF": "V", "I": "i", "U": "u", "BOOL": "b"}[
-        got["dtype"].split("_")[0].rstrip("0123456789")
-    ]
-    if expected.dtype.kind not in kind:
-        return f"got {got['dtype']}, expected {expected.dtype}"
     values = np.frombuffer(got["data"], expected.dtype).reshape(expected.shape)
     if expected.dtype.kind in "iub":
         close = values == expected
     else:
-        rtol = 2**-6 if got["dtype"] == "BF16" else 1e-3
-        close = np.isclose(values.astype(float), expected.astype(float), rtol, 1e-7, equal_nan=True)
+        rtol = max(case.rtol, 2**-6) if got["dtype"] == "BF16" else case.rtol
+        close = np.isclose(values.astype(float), expected.astype(float), rtol, case.atol, equal_nan=True)
     return None if close.all() else f"got {values[~close][:4]}, expected {expected[~close][:4]}"
 
 
-def outcome(case, folder):
+def contents(case):
+    """The model, its inputs and its outputs. The node tests are in memory, and the others in folders."""
+    if case.model is not None:
+        return case.model, *case.data_sets[0]
+    folder = Path(case.model_dir)
+    sides = (sorted(folder.glob(f"test_data_set_0/{side}_*.pb")) for side in ("input", "output"))
+    return onnx.load(folder / "model.onnx"), *([onnx.load_tensor(path) for path in side] for side in sides)
+
+
+def outcome(case, root):
     """("passed" | "refused" | "failed", why)"""
-    data, out = case / "test_data_set_0", folder / f"{case.name}.safetensors"
-    command = [PROGRAM, "run", case / "model.onnx", "--inputs", data, "--out", out]
+    model, inputs, outputs = contents(case)
+    declared = [*model.graph.input, *model.graph.output]
+    # A model of sequences is refused before its inputs are read.
+    readable = all(each.type.HasField("tensor_type") for each in declared)
+    feeds = {each.name: as_array(x) for each, x in zip(declared, inputs, strict=False)} if readable else {}
+    (folder := root / case.name).mkdir()
+    command = [PROGRAM, "run", *write_case(folder, model, feeds), "--out", folder / "out.safetensors"]
     done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=300)
     if done.returncode == 2 and "support" in done.stderr:
         return "refused", done.stderr
     if done.returncode != 0:
         return "failed", f"status {done.returncode}: {done.stderr}"
-    results = dict(safetensors.deserialize(out.read_bytes()))
-    for i, output in enumerate(onnx.load(case / "model.onnx").graph.output):
-        if why := difference(results[output.name], read_tensor(data / f"output_{i}.pb")):
+    results = dict(safetensors.deserialize((folder / "out.safetensors").read_bytes()))
+    for output, expected in zip(model.graph.output, outputs, strict=True):
+        if why := difference(results[output.name], as_array(expected), case):
             return "failed", f"{output.name}: {why}"
     return "passed", ""
 
 
-def run_suite(name, folder):
-    cases = sorted(path.parent for path in (DATA / name).glob("*/model.onnx"))
+def run_suite(kind, root):
+    with warnings.catch_warnings(action="ignore"):  # NumPy's, as the package computes its expected values
+        cases = load_model_tests(kind=kind)
     with ThreadPoolExecutor(os.cpu_count()) as pool:
-        outcomes = pool.map(lambda case: outcome(case, folder), cases)
+        outcomes = pool.map(lambda case: outcome(case, root), cases)
     found = {"passed": {}, "refused": {}, "failed": {}}
     for case, (verdict, why) in zip(cases, outcomes, strict=True):
         found[verdict][case.name] = why
-    print(name, {verdict: len(names) for verdict, names in found.items()})
+    print(kind, {verdict: len(names) for verdict, names in found.items()})
     return found
 
 
@@ -87,8 +101,7 @@ def test_node_tests_pass_or_are_refused(tmp_path):
     assert len(found["passed"]) >= LEAST_PASSING
 
 
-def test_the_suites_of_small_models_pass_or_are_refused(tmp_path):
-    for name, least in [("simple", 15), ("pytorch-converted", 69), ("pytorch-operator", 28)]:
-        found = run_suite(name, tmp_path)
-        assert found["failed"] == {}
-        assert len(found["passed"]) >= least
+def test_the_small_models_pass_or_are_refused(tmp_path):
+    found = run_suite("simple", tmp_path)
+    assert found["failed"] == {}
+    assert len(found["passed"]) >= 15

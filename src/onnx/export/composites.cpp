@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/recorder.hpp"
 #include "onnx/export/spellings.hpp"
 #include "onnx/import/operators.hpp"
 
@@ -128,7 +129,34 @@ bool same_step(const Program::Step& a, const Program::Step& b) {
   return std::get<Program::Operand>(a.source).position == std::get<Program::Operand>(b.source).position;
 }
 
-bool imports_as(const Spelling& spelling, const Composite& composite) {
+bool same_program(const Composite& a, const Composite& b) {
+  return std::ranges::equal(a.program().steps, b.program().steps, same_step);
+}
+
+/// A recipe may have a built-in one's name and steps, and a rule of its own.
+bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shared_ptr<const Operation>& b) {
+  const Composite::Parts &ours = a->composite()->parts(), &theirs = b->composite()->parts();
+  if (ours.origin == theirs.origin) return true;
+  if (ours.has_cotangent != theirs.has_cotangent) return false;
+  Tape tape;
+  Values operands;
+  for (const TensorType& type : ours.operands) {
+    operands.push_back(tape.input(std::to_string(operands.size()), type.shape, type.dtype));
+  }
+  const Value first = Recorder::apply(a, operands), second = Recorder::apply(b, operands);
+  const Graph& graph = tape.graph();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!graph.passes_cotangent(graph.id_of(first), i)) continue;
+    const auto rule_of = [&](const Value& result) -> const Composite& {
+      return *graph.node(graph.id_of(pullback(result, i, first))).operation->composite();
+    };
+    if (!same_program(rule_of(first), rule_of(second))) return false;
+  }
+  return true;
+}
+
+bool imports_as(const Spelling& spelling, const std::shared_ptr<const Operation>& operation) {
+  const Composite& composite = *operation->composite();
   ModelData model{.opset = export_opset};
   std::map<std::string, TensorType> types;
   for (const TensorType& type : composite.parts().operands) {
@@ -150,8 +178,7 @@ bool imports_as(const Spelling& spelling, const Composite& composite) {
   const Node& result = graph.node(graph.named("result"));
   const Composite* imported = result.operation ? result.operation->composite() : nullptr;
   if (imported == nullptr || result.operands != graph.inputs()) return false;
-  const std::vector<Program::Step>&ours = composite.program().steps, &theirs = imported->program().steps;
-  return std::equal(ours.begin(), ours.end(), theirs.begin(), theirs.end(), same_step);
+  return same_program(composite, *imported) && same_derivatives(operation, result.operation);
 }
 
 }  // namespace
@@ -161,7 +188,8 @@ std::string_view native_operator(std::string_view composite) {
   return native == nullptr ? "" : native->op_type;
 }
 
-std::optional<Spelling> spelling_of(const Composite& composite) {
+std::optional<Spelling> spelling_of(const std::shared_ptr<const Operation>& operation) {
+  const Composite& composite = *operation->composite();
   const Composite::Parts& parts = composite.parts();
   const Native* native = find_native(parts.name);
   const DType dtype = composite.type().dtype;
@@ -170,7 +198,7 @@ std::optional<Spelling> spelling_of(const Composite& composite) {
   Spelling spelling = plain_spelling(std::string(native->op_type), parts.operands.size());
   try {
     if (native->adjust(spelling, Call({}, parts.attributes), parts.operands) &&
-        imports_as(spelling, composite)) {
+        imports_as(spelling, operation)) {
       return spelling;
     }
   } catch (const Error&) {

@@ -100,6 +100,17 @@ Expansion expand(const Cast& conversion, const Values& v) {
   return from == to && conversion.mode != Cast::Mode::saturating ? Expansion(v[0]) : std::nullopt;
 }
 
+/// The same bits, as a multiple of a whole number: Floor has no slope for whoever differentiates the model.
+Expansion expand(const StopGradient& /*stop*/, const Values& v) {
+  if (!is_floating(v[0].dtype())) return v[0];
+  const Value x = cast(v[0], f64);
+  if (v[0].dtype() != f64) return cast(floor(x * 0x1p149) * 0x1p-149, v[0].dtype());
+  // No one scale makes every f64 value whole and keeps it finite.
+  const Value large = floor(x), middle = floor(x * 0x1p960) * 0x1p-960;
+  const Value small = floor(x * 0x1p960 * 0x1p114) * 0x1p-114 * 0x1p-960;
+  return where(equal(large, x), large, where(equal(middle, x), middle, small));
+}
+
 Expansion expand(const AddAll& /*sum*/, const Values& v) {
   if (is_floating(v[0].dtype())) return std::nullopt;
   Value total = v[0];
@@ -208,12 +219,14 @@ Expansion expand(const MaxPool& pool, const Values& v) {
     return reshape(taps, joined(extents_of(taps, 0, x.rank()), {element_count(window.size)}));
   };
   const Value values = taps_of(x, real ? Operand(-std::numeric_limits<double>::infinity()) : min(x));
-  if (!pool.indices) return max(values, -1);
+  if (!pool.indices && !real) return max(values, -1);
   const Shape image = extents_of(x, 2, x.rank());
   const Value positions = taps_of(reshape(iota(x, element_count(image)), joined({1, 1}, image)), -1.0);
   const Value attains = cast((positions >= 0.0) & equal(values, max(values, -1, true)), i64);
   const Value winner = argmax(attains + 2.0 * cast(not_equal(values, values), i64), -1, true);
-  return squeeze(gather_elements(broadcast_like(positions, values), winner, -1), Axes{-1});
+  // Reading the winner, not reducing, gives the gradient of a tie to the first alone.
+  return squeeze(gather_elements(pool.indices ? broadcast_like(positions, values) : values, winner, -1),
+                 Axes{-1});
 }
 
 Expansion expand(const Pad& padding, const Values& v) {
@@ -247,6 +260,8 @@ Expansion expand(const Kind& /*kind*/, const Values& v) {
 }
 
 }  // namespace
+
+bool runs_wider(const Primitive& primitive, DType dtype) { return carrier(primitive, dtype) != dtype; }
 
 std::optional<Value> expansion(const Primitive& primitive, const Values& operands) {
   const DType dtype = operands[is_one_of<Select>(primitive) ? 1 : 0].dtype();

@@ -11,7 +11,10 @@ namespace halfulp::onnx {
 /// its own primitive at the same types, that stands for the bare operator.
 std::optional<Value> expansion(const Primitive& primitive, const Values& operands);
 
-/// The same for one elementary function.
+/// Whether its expansion is only the same primitive in a wider dtype.
+bool runs_wider(const Primitive& primitive, DType dtype);
+
+/// `expansion` for one elementary function.
 std::optional<Value> expansion(primitive::Unary function, const Value& x);
 
 }  // namespace halfulp::onnx

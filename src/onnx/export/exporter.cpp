@@ -1,11 +1,14 @@
 #include <algorithm>
+#include <deque>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "engine/evaluator.hpp"
 #include "onnx/export/expansions.hpp"
 #include "onnx/export/spellings.hpp"
+#include "onnx/format/own_functions.hpp"
 #include "tensor/float_environment.hpp"
+#include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"
 
 namespace halfulp::onnx {
@@ -30,9 +33,48 @@ struct Expanding {
   std::vector<TensorType> operands;
 };
 
+/// Where the nodes recorded under `no_grad` end: at those of them that are named, or that another node reads.
+std::vector<bool> ends_of_no_grad(const Graph& graph) {
+  std::vector<bool> ends(graph.size());
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const Node& node = graph.node(id);
+    ends[id] = node.detached && node.operation && !graph.name_of(id).empty();
+    for (std::size_t i = 0; i < node.operands.size(); ++i) {
+      const Node& operand = graph.node(node.operands[i]);
+      if (operand.detached && operand.operation && graph.passes_cotangent(id, i))
+        ends[node.operands[i]] = true;
+    }
+  }
+  return ends;
+}
+
+/// Equal for composites that are alike to any order.
+std::string identity_of(const Composite& composite) {
+  const Composite::Parts& parts = composite.parts();
+  std::string text =
+      fmt::format("{}", parts.origin ? parts.origin.get() : static_cast<const void*>(&composite));
+  for (const TensorType& operand : parts.operands) text += to_string(operand);
+  for (const Attribute& attribute : parts.attributes) {
+    const auto value = Overloaded{[](std::int64_t whole) { return std::to_string(whole); },
+                                  [](double real) { return fmt::format("{:a}", real); },
+                                  [](const Shape& list) { return to_string(list); }};
+    text += fmt::format(" {}={}", attribute.name, std::visit(value, attribute.value));
+  }
+  return text;
+}
+
+/// A closed-form rule that is still to be written.
+struct PendingRule {
+  std::string recipe;  ///< its function
+  std::size_t operand;
+  std::optional<Network> body;  ///< empty if it is lost
+  int order;
+};
+
 class Exporter {
  public:
-  Exporter(const Network& network, const Parameters& parameters) : graph_(network.graph()) {
+  Exporter(const Network& network, const Parameters& parameters)
+      : graph_(network.graph()), stops_(ends_of_no_grad(graph_)) {
     std::vector<NodeId> named;
     for (const auto& [name, id] : graph_.names()) named.push_back(id);
     const std::vector<bool> needed = graph_.needed_for(named);
@@ -48,6 +90,9 @@ class Exporter {
       model_.graph.outputs.push_back({name, type.dtype, type.shape});
     }
     for (NodeData& node : model_.graph.nodes) node.name = node.outputs.back();
+    // Writing a rule may add the rules of the composites in it.
+    for (std::size_t i = 0; i < rules_.size(); ++i) write_rule(rules_[i]);  // NOLINT(modernize-loop-convert)
+    model_.conventions = graph_.conventions();
   }
 
   const ModelData& model() const { return model_; }
@@ -72,6 +117,7 @@ class Exporter {
     Wires operands;
     for (const NodeId operand : node.operands) operands.push_back(*wires[operand]);
     Wire wire = write(node, operands, nullptr);
+    if (stops_[id]) wire = stopped(wire);
     if (name.empty()) return wire;
     if (nodes.size() == first || nodes.back().outputs.back() != wire.name)
       append({"Identity", {wire.name}, {name}});
@@ -92,8 +138,7 @@ class Exporter {
       for (const TensorType& type : types) nothing.push_back(Tensor::filled(type, 0));
       return write_constant(Evaluator()(*node.operation, nothing, node.type));
     }
-    if (const Composite* composite = node.operation->composite())
-      return write_composite(*composite, operands);
+    if (node.operation->composite() != nullptr) return write_composite(node.operation, operands);
     const Primitive& primitive = *node.operation->primitive();
     if (within != nullptr && within->primitive == primitive && within->operands == types) {
       return write_spelling(spelling_of(primitive, types, node.type), operands, node.type);
@@ -109,19 +154,105 @@ class Exporter {
     }
     const Expanding expanding{primitive, types_of(operands)};
     if (const std::optional<Value> expanded = expansion(primitive, inputs)) {
-      return write_graph(scratch.graph(), *expanded, operands, &expanding);
+      const auto body = [&](const Wires& wires) {
+        return write_graph(scratch.graph(), *expanded, wires, &expanding);
+      };
+      const DType dtype = operands[0].type.dtype;
+      const std::string tag = tag_of(primitive);
+      if (tag.empty() || !is_floating(dtype) || runs_wider(primitive, dtype)) return body(operands);
+      std::string& function = functions_[tag + to_string(operands[0].type)];
+      if (function.empty()) {
+        function = own_function(tag, functions_.size());
+        define(function, expanding.operands, body);
+      }
+      return write_spelling(plain_spelling(function, 1), operands, result);
     }
     return write_spelling(spelling_of(primitive, expanding.operands, result), operands, result);
   }
 
-  Wire write_composite(const Composite& composite, Wires operands) {
+  Wire write_composite(const std::shared_ptr<const Operation>& operation, Wires operands) {
+    const Composite& composite = *operation->composite();
     auto native = natives_.find(&composite);
-    if (native == natives_.end()) native = natives_.emplace(&composite, spelling_of(composite)).first;
+    if (native == natives_.end()) native = natives_.emplace(&composite, spelling_of(operation)).first;
     if (native->second) return write_spelling(*native->second, operands, composite.type());
-    for (Wire& operand : operands) operand = converted(operand, widened(operand.type).dtype);
     const Network& recipe = composite.parts().recipe;
-    return converted(write_graph(recipe.graph(), recipe.outputs()[0], operands, nullptr),
-                     composite.type().dtype);
+    const std::vector<bool> reached = Composite::reached_inputs(recipe);
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (reached[i] && !composite.has_cotangent(i)) operands[i] = stopped(operands[i]);
+      operands[i] = converted(operands[i], widened(operands[i].type).dtype);
+    }
+    const std::string& function = function_of(composite);
+    const Wire wide = function.empty() ? write_body(recipe, operands)
+                                       : write_spelling(plain_spelling(function, operands.size()), operands,
+                                                        widened(composite.type()));
+    return converted(wide, composite.type().dtype);
+  }
+
+  /// The function that a composite is written as, so that its rules can be. Empty if it has no closed form.
+  const std::string& function_of(const Composite& composite) {
+    // Some rules make new operations at every order.
+    constexpr int highest_order = 4;
+    const Composite::Parts& parts = composite.parts();
+    const auto [place, is_new] = functions_.try_emplace(identity_of(composite));
+    std::string& function = place->second;
+    if (!is_new) return function;
+    const std::string name = own_function(std::string(recipe_tag) + parts.name, functions_.size());
+    for (std::size_t i = 0; parts.rule && is_floating(composite.type().dtype) && i < parts.operands.size();
+         ++i) {
+      if (!composite.has_cotangent(i) || !is_floating(parts.operands[i].dtype)) continue;
+      std::optional<Network> rule;
+      try {
+        rule = parts.rule(i);
+        if (!rule) continue;
+      } catch (const LimitError&) {
+        throw;
+      } catch (const Error&) {
+        rule.reset();  // it fails again when a gradient needs it
+      }
+      rules_.push_back({name, i, order_ < highest_order ? rule : std::nullopt, order_ + 1});
+      function = name;
+    }
+    if (!function.empty()) define(function, parts.recipe);
+    return function;
+  }
+
+  void write_rule(const PendingRule& rule) {
+    order_ = rule.order;
+    if (rule.body) return define(rule_function(rule.recipe, rule.operand), *rule.body);
+    define(lost_rule_function(rule.recipe, rule.operand), {{f64, {}}},
+           [](const Wires& wires) { return wires[0]; });
+  }
+
+  void define(const std::string& function, const Network& body) {
+    std::vector<TensorType> types;
+    for (const NodeId input : body.graph().inputs()) types.push_back(body.graph().node(input).type);
+    define(function, types, [&](const Wires& wires) { return write_body(body, wires); });
+  }
+
+  void define(const std::string& function, const std::vector<TensorType>& types,
+              const std::function<Wire(const Wires&)>& write_nodes) {
+    std::vector<NodeData> outer_nodes = std::exchange(model_.graph.nodes, {});
+    std::string outer_stem = std::exchange(stem_, "t");
+    GraphData body;
+    Wires inputs;
+    for (const TensorType& type : types) {
+      inputs.push_back({fmt::format("x{}", inputs.size()), type});
+      body.inputs.push_back({inputs.back().name});
+    }
+    const Wire result = write_nodes(inputs);
+    body.outputs.push_back({append({"Identity", {result.name}, {"y"}})});
+    body.nodes = std::exchange(model_.graph.nodes, std::move(outer_nodes));
+    stem_ = std::move(outer_stem);
+    model_.functions->emplace(function, FunctionData{std::move(body)});
+  }
+
+  Wire write_body(const Network& body, const Wires& inputs) {
+    return write_graph(body.graph(), body.outputs()[0], inputs, nullptr);
+  }
+
+  Wire stopped(const Wire& wire) {
+    const bool has_gradient = is_floating(wire.type.dtype) && element_count(wire.type.shape) > 0;
+    return has_gradient ? write_primitive(primitive::StopGradient{}, {wire}, wire.type) : wire;
   }
 
   /// What `result` needs of a recipe or an expansion.
@@ -135,6 +266,7 @@ class Exporter {
       Wires operands;
       for (const NodeId operand : graph.node(id).operands) operands.push_back(*wires[operand]);
       wires[id] = write(graph.node(id), operands, within);
+      if (graph.node(id).detached) wires[id] = stopped(*wires[id]);
     }
     return *wires[root];
   }
@@ -178,9 +310,13 @@ class Exporter {
   }
 
   const Graph& graph_;
+  std::vector<bool> stops_;
   ModelData model_{.opset = export_opset};
   std::map<const Composite*, std::optional<Spelling>> natives_;
-  std::string stem_;  ///< of the names of helper tensors
+  std::map<std::string, std::string> functions_;  ///< by the identity of an operation; empty if it needs none
+  std::deque<PendingRule> rules_;  ///< also keeps their composites, and so those identities, alive
+  int order_ = 0;                  ///< of the derivative that is being written
+  std::string stem_;               ///< of the names of helper tensors
   std::int64_t count_ = 0;
 };
 

@@ -63,7 +63,7 @@ std::string operator_of(const Primitive& primitive) {
                         [](const Reduce& reduce) { return entry(reduction_operators, reduce.kind); },
                         [](const Select&) -> std::string { return "Where"; },
                         [](const Cast&) -> std::string { return "Cast"; },
-                        [](const StopGradient&) -> std::string { return "Identity"; },
+                        [](const StopGradient&) -> std::string { return "Floor, Mul, Where"; },
                         [](const AddAll&) -> std::string { return "Sum"; },
                         [](const CumSum&) -> std::string { return "CumSum"; },
                         [](const ProdOfOthers&) -> std::string { return "Pad, Slice, Mul"; },

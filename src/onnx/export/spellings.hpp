@@ -24,8 +24,9 @@ struct Spelling {
 /// For a primitive that has no expansion.
 Spelling spelling_of(const Primitive& primitive, const std::vector<TensorType>& operands,
                      const TensorType& result);
-/// The operator that imports as this very recipe, if there is one. A name alone decides nothing.
-std::optional<Spelling> spelling_of(const Composite& composite);
+/// The operator that imports as this composite's very recipe and rules, if there is one. A name alone decides
+/// nothing.
+std::optional<Spelling> spelling_of(const std::shared_ptr<const Operation>& operation);
 
 /// All `count` operands, in order.
 Spelling plain_spelling(std::string op_type, std::size_t count, AttributeMap attributes = {});

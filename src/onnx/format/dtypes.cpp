@@ -13,7 +13,7 @@ struct Code {
   std::optional<DType> dtype;
 };
 // By `TensorProto.DataType`.
-constexpr std::array<Code, 27> codes{{
+constexpr std::array<Code, 29> codes{{
     {"undefined"},      {"float", f32},
     {"uint8", u8},      {"int8", i8},
     {"uint16", u16},    {"int16", i16},
@@ -27,7 +27,8 @@ constexpr std::array<Code, 27> codes{{
     {"float8e5m2fnuz"}, {"uint4"},
     {"int4"},           {"float4e2m1"},
     {"float8e8m0"},     {"uint2"},
-    {"int2"},
+    {"int2"},           {"float6e2m3"},
+    {"float6e3m2"},
 }};
 
 bool is_known(std::int64_t code) { return code >= 0 && code < std::ssize(codes); }

@@ -45,8 +45,10 @@ fs::path resolve(const ExternalData& data, const std::string& model_path) {
 
 bool is_lfs_pointer(std::string_view start) { return start.starts_with("version https://git-lfs."); }
 
-Tensor read_external(const TensorType& type, const ExternalData& data, const std::string& model_path) {
-  std::ifstream file(resolve(data, model_path), std::ios::binary | std::ios::ate);
+ExternalTensor read_external(const TensorType& type, const ExternalData& data,
+                             const std::string& model_path) {
+  const fs::path path = resolve(data, model_path);
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
   if (!file) refuse(data, "cannot be opened; check its permissions");
   const auto size = static_cast<std::uint64_t>(file.tellg());
   std::string start(std::min<std::uint64_t>(size, 32), '\0');
@@ -67,7 +69,8 @@ Tensor read_external(const TensorType& type, const ExternalData& data, const std
   file.seekg(static_cast<std::streamoff>(data.offset));
   if (!file.read(buffer.data<char>(), static_cast<std::streamsize>(needed))) refuse(data, "cannot be read");
   const Tensor tensor = std::move(buffer).finish();
-  return type.dtype == boolean ? Tensor::copy_of(type, {tensor.data(), needed}) : tensor;
+  return {data.location, data.offset,
+          type.dtype == boolean ? Tensor::copy_of(type, {tensor.data(), needed}) : tensor, path.string()};
 }
 
 }  // namespace halfulp::onnx

@@ -15,7 +15,11 @@
 // An ONNX model as plain data, so that only two files need the protobuf headers.
 namespace halfulp::onnx {
 
-inline constexpr std::int64_t newest_opset = 26;
+inline constexpr std::int64_t newest_opset = 29;
+
+// The keys of a model's metadata that hold conventions other than the default.
+inline constexpr const char* jax_kinks_key = "halfulp.jax_kinks";
+inline constexpr const char* zero_annihilates_key = "halfulp.zero_annihilates";
 
 struct GraphData;
 
@@ -62,16 +66,26 @@ struct FunctionData {
   std::int64_t opset = 0;
 };
 
+using Functions = std::map<std::string, FunctionData, std::less<>>;  ///< by `NodeData::op_type`
+
 struct ModelData {
   GraphData graph;
   std::int64_t opset = 0;
-  std::map<std::string, FunctionData, std::less<>> functions;  ///< by `NodeData::op_type`
+  /// Shared with the rules that are imported only when a gradient needs them.
+  std::shared_ptr<Functions> functions = std::make_shared<Functions>();
   /// Its tensors that halfulp has no type for: for each kind, an example.
   std::map<std::string, std::string> unsupported;
+  std::vector<ExternalTensor> external;  ///< in the order of reading
+  /// Those of the network, if halfulp exported it.
+  Conventions conventions;
+  bool is_exported = false;
+  /// The initializers that are no parameters, though they may be floats.
+  std::set<std::string> settings;
 };
 
-ModelData read_model(std::span<const std::byte> bytes, const std::string& path);
-/// Writes the main graph alone.
+ModelData read_model(std::span<const std::byte> bytes, const std::string& path,
+                     const std::vector<ExternalTensor>& held = {});
+/// Writes no subgraphs. Only the functions of format/own_functions.hpp can be written.
 std::string write_model(const ModelData& model);
 
 /// Puts the nodes of every graph in an order in which they can run, keeping the file's where it can. Refuses
@@ -91,7 +105,7 @@ struct ExternalData {
   std::optional<std::uint64_t> length;
 };
 /// Refuses a location outside the folder of the model at `model_path`.
-Tensor read_external(const TensorType& type, const ExternalData& data, const std::string& model_path);
+ExternalTensor read_external(const TensorType& type, const ExternalData& data, const std::string& model_path);
 
 bool is_lfs_pointer(std::string_view start);
 

@@ -114,7 +114,7 @@ void sort_closed(GraphData& graph) {
 
 void sort_nodes(ModelData& model) {
   sort_closed(model.graph);
-  for (auto& [name, function] : model.functions) sort_closed(function.body);
+  for (auto& [name, function] : *model.functions) sort_closed(function.body);
 }
 
 }  // namespace halfulp::onnx

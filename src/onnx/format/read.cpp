@@ -7,6 +7,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "onnx/format/model.hpp"
+#include "onnx/format/own_functions.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/text.hpp"
 
@@ -131,10 +132,26 @@ Tensor from_field(const TensorType& type, const Field& field) {
   }
 }
 
-Tensor stored_tensor(pb::TensorProto& proto, const std::string& path) {
+/// Where the external tensors of one file come from.
+struct Externals {
+  const std::string& path;
+  const std::vector<ExternalTensor>& held;
+  std::vector<ExternalTensor> taken;
+
+  Tensor take(const TensorType& type, const ExternalData& data) {
+    if (held.empty()) return taken.emplace_back(read_external(type, data, path)).tensor;
+    const std::size_t next = taken.size();
+    if (next >= held.size() || held[next].location != data.location || held[next].tensor.type() != type) {
+      throw FileError("its external data belongs to another model");
+    }
+    return taken.emplace_back(held[next]).tensor;
+  }
+};
+
+Tensor stored_tensor(pb::TensorProto& proto, Externals& externals) {
   const TensorType type{dtype_of_code(proto.data_type()), {proto.dims().begin(), proto.dims().end()}};
   if (proto.data_location() == pb::TensorProto::EXTERNAL) {
-    return read_external(type, external_data_of(proto), path);
+    return externals.take(type, external_data_of(proto));
   }
   if (!proto.raw_data().empty()) {
     require_stored(type, proto.raw_data().size(), size_of(type.dtype), "bytes");
@@ -152,12 +169,12 @@ Tensor stored_tensor(pb::TensorProto& proto, const std::string& path) {
 }
 
 /// Takes the bytes out of `proto`.
-Tensor tensor_of(pb::TensorProto& proto, const std::string& owner, const std::string& path) {
+Tensor tensor_of(pb::TensorProto& proto, const std::string& owner, Externals& externals) {
   const auto located = [&](const Error& error) {
-    return fmt::format("{}: tensor {}: {}", in_quotes(path), in_quotes(owner), error.what());
+    return fmt::format("{}: tensor {}: {}", in_quotes(externals.path), in_quotes(owner), error.what());
   };
   try {
-    return stored_tensor(proto, path);
+    return stored_tensor(proto, externals);
   } catch (const UnsupportedError& error) {
     throw UnsupportedError(located(error));
   } catch (const LimitError& error) {
@@ -169,7 +186,8 @@ Tensor tensor_of(pb::TensorProto& proto, const std::string& owner, const std::st
 
 class Reader {
  public:
-  explicit Reader(const std::string& path) : path_(path) {}
+  Reader(const std::string& path, const std::vector<ExternalTensor>& held)
+      : path_(path), externals_{path, held} {}
 
   ModelData read(pb::ModelProto& proto) && {
     if (!proto.has_graph()) throw FileError(in_quotes(path_) + " has no graph: it is not an ONNX model");
@@ -179,6 +197,12 @@ class Reader {
     model_.opset = standard_opset(proto.opset_import(), newest_opset);
     model_.graph = graph(*proto.mutable_graph(), true);
     for (pb::FunctionProto& function : *proto.mutable_functions()) add_function(function);
+    model_.external = std::move(externals_.taken);
+    model_.is_exported = proto.producer_name() == own_domain;
+    for (const pb::StringStringEntryProto& entry : proto.metadata_props()) {
+      if (entry.key() == jax_kinks_key) model_.conventions.kinks = Kinks::jax;
+      if (entry.key() == zero_annihilates_key) model_.conventions.zero_annihilates = true;
+    }
     return std::move(model_);
   }
 
@@ -191,7 +215,7 @@ class Reader {
 
   Tensor tensor(pb::TensorProto& proto, const std::string& owner) {
     const DType dtype = supported_dtype(proto.data_type(), owner);
-    return code_of(dtype) == proto.data_type() ? tensor_of(proto, owner, path_) : Tensor::scalar(0);
+    return code_of(dtype) == proto.data_type() ? tensor_of(proto, owner, externals_) : Tensor::scalar(0);
   }
 
   Declaration declaration(const pb::ValueInfoProto& proto, bool is_input) {
@@ -269,27 +293,31 @@ class Reader {
       parse(entry, bytes, path_, "model");
       function.defaults[entry.name()] = attribute(entry, proto.name());
     }
-    model_
-        .functions[qualified(proto.domain(), proto.name(), fields_numbered(proto, function_overload_field))] =
-        std::move(function);
+    const std::string name =
+        qualified(proto.domain(), proto.name(), fields_numbered(proto, function_overload_field));
+    (*model_.functions)[name] = std::move(function);
   }
 
   const std::string& path_;
+  Externals externals_;
   ModelData model_;
 };
 
 }  // namespace
 
-ModelData read_model(std::span<const std::byte> bytes, const std::string& path) {
+ModelData read_model(std::span<const std::byte> bytes, const std::string& path,
+                     const std::vector<ExternalTensor>& held) {
   pb::ModelProto proto;
   parse(proto, text_of(bytes), path, "model");
-  return Reader(path).read(proto);
+  return Reader(path, held).read(proto);
 }
 
 NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& path) {
   pb::TensorProto proto;
   parse(proto, text_of(bytes), path, "tensor");
-  return {proto.name(), tensor_of(proto, proto.name(), path)};
+  const std::vector<ExternalTensor> none;
+  Externals externals{path, none};
+  return {proto.name(), tensor_of(proto, proto.name(), externals)};
 }
 
 }  // namespace halfulp::onnx

@@ -3,6 +3,7 @@
 #include <onnx/onnx_pb.h>
 
 #include "onnx/format/model.hpp"
+#include "onnx/format/own_functions.hpp"
 #include "tensor/overloaded.hpp"
 
 namespace halfulp::onnx {
@@ -61,27 +62,66 @@ void write_declaration(pb::ValueInfoProto& proto, const Declaration& declared) {
   for (const std::int64_t extent : *declared.shape) shape.add_dim()->set_dim_value(extent);
 }
 
+/// Without the domain.
+std::string own_name(const std::string& op_type) { return op_type.substr(own_domain.size() + 1); }
+
+void write_node(pb::NodeProto& proto, const NodeData& node) {
+  const bool own = !tag_of(node.op_type).empty();
+  proto.set_op_type(own ? own_name(node.op_type) : node.op_type);
+  if (own) proto.set_domain(std::string(own_domain));
+  if (!node.name.empty()) proto.set_name(node.name);
+  for (const std::string& input : node.inputs) proto.add_input(input);
+  for (const std::string& output : node.outputs) proto.add_output(output);
+  for (const auto& [name, value] : node.attributes) {
+    pb::AttributeProto& attribute = *proto.add_attribute();
+    attribute.set_name(name);
+    write_attribute(attribute, value);
+  }
+}
+
+void write_opsets(google::protobuf::RepeatedPtrField<pb::OperatorSetIdProto>& opsets,
+                  const ModelData& model) {
+  opsets.Add()->set_version(model.opset);
+  if (model.functions->empty()) return;
+  pb::OperatorSetIdProto& own = *opsets.Add();
+  own.set_domain(std::string(own_domain));
+  own.set_version(1);
+}
+
+void write_functions(pb::ModelProto& proto, const ModelData& model) {
+  for (const auto& [op_type, function] : *model.functions) {
+    pb::FunctionProto& written = *proto.add_functions();
+    written.set_domain(std::string(own_domain));
+    written.set_name(own_name(op_type));
+    write_opsets(*written.mutable_opset_import(), model);
+    for (const Declaration& input : function.body.inputs) written.add_input(input.name);
+    for (const Declaration& output : function.body.outputs) written.add_output(output.name);
+    for (const NodeData& node : function.body.nodes) write_node(*written.add_node(), node);
+  }
+}
+
+void write_conventions(pb::ModelProto& proto, const Conventions& conventions) {
+  for (const auto& [key, holds] : {std::pair(jax_kinks_key, conventions.kinks == Kinks::jax),
+                                   std::pair(zero_annihilates_key, conventions.zero_annihilates)}) {
+    if (!holds) continue;
+    pb::StringStringEntryProto& entry = *proto.add_metadata_props();
+    entry.set_key(key);
+    entry.set_value("true");
+  }
+}
+
 }  // namespace
 
 std::string write_model(const ModelData& model) {
   pb::ModelProto proto;
   proto.set_ir_version(ir_version);
-  proto.set_producer_name("halfulp");
-  proto.add_opset_import()->set_version(model.opset);
+  proto.set_producer_name(std::string(own_domain));
+  write_opsets(*proto.mutable_opset_import(), model);
+  write_conventions(proto, model.conventions);
+  write_functions(proto, model);
   pb::GraphProto& graph = *proto.mutable_graph();
   graph.set_name("main");
-  for (const NodeData& node : model.graph.nodes) {
-    pb::NodeProto& written = *graph.add_node();
-    written.set_op_type(node.op_type);
-    if (!node.name.empty()) written.set_name(node.name);
-    for (const std::string& input : node.inputs) written.add_input(input);
-    for (const std::string& output : node.outputs) written.add_output(output);
-    for (const auto& [name, value] : node.attributes) {
-      pb::AttributeProto& attribute = *written.add_attribute();
-      attribute.set_name(name);
-      write_attribute(attribute, value);
-    }
-  }
+  for (const NodeData& node : model.graph.nodes) write_node(*graph.add_node(), node);
   for (const auto& [name, tensor] : model.graph.initializers) {
     pb::TensorProto& initializer = *graph.add_initializer();
     initializer.set_name(name);

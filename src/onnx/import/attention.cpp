@@ -1,11 +1,12 @@
-#include <limits>
+#include <algorithm>
 
 #include "onnx/import/operators.hpp"
+#include "ops/idioms.hpp"
 
 namespace halfulp::onnx {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+using idioms::infinity;
 
 /// [batch, heads, positions, d], from that or from [batch, positions, heads * d].
 Value by_head(const Site& n, std::size_t input, std::string_view count) {
@@ -21,79 +22,100 @@ Value as_first_input(const Site& n, const Value& y) {
   return reshape(transpose(y, 1, 2), {y.extent(0), y.extent(2), y.extent(1) * y.extent(3)});
 }
 
-Value repeated_heads(const Site& n, const Value& x, int64_t heads) {
-  const int64_t given = x.extent(1);
-  if (given == heads) return x;
-  n.require(given > 0 && heads % given == 0, "the query heads are no multiple of the key heads");
-  const Shape rows = extents_of(x, 2, 4);
-  const Value copies = broadcast(unsqueeze(x, {2}), joined({x.extent(0), given, heads / given}, rows));
-  return reshape(copies, joined({x.extent(0), heads}, rows));
-}
-
 /// A mask that is too short hides the remaining keys.
 Value full_mask(const Site& n, int64_t keys) {
-  const Value& mask = n.ranked(3, 1, 4);
-  // An extent of 1 broadcasts, as it does on the other axes.
-  if (mask.extent(-1) >= keys || mask.extent(-1) == 1) return mask;
+  const Value& mask = n.ranked(3, 0, 4);
+  // Opset 23 knows no short masks, so there an extent of 1 broadcasts, as it does on the other axes.
+  if (mask.rank() == 0 || mask.extent(-1) >= keys || (mask.extent(-1) == 1 && n.opset() < 24)) return mask;
   Shape before(mask.rank()), after(mask.rank());
   after.back() = keys - mask.extent(-1);
   return pad(mask, before, after, is_floating(mask.dtype()) ? -infinity : 0);
 }
 
-Value masked(const Site& n, Value scores) {
-  const int64_t queries = scores.extent(2), keys = scores.extent(3);
-  if (n.has(3)) {
-    const Value mask = full_mask(n, keys);
-    const Shape shape = scores.shape();
-    scores =
-        mask.dtype() == boolean ? where(mask, scores, -infinity) : scores + carried_to(mask, scores.dtype());
-    n.require(scores.shape() == shape, "the mask does not broadcast to the scores");
+/// Which keys each query sees: `causal` from the top left corner, and a mask for all the rest.
+struct Visibility {
+  bool causal = false;
+  OptionalValue mask;
+
+  void hide_unless(const Value& seen) {
+    mask = !mask ? seen : mask->dtype() == boolean ? *mask & seen : where(seen, *mask, -infinity);
   }
-  if (n.flag("is_causal")) {
-    const auto past = static_cast<double>(n.has(4) ? n[4].extent(2) : 0);
-    const Value seen = positions_along(scores, keys, 1, 2) <= positions_along(scores, queries, 0, 2) + past;
-    scores = where(seen, scores, -infinity);
+};
+
+Visibility visibility_of(const Site& n, const Value& q, int64_t keys) {
+  Visibility visible;
+  if (n.has(3)) visible.mask = full_mask(n, keys);
+  if (visible.mask && is_integer(visible.mask->dtype())) visible.mask = cast(*visible.mask, q.dtype());
+  const int64_t queries = q.extent(2), past = n.has(4) ? n[4].extent(2) : 0;
+  const Shape window =
+      n.bounded("the window", {n.integer("left_window_size", -1), n.integer("right_window_size", -1)}, 2, -1);
+  visible.causal = n.flag("is_causal") && past == 0 && !n.has(6);
+  const int64_t left = window[0], right = n.flag("is_causal") && !visible.causal ? 0 : window[1];
+  if (left < 0 && right < 0 && !n.has(6)) return visible;
+
+  // The queries are the last of the valid keys, or else follow the past ones.
+  const Value key = iota(q, keys), order = positions_along(q, queries, 0, 2);
+  Value position = order + static_cast<double>(past);
+  if (n.has(6)) {
+    const Value valid = unsqueeze(n.ranked(6, 1, 1), {1, 2, 3});
+    position = order + (valid - static_cast<double>(queries));
+    visible.hide_unless(key < valid);
   }
-  if (!n.has(6)) return scores;
-  return where(iota(scores, keys) < unsqueeze(n.ranked(6, 1, 1), {1, 2, 3}), scores, -infinity);
+  if (left >= 0) visible.hide_unless(key >= position - static_cast<double>(left));
+  if (right >= 0) visible.hide_unless(key <= position + static_cast<double>(right));
+  return visible;
 }
 
-Value scaled(const Site& n, const Value& products, int64_t depth) {
-  if (n.has("scale")) {
-    return composite("scale", {products}, {{"by", n.real("scale", 1)}},
-                     [](const Call& c) { return c[0] * c.real("by"); });
-  }
-  return composite("scale_by_rsqrt", {products}, {{"of", depth}}, [](const Call& c) {
-    return c[0] * rsqrt(c[0].constant(Tensor::scalar(static_cast<double>(c.integer("of")), f64)));
-  });
-}
+/// By qk_matmul_output_mode.
+enum class Stage : int64_t { scaled, capped, masked, weights };
 
-/// The cap follows the mask, but a hidden key stays hidden.
-Value capped(const Value& scores, double cap) {
-  return composite("softcap", {scores}, {{"cap", cap}}, [](const Call& c) {
-    return where(equal(c[0], -infinity), -infinity, c.real("cap") * tanh(c[0] / c.real("cap")));
-  });
+/// The optional output that shows the scores of `attention` at one stage.
+Value scores_at(const Site& n, const Value& q, const Value& k, Visibility visible,
+                const AttentionOptions& options) {
+  const int64_t mode = n.integer("qk_matmul_output_mode", 0);
+  n.require(mode >= 0 && mode <= 3, "qk_matmul_output_mode is out of range");
+  const auto stage = static_cast<Stage>(mode);
+  Values operands{q, k};
+  if (stage >= Stage::masked) {
+    const Value key = iota(q, k.extent(2));
+    if (visible.causal) visible.hide_unless(key <= positions_along(q, q.extent(2), 0, 2));
+    if (visible.mask) operands.push_back(*visible.mask);
+  }
+  const auto forward = [stage, scale = options.scale, cap = options.softcap](const Call& c) {
+    Value scores = matmul(c[0], repeated_heads(c[1], c[0].extent(1), 1), {.b = true});
+    const auto depth = static_cast<double>(std::max<int64_t>(1, c[0].extent(3)));
+    scores = scale ? scores * *scale : scores * rsqrt(idioms::number(scores, depth));
+    if (stage >= Stage::capped && cap > 0) scores = cap * tanh(scores / cap);
+    if (c.size() > 2) scores = c[2].dtype() == boolean ? where(c[2], scores, -infinity) : scores + c[2];
+    return stage == Stage::weights ? safe_softmax(scores) : scores;
+  };
+  return mixed_composite("attention_scores", operands, {{"stage", mode}}, q.dtype(), forward);
 }
 
 Items attend(const Site& n) {
   const Value q = by_head(n, 0, "q_num_heads");
   Value k = by_head(n, 1, "kv_num_heads"), v = by_head(n, 2, "kv_num_heads");
   n.require(n.has(4) == n.has(5), "past_key and past_value go together");
+  n.require(!n.has(4) || !n.has(6), "past_key and nonpad_kv_seqlen exclude each other");
   if (n.has(4)) {
     k = concat({n[4], k}, 2);
     v = concat({n[5], v}, 2);
   }
-  const int64_t heads = q.extent(1);
-  const double cap = n.real("softcap", 0);
-  // By qk_matmul_output_mode.
-  Values stages{scaled(n, matmul(q, repeated_heads(n, k, heads), {.b = true}), q.extent(3))};
-  stages.push_back(masked(n, stages.back()));
-  stages.push_back(cap > 0 ? capped(stages.back(), cap) : stages.back());
-  stages.push_back(safe_softmax(stages.back()));
-  const Value y = matmul(stages.back(), carried_to(repeated_heads(n, v, heads), q.dtype()));
-  const int64_t stage = n.integer("qk_matmul_output_mode", 0);
-  n.require(stage >= 0 && stage < std::ssize(stages), "qk_matmul_output_mode is out of range");
-  return {as_first_input(n, y), k, v, stages[stage]};
+  n.require(k.extent(1) == v.extent(1) && k.extent(1) > 0 && q.extent(1) % k.extent(1) == 0,
+            "the query heads are no multiple of the key and value heads");
+  const Visibility visible = visibility_of(n, q, k.extent(2));
+  AttentionOptions options{.causal = visible.causal, .softcap = std::max(0.0, n.real("softcap", 0))};
+  if (n.has("scale")) options.scale = n.real("scale", 1);
+  Values operands{q, k, v};
+  if (visible.mask) operands.push_back(*visible.mask);
+  const Value y = rounded_once("attention", operands, q.dtype(), [options](const Call& c) {
+    AttentionOptions masked = options;
+    if (c.size() > 3) masked.mask = c[3];
+    return attention(c[0], c[1], c[2], masked);
+  });
+  Items results{as_first_input(n, y), k, v};
+  if (n.wants(3)) results.emplace_back(scores_at(n, q, k, visible, options));
+  return results;
 }
 
 Value rotary_embedding(const Site& n) {
@@ -120,7 +142,9 @@ Value rotary_embedding(const Site& n) {
 
 constexpr Operator table[] = {
     {"Attention", 7,
-     "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision", attend},
+     "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
+     "softcap softmax_precision",
+     attend},
     {"RotaryEmbedding", 4, "interleaved num_heads rotary_embedding_dim", rotary_embedding},
 };
 

@@ -7,11 +7,23 @@
 #include <halfulp/graph.hpp>
 #include <halfulp/limits.hpp>
 
-#include "engine/evaluator.hpp"
 #include "onnx/import/operators.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::onnx {
+
+namespace {
+
+Tensor replacement(const NamedTensor& stored, const Tensor& given) {
+  if (given.shape() != stored.tensor.shape()) {
+    throw ShapeError(fmt::format("{} is {}, but was given {}", in_quotes(stored.name),
+                                 to_string(stored.tensor.type()), to_string(given.type())));
+  }
+  const DType dtype = stored.tensor.dtype();
+  return given.dtype() == dtype ? given : Tensor::of(given.shape(), given.values(), dtype);
+}
+
+}  // namespace
 
 const Item& Scope::find(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
@@ -22,8 +34,8 @@ const Item& Scope::find(const std::string& name) const {
 
 Importer::Importer(const ModelData& model, const std::map<std::string, TensorType>& types,
                    const NamedTensors& given, const std::set<std::string>& baked,
-                   const Conventions& conventions)
-    : model_(model), given_(given), tape_(conventions) {
+                   const Conventions& conventions, NamedTensors replaced)
+    : model_(model), replaced_(std::move(replaced)), tape_(conventions), known_(tape_, given) {
   Scope scope{model.opset};
   for (const Declaration& input : model.graph.inputs) {
     const auto type = types.find(input.name);
@@ -40,6 +52,7 @@ Importer::Importer(const ModelData& model, const std::map<std::string, TensorTyp
     }
   }
   for (const NodeData& node : model.graph.nodes) main_names_.insert(node.outputs.begin(), node.outputs.end());
+  for (const Declaration& output : model.graph.outputs) output_names_.insert(output.name);
   record_nodes(model.graph, scope);
 
   std::set<std::string_view> listed;
@@ -59,11 +72,15 @@ bool Importer::is_free(const std::string& name, const Scope& scope) const {
 
 Value Importer::initializer(const NamedTensor& stored, const Scope& scope) {
   const std::string name = scope.prefix + stored.name;
-  const bool named = is_free(name, scope);
-  if (named && !scope.repeated && is_floating(stored.tensor.dtype()))
-    return tape_.parameter(name, stored.tensor);
-  Value value = constant(stored.tensor);
-  if (named) tape_.name(value, name);
+  if (!is_free(name, scope)) return constant(stored.tensor);
+  const auto other = replaced_.find(name);
+  const Tensor tensor = other == replaced_.end() ? stored.tensor : replacement(stored, other->second);
+  const bool trainable =
+      !scope.repeated && is_floating(tensor.dtype()) && !model_.settings.contains(stored.name);
+  initializers_.emplace(name, trainable);
+  if (trainable) return tape_.parameter(name, tensor);
+  Value value = constant(tensor);
+  tape_.name(value, name);
   return value;
 }
 
@@ -86,9 +103,10 @@ void Importer::record_nodes(const GraphData& graph, Scope& scope) {
 void Importer::record_node(const NodeData& node, Scope& scope) {
   const Graph& graph = tape_.graph();
   const NodeId first = graph.size();
-  const auto function = model_.functions.find(node.op_type);
-  Items results = function != model_.functions.end() ? call_function(function->second, node, scope)
-                                                     : lower(Site(*this, node, scope));
+  const std::size_t earlier_tests = known_.test_count();
+  const auto function = model_.functions->find(node.op_type);
+  Items results = function != model_.functions->end() ? call_function(function->second, node, scope)
+                                                      : lower(Site(*this, node, scope));
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
     if (i >= results.size()) {
@@ -96,7 +114,12 @@ void Importer::record_node(const NodeData& node, Scope& scope) {
                                   printable(node.op_type), i + 1));
     }
     const std::string name = scope.prefix + node.outputs[i];
-    if (Value* value = std::get_if<Value>(&results[i]); value != nullptr && is_free(name, scope)) {
+    Value* value = std::get_if<Value>(&results[i]);
+    // A decision also reaches the outputs through shapes alone.
+    const bool is_output = scope.depth == 0 && output_names_.contains(name);
+    if (value != nullptr && (is_output || known_.test_count() > earlier_tests))
+      *value = known_.guarded(*value);
+    if (value != nullptr && is_free(name, scope)) {
       // Each tensor gets a node of its own, so that a wrong one can be blamed on the node that made it.
       const NodeId id = graph.id_of(*value);
       if (id < first || !graph.name_of(id).empty()) {
@@ -110,6 +133,7 @@ void Importer::record_node(const NodeData& node, Scope& scope) {
 
 Items Importer::call_function(const FunctionData& function, const NodeData& node, const Scope& caller) {
   const Site site(*this, node, caller);
+  if (const std::optional<Value> own = call_own_function(site)) return {*own};
   AttributeMap attributes = function.defaults;
   for (const auto& [name, unresolved] : node.attributes) {
     if (const AttributeValue* value = site.attribute(name)) attributes[name] = *value;
@@ -138,50 +162,6 @@ Items Importer::call(const GraphData& graph, Scope scope, const Items& arguments
   Items results;
   for (const Declaration& output : graph.outputs) results.push_back(scope.find(output.name));
   return results;
-}
-
-Tensor Importer::leaf_value(NodeId id) {
-  const Node& node = tape_.graph().node(id);
-  if (node.value) return *node.value;
-  const std::string name(tape_.graph().name_of(id));
-  const auto given = given_.find(name);
-  if (given == given_.end()) {
-    throw UsageError(
-        fmt::format("the values of input {} decide a shape or a branch; give that input", in_quotes(name)));
-  }
-  consulted_.insert(name);
-  return given->second;
-}
-
-Tensor Importer::value_of(const Value& value) {
-  const Graph& graph = tape_.graph();
-  const Evaluator evaluate;
-  std::vector<NodeId> pending{graph.id_of(value)};
-  while (!pending.empty()) {
-    const NodeId id = pending.back();
-    const Node& node = graph.node(id);
-    if (computed_.contains(id)) {
-      pending.pop_back();
-    } else if (element_count(node.type.shape) == 0) {
-      computed_.emplace(id, Tensor::filled(node.type, 0));
-    } else if (node.kind != Node::Kind::operation) {
-      computed_.emplace(id, leaf_value(id));
-    } else {
-      std::vector<Tensor> operands;
-      for (const NodeId operand : node.operands) {
-        const auto found = computed_.find(operand);
-        found == computed_.end() ? pending.push_back(operand) : operands.push_back(found->second);
-      }
-      if (operands.size() < node.operands.size()) continue;
-      try {
-        computed_.emplace(id, evaluate(*node.operation, operands, node.type));
-      } catch (Error& error) {
-        error.name_node(graph.describe(id));
-        throw;
-      }
-    }
-  }
-  return computed_.at(graph.id_of(value));
 }
 
 }  // namespace halfulp::onnx

@@ -6,9 +6,11 @@
 #include <variant>
 #include <vector>
 
+#include <halfulp/recipe.hpp>
 #include <halfulp/tape.hpp>
 
 #include "onnx/format/model.hpp"
+#include "onnx/import/known_values.hpp"
 
 namespace halfulp::onnx {
 
@@ -34,20 +36,25 @@ struct Scope {
   const Item& find(const std::string& name) const;
 };
 
+class Site;
+
 /// Records one model at one set of inputs.
 class Importer {
  public:
-  /// `types` has every input that is to be one. Those in `baked` take their values from `given`.
+  /// `types` has every input that is to be one. Those in `baked` take their values from `given`. `replaced`
+  /// stand in for initializers.
   Importer(const ModelData& model, const std::map<std::string, TensorType>& types, const NamedTensors& given,
-           const std::set<std::string>& baked, const Conventions& conventions);
+           const std::set<std::string>& baked, const Conventions& conventions, NamedTensors replaced = {});
 
-  /// The inputs whose values were looked at.
-  const std::set<std::string>& consulted() const { return consulted_; }
+  /// The inputs and parameters whose values were looked at.
+  const std::set<std::string>& consulted() const { return known_.consulted(); }
+  /// The names of the initializers that were recorded, and for each whether it is a parameter.
+  const std::map<std::string, bool>& initializers() const { return initializers_; }
   Network seal() && { return std::move(tape_).seal(); }
 
   Value constant(Tensor tensor) { return tape_.constant(std::move(tensor)); }
   /// Computes a recorded value now, from the inputs given and the initial parameters.
-  Tensor value_of(const Value& value);
+  Tensor value_of(const Value& value, const std::string& decider) { return known_.of(value, decider); }
   /// Records a nested graph in `scope`, and gives its outputs.
   Items call(const GraphData& graph, Scope scope, const Items& arguments);
 
@@ -55,17 +62,19 @@ class Importer {
   void record_nodes(const GraphData& graph, Scope& scope);
   void record_node(const NodeData& node, Scope& scope);
   Items call_function(const FunctionData& function, const NodeData& node, const Scope& caller);
+  /// Empty unless it is one of format/own_functions.hpp.
+  std::optional<Value> call_own_function(const Site& site);
   Value initializer(const NamedTensor& stored, const Scope& scope);
   /// Whether a tensor of `scope` may have this name in the network.
   bool is_free(const std::string& name, const Scope& scope) const;
-  Tensor leaf_value(NodeId id);
 
   const ModelData& model_;
-  const NamedTensors& given_;
+  NamedTensors replaced_;
   Tape tape_;
-  std::set<std::string_view> main_names_;
-  std::unordered_map<NodeId, Tensor> computed_;
-  std::set<std::string> consulted_;
+  KnownValues known_;
+  std::set<std::string_view> main_names_, output_names_;
+  std::map<std::string, bool> initializers_;
+  std::map<std::string, Recipe> recipes_;
   std::int64_t unrolled_ = 0;
 };
 

@@ -40,9 +40,42 @@ Value gather_nd(const Site& n) {
                 positions);
 }
 
+/// For each element, how many values it is the mean of: its own and its updates.
+Value group_sizes(const Value& base, const Value& indices, int64_t axis, DType dtype) {
+  const auto ones = [&](const Value& like) {
+    return like.constant(Tensor::filled({dtype, like.shape()}, 1));
+  };
+  return scatter_add(ones(base), indices, ones(indices), axis);
+}
+
+/// Rounded down. The quotients and the remainders are summed apart, so that neither sum overflows.
+Value scattered_integer_mean(const Value& base, const Value& indices, const Value& updates, int64_t axis) {
+  const DType wide = base.dtype() == u64 ? u64 : i64;
+  const Value sizes = group_sizes(base, indices, axis, wide), shares = gather_elements(sizes, indices, axis);
+  const Value own = cast(base, wide), others = cast(updates, wide);
+  const auto summed = [&](primitive::Binary part) {
+    const Value first = zip(part, own, sizes);
+    return scatter_add(first, indices, zip(part, others, shares), axis);
+  };
+  const Value quotients = summed(primitive::Binary::div), rest = summed(primitive::Binary::fmod);
+  return cast(quotients + (rest - mod(rest, sizes)) / sizes, base.dtype());
+}
+
+Value scattered_mean(const Value& base, const Value& indices, const Value& updates, int64_t axis) {
+  if (!is_floating(base.dtype())) return scattered_integer_mean(base, indices, updates, axis);
+  return composite("scatter_mean", {base, indices, updates}, {{"axis", axis}}, [axis](const Call& c) {
+    const Value sizes = group_sizes(c[0], c[1], axis, f64), total = scatter_add(c[0], c[1], c[2], axis);
+    if (c.dtype() != f64) return total / sizes;
+    const Value small = c[0] * 0x1p-64;
+    const Value rescaled = scatter_add(small, c[1], c[2] * 0x1p-64, axis) / sizes * 0x1p64;
+    return where(isinf(total), rescaled, total / sizes);
+  });
+}
+
 Value scattered(const Site& n, const Value& base, const Value& indices, const Value& updates, int64_t axis) {
-  const std::string kind = n.choice("reduction", {"none", "add", "mul", "max", "min"});
+  const std::string kind = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (kind == "none") return scatter(base, indices, updates, axis);
+  if (kind == "mean") return scattered_mean(base, indices, updates, axis);
   const Reduction reduction = kind == "add"   ? Reduction::sum
                               : kind == "mul" ? Reduction::prod
                               : kind == "max" ? Reduction::max
@@ -111,7 +144,7 @@ Value reverse_sequence(const Site& n) {
 /// The row-major positions where it is not zero.
 Shape known_positions(const Site& n, const Value& x) {
   require_memory(8.0 * static_cast<double>(x.size() * (x.rank() + 1)));
-  const Tensor values = n.known(x);
+  const Tensor values = n.known(cast(x, boolean));
   Shape positions;
   for (int64_t i = 0; i < values.size(); ++i) {
     if (values.at(i) != 0) positions.push_back(i);

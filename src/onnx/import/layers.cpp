@@ -1,37 +1,70 @@
+#include <halfulp/apply.hpp>
+
 #include "onnx/import/operators.hpp"
-#include "tensor/formats.hpp"
+#include "ops/idioms.hpp"
+#include "ops/squares.hpp"
 #include "tensor/shape.hpp"
 
-// Matrix products, norms and losses.
+// Matrix products, gated units, norms and losses.
 namespace halfulp::onnx {
 namespace {
 
 Value gemm(const Site& n) {
-  const Value &a = n.ranked(0, 2, 2), &b = n.ranked(1, 2, 2);
-  const Transposes transposes{n.flag("transA"), n.flag("transB")};
+  const Value &a = n.opset() < 29 ? n.ranked(0, 2, 2) : n.ranked(0, 1, any_rank), &b = n.ranked(1, 2, 2);
+  const Transposes transposes{n.flag("transA") && a.rank() > 1, n.flag("transB")};
   const double alpha = n.real("alpha", 1), beta = n.has(2) ? n.real("beta", 1) : 0;
   if (alpha == 1 && beta == 0) return matmul(a, b, transposes);
   if (alpha == 1 && beta == 1) return matmul_add(a, b, n[2], transposes);
-  Values operands{a, b};
+  Values operands{transposes.a ? transpose(a) : a, transposes.b ? transpose(b) : b};
   if (beta != 0) operands.push_back(n[2]);
-  return composite("gemm", operands,
-                   {{"alpha", alpha}, {"beta", beta}, {"transposes", Shape{transposes.a, transposes.b}}},
-                   [=](const Call& c) {
-                     if (c.size() == 2) return alpha * matmul(c[0], c[1], transposes);
-                     // Scaling an operand is exact in f64, so the sum can cancel without loss.
-                     return matmul_add(alpha * c[0], c[1], beta * c[2], transposes);
-                   });
+  const Attributes factors{{"alpha", alpha}, {"beta", beta}};
+  if (is_floating(a.dtype())) return halfulp::apply("scaled_matmul_add", operands, factors);
+  for (Value& operand : operands) operand = cast(operand, f64);
+  return cast(halfulp::apply("scaled_matmul_add", operands, factors), a.dtype());
 }
 
-/// All the inputs in one dtype that holds them exactly.
-Values in_common_dtype(const Site& n) {
-  Values operands = n.tensors();
-  DType dtype = n[0].dtype();
-  for (const Value& operand : operands) {
-    if (operand.dtype() != dtype) dtype = dtype == f64 || operand.dtype() == f64 ? f64 : f32;
-  }
-  for (Value& operand : operands) operand = carried_to(operand, dtype);
-  return operands;
+/// Each row times every group's matrix, as one product, from which the selected ones are taken. Gathering the
+/// matrices instead would need one for each row.
+Value grouped_matmul(const Site& n) {
+  const Value &x = n.ranked(0, 2, 2), &indices = n.ranked(2, 2, 2);
+  const Value weights = n.flag("transB") ? n.ranked(1, 3, 3) : transpose(n.ranked(1, 3, 3));
+  const int64_t rows = x.extent(0), groups = weights.extent(0), width = weights.extent(1);
+  n.require(indices.extent(0) == rows && (!n.has(3) || n[3].shape() == Shape{groups, width}),
+            "the indices or the bias do not fit");
+  const Value matrix = reshape(weights, {groups * width, weights.extent(2)});
+  const Value all =
+      linear(x, matrix, n.has(3) ? OptionalValue(reshape(n[3], {groups * width})) : std::nullopt);
+  const Value chosen = broadcast(unsqueeze(idioms::non_negative_index(indices, groups), {2}),
+                                 joined(indices.shape(), {width}));
+  return gather_elements(reshape(all, {rows, groups, width}), chosen, 1);
+}
+
+Values gate_and_value(const Site& n) {
+  n.require(n[0].shape() == n[1].shape(), "the gate and the value differ in shape");
+  return n.tensors();
+}
+
+Value gated_swish(const Site& n) {
+  const Values operands = gate_and_value(n);
+  const double alpha = n.real("alpha", 1);
+  if (alpha == 1) return swiglu(operands[0], operands[1]);
+  return composite("scaled_swiglu", operands, {{"alpha", alpha}},
+                   [](const Call& c) { return halfulp::apply("swish", {c[0]}, c.attributes()) * c[1]; });
+}
+
+Value gated_gelu(const Site& n) {
+  const bool approximate = n.choice("approximate", {"none", "tanh"}) == "tanh";
+  return halfulp::apply(approximate ? "geglu_tanh" : "geglu", gate_and_value(n));
+}
+
+Value deviation(const Value& x, const Axes& axes) {
+  return halfulp::apply("standard_deviation", {x},
+                        {{"axes", axes}, {"keep", int64_t{1}}, {"correction", 0.0}});
+}
+
+/// A power of two that keeps the squares and sums of values up to `top` from overflowing. Only f64 needs one.
+Value shrinking(const Call& c, const Value& top) {
+  return c.dtype() == f64 ? minimum(idioms::scale_for_squares(top), 1.0) : idioms::number(top, 1);
 }
 
 double epsilon(const Site& n) { return n.real("epsilon", 1e-5); }
@@ -42,17 +75,24 @@ Items layer_normalization(const Site& n) {
   Items results{layer_norm(n[0], n[1], n.maybe(2), epsilon(n), axes)};
   if (!n.wants(1) && !n.wants(2)) return results;
   const DType stash = dtype_of_code(n.integer("stash_type", 1));
-  const Value wide = carried_to(n[0], n[0].dtype() == f64 ? f64 : f32);
-  const Value scale = composite(
-      "inverse_deviation", {wide}, {{"eps", epsilon(n)}, {"axes", axes}},
-      [](const Call& c) { return rsqrt(variance(c[0], c.integers("axes"), true) + c.real("eps")); });
-  return {results[0], carried_to(mean(wide, axes, true), stash), carried_to(scale, stash)};
+  const auto inverse_deviation = [axes](const Call& c) {
+    const double eps = c.real("eps");
+    if (c.dtype() != f64) return rsqrt(variance(c[0], axes, true) + eps);
+    // The variance of f64 values can overflow where its root does not.
+    const Value spread = deviation(c[0], axes);
+    return recip(halfulp::apply("hypot", {spread, sqrt(idioms::number(spread, eps))}));
+  };
+  const Value centre =
+      rounded_once("mean", {n[0]}, stash, [axes](const Call& c) { return mean(c[0], axes, true); });
+  return {results[0], centre,
+          mixed_composite("inverse_deviation", {n[0]}, {{"eps", epsilon(n)}, {"axes", axes}}, stash,
+                          inverse_deviation)};
 }
 
 Value rms_normalization(const Site& n) {
-  const Values operands = in_common_dtype(n);
-  const DType dtype = n[1].dtype();
-  return carried_to(rms_norm(operands[0], operands[1], epsilon(n), trailing_axes(n)), dtype);
+  return rounded_once(
+      "rms_norm", {n[0], n[1]}, n[1].dtype(),
+      [eps = epsilon(n), axes = trailing_axes(n)](const Call& c) { return rms_norm(c[0], c[1], eps, axes); });
 }
 
 Value group_normalization(const Site& n) {
@@ -68,46 +108,48 @@ Value group_normalization(const Site& n) {
 }
 
 Items batch_normalization(const Site& n) {
-  const DType statistics = n[4].dtype();
-  const Values v = in_common_dtype(n);
   const Value& x = n.ranked(0, 2, any_rank);
   if (!n.flag("spatial", true)) n.unsupported("spatial = 0", "export at opset 9 or later");
   if (n.opset() < 14 && n.wants(1)) n.unsupported("training before opset 14", "export at a later opset");
+  const double eps = epsilon(n);
   if (!n.flag("training_mode")) {
-    return {carried_to(batch_norm_inference(v[0], v[3], v[4], v[1], v[2], epsilon(n)), x.dtype())};
+    return {rounded_once(
+        "batch_norm_inference", {x, n[3], n[4], n[1], n[2]}, x.dtype(),
+        [eps](const Call& c) { return batch_norm_inference(c[0], c[1], c[2], c[3], c[4], eps); })};
   }
   const Attributes attributes{{"momentum", n.real("momentum", 0.9)},
                               {"axes", joined({0}, axis_range(2, x.rank()))}};
   const auto blend = [](const Call& c, const Value& current) {
     return c[1] * c.real("momentum") + current * (1 - c.real("momentum"));
   };
-  const Value y = batch_norm(v[0], v[1], v[2], epsilon(n));
-  const Value running_mean = composite("running_mean", {v[0], v[3]}, attributes, [=](const Call& c) {
-    return blend(c, mean(c[0], c.integers("axes")));
-  });
-  const Value running_variance = composite("running_variance", {v[0], v[4]}, attributes, [=](const Call& c) {
-    return blend(c, variance(c[0], c.integers("axes")));
-  });
-  return {carried_to(y, x.dtype()), carried_to(running_mean, statistics),
-          carried_to(running_variance, statistics)};
+  return {rounded_once("batch_norm", {x, n[1], n[2]}, x.dtype(),
+                       [eps](const Call& c) { return batch_norm(c[0], c[1], c[2], eps); }),
+          mixed_composite("running_mean", {x, n[3]}, attributes, n[3].dtype(),
+                          [=](const Call& c) { return blend(c, mean(c[0], c.integers("axes"))); }),
+          mixed_composite("running_variance", {x, n[4]}, attributes, n[4].dtype(),
+                          [=](const Call& c) { return blend(c, variance(c[0], c.integers("axes"))); })};
 }
 
 Value mean_variance_normalization(const Site& n) {
-  const Axes axes = normal_axes(n.op_type(), n.integers("axes", Axes{0, 2, 3}), n[0].shape());
-  return composite("mean_variance_norm", {n[0]}, {{"axes", axes}}, [](const Call& c) {
-    const Axes& over = c.integers("axes");
-    return (c[0] - mean(c[0], over, true)) / (sqrt(variance(c[0], over, true)) + round_to(1e-9, f32));
+  const Axes listed = n.integers("axes", Axes{0, 2, 3});
+  const Axes axes =
+      listed.empty() ? axis_range(0, n[0].rank()) : normal_axes(n.op_type(), listed, n[0].shape());
+  const double eps = n.real("epsilon", 1e-9);
+  return composite("mean_variance_norm", {n[0]}, {{"axes", axes}, {"eps", eps}}, [axes, eps](const Call& c) {
+    const Value scale = shrinking(c, max(abs(c[0]), axes, true)), x = c[0] * scale;
+    const Value centred = x - mean(x, axes, true), spread = deviation(x, axes);
+    return centred / (spread + eps * scale);
   });
 }
 
 Value lp_normalization(const Site& n) {
-  const int64_t p = n.integer("p", 2);
+  const int64_t p = n.integer("p", 2), axis = n.axis(n[0], -1);
   n.require(p == 1 || p == 2, "p must be 1 or 2");
-  return composite("lp_normalize", {n[0]}, {{"axis", n.axis(n[0], -1)}, {"p", p}}, [](const Call& c) {
-    const int64_t axis = c.integer("axis");
-    const Value length = c.integer("p") == 1 ? sum(abs(c[0]), axis, true) : norm(c[0], axis, true);
+  return composite("lp_normalize", {n[0]}, {{"axis", axis}, {"p", p}}, [axis, p](const Call& c) {
+    const Value x = c[0] * shrinking(c, max(abs(c[0]), axis, true));
+    const Value length = p == 1 ? sum(abs(x), axis, true) : norm(x, axis, true);
     const Value empty = equal(length, 0.0);
-    return where(empty, 0.0, c[0] / where(empty, 1.0, length));
+    return where(empty, 0.0, x / where(empty, 1.0, length));
   });
 }
 
@@ -116,11 +158,17 @@ Value local_response_normalization(const Site& n) {
                               {"beta", n.real("beta", 0.75)},
                               {"bias", n.real("bias", 1)},
                               {"size", n.bounded("size", {n.integer("size")}, 1, 1)[0]}};
-  return composite("local_response_norm", {n.ranked(0, 3, any_rank)}, attributes, [](const Call& c) {
+  return composite("local_response_norm", {n.ranked(0, 2, any_rank)}, attributes, [](const Call& c) {
     const int64_t size = c.integer("size");
-    const Window channels{{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}};
-    const Value squares = transpose(sum(unfold(transpose(c[0] * c[0], 1, -1), channels), -1), 1, -1);
-    return c[0] / pow(c.real("bias") + c.real("alpha") * squares / static_cast<double>(size), c.real("beta"));
+    const double beta = c.real("beta");
+    const Value x = transpose(c[0], 1, -1),
+                taps = unfold(x, {{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}});
+    const Value scale = shrinking(c, max(abs(taps), -1)), scaled = taps * unsqueeze(scale, {-1});
+    const Value energy = c.real("alpha") * sum(scaled * scaled, -1) / static_cast<double>(size);
+    const Value divisor = pow(c.real("bias") * scale * scale + energy, beta);
+    if (c.dtype() != f64) return transpose(x / divisor, 1, -1);
+    const Value half = pow(scale, beta);
+    return transpose(x * half / divisor * half, 1, -1);
   });
 }
 
@@ -143,7 +191,10 @@ constexpr Operator table[] = {
     {"Einsum", any_number, "equation",
      +[](const Site& n) { return einsum(n.text("equation"), n.tensors()); }},
     {"Gemm", 3, "alpha beta transA transB", gemm},
+    {"GroupedMatMul", 4, "transB", grouped_matmul},
     {"MatMul", 2, "", +[](const Site& n) { return matmul(n[0], n[1]); }},
+    {"GeGLU", 2, "approximate", gated_gelu},
+    {"SwiGLU", 2, "alpha", gated_swish},
 
     {"BatchNormalization", 5, "epsilon momentum spatial training_mode", batch_normalization},
     {"GroupNormalization", 3, "epsilon num_groups stash_type", group_normalization},
@@ -152,7 +203,7 @@ constexpr Operator table[] = {
     {"LRN", 1, "alpha beta bias size", local_response_normalization},
     {"LayerNormalization", 3, "axis epsilon stash_type", layer_normalization},
     {"LpNormalization", 1, "axis p", lp_normalization},
-    {"MeanVarianceNormalization", 1, "axes", mean_variance_normalization},
+    {"MeanVarianceNormalization", 1, "axes epsilon", mean_variance_normalization},
     {"RMSNormalization", 2, "axis epsilon stash_type", rms_normalization},
 
     {"NegativeLogLikelihoodLoss", 3, "ignore_index reduction",

@@ -9,6 +9,10 @@ namespace halfulp::onnx {
 namespace {
 
 Value stored_constant(const Site& n) {
+  const auto is_given = [&](const auto& named) {
+    return named.first.starts_with("value") && n.has(named.first);
+  };
+  n.require(std::ranges::count_if(n.node().attributes, is_given) <= 1, "it has more than one value");
   if (n.has("value_int")) return n.constant(Tensor::of_integers({}, {n.integer("value_int")}));
   if (n.has("value_ints")) return n.constant(n.integers("value_ints"));
   if (n.has("value_float")) return n.constant(Tensor::scalar(n.real("value_float", 0)));
@@ -149,7 +153,15 @@ Value padding(const Site& n) {
     return pad(x, before, after,
                n.has(2) && n[2].size() > 0 ? Operand(reshape(n[2], {})) : n.real("value", 0));
   }
-  return pad(x, before, after,
+  // The border that is repeated is that of what the negative pads leave.
+  Shape crop_before = before, crop_after = after;
+  for (Shape* crop : {&crop_before, &crop_after}) {
+    for (int64_t& amount : *crop) amount = std::min<int64_t>(amount, 0);
+  }
+  for (Shape* growth : {&before, &after}) {
+    for (int64_t& amount : *growth) amount = std::max<int64_t>(amount, 0);
+  }
+  return pad(pad(x, crop_before, crop_after), before, after,
              mode == "edge"   ? Border::edge
              : mode == "wrap" ? Border::wrap
                               : Border::reflect);
@@ -182,7 +194,9 @@ Value space_to_depth(const Site& n) {
   const Value& x = n.ranked(0, 4, 4);
   const int64_t block = n.bounded("blocksize", {n.integer("blocksize")}, 1, 1)[0];
   const int64_t batch = x.extent(0), depth = x.extent(1), h = x.extent(2) / block, w = x.extent(3) / block;
-  const Value blocks = permute(reshape(x, {batch, depth, h, block, w, block}), {0, 3, 5, 1, 2, 4});
+  const Axes order =
+      n.choice("mode", {"DCR", "CRD"}) == "DCR" ? Axes{0, 3, 5, 1, 2, 4} : Axes{0, 1, 3, 5, 2, 4};
+  const Value blocks = permute(reshape(x, {batch, depth, h, block, w, block}), order);
   return reshape(blocks, {batch, depth * block * block, h, w});
 }
 
@@ -199,12 +213,12 @@ constexpr Operator table[] = {
     {"EyeLike", 1, "dtype k", eye_like},
     {"Flatten", 1, "axis", flatten},
     {"Pad", 4, "mode pads value", padding},
-    {"Range", 3, "", range},
+    {"Range", 3, "stash_type", range},
     {"Reshape", 2, "allowzero", reshaping},
     {"Shape", 1, "start end", shape_of},
     {"Size", 1, "", +[](const Site& n) { return n.constant(Tensor::of_integers({}, {n[0].size()})); }},
     {"Slice", 5, "axes ends starts", slicing},
-    {"SpaceToDepth", 1, "blocksize", space_to_depth},
+    {"SpaceToDepth", 1, "blocksize mode", space_to_depth},
     {"Split", 2, "axis num_outputs split", splitting},
     {"Squeeze", 2, "axes", squeezing},
     {"Tile", 2, "",

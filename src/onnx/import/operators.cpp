@@ -19,8 +19,8 @@ const std::map<std::string_view, const Operator*>& operators() {
     for (const Operators family :
          {elementwise_operators(), activation_operators(), reduction_operators(), layout_operators(),
           indexing_operators(), layer_operators(), window_operators(), resize_operators(),
-          sampling_operators(), attention_operators(), recurrent_operators(), signal_operators(),
-          quantization_operators(), control_operators()}) {
+          sampling_operators(), attention_operators(), linear_attention_operators(), recurrent_operators(),
+          signal_operators(), quantization_operators(), packing_operators(), control_operators()}) {
       for (const Operator& entry : family) result[entry.name] = &entry;
     }
     return result;
@@ -96,8 +96,8 @@ class Survey {
     double count = 0;
     for (const NodeData& node : graph.nodes) {
       count += 1 + walk_subgraphs(node.attributes, opset, depth);
-      const auto found = model_.functions.find(node.op_type);
-      if (found == model_.functions.end()) {
+      const auto found = model_.functions->find(node.op_type);
+      if (found == model_.functions->end()) {
         inspect(node, opset);
         continue;
       }
@@ -160,6 +160,39 @@ Value composite(std::string name, const Values& operands, const Attributes& attr
   Values reals;
   for (const Value& operand : operands) reals.push_back(cast(operand, f64));
   return cast(forward(Call(reals, attributes)), operands[0].dtype());
+}
+
+Value mixed_composite(std::string name, Values operands, const Attributes& attributes, DType dtype,
+                      Recipe::Forward forward) {
+  DType common = dtype;
+  for (const Value& operand : operands) {
+    if (!is_floating(operand.dtype()) || operand.dtype() == common) continue;
+    common = common == f64 || operand.dtype() == f64 ? f64 : f32;
+  }
+  for (Value& operand : operands) {
+    if (is_floating(operand.dtype())) operand = carried_to(operand, common);
+  }
+  if (common == dtype) return Recipe(std::move(name), std::move(forward))(operands, attributes);
+  // Rounding inside the recipe leaves nothing for the two conversions after it to round.
+  const Recipe narrowing(std::move(name), [dtype, inner = std::move(forward)](const Call& c) {
+    return carried_to(carried_to(inner(c), dtype), f64);
+  });
+  return carried_to(narrowing(operands, attributes), dtype);
+}
+
+Value rounded_once(const std::string& name, const Values& operands, DType dtype, Recipe::Forward forward) {
+  const auto differs = [&](const Value& x) { return is_floating(x.dtype()) && x.dtype() != dtype; };
+  if (std::none_of(operands.begin(), operands.end(), differs)) return forward(Call(operands, {}, dtype));
+  return mixed_composite("mixed_" + name, operands, {}, dtype, std::move(forward));
+}
+
+Value repeated_heads(const Value& x, int64_t heads, int64_t axis) {
+  const int64_t given = x.extent(axis);
+  if (given == heads) return x;
+  const Shape outer = extents_of(x, 0, axis), inner = extents_of(x, axis + 1, x.rank());
+  const Value copies =
+      broadcast(unsqueeze(x, {axis + 1}), joined(joined(outer, {given, heads / given}), inner));
+  return reshape(copies, joined(joined(outer, {heads}), inner));
 }
 
 Value carried_to(const Value& x, DType dtype) {

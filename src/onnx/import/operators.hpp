@@ -31,9 +31,11 @@ Operators window_operators();
 Operators resize_operators();
 Operators sampling_operators();
 Operators attention_operators();
+Operators linear_attention_operators();
 Operators recurrent_operators();
 Operators signal_operators();
 Operators quantization_operators();
+Operators packing_operators();
 Operators control_operators();
 
 Items lower(const Site& site);
@@ -45,6 +47,14 @@ Values broadcast_together(const Site& site, Values operands);
 /// `forward` as a composite of this name, for integers too: those pass through f64, and are truncated.
 Value composite(std::string name, const Values& operands, const Attributes& attributes,
                 Recipe::Forward forward);
+/// The same for floats that may differ in dtype. The result is rounded once, to `dtype`.
+Value mixed_composite(std::string name, Values operands, const Attributes& attributes, DType dtype,
+                      Recipe::Forward forward);
+/// For a `forward` that records one built-in composite: that alone if all the floats have `dtype`, and
+/// otherwise a `mixed_composite` around it.
+Value rounded_once(const std::string& name, const Values& operands, DType dtype, Recipe::Forward forward);
+/// Each head along `axis` repeated in place, to make `heads`, which is a multiple of their number.
+Value repeated_heads(const Value& x, int64_t heads, int64_t axis);
 /// A conversion that the model did not ask for, and that real arithmetic therefore leaves out.
 Value carried_to(const Value& x, DType dtype);
 /// By doubling: each element takes as many rounded products as its position has bits.

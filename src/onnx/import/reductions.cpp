@@ -1,3 +1,5 @@
+#include <halfulp/apply.hpp>
+
 #include "onnx/import/operators.hpp"
 #include "tensor/shape.hpp"
 
@@ -26,9 +28,16 @@ Value sum_of_squares(const Value& x, const Over& axes, bool keep) {
   return is_floating(x.dtype()) ? dot(x, x, axes, keep) : sum(x * x, axes, keep);
 }
 
-Value log_sum(const Value& x, const Over& axes, bool keep) {
-  return composite("log_sum", {x}, {{"axes", axes.resolve("log_sum", x.shape())}, {"keep", int64_t{keep}}},
-                   [](const Call& c) { return log(sum(c[0], c.integers("axes"), c.integer("keep") != 0)); });
+Value log_sum(const Value& x, const Over& over, bool keep) {
+  const Axes axes = over.resolve("log_sum", x.shape());
+  return composite("log_sum", {x}, {{"axes", axes}, {"keep", int64_t{keep}}}, [axes, keep](const Call& c) {
+    const Value total = sum(c[0], axes, keep);
+    if (c.dtype() != f64) return log(total);
+    // A sum of f64 values can overflow where its logarithm is about 710.
+    const Value overflows = isinf(total);
+    const Value logarithm = log(where(overflows, sum(c[0] * 0x1p-64, axes, keep), total));
+    return logarithm + log(where(overflows, 0x1p64, full_like(total, 1)));
+  });
 }
 
 template <Value (*function)(const Value&, int64_t, bool)>
@@ -42,17 +51,14 @@ Value position_of(const Site& n) {
 
 Value cumulative_product(const Site& n) {
   const int64_t axis = normal_axis(n.op_type(), n.known_integer(1), n[0].shape());
-  const auto forward = [](const Call& c) {
-    const int64_t along = c.integer("axis");
-    const bool reverse = c.integer("reverse") != 0;
-    const Value x = prefix_products(reverse ? flip(c[0], along) : c[0], along, c.integer("exclusive") != 0);
-    return reverse ? flip(x, along) : x;
-  };
-  const Attributes attributes{
-      {"axis", axis}, {"reverse", n.integer("reverse", 0)}, {"exclusive", n.integer("exclusive", 0)}};
+  const bool reverse = n.flag("reverse"), exclusive = n.flag("exclusive");
   if (n[0].size() == 0) return n[0];
-  if (!is_floating(n[0].dtype())) return forward(Call({n[0]}, attributes));
-  return composite("cumprod", {n[0]}, attributes, forward);
+  if (is_floating(n[0].dtype())) {
+    return halfulp::apply("cumprod", {n[0]},
+                          {{"axis", axis}, {"reverse", int64_t{reverse}}, {"exclusive", int64_t{exclusive}}});
+  }
+  const Value products = prefix_products(reverse ? flip(n[0], axis) : n[0], axis, exclusive);
+  return reverse ? flip(products, axis) : products;
 }
 
 constexpr std::string_view reducing = "axes keepdims noop_with_empty_axes";
@@ -63,6 +69,8 @@ constexpr Operator table[] = {
     {"CumProd", 2, "exclusive reverse", cumulative_product},
     {"CumSum", 2, "exclusive reverse",
      +[](const Site& n) { return cumsum(n[0], n.known_integer(1), n.flag("reverse"), n.flag("exclusive")); }},
+    {"LogCumSumExp", 1, "axis",
+     +[](const Site& n) { return halfulp::apply("logcumsumexp", {n[0]}, {{"axis", n.axis(n[0], 0)}}); }},
     {"ReduceL1", 2, reducing, reduce<absolute_sum>},
     {"ReduceL2", 2, reducing, reduce<in_reals<norm>>},
     {"ReduceLogSum", 2, reducing, reduce<log_sum>},

@@ -48,7 +48,10 @@ Value sample(const Value& x, const Values& coordinates, Filter filter, Outside o
   Value inside = x.constant(Tensor::filled({boolean, {1, batch, points}}, 1));
   for (int64_t axis = 0; axis < std::ssize(coordinates); ++axis) {
     const auto extent = static_cast<double>(x.extent(2 + axis));
-    const Taps taps = taps_at(coordinates[axis], filter);
+    // Past these bounds all taps are outside, so an infinite coordinate reads what a large one does.
+    const bool mirrored = outside == Outside::mirror_at_centres || outside == Outside::mirror_at_edges;
+    const Taps taps =
+        taps_at(mirrored ? coordinates[axis] : clip(coordinates[axis], -4.0, extent + 3), filter);
     const Shape shape{position.extent(0) * taps.index.extent(0), batch, points};
     const Value index = brought_inside(taps.index, extent, outside);
     position = reshape(unsqueeze(position, {1}) * extent + cast(index, i64), shape);
@@ -172,16 +175,26 @@ Value aligned_box(const Value& image, const Value& box, const Alignment& how, co
   for (int64_t axis = 0; axis < 2; ++axis) {
     const Value start = slice(box, 0, 1 - axis, 2 - axis) * how.scale;
     const Value span = slice(box, 0, 3 - axis, 4 - axis) * how.scale - start;
-    const Value share =
-        (positions_along(box, points[axis], axis, 2, f64) + 0.5) / static_cast<double>(points[axis]);
-    coordinates.push_back(
-        flat(how.half_pixel ? start - 0.5 + span * share : start + maximum(span, 1.0) * share));
+    // Divided last, so that a sample exactly on the image's edge stays there.
+    const Value place = positions_along(box, points[axis], axis, 2, f64) + 0.5;
+    const Value offset =
+        (how.half_pixel ? span : maximum(span, 1.0)) * place / static_cast<double>(points[axis]);
+    coordinates.push_back(flat((how.half_pixel ? start - 0.5 : start) + offset));
     const Value from_start = coordinates.back() >= -1.0;
     near.push_back(from_start & (coordinates.back() <= static_cast<double>(image.extent(2 + axis))));
   }
   const Value samples = sample(image, coordinates, Filter::linear, Outside::border);
   const Shape binned{image.extent(1), how.bins[0], counts[0], how.bins[1], counts[1]};
   return mean(reshape(where(near[0] & near[1], samples, 0.0), binned), {2, 4});
+}
+
+/// [boxes, (x, y)]: about one sample for each pixel. An empty box has none, and its bins are zeros.
+Value samples_per_bin(const Value& boxes, const Alignment& how) {
+  const Value corners = carried_to(boxes, f64), starts = slice(corners, 1, 0, 2);
+  const Value spans = (slice(corners, 1, 2, 4) - starts) * how.scale;
+  const Value bins = boxes.constant(Tensor::of_integers({2}, {how.bins[1], how.bins[0]}));
+  const Value counts = cast(ceil(spans / cast(bins, f64)), i64);
+  return maximum(counts, how.half_pixel ? 0.0 : 1.0);
 }
 
 Value roi_align(const Site& n) {
@@ -196,16 +209,13 @@ Value roi_align(const Site& n) {
       n.bounded("the output", {n.integer("output_height", 1), n.integer("output_width", 1)}, 2, 1),
       n.real("spatial_scale", 1), half_pixel};
   if (count == 0) return n.constant(Tensor::filled({x.dtype(), joined({0, x.extent(1)}, how.bins)}, 0));
-  // Without a ratio, each box has about one sample for each pixel.
-  const std::vector<double> corners = ratio > 0 ? std::vector<double>{} : n.known_reals(1);
+  const Shape samples = ratio > 0 ? Shape(2 * count, ratio) : n.known(samples_per_bin(boxes, how)).integers();
   Values results;
   for (int64_t i = 0; i < count; ++i) {
-    Shape counts(2, ratio);
-    for (int64_t axis = 0; ratio <= 0 && axis < 2; ++axis) {
-      const double span = (corners[4 * i + 3 - axis] - corners[4 * i + 1 - axis]) * how.scale;
-      n.require(std::abs(span) < INT32_MAX, "a box is out of range");
-      counts[axis] =
-          std::max<int64_t>(1, static_cast<int64_t>(std::ceil(span / static_cast<double>(how.bins[axis]))));
+    const Shape counts{samples[2 * i + 1], samples[2 * i]};
+    if (counts[0] == 0 || counts[1] == 0) {
+      results.push_back(n.constant(Tensor::filled({x.dtype(), joined({x.extent(1)}, how.bins)}, 0)));
+      continue;
     }
     const Values operands{gather(x, slice(n[2], 0, i, i + 1)), reshape(slice(boxes, 0, i, i + 1), {4})};
     results.push_back(composite("roi_align", operands,

@@ -83,19 +83,36 @@ Value short_time_fourier(const Site& n) {
   });
 }
 
-/// (a + b*u + c*u^2) / (a + b + c) with u = sin^2(pi * i / period): a sum of cosines, without cancellation.
-template <int a, int b, int c>
-Value cosine_window(const Site& n) {
+/// sin^2(pi * i / period), in which a window's sum of cosines has no cancellation.
+Value squared_sines(const Site& n) {
   const int64_t size = n.bounded("the size", {n.known_integer(0)}, 1, 0)[0];
   const int64_t period = std::max<int64_t>(1, n.flag("periodic", true) ? size : size - 1);
-  const Value sine = sine_of_quarters(iota(n[0], size) * 2.0, period), u = sine * sine;
-  return carried_to((a + u * (b + c * u)) / (a + b + c), dtype_of_code(n.integer("output_datatype", 1)));
+  const Value sine = sine_of_quarters(iota(n[0], size) * 2.0, period);
+  return sine * sine;
+}
+
+Value as_window(const Site& n, const Value& weights) {
+  return carried_to(weights, dtype_of_code(n.integer("output_datatype", 1)));
+}
+
+/// (a + b*u + c*u^2) / (a + b + c)
+template <int a, int b, int c>
+Value cosine_window(const Site& n) {
+  const Value u = squared_sines(n);
+  return as_window(n, (a + u * (b + c * u)) / (a + b + c));
+}
+
+Value hamming_window(const Site& n) {
+  // Before opset 29 the coefficients are 25/46 and 21/46.
+  if (n.opset() < 29 && !n.has("alpha") && !n.has("beta")) return cosine_window<2, 21, 0>(n);
+  const double alpha = n.real("alpha", 0.54), beta = n.real("beta", 0.46);
+  return as_window(n, (alpha - beta) + 2 * beta * squared_sines(n));
 }
 
 constexpr Operator table[] = {
     {"BlackmanWindow", 1, "output_datatype periodic", cosine_window<0, 9, 16>},
     {"DFT", 3, "axis inverse onesided", fourier},
-    {"HammingWindow", 1, "output_datatype periodic", cosine_window<2, 21, 0>},
+    {"HammingWindow", 1, "alpha beta output_datatype periodic", hamming_window},
     {"HannWindow", 1, "output_datatype periodic", cosine_window<0, 1, 0>},
     {"STFT", 4, "onesided", short_time_fourier},
 };

@@ -83,7 +83,9 @@ bool Site::wants(std::size_t output) const {
   return output < node_.outputs.size() && !node_.outputs[output].empty();
 }
 
-Tensor Site::known(const Value& value) const { return importer_.value_of(value); }
+Tensor Site::known(const Value& value) const {
+  return importer_.value_of(value, scope_.prefix + node_.label());
+}
 
 Tensor Site::known_list(std::size_t input) const {
   require((*this)[input].size() <= unroll_limit, "a list is far too long");

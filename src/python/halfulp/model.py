@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import os
+import pathlib
+import tempfile
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias, Unpack
 
@@ -15,7 +17,7 @@ from .errors import UsageError, expect
 from .files import load_tensors
 from .network import GivenParameters, Network, Path
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
-from .run import Parameters, Run
+from .run import Run
 from .value import Keys, Symbol, Value, to_keys
 
 #: Arrays by name, a tuple of arrays in the model's order, one array, or a file of them.
@@ -103,9 +105,15 @@ class Model(Tabular):
         """Of a model whose shapes are all known. Otherwise use `bind`."""
         return self.bind().network
 
-    def bind(self, inputs: Inputs = None) -> Bound:
-        """The network at the shapes of `inputs`, and those in the model's dtypes."""
-        handle, pairs = self._handle.bind(self._tensors(inputs), self._bind_options, False)
+    def bind(self, inputs: Inputs = None, parameters: GivenParameters = None) -> Bound:
+        """The network at the shapes of `inputs`, and those in the model's dtypes.
+
+        It is made for `parameters` where they decide a shape or a branch, or replace an ONNX initializer
+        that is no parameter. The others are still to be given to its runs.
+        """
+        handle, pairs = self._handle.bind(
+            self._tensors(inputs), self._initializers(parameters), self._bind_options, False
+        )
         network = Network(handle)
         return Bound(network, {network.node(symbol).name: to_array(tensor) for symbol, tensor in pairs})
 
@@ -119,9 +127,11 @@ class Model(Tabular):
         **execution: Unpack[Execution],
     ) -> Run:
         """A run of every value, or only of what `outputs` are computed from."""
-        handle, feeds = self._handle.bind(self._tensors(inputs), self._bind_options, outputs is None)
+        handle, feeds = self._handle.bind(
+            self._tensors(inputs), self._initializers(parameters), self._bind_options, outputs is None
+        )
         network = Network(handle)
-        given, chosen = network._given(self._portable(parameters)), to_numerics(numerics)
+        given, chosen = network._given(self._portable(parameters, network)), to_numerics(numerics)
         if outputs is None:
             return Run(handle.forward(given, feeds, chosen, execution), network, execution)
         return Run(
@@ -130,18 +140,50 @@ class Model(Tabular):
 
     def save(self, path: Path, inputs: Inputs = None, parameters: GivenParameters = None) -> None:
         """At the shapes of `inputs`. The extension chooses: .halfulp or .onnx."""
-        self.bind(inputs).network.save(path, self._portable(parameters))
+        network = self.bind(inputs, parameters).network
+        network.save(path, self._portable(parameters, network))
 
     def __reduce__(self) -> tuple[Callable[..., "Model"], tuple[Any, ...]]:
         if isinstance(self._origin, Network):
             return Model, (self._origin,)
-        return _from_file, (ModelFile(self._origin.path, self._origin.read()), self._options)
+        external = [
+            (location, offset, to_array(tensor)) for location, offset, tensor in self._handle.external()
+        ]
+        return _from_file, (ModelFile(self._origin.path, self._origin.read()), self._options, external)
 
-    def _portable(self, parameters: GivenParameters) -> GivenParameters:
-        """A file gives another network for each shape, and its parameters serve in all of them."""
-        if parameters is None or not isinstance(self._origin, ModelFile):
+    def _file_in(self, folder: str) -> str:
+        """The path of the model's own file, or else of a copy, with its external data, in `folder`."""
+        origin = expect(self._origin, ModelFile)
+        content = origin.read()
+        if origin.content is None:
+            return origin.path
+        root = pathlib.Path(folder, "model")
+        root.mkdir()
+        for location, offset, tensor in self._handle.external():
+            target = pathlib.Path(os.path.normpath(root / os.fsdecode(location)))
+            if root not in target.parents:
+                raise UsageError(f"the external data {location!r} is outside the model's folder")
+            target.parent.mkdir(parents=True, exist_ok=True)
+            target.touch()
+            with target.open("r+b") as file:
+                file.seek(offset)
+                file.write(to_array(tensor).tobytes())
+        descriptor, path = tempfile.mkstemp(".onnx", dir=root)
+        with open(descriptor, "wb") as file:
+            file.write(content)
+        return path
+
+    def _initializers(self, parameters: GivenParameters) -> dict[str, _core.Tensor]:
+        if not isinstance(self._origin, ModelFile) or not isinstance(parameters, Mapping):
+            return {}
+        return {name: to_tensor(parameters[name]) for name in parameters if isinstance(name, str)}
+
+    def _portable(self, parameters: GivenParameters, network: Network) -> GivenParameters:
+        """Those that `network` has, by name: a file gives many networks. `bind` took the other names."""
+        if not isinstance(self._origin, ModelFile) or not isinstance(parameters, Mapping):
             return parameters
-        return dict(parameters) if isinstance(parameters, Parameters) else parameters
+        names = set(network.parameter_names)
+        return {key: parameters[key] for key in parameters if key in names or not isinstance(key, str)}
 
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         if inputs is None:
@@ -182,9 +224,12 @@ def _extents(shape: list[int], dimensions: list[str]) -> Iterable[int | str]:
         yield extent if extent >= 0 else (dimensions[axis] if axis < len(dimensions) else "") or "?"
 
 
-def _from_file(file: ModelFile, options: _Options) -> Model:
+def _from_file(
+    file: ModelFile, options: _Options, external: Iterable[tuple[bytes, int, Array]] = ()
+) -> Model:
+    held = [(location, offset, to_tensor(array)) for location, offset, array in external]
     model = Model.__new__(Model)
-    model._start(_core.parse_model(file.read(), os.fsencode(file.path)), file, options)
+    model._start(_core.parse_model(file.read(), os.fsencode(file.path), held), file, options)
     return model
 
 

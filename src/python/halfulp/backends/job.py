@@ -49,11 +49,11 @@ class Job:
     ) -> Self:
         model = Model(model) if isinstance(model, Network) else model
         tensors = model._tensors(inputs)
-        network, feeds = model.bind({name: to_array(tensor) for name, tensor in tensors.items()})
+        network, feeds = model.bind({name: to_array(tensor) for name, tensor in tensors.items()}, parameters)
         baked = {
             name: value for name in tensors.keys() - feeds if (value := network.node(name).value) is not None
         }
-        given = network._given(model._portable(parameters))
+        given = network._given(model._portable(parameters, network))
         whole = network.parameters() if given is None else Parameters(given, network)
         return cls(model, feeds | baked, network, feeds, whole, given is None, intermediates)
 

@@ -35,15 +35,10 @@ def _is_onnx(content: bytes) -> bool:
 def _model_path(job: Job, folder: str) -> str:
     """The model's own file where there is one, since an export of ours would have other operators."""
     origin = job.model._origin
+    if isinstance(origin, ModelFile) and job.has_initial_parameters and _is_onnx(origin.read()):
+        return job.model._file_in(folder)
     path = os.path.join(folder, "model.onnx")
-    if isinstance(origin, ModelFile) and job.has_initial_parameters and _is_onnx(content := origin.read()):
-        if origin.content is None:
-            return origin.path
-        model = onnx.load_from_string(content)
-        onnx.load_external_data_for_model(model, os.path.dirname(origin.path))
-        onnx.save(model, path)
-    else:
-        job.network.save(path, job.parameters)
+    job.network.save(path, job.parameters)
     return path
 
 

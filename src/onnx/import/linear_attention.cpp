@@ -1,0 +1,131 @@
+#include <algorithm>
+
+#include "onnx/import/operators.hpp"
+#include "ops/idioms.hpp"
+
+// The operators of layers that carry a state of fixed size from token to token.
+namespace halfulp::onnx {
+namespace {
+
+/// [batch, tokens, heads * d] as [tokens, batch, heads, d].
+Value by_token(const Site& n, std::size_t input, int64_t heads) {
+  const Value& x = n.ranked(input, 3, 3);
+  n.require(extents_of(x, 0, 2) == extents_of(n[0], 0, 2) && x.extent(2) % heads == 0,
+            "the inputs do not divide into the same tokens and heads");
+  return transpose(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}), 0, 1);
+}
+
+enum Operand : std::size_t { query, key, value, past_state, decay, rate };
+enum class Result : int64_t { output, last_state, all_states };
+
+Value linear_attention_recipe(const Call& c) {
+  const int64_t tokens = c[query].extent(0), batch = c[query].extent(1), heads = c[value].extent(2);
+  const int64_t depth = c[key].extent(3), width = c[value].extent(3);
+  const bool gated = c.integer("gated") != 0, delta = c.integer("delta") != 0;
+  const auto at = [](const Value& x, int64_t token) {
+    return squeeze(slice(x, 0, token, token + 1), Axes{0});
+  };
+  // [tokens, batch, heads, the rows for each head, depth]
+  const auto by_state = [&](const Value& x) {
+    const Value rows = repeated_heads(x, std::max(heads, x.extent(2)), 2);
+    return reshape(rows, {tokens, batch, heads, rows.extent(2) / heads, depth});
+  };
+  const Value queries = by_state(c[query]), keys = by_state(c[key]), values = unsqueeze(c[value], {3});
+  const Value factors = gated ? unsqueeze(exp(c[decay]), {-1}) : keys;
+  const Value rates = delta ? unsqueeze(c[gated ? rate : decay], {-1}) : keys;
+
+  const auto result = static_cast<Result>(c.integer("result"));
+  Value state = c[past_state];
+  Values collected;
+  for (int64_t token = 0; token < tokens; ++token) {
+    if (gated) state = at(factors, token) * state;
+    const Value k = at(keys, token);
+    Value update = at(values, token);
+    if (delta) {
+      update = matmul_add(-k, state, update);
+      update = at(rates, token) * update;
+    }
+    state = state + transpose(k) * update;
+    collected.push_back(result == Result::output ? matmul(at(queries, token), state) : state);
+  }
+  if (result == Result::last_state) return state;
+  const Shape shape = result == Result::output ? Shape{batch, tokens, heads * queries.extent(3) * width}
+                                               : Shape{batch, tokens, heads, depth, width};
+  if (tokens == 0) return state.constant(Tensor::filled({f64, shape}, 0));
+  const Value all = reshape(stack(collected, 1), shape);
+  return result == Result::output
+             ? all * (c.real("scale") != 0 ? idioms::number(all, c.real("scale"))
+                                           : rsqrt(idioms::number(all, static_cast<double>(depth))))
+             : all;
+}
+
+Items linear_attention(const Site& n) {
+  const std::string rule = n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
+  const bool gated = rule.starts_with("gated"), delta = rule.ends_with("delta");
+  n.require(n.has(decay) == gated && n.has(rate) == delta, "decay and beta do not fit update_rule");
+  const Shape counts = n.bounded("the heads", {n.integer("q_num_heads"), n.integer("kv_num_heads")}, 2, 1);
+  const int64_t stated = n.bounded("v_num_heads", {n.integer("v_num_heads", 0)}, 1, 0)[0];
+  const int64_t heads = stated > 0 ? stated : counts[1];
+  n.require(counts[0] % counts[1] == 0 && heads % counts[1] == 0 && (stated == 0 || counts[0] == counts[1]),
+            "the numbers of heads do not fit each other");
+  Values operands{by_token(n, query, counts[0]), by_token(n, key, counts[1]), by_token(n, value, heads)};
+  const int64_t depth = operands[query].extent(3);
+  n.require_unrollable(n[query].extent(1) * 32);
+  const Shape state{n[query].extent(0), heads, depth, operands[value].extent(3)};
+  operands.push_back(n.has(past_state) ? n[past_state]
+                                       : n.constant(Tensor::filled({n[query].dtype(), state}, 0)));
+  n.require(operands[key].extent(3) == depth && operands[past_state].shape() == state,
+            "the keys or the state do not fit the queries");
+  if (gated) operands.push_back(by_token(n, decay, heads));
+  n.require(!gated || operands.back().extent(3) == 1 || operands.back().extent(3) == depth,
+            "decay needs an element for each head, or for each element of a key");
+  if (delta) operands.push_back(by_token(n, rate, n.ranked(rate, 3, 3).extent(2) == 1 ? 1 : heads));
+  n.require(!delta || operands.back().extent(3) == 1, "beta needs one element, or one for each head");
+
+  Items results(3);
+  for (std::size_t i = 0; i < results.size(); ++i) {
+    if (!n.wants(i)) continue;
+    const Attributes attributes{{"gated", int64_t{gated}},
+                                {"delta", int64_t{delta}},
+                                {"scale", n.real("scale", 0)},
+                                {"result", static_cast<int64_t>(i)}};
+    results[i] = mixed_composite("linear_attention", operands, attributes,
+                                 operands[i == 0 ? query : past_state].dtype(), linear_attention_recipe);
+  }
+  return results;
+}
+
+Items causal_convolution(const Site& n) {
+  const Value &x = n.ranked(0, 3, 3), &filter = n.ranked(1, 3, 3);
+  const Shape sizes =
+      n.bounded("the kernel and dilation", {filter.extent(2), n.integer("dilation", 1)}, 2, 1);
+  const int64_t channels = x.extent(1), length = x.extent(2), memory = (sizes[0] - 1) * sizes[1];
+  const Shape state{x.extent(0), channels, memory};
+  n.require(filter.shape() == Shape{channels, 1, sizes[0]} && (!n.has(3) || n[3].shape() == state),
+            "the weight or the state does not fit the input");
+  const bool activated = n.choice("activation", {"none", "silu", "swish"}) != "none";
+  const Value history = concat({n.has(3) ? n[3] : n.constant(Tensor::filled({x.dtype(), state}, 0)), x}, 2);
+  const Value present = slice(history, 2, length, length + memory);
+  if (x.size() == 0) return {x, present};
+
+  const ConvOptions options{.dilation = {sizes[1]}, .groups = channels};
+  if (!activated) return {conv(history, filter, n.maybe(2), options), present};
+  Values operands{history, filter};
+  if (n.has(2)) operands.push_back(n[2]);
+  const auto forward = [options](const Call& c) {
+    return silu(conv(c[0], c[1], c.size() > 2 ? OptionalValue(c[2]) : std::nullopt, options));
+  };
+  return {composite("conv_silu", operands, {{"dilation", sizes[1]}}, forward), present};
+}
+
+constexpr Operator table[] = {
+    {"CausalConvWithState", 4, "activation dilation", causal_convolution},
+    {"LinearAttention", 6, "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
+     linear_attention},
+};
+
+}  // namespace
+
+Operators linear_attention_operators() { return table; }
+
+}  // namespace halfulp::onnx
