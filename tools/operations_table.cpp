@@ -1,8 +1,9 @@
 // Prints docs/operations.md. Given that file's path, it ends with status 1 if the file is out of date.
+#include <algorithm>
 #include <iostream>
 #include <map>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <halfulp/recipe.hpp>
 
@@ -12,6 +13,7 @@
 #include "graph/recorder.hpp"
 #include "io/file.hpp"
 #include "onnx/onnx.hpp"
+#include "ops/builtin.hpp"
 #include "ops/composite.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -22,8 +24,7 @@ constexpr std::string_view introduction = R"(# Operations
 
 This page is written by `./dev docs` from the operations as the library records them, and a test fails if it is out
 of date. With [the contract](contract.md), it defines contract version {}. `halfulp/ops.hpp` and `halfulp/nn.hpp`
-give the calls; those that are in neither table, such as `attention`, `einsum` or `top_k`, record a plain sequence
-of these nodes.
+give the calls; those that are in no table, such as `top_k`, record a plain sequence of these nodes.
 
 The operands are `a`, `b`, `c`, ... and the cotangent is `g`. Formulas leave out reshapes, broadcasts and axes.
 `MAX` is the largest finite f64, and `table` is a constant that follows from the shapes. A count, such as the divisor
@@ -38,12 +39,23 @@ is rounded once. An operand that has no rule gets no cotangent.
 |---|---|---|---|
 )";
 
-constexpr std::string_view composites_introduction = R"(
+constexpr std::string_view signatures_introduction = R"(
 ## Composites
 
-Each runs its recipe in f64, step by step, and is rounded once. An operand with no closed form gets its cotangent
-from the differentiated recipe. Each is shown with its optional operands, at the attributes beside its name. The
-helpers that other recipes and rules use are here too.
+Each runs in f64 and is rounded once. `apply` records one by its name: `apply("elu", {x}, {{"alpha", 0.5}})` in C++, and
+`apply("elu", x, alpha=0.5)` in Python. Operands in brackets are optional. Without `axes`, a reduction is over all of them.
+A loss's `reduction` is 0 for none, 1 for the mean and 2 for the sum.
+
+| composite | operands | attributes, with their defaults | value |
+|---|---|---|---|
+)";
+
+constexpr std::string_view composites_introduction = R"(
+## Recipes and rules
+
+An operand with no closed form gets its cotangent from the differentiated recipe. Each composite is shown for one example,
+with its optional operands, at the attributes beside its name. Steps that only keep f64 operands in range are left out. The
+helpers that other recipes and rules use are here too, and so is `einsum`, which is a composite if it takes several steps.
 
 | composite | recipe | closed-form rules | exported to ONNX as |
 |---|---|---|---|
@@ -92,9 +104,32 @@ std::string attributes_text(const Attributes& attributes) {
   for (const auto& [name, value] : attributes) {
     const auto shown = Overloaded{[](const Shape& list) { return to_string(list); },
                                   [](auto number) { return fmt::format("{}", number); }};
-    text += fmt::format("{}{} = {}", text.empty() ? "<br>" : ", ", name, std::visit(shown, value));
+    text += fmt::format("{}{} = {}", text.empty() ? "" : ", ", name, std::visit(shown, value));
   }
   return text;
+}
+
+/// Markdown would take two stars for emphasis.
+std::string escaped(std::string_view text) {
+  std::string plain;
+  for (const char letter : text) plain += letter == '*' ? std::string("×") : std::string(1, letter);
+  return plain;
+}
+
+std::string signatures() {
+  std::string rows;
+  for (const Builtin& builtin : builtins()) {
+    std::vector<std::string> operands;
+    operands.reserve(builtin.operands.size());
+    for (const Builtin::Input& input : builtin.operands) {
+      operands.push_back(input.optional ? fmt::format("[{}]", input.name) : std::string(input.name));
+    }
+    std::string attributes = attributes_text(defaults_of(builtin));
+    if (builtin.form == Builtin::Form::over_axes) attributes += ", axes";
+    rows += fmt::format("| `{}` | {} | {} | {} |\n", builtin.recipe.name(), fmt::join(operands, ", "),
+                        attributes, escaped(builtin.summary));
+  }
+  return rows;
 }
 
 /// Finds one instance of each operation, and through its recipe and its rules, of those that it uses.
@@ -124,8 +159,8 @@ class Table {
     for (const auto& [name, instance] : std::map(instances_)) {
       (instance.operation->composite() != nullptr ? composites : primitives) += row(name, instance);
     }
-    return fmt::format(introduction, contract_version) + primitives + std::string(composites_introduction) +
-           composites;
+    return fmt::format(introduction, contract_version) + primitives + std::string(signatures_introduction) +
+           signatures() + std::string(composites_introduction) + composites;
   }
 
  private:
@@ -134,6 +169,14 @@ class Table {
     std::vector<TensorType> operands;
     TensorType result;
   };
+
+  /// Whether a composite has no steps that rescale. A helper's operands are f64 either way.
+  static bool is_narrow(const Instance& instance) {
+    const Attributes& attributes = instance.operation->composite()->parts().attributes;
+    const auto rescale = std::ranges::find(attributes, "rescale", &Attribute::name);
+    return rescale != attributes.end() ? std::get<std::int64_t>(rescale->value) == 0
+                                       : instance.result.dtype != f64;
+  }
 
   /// The instance with the most to show is the best, up to three operands of a variadic primitive.
   static std::tuple<bool, bool, std::size_t, bool> merit(const Instance& instance) {
@@ -144,7 +187,8 @@ class Table {
                         instance.result.dtype != f64;
     const std::size_t operands =
         primitive != nullptr ? std::min<std::size_t>(instance.operands.size(), 3) : instance.operands.size();
-    return {plain && element_count(instance.operands[0].shape) > 3, floats || primitive == nullptr, operands,
+    return {plain && element_count(instance.operands[0].shape) > 3,
+            primitive != nullptr ? floats : is_narrow(instance), operands,
             instance.operands[0].shape.size() == 2};
   }
 
@@ -189,7 +233,8 @@ class Table {
     for (const TensorType& type : instance.operands)
       inputs.push_back(wide.input(letter(inputs.size()), type.shape, widened(type).dtype));
     const NodeId result = wide.graph().id_of(Composite::replay(composite->parts().recipe, inputs));
-    return fmt::format("| `{}`{} | `{}` | {} | {} |\n", name, attributes_text(composite->parts().attributes),
+    const std::string attributes = attributes_text(composite->parts().attributes);
+    return fmt::format("| `{}`{} | `{}` | {} | {} |\n", name, attributes.empty() ? "" : "<br>" + attributes,
                        formula(wide.graph(), result), rules, lowering.empty() ? "its recipe" : lowering);
   }
 

@@ -87,6 +87,16 @@ Ltac forget_the_maximum top :=
       intros
   end.
 
+(** And so will any positive scale. *)
+Ltac forget_the_scale s :=
+  cbv beta zeta;
+  match goal with |- context [where_ ?p ?a ?b] =>
+    assert (exists s, is (where_ p a b) s /\ 0 < s) as [s [? ?]] by
+      (exists (val (where_ p a b)); unfold is; cbn -[pow greatest]; destruct Rlt_dec; repeat split; try easy;
+       try lra; apply Rdiv_lt_0_compat; [lra|apply pow_lt; lra]);
+    generalize dependent (where_ p a b); intros
+  end.
+
 (** * The theorems *)
 
 Definition all_finite (n : nat) (x : vector) := forall j, (j < n)%nat -> finite (x j).
@@ -99,6 +109,13 @@ Lemma softmax_shifted n x top j :
 Proof.
   intros Hn%(sum_exp_positive n x). pose proof (exp_pos top). rewrite sum_shifted. unfold softmax, Rminus.
   rewrite exp_plus, exp_Ropp. field. lra.
+Qed.
+
+Lemma mean_square_scaled n eps x s :
+  mean n (fun j => x j * s * (x j * s)) + eps * s * s = s * s * mean_square n eps x.
+Proof.
+  unfold mean_square, mean.
+  rewrite (sum_ext _ _ (fun j => s * s * (x j * x j))), sum_scale by (intros; ring). unfold Rdiv. ring.
 Qed.
 
 Lemma centred_twice n g y : sum n y = 1 -> sum n (fun j => (g j - dot n g y) * y j) = 0.
@@ -200,7 +217,11 @@ Section AnyLength.
     pose proof (lt_0_INR n Hn).
     apply (implements_by _ _ _ _ _ _ _ _ (rms_norm_pullback n eps));
       [easy|intros x j Hx Hj|intros g x j Hx Hj];
-      unfold rms_norm_recipe, rms_norm_share_a; read_term; fold (mean_square n eps x); try lra; [easy|].
-    pose proof (sqrt_lt_R0 _ Hx). unfold mean, dot. field. lra.
+      unfold rms_norm_recipe, rms_norm_share_a; forget_the_scale s; pose proof (sqrt_lt_R0 _ Hx);
+      assert (0 < s * s * mean_square n eps x) by (now repeat apply Rmult_lt_0_compat);
+      read_term; rewrite ?mean_square_scaled; try lra; rewrite sqrt_mult, sqrt_square by nra.
+    - unfold rms_norm. field. lra.
+    - unfold mean, dot. rewrite (sum_ext _ _ (fun j => s * (g j * x j))), sum_scale by (intros; ring).
+      cbn zeta. field. lra.
   Qed.
 End AnyLength.

@@ -1,5 +1,3 @@
-#include <algorithm>
-
 #include "fuzz/catalogue.hpp"
 #include "ops/builtin.hpp"
 
@@ -40,7 +38,8 @@ Value record(Draw& d, const Builtin& builtin) {
       break;
     case Form::loss: attributes.push_back({"reduction", d.between(0, 2)}); break;
     case Form::elementwise:
-    case Form::product: break;
+    case Form::product:
+    case Form::layer: break;
   }
   return apply(builtin.recipe.name(), operands, attributes);
 }
@@ -50,6 +49,7 @@ Value record(Draw& d, const Builtin& builtin) {
 std::vector<FuzzOperation> builtin_rows() {
   std::vector<FuzzOperation> rows;
   for (const Builtin& builtin : builtins()) {
+    if (builtin.form == Form::layer) continue;
     rows.push_back({builtin.recipe.name(), [&builtin](Draw& d) { return record(d, builtin); }});
   }
   return rows;

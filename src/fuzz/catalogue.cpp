@@ -62,12 +62,6 @@ Value selection(Draw& d) {
   return d.flag() ? where(condition, a, b) : where(condition, b, a);
 }
 
-Value clipping(Draw& d) {
-  const Value x = any_floats(d);
-  const Value low = beside(d, x, narrower(d, x.shape()));
-  return clip(x, low, beside(d, x, narrower(d, x.shape())));
-}
-
 Value conversion(Draw& d) {
   const Value x = any_numbers(d);
   const DType dtype = d.between(0, 3) > 0 ? d.one_of({f64, f32, f32, f16, bf16, f8e4m3fn, f8e5m2})
@@ -136,16 +130,12 @@ std::vector<FuzzOperation> elementwise_rows() {
     const auto function = static_cast<Binary>(i);
     rows.push_back({std::string(name_of(function)), [function](Draw& d) { return binary_row(d, function); }});
   }
-  rows.insert(rows.end(), {
-                              {"whole_pow", whole_power},
-                              {"where", selection},
-                              {"clip", clipping},
-                              {"cast", conversion},
-                              {"add_all", many_terms},
-                              {"step", activation<step>},
-                              {"stop_gradient", activation<stop_gradient>},
-                              {"relu", activation<relu>},
-                          });
+  rows.insert(rows.end(), {{"whole_pow", whole_power},
+                           {"where", selection},
+                           {"cast", conversion},
+                           {"add_all", many_terms},
+                           {"step", activation<step>},
+                           {"stop_gradient", activation<stop_gradient>}});
   return rows;
 }
 

@@ -155,6 +155,10 @@ std::vector<Builtin> activation_builtins() {
   using V = const Value&;
   constexpr auto elementwise = Builtin::Form::elementwise;
   return {
+      {{"relu", [](C c) { return where(c[0] <= 0.0, 0.0, c[0]); }},
+       "x, or 0 below 0; also of integers",
+       elementwise,
+       {{"x", false, Domain::any}}},
       activation({"leaky_relu", leaky_relu_recipe}, "x, or slope * x below 0", {{"slope", 0.01}},
                  {{{"slope", 0.25}}, {{"slope", 2.0}}}),
       activation({"softplus", softplus_recipe, {[](C c, V g) { return g * sigmoid(c[0]); }}},
@@ -202,11 +206,7 @@ std::vector<Builtin> activation_builtins() {
   };
 }
 
-Value relu(const Value& x) {
-  static const Recipe recipe("relu", [](const Call& call) { return where(call[0] <= 0.0, 0.0, call[0]); });
-  return recipe({x});
-}
-
+Value relu(const Value& x) { return apply("relu", {x}); }
 Value leaky_relu(const Value& x, double slope) { return apply("leaky_relu", {x}, {{"slope", slope}}); }
 Value softplus(const Value& x) { return apply("softplus", {x}); }
 Value silu(const Value& x) { return apply("silu", {x}); }

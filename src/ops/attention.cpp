@@ -1,7 +1,7 @@
 #include <halfulp/nn.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
@@ -13,9 +13,12 @@ using namespace idioms;
 
 Value rope_recipe(const Call& call) {
   const Value& x = call[0];
+  if (x.rank() < 2 || x.extent(-1) % 2 != 0)
+    refuse_shapes("rope", {x}, "expected [..., positions, d], d even");
   const std::int64_t half = x.extent(-1) / 2;
   const Value exponents = iota(x, half, f64) / static_cast<double>(-half);
-  const Value positions = cast(iota(x, x.extent(-2)) + call[1], f64, primitive::Cast::Mode::carrying);
+  const Value positions =
+      cast(iota(x, x.extent(-2)) + whole_number("rope", x, call[1]), f64, primitive::Cast::Mode::carrying);
   const Value angles = unsqueeze(positions, {1}) * pow(call.real("theta"), exponents);
   const Value cosines = cos(angles), sines = sin(angles);
 
@@ -55,16 +58,27 @@ Value by_heads(const Value& x, const Value& other, Transposes transposes) {
   return reshape(product, std::move(shape));
 }
 
-/// (q, k, v, mask). The scale is inside, so that 1/sqrt(d) is not rounded to the dtype.
+void require_attention(const Value& q, const Value& k, const Value& v) {
+  if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
+      k.extent(-2) != v.extent(-2)) {
+    refuse_shapes("attention", {q, k, v}, "expected [..., queries, d] x [..., keys, d] x [..., keys, e]");
+  }
+}
+
+/// The scale is inside, so that 1/sqrt(d) is not rounded to the dtype.
 Value attention_recipe(const Call& call) {
   const Value &q = call[0], &k = call[1];
-  const Value given = number(q, call.real("scale"));
-  Value scores = by_heads(q, k, {.b = true}) * (call.integer("inverse_root") != 0 ? rsqrt(given) : given);
+  require_attention(q, k, call[2]);
+  const Value scale = number(q, call.real("scale"));
+  const Value depth = number(q, static_cast<double>(std::max<std::int64_t>(q.extent(-1), 1)));
+  Value scores =
+      by_heads(q, k, {.b = true}) * (call.integer("inverse_root") != 0 ? scale * rsqrt(depth) : scale);
   if (const double cap = call.real("softcap"); cap > 0) scores = cap * tanh(scores / cap);
 
-  const bool masked = call.size() > 3, causal = call.integer("causal") != 0;
+  const bool masked = call.size() > 3, causal = call.integer("causal") != 0 || call.integer("window") > 0;
   if (masked) {
     const Value& mask = call[3];
+    if (mask.dtype() != boolean) require_domain("attention", mask, Domain::floats);
     require_broadcasts("attention", mask, scores.shape());
     scores = mask.dtype() == boolean ? where(mask, scores, -infinity) : scores + mask;
   }
@@ -76,50 +90,47 @@ Value attention_recipe(const Call& call) {
   return by_heads(masked || causal ? safe_softmax(scores) : softmax(scores), call[2], {});
 }
 
-void require_attention(const Value& q, const Value& k, const Value& v) {
-  Recorder::require_same(q, v);
-  require_domain("attention", q, Domain::floats);
-  require_same_dtype("attention", q, k);
-  require_same_dtype("attention", q, v);
-  if (q.rank() < 2 || k.rank() < 2 || v.rank() < 2 || q.extent(-1) != k.extent(-1) ||
-      k.extent(-2) != v.extent(-2)) {
-    refuse_shapes("attention", {q, k, v}, "expected [..., queries, d] x [..., keys, d] x [..., keys, e]");
-  }
-}
-
 }  // namespace
 
+std::vector<Builtin> attention_builtins() {
+  constexpr auto form = Builtin::Form::layer;
+  constexpr std::int64_t no = 0, yes = 1;
+  return {
+      {{"rope", rope_recipe},
+       "rotates pairs of x[..., positions, d] by (position + offset) * theta^(-2i/d)",
+       form,
+       {{"x"}, {"offset", false, Domain::integers}},
+       {{"theta", 10000.0}, {"interleaved", no}}},
+      {{"attention", attention_recipe},
+       "softmax(q k' * scale, over sqrt(d) with inverse_root, capped and then masked) v",
+       form,
+       {{"q"}, {"k"}, {"v"}, {"mask", true, Domain::any}},
+       {{"scale", 1.0}, {"inverse_root", yes}, {"softcap", 0.0}, {"causal", no}, {"window", no}}},
+  };
+}
+
 Value rope(const Value& x, const Operand& offset, const RopeOptions& options) {
-  static const Recipe recipe("rope", rope_recipe);
   return atomically(x, offset.value().value_or(x), [&] {
-    require_domain("rope", x, Domain::floats);
-    if (x.rank() < 2 || x.extent(-1) % 2 != 0)
-      refuse_shapes("rope", {x}, "expected [..., positions, d], d even");
-    return recipe({x, whole_number("rope", x, offset)},
-                  {{"theta", options.theta}, {"interleaved", std::int64_t{options.interleaved}}});
+    return apply("rope", {x, whole_number("rope", x, offset)},
+                 {{"theta", options.theta}, {"interleaved", std::int64_t{options.interleaved}}});
   });
 }
 
 Value attention(const Value& q, const Value& k, const Value& v, const AttentionOptions& options) {
-  static const Recipe recipe("attention", attention_recipe);
   return atomically(q, k, [&] {
     require_attention(q, k, v);
     const auto rotated = [&](const Value& x) {
       return options.rope ? rope(x, options.rope_offset, *options.rope) : x;
     };
-    const Value queries = rotated(q);
-    Values operands{queries, rotated(k), v};
-    if (options.mask) {
-      if (options.mask->dtype() != boolean) require_same_dtype("attention", q, *options.mask);
-      operands.push_back(*options.mask);
-    }
-    const double depth = q.extent(-1) > 0 ? static_cast<double>(q.extent(-1)) : 1;
+    Values operands{rotated(q), rotated(k), v};
+    if (options.mask) operands.push_back(*options.mask);
     const bool bounded = options.window > 0 && options.window < q.extent(-2);
-    return recipe(operands, {{"scale", options.scale.value_or(depth)},
-                             {"inverse_root", std::int64_t{!options.scale}},
-                             {"softcap", options.softcap},
-                             {"causal", std::int64_t{options.causal || options.window > 0}},
-                             {"window", bounded ? options.window : 0}});
+    return apply("attention", operands,
+                 {{"scale", options.scale.value_or(1)},
+                  {"inverse_root", std::int64_t{!options.scale}},
+                  {"softcap", options.softcap},
+                  {"causal", std::int64_t{options.causal || options.window > 0}},
+                  {"window", bounded ? options.window : 0}});
   });
 }
 
@@ -143,6 +154,7 @@ Value cache_write(const Value& cache, const Value& rows, const Operand& position
 
 Value cached_attention(const Value& q, const Value& k_cache, const Value& v_cache, const Operand& position) {
   return atomically(q, k_cache, [&] {
+    Recorder::require_same(q, v_cache);
     require_attention(q, k_cache, v_cache);
     const Value first = whole_number("cached_attention", q, position);
     const Value rows = iota(q, k_cache.extent(-2));

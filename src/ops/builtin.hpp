@@ -1,15 +1,20 @@
 #pragma once
 
 #include <limits>
+#include <optional>
 #include <string_view>
 #include <vector>
 
 #include <halfulp/apply.hpp>
 
+#include "ops/require.hpp"
+
 namespace halfulp {
 
-/// All that the library knows of a composite that `apply` records. The fuzzer, the pinned digests and the
-/// manual's table are made from these.
+class Composite;
+
+/// All that the library knows of one of its composites. `apply` records them, and the fuzzer, the pinned
+/// digests and the manual's table are made from them.
 struct Builtin {
   /// How the operands fit together.
   enum class Form : std::uint8_t {
@@ -18,11 +23,13 @@ struct Builtin {
     over_axes,    ///< one operand, reduced over "axes" (by default all), which "keep" leaves with extent 1
     loss,         ///< elementwise, and then the attribute "reduction", a `LossReduction`
     product,      ///< two matrices, and an addend that broadcasts to their product
+    layer,        ///< in a way of their own, which the recipe checks and src/fuzz/layer_rows.cpp draws
   };
 
   struct Input {
     std::string_view name;
     bool optional = false;
+    Domain domain = Domain::floats;
     /// Where the fuzzer draws it from.
     double low = -std::numeric_limits<double>::infinity(), high = std::numeric_limits<double>::infinity();
   };
@@ -30,17 +37,26 @@ struct Builtin {
   Recipe recipe;
   std::string_view summary;
   Form form;
-  /// All are floats of one dtype.
+  /// Those that are floats have one dtype.
   std::vector<Input> operands;
   /// Every attribute but those of the form.
   Attributes defaults;
   /// Other values of them for the fuzzer to try.
   std::vector<Attributes> variants;
+  /// Under `Kinks::jax`, if its rules differ.
+  std::optional<Recipe> jax_recipe;
 };
 
 const std::vector<Builtin>& builtins();
 
-// Its parts.
+/// With those of its form, but for the axes of a reduction.
+Attributes defaults_of(const Builtin& builtin);
+
+/// Whether a composite computes what the built-in of its name does. A user's recipe may have the same name.
+bool is_builtin(const Composite& composite);
+
+// The parts of `builtins`.
+std::vector<Builtin> elementwise_builtins();
 std::vector<Builtin> activation_builtins();
 std::vector<Builtin> softmax_builtins();
 std::vector<Builtin> function_builtins();
@@ -48,6 +64,9 @@ std::vector<Builtin> gamma_builtins();
 std::vector<Builtin> reduction_builtins();
 std::vector<Builtin> scan_builtins();
 std::vector<Builtin> product_builtins();
+std::vector<Builtin> norm_builtins();
+std::vector<Builtin> pool_builtins();
+std::vector<Builtin> attention_builtins();
 std::vector<Builtin> loss_builtins();
 
 }  // namespace halfulp

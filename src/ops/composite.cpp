@@ -1,5 +1,7 @@
 #include "ops/composite.hpp"
 
+#include <algorithm>
+
 #include <fmt/core.h>
 
 #include <halfulp/limits.hpp>
@@ -66,7 +68,20 @@ TensorType rounded_type(const Composite::Parts& parts) {
   return {floating.value_or(f64), std::move(result.shape)};
 }
 
+bool same_step(const Program::Step& a, const Program::Step& b) {
+  if (a.type != b.type || a.operands != b.operands || a.source.index() != b.source.index()) return false;
+  if (const auto* tensor = std::get_if<Tensor>(&a.source))
+    return identical(*tensor, std::get<Tensor>(b.source));
+  if (const auto* primitive = std::get_if<Primitive>(&a.source))
+    return *primitive == std::get<Primitive>(b.source);
+  return std::get<Program::Operand>(a.source).position == std::get<Program::Operand>(b.source).position;
+}
+
 }  // namespace
+
+bool has_same_steps(const Composite& a, const Composite& b) {
+  return &a == &b || std::ranges::equal(a.program().steps, b.program().steps, same_step);
+}
 
 TensorType widened(TensorType type) {
   if (is_floating(type.dtype)) type.dtype = f64;

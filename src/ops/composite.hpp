@@ -85,6 +85,9 @@ class Composite final : public Operation {
   mutable std::unique_ptr<const Program> program_;
 };
 
+/// Whether two composites flatten to the same primitives. Their rules may differ.
+bool has_same_steps(const Composite& a, const Composite& b);
+
 /// The type that an operand has inside a recipe.
 TensorType widened(TensorType type);
 

@@ -4,6 +4,7 @@
 #include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "ops/rules/rules.hpp"
@@ -98,8 +99,9 @@ Tensor taps_within(const Window& window, std::size_t axis, std::int64_t position
 Value avg_pool_recipe(const Call& call) {
   const Value& x = call[0];
   const Shape extents = spatial("avg_pool", x);
-  const Window given{call.integers("size"), call.integers("stride"), call.integers("dilation"),
-                     call.integers("pad_before"), call.integers("pad_after")};
+  const Window given = completed({call.integers("size"), call.integers("stride"), call.integers("dilation"),
+                                  call.integers("pad_before"), call.integers("pad_after")},
+                                 extents.size());
   const Window window =
       call.integer("ceil") != 0 ? with_partial_positions("avg_pool", given, extents) : given;
   const Shape positions = rules::window_positions("avg_pool", window, extents);
@@ -115,9 +117,15 @@ Value avg_pool_recipe(const Call& call) {
                     extents[axis] + (counts_padding ? given.pad_after[axis] : 0));
     count = unsqueeze(count, {-1}) * x.constant(along_axis);
   }
-  const Value total = sum(taps, axis_range(x.rank(), taps.rank()));
-  // Padding that counts is +0, which only shows in the sign of a zero sum.
-  return (counts_padding && padded.shape() != x.shape() ? total + 0.0 : total) / count;
+  const auto average = [&](const Value& terms) {
+    const Value total = sum(terms, axis_range(x.rank(), taps.rank()));
+    // Padding that counts is +0, which only shows in the sign of a zero sum.
+    return (counts_padding && padded.shape() != x.shape() ? total + 0.0 : total) / count;
+  };
+  Value plain = average(taps);
+  if (call.dtype() != f64) return plain;
+  // A sum of f64 may overflow where the average does not.
+  return where(isinf(plain), average(taps * 0x1p-64) * 0x1p64, plain);
 }
 
 }  // namespace
@@ -209,18 +217,32 @@ Value max_pool_indices(const Value& x, const Window& window, bool ceil) {
   return pooled_max(x, window, ceil, true);
 }
 
+std::vector<Builtin> pool_builtins() {
+  constexpr std::int64_t no = 0;
+  return {{{"avg_pool", avg_pool_recipe},
+           "the mean of each window of x[n, channels, ...]",
+           Builtin::Form::layer,
+           {{"x"}},
+           {{"size", Shape{}},
+            {"stride", Shape{}},
+            {"dilation", Shape{}},
+            {"pad_before", Shape{}},
+            {"pad_after", Shape{}},
+            {"count_padding", no},
+            {"ceil", no}}}};
+}
+
 Value avg_pool(const Value& x, const Window& window, bool count_padding, bool ceil) {
-  static const Recipe recipe("avg_pool", avg_pool_recipe);
   return atomically(x, [&] {
-    require_domain("avg_pool", x, Domain::floats);
     const Window full = completed(window, spatial("avg_pool", x).size());
-    return recipe({x}, {{"size", full.size},
-                        {"stride", full.stride},
-                        {"dilation", full.dilation},
-                        {"pad_before", full.pad_before},
-                        {"pad_after", full.pad_after},
-                        {"count_padding", std::int64_t{count_padding}},
-                        {"ceil", std::int64_t{ceil}}});
+    return apply("avg_pool", {x},
+                 {{"size", full.size},
+                  {"stride", full.stride},
+                  {"dilation", full.dilation},
+                  {"pad_before", full.pad_before},
+                  {"pad_after", full.pad_after},
+                  {"count_padding", std::int64_t{count_padding}},
+                  {"ceil", std::int64_t{ceil}}});
   });
 }
 

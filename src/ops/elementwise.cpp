@@ -1,7 +1,7 @@
 #include <halfulp/ops.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
 
@@ -134,13 +134,18 @@ Value pow(const Operand& base, const Operand& exponent) { return zip(Binary::pow
 Value shift_left(const Operand& x, const Operand& count) { return zip(Binary::shift_left, x, count); }
 Value shift_right(const Operand& x, const Operand& count) { return zip(Binary::shift_right, x, count); }
 
+std::vector<Builtin> elementwise_builtins() {
+  return {{.recipe = {"clip", clamp, {clip_by_x, clip_by_low, clip_by_high}},
+           .summary = "x held between the bounds; also of integers",
+           .form = Builtin::Form::elementwise,
+           .operands = {{"x", false, Domain::any}, {"low", false, Domain::any}, {"high", false, Domain::any}},
+           .jax_recipe = Recipe("clip", clamp)}};
+}
+
 Value clip(const Value& x, const Operand& low, const Operand& high) {
-  static const Recipe as_pytorch("clip", clamp, {clip_by_x, clip_by_low, clip_by_high});
-  static const Recipe as_jax("clip", clamp);
   return atomically(lead_of("clip", x, low), lead_of("clip", x, high), [&] {
     const Shape shape = broadcast_shapes("clip", joint_shape("clip", x, low), joint_shape("clip", x, high));
-    const Recipe& recipe = x.conventions().kinks == Kinks::jax ? as_jax : as_pytorch;
-    return recipe({broadcast(x, shape), stretched(low, x, shape), stretched(high, x, shape)});
+    return apply("clip", {broadcast(x, shape), stretched(low, x, shape), stretched(high, x, shape)});
   });
 }
 

@@ -1,6 +1,5 @@
 #include <halfulp/nn.hpp>
 
-#include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
@@ -48,30 +47,39 @@ Value class_loss(const Value& log_probabilities, const Call& call) {
   return reduction_of(call) == LossReduction::mean ? sum(losses) / sum(mass) : reduced(losses, call);
 }
 
-Value over_classes(const Recipe& recipe, const Value& scores, const Value& labels,
+void require_classes(std::string_view name, const Call& call) {
+  const Value &scores = call[0], &labels = call[1];
+  require_axis(name, scores, 0);
+  const std::int64_t axis = class_axis(scores);
+  const bool dense = is_floating(labels.dtype());
+  if (labels.shape() != (dense ? scores.shape() : reduced_shape(scores.shape(), {axis}, false))) {
+    refuse_shapes(name, {scores, labels}, "class indices lack the class axis, and dense labels have it");
+  }
+  if (std::ssize(call.integers("ignore")) > (dense ? 0 : 1)) {
+    throw ValueError(std::string(name) + ": ignore_index is one number, and needs class indices as labels");
+  }
+  if (call.size() > 2 && call[2].shape() != Shape{scores.extent(axis)}) {
+    refuse_shapes(name, {scores, call[2]}, "it needs one weight for each class");
+  }
+}
+
+Value cross_entropy_recipe(const Call& call) {
+  require_classes("cross_entropy", call);
+  return class_loss(log_softmax(call[0], class_axis(call[0])), call);
+}
+
+Value nll_recipe(const Call& call) {
+  require_classes("nll_loss", call);
+  return class_loss(call[0], call);
+}
+
+Value over_classes(std::string_view name, const Value& scores, const Value& labels,
                    const ClassOptions& options) {
-  const std::string& name = recipe.name();
-  return atomically(scores, labels, [&] {
-    require_domain(name, scores, Domain::floats);
-    require_domain(name, labels, Domain::numbers);
-    require_axis(name, scores, 0);
-    const std::int64_t axis = class_axis(scores);
-    const bool dense = is_floating(labels.dtype());
-    if (labels.shape() != (dense ? scores.shape() : reduced_shape(scores.shape(), {axis}, false))) {
-      refuse_shapes(name, {scores, labels}, "class indices lack the class axis, and dense labels have it");
-    }
-    if (dense && options.ignore_index)
-      throw ValueError(name + ": ignore_index needs class indices as labels");
-    Values operands{scores, labels};
-    if (options.weight) {
-      if (options.weight->shape() != Shape{scores.extent(axis)}) {
-        refuse_shapes(name, {scores, *options.weight}, "it needs one weight for each class");
-      }
-      operands.push_back(*options.weight);
-    }
-    return recipe(operands, {{"reduction", static_cast<std::int64_t>(options.reduction)},
-                             {"ignore", options.ignore_index ? Axes{*options.ignore_index} : Axes{}}});
-  });
+  Values operands{scores, labels};
+  if (options.weight) operands.push_back(*options.weight);
+  return apply(name, operands,
+               {{"reduction", static_cast<std::int64_t>(options.reduction)},
+                {"ignore", options.ignore_index ? Axes{*options.ignore_index} : Axes{}}});
 }
 
 Value over_pairs(std::string_view name, const Value& x, const Value& target, LossReduction reduction) {
@@ -141,35 +149,49 @@ Value logit_loss(const Call& call) {
 
 Value squared_loss(const Call& call) {
   const Value error = call[0] - call[1];
-  return reduced(error * error, call);
+  if (call.dtype() != f64 || reduction_of(call) != LossReduction::mean) return reduced(error * error, call);
+  // Between these bounds, a square may overflow though the mean does not.
+  const Value top = max(abs(error));
+  const Value scale = where((top > 0x1p500) & (top < 0x1p544), 0x1p-32, full_like(top, 1));
+  const Value scaled = error * scale;
+  return mean(scaled * scaled) / scale / scale;
 }
 
 }  // namespace
 
 Value cross_entropy(const Value& logits, const Value& labels, const ClassOptions& options) {
-  static const Recipe recipe("cross_entropy", [](const Call& call) {
-    return class_loss(log_softmax(call[0], class_axis(call[0])), call);
-  });
-  return over_classes(recipe, logits, labels, options);
+  return over_classes("cross_entropy", logits, labels, options);
 }
 
 Value nll_loss(const Value& log_probabilities, const Value& labels, const ClassOptions& options) {
-  static const Recipe recipe("nll_loss", [](const Call& call) { return class_loss(call[0], call); });
-  return over_classes(recipe, log_probabilities, labels, options);
+  return over_classes("nll_loss", log_probabilities, labels, options);
 }
 
 std::vector<Builtin> loss_builtins() {
   constexpr auto form = Builtin::Form::loss;
-  constexpr Builtin::Input labels{"labels", false, 0, 1};
+  constexpr Builtin::Input labels{"labels", false, Domain::floats, 0, 1};
+  constexpr Builtin::Input classes{"labels", false, Domain::numbers}, class_weights{"weight", true};
+  const Attributes class_options{{"reduction", static_cast<std::int64_t>(LossReduction::mean)},
+                                 {"ignore", Axes{}}};
   return {
+      {{"cross_entropy", cross_entropy_recipe},
+       "nll_loss(log_softmax(logits)), over axis 1",
+       Builtin::Form::layer,
+       {{"logits"}, classes, class_weights},
+       class_options},
+      {{"nll_loss", nll_recipe},
+       "-x at each class index but the one to ignore, or -sum(labels * x) for dense labels",
+       Builtin::Form::layer,
+       {{"x"}, classes, class_weights},
+       class_options},
       {{"binary_cross_entropy", probability_loss},
        "-(labels * log(p) + (1 - labels) * log(1 - p)), with no clamp",
        form,
-       {{"p", false, 0, 1}, labels}},
+       {{"p", false, Domain::floats, 0, 1}, labels}},
       {{"binary_cross_entropy_with_logits", logit_loss},
        "the same of sigmoid(logits), times the weight; pos_weight multiplies the first term",
        form,
-       {{"logits"}, labels, {"weight", true}, {"pos_weight", true, 0}}},
+       {{"logits"}, labels, {"weight", true}, {"pos_weight", true, Domain::floats, 0}}},
       {{"mse_loss", squared_loss}, "(x - target)^2", form, {{"x"}, {"target"}}},
       {{"l1_loss", [](const Call& call) { return reduced(abs(call[0] - call[1]), call); }},
        "abs(x - target)",

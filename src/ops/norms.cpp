@@ -1,9 +1,9 @@
 #include <fmt/core.h>
 
 #include <halfulp/nn.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "ops/squares.hpp"
@@ -97,20 +97,49 @@ Value affine(Value x, const Call& call, std::size_t first, bool by_channel) {
   return x;
 }
 
+void require_channels(std::string_view name, const Call& call) {
+  const Value& x = call[0];
+  if (x.rank() < 2) refuse_shapes(name, {x}, "it needs a batch axis and a channel axis");
+  for (const Value& operand : std::span(call.operands()).subspan(1)) {
+    if (operand.shape() != Shape{x.extent(1)})
+      refuse_shapes(name, {x, operand}, "it needs one element for each channel");
+  }
+}
+
+void require_spreading(std::string_view name, const Call& call) {
+  for (const Value& operand : call.operands()) require_broadcasts(name, operand, call[0].shape());
+}
+
+Value rms_norm_recipe(const Call& call) {
+  require_spreading("rms_norm", call);
+  return affine(rms_scaled(call[0], over(call.integers("axes"), call)), call, 1, false);
+}
+
+Value layer_norm_recipe(const Call& call) {
+  require_spreading("layer_norm", call);
+  return affine(standardised(call[0], over(call.integers("axes"), call)), call, 1, false);
+}
+
 Value group_norm_recipe(const Call& call) {
   const Value& x = call[0];
+  require_channels("group_norm", call);
   const std::int64_t groups = call.integer("groups");
+  if (groups < 1 || x.extent(1) % groups != 0) {
+    refuse_shapes("group_norm", {x}, fmt::format("axis 1 does not divide into {} groups", groups));
+  }
   const Shape grouped{x.extent(0), groups, extent_over(x.shape(), axis_range(1, x.rank())) / groups};
   return affine(reshape(standardised(reshape(x, grouped), over({2}, call)), x.shape()), call, 1, true);
 }
 
 Value batch_norm_recipe(const Call& call) {
+  require_channels("batch_norm", call);
   Axes axes = axis_range(0, call[0].rank());
   axes.erase(axes.begin() + 1);
   return affine(standardised(call[0], over(axes, call)), call, 1, true);
 }
 
 Value batch_norm_inference_recipe(const Call& call) {
+  require_channels("batch_norm_inference", call);
   const std::int64_t rank = call[0].rank();
   const Value &x = call[0], centre = along(call[1], 1, rank);
   const Value inverse = along(rsqrt(call[2] + call.real("eps")), 1, rank);
@@ -120,82 +149,89 @@ Value batch_norm_inference_recipe(const Call& call) {
 }
 
 /// Applies a norm to (x, statistics..., weight, bias). A bias alone gets a weight of ones.
-Value normalise(const Recipe& recipe, Values operands, const OptionalValue& weight, const OptionalValue& bias,
-                bool by_channel, const Attributes& attributes) {
+Value normalise(std::string_view name, Values operands, const OptionalValue& weight,
+                const OptionalValue& bias, const Attributes& attributes) {
   const Value x = operands[0];
-  const std::string& name = recipe.name();
-  Recorder::require_same(x, bias.value_or(x));
-  return atomically(x, [&] {
-    require_domain(name, x, Domain::floats);
-    if (by_channel && x.rank() < 2) refuse_shapes(name, {x}, "it needs a batch axis and a channel axis");
+  return atomically(x, bias.value_or(x), [&] {
     if (weight || bias) operands.push_back(weight ? *weight : full_like(*bias, 1));
     if (bias) operands.push_back(*bias);
-    for (const Value& operand : std::span(operands).subspan(1)) {
-      require_same_dtype(name, x, operand);
-      if (!by_channel) require_broadcasts(name, operand, x.shape());
-      if (by_channel && operand.shape() != Shape{x.extent(1)}) {
-        refuse_shapes(name, {x, operand}, "it needs one element for each channel");
-      }
-    }
-    return recipe(operands, attributes);
+    return apply(name, operands, attributes);
   });
 }
 
-Value grouped(const Recipe& recipe, const Value& x, std::int64_t groups, const OptionalValue& weight,
-              const OptionalValue& bias, double eps) {
+Value over_axes(std::string_view name, const Value& x, const OptionalValue& weight, const OptionalValue& bias,
+                double eps, const Over& axes) {
   return atomically(x, [&] {
-    if (x.rank() < 2 || groups < 1 || x.extent(1) % groups != 0) {
-      refuse_shapes(recipe.name(), {x}, fmt::format("axis 1 does not divide into {} groups", groups));
-    }
-    return normalise(recipe, {x}, weight, bias, true, {{"groups", groups}, {"eps", eps}});
+    return normalise(name, {x}, weight, bias, {{"axes", axes.resolve(name, x.shape())}, {"eps", eps}});
   });
 }
 
 }  // namespace
 
+std::vector<Builtin> norm_builtins() {
+  constexpr auto form = Builtin::Form::layer;
+  constexpr Builtin::Input x{"x"}, weight{"weight", true}, bias{"bias", true};
+  const Attribute last{"axes", Axes{-1}}, eps{"eps", 1e-5}, groups{"groups", std::int64_t{1}};
+  return {
+      {{"rms_norm", rms_norm_recipe},
+       "x / sqrt(mean(x^2) + eps) * weight",
+       form,
+       {x, weight},
+       {last, {"eps", 1e-6}}},
+      {{"layer_norm", layer_norm_recipe},
+       "(x - mean) / sqrt(variance + eps) * weight + bias",
+       form,
+       {x, weight, bias},
+       {last, eps}},
+      {{"group_norm", group_norm_recipe},
+       "as layer_norm, over each group of the channels of x[n, channels, ...]",
+       form,
+       {x, weight, bias},
+       {groups, eps}},
+      {{"group_norm_silu", [](const Call& call) { return silu(group_norm_recipe(call)); }},
+       "silu(group_norm(x))",
+       form,
+       {x, weight, bias},
+       {groups, eps}},
+      {{"batch_norm", batch_norm_recipe},
+       "as layer_norm, over all axes but the channels",
+       form,
+       {x, weight, bias},
+       {eps}},
+      {{"batch_norm_inference", batch_norm_inference_recipe},
+       "batch_norm from given statistics",
+       form,
+       {x, {"mean"}, {"variance"}, weight, bias},
+       {eps}},
+  };
+}
+
 Value rms_norm(const Value& x, const OptionalValue& weight, double eps, const Over& axes) {
-  static const Recipe recipe("rms_norm", [](const Call& call) {
-    return affine(rms_scaled(call[0], over(call.integers("axes"), call)), call, 1, false);
-  });
-  return atomically(x, [&] {
-    return normalise(recipe, {x}, weight, {}, false,
-                     {{"axes", axes.resolve("rms_norm", x.shape())}, {"eps", eps}});
-  });
+  return over_axes("rms_norm", x, weight, {}, eps, axes);
 }
 
 Value layer_norm(const Value& x, const OptionalValue& weight, const OptionalValue& bias, double eps,
                  const Over& axes) {
-  static const Recipe recipe("layer_norm", [](const Call& call) {
-    return affine(standardised(call[0], over(call.integers("axes"), call)), call, 1, false);
-  });
-  return atomically(x, [&] {
-    return normalise(recipe, {x}, weight, bias, false,
-                     {{"axes", axes.resolve("layer_norm", x.shape())}, {"eps", eps}});
-  });
+  return over_axes("layer_norm", x, weight, bias, eps, axes);
 }
 
 Value group_norm(const Value& x, std::int64_t groups, const OptionalValue& weight, const OptionalValue& bias,
                  double eps) {
-  static const Recipe recipe("group_norm", group_norm_recipe);
-  return grouped(recipe, x, groups, weight, bias, eps);
+  return normalise("group_norm", {x}, weight, bias, {{"groups", groups}, {"eps", eps}});
 }
 
 Value group_norm_silu(const Value& x, std::int64_t groups, const OptionalValue& weight,
                       const OptionalValue& bias, double eps) {
-  static const Recipe recipe("group_norm_silu",
-                             [](const Call& call) { return silu(group_norm_recipe(call)); });
-  return grouped(recipe, x, groups, weight, bias, eps);
+  return normalise("group_norm_silu", {x}, weight, bias, {{"groups", groups}, {"eps", eps}});
 }
 
 Value batch_norm(const Value& x, const OptionalValue& weight, const OptionalValue& bias, double eps) {
-  static const Recipe recipe("batch_norm", batch_norm_recipe);
-  return normalise(recipe, {x}, weight, bias, true, {{"eps", eps}});
+  return normalise("batch_norm", {x}, weight, bias, {{"eps", eps}});
 }
 
 Value batch_norm_inference(const Value& x, const Value& mean, const Value& variance,
                            const OptionalValue& weight, const OptionalValue& bias, double eps) {
-  static const Recipe recipe("batch_norm_inference", batch_norm_inference_recipe);
-  return normalise(recipe, {x, mean, variance}, weight, bias, true, {{"eps", eps}});
+  return normalise("batch_norm_inference", {x, mean, variance}, weight, bias, {{"eps", eps}});
 }
 
 Value rms_norm_matmul(const Value& x, const OptionalValue& weight, const Value& matrix, double eps) {

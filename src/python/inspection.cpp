@@ -2,6 +2,7 @@
 
 #include <nanobind/stl/variant.h>
 
+#include "ops/builtin.hpp"
 #include "ops/composite.hpp"
 #include "python/binding.hpp"
 
@@ -85,6 +86,12 @@ std::vector<std::string_view> names_of(const Graph& graph, const std::vector<Nod
 
 void bind_inspection(nb::module_& module) {
   module.def("node", &describe_node)
+      .def("is_builtin",
+           [](const Network& network, NodeId id) {
+             const Node& node = network.graph().node(id);
+             return node.operation &&
+                    (node.operation->composite() == nullptr || is_builtin(*node.operation->composite()));
+           })
       .def("node_count", [](const Network& network) { return network.graph().size(); })
       .def("node_number",
            [](const Network& network, nb::handle key) {

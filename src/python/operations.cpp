@@ -182,7 +182,6 @@ Table make_table() {
   HALFULP_ADD(linear);
   HALFULP_ADD(bias_add);
   HALFULP_ADD(einsum);
-  HALFULP_ADD(relu);
   HALFULP_ADD(rms_norm);
   HALFULP_ADD(layer_norm);
   HALFULP_ADD(group_norm);

@@ -198,3 +198,21 @@ def test_apply_refuses_what_a_composite_does_not_take(name, operands, attributes
     x = hu.Tape().input("x", (2,))
     with pytest.raises(error, match=message):
         hu.apply(name, *[x] * operands, **attributes)
+
+
+def test_f64_means_do_not_overflow_in_their_sums():
+    assert evaluated(lambda x: hu.avg_pool(x, 2), np.full((1, 1, 2), 1.5e308))[0] == 1.5e308
+    loss, gradient = evaluated(lambda x: hu.mse_loss(x, 0), np.array([2.0**512, 0, 0, 0]))
+    assert (loss, gradient.tolist()) == (2.0**1022, [2.0**511, 0, 0, 0])
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax"])
+def test_a_backend_does_not_take_a_recipe_for_the_built_in_of_its_name(backend):
+    tape = hu.Tape()
+    x = tape.input("x", (3,))
+    tape.output(hu.Recipe("silu", lambda x: 2 * x)(x), "own")
+    tape.output(hu.silu(x), "built_in")
+    network = tape.seal()
+    assert [network.is_builtin(network.node(name)) for name in ("own", "built_in")] == [False, True]
+    results = hu.backends.run(backend, network, {"x": np.float32([1, 2, 3])})
+    assert results["own"].tolist() == [2, 4, 6]

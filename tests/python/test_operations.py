@@ -17,6 +17,7 @@ from halfulp.backends import jax_operators, torch_operators
 UNARY = "neg abs recip sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh"
 UNARY += " asinh atanh sigmoid erf erfc sign floor ceil trunc round step stop_gradient"
 ACTIVATIONS = "relu leaky_relu softplus silu gelu gelu_tanh swiglu softmax safe_softmax log_softmax"
+ACTIVATIONS += " log_sigmoid elu selu celu hard_sigmoid hard_swish mish scaled_softplus lgamma digamma"
 INDEX = np.array([[2, 0, -1, 2], [1, 1, 0, -3]])
 WINDOW = {"stride": (2, 1), "padding": (1, 0), "pad_after": (0, 2), "dilation": (1, 2)}
 
@@ -26,6 +27,7 @@ def elementwise(new):
     whole, count = (x * 20).astype(hu.i32), (abs(y) * 3).astype(hu.i32) + 1
     yield from (getattr(hu, name)(hu.sigmoid(x) if name[0] in "alsr" else x) for name in UNARY.split())
     yield from (getattr(hu, name)(x, y) for name in "add sub mul div maximum minimum mod fmod".split())
+    yield from (getattr(hu, name)(x, y) for name in "atan2 hypot logaddexp".split())
     yield from (
         getattr(hu, name)(x, y) for name in "equal not_equal less less_equal greater greater_equal".split()
     )
@@ -48,12 +50,13 @@ def elementwise(new):
 
 def reductions(new):
     x = new(2, 3, 4)
-    for name in "sum mean prod max min norm variance logsumexp".split():
+    for name in "sum mean prod max min norm variance standard_deviation logsumexp".split():
         yield from (getattr(hu, name)(x, (0, 2)), getattr(hu, name)(x, 1, keep=True))
     yield from (hu.sum(x, ()), hu.variance(x, correction=1), hu.argmax(x, 1), hu.argmin(x, -1, True))
     yield from (
         hu.cumsum(x, 1, reverse, exclusive) for reverse in (False, True) for exclusive in (False, True)
     )
+    yield hu.cumprod(x, 2)
     yield from (hu.dot(x, new(4), -1), hu.argsort(x, 1, descending=True), *hu.top_k(x, 2, largest=False))
 
 
@@ -93,6 +96,7 @@ def products(new):
         hu.matmul(x, x, transpose_a=True),
         hu.matmul_add(x, x, new(3), False, True),
     )
+    yield hu.scaled_matmul_add(x[0], w.T, new(5), 0.5, -2)
     yield from (hu.bias_add(x, new(3), 1), hu.einsum("bij,kj->kib", x, w), hu.rms_norm_matmul(x, new(4), w.T))
     yield from (
         hu.conv(image, new(6, 2, 3, 2), new(6), groups=2, **WINDOW),
@@ -130,6 +134,9 @@ def layers(new):
     yield from (
         hu.attention(q, k, v),
         hu.attention(q, k, v, window=2, scale=0.3, mask=new(3, 3), rope_theta=100),
+        hu.attention(q, k, v, causal=True, softcap=1.5),
+        hu.elu(x, 0.5, 2, 3),
+        hu.scaled_softplus(x, 2, 1),
     )
     yield from (
         hu.rope(q, 3, interleaved=True),
@@ -212,6 +219,16 @@ def test_keywords_mean_what_pytorchs_do():
         (
             hu.attention(a, a, a, causal=True, scale=2),
             F.scaled_dot_product_attention(q, q, q, is_causal=True, scale=2),
+        ),
+        (hu.softsign(a), F.softsign(q)),
+        (hu.shrink(a, 0.25, 0.25), F.softshrink(q, 0.25)),
+        (hu.thresholded_relu(a, 0.5), F.threshold(q, 0.5, 0)),
+        (hu.swish(a, -2), q * torch.sigmoid(-2 * q)),
+        (hu.prelu(a, 0.25), F.leaky_relu(q, 0.25)),
+        (hu.cumprod(a, 1, reverse=True, exclusive=True), q.flip(1).cumprod(1).flip(1) / q),
+        (
+            hu.binary_cross_entropy_with_logits(a, hu.sigmoid(-a), weight=a[0], pos_weight=abs(a[0, 0])),
+            F.binary_cross_entropy_with_logits(q, (-q).sigmoid(), q[0], pos_weight=abs(q[0, 0])),
         ),
         (hu.pad(a, (0, 0, 1), (0, 0, 2), "wrap"), F.pad(q, (1, 2), "circular")),
         (hu.l1_loss(a, -a, "sum"), F.l1_loss(q, -q, reduction="sum")),

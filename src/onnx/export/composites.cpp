@@ -120,19 +120,6 @@ const Native* find_native(std::string_view composite) {
   return found == std::end(natives) ? nullptr : found;
 }
 
-bool same_step(const Program::Step& a, const Program::Step& b) {
-  if (a.type != b.type || a.operands != b.operands || a.source.index() != b.source.index()) return false;
-  if (const auto* tensor = std::get_if<Tensor>(&a.source))
-    return identical(*tensor, std::get<Tensor>(b.source));
-  if (const auto* primitive = std::get_if<Primitive>(&a.source))
-    return *primitive == std::get<Primitive>(b.source);
-  return std::get<Program::Operand>(a.source).position == std::get<Program::Operand>(b.source).position;
-}
-
-bool same_program(const Composite& a, const Composite& b) {
-  return std::ranges::equal(a.program().steps, b.program().steps, same_step);
-}
-
 /// A recipe may have a built-in one's name and steps, and a rule of its own.
 bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shared_ptr<const Operation>& b) {
   const Composite::Parts &ours = a->composite()->parts(), &theirs = b->composite()->parts();
@@ -150,7 +137,7 @@ bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shar
     const auto rule_of = [&](const Value& result) -> const Composite& {
       return *graph.node(graph.id_of(pullback(result, i, first))).operation->composite();
     };
-    if (!same_program(rule_of(first), rule_of(second))) return false;
+    if (!has_same_steps(rule_of(first), rule_of(second))) return false;
   }
   return true;
 }
@@ -178,7 +165,7 @@ bool imports_as(const Spelling& spelling, const std::shared_ptr<const Operation>
   const Node& result = graph.node(graph.named("result"));
   const Composite* imported = result.operation ? result.operation->composite() : nullptr;
   if (imported == nullptr || result.operands != graph.inputs()) return false;
-  return same_program(composite, *imported) && same_derivatives(operation, result.operation);
+  return has_same_steps(composite, *imported) && same_derivatives(operation, result.operation);
 }
 
 }  // namespace

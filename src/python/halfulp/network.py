@@ -97,6 +97,10 @@ class Network(Tabular):
     def node(self, key: Key) -> Node:
         return self._node(_core.node_number(self._handle, to_key(key)))
 
+    def is_builtin(self, node: Node) -> bool:
+        """Whether it is the library's operation of that name. A user's recipe may have any name."""
+        return _core.is_builtin(self._handle, node.number)
+
     def symbol(self, key: Key) -> Symbol:
         return self._handle.symbol(to_key(key))
 

@@ -44,7 +44,7 @@ def _reduction(name: Reduction) -> int:
 
 
 def relu(x: Value) -> Value:
-    return record("relu", x)
+    return apply("relu", x)
 
 
 def leaky_relu(x: Value, slope: float = 0.01) -> Value:

@@ -253,10 +253,10 @@ def _attention(
     window: int,
 ) -> Array:
     k, v = (jnp.repeat(x, q.shape[-3] // x.shape[-3], -3) if shares_heads(q, x) else x for x in (k, v))
-    scores = q @ k.mT * (scale**-0.5 if inverse_root else scale)
+    scores = q @ k.mT * (scale / math.sqrt(q.shape[-1] or 1) if inverse_root else scale)
     if softcap > 0:
         scores = softcap * jnp.tanh(scores / softcap)
-    if causal:
+    if causal or window:
         masks = (*masks, jnp.asarray(causal_mask(q.shape[-2], k.shape[-2], window)))
     for mask in masks:
         scores = jnp.where(mask, scores, -math.inf) if mask.dtype == np.bool_ else scores + mask

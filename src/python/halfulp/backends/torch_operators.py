@@ -288,9 +288,9 @@ def _attention(
     causal: int,
     window: int,
 ) -> Tensor:
-    scale = scale**-0.5 if inverse_root else scale
+    scale = scale / math.sqrt(q.shape[-1] or 1) if inverse_root else scale
     k, v = (x.repeat_interleave(q.shape[-3] // x.shape[-3], -3) if shares_heads(q, x) else x for x in (k, v))
-    if causal and (window or softcap or mask is not None):
+    if window or (causal and (softcap or mask is not None)):
         seen = torch.tensor(causal_mask(q.shape[-2], k.shape[-2], window), device=q.device)
         hidden = False if mask is None or mask.dtype == torch.bool else -math.inf
         mask, causal = seen if mask is None else torch.where(seen, mask, hidden), False

@@ -75,7 +75,7 @@ class Framework(abc.ABC):
             return self.primitives[node.operation](node, *operands, **node.attributes)
         if node.operation == CUSTOM_GRADIENT:
             return self.with_gradients(operands, functools.partial(self._pull_back, node, network))
-        fused = self.composites.get(node.operation)
+        fused = self.composites.get(node.operation) if network.is_builtin(node) else None
         fits = fused is not None and accepts(fused, node, *operands, **node.attributes)
         result = fused(node, *operands, **node.attributes) if fused and fits else NotImplemented
         return self._follow(node.recipe, node, operands) if result is NotImplemented else result
