@@ -93,7 +93,7 @@ Ltac forget_the_scale s :=
   match goal with |- context [where_ ?p ?a ?b] =>
     assert (exists s, is (where_ p a b) s /\ 0 < s) as [s [? ?]] by
       (exists (val (where_ p a b)); unfold is; cbn -[pow greatest]; destruct Rlt_dec; repeat split; try easy;
-       try lra; apply Rdiv_lt_0_compat; [lra|apply pow_lt; lra]);
+       lra);
     generalize dependent (where_ p a b); intros
   end.
 

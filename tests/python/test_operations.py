@@ -17,7 +17,7 @@ from halfulp.backends import jax_operators, torch_operators
 UNARY = "neg abs recip sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh"
 UNARY += " asinh atanh sigmoid erf erfc sign floor ceil trunc round step stop_gradient"
 ACTIVATIONS = "relu leaky_relu softplus silu gelu gelu_tanh swiglu softmax safe_softmax log_softmax"
-ACTIVATIONS += " log_sigmoid elu selu celu hard_sigmoid hard_swish mish scaled_softplus lgamma digamma"
+ACTIVATIONS += " log_sigmoid elu selu celu hard_swish mish scaled_softplus lgamma digamma"
 INDEX = np.array([[2, 0, -1, 2], [1, 1, 0, -3]])
 WINDOW = {"stride": (2, 1), "padding": (1, 0), "pad_after": (0, 2), "dilation": (1, 2)}
 
@@ -220,6 +220,7 @@ def test_keywords_mean_what_pytorchs_do():
             hu.attention(a, a, a, causal=True, scale=2),
             F.scaled_dot_product_attention(q, q, q, is_causal=True, scale=2),
         ),
+        (hu.hard_sigmoid(3 * a), F.hardsigmoid(3 * q)),
         (hu.softsign(a), F.softsign(q)),
         (hu.shrink(a, 0.25, 0.25), F.softshrink(q, 0.25)),
         (hu.thresholded_relu(a, 0.5), F.threshold(q, 0.5, 0)),

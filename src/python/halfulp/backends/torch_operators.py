@@ -401,9 +401,6 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "elu": _elu,
     "selu": lambda node, x, alpha, gamma: _elu(node, x, alpha, gamma, 1),
     "celu": lambda node, x, alpha: F.celu(x, alpha),
-    "hard_sigmoid": lambda node, x, alpha, beta, divisor: (
-        F.hardsigmoid(x) if (alpha, beta, divisor) == (1, 3, 6) else NotImplemented
-    ),
     "hard_swish": lambda node, x: F.hardswish(x),
     "mish": lambda node, x: F.mish(x),
     "log_sigmoid": lambda node, x: F.logsigmoid(x),
