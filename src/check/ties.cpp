@@ -11,6 +11,7 @@ namespace halfulp::checking {
 namespace {
 
 constexpr std::int64_t queries_at_once = 1024;
+constexpr std::size_t most_orders = 4096;
 /// Fewer comparisons than this may all lie at their thresholds by design.
 constexpr std::int64_t many_comparisons = 8;
 
@@ -20,22 +21,13 @@ Number distance(Number x, const Candidate& to) {
 }
 
 /// The outcomes of each branch that the elements seen so far allow.
-class Choices {
+class AllowedOutcomes {
  public:
-  /// Notes that the element at `position` has one of `fitting`. False if that leaves its branch no outcome.
+  /// Notes that the element at `position` has one of `fitting`. False if that leaves some branch no outcome.
   bool restrict(const CandidateList& fitting, std::int64_t position) {
-    const Choice& first = fitting[0].choice;
-    std::vector<std::int64_t> outcomes;
-    for (const Candidate& candidate : fitting) {
-      if (!candidate.choice.is_of_same_element(first)) return true;
-      outcomes.push_back(candidate.choice.outcome);
-    }
-    std::ranges::sort(outcomes);
-    const auto [entry, is_new] =
-        open_.try_emplace({first.branch, first.position}, Open{outcomes, first.line, position});
-    std::erase_if(entry->second.outcomes,
-                  [&](std::int64_t outcome) { return !std::ranges::binary_search(outcomes, outcome); });
-    return !entry->second.outcomes.empty();
+    return std::ranges::all_of(fitting[0].choices, [&](const Choice& choice) {
+      return restrict_element(choice, fitting, position) && (!choice.line || restrict_line(choice, fitting));
+    });
   }
 
   std::int64_t count() const { return std::ssize(open_); }
@@ -57,6 +49,49 @@ class Choices {
     std::int64_t seen_at;
   };
   using Holders = std::map<std::int64_t, const Open*>;
+
+  bool restrict_element(const Choice& of, const CandidateList& fitting, std::int64_t position) {
+    std::vector<std::int64_t> outcomes;
+    for (const Candidate& candidate : fitting) {
+      const auto made = std::ranges::find_if(candidate.choices, [&](const Choice& choice) {
+        return choice.branch == of.branch && choice.position == of.position;
+      });
+      if (made == candidate.choices.end()) return true;
+      outcomes.push_back(made->outcome);
+    }
+    std::ranges::sort(outcomes);
+    Open& open = open_.try_emplace({of.branch, of.position}, Open{outcomes, of.line, position}).first->second;
+    std::erase_if(open.outcomes,
+                  [&](std::int64_t outcome) { return !std::ranges::binary_search(outcomes, outcome); });
+    return !open.outcomes.empty();
+  }
+
+  /// An element of a top-k mask is set if any of k places takes it, so it restricts those places only
+  /// together.
+  bool restrict_line(const Choice& of, const CandidateList& fitting) {
+    std::vector<Choices>& orders = orders_.try_emplace({of.branch, *of.line}, 1).first->second;
+    if (orders.empty() || orders.size() * fitting.size() > most_orders || orders[0].size() == most_choices) {
+      orders.clear();
+      return true;
+    }
+    std::map<std::set<std::pair<std::int64_t, std::int64_t>>, Choices> distinct;
+    for (const Candidate& candidate : fitting) {
+      Choices in_line;
+      std::ranges::copy_if(candidate.choices, std::back_inserter(in_line), [&](const Choice& choice) {
+        return choice.branch == of.branch && choice.line == of.line;
+      });
+      for (const Choices& order : orders) {
+        const std::optional<Choices> both = joined(order, in_line);
+        if (!both) continue;
+        std::set<std::pair<std::int64_t, std::int64_t>> key;
+        for (const Choice& choice : *both) key.emplace(choice.position, choice.outcome);
+        distinct.emplace(std::move(key), *both);
+      }
+    }
+    orders.clear();
+    for (const auto& [key, order] : distinct) orders.push_back(order);
+    return !orders.empty();
+  }
 
   static bool give_an_index(const Open& place, Holders& holders) {
     struct Visit {
@@ -82,6 +117,8 @@ class Choices {
   }
 
   std::map<std::pair<int, std::int64_t>, Open> open_;
+  /// The partial orders that each line of a sort may still have. Empty once they are too many to keep.
+  std::map<std::pair<int, std::int64_t>, std::vector<Choices>> orders_;
 };
 
 class Fitter {
@@ -92,7 +129,7 @@ class Fitter {
                          [&](const Candidate& x) { return distance(got, x) <= tolerance; });
     if (fitting.empty()) return fail(position, "an element is none of the values that a near tie allows");
     if (!choices_.restrict(fitting, position))
-      fail(position, "its elements need one near tie to have gone two ways at once");
+      fail(position, "its elements would need one tie to go two ways at once, or a sort to repeat an index");
 
     const Candidate nearest = std::ranges::min(fitting, {}, [&](const Candidate& x) {
       return std::pair(distance(got, x),
@@ -102,8 +139,8 @@ class Fitter {
                               (distance(reference, nearest) == 0 && std::abs(got - reference) <= tolerance);
     if (is_reference) return;
     fit_.taken.emplace(position, std::isnan(got) ? got : std::clamp(got, nearest.low, nearest.high));
-    fit_.excuses_most |=
-        std::ranges::all_of(fitting, [](const Candidate& x) { return x.choice.excuses_most; });
+    fit_.excuses_most |= std::ranges::all_of(
+        fitting, [](const Candidate& x) { return std::ranges::any_of(x.choices, &Choice::excuses_most); });
   }
 
   /// `open_flags` counts the elements of a boolean tensor that may be either.
@@ -122,7 +159,7 @@ class Fitter {
   }
 
   TieFit fit_;
-  Choices choices_;
+  AllowedOutcomes choices_;
 };
 
 bool may_be_either(const CandidateList& list) {

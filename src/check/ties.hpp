@@ -7,7 +7,7 @@
 
 #include <halfulp/check.hpp>
 
-#include "check/budget/candidates.hpp"
+#include "check/budget/ties/candidates.hpp"
 
 namespace halfulp::checking {
 

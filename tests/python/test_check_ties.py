@@ -163,3 +163,31 @@ def test_the_gradient_of_a_tied_top_k_goes_to_any_candidate():
     network, x = tape.seal(), np.float32([3, 1, 3, 3])
     gradients = np.float32([[1, 0, 1, 0], [0, 0, 1, 1], [1, 0, 0, 1], [1, 1, 0, 0], [1, 0, 1, 1]])
     assert passing(lambda g: h.check(network, {"x": x}, {"grad/x": g}, grad="y"), gradients) == [0, 1, 2]
+
+
+def test_a_top_k_mask_has_k_of_the_tied_candidates():
+    def mask(x):
+        return h.scatter(x * 0, h.top_k(x, 3)[1], (x * 0 + 1)[:3], 0)
+
+    masks = np.float32(list(itertools.product([0, 1], repeat=6)))
+    right = [at for at, m in enumerate(masks) if m.sum() == 3 and m[1] == 1 and m[4] == 0]
+    assert passing(judge_of(mask, x=np.float32([2, 5, 2, 2, 1, 2])), masks) == right
+
+
+def test_a_mixture_of_experts_passes_at_many_ties_with_no_other_expert():
+    random = np.random.default_rng(1)
+    scores = np.tile(np.float32([3, 2, 2, 1]), (100, 1))
+    experts = random.standard_normal((100, 4, 8)).astype("f4")
+
+    def mixed(scores, experts):
+        gates, chosen = h.top_k(h.softmax(scores), 2)
+        return h.sum(h.reshape(h.scatter(scores * 0, chosen, gates, 1), (100, 4, 1)) * experts, 1)
+
+    def results(first_token):
+        used = np.float32([[1, 1, 0, 0], [1, 0, 1, 0]])[random.integers(0, 2, 100)]
+        used[0] = first_token
+        return ((torch.tensor(scores).softmax(1).numpy() * used)[:, :, None] * experts).sum(1)
+
+    judge = judge_of(mixed, scores=scores, experts=experts)
+    firsts = [[1, 1, 0, 0], [1, 0, 1, 0], [1, 0, 0, 1], [1, 1, 1, 0], [1, 0, 0, 0]]
+    assert [judge(results(first)).passed for first in firsts] == [True, True, False, False, False]

@@ -5,7 +5,7 @@
 #include <cstring>
 #include <limits>
 
-#include "check/budget/candidates.hpp"
+#include "check/budget/ties/candidates.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::checking {

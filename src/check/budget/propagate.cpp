@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/budget/candidates.hpp"
+#include "check/budget/ties/candidates.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 

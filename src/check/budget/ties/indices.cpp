@@ -6,7 +6,7 @@
 #include <map>
 #include <numeric>
 
-#include "check/budget/candidates.hpp"
+#include "check/budget/ties/candidates.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -64,7 +64,7 @@ struct Ranking {
 };
 
 Candidate index_candidate(std::int64_t index, const Choice& choice) {
-  return {static_cast<Number>(index), static_cast<Number>(index), choice};
+  return {static_cast<Number>(index), static_cast<Number>(index), {choice}};
 }
 
 class Extremes {

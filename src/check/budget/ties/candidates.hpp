@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -20,31 +21,35 @@ Number number_at(const Tensor& x, std::int64_t position);
 
 /// The way that one element of one branch went.
 struct Choice {
-  int branch = 0;  ///< 0 if the candidate rests on no single choice
+  int branch = 0;
   std::int64_t position = 0, outcome = 0;
   /// In a sort, the line. No two of its elements have the same outcome.
   std::optional<std::int64_t> line;
   /// Rounding, or NaN, would excuse most indices of a long line.
   bool excuses_most = false;
-
-  bool is_of_same_element(const Choice& other) const {
-    return branch != 0 && branch == other.branch && position == other.position;
-  }
 };
+using Choices = std::vector<Choice>;
+/// A candidate forgets the choices beyond this many, and so is allowed more often.
+inline constexpr std::size_t most_choices = 16;
+/// Both together. Empty if they contradict each other.
+std::optional<Choices> joined(const Choices& a, const Choices& b);
 
-/// Any value of the dtype from `low` to `high`.
+/// Any value of the dtype from `low` to `high`, if the branches went these ways.
 struct Candidate {
   Number low, high;
-  Choice choice;
+  Choices choices;
 };
 /// Empty for an element that depends on no such branch.
 using CandidateList = std::vector<Candidate>;
+using Lists = std::vector<CandidateList>;
+inline constexpr std::size_t most_candidates = 4096;
 
 struct Query {
   std::int64_t position;
   /// If set, other candidates may be left out.
   std::optional<Number> wanted;
 };
+using Queries = std::span<const Query>;
 
 /// Thrown where the candidates are too many, or cannot be followed through a step.
 struct Unlistable {};
@@ -60,7 +65,7 @@ class WorkLimit {
   std::int64_t left_;
 };
 
-using ListCandidates = std::function<std::vector<CandidateList>(std::span<const Query>, WorkLimit&)>;
+using ListCandidates = std::function<Lists(Queries, WorkLimit&)>;
 struct Candidates {
   ListCandidates list;
   /// How many steps one query goes through, at most.
@@ -83,12 +88,40 @@ struct CandidateOperand {
   std::optional<Tensor> reach;
   std::shared_ptr<const Candidates> candidates;
 };
+using Operands = std::vector<CandidateOperand>;
 
 /// The lists of these elements of `operands`. `queries`, if not empty, say what is wanted of each.
-std::vector<CandidateList> lists_of(std::span<const CandidateOperand> operands,
-                                    std::span<const spec::Element> elements, WorkLimit& work,
-                                    std::span<const Query> queries = {});
+Lists lists_of(std::span<const CandidateOperand> operands, std::span<const spec::Element> elements,
+               WorkLimit& work, Queries queries = {});
+/// Those of one operand at the queries' own positions.
+Lists lists_at(const Operands& operands, std::size_t operand, Queries queries, WorkLimit& work,
+               bool passes_wishes = false);
+/// The element's candidates, or itself if it has none. A range of integers is spelled out.
+CandidateList possible(const CandidateOperand& operand, std::int64_t position, const CandidateList& list);
+/// The position that `index` names in a tensor of `shape`, from `position` among indices of `index_shape`.
+std::optional<std::int64_t> indexed(const Shape& shape, const Shape& index_shape, std::int64_t axis,
+                                    std::int64_t position, Number index);
 
+/// The rounding of one floating-point step, in its storage format and in a function of the usual quality.
+struct Rounding {
+  explicit Rounding(const Step& step)
+      : stored(step.stored()), relative(stored.unit() + 32 * step.working().unit()) {}
+  void widen(Candidate& x) const {
+    if (x.low == x.high && stored.holds(static_cast<double>(x.low))) return;
+    const double absolute = stored.underflow();
+    if (std::isfinite(x.low) && x.low != 0) x.low -= relative * std::abs(x.low) + absolute;
+    if (std::isfinite(x.high) && x.high != 0) x.high += relative * std::abs(x.high) + absolute;
+  }
+  Precision stored;
+  double relative;
+};
+
+// The steps, by family.
+
+/// `branches` says whether an error in the operands can decide the result.
+ListCandidates elementwise_candidates(const Step& step, Operands operands, bool branches);
+ListCandidates combined_candidates(const Step& step, Operands operands, spec::Grouped groups);
+ListCandidates scattered_candidates(const Step& step, Operands operands);
 /// argmax, argmin, argsort and the indices of a pooling.
 bool gives_indices(const Primitive& primitive);
 ListCandidates tied_indices(const Step& step);

@@ -1,0 +1,60 @@
+"""Attention is one operation, and honest kernels still round inside it."""
+
+import numpy as np
+import pytest
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+
+import halfulp as h
+
+
+def eager(q, k, v, scale=1.0):
+    scores = q @ k.mT * (scale / q.shape[-1] ** 0.5)
+    return scores.masked_fill(torch.ones_like(scores).triu(1) > 0, -torch.inf).softmax(-1) @ v
+
+
+def fused(q, k, v, scale=1.0):
+    return scaled_dot_product_attention(q, k, v, is_causal=True, scale=scale / q.shape[-1] ** 0.5)
+
+
+def network_of(inputs, **options):
+    tape = h.Tape()
+    tape.output(
+        h.attention(*[tape.input(name, x.shape, x.dtype) for name, x in inputs.items()], **options), "y"
+    )
+    return tape.seal()
+
+
+@pytest.mark.parametrize("kernel", [eager, fused])
+@pytest.mark.parametrize(
+    ("dtype", "fault"), [(torch.float32, 1e-4), (torch.half, 0.02), (torch.bfloat16, 0.15)]
+)
+def test_honest_attention_passes_and_another_scale_does_not(kernel, dtype, fault):
+    generator = torch.Generator().manual_seed(0)
+    q, k, v, seed = (1.5 * torch.randn(4, 1, 2, 24, 32, generator=generator)).to(dtype)
+    inputs = {"q": q, "k": k, "v": v}
+
+    def verdicts(scale):
+        leaves = {name: x.clone().requires_grad_() for name, x in inputs.items()}
+        y = kernel(*leaves.values(), scale)
+        y.backward(seed)
+        dump = {"y": y.detach()} | {f"grad/{name}": x.grad for name, x in leaves.items()}
+        report = h.check(
+            network_of(inputs, causal=True), inputs, dump, grad="y", cotangent=seed, diagnose=False
+        )
+        return [finding.verdict for finding in report.findings]
+
+    assert all(verdict.passed for verdict in verdicts(1))
+    assert all(verdict.is_fault for verdict in verdicts(1 + fault))
+
+
+def test_scores_that_overflow_f16_excuse_nothing():
+    # The first score is 320 above the second, so the result is the first value. As two infinities they tie.
+    q = np.full((1, 1, 1, 64), 40, "f2")
+    inputs = {"q": q, "k": np.concatenate([q, q - 1], 2), "v": np.float16([1, 5]).reshape(1, 1, 2, 1)}
+    results = [np.full((1, 1, 1, 1), y, "f2") for y in (1, 3, np.nan)]
+    assert [h.check(network_of(inputs), inputs, {"y": y}).verdict for y in results] == [
+        "exact",
+        "wrong",
+        "wrong",
+    ]
