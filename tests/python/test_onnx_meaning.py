@@ -243,6 +243,14 @@ def test_slopes_are_finite_at_equal_values_and_at_masked_ones():
     assert result.vjp(running, f32(0, 0, 0, 1))[masked].tolist() == [0, 0, 0.5, 0.5]
 
 
+def test_two_appends_to_one_sequence_do_not_see_each_other():
+    b = Builder()
+    start = b.SequenceConstruct(f32(1))
+    longer = [b.SequenceInsert(start, f32(value)) for value in (2, 3)]
+    joined = [b.ConcatFromSequence(each, axis=0) for each in (*longer, start)]
+    assert [run(b)[each].tolist() for each in joined] == [[1, 2], [1, 3], [1]]
+
+
 def test_a_scattered_mean_of_integers_is_rounded_down_without_overflow():
     low, high = -(2**63), 2**63 - 1
     got = one("ScatterElements", i64(high, low, -1), i64(0, 1, 2), i64(high, low + 1, 0), reduction="mean")

@@ -95,13 +95,13 @@ Items scan(const Site& n) {
 
 Items sequence_map(const Site& n) {
   const GraphData& body = n.subgraph("body");
-  const int64_t count = std::ssize(n.sequence(0));
+  const int64_t count = n.sequence(0).size();
   Iteration state(n, body, {});
   for (int64_t i = 0; i < count; ++i) {
     Items arguments;
     for (const Item& item : n.items()) {
-      const Values* sequence = std::get_if<Values>(&item);
-      n.require(sequence == nullptr || std::ssize(*sequence) == count, "the sequences differ in length");
+      const auto* sequence = std::get_if<Sequence>(&item);
+      n.require(sequence == nullptr || sequence->size() == count, "the sequences differ in length");
       arguments.push_back(sequence == nullptr ? item : Item((*sequence)[i]));
     }
     state.advance(n, n.call(body, arguments, i));
@@ -127,31 +127,33 @@ Items split_to_sequence(const Site& n) {
 /// The position in the first input that `input` gives: at most `last`, which is also the default.
 int64_t position_in(const Site& n, std::size_t input, int64_t last) {
   const int64_t given = n.has(input) ? n.known_integer(input) : last;
-  const int64_t position = given < 0 ? given + std::ssize(n.sequence(0)) : given;
+  const int64_t position = given < 0 ? given + n.sequence(0).size() : given;
   n.require(position >= 0 && position <= last, "the position is outside the sequence");
   return position;
 }
 
 Value sequence_at(const Site& n) {
   n.require(n.has(1), "the position is missing");
-  return n.sequence(0)[position_in(n, 1, std::ssize(n.sequence(0)) - 1)];
+  return n.sequence(0)[position_in(n, 1, n.sequence(0).size() - 1)];
 }
 
 Items sequence_insert(const Site& n) {
-  Values sequence = n.sequence(0);
-  sequence.insert(sequence.begin() + position_in(n, 2, std::ssize(sequence)), n[1]);
+  const int64_t position = position_in(n, 2, n.sequence(0).size());
+  if (position == n.sequence(0).size()) return {n.sequence(0).appended(n[1])};
+  Values sequence = n.sequence(0).tensors();
+  sequence.insert(sequence.begin() + position, n[1]);
   return {sequence};
 }
 
 Items sequence_erase(const Site& n) {
-  Values sequence = n.sequence(0);
+  Values sequence = n.sequence(0).tensors();
   sequence.erase(sequence.begin() + position_in(n, 1, std::ssize(sequence) - 1));
   return {sequence};
 }
 
 Value concat_from_sequence(const Site& n) {
-  n.require(!n.sequence(0).empty(), "the sequence is empty");
-  return (n.flag("new_axis") ? stack : concat)(n.sequence(0), n.integer("axis"));
+  n.require(n.sequence(0).size() > 0, "the sequence is empty");
+  return (n.flag("new_axis") ? stack : concat)(n.sequence(0).tensors(), n.integer("axis"));
 }
 
 Items same(const Site& n) { return {n.has(0) ? n.items()[0] : Item{}}; }
@@ -176,7 +178,7 @@ constexpr Operator table[] = {
     {"SequenceErase", 2, "", sequence_erase},
     {"SequenceInsert", 3, "", sequence_insert},
     {"SequenceLength", 1, "",
-     +[](const Site& n) { return n.constant(Tensor::of_integers({}, {std::ssize(n.sequence(0))})); }},
+     +[](const Site& n) { return n.constant(Tensor::of_integers({}, {n.sequence(0).size()})); }},
     {"SequenceMap", any_number, "body", sequence_map},
     {"SplitToSequence", 2, "axis keepdims", split_to_sequence},
 

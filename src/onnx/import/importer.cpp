@@ -25,6 +25,13 @@ Tensor replacement(const NamedTensor& stored, const Tensor& given) {
 
 }  // namespace
 
+Sequence Sequence::appended(const Value& tensor) const {
+  Sequence longer = size_ == tensors_->size() ? *this : Sequence(tensors());
+  longer.tensors_->push_back(tensor);
+  ++longer.size_;
+  return longer;
+}
+
 const Item& Scope::find(const std::string& name) const {
   for (const Scope* scope = this; scope != nullptr; scope = scope->outer) {
     if (const auto item = scope->items.find(name); item != scope->items.end()) return item->second;

@@ -14,8 +14,23 @@
 
 namespace halfulp::onnx {
 
+/// An ONNX sequence. Copies share their tensors, so that a loop that appends to one takes linear time.
+class Sequence {
+ public:
+  Sequence(Values tensors) : size_(tensors.size()), tensors_(std::make_shared<Values>(std::move(tensors))) {}
+
+  std::int64_t size() const { return static_cast<std::int64_t>(size_); }
+  const Value& operator[](std::int64_t position) const { return (*tensors_)[position]; }
+  Values tensors() const { return {tensors_->begin(), tensors_->begin() + size()}; }
+  Sequence appended(const Value& tensor) const;
+
+ private:
+  std::size_t size_;
+  std::shared_ptr<Values> tensors_;  // may go on past `size_`, for a longer sequence
+};
+
 /// What an ONNX name stands for: nothing (an absent input), a tensor, or a sequence.
-using Item = std::variant<std::monostate, Value, Values>;
+using Item = std::variant<std::monostate, Value, Sequence>;
 using Items = std::vector<Item>;
 
 /// The most steps that are unrolled for a model's loops, or for one node.

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "graph/recorder.hpp"
 #include "onnx/import/operators.hpp"
 #include "ops/idioms.hpp"
 #include "tensor/text.hpp"
@@ -93,26 +94,31 @@ class Recurrence {
     return {output * unclipped(2, memory), memory};
   }
 
-  Values step(const Value& input, const Values& state) const {
-    if (kind_of(c_) == Kind::lstm) return lstm_step(input, state);
-    return {is_gru() ? gru_step(input, state[0]) : activate(0, matmul_add(state[0], gate_weights_, input))};
+  /// As a recipe of its own, whose operands are one step's share of these.
+  Value step() const {
+    const Value &input = c_[projected], hidden = row(c_[initial], 0);
+    const Value next = stack(kind_of(c_) == Kind::lstm ? lstm_step(input, {hidden, row(c_[initial], 1)})
+                             : is_gru()                ? Values{gru_step(input, hidden)}
+                                        : Values{activate(0, matmul_add(hidden, gate_weights_, input))});
+    return c_.integer("ragged") != 0 ? where(c_[active], next, c_[initial]) : next;
   }
 
   Value states() const {
-    Values state;
-    for (int64_t k = 0; k < c_[initial].extent(0); ++k) state.push_back(row(c_[initial], k));
-    Values all{state[0]};
+    static const Recipe recipe("recurrent_step", [](const Call& c) { return Recurrence(c).step(); });
+    const Graph& graph = Recorder::of(c_[initial]).graph();
+    // All steps share one operation, so that its rules are derived and kept once.
+    std::shared_ptr<const Operation> operation;
+    Values operands = c_.operands(), all{slice(c_[initial], 0, 0, 1)};
+    Value& state = operands[initial];
     for (int64_t time = 0; time < c_[projected].extent(0); ++time) {
-      Values next = step(row(c_[projected], time), state);
-      if (c_.integer("ragged") != 0) {
-        const Value moves = row(c_[active], time);
-        for (std::size_t k = 0; k < next.size(); ++k) next[k] = where(moves, next[k], state[k]);
-      }
-      state = std::move(next);
-      all.push_back(state[0]);
+      operands[projected] = row(c_[projected], time);
+      if (c_.integer("ragged") != 0) operands[active] = row(c_[active], time);
+      state = operation ? Recorder::apply(operation, operands) : recipe(operands, c_.attributes());
+      operation = graph.node(graph.id_of(state)).operation;
+      all.push_back(slice(state, 0, 0, 1));
     }
-    all.insert(all.end(), state.begin() + 1, state.end());
-    return stack(all);
+    all.push_back(slice(state, 0, 1, 2));
+    return concat(all, 0);
   }
 
   /// One product over all steps. The differentiated recipe would hold a matrix of this size for each step.
@@ -160,6 +166,8 @@ Value one_direction(const Call& c, const Value& x, const Value& active, int64_t 
   const Value weights = row(c[input_weights], direction);
   Values operands{in_order(linear(x, weights, outer_bias)), row(c[state_weights], direction),
                   row(c[initial_states], direction), in_order(active)};
+  if (c.integer("starts_at_zero") != 0)
+    operands[Recurrence::initial] = zeros_like(operands[Recurrence::initial]);
   if (extra) operands.push_back(*extra);
 
   const Shape& named = c.integers("activations");
@@ -192,6 +200,30 @@ Value all_directions(const Call& c) {
   return stack(results, 1);
 }
 
+// Each operand of a composite has a rule of its own, and each such rule would go back through all the steps.
+// So the floats travel as one vector, and the attributes "0", "1", ... hold their shapes.
+Value packed(const Values& operands, Attributes& attributes) {
+  Values vectors;
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    attributes.push_back({std::to_string(i), operands[i].shape()});
+    if (i != lengths) vectors.push_back(reshape(operands[i], {operands[i].size()}));
+  }
+  attributes.push_back({"operands", std::ssize(operands)});
+  return concat(vectors, 0);
+}
+
+/// Of (the `packed` vector, the lengths).
+Value unpacking_recipe(const Call& c) {
+  Values operands;
+  for (int64_t i = 0, start = 0; i < c.integer("operands"); ++i) {
+    const Shape& shape = c.integers(std::to_string(i));
+    const int64_t end = i == lengths ? start : start + element_count(shape);
+    operands.push_back(i == lengths ? c[1] : reshape(slice(c[0], 0, start, end), shape));
+    start = end;
+  }
+  return all_directions(Call(operands, c.attributes(), c.dtype()));
+}
+
 Shape activations_of(const Site& n, const std::vector<std::string>& defaults, int64_t directions) {
   const std::vector<std::string> named = n.texts("activations"), known{"Sigmoid", "Tanh", "Relu"};
   const std::size_t count = directions * defaults.size();
@@ -208,7 +240,7 @@ Shape activations_of(const Site& n, const std::vector<std::string>& defaults, in
 
 Items recurrent(const Site& n, Kind kind, int64_t gate_count, const std::vector<std::string>& activations) {
   static const Recipe recipes[] = {
-      {"rnn", all_directions}, {"gru", all_directions}, {"lstm", all_directions}};
+      {"rnn", unpacking_recipe}, {"gru", unpacking_recipe}, {"lstm", unpacking_recipe}};
   constexpr std::size_t peephole_input = 7;
   const bool batch_first = n.flag("layout");
   const auto swapped = [&](const Value& x) { return batch_first ? transpose(x, 0, 1) : x; };
@@ -240,17 +272,19 @@ Items recurrent(const Site& n, Kind kind, int64_t gate_count, const std::vector<
                   stack(initial, 1)};
   if (n.has(peephole_input)) operands.push_back(fitting(n[peephole_input], {directions, 3 * width}));
 
-  const Value packed = recipes[static_cast<std::size_t>(kind)](
-      operands, {{"kind", static_cast<int64_t>(kind)},
-                 {"reverse", int64_t{way == "reverse"}},
-                 {"ragged", int64_t{n.has(lengths) || steps == 0}},
-                 {"activations", activations_of(n, activations, directions)},
-                 {"clip", n.real("clip", idioms::infinity)},
-                 {"input_forget", n.integer("input_forget", 0)},
-                 {"linear_before_reset", n.integer("linear_before_reset", 0)}});
-  const Value y = slice(packed, 0, 0, steps);
+  Attributes attributes{{"kind", static_cast<int64_t>(kind)},
+                        {"reverse", int64_t{way == "reverse"}},
+                        {"ragged", int64_t{n.has(lengths) || steps == 0}},
+                        {"starts_at_zero", int64_t{!n.has(initial_states) && !n.has(initial_states + 1)}},
+                        {"activations", activations_of(n, activations, directions)},
+                        {"clip", n.real("clip", idioms::infinity)},
+                        {"input_forget", n.integer("input_forget", 0)},
+                        {"linear_before_reset", n.integer("linear_before_reset", 0)}};
+  const Value floats = packed(operands, attributes);
+  const Value results = recipes[static_cast<std::size_t>(kind)]({floats, operands[lengths]}, attributes);
+  const Value y = slice(results, 0, 0, steps);
   Items outputs{batch_first ? permute(y, {2, 0, 1, 3}) : y};
-  for (int64_t k = 0; k < state_count; ++k) outputs.emplace_back(swapped(row(packed, steps + k)));
+  for (int64_t k = 0; k < state_count; ++k) outputs.emplace_back(swapped(row(results, steps + k)));
   return outputs;
 }
 

@@ -68,9 +68,9 @@ OptionalValue Site::maybe(std::size_t input) const {
   return has(input) ? OptionalValue((*this)[input]) : std::nullopt;
 }
 
-const Values& Site::sequence(std::size_t input) const {
-  require(has(input) && std::holds_alternative<Values>(items_[input]), "a sequence is needed");
-  return std::get<Values>(items_[input]);
+const Sequence& Site::sequence(std::size_t input) const {
+  require(has(input) && std::holds_alternative<Sequence>(items_[input]), "a sequence is needed");
+  return std::get<Sequence>(items_[input]);
 }
 
 Values Site::tensors() const {

@@ -29,7 +29,7 @@ class Site {
   /// The same, with a rank in [least, most].
   const Value& ranked(std::size_t input, int64_t least, int64_t most) const;
   OptionalValue maybe(std::size_t input) const;
-  const Values& sequence(std::size_t input) const;
+  const Sequence& sequence(std::size_t input) const;
   /// At least one.
   Values tensors() const;
   bool wants(std::size_t output) const;
