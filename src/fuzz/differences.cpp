@@ -152,7 +152,11 @@ class Line {
     const double h = width * step_;
     if (order == 1) return (at(width) - at(-width)) / (2 * h);
     if (order == 2) return ((at(width) - at(0)) + (at(-width) - at(0))) / (h * h);
-    return ((at(2 * width) - at(-2 * width)) - 2.0 * (at(width) - at(-width))) / (2 * h * h * h);
+    if (order == 3) {
+      return ((at(2 * width) - at(-2 * width)) - 2.0 * (at(width) - at(-width))) / (2 * h * h * h);
+    }
+    const auto even_part = [&](int steps) { return (at(steps) - at(0)) + (at(-steps) - at(0)); };
+    return (even_part(2 * width) - 4.0 * even_part(width)) / (h * h) / (h * h);
   }
 
   Value derivative(const Differentiator& differentiator, const Probe& probe) {
@@ -232,6 +236,9 @@ Comparison compare_along_a_line(const Case& tested, const Differentiator& differ
   // slopes.
   Value smooth = settles(2);
   if (probe.order != 2) smooth = smooth & settles(probe.order);
+  // Likewise a jump in a higher derivative, as in ELU's second at 0, shows only in the next difference. That
+  // takes more precision, so it waits for the second look.
+  if (probe.order > 1 && resolution.step == finest.step) smooth = smooth & settles(probe.order + 1);
   const Value expected = line.difference(probe.order, 1);
   const Value got = line.derivative(differentiator, probe);
   const Value error = abs(got - expected);

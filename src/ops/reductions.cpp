@@ -76,7 +76,10 @@ Value variance_rule(const Call& call, const Value& g) {
 
 Value standard_deviation_recipe(const Call& call) {
   const Rescaled deviations = deviations_of(call);
-  return deviations.over_scale(sqrt(sum_of_squares(deviations, call) / degrees_of_freedom(call)));
+  const Value variance = sum_of_squares(deviations, call) / degrees_of_freedom(call);
+  // The branch gives the recipe a slope of 0 too, where it is differentiated without the rule.
+  const Value flat = equal(variance, 0.0);
+  return deviations.over_scale(where(flat, 0.0, sqrt(where(flat, 1.0, variance))));
 }
 
 Value standard_deviation_rule(const Call& call, const Value& g) {
