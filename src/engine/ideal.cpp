@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "ideal/heartbeat.hpp"
 #include "ideal/rounding.hpp"
 #include "ops/composite.hpp"
 #include "tensor/text.hpp"
@@ -48,6 +49,10 @@ void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::
 
   std::map<NodeId, RealTensor> live;
   std::int64_t done = 0;
+  const auto report = [&] {
+    if (execution.progress) execution.progress(done, total);
+  };
+  const ideal::Heartbeat heartbeat(report, bits);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!needed[id]) continue;
     const Node& node = graph.node(id);
@@ -69,7 +74,8 @@ void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::
       error.name_node(graph.describe(id));
       throw;
     }
-    if (execution.progress) execution.progress(++done, total);
+    ++done;
+    report();
   }
 }
 

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <exception>
+#include <functional>
+#include <thread>
+
+namespace halfulp::ideal {
+
+/// One node can take hours. While this lives, the thread that made it calls `beat` from inside the work,
+/// about ten times a second. If `beat` throws, the work stops on every thread.
+class Heartbeat {
+ public:
+  /// `bits` is the working precision, which tells how many steps may pass between looks at the clock.
+  Heartbeat(std::function<void()> beat, int bits);
+  ~Heartbeat();
+  Heartbeat(const Heartbeat&) = delete;
+  Heartbeat& operator=(const Heartbeat&) = delete;
+
+  /// Loops call this at each step of interval arithmetic.
+  static void step() {
+    if (current_ != nullptr) current_->count_step();
+  }
+
+  /// `parallel_for` inside an `MpfrScope`, whose threads all heed the caller's heartbeat.
+  static void share_out(std::int64_t count, std::int64_t grain,
+                        const std::function<void(std::int64_t begin, std::int64_t end)>& body);
+
+ private:
+  using Clock = std::chrono::steady_clock;
+  void count_step();
+
+  static inline thread_local Heartbeat* current_ = nullptr;
+  Heartbeat* outer_;
+  std::function<void()> beat_;
+  std::thread::id owner_ = std::this_thread::get_id();
+  int steps_between_looks_;
+  std::exception_ptr thrown_;
+  std::atomic<bool> stopped_ = false;
+  /// On a cache line of their own, since every thread reads what stands above.
+  alignas(64) int steps_ = 0;
+  Clock::time_point last_beat_ = Clock::now();
+};
+
+}  // namespace halfulp::ideal
