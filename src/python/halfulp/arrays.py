@@ -2,7 +2,7 @@
 
 import functools
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _core
 from .errors import DTypeError, RangeError, ShapeError, require
+from .literals import from_numbers
 
 #: A NumPy, torch or JAX array, anything else with DLPack or the buffer protocol, or nested lists of numbers.
 ArrayLike: TypeAlias = Any
@@ -79,8 +80,8 @@ def _from_torch(tensor: Any) -> Array:
     return array.view(DTYPES[name]) if name in _CARRIERS else array
 
 
-def as_numpy(data: ArrayLike) -> Array:
-    """On the same memory, wherever the array is in the host's memory."""
+def as_numpy(data: ArrayLike, dtype: DTypeLike = None) -> Array:
+    """On the same memory, if that is the host's. Python's numbers come ready to be converted to `dtype`."""
     torch = sys.modules.get("torch")
     if torch is not None and isinstance(data, torch.Tensor):
         return _from_torch(data)
@@ -89,14 +90,17 @@ def as_numpy(data: ArrayLike) -> Array:
     if isinstance(data, np.ma.MaskedArray):
         raise DTypeError("a masked array has no values under its mask; give array.filled(...)")
     try:
-        return np.asarray(data)
+        array = np.asarray(data)
     except ValueError as error:
         raise ShapeError(f"this {type(data).__name__} is not an array: {error}") from error
+    if isinstance(data, int | Sequence) and not isinstance(data, memoryview):
+        return from_numbers(data, array, None if dtype is None else DTYPES[dtype_name(dtype)])
+    return array
 
 
 def to_tensor(data: ArrayLike, dtype: DTypeLike = None) -> _core.Tensor:
     """A copy, unless the array is one of the engine's. With `dtype`, floats are rounded once to it."""
-    array = data if type(data) is np.ndarray else as_numpy(data)
+    array = data if type(data) is np.ndarray else as_numpy(data, dtype)
     name = _NAMES.get(array.dtype)
     if name is None:
         if array.dtype.kind in "OUS":
@@ -113,7 +117,13 @@ def to_tensor(data: ArrayLike, dtype: DTypeLike = None) -> _core.Tensor:
 
 def _converted(tensor: _core.Tensor, name: str) -> _core.Tensor:
     converted = tensor.rounded(name)
-    if not is_floating(DTYPES[name]) and not np.array_equal(to_array(converted), to_array(tensor)):
+    if is_floating(DTYPES[name]) or name == tensor.dtype:
+        return converted
+    # NumPy would compare an integer with a float as two doubles, and take 2**63 - 1 for 2**63.
+    given = to_array(tensor)
+    if is_floating(given.dtype):
+        given = to_array(tensor.rounded("f64")).astype(np.longdouble)
+    if not np.array_equal(to_array(converted), given):
         raise RangeError(f"{tensor!r} does not fit {name}; use a dtype that holds its values")
     return converted
 

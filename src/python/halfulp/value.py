@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from . import _core
-from .arrays import DTYPES, ArrayLike, DTypeLike, dtype_name, is_floating, is_literal, to_tensor, type_text
+from .arrays import DTYPES, ArrayLike, DTypeLike, dtype_name, is_literal, to_tensor, type_text
 from .errors import DTypeError, RangeError, ShapeError, UsageError, expect
 
 Symbol = _core.Symbol
@@ -219,9 +219,6 @@ def widen_literal(operand: Operand, beside: Operand) -> Operand:
     is_long = type(operand) is int and abs(operand) > _EXACT_IN_A_DOUBLE
     if not isinstance(beside, Value) or not (is_long or isinstance(operand, list | tuple)):
         return operand
-    # NumPy has no integer for a larger one.
-    if isinstance(operand, int) and is_floating(beside.dtype) and abs(operand) >= 2**63:
-        return float(operand)
     return beside.constant(operand)
 
 
