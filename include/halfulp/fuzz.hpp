@@ -96,6 +96,8 @@ struct FuzzReport {
     std::int64_t orders[3] = {};
   };
   std::vector<Coverage> coverage;
+  /// The cases for which `check` could neither pass nor fail a backend. They are not in `coverage`.
+  std::int64_t inconclusive = 0;
 
   std::string text() const;
   std::string json() const;

@@ -10,7 +10,6 @@
 
 #include "check/budget/arrays.hpp"
 #include "graph/recorder.hpp"
-#include "io/file.hpp"
 #include "ops/composite.hpp"
 
 namespace halfulp {
@@ -173,28 +172,5 @@ std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeI
 }
 
 }  // namespace checking
-
-void Report::write_reproducer(const std::string& folder) const {
-  if (!failing_region) throw UsageError("no tensor is at fault, so there is no reproducer to write");
-  const auto& [network, inputs, output, got] = *failing_region;
-  Feeds feeds;
-  for (const auto& [name, tensor] : inputs) feeds.push_back({network[name], tensor});
-  const Run run = network.plan({.roots = network.outputs()}).run(network.parameters(), feeds);
-
-  io::make_folder(folder);
-  save(folder + "/model.halfulp", network);
-  save_tensors(folder + "/inputs.safetensors", inputs);
-  save_tensors(folder + "/expected.safetensors", {{output, run.of(output)}});
-  save_tensors(folder + "/got.safetensors", {{output, got}});
-  io::write_file(
-      folder + "/README.txt",
-      fmt::format("model.onnx            the failing region alone (model.halfulp is the same)\n"
-                  "inputs.safetensors    its inputs, as the backend had them\n"
-                  "expected.safetensors  its result, with each operation rounded once\n"
-                  "got.safetensors       what the backend gave\n\n"
-                  "halfulp check model.onnx --inputs inputs.safetensors --against got.safetensors\n\n{}",
-                  text()));
-  save(folder + "/model.onnx", network);
-}
 
 }  // namespace halfulp

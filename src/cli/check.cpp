@@ -4,10 +4,13 @@
 
 #include <halfulp/check.hpp>
 
+#include "check/reproducer.hpp"
 #include "check/subject.hpp"
+#include "cli/cli.hpp"
 #include "cli/shared_options.hpp"
 #include "cli/terminal.hpp"
 #include "io/model.hpp"
+#include "io/reproducer.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::cli {
@@ -15,10 +18,17 @@ namespace {
 
 class CheckCommand final : public Command {
  public:
+  explicit CheckCommand(const Backends& backends) : backends_(backends) {}
+
   void declare(Options& options) override {
     model_.declare(options);
     options.text("--against", "FILE", against_,
                  "The backend's tensors: any outputs, intermediates and gradients");
+    if (backends_.run) {
+      options.choice(
+          "--backend", backends_.names, backend_,
+          "Run the model there, in place of --against. Without --inputs, they are made from --seed");
+    }
     options.text("--grad", "OUTPUT", gradients_.grad,
                  "The value whose gradients the tensors grad/<name> are");
     options.text("--cotangent", "ones|FILE", gradients_.cotangent,
@@ -36,9 +46,20 @@ class CheckCommand final : public Command {
     execution_.declare(options);
   }
 
+  void list_outputs(io::Outputs& outputs) const override {
+    outputs.add_file("--html", html_);
+    if (reproducer_.empty()) return;
+    outputs.add_files("--reproducer", reproducer_, checking::reproducer_files());
+    io::require_replaceable(reproducer_, checking::reproducer_files());
+  }
+
   Status run() override {
-    if (against_.empty()) throw UsageError("check needs --against FILE, with the backend's tensors");
-    if (!html_.empty()) io::require_writable(html_);
+    if (against_.empty() && backend_.empty()) {
+      throw UsageError("check needs --against FILE, with the backend's tensors");
+    }
+    if (!against_.empty() && !backend_.empty()) {
+      throw UsageError("--backend and --against both give the tensors to judge; leave one out");
+    }
     const Report report = make_report();
     print(json_ ? report.json() : report.text(all_));
     // The text has them already, but a person may not be reading the JSON.
@@ -64,32 +85,62 @@ class CheckCommand final : public Command {
     if (options.cotangent && !options.grad) throw UsageError("--cotangent needs --grad");
 
     const Model model = Model::load(model_.path);
-    const io::TensorFile against = io::open_tensors(against_, model.outputs(), io::Side::outputs);
     NamedTensors inputs = model_.read_inputs(model);
-    // A dump of everything has the inputs too.
-    for (const Model::Input& input : model.inputs()) {
-      const auto entry = against.entries.find(input.name);
-      if (entry == against.entries.end() || input.has_default || inputs.contains(input.name)) continue;
-      inputs.emplace(input.name, entry->second.read());
-    }
+    io::TensorFile against = backend_.empty() ? read_dump(model, inputs) : run_backend(options, inputs);
     io::require_inputs(model, inputs);
     const Model::Bound bound = model_.bind(model, inputs);
+    // Only the network knows the names of the intermediates.
+    if (against.lone_path) {
+      std::vector<std::string> names;
+      for (const auto& named : bound.network.graph().names()) names.push_back(named.first);
+      io::name_lone_tensor(against, model.outputs(), io::Side::outputs, names);
+    }
 
     Progress progress("checking");
     options.execution.progress = std::ref(progress);
     return checking::check_file(bound.network, bound.network.parameters(), bound.feeds, against, options);
   }
 
+  /// A dump of everything has the inputs too.
+  io::TensorFile read_dump(const Model& model, NamedTensors& inputs) const {
+    io::TensorFile dump = io::open_tensors(against_, model.outputs(), io::Side::outputs);
+    for (const Model::Input& input : model.inputs()) {
+      const auto entry = dump.entries.find(input.name);
+      if (entry == dump.entries.end() || input.has_default || inputs.contains(input.name)) continue;
+      inputs.emplace(input.name, entry->second.read());
+    }
+    return dump;
+  }
+
+  io::TensorFile run_backend(const CheckOptions& options, NamedTensors& inputs) const {
+    BackendJob job{backend_,     model_.path,  model_.bind_options(), inputs,
+                   options.seed, options.grad, options.cotangent};
+    if (model_.inputs_path.empty()) {
+      job.inputs.reset();
+      warn("no --inputs, so they are made from seed " + std::to_string(seed_));
+    }
+    io::TensorFile results;
+    for (const auto& named : backends_.run(job)) {
+      results.entries.emplace(named.first,
+                              io::TensorFile::Entry{named.second.type(), [named] { return named.second; }});
+    }
+    inputs = job.inputs.value();
+    return results;
+  }
+
+  const Backends& backends_;
   ModelOptions model_;
   GradientOptions gradients_;
   ExecutionOptions execution_;
-  std::string against_, profile_ = "default", html_, reproducer_;
+  std::string against_, backend_, profile_ = "default", html_, reproducer_;
   bool all_ = false, json_ = false, no_diagnosis_ = false;
   std::int64_t seed_ = 0;
 };
 
 }  // namespace
 
-std::unique_ptr<Command> check_command() { return std::make_unique<CheckCommand>(); }
+std::unique_ptr<Command> check_command(const Backends& backends) {
+  return std::make_unique<CheckCommand>(backends);
+}
 
 }  // namespace halfulp::cli

@@ -1,7 +1,8 @@
 // The only file that includes the argument parser, which is slow to compile.
 #include "cli/cli.hpp"
 
-#include <array>
+#include <unistd.h>
+
 #include <cerrno>
 #include <charconv>
 #include <cstdio>
@@ -18,6 +19,7 @@
 #include "cli/command.hpp"
 #include "cli/shared_options.hpp"
 #include "cli/terminal.hpp"
+#include "io/mapping.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::cli {
@@ -26,19 +28,22 @@ namespace {
 struct Listing {
   const char* name;
   const char* summary;
-  std::unique_ptr<Command> (*make)();
+  std::function<std::unique_ptr<Command>()> make;
 };
 
-constexpr std::array listings{
-    Listing{"run", "Compute a model's outputs and gradients", run_command},
-    Listing{"check", "Judge another backend's tensors, and name the first wrong node", check_command},
-    Listing{"fuzz", "Test derivative rules, or another backend, on random graphs", fuzz_command},
-    Listing{"study", "Show how much of a model's results is rounding, under many arithmetics", study_command},
-    Listing{"describe", "Show a model's inputs, outputs, parameters and operations", describe_command},
-    Listing{"convert", "Convert a model or a tensor file to another format", convert_command},
-    Listing{"diff", "Compare two tensor files bit for bit", diff_command},
-    Listing{"verify", "Replay the manifest of a run and compare the digests", verify_command},
-};
+std::vector<Listing> listings(const Backends& backends) {
+  return {
+      {"run", "Compute a model's outputs and gradients", run_command},
+      {"check", "Judge another backend's tensors, and name the first wrong node",
+       [&backends] { return check_command(backends); }},
+      {"fuzz", "Test derivative rules, or another backend, on random graphs", fuzz_command},
+      {"study", "Show how much of a model's results is rounding, under many arithmetics", study_command},
+      {"describe", "Show a model's inputs, outputs, parameters and operations", describe_command},
+      {"convert", "Convert a model or a tensor file to another format", convert_command},
+      {"diff", "Compare two tensor files bit for bit", diff_command},
+      {"verify", "Replay the manifest of a run and compare the digests", verify_command},
+  };
+}
 
 template <class Number>
 bool read_number(const std::string& text, Number& number) {
@@ -124,7 +129,23 @@ Limits with_settings(Limits chosen, const std::vector<std::string>& settings) {
   return chosen;
 }
 
-Status parse_and_run(int argc, const char* const* argv) {
+Status run_safely(Command& command, bool prints_json) {
+  io::Outputs outputs;
+  command.list_outputs(outputs);
+  // A file that is written to the standard output has it to itself.
+  std::FILE* report = stdout;
+  if (outputs.takes(STDOUT_FILENO)) {
+    if (prints_json)
+      throw UsageError("--json and a file both go to the standard output; give the file a path");
+    report = outputs.takes(STDERR_FILENO) ? nullptr : stderr;
+  }
+  const PrintingTo printing(report);
+  Status status = Status::unusable;
+  io::with_mapped_files([&] { status = command.run(); });
+  return status;
+}
+
+Status parse_and_run(int argc, const char* const* argv, const Backends& backends) {
   CLI::App app("Tensor autodiff whose bits are defined by mathematics.", "halfulp");
   app.set_version_flag("--version",
                        fmt::format("halfulp {} (contract {})", HALFULP_VERSION, contract_version));
@@ -133,7 +154,7 @@ Status parse_and_run(int argc, const char* const* argv) {
 
   std::map<const CLI::App*, std::unique_ptr<Command>> commands;
   std::vector<std::string> limit_settings;
-  for (const Listing& listing : listings) {
+  for (const Listing& listing : listings(backends)) {
     CLI::App* parser = app.add_subcommand(listing.name, listing.summary);
     ParserOptions options(*parser);
     (commands[parser] = listing.make())->declare(options);
@@ -158,14 +179,16 @@ Status parse_and_run(int argc, const char* const* argv) {
   // A host such as Python goes on after the command.
   const std::shared_ptr<void> restore(nullptr, [found = limits()](void*) { set_limits(found); });
   set_limits(with_settings(limits(), limit_settings));
-  return commands.at(app.get_subcommands()[0])->run();
+  const CLI::App* chosen = app.get_subcommands()[0];
+  const CLI::Option* json = chosen->get_option_no_throw("--json");
+  return run_safely(*commands.at(chosen), json != nullptr && json->count() > 0);
 }
 
 }  // namespace
 
-int main(int argc, const char* const* argv) {
+int main(int argc, const char* const* argv, const Backends& backends) {
   try {
-    const Status status = parse_and_run(argc, argv);
+    const Status status = parse_and_run(argc, argv, backends);
     if (std::fflush(stdout) == 0 && std::ferror(stdout) == 0) return static_cast<int>(status);
     warn("cannot write the standard output: " + std::generic_category().message(errno));
   } catch (const Error& error) {

@@ -6,7 +6,11 @@
 #include <string_view>
 #include <vector>
 
+#include "io/outputs.hpp"
+
 namespace halfulp::cli {
+
+struct Backends;
 
 enum class Status : std::uint8_t { success, fault, unusable, inconclusive };
 
@@ -34,12 +38,14 @@ class Command {
  public:
   virtual ~Command() = default;
   virtual void declare(Options& options) = 0;
+  /// All that `run` may write, besides what it prints. Called once the arguments are read.
+  virtual void list_outputs(io::Outputs& outputs) const = 0;
   /// An exception becomes a message on standard error, and `Status::unusable`.
   virtual Status run() = 0;
 };
 
 std::unique_ptr<Command> run_command();
-std::unique_ptr<Command> check_command();
+std::unique_ptr<Command> check_command(const Backends& backends);
 std::unique_ptr<Command> fuzz_command();
 std::unique_ptr<Command> study_command();
 std::unique_ptr<Command> describe_command();

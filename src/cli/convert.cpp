@@ -22,6 +22,8 @@ class ConvertCommand final : public Command {
     gradient_.declare(options);
   }
 
+  void list_outputs(io::Outputs& outputs) const override { outputs.add_file("OUT", out_); }
+
   Status run() override {
     const std::string extension = io::extension_of(out_);
     const bool to_model = extension == ".onnx" || extension == ".halfulp";
@@ -33,7 +35,6 @@ class ConvertCommand final : public Command {
     request.keep = keep_;
     request.keep_all = keep_all_;
     if (to_model) {
-      io::require_writable(out_);
       save(out_, io::with_requested_outputs(network_of(Model::load(in_.path)), request));
     } else if (!request.grad.empty() || !request.wrt.empty() || !keep_.empty() || keep_all_) {
       throw UsageError(

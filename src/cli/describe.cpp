@@ -129,6 +129,8 @@ class DescribeCommand final : public Command {
     options.flag("--json", json_, "Print JSON");
   }
 
+  void list_outputs(io::Outputs& /*outputs*/) const override {}
+
   Status run() override {
     if (dot_ && json_) throw UsageError("choose one of --dot and --json");
     const Model model = Model::load(model_.path);

@@ -99,6 +99,17 @@ Finding compare(const Tensor& a, const Tensor& b) {
   return finding;
 }
 
+/// Two files of one tensor each are compared if neither tensor has a name but that of its file.
+void pair_nameless(io::TensorFile& a, io::TensorFile& b) {
+  const auto is_nameless = [](const io::TensorFile& file) {
+    return file.lone_path || (file.entries.size() == 1 && file.entries.contains("arr_0"));
+  };
+  if (!is_nameless(a) || !is_nameless(b)) return;
+  auto entry = b.entries.extract(b.entries.begin());
+  entry.key() = a.entries.begin()->first;
+  b.entries.insert(std::move(entry));
+}
+
 class DiffCommand final : public Command {
  public:
   void declare(Options& options) override {
@@ -108,9 +119,12 @@ class DiffCommand final : public Command {
     options.flag("--json", json_, "Print JSON");
   }
 
+  void list_outputs(io::Outputs& /*outputs*/) const override {}
+
   Status run() override {
     io::TensorFile a = io::open_tensors(a_);
     io::TensorFile b = io::open_tensors(b_);
+    pair_nameless(a, b);
     const std::set<std::string> names = names_to_compare(a, b);
     Json tensors = Json::Array();
     std::vector<std::vector<std::string>> rows;

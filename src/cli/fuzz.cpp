@@ -29,6 +29,11 @@ class FuzzCommand final : public Command {
     options.flag("--json", json_, "Print JSON");
   }
 
+  void list_outputs(io::Outputs& outputs) const override {
+    // The failures' folders are named as they are found, and the command reads no file.
+    if (!fuzz_.out.empty()) outputs.add_files("--out", fuzz_.out, {});
+  }
+
   Status run() override {
     if (list_mutants_) {
       for (const std::string& name : mutants::names()) print(name + "\n");
@@ -46,7 +51,7 @@ class FuzzCommand final : public Command {
     }();
     print(json_ ? report.json() + "\n" : report.text());
     if (!report.failures.empty()) return Status::fault;
-    return report.unsupported == report.cases ? Status::inconclusive : Status::success;
+    return report.unsupported + report.inconclusive == report.cases ? Status::inconclusive : Status::success;
   }
 
  private:

@@ -47,7 +47,12 @@ std::string relative_to(const std::string& manifest, const std::string& path) {
   const auto place = [](const fs::path& file) {
     return fs::weakly_canonical(fs::absolute(file).parent_path());
   };
-  return (place(path) / fs::path(path).filename()).lexically_proximate(place(manifest)).string();
+  // Nothing says where a stream ends up, nor where one came from.
+  if (io::is_written_directly(manifest) || (io::is_written_directly(path) && !io::is_folder(path))) {
+    return fs::absolute(path);
+  }
+  const std::string relative = (place(path) / fs::path(path).filename()).lexically_proximate(place(manifest));
+  return relative == "ones" ? "./ones" : relative;
 }
 
 std::string resolved_from(const std::string& manifest, const std::string& path) {
@@ -102,8 +107,8 @@ Json digest_of(std::string_view name, const Tensor& tensor) {
   return json;
 }
 
-Json manifest_of(const std::string& path, const RunOptions& options, const Model::Bound& bound,
-                 const io::Results& results) {
+Json manifest_of(const std::string& path, const RunOptions& options, const std::string& model_sha256,
+                 const Model::Bound& bound, const io::Results& results) {
   Json run;
   const std::string& cotangent = options.gradient.cotangent;
   run.add("model", relative_to(path, options.model.path))
@@ -127,7 +132,7 @@ Json manifest_of(const std::string& path, const RunOptions& options, const Model
   manifest.add("halfulp_manifest", manifest_version)
       .add("contract", contract_version)
       .add("run", std::move(run))
-      .add("model_sha256", sha256(io::read_file(io::model_file(options.model.path)).data))
+      .add("model_sha256", model_sha256)
       .add("inputs", digests(bound.feeds))
       .add("parameters", digests(bound.network.parameters().field()))
       .add("results", std::move(outputs));

@@ -29,9 +29,10 @@ io::Json digest_of(std::string_view name, const Tensor& tensor);
 /// The lists of a manifest, in the order in which a difference would spread.
 inline constexpr const char* digest_lists[] = {"inputs", "parameters", "results"};
 
-/// What was run, and the digests of all that went in and came out. Its paths start from the folder of `path`.
-io::Json manifest_of(const std::string& path, const RunOptions& options, const Model::Bound& bound,
-                     const io::Results& results);
+/// What was run, and the digests of all that went in and came out. Its paths start from the folder of `path`,
+/// or are absolute if that is a stream.
+io::Json manifest_of(const std::string& path, const RunOptions& options, const std::string& model_sha256,
+                     const Model::Bound& bound, const io::Results& results);
 RunOptions options_from(const std::string& path, const io::Json& manifest);
 
 }  // namespace halfulp::cli

@@ -76,11 +76,15 @@ std::string text_of(const io::Results& results) {
 
 NamedTensors with_enclosures(const io::Results& results) {
   NamedTensors tensors = io::tensors_of(results);
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    if (tensors.emplace(name, tensor).second) return;
+    throw NameError(fmt::format("--out needs the name {} for a bound; rename that result", in_quotes(name)));
+  };
   for (const io::Result& result : results) {
     if (!result.enclosure) continue;
-    tensors.emplace("uncertified/" + result.name, result.enclosure->uncertified);
-    tensors.emplace("lower/" + result.name, result.enclosure->lower);
-    tensors.emplace("upper/" + result.name, result.enclosure->upper);
+    add("uncertified/" + result.name, result.enclosure->uncertified);
+    add("lower/" + result.name, result.enclosure->lower);
+    add("upper/" + result.name, result.enclosure->upper);
   }
   return tensors;
 }
@@ -97,6 +101,11 @@ class RunCommand final : public Command {
     options.flag("--json", json_, "Print JSON");
   }
 
+  void list_outputs(io::Outputs& outputs) const override {
+    outputs.add_file("--out", out_);
+    outputs.add_file("--manifest", manifest_);
+  }
+
   Status run() override {
     if (!manifest_.empty() && what_.numerics == "fast") {
       throw UsageError("`fast` promises no particular bits, so --manifest has nothing to pin; use `exact`");
@@ -105,10 +114,8 @@ class RunCommand final : public Command {
         extension == ".onnx" || extension == ".halfulp") {
       throw UsageError("--out writes tensors, not a model; end it in .safetensors or .npz");
     }
-    for (const std::string& path : {out_, manifest_}) {
-      if (!path.empty()) io::require_writable(path);
-    }
-    const Model::Bound bound = what_.model.load().bound;
+    std::string model_sha256;
+    const Model::Bound bound = what_.model.load(manifest_.empty() ? nullptr : &model_sha256).bound;
     const io::Job job(bound, what_.request());
     try {
       compute(job);
@@ -117,11 +124,16 @@ class RunCommand final : public Command {
       return Status::fault;
     }
 
-    // The manifest reads the model, which --out might replace.
-    const Json manifest = manifest_.empty() ? Json() : manifest_of(manifest_, what_, bound, results_);
     const std::string text = report();
+    // The manifest waits for the results, so that a failure leaves both older files.
+    std::optional<io::OutputFile> manifest;
+    if (!manifest_.empty()) {
+      manifest.emplace(manifest_);
+      manifest->write(manifest_of(manifest_, what_, model_sha256, bound, results_).stored(2) + '\n');
+      manifest->flush();
+    }
     if (!out_.empty()) save_tensors(out_, with_enclosures(results_), {{"halfulp.numerics", what_.numerics}});
-    if (!manifest_.empty()) io::write_file(manifest_, manifest.dump(2) + '\n');
+    if (manifest) manifest->commit();
     print(text);
     const bool certified = std::none_of(results_.begin(), results_.end(),
                                         [](const io::Result& result) { return result.enclosure; });

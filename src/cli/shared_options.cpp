@@ -49,7 +49,7 @@ BindOptions ModelOptions::bind_options() const {
 
 NamedTensors ModelOptions::read_inputs(const Model& model) const {
   if (inputs_path.empty()) return {};
-  return io::open_tensors(inputs_path, io::input_names(model), io::Side::inputs).read_all();
+  return io::open_tensors(inputs_path, io::input_names(model), io::Side::inputs, model.outputs()).read_all();
 }
 
 Model::Bound ModelOptions::bind(const Model& model, const NamedTensors& inputs) const {
@@ -66,8 +66,12 @@ Model::Bound ModelOptions::bind(const Model& model, const NamedTensors& inputs) 
   return bound;
 }
 
-ModelOptions::Loaded ModelOptions::load() const {
-  const Model model = Model::load(path);
+ModelOptions::Loaded ModelOptions::load(std::string* model_sha256) const {
+  const Model model = [&] {
+    const io::Bytes file = io::read_file(io::model_file(path));
+    if (model_sha256 != nullptr) *model_sha256 = sha256(file.data);
+    return io::parse_model(file);
+  }();
   const NamedTensors inputs = read_inputs(model);
   io::require_inputs(model, inputs);
   return {model, inputs, bind(model, inputs)};

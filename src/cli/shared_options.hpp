@@ -32,8 +32,8 @@ struct ModelOptions {
     NamedTensors inputs;
     Model::Bound bound;
   };
-  /// Ready to run: refuses inputs that are missing.
-  Loaded load() const;
+  /// Ready to run: refuses inputs that are missing. It can give the digest of the model file as it was read.
+  Loaded load(std::string* model_sha256 = nullptr) const;
 };
 
 /// --grad, --wrt and --cotangent.

@@ -28,13 +28,14 @@ class StudyCommand final : public Command {
     execution_.declare(options);
   }
 
+  void list_outputs(io::Outputs& outputs) const override { outputs.add_file("--html", html_); }
+
   Status run() override {
     std::vector<study::Arithmetic> grid;
     grid.reserve(settings_.size());
     for (const std::string& settings : settings_) {
       grid.push_back({fmt::format("a{}", grid.size() + 1), emulated::parse(settings)});
     }
-    if (!html_.empty()) io::require_writable(html_);
     const study::Study result = measure(grid.empty() ? study::standard_grid() : grid);
 
     if (!html_.empty()) io::write_file(html_, to_html(result, model_.path));

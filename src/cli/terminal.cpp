@@ -4,22 +4,35 @@
 
 #include <algorithm>
 #include <cstdio>
+#include <utility>
 
 #include <fmt/core.h>
+
+#include "io/mapping.hpp"
 
 namespace halfulp::cli {
 namespace {
 
 using namespace std::chrono_literals;
 
+thread_local std::FILE* report_stream = stdout;
+
 void write(std::FILE* stream, std::string_view text) { std::fwrite(text.data(), 1, text.size(), stream); }
 
 }  // namespace
 
-void print(std::string_view text) { write(stdout, text); }
+PrintingTo::PrintingTo(std::FILE* stream) : before_(std::exchange(report_stream, stream)) {}
+PrintingTo::~PrintingTo() { report_stream = before_; }
+
+void print(std::string_view text) {
+  io::require_mapped_files_unchanged();
+  if (report_stream != nullptr) write(report_stream, text);
+}
+
 void print_json(const io::Json& report) { print(report.dump(2) + '\n'); }
 
 void warn(std::string_view text) {
+  if (report_stream == nullptr) return;
   std::fflush(stdout);
   write(stderr, fmt::format("halfulp: {}\n", text));
 }
@@ -45,11 +58,12 @@ Progress::~Progress() {
 }
 
 void Progress::operator()(std::int64_t done, std::int64_t total) {
-  if (!on_terminal_ || total <= 0) return;
   const std::lock_guard lock(mutex_);
   const auto now = std::chrono::steady_clock::now();
   if (now < next_) return;
   next_ = now + 100ms;
+  io::require_mapped_files_unchanged();
+  if (!on_terminal_ || total <= 0) return;
   drawn_ = true;
   constexpr std::int64_t width = 30;
   const std::string filled(std::clamp<std::int64_t>(done, 0, total) * width / total, '#');

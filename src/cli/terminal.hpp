@@ -2,6 +2,7 @@
 
 #include <chrono>
 #include <cstdint>
+#include <cstdio>
 #include <mutex>
 #include <string>
 #include <string_view>
@@ -13,7 +14,20 @@
 // Text from a model or a file must pass through `printable` before it comes here.
 namespace halfulp::cli {
 
-/// To standard output.
+/// While it lives, this thread prints to another stream than standard output. With none, it also gives no
+/// warnings.
+class PrintingTo {
+ public:
+  explicit PrintingTo(std::FILE* stream);
+  ~PrintingTo();
+  PrintingTo(const PrintingTo&) = delete;
+  PrintingTo& operator=(const PrintingTo&) = delete;
+
+ private:
+  std::FILE* before_;
+};
+
+/// A command's report. Refuses if an input has changed under the command.
 void print(std::string_view text);
 void print_json(const io::Json& report);
 /// A line on standard error.
@@ -26,6 +40,7 @@ std::string bytes_text(double bytes);
 std::string seconds_text(double seconds);
 
 /// A bar on standard error, if that is a terminal and the work has lasted a moment. Erased at the end.
+/// It also stops work whose input has changed.
 class Progress {
  public:
   explicit Progress(std::string title);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <halfulp/graph.hpp>
+
 #include "cli/manifest.hpp"
 #include "cli/terminal.hpp"
 #include "io/network_format.hpp"
@@ -40,6 +42,20 @@ struct Digests {
   std::vector<Tensor> tensors;
 };
 
+/// The constants that were parameters when the manifest was written, as running statistics were under
+/// contract
+/// 1. Their bits and their gradients' are still compared.
+std::vector<Digests::Tensor> former_parameters(const Digests& recorded, const Graph& graph) {
+  std::vector<Digests::Tensor> constants;
+  for (const auto& [list, name, digest] : recorded.tensors) {
+    if (list != "parameters" || !graph.names().contains(name)) continue;
+    const Node& node = graph.node(graph.named(name));
+    if (node.kind != Node::Kind::constant || !is_floating(node.type.dtype)) continue;
+    constants.push_back({list, name, to_string(node.type) + " " + sha256(*node.value)});
+  }
+  return constants;
+}
+
 struct Difference {
   std::string list, name, recorded, replayed;
 };
@@ -69,6 +85,8 @@ class VerifyCommand final : public Command {
     options.flag("--json", json_, "Print JSON");
   }
 
+  void list_outputs(io::Outputs& /*outputs*/) const override {}
+
   Status run() override {
     const Json manifest = io::read_json(path_);
     RunOptions what;
@@ -80,12 +98,13 @@ class VerifyCommand final : public Command {
                  });
     if (!model_.empty()) what.model.path = model_;
     if (!inputs_.empty()) what.model.inputs_path = inputs_;
-    const Digests replayed = replay(what);
+    const Digests replayed = replay(what, *recorded);
 
     const std::vector<Difference> differences = differences_between(*recorded, replayed);
     const bool same_model = recorded->model == replayed.model;
     const bool same_contract = recorded->contract == replayed.contract;
-    const bool verified = differences.empty() && same_model && same_contract;
+    // A new contract changes only some results, so the bits decide.
+    const bool verified = differences.empty() && same_model;
     if (json_) {
       Json names = Json::Array();
       for (const Difference& difference : differences) names.push(difference.name);
@@ -98,10 +117,6 @@ class VerifyCommand final : public Command {
       return verified ? Status::success : Status::fault;
     }
 
-    if (!same_contract) {
-      print(fmt::format("the contract differs: recorded under version {}, replayed under {}\n",
-                        recorded->contract, replayed.contract));
-    }
     if (!same_model) print(fmt::format("the model file differs: {}\n", in_quotes(what.model.path)));
     if (differences.empty()) {
       print(fmt::format("{}all {} tensors have the recorded bits\n", verified ? "verified: " : "",
@@ -113,16 +128,34 @@ class VerifyCommand final : public Command {
           in_quotes(first.name), first.list, first.recorded, first.replayed, differences.size(),
           std::max(recorded->tensors.size(), replayed.tensors.size())));
     }
+    if (!same_contract) {
+      const bool explains = same_model && !differences.empty() && differences[0].list != "inputs";
+      print(fmt::format("the contract changed: recorded under version {}, replayed under {}{}\n",
+                        recorded->contract, replayed.contract,
+                        explains
+                            ? "; CHANGELOG.md lists the results that changed with it. If this is one, write "
+                              "the manifest again"
+                            : ""));
+    }
     return verified ? Status::success : Status::fault;
   }
 
  private:
-  Digests replay(const RunOptions& what) const {
-    const Model::Bound bound = what.model.load().bound;
+  Digests replay(RunOptions what, const Digests& recorded) const {
+    std::string model_sha256;
+    const Model::Bound bound = what.model.load(&model_sha256).bound;
+    const std::vector<Digests::Tensor> constants = former_parameters(recorded, bound.network.graph());
+    if (!constants.empty() && !what.gradient.grad.empty() && what.gradient.wrt.empty()) {
+      what.gradient.wrt = io::wrt_names(bound.network, {.grad = what.gradient.grad});
+      for (const Digests::Tensor& constant : constants) what.gradient.wrt.push_back(constant.name);
+    }
     Progress progress("replaying");
     Execution execution = how_.execution();
     execution.progress = std::ref(progress);
-    return Digests(manifest_of(path_, what, bound, io::Job(bound, what.request()).run(execution)));
+    const io::Results results = io::Job(bound, what.request()).run(execution);
+    Digests replayed(manifest_of(path_, what, model_sha256, bound, results));
+    replayed.tensors.insert(replayed.tensors.end(), constants.begin(), constants.end());
+    return replayed;
   }
 
   std::string path_;

@@ -44,6 +44,7 @@ struct Outcome {
   std::size_t focus = 0;
   std::array<bool, 3> orders_judged{};
   bool unsupported = false;
+  bool inconclusive = false;
   std::optional<Failed> failed;
 };
 
@@ -145,6 +146,7 @@ class Trial {
     };
     BackendVerdict verdict = attempt(generated_.value);
     outcome_.unsupported = verdict.unsupported;
+    outcome_.inconclusive = verdict.inconclusive;
     if (!verdict.complaint) return;
     const auto fails_alike = [&](const Case& candidate) {
       try {
@@ -170,8 +172,8 @@ class Trial {
 
 void count(const FuzzOptions& options, Outcome outcome, FuzzReport& report) {
   const std::int64_t number = options.first + report.cases++;
-  if (outcome.unsupported) {
-    ++report.unsupported;
+  if (outcome.unsupported || outcome.inconclusive) {
+    ++(outcome.unsupported ? report.unsupported : report.inconclusive);
     return;
   }
   std::sort(outcome.rows.begin(), outcome.rows.end());

@@ -47,6 +47,7 @@ struct BackendVerdict {
   Complaint complaint;
   std::string property;
   bool unsupported = false;
+  bool inconclusive = false;
 };
 BackendVerdict try_backend(const Case& tested, const std::string& command, double seconds);
 

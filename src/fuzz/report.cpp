@@ -25,9 +25,11 @@ std::string FuzzReport::text() const {
                         printable(failure.message), failure.listing);
     if (!failure.folder.empty()) text += fmt::format("saved in {}\n", printable(failure.folder));
   }
-  return text + fmt::format("\n{} cases, {}{} distinct failure{}\n", cases,
-                            unsupported > 0 ? fmt::format("{} unsupported, ", unsupported) : "",
-                            failures.size(), failures.size() == 1 ? "" : "s");
+  text += fmt::format("\n{} cases, ", cases);
+  if (unsupported > 0) text += fmt::format("{} unsupported, ", unsupported);
+  if (inconclusive > 0) text += fmt::format("{} inconclusive, ", inconclusive);
+  if (unsupported + inconclusive == cases) return text + "so nothing was judged\n";
+  return text + fmt::format("{} distinct failure{}\n", failures.size(), failures.size() == 1 ? "" : "s");
 }
 
 std::string FuzzReport::json() const {
@@ -51,6 +53,7 @@ std::string FuzzReport::json() const {
   return Json()
       .add("cases", cases)
       .add("unsupported", unsupported)
+      .add("inconclusive", inconclusive)
       .add("failures", found)
       .add("coverage", reached)
       .dump(2);

@@ -2,8 +2,11 @@
 
 #include <dirent.h>
 #include <fcntl.h>
+#include <linux/magic.h>
+#include <poll.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statfs.h>
 #include <sys/statvfs.h>
 #include <unistd.h>
 
@@ -11,7 +14,9 @@
 #include <array>
 #include <atomic>
 #include <cerrno>
+#include <charconv>
 #include <climits>
+#include <filesystem>
 #include <system_error>
 #include <utility>
 
@@ -19,15 +24,17 @@
 
 #include <halfulp/error.hpp>
 
+#include "io/mapping.hpp"
+#include "io/outputs.hpp"
 #include "tensor/storage.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::io {
 namespace {
 
-// A mapping shows what another program later writes into the file, so only files that are costly to copy
-// are mapped.
-constexpr std::int64_t smallest_mapped = 16 << 20;
+namespace fs = std::filesystem;
+
+constexpr int most_links = 40;
 constexpr std::size_t piece_bytes = 1 << 18;
 
 [[noreturn]] void cannot(const char* verb, const std::string& path, int error) {
@@ -44,7 +51,7 @@ std::string read_to_end(int descriptor, std::size_t expected, const std::string&
   for (std::size_t size = 0;;) {
     if (size == content.size()) {
       const std::size_t room = std::max({2 * size, expected + 1, std::size_t{4096}});
-      require_memory(2.0 * static_cast<double>(room));
+      require_memory(static_cast<double>(size + room));
       content.resize(room);
     }
     const ssize_t count = ::read(descriptor, content.data() + size, content.size() - size);
@@ -62,14 +69,52 @@ std::string folder_of(const std::string& path) {
   return slash == std::string::npos ? "./" : path.substr(0, slash + 1);
 }
 
+/// The entries of /proc/PID/fd look like links, but stand for open files, with their offsets and modes.
+bool is_in_proc(const std::string& path) {
+  struct statfs system{};
+  return statfs(folder_of(path).c_str(), &system) == 0 && system.f_type == PROC_SUPER_MAGIC;
+}
+
 std::string past_links(std::string path) {
   std::array<char, PATH_MAX> link{};
-  for (int hops = 0; hops < 40; ++hops) {
+  for (int hops = 0; hops < most_links; ++hops) {
     const ssize_t length = readlink(path.c_str(), link.data(), link.size());
-    if (length <= 0) return path;
+    if (length <= 0 || is_in_proc(path)) return path;
     path = (link[0] == '/' ? "" : folder_of(path)).append(link.data(), length);
   }
   cannot("write", path, ELOOP);
+}
+
+// `weakly_canonical` stops following links at the first missing part, and "new/../link" has one after it.
+fs::path resolved(const fs::path& path, int& links_left) {
+  std::error_code error;
+  fs::path done;
+  for (const fs::path& part : fs::absolute(path, error)) {
+    if (part.empty() || part == ".") continue;
+    if (part == "..") {
+      done = done.parent_path();
+    } else if (const fs::path link = fs::read_symlink(done / part, error); !error && links_left-- > 0) {
+      done = resolved(done / link, links_left);
+    } else {
+      done /= part;
+    }
+  }
+  return done;
+}
+
+/// A descriptor of this process is shared, so that the bytes land where its next write would.
+int open_directly(const std::string& path) {
+  const std::string target = past_links(path);
+  if (!is_in_proc(target)) return open(path.c_str(), O_WRONLY | O_CLOEXEC);
+  const std::string name = fs::path(target).filename();
+  int own = -1;
+  if (std::from_chars(name.data(), name.data() + name.size(), own).ptr != name.data() + name.size() ||
+      !resolved_path(folder_of(target)).starts_with(resolved_path("/proc/self") + "/")) {
+    return open(path.c_str(), O_WRONLY | O_APPEND | O_CLOEXEC);
+  }
+  if ((fcntl(own, F_GETFL) & O_ACCMODE) != O_RDONLY) return fcntl(own, F_DUPFD_CLOEXEC, 3);
+  errno = EBADF;
+  return -1;
 }
 
 /// Calls `create` with new names beside `target` until one is free. Empty, with `errno` set, if it fails.
@@ -101,6 +146,7 @@ std::shared_ptr<const void> lease(const Bytes& bytes, std::span<const std::byte>
 
 Bytes read_file(const std::string& path) {
   require_valid(path);
+  require_not_output(path);
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) cannot("read", path, errno);
   const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
@@ -110,14 +156,8 @@ Bytes read_file(const std::string& path) {
     throw FileError(fmt::format("{} is a device; give a file or a pipe", in_quotes(path)));
   }
 
-  const auto size = static_cast<std::size_t>(status.st_size);
-  if (S_ISREG(status.st_mode) && status.st_size >= smallest_mapped) {
-    void* memory = mmap(nullptr, size, PROT_READ, MAP_PRIVATE, descriptor, 0);
-    if (memory == MAP_FAILED) cannot("map", path, errno);
-    const std::shared_ptr<void> owner(memory, [size](void* block) { munmap(block, size); });
-    return {{static_cast<const std::byte*>(memory), size}, owner, path, true};
-  }
-  Bytes bytes = bytes_of(read_to_end(descriptor, size, path), path);
+  if (std::optional<Bytes> mapped = try_mapping(descriptor, path)) return *std::move(mapped);
+  Bytes bytes = bytes_of(read_to_end(descriptor, status.st_size, path), path);
   if (bytes.text().starts_with("version https://git-lfs")) {
     throw FileError(fmt::format("{} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",
                                 in_quotes(path)));
@@ -154,6 +194,11 @@ void make_folder(const std::string& path) {
   }
 }
 
+std::string resolved_path(const std::string& path) {
+  int links_left = most_links;
+  return resolved(path, links_left);
+}
+
 std::string extension_of(std::string_view path) {
   const std::size_t dot = path.find_last_of("./");
   if (dot == std::string_view::npos || path[dot] == '/') return {};
@@ -169,16 +214,21 @@ void StringSink::expect(double bytes) {
   content.reserve(content.size() + static_cast<std::size_t>(bytes));
 }
 
+bool is_written_directly(const std::string& path) {
+  struct stat status{};
+  return (stat(path.c_str(), &status) == 0 && !S_ISREG(status.st_mode)) || is_in_proc(past_links(path));
+}
+
 OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
   require_valid(path_);
   if (path_.empty()) fail(ENOENT);
-  struct stat older{};
-  const bool exists = stat(path_.c_str(), &older) == 0;
-  if (exists && !S_ISREG(older.st_mode)) {
-    descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+  if (is_written_directly(path_)) {
+    descriptor_ = open_directly(path_);
     if (descriptor_ < 0) fail(errno);
     return;
   }
+  struct stat older{};
+  const bool exists = stat(path_.c_str(), &older) == 0;
   if (exists && access(path_.c_str(), W_OK) != 0) fail(errno);
 
   target_ = past_links(path_);
@@ -187,6 +237,7 @@ OutputFile::OutputFile(std::string path) : path_(std::move(path)) {
     descriptor_ = open(folder_of(target_).c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
   }
   if (descriptor_ < 0) {
+    while_named_.emplace();
     temporary_ = claim_name_beside(target_, [this](const char* name) {
       descriptor_ = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
       return descriptor_ >= 0;
@@ -205,13 +256,21 @@ void OutputFile::fail(int error) const { cannot("write", path_, error); }
 
 void OutputFile::write_through(std::string_view bytes) const {
   while (!bytes.empty()) {
-    const ssize_t count = ::write(descriptor_, bytes.data(), bytes.size());
-    if (count < 0 && errno != EINTR) fail(errno);
-    if (count > 0) bytes.remove_prefix(count);
+    stop_if_signalled();
+    const ssize_t count = ::write(descriptor_, bytes.data(), std::min(bytes.size(), 256 * piece_bytes));
+    if (count >= 0) {
+      bytes.remove_prefix(count);
+    } else if (errno == EAGAIN) {  // whoever shares the descriptor made it non-blocking
+      pollfd room{descriptor_, POLLOUT, 0};
+      poll(&room, 1, -1);
+    } else if (errno != EINTR) {
+      fail(errno);
+    }
   }
 }
 
 void OutputFile::write(std::string_view bytes) {
+  is_flushed_ = false;
   if (pending_.size() + bytes.size() <= piece_bytes) {
     pending_ += bytes;
     return;
@@ -231,12 +290,19 @@ void OutputFile::expect(double bytes) {
   }
 }
 
-void OutputFile::commit() {
+void OutputFile::flush() {
+  require_mapped_files_unchanged();
   write_through(std::exchange(pending_, {}));
-  if (target_.empty()) return;
   // Some file systems report a full disk only here.
-  if (fdatasync(descriptor_) != 0 && errno != EINVAL && errno != ENOSYS) fail(errno);
+  if (!target_.empty() && fdatasync(descriptor_) != 0 && errno != EINVAL && errno != ENOSYS) fail(errno);
+  is_flushed_ = true;
+}
+
+void OutputFile::commit() {
+  if (!is_flushed_) flush();
+  if (target_.empty()) return;
   if (temporary_.empty()) {
+    while_named_.emplace();
     const std::string unnamed = fmt::format("/proc/self/fd/{}", descriptor_);
     temporary_ = claim_name_beside(target_, [&](const char* name) {
       return linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name, AT_SYMLINK_FOLLOW) == 0;
@@ -246,6 +312,7 @@ void OutputFile::commit() {
   if (close(std::exchange(descriptor_, -1)) != 0) fail(errno);
   if (rename(temporary_.c_str(), target_.c_str()) != 0) fail(errno);
   temporary_.clear();
+  while_named_.reset();
 }
 
 void write_file(const std::string& path, std::string_view content) {
@@ -255,9 +322,9 @@ void write_file(const std::string& path, std::string_view content) {
 }
 
 void require_writable(const std::string& path) {
-  // Opening and closing a pipe would end its reader's input.
+  // Opening and closing a named pipe would end its reader's input.
   struct stat status{};
-  if (stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode)) return;
+  if (stat(path.c_str(), &status) == 0 && S_ISFIFO(status.st_mode) && !is_in_proc(past_links(path))) return;
   const OutputFile discarded(path);
 }
 

@@ -3,10 +3,13 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
+
+#include "io/signals.hpp"
 
 namespace halfulp::io {
 
@@ -25,7 +28,8 @@ struct Bytes {
 /// that walking a large file holds only the part in use.
 std::shared_ptr<const void> lease(const Bytes& bytes, std::span<const std::byte> part);
 
-/// Maps a large file, and reads a small one or a pipe. Refuses a Git LFS pointer.
+/// A file or a pipe. Refuses a Git LFS pointer, and one of the command's `Outputs`. See io/mapping.hpp for
+/// large files.
 Bytes read_file(const std::string& path);
 Bytes bytes_of(std::string content, std::string path = "<memory>");
 
@@ -34,6 +38,8 @@ bool is_folder(const std::string& path);
 std::vector<std::string> list_folder(const std::string& path);
 /// With its parents. It may exist already.
 void make_folder(const std::string& path);
+/// Absolute and without links: where `path` will lead once its missing folders are made.
+std::string resolved_path(const std::string& path);
 /// In lower case, with the dot; empty if there is none.
 std::string extension_of(std::string_view path);
 
@@ -54,7 +60,7 @@ class StringSink final : public Sink {
 };
 
 /// A file that replaces `path` at `commit`, and otherwise leaves no trace. Readers of the older file keep
-/// their bytes. A device or a pipe is written directly.
+/// their bytes. See also `is_written_directly`.
 class OutputFile final : public Sink {
  public:
   explicit OutputFile(std::string path);
@@ -64,18 +70,25 @@ class OutputFile final : public Sink {
 
   void write(std::string_view bytes) override;
   void expect(double bytes) override;
+  /// Does all that can fail for want of space, so that several files can then be committed together.
+  void flush();
   void commit();
 
  private:
   [[noreturn]] void fail(int error) const;
   void write_through(std::string_view bytes) const;
 
+  std::optional<DeferredSignals> while_named_;
   std::string path_;
-  std::string target_;     // `path_` past its links; empty for a device or a pipe
+  std::string target_;     // `path_` past its links; empty if it is written directly
   std::string temporary_;  // empty while the file has no name
   std::string pending_;
   int descriptor_ = -1;
+  bool is_flushed_ = false;
 };
+
+/// Whether `path` is a device, a pipe, or an open descriptor such as /dev/stdout, whatever that leads to.
+bool is_written_directly(const std::string& path);
 
 /// Whole or not at all.
 void write_file(const std::string& path, std::string_view content);

@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include <halfulp/error.hpp>
+#include <halfulp/limits.hpp>
 
 #include "io/json_text.hpp"
 #include "tensor/text.hpp"
@@ -96,6 +97,31 @@ std::string Json::dump(int indent) const {
   std::string text;
   append_to(text, indent, 0);
   return text;
+}
+
+std::string Json::stored(int indent) const {
+  require_utf8_within();
+  std::string text = dump(indent);
+  // With room for a line end or for padding.
+  if (std::ssize(text) + 8 > limits().header_bytes) {
+    throw LimitError(
+        fmt::format("{} bytes of JSON are past the header limit of {}, so they could not be read back; raise "
+                    "the limit if it is meant",
+                    text.size(), limits().header_bytes));
+  }
+  return text;
+}
+
+void Json::require_utf8_within() const {
+  if (is_string()) require_utf8(string());
+  if (is_array()) {
+    for (const Json& element : array()) element.require_utf8_within();
+  }
+  if (!is_object()) return;
+  for (const auto& [key, value] : object()) {
+    require_utf8(key);
+    value.require_utf8_within();
+  }
 }
 
 void Json::append_to(std::string& text, int indent, int depth) const {

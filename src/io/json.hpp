@@ -70,11 +70,14 @@ class Json {
 
   /// In ASCII, so it is safe on a terminal; broken UTF-8 becomes U+FFFD. With no `indent`, on one line.
   std::string dump(int indent = 0) const;
+  /// The same for a file. Refuses what would not be read back as it is.
+  std::string stored(int indent = 0) const;
 
  private:
   template <class Held>
   const Held& as(const char* expected) const;
   std::string place() const;
+  void require_utf8_within() const;
   void append_to(std::string& text, int indent, int depth) const;
 
   std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object> value_;

@@ -149,8 +149,8 @@ std::string json_string(std::string_view text) {
 
 void require_utf8(std::string_view name) {
   if (!is_plain(name) && json_string(name) != dumped(name, Library::error_handler_t::ignore)) {
-    throw NameError(
-        fmt::format("the name {} is not UTF-8, so no file can hold it; rename it", in_quotes(name)));
+    throw NameError(fmt::format("{} is not UTF-8, so the file cannot hold it; rename it",
+                                in_quotes(name.substr(0, 300))));
   }
 }
 

@@ -10,6 +10,7 @@
 #include <halfulp/graph.hpp>
 
 #include "io/external.hpp"
+#include "io/outputs.hpp"
 #include "io/tensor_file.hpp"
 #include "onnx/onnx.hpp"
 #include "tensor/text.hpp"
@@ -243,8 +244,9 @@ Model parse_model(const Bytes& bytes, const std::vector<onnx::ExternalTensor>& h
       (extension_of(bytes.path) == ".halfulp" && !bytes.text().starts_with('\x08'))) {
     return Model(parse_network(bytes));
   }
-  return Model::Source::model_of(
-      std::make_shared<OnnxSource>(onnx::ParsedModel(bytes.data, bytes.path, held)));
+  onnx::ParsedModel parsed(bytes.data, bytes.path, held);
+  for (const onnx::ExternalTensor& tensor : parsed.external()) require_not_output(tensor.file);
+  return Model::Source::model_of(std::make_shared<OnnxSource>(std::move(parsed)));
 }
 
 std::vector<std::string> input_names(const Model& model) {

@@ -2,6 +2,7 @@
 
 #include <string>
 
+#include <halfulp/network.hpp>
 #include <halfulp/primitive.hpp>
 #include <halfulp/recipe.hpp>
 
@@ -13,6 +14,9 @@ namespace halfulp::io {
 inline constexpr int format_version = 1;
 inline constexpr const char* format_key = "halfulp.format";
 inline constexpr const char* graph_key = "halfulp.graph";
+
+/// The network of a graph's text and the tensors that it refers to. `path` is for later messages.
+Network read_graph(std::string_view text, NamedTensors tensors, const std::string& path);
 
 /// "0x1.8p+1", "-inf" or "nan"
 std::string hex_of(double value);

@@ -251,6 +251,13 @@ std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, st
 
 }  // namespace
 
+Network read_graph(std::string_view text, NamedTensors tensors, const std::string& path) {
+  const Json document = parse_json(text, "the graph");
+  return replay(document,
+                std::make_shared<const Table>(Table{path, conventions_from(document.at("conventions")),
+                                                    document.at("composites"), std::move(tensors)}));
+}
+
 Network parse_network(const Bytes& bytes) {
   TensorFile file = parse_safetensors(bytes);
   std::optional<Network> network;
@@ -261,10 +268,7 @@ Network parse_network(const Bytes& bytes) {
              }
              require_version(file, format_key, ".halfulp format", format_version);
              require_version(file, "halfulp.contract", "contract", contract_version);
-             const Json document = parse_json(std::exchange(file.metadata[graph_key], {}), "the graph");
-             network = replay(document, std::make_shared<const Table>(
-                                            Table{bytes.path, conventions_from(document.at("conventions")),
-                                                  document.at("composites"), file.read_all()}));
+             network = read_graph(file.metadata[graph_key], file.read_all(), bytes.path);
            });
   return *std::move(network);
 }

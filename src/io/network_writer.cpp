@@ -252,6 +252,9 @@ void write_network(Sink& sink, const Network& network, const std::optional<Param
       fmt::format(R"({{"conventions":{},"outputs":{},"labels":{},"composites":{},"nodes":[{}]}})",
                   json_of(graph.conventions()).dump(), Json(graph.outputs()).dump(), labels.dump(),
                   table.json().dump(), std::exchange(nodes, {}));
+  // Recipes that were recorded one by one can pass a limit together, so only reading tells.
+  locating([] { return "the network is not saved, since it could not be read back"; },
+           [&] { read_graph(metadata[graph_key], writer.tensors, {}); });
   write_safetensors(sink, writer.tensors, std::move(metadata));
 }
 

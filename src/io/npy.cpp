@@ -132,6 +132,8 @@ std::string npy_header_of(const TensorType& type) {
   constexpr std::size_t prefix = npy_magic.size() + 4;
   dict.resize((prefix + dict.size() + 64) / 64 * 64 - prefix, ' ');
   dict.back() = '\n';
+  if (dict.size() > 0xffff)
+    throw UnsupportedError(".npz cannot hold so many axes; write safetensors instead");
   return std::string(npy_magic) + '\1' + '\0' + static_cast<char>(dict.size()) +
          static_cast<char>(dict.size() >> 8) + dict;
 }

@@ -80,6 +80,11 @@ class Archive {
   std::mutex mutex_;
 };
 
+/// Archivers add folders and notes of their own.
+bool is_archivers_own(const std::string& name) {
+  return extension_of(name) != ".npy" || name.starts_with("__MACOSX/");
+}
+
 TensorFile parse_npy(const Bytes& bytes) {
   std::span<const std::byte> rest = bytes.data;
   const ReadBytes read = [&](std::span<std::byte> into) {
@@ -87,13 +92,25 @@ TensorFile parse_npy(const Bytes& bytes) {
     rest = rest.subspan(into.size());
   };
   TensorFile file;
-  locating([&] { return in_quotes(bytes.path); },
-           [&] {
-             const Tensor tensor = read_npy_elements(read, read_npy_header(read, rest.size()));
-             file.entries.emplace("arr_0",
-                                  TensorFile::Entry{tensor.type(), [held = tensor] { return held; }});
-           });
+  locating(
+      [&] { return in_quotes(bytes.path); },
+      [&] { file = lone_tensor(read_npy_elements(read, read_npy_header(read, rest.size())), bytes.path); });
   return file;
+}
+
+/// Refuses a name that would not be read back.
+std::string member_name(const std::string& key) {
+  require_utf8(key);
+  std::string name = key + ".npy";
+  // libzip takes a name with a control character for damage.
+  const auto is_control = [](unsigned char letter) {
+    return letter < ' ' && letter != '\t' && letter != '\n' && letter != '\r';
+  };
+  if (name.size() > 0xffff || is_archivers_own(name) || std::any_of(name.begin(), name.end(), is_control)) {
+    throw NameError(
+        fmt::format(".npz cannot hold the name {}; write safetensors", in_quotes(key.substr(0, 80))));
+  }
+  return name;
 }
 
 /// The little-endian fields of a zip record, each as (bytes, value).
@@ -121,8 +138,7 @@ TensorFile parse_numpy(const Bytes& bytes) {
       throw UnsupportedError(fmt::format(
           "{} is a PyTorch pickle; save it with safetensors.torch.save_file instead", in_quotes(bytes.path)));
     }
-    // Archivers add folders and notes of their own.
-    if (extension_of(name) != ".npy" || name.starts_with("__MACOSX/")) continue;
+    if (is_archivers_own(name)) continue;
     name.resize(name.size() - 4);
     const auto read = [archive, index] {
       std::optional<Tensor> tensor;
@@ -151,18 +167,17 @@ void write_npz(Sink& sink, const NamedTensors& tensors) {
   constexpr std::uint64_t see_zip64 = 0xffffffff;
   constexpr std::uint64_t version = 45;
   double total = 0;
-  for (const auto& named : tensors) total += byte_count(named.second.type());
+  // Whatever is refused is refused before the first byte, since a stream cannot be taken back.
+  for (const auto& [key, tensor] : tensors) {
+    total += byte_count(tensor.type()) +
+             static_cast<double>(member_name(key).size() + npy_header_of(tensor.type()).size());
+  }
   sink.expect(total);
 
   std::string directory;
   std::uint64_t offset = 0;
   for (const auto& [key, tensor] : tensors) {
-    require_utf8(key);
-    const std::string name = key + ".npy";
-    if (name.size() > 0xffff || name.find('\0') != std::string::npos) {
-      throw NameError(
-          fmt::format(".npz cannot hold the name {}; write safetensors", in_quotes(key.substr(0, 80))));
-    }
+    const std::string name = member_name(key);
     const std::string header = npy_header_of(tensor.type());
     std::uint64_t checksum = 0;
     std::uint64_t size = 0;

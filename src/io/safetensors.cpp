@@ -4,11 +4,9 @@
 
 #include <fmt/core.h>
 
-#include <halfulp/limits.hpp>
 #include <halfulp/numerics.hpp>
 
 #include "io/json.hpp"
-#include "io/json_text.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/text.hpp"
@@ -143,7 +141,6 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
   std::int64_t offset = 0;
   for (const auto* named : order) {
     const auto& [name, tensor] = *named;
-    require_utf8(name);
     if (name == metadata_key) {
       throw NameError("safetensors reserves the name \"__metadata__\"; rename the tensor or write .npz");
     }
@@ -155,14 +152,8 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
     header.add(name, std::move(description));
     offset = end;
   }
-  std::string text = header.dump();
+  std::string text = header.stored();
   text.resize((text.size() + 7) / 8 * 8, ' ');
-  if (std::ssize(text) > limits().header_bytes) {
-    throw LimitError(
-        fmt::format("a header of {} bytes is past the limit of {}, so it could not be read back; "
-                    "raise the limit if it is meant",
-                    text.size(), limits().header_bytes));
-  }
 
   sink.expect(total + static_cast<double>(length_bytes + text.size()));
   const std::uint64_t length = text.size();

@@ -3,11 +3,15 @@
 #include <algorithm>
 #include <bit>
 #include <charconv>
+#include <filesystem>
 
 #include <fmt/core.h>
 
 #include <halfulp/io.hpp>
 
+#include "io/job.hpp"
+#include "io/mapping.hpp"
+#include "io/outputs.hpp"
 #include "onnx/onnx.hpp"
 #include "tensor/text.hpp"
 
@@ -48,6 +52,27 @@ TensorFile with_positions_named(TensorFile file, const std::vector<std::string>&
   return file;
 }
 
+std::string lone_name(const std::filesystem::path& path, const std::vector<std::string>& order, Side side,
+                      const std::vector<std::string>& others) {
+  const auto is_known = [&](const std::string& name) { return lists(order, name) || lists(others, name); };
+  // A name with slashes, such as grad/w, becomes folders when an archive is unpacked. The longest is meant.
+  const std::string whole = path.parent_path() / path.stem();
+  for (std::size_t start = 0; start < whole.size(); ++start) {
+    if (start > 0 && whole[start] != '/' && whole[start - 1] != '/') continue;
+    std::string name = whole.substr(start);
+    if (is_known(name) || (side == Side::outputs && name.starts_with(gradient_prefix) &&
+                           is_known(name.substr(gradient_prefix.size())))) {
+      return name;
+    }
+  }
+  const std::string stem = path.stem();
+  std::optional<std::size_t> position = number_in(stem, "arr_", "");
+  if (!position) position = number_in(stem, side == Side::outputs ? "output_" : "input_", "");
+  if (position && *position < order.size()) return order[*position];
+  const bool is_plain = side == Side::outputs ? order.size() == 1 : !order.empty();
+  return is_plain ? order[0] : printable(stem);
+}
+
 /// The files of one side, by their number.
 std::map<std::size_t, std::string> numbered_files(const std::vector<std::string>& names,
                                                   std::string_view prefix) {
@@ -75,6 +100,11 @@ TensorFile open_test_data(const std::string& folder, const std::vector<std::stri
                                    in_quotes(folder))
                      : fmt::format("the folder {} holds {} data sets; choose one, such as {}",
                                    in_quotes(folder), sets.size(), in_quotes(sets[0])));
+  }
+
+  // The side that is not read is part of the input too.
+  for (const auto* files : {&inputs, &outputs}) {
+    for (const auto& numbered : *files) require_not_output(fmt::format("{}/{}", folder, numbered.second));
   }
 
   TensorFile file;
@@ -121,22 +151,52 @@ NamedTensors TensorFile::read_all() const {
   return tensors;
 }
 
-TensorFile parse_tensors(const Bytes& bytes, const std::vector<std::string>& order) {
-  if (is_numpy(bytes)) return with_positions_named(parse_numpy(bytes), order);
+void name_lone_tensor(TensorFile& file, const std::vector<std::string>& order, Side side,
+                      const std::vector<std::string>& others) {
+  if (!file.lone_path) return;
+  auto entry = file.entries.extract(file.entries.begin());
+  entry.key() = lone_name(*file.lone_path, order, side, others);
+  file.entries.insert(std::move(entry));
+}
+
+TensorFile lone_tensor(const Tensor& tensor, const std::string& path) {
+  return {{{lone_name(path, {}, Side::both, {}), entry_of(tensor)}}, {}, path};
+}
+
+TensorFile parse_tensors(const Bytes& bytes) {
+  if (is_numpy(bytes)) return parse_numpy(bytes);
   const std::string extension = extension_of(bytes.path);
   if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));
   if (is_safetensors(bytes) || extension == ".safetensors") return parse_safetensors(bytes);
   if (extension == ".pb") {
-    auto [name, tensor] = onnx::parse_tensor(bytes.data, bytes.path);
-    if (name.empty()) name = order.empty() ? "arr_0" : order[0];
-    return {{{name, entry_of(tensor)}}};
+    const auto [name, tensor] = onnx::parse_tensor(bytes.data, bytes.path);
+    return name.empty() ? lone_tensor(tensor, bytes.path) : TensorFile{{{name, entry_of(tensor)}}};
   }
   throw FileError(fmt::format("{} is not a tensor file; give safetensors, .npz or an ONNX test-data folder",
                               in_quotes(bytes.path)));
 }
 
-TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order, Side side) {
-  return is_folder(path) ? open_test_data(path, order, side) : parse_tensors(read_file(path), order);
+TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
+                        const std::vector<std::string>& others) {
+  if (is_folder(path)) return open_test_data(path, order, side);
+  const Bytes bytes = read_file(path);
+  TensorFile file = parse_tensors(bytes);
+  name_lone_tensor(file, order, side, others);
+  if (is_numpy(bytes) && !file.lone_path) return with_positions_named(std::move(file), order);
+  return file;
+}
+
+NamedTensors copy_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
+                          const std::vector<std::string>& others) {
+  NamedTensors tensors;
+  with_mapped_files([&] {
+    const TensorFile file = open_tensors(path, order, side, others);
+    for (const auto& [name, entry] : file.entries) {
+      const Tensor read = entry.read().contiguous();
+      tensors.emplace(name, Tensor::copy_of(read.type(), {read.data(), read.size() * size_of(read.dtype())}));
+    }
+  });
+  return tensors;
 }
 
 void for_each_piece(const Tensor& tensor, const std::function<void(std::string_view piece)>& take) {
@@ -161,7 +221,7 @@ void for_each_piece(const Tensor& tensor, const std::function<void(std::string_v
 }  // namespace io
 
 NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order) {
-  return io::open_tensors(path, order).read_all();
+  return io::copy_tensors(path, order, io::Side::both);
 }
 
 void save_tensors(const std::string& path, const NamedTensors& tensors,

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -23,6 +24,8 @@ struct TensorFile {
   };
   std::map<std::string, Entry, std::less<>> entries;
   Metadata metadata;
+  /// The path of a file that is one tensor with no name of its own, such as an .npy file.
+  std::optional<std::string> lone_path;
 
   NamedTensors read_all() const;
 };
@@ -31,10 +34,19 @@ struct TensorFile {
 enum class Side : std::uint8_t { both, inputs, outputs };
 
 /// Tells the format by the content. `order` names the tensors that have only a position: those of a test-data
-/// folder, NumPy's arr_0, arr_1, ..., and that of a .npy or .pb file.
+/// folder, and NumPy's arr_0, arr_1, ... For `others`, see `name_lone_tensor`.
 TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order = {},
-                        Side side = Side::both);
-TensorFile parse_tensors(const Bytes& bytes, const std::vector<std::string>& order = {});
+                        Side side = Side::both, const std::vector<std::string>& others = {});
+/// The same, into memory of their own, so that nothing done to the file afterwards can touch them.
+NamedTensors copy_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
+                          const std::vector<std::string>& others = {});
+TensorFile parse_tensors(const Bytes& bytes);
+
+TensorFile lone_tensor(const Tensor& tensor, const std::string& path);
+/// Names a lone tensor after its file: logits.npy is "logits". If that is neither in `order` nor among the
+/// `others`, the tensor goes by position; but it is never guessed to be one of several outputs.
+void name_lone_tensor(TensorFile& file, const std::vector<std::string>& order, Side side,
+                      const std::vector<std::string>& others);
 
 bool is_safetensors(const Bytes& bytes);
 TensorFile parse_safetensors(const Bytes& bytes);
@@ -42,7 +54,7 @@ TensorFile parse_safetensors(const Bytes& bytes);
 void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadata = {});
 
 bool is_numpy(const Bytes& bytes);
-/// An .npz archive, or an .npy file as if it held arr_0.
+/// An .npz archive, or an .npy file.
 TensorFile parse_numpy(const Bytes& bytes);
 void write_npz(Sink& sink, const NamedTensors& tensors);
 

@@ -5,24 +5,16 @@
 #include "cli/cli.hpp"
 #include "io/external.hpp"
 #include "io/model.hpp"
+#include "io/reproducer.hpp"
 #include "io/tensor_file.hpp"
 #include "python/binding.hpp"
+#include "tensor/text.hpp"
 
 namespace halfulp::python {
 namespace {
 
 std::optional<Parameters> optional_parameters(const Parameters* parameters) {
   return parameters != nullptr ? std::optional(*parameters) : std::nullopt;
-}
-
-/// A large file is mapped, and Python lives on while its files are written again. So what it loads is a copy.
-NamedTensors copies_of(const io::TensorFile& file) {
-  NamedTensors tensors;
-  for (const auto& [name, entry] : file.entries) {
-    const Tensor read = entry.read().contiguous();
-    tensors.emplace(name, Tensor::copy_of(read.type(), {read.data(), read.size() * size_of(read.dtype())}));
-  }
-  return tensors;
 }
 
 nb::list inputs_of(const Model& model) {
@@ -78,9 +70,7 @@ void bind_model(nb::module_& module) {
       .def("load_model",
            [](const nb::bytes& path) {
              const std::string name = to_text(path);
-             return without_gil([&] {
-               return io::parse_model(io::bytes_of(std::string(io::read_file(name).text()), name));
-             });
+             return without_gil([&] { return io::parse_model(io::read_file(name)); });
            })
       .def("parse_model", &parse_model);
 }
@@ -106,10 +96,11 @@ void bind_saving(nb::module_& module) {
              return without_gil([&] { return io::parse_network(bytes); });
            })
       .def("load_tensors",
-           [](const nb::bytes& path, const std::vector<std::string>& order, bool outputs) {
+           [](const nb::bytes& path, const std::vector<std::string>& order, bool outputs,
+              const std::vector<std::string>& others) {
              const std::string name = to_text(path);
              const io::Side side = outputs ? io::Side::outputs : io::Side::inputs;
-             return to_dict(without_gil([&] { return copies_of(io::open_tensors(name, order, side)); }));
+             return to_dict(without_gil([&] { return io::copy_tensors(name, order, side, others); }));
            })
       .def("save_tensors", [](const nb::bytes& path, const nb::dict& tensors,
                               const std::map<std::string, std::string>& metadata) {
@@ -117,16 +108,41 @@ void bind_saving(nb::module_& module) {
         const NamedTensors named = named_tensors(tensors);
         without_gil([&] { save_tensors(name, named, metadata); });
       });
+  module.def("write_reproducer", [](const nb::bytes& folder, const Network& network,
+                                    const std::map<std::string, nb::dict>& files, const std::string& notes) {
+    std::map<std::string, NamedTensors> tensor_files;
+    for (const auto& [name, tensors] : files) tensor_files.emplace(name, named_tensors(tensors));
+    io::write_reproducer(to_text(folder), network, tensor_files, notes);
+  });
 }
 
-int run_command(const nb::list& given) {
+/// `run` gives the inputs and the results, or a message.
+NamedTensors run_backend(nb::handle run, cli::BackendJob& job) {
+  const nb::gil_scoped_acquire gil;
+  const Conventions& conventions = job.options.conventions;
+  nb::dict loading;
+  loading["kinks"] = conventions.kinks == Kinks::jax ? "jax" : "pytorch";
+  loading["zero_annihilates"] = conventions.zero_annihilates;
+  loading["dimensions"] = job.options.dimensions;
+  loading["round_inputs"] = job.options.round_inputs;
+  const nb::object inputs = job.inputs ? nb::object(to_dict(*job.inputs)) : nb::none();
+  const nb::object answer =
+      run(job.backend, to_bytes(job.model_path), loading, inputs, job.seed, job.grad, job.cotangent);
+  if (nb::isinstance<nb::bytes>(answer)) throw Error(printable(to_text(nb::cast<nb::bytes>(answer))));
+  job.inputs = named_tensors(nb::cast<nb::dict>(answer[0]));
+  return named_tensors(nb::cast<nb::dict>(answer[1]));
+}
+
+int run_command(const nb::list& given, const std::vector<std::string>& backend_names, nb::handle run) {
+  const cli::Backends backends{backend_names, [run](cli::BackendJob& job) { return run_backend(run, job); }};
   std::vector<std::string> arguments{"halfulp"};
   for (const nb::handle argument : given) arguments.push_back(to_text(nb::cast<nb::bytes>(argument)));
   std::vector<const char*> pointers;
   pointers.reserve(arguments.size() + 1);
   for (const std::string& argument : arguments) pointers.push_back(argument.c_str());
   pointers.push_back(nullptr);
-  return without_gil([&] { return cli::main(static_cast<int>(arguments.size()), pointers.data()); });
+  return without_gil(
+      [&] { return cli::main(static_cast<int>(arguments.size()), pointers.data(), backends); });
 }
 
 }  // namespace

@@ -165,6 +165,9 @@ Training Training::load(const std::string& path, const Network& network) {
   NamedTensors parameters;
   for (const auto& [name, initial] : training.parameters_.named()) {
     if (!take(name, initial.type(), parameters)) throw misfit("it lacks " + in_quotes(name));
+  }
+  // After the parameters, one of which may be named like a moment.
+  for (const auto& [name, initial] : parameters) {
     for (const char* kind : {velocity, first_moment, second_moment}) {
       take(key_of(kind, name), {moment_dtype(initial.dtype()), initial.shape()}, training.moments_);
     }

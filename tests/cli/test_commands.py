@@ -37,7 +37,7 @@ def test_run_writes_the_outputs_and_gradients(halfulp, quadratic, tmp_path, rout
     halfulp(*RUN, "--grad", "loss", "--route", route, "--numerics", numerics, "--out", "out.safetensors")
     assert as_lists(load_file(tmp_path / "out.safetensors")) == EXPECTED
     with safe_open(tmp_path / "out.safetensors", "np") as file:
-        assert file.metadata() == {"halfulp.contract": "1", "halfulp.numerics": numerics}
+        assert file.metadata() == {"halfulp.contract": "2", "halfulp.numerics": numerics}
 
 
 def test_run_prints_each_results_type_values_and_digest(halfulp, quadratic):

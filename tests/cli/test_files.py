@@ -154,11 +154,6 @@ def test_inputs_are_converted_when_that_is_exact(halfulp, quadratic, tmp_path):
     assert halfulp(*RUN, "--round-inputs").stdout == expected
 
 
-def test_the_output_may_replace_the_inputs(halfulp, quadratic, tmp_path):
-    halfulp(*RUN, "--out", "inputs.npz")
-    assert np.load(tmp_path / "inputs.npz")["loss"] == 154
-
-
 def assert_refused(halfulp, tmp_path, cause, *arguments, caps=TIGHT):
     """Exit 2 with the cause, and neither a changed nor a new file."""
     (tmp_path / "older.safetensors").write_text("older")

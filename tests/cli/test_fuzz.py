@@ -82,6 +82,19 @@ def test_a_backend_that_declines_everything_is_no_pass(halfulp, tmp_path):
     )
 
 
+def test_a_case_that_cannot_be_judged_is_counted_apart_and_is_no_pass(halfulp, tmp_path):
+    # Without y, and with a name that the model lacks, a right loss settles nothing.
+    script = own_run().removeprefix("exec ") + """ && sed -i '1s/"y":/"z":/' "$1/results.safetensors" """
+    report = report_of(halfulp, "--backend", backend(tmp_path, script), "--cases", "3", status=3)
+    assert (report["inconclusive"], report["failures"]) == (3, [])
+    assert not any(row["cases"] for row in report["coverage"])
+
+
+def test_a_backend_may_give_values_alone(halfulp, tmp_path):
+    report = report_of(halfulp, "--backend", backend(tmp_path, own_run()), "--cases", "20", status=0)
+    assert report["inconclusive"] + report["unsupported"] < 10
+
+
 def test_a_missing_backend_or_mutant_is_a_usage_error(halfulp):
     assert "cannot be run" in halfulp("fuzz", "--backend", "./no-such-backend", status=2).stderr
     assert "--list-mutants" in halfulp("fuzz", "--mutant", "no-such-mutant", status=2).stderr

@@ -2,10 +2,13 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <csignal>
+
 #include <halfulp/io.hpp>
 #include <halfulp/limits.hpp>
 
 #include "io/json.hpp"
+#include "io/mapping.hpp"
 #include "io/tensor_file.hpp"
 #include "support/folder.hpp"
 #include "support/tensors.hpp"
@@ -49,16 +52,66 @@ TEST(Files, WritingKeepsALinkAndTheModeOfItsTarget) {
   EXPECT_EQ(status.st_mode & 0777, 0600U);
 }
 
-TEST(Files, ALargeFileIsMappedAndCanBeOverwrittenWhileItIsRead) {
+Tensor large_tensor() { return broadcasted(uniform({3, 1, 1000}, 1), {3, 1500, 1000}); }
+
+TEST(Files, ALargeFileIsMappedAndCanBeReplacedWhileItIsRead) {
   const Folder folder;
-  const Tensor large = broadcasted(uniform({3, 1, 1000}, 1), {3, 1500, 1000});
+  const Tensor large = large_tensor();
   save_tensors(folder / "a", {{"x", large}, {"odd", Tensor::of_integers({3}, {1, 2, 3}, u8)}});
-  const std::int64_t before = storage_use().live_bytes;
-  const NamedTensors loaded = load_tensors(folder / "a");
-  EXPECT_EQ(storage_use().live_bytes, before);
-  save_tensors(folder / "a", {{"a", Tensor::scalar(1)}, {"renamed", loaded.at("x")}});
-  EXPECT_TRUE(same_bits(loaded.at("x"), large));
+  with_mapped_files([&] {
+    const std::int64_t before = storage_use().live_bytes;
+    const NamedTensors loaded = open_tensors(folder / "a").read_all();
+    EXPECT_EQ(storage_use().live_bytes, before);
+    save_tensors(folder / "a", {{"a", Tensor::scalar(1)}, {"renamed", loaded.at("x")}});
+    EXPECT_TRUE(same_bits(loaded.at("x"), large));
+  });
   EXPECT_TRUE(same_bits(load_tensors(folder / "a").at("renamed"), large));
+}
+
+TEST(Files, AMappedFileThatShrinksIsAnErrorAndNothingIsWrittenFromIt) {
+  const Folder folder;
+  save_tensors(folder / "a", {{"x", large_tensor()}});
+  const auto work = [&] {
+    const Tensor mapped = open_tensors(folder / "a").entries.at("x").read();
+    ASSERT_EQ(truncate((folder / "a").c_str(), 0), 0);
+    save_tensors(folder / "b.npz", {{"x", mapped}});
+  };
+  EXPECT_TRUE(refuses<FileError>([&] { with_mapped_files(work); }, "changed or truncated"));
+  EXPECT_EQ(list_folder(folder.path()), std::vector<std::string>{"a"});
+}
+
+TEST(Files, WhatTheLibraryLoadedOutlivesItsFile) {
+  const Folder folder;
+  const Tensor large = large_tensor();
+  Tape tape;
+  tape.parameter("x", large);
+  save(folder / "a.halfulp", std::move(tape).seal());
+  const NamedTensors loaded = load_tensors(folder / "a.halfulp");
+  const Model model = Model::load(folder / "a.halfulp");
+  ASSERT_EQ(truncate((folder / "a.halfulp").c_str(), 0), 0);
+  EXPECT_TRUE(same_bits(loaded.at("x"), large));
+  EXPECT_TRUE(same_bits(model.bind({}).network.parameters().named().at("x"), large));
+}
+
+TEST(Files, ASignalWaitsUntilTheStackHasUnwound) {
+  const auto interrupted = [] {
+    const DeferredSignals deferred;
+    raise(SIGTERM);
+    try {
+      stop_if_signalled();
+    } catch (const Error&) {
+      std::fputs("cleared up", stderr);
+    }
+  };
+  GTEST_FLAG_SET(death_test_style, "threadsafe");
+  EXPECT_EXIT(interrupted(), testing::KilledBySignal(SIGTERM), "cleared up");
+}
+
+TEST(Safetensors, MetadataThatIsNotUtf8IsRefused) {
+  StringSink sink;
+  EXPECT_TRUE(
+      refuses<NameError>([&] { write_safetensors(sink, {}, {{"\xfe", "a"}, {"\xff", "b"}}); }, "UTF-8"));
+  EXPECT_TRUE(refuses<NameError>([&] { write_safetensors(sink, {}, {{"a", "\xff"}}); }, "UTF-8"));
 }
 
 TEST(Files, AViewIsWrittenWithoutAWholeCopy) {

@@ -1,117 +1,74 @@
 """The `halfulp` command: the native command line, and the backends that need Python."""
 
-import argparse
+import contextlib
 import os
 import signal
 import sys
-import tempfile
 import threading
-from collections.abc import Sequence
-from typing import NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 from . import _core, backends
-from .arrays import ArrayLike
-from .errors import Error, UsageError
-from .files import load_tensors, save_tensors
+from .arrays import to_array, to_arrays, to_tensors
+from .errors import Error
 from .model import load
 from .sampling import sample_inputs
 
-_UNUSABLE, _INTERRUPTED = 2, 128 + signal.SIGINT
-
-_BACKEND_HELP = f"""
-With the Python package, in place of --against:
-  --backend NAME              Run the model there: {", ".join(backends.BACKENDS)}.
-                              Without --inputs, they are made from --seed
-"""
+_Tensors: TypeAlias = dict[str, _core.Tensor]
 
 
-def _native(arguments: Sequence[str]) -> int:
-    sys.stdout.flush()
-    encoded = [os.fsencode(argument) for argument in arguments]
+class _Signalled(BaseException):
+    """Its argument is the signal."""
+
+
+def _unwind(number: int, _: object) -> NoReturn:
+    raise _Signalled(number)
+
+
+@contextlib.contextmanager
+def _handling(numbers: Iterable[int], handler: Any) -> Iterator[None]:
     if threading.current_thread() is not threading.main_thread():
-        return _core.main(encoded)
-    # Python's own handlers would not run until the command had finished.
-    handlers = {number: signal.signal(number, signal.SIG_DFL) for number in (signal.SIGINT, signal.SIGPIPE)}
+        numbers = ()
+    before = {number: signal.signal(number, handler) for number in numbers}
     try:
-        return _core.main(encoded)
+        yield
     finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+        for number, earlier in before.items():
+            signal.signal(number, earlier)
 
 
-class _Parser(argparse.ArgumentParser):
-    def __init__(self) -> None:
-        super().__init__(add_help=False, allow_abbrev=False)
-
-    def error(self, message: str) -> NoReturn:
-        raise UsageError(f"{message}; see `halfulp check --help`")
-
-
-def _check_options(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
-    """What the backend needs to know, and the arguments to pass on."""
-    taken = _Parser()
-    taken.add_argument("--backend", choices=list(backends.BACKENDS))
-    options, passed = taken.parse_known_args(arguments)
-    read = _Parser()
-    read.add_argument("model", metavar="MODEL")
-    read.add_argument("--seed", type=int, default=0)
-    read.add_argument("--dim", action="append", default=[])
-    read.add_argument("--round-inputs", action="store_true")
-    # The last ones are here so that their values are not taken for MODEL.
-    for flag in "inputs against grad cotangent html reproducer profile kinks kernels threads limit".split():
-        read.add_argument(f"--{flag}")
-    return read.parse_known_args(passed, options)[0], passed
-
-
-def _dimensions(settings: list[str]) -> dict[str, int]:
-    parts = [setting.rpartition("=") for setting in settings]
-    if not all(name and extent.isdecimal() for name, _, extent in parts):
-        raise UsageError("--dim takes NAME=N with a whole number N")
-    return {name: int(extent) for name, _, extent in parts}
-
-
-def _cotangent(setting: str | None, grad: str) -> ArrayLike:
-    if setting is None or setting == "ones":
-        return setting and 1
-    arrays = load_tensors(setting)
-    if len(arrays) != 1 and grad not in arrays:
-        raise UsageError(f"{setting!r} holds no tensor named {grad!r}; give the cotangent that name")
-    return arrays[grad] if grad in arrays else arrays.popitem()[1]
-
-
-def _check_backend(arguments: Sequence[str]) -> int:
-    options, passed = _check_options(arguments)
-    if options.against is not None:
-        raise UsageError("--backend and --against both give the tensors to judge; leave one out")
-    model = load(options.model, dimensions=_dimensions(options.dim), round_inputs=options.round_inputs)
-    with tempfile.TemporaryDirectory(prefix="halfulp-") as folder:
-        if options.inputs is None:
-            options.inputs = os.path.join(folder, "inputs.safetensors")
-            save_tensors(options.inputs, sample_inputs(model, options.seed))
-            passed += ["--inputs", options.inputs]
-            print(f"halfulp: no --inputs, so they are made from seed {options.seed}", file=sys.stderr)
-        against = os.path.join(folder, f"{options.backend}.safetensors")
-        gradients = {"grad": options.grad, "cotangent": _cotangent(options.cotangent, options.grad)}
-        save_tensors(against, backends.run(options.backend, model, options.inputs, **gradients))
-        return _native(["check", *passed, "--against", against])
+def _run_backend(
+    backend: str,
+    path: bytes,
+    loading: dict[str, Any],
+    given: _Tensors | None,
+    seed: int,
+    grad: str | None,
+    cotangent: _core.Tensor | None,
+) -> tuple[_Tensors, _Tensors] | bytes:
+    """For `check --backend`: the inputs and the results, or a message."""
+    ending = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+    fatal = [number for number in ending if signal.getsignal(number) == signal.SIG_DFL]
+    try:
+        # A backend has temporary files to remove before a signal may end the process.
+        with _handling(fatal, _unwind), contextlib.redirect_stdout(sys.stderr):
+            model = load(os.fsdecode(path), **loading)
+            inputs = sample_inputs(model, seed) if given is None else to_arrays(given)
+            seeded = None if cotangent is None else to_array(cotangent)
+            results = backends.run(backend, model, inputs, grad=grad, cotangent=seeded)
+            return to_tensors(inputs), to_tensors(results)
+    except _Signalled as signalled:
+        signal.raise_signal(signalled.args[0])
+        return b"interrupted"
+    except (Error, OSError) as error:
+        return os.fsencode(str(error))
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit status."""
-    arguments = list(sys.argv[1:] if argv is None else argv)
-    flags = {argument.partition("=")[0] for argument in arguments}
-    if arguments[:1] != ["check"]:
-        return _native(arguments)
-    if flags & {"-h", "--help"}:
-        status = _native(arguments)
-        print(_BACKEND_HELP, end="")
-        return status
-    if "--backend" not in flags:
-        return _native(arguments)
-    try:
-        return _check_backend(arguments[1:])
-    except (Error, OSError) as error:
-        print(f"halfulp: {_core.printable(str(error))}", file=sys.stderr)
-        return _UNUSABLE
-    except KeyboardInterrupt:
-        return _INTERRUPTED
+    arguments = [os.fsencode(argument) for argument in (sys.argv[1:] if argv is None else argv)]
+    sys.stdout.flush()
+    # Python's own handlers would not run until the command had finished.
+    interrupts = [] if signal.getsignal(signal.SIGINT) == signal.SIG_IGN else [signal.SIGINT]
+    with _handling([signal.SIGPIPE, *interrupts], signal.SIG_DFL):
+        return _core.main(arguments, list(backends.BACKENDS), _run_backend)

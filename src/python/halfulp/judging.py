@@ -129,7 +129,7 @@ def check(
     if backend is not None:
         against = backend(job)
     elif isinstance(against, str | os.PathLike):
-        against = load_tensors(against, model.output_names, outputs=True)
+        against = load_tensors(against, model.output_names, outputs=True, known=network.names)
     if not isinstance(against, Mapping):
         raise DTypeError(
             f"against takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)})"

@@ -6,14 +6,16 @@ import dataclasses
 import functools
 import math
 import os
-from collections.abc import Iterable, Mapping
+import pathlib
+import tempfile
+import uuid
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, NamedTuple
 
 from .. import _core, backends
-from ..arrays import type_text
+from ..arrays import to_tensors, type_text
 from ..display import counted
 from ..errors import RangeError, UnsupportedError, position_of
-from ..files import save_tensors
 from ..judging import check
 from ..network import Path
 from ..report import Finding
@@ -22,6 +24,7 @@ from .conventions import overflows_a_narrow_format, without_open_values
 from .worker import Failure, Worker
 
 _SHARD = 500
+_SECONDS_TO_CANCEL = 10
 
 
 @dataclasses.dataclass(frozen=True)
@@ -39,11 +42,16 @@ class BackendFinding:
     smallest: Case = dataclasses.field(compare=False, repr=False)
 
     def save(self, folder: Path) -> None:
-        """As files that `halfulp check` takes."""
-        os.makedirs(folder, exist_ok=True)
-        self.smallest.network.save(os.path.join(folder, "model.halfulp"))
-        save_tensors(os.path.join(folder, "inputs.safetensors"), self.smallest.inputs)
-        save_tensors(os.path.join(folder, "cotangent.safetensors"), {"y": self.smallest.cotangent})
+        """As files that `halfulp check` takes. It replaces only those of an earlier reproducer."""
+        case = self.smallest
+        files = {"inputs.safetensors": case.inputs, "cotangent.safetensors": {"y": case.cotangent}}
+        notes = (
+            "inputs.safetensors    its inputs\n"
+            "cotangent.safetensors the seed of the gradients of y\n\n"
+            f"case {self.number}: {self.message}\n{case.listing()}\n"
+        )
+        tensors = {name: to_tensors(arrays) for name, arrays in files.items()}
+        _core.write_reproducer(os.fsencode(folder), case.network._handle, tensors, notes)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -177,11 +185,31 @@ def _trial(judge: _Judge, seed: int, number: int) -> Campaign:
 
 
 def _shard(
-    backend: Any, seed: int, gradients: bool, profile: Any, seconds: float, numbers: range
+    backend: Any, seed: int, gradients: bool, profile: Any, seconds: float, stop: str, numbers: range
 ) -> Campaign:
-    with Worker(backend, seconds) as worker:
+    with Worker(backend, seconds, stop) as worker:
         judge = _Judge(worker, gradients, profile)
         return _merged(_trial(judge, seed, number) for number in numbers)
+
+
+def _in_executor(
+    executor: concurrent.futures.Executor,
+    run: Callable[[range], Campaign],
+    shards: list[range],
+    stop: pathlib.Path,
+) -> Campaign:
+    futures: list[concurrent.futures.Future[Campaign]] = []
+    try:
+        futures.extend(executor.submit(run, shard) for shard in shards)
+        return _merged(future.result() for future in futures)
+    except BaseException:
+        # No executor cancels a task that has started, and a file reaches both its threads and its processes.
+        try:
+            stop.touch()
+            concurrent.futures.wait([future for future in futures if not future.cancel()], _SECONDS_TO_CANCEL)
+        finally:
+            stop.unlink(missing_ok=True)
+        raise
 
 
 def fuzz_backend(
@@ -208,7 +236,8 @@ def fuzz_backend(
     if min(cases, shard) < 1 or min(first, seed) < 0 or not timeout > 0:
         raise RangeError("cases, shard and timeout must be positive, and first and seed at least 0")
     gradients = backend != "onnxruntime" if gradients is None else gradients
-    run = functools.partial(_shard, backend, seed, gradients, profile, timeout)
+    stop = pathlib.Path(tempfile.gettempdir(), f"halfulp-stop-{uuid.uuid4().hex}")
+    run = functools.partial(_shard, backend, seed, gradients, profile, timeout, str(stop))
     numbers = range(first, first + cases)
     shards = [numbers[start : start + shard] for start in range(0, cases, shard)]
-    return _merged(map(run, shards) if executor is None else executor.map(run, shards))
+    return _merged(map(run, shards)) if executor is None else _in_executor(executor, run, shards, stop)

@@ -3,12 +3,12 @@
 import contextlib
 import os
 import pickle
-import signal
 import subprocess
 import sys
 import tempfile
+import time
 from multiprocessing.connection import Connection, Pipe
-from typing import IO, Any, Self
+from typing import IO, Any, NamedTuple, Self
 
 from .. import backends
 from ..arrays import Array, array
@@ -22,6 +22,10 @@ _SERVE = """import sys
 sys.path[:] = sys.argv[2:]
 from halfulp.fuzzing.worker import serve
 serve(int(sys.argv[1]))"""
+#: Reads the worker's process group, and clears up after one more line, or when the input ends. It ends when
+#: this process does, by any signal, which no handler of ours could promise.
+_GUARD = 'read group && { read line; kill -s KILL -- "-$group"; }; rm -rf "$1" || rm -rf "$1"'
+_SECONDS_BETWEEN_LOOKS = 0.1
 
 
 class Failure(Exception):
@@ -32,13 +36,28 @@ class Failure(Exception):
         self.kind, self.message = kind, message
 
 
-class Worker:
-    """It starts again after a crash or a hang. A subprocess, since Dask's workers may have no `Process`."""
+class Cancelled(Exception):
+    """The campaign has ended."""
 
-    def __init__(self, backend: str | backends.Backend, seconds: float) -> None:
+
+class _Running(NamedTuple):
+    process: subprocess.Popen[bytes]
+    guard: subprocess.Popen[bytes]
+    connection: Connection
+    log: IO[bytes]
+
+
+class Worker:
+    """It starts again after a crash or a hang. A subprocess, since Dask's workers may have no `Process`.
+
+    It raises `Cancelled` once there is a file at the path `stop`.
+    """
+
+    def __init__(self, backend: str | backends.Backend, seconds: float, stop: str) -> None:
+        self._stop_path = stop
         self._backend = backend
         self._seconds = seconds
-        self._running: tuple[subprocess.Popen[bytes], Connection, IO[bytes]] | None = None
+        self._running: _Running | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -58,17 +77,31 @@ class Worker:
     def _start(self) -> None:
         ours, theirs = Pipe()
         log = tempfile.TemporaryFile()
-        with theirs:
-            command = [sys.executable, "-c", _SERVE, str(theirs.fileno()), *sys.path]
+        # The backend's temporary files go here, since it is given no time to remove them.
+        folder = tempfile.mkdtemp(prefix="halfulp-worker-")
+        guard = subprocess.Popen(
+            ["/bin/sh", "-c", _GUARD, "sh", folder],
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+            process_group=0,
+        )
+        with theirs, contextlib.ExitStack() as unless_started:
+            unless_started.callback(guard.communicate)
             process = subprocess.Popen(
-                command,
+                [sys.executable, "-c", _SERVE, str(theirs.fileno()), *sys.path],
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
                 pass_fds=[theirs.fileno()],
+                env=os.environ | {"TMPDIR": folder},
                 process_group=0,
             )
-        self._running = process, ours, log
+            assert guard.stdin is not None
+            guard.stdin.write(b"%d\n" % process.pid)
+            self._running = _Running(process, guard, ours, log)
+            unless_started.pop_all()
         try:
             self._ask(self._backend, _SECONDS_TO_START)
         except (Failure, AttributeError, TypeError, pickle.PicklingError) as error:
@@ -76,10 +109,10 @@ class Worker:
 
     def _ask(self, request: object, seconds: float) -> Any:
         assert self._running is not None
-        connection = self._running[1]
+        connection = self._running.connection
         try:
             connection.send(request)
-            answer = connection.recv() if connection.poll(seconds) else None
+            answer = connection.recv() if self._answers_within(connection, seconds) else None
         except (EOFError, ConnectionError):
             raise Failure("crash", self._stop(wait=True)) from None
         if answer is None:
@@ -89,17 +122,27 @@ class Worker:
             raise answer
         return answer
 
+    def _answers_within(self, connection: Connection, seconds: float) -> bool:
+        end = time.monotonic() + seconds
+        while not os.path.exists(self._stop_path):
+            if connection.poll(min(seconds, _SECONDS_BETWEEN_LOOKS)):
+                return True
+            if time.monotonic() > end:
+                return False
+        raise Cancelled
+
     def _stop(self, wait: bool = False) -> str:
         """Says how the process ended."""
         if self._running is None:
             return ""
-        (process, connection, log), self._running = self._running, None
+        (process, guard, connection, log), self._running = self._running, None
         with connection, log:
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                process.wait(5 if wait else 0)
-            # With all that it started, such as a compiler.
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
+            try:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(5 if wait else 0)
+            finally:
+                # With all that it started, such as a compiler.
+                guard.communicate(b"\n")
             status = process.wait()
             log.seek(max(0, log.seek(0, os.SEEK_END) - 300))
             last = log.read().decode(errors="replace").strip().rpartition("\n")[2]
