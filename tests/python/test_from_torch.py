@@ -189,10 +189,10 @@ def test_a_model_keeps_the_weights_that_the_module_had():
 
 def test_unsupported_operators_are_listed_all_at_once():
     def function(x):
-        return (F.dropout(torch.lgamma(x).relu() @ torch.linalg.inv(x), 0.5) + torch.rand(2)).nonzero()
+        return (F.dropout(torch.special.airy_ai(x).relu() @ torch.linalg.qr(x).R, 0.5) + torch.rand(2)).nonzero()
 
     with pytest.raises(
-        hu.UnsupportedError, match=r"lgamma.*linalg_inv.*dropout.*module\.eval\(\).*rand.*nonzero"
+        hu.UnsupportedError, match=r"airy_ai.*linalg_qr.*dropout.*module\.eval\(\).*rand.*nonzero"
     ):
         hu.from_torch(function, torch.eye(2))
 

@@ -1,6 +1,5 @@
-"""ATen's operators that make, move, convert and index elements."""
+"""ATen's operators that make, move and convert elements."""
 
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,23 +9,12 @@ from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import RULES, Call, rule
-
-Indices = Sequence[Value | None]
+from .call import RULES, Call, Ints, broadcast, flat, rule, rules, size, with_axis
 
 
-@rule(
-    "view.default",
-    "_unsafe_view",
-    "reshape",
-    "flatten",
-    "unflatten",
-    "squeeze",
-    "unsqueeze",
-    "view_as",
-    "reshape_as",
-)
+@rule(*"view.default _unsafe_view reshape flatten unflatten squeeze unsqueeze view_as reshape_as".split())
 def _reshape(call: Call, x: Value, *_: Any, **__: Any) -> Value:
+    """The other arguments say nothing that the result's shape does not."""
     return x if x.shape == call.shape else x.reshape(call.shape)
 
 
@@ -37,22 +25,22 @@ def _convert(call: Call, x: Value, *_: Any, **__: Any) -> Value:
 
 @rule("expand", "expand_as", "broadcast_to")
 def _expand(call: Call, x: Value, *_: Any) -> Value:
-    return x if x.shape == call.shape else ops.broadcast(x, call.shape)
+    return broadcast(x, call.shape)
 
 
 @rule("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
 def _dropout(call: Call, x: Value, p: float, train: bool) -> Value:
-    if train and p > 0:
+    if train and 0 < p < 1:
         raise UnsupportedError("it is random; call module.eval() first")
-    return x
+    return x * 0 if train and p == 1 else x
 
 
 RULES["detach"] = lambda call, x: ops.stop_gradient(x)
 RULES["broadcast_tensors"] = lambda call, tensors: [_expand(call, x) for x in tensors]
 RULES["permute"] = lambda call, x, dims: ops.permute(x, dims)
-RULES["transpose.int"] = lambda call, x, first, second: ops.transpose(x, first, second) if x.ndim else x
+RULES["transpose"] = lambda call, x, first, second: ops.transpose(with_axis(x), first, second)
 RULES["t"] = RULES["numpy_T"] = lambda call, x: x.T
-RULES["flip"] = lambda call, x, dims: ops.flip(x, dims)
+RULES["flip"] = lambda call, x, dims: ops.flip(x, dims) if dims and x.ndim else x
 RULES["repeat"] = lambda call, x, repeats: ops.tile(
     x.reshape([1] * (len(repeats) - x.ndim) + [*x.shape]), repeats
 )
@@ -63,27 +51,43 @@ RULES["copy"] = lambda call, x, source, non_blocking=False: call.spread(source)
 RULES["fill"] = RULES["full_like"] = RULES["full"] = lambda call, _, value, dtype=None: call.spread(value)
 RULES["new_full"] = lambda call, _, size, value, dtype=None: call.spread(value)
 RULES["scalar_tensor"] = lambda call, value, dtype=None: call.spread(value)
-for _name in (
-    "zero",
-    "zeros",
-    "zeros_like",
-    "new_zeros",
-    "empty",
-    "empty_like",
-    "new_empty",
-    "empty_permuted",
-):
-    RULES[_name] = lambda call, *_, **__: call.spread(0)
-for _name in ("ones", "ones_like", "new_ones"):
-    RULES[_name] = lambda call, *_, **__: call.spread(1)
+
+
+def _uniform(number: int, call: Call, *_: Any, **__: Any) -> Value:
+    return call.spread(number)
+
+
+rules(_uniform, dict.fromkeys(["ones", "ones_like", "new_ones"], 1))
+rules(_uniform, dict.fromkeys(["zero", "zeros", "zeros_like", "new_zeros", "_efficientzerotensor"], 0))
+rules(_uniform, dict.fromkeys(["empty", "empty_like", "empty_permuted", "empty_strided"], 0))
+rules(_uniform, dict.fromkeys(["new_empty", "new_empty_strided"], 0))
 
 
 @rule("arange")
 def _arange(call: Call, *bounds: float, dtype: Any = None) -> Value:
     start, step = bounds[0] if len(bounds) > 1 else 0, bounds[2] if len(bounds) > 2 else 1
-    wide = np.float64 if is_floating(call.dtype) else np.int64
-    counts = call.tape.constant(np.arange(call.shape[0]), wide)
-    return call.promoted(counts if (start, step) == (0, 1) else counts * step + start)
+    kind = float if is_floating(call.dtype) else int
+    return call.promoted(call.recorder.constant(kind(start) + kind(step) * np.arange(call.shape[0]), None))
+
+
+@rule("linspace")
+def _linspace(call: Call, start: Value | float, end: Value | float, steps: int, dtype: Any = None) -> Value:
+    """Each half counts from its own end. For integers the ends are truncated first."""
+
+    def bound(x: Value | float) -> Value:
+        held = call.promoted(x, np.float64 if is_floating(call.dtype) else np.int64)
+        return ops.stop_gradient(call.promoted(held, np.float64))
+
+    first, last, counts = bound(start), bound(end), call.constant(np.arange(steps), np.float64)
+    step = (last - first) / max(steps - 1, 1)
+    from_start = counts < max(steps // 2, 1)
+    return call.promoted(ops.where(from_start, first + step * counts, last - step * (steps - 1 - counts)))
+
+
+@rule("eye")
+def _eye(call: Call, n: int, m: int | None = None, dtype: Any = None) -> Value:
+    rows, columns = (call.constant(np.arange(extent), np.int64) for extent in call.shape)
+    return call.promoted(rows[:, None] == columns)
 
 
 def _along(x: Value, dim: int, index: Any) -> Value:
@@ -92,7 +96,6 @@ def _along(x: Value, dim: int, index: Any) -> Value:
 
 RULES["select.int"] = lambda call, x, dim, index: _along(x, dim, index)
 RULES["unbind.int"] = lambda call, x, dim=0: [_along(x, dim, index) for index in range(x.shape[dim])]
-RULES["index_select"] = lambda call, x, dim, index: ops.gather(x, index.reshape(-1), dim)
 
 
 @rule("slice.Tensor")
@@ -102,8 +105,28 @@ def _slice(
     return _along(x, dim, slice(start, end, step))
 
 
-@rule("split", "split_with_sizes")
-def _split(call: Call, x: Value, size: int | Sequence[int], dim: int = 0) -> list[Value]:
+@rule("slice_scatter")
+def _slice_scatter(
+    call: Call,
+    x: Value,
+    src: Value,
+    dim: int = 0,
+    start: int | None = None,
+    end: int | None = None,
+    step: int = 1,
+) -> Value:
+    starts, steps = [0] * x.ndim, [1] * x.ndim
+    starts[dim], _, steps[dim] = slice(start, end, step).indices(x.shape[dim])
+    return ops.update_slice(x, call.promoted(src), starts, steps) if size(src) else x
+
+
+@rule("select_scatter")
+def _select_scatter(call: Call, x: Value, src: Value, dim: int, index: int) -> Value:
+    return _slice_scatter(call, x, ops.unsqueeze(src, dim), dim, index)
+
+
+@rule("split", "split_with_sizes", "unsafe_split", "unsafe_split_with_sizes")
+def _split(call: Call, x: Value, size: int | Ints, dim: int = 0) -> list[Value]:
     extent = x.shape[dim]
     if isinstance(size, int):
         size = [min(size, extent - start) for start in range(0, extent, size or 1)] or [0]
@@ -117,104 +140,73 @@ def _cat(call: Call, tensors: Sequence[Value], dim: int = 0) -> Value:
 
 
 @rule("pad")
-def _pad(
-    call: Call, x: Value, pad: Sequence[int], mode: str = "constant", value: float | None = None
-) -> Value:
+def _pad(call: Call, x: Value, pad: Ints, mode: str = "constant", value: float | None = None) -> Value:
     amounts = [*pad, *[0] * (2 * x.ndim - len(pad))]
-    border = {"replicate": "edge", "reflect": "reflect", "circular": "wrap"}.get(mode)
-    return ops.pad(x, amounts[-2::-2], amounts[::-2], border or call.promoted(value or 0))
+    ends = amounts[-2::-2], amounts[::-2]
+    if mode == "constant":
+        return ops.pad(x, *ends, call.promoted(value or 0))
+    added, removed = ([[limit(amount, 0) for amount in end] for end in ends] for limit in (max, min))
+
+    def cropped(x: Value) -> Value:
+        return ops.pad(x, removed[0], removed[1]) if min(amounts) < 0 else x
+
+    # What a negative amount crops is still reflected or repeated, but does not wrap around.
+    if mode == "circular":
+        return ops.pad(cropped(x), added[0], added[1], "wrap")
+    return cropped(ops.pad(x, added[0], added[1], "reflect" if mode == "reflect" else "edge"))
 
 
 RULES["constant_pad_nd"] = lambda call, x, pad, value=0: _pad(call, x, pad, value=value)
+for _rank in (1, 2, 3):
+    RULES[f"reflection_pad{_rank}d"] = lambda call, x, padding: _pad(call, x, padding, "reflect")
+    RULES[f"replication_pad{_rank}d"] = lambda call, x, padding: _pad(call, x, padding, "replicate")
 
 
-@rule("embedding")
-def _embedding(
-    call: Call,
-    weight: Value,
-    indices: Value,
-    padding_idx: int = -1,
-    scale_grad_by_freq: bool = False,
-    sparse: bool = False,
-) -> Value:
-    if scale_grad_by_freq:
-        raise UnsupportedError("scale_grad_by_freq gives no derivative")
-    rows = ops.embedding(weight, indices)
-    return (
-        rows
-        if padding_idx < 0
-        else ops.where((indices == padding_idx)[..., None], ops.stop_gradient(rows), rows)
-    )
-
-
-def _positions(x: Value) -> Value:
-    return ops.iota(x, math.prod(x.shape)).reshape(x.shape)
+def _diagonal_places(x: Value, offset: int, dim1: int, dim2: int) -> Any:
+    return np.diagonal(np.arange(size(x)).reshape(x.shape), offset, dim1, dim2)
 
 
 @rule("diagonal.default")
 def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
-    places = np.diagonal(np.arange(math.prod(x.shape)).reshape(x.shape), offset, dim1, dim2)
-    return ops.gather(x.reshape(-1), places)
+    return ops.gather(flat(x), _diagonal_places(x, offset, dim1, dim2))
+
+
+@rule("diagonal_scatter")
+def _diagonal_scatter(
+    call: Call, x: Value, src: Value, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Value:
+    places = _diagonal_places(x, offset, dim1, dim2).reshape(-1)
+    return ops.scatter(flat(x), places, flat(call.promoted(src)), 0).reshape(x.shape)
+
+
+def _strided_places(shape: Ints, strides: Ints, offset: int | None) -> Any:
+    steps = (np.arange(extent) * stride for extent, stride in zip(shape, strides, strict=True))
+    return np.asarray(sum(np.ix_(*steps), offset or 0))
+
+
+@rule("as_strided")
+def _as_strided(call: Call, x: Value, shape: Ints, stride: Ints, storage_offset: int | None = None) -> Value:
+    """Of a tensor that is the whole of its storage, in row-major order."""
+    places = _strided_places(shape, stride, storage_offset)
+    if places.max() >= size(x):
+        raise UnsupportedError("it reads past its operand")
+    return ops.gather(flat(x), call.constant(places, np.int64))
+
+
+@rule("as_strided_scatter")
+def _as_strided_scatter(
+    call: Call, x: Value, src: Value, shape: Ints, stride: Ints, storage_offset: int | None = None
+) -> Value:
+    places = _strided_places(shape, stride, storage_offset).reshape(-1)
+    if places.max(initial=0) >= size(x):
+        raise UnsupportedError("it writes past its operand")
+    return ops.scatter(flat(x), places, flat(call.promoted(src)), 0).reshape(x.shape)
 
 
 @rule("unfold")
 def _unfold(call: Call, x: Value, dimension: int, size: int, step: int) -> Value:
+    if x.ndim == 0:
+        return x
     axis = dimension % x.ndim
     windows = ops.gather(x, np.arange(call.shape[axis])[:, None] * step + np.arange(size), axis)
     return ops.permute(windows, [*range(axis + 1), *range(axis + 2, x.ndim + 1), axis + 1])
-
-
-@rule("gather")
-def _gather(call: Call, x: Value, dim: int, index: Value, sparse_grad: bool = False) -> Value:
-    # The index may be smaller than x along the other axes.
-    box = tuple(slice(None if axis == dim % x.ndim else extent) for axis, extent in enumerate(index.shape))
-    return ops.gather_elements(x[box], index, dim)
-
-
-def _put(x: Value, positions: Value, updates: Value, accumulate: bool) -> Value:
-    flat_updates = ops.broadcast(updates, positions.shape).reshape(-1)
-    put = ops.scatter_add if accumulate else ops.scatter
-    return put(x.reshape(-1), positions.reshape(-1), flat_updates, 0).reshape(x.shape)
-
-
-def _scatter(call: Call, x: Value, dim: int, index: Value, source: Value | float, accumulate: bool) -> Value:
-    updates = call.promoted(source)
-    updates = updates[tuple(map(slice, index.shape[: updates.ndim]))]
-    return _put(x, _gather(call, _positions(x), dim, index), updates, accumulate)
-
-
-RULES["scatter.src"] = RULES["scatter.value"] = lambda call, x, dim, index, src: _scatter(
-    call, x, dim, index, src, False
-)
-RULES["scatter_add"] = lambda call, x, dim, index, src: _scatter(call, x, dim, index, src, True)
-
-
-@rule("index.Tensor", "_unsafe_index.Tensor")
-def _index(call: Call, x: Value, indices: Indices) -> Value:
-    """NumPy's advanced indexing."""
-    used = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype in (np.bool_, np.uint8) for index in used.values()):
-        raise UnsupportedError("a mask as an index makes a shape depend on values")
-    axes = list(used)
-    if len(axes) == 1:
-        return ops.gather(x, used[axes[0]], axes[0])
-    others = [axis for axis in range(x.ndim) if axis not in used]
-    # The axes of the indices stay in place if they are neighbours, and otherwise go first.
-    at = axes[0] if axes[-1] - axes[0] == len(axes) - 1 else 0
-    flat: Any = 0
-    for axis, index in used.items():
-        # Through a gather, which wraps a negative index and refuses one that is out of range.
-        flat = flat * x.shape[axis] + ops.gather(ops.iota(x, x.shape[axis]), index)
-    extents = [x.shape[axis] for axis in others]
-    merged = [*extents[:at], math.prod(x.shape[axis] for axis in axes), *extents[at:]]
-    return ops.gather(ops.permute(x, others[:at] + axes + others[at:]).reshape(merged), flat, at)
-
-
-@rule("index_put", "_unsafe_index_put")
-def _index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate: bool = False) -> Value:
-    mask = indices[0]
-    if len(indices) == 1 and mask is not None and mask.dtype == np.bool_ and math.prod(values.shape) == 1:
-        value = call.promoted(values).reshape(())
-        spread = mask.reshape([*mask.shape, *[1] * (x.ndim - mask.ndim)])
-        return ops.where(spread, x + value if accumulate else value, x)
-    return _put(x, _index(call, _positions(x), indices), call.promoted(values), accumulate)

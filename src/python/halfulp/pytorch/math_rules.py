@@ -1,4 +1,4 @@
-"""ATen's elementwise operators, reductions and contractions."""
+"""ATen's elementwise operators and contractions."""
 
 import functools
 import math
@@ -6,15 +6,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from .. import ops
-from ..arrays import DTYPES, array, dtype_name, is_floating
-from ..recipe import Recipe
-from ..value import Over, Value
-from .call import RULES, Call, rule
+from ..arrays import DTYPES, array, is_floating
+from ..value import Value
+from .call import RULES, Call, Operand, holding, rule, rules, size
 
-Operand = Value | float
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
 
@@ -28,68 +25,112 @@ def _rounding(function: Unary, call: Call, x: Value) -> Value:
 
 
 def _binary(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
-    # PyTorch keeps a number in f32 beside a narrower tensor.
-    numbers = [number for number in (a, other) if not isinstance(number, Value)]
-    narrow = is_floating(call.dtype) and call.dtype.itemsize < 4
-    widen = narrow and any(float(array(number, call.dtype)) != number for number in numbers)
-    dtype = DTYPES["f32"] if widen else call.dtype
+    """For a function that jumps or selects, so that it matters how PyTorch rounds a number."""
+    return function(call.rounded(a, call.result.dtype), call.rounded(other, call.result.dtype))
+
+
+def _working_dtype(call: Call, *operands: Operand) -> np.dtype[Any]:
+    """Beside a narrower tensor, PyTorch keeps a number or a tensor of one element in f32."""
+    dtype = call.result.dtype
+
+    def would_round(x: Operand) -> bool:
+        if isinstance(x, Value):
+            return size(x) == 1 and call.types.get(x, call.result).dtype not in (dtype, np.bool_)
+        return float(array(float(x), dtype)) != x
+
+    is_narrow = is_floating(dtype) and dtype.itemsize < 4
+    return DTYPES["f32"] if is_narrow and any(map(would_round, operands)) else dtype
+
+
+def _arithmetic(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
+    dtype = _working_dtype(call, a, other)
     return call.promoted(function(call.promoted(a, dtype), call.promoted(other, dtype)))
 
 
 def _comparison(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
-    def example(x: Operand) -> Any:
-        if not isinstance(x, Value):
-            return x
-        return torch.empty(x.shape, dtype=getattr(torch, x.dtype.name), device="meta")
-
-    dtype = DTYPES[dtype_name(torch.result_type(example(a), example(other)))]
+    dtype = call.common_dtype(a, other)
     dtype = DTYPES["u8"] if dtype == np.bool_ else dtype
-    return function(call.promoted(a, dtype), call.promoted(other, dtype))
-
-
-def _logarithm(base: int) -> Unary:
-    return Recipe(f"log{base}", lambda x: ops.log(x) / ops.log(x.constant(base)))
-
-
-def _register(adapter: Callable[..., Value], functions: dict[str, Any]) -> None:
-    RULES.update({name: functools.partial(adapter, function) for name, function in functions.items()})
+    return function(call.rounded(a, dtype), call.rounded(other, dtype))
 
 
 def _named(names: str) -> dict[str, Any]:
     return {name: getattr(ops, name) for name in names.split()}
 
 
-_register(_unary, _named("neg abs sqrt rsqrt exp expm1 log log1p sigmoid erf erfc sign"))
-_register(_unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"))
-_register(_unary, {"reciprocal": ops.recip, "square": lambda x: x * x})
-_register(_unary, {"exp2": lambda x: 2**x, "log2": _logarithm(2), "log10": _logarithm(10)})
-_register(_unary, {"bitwise_not": ops.invert, "logical_not": ops.invert})
-_register(_rounding, _named("floor ceil trunc") | {"round.default": ops.round})
-_register(_binary, _named("pow maximum minimum fmod") | {"remainder": ops.mod, "true_divide": ops.div})
-_register(_binary, {"max.other": ops.maximum, "min.other": ops.minimum})
+def _sign(x: Value) -> Value:
+    """PyTorch gives +0 for NaN and for -0."""
+    if x.dtype == np.bool_:
+        return x
+    return ops.where((x > 0) | (x < 0), ops.sign(x), 0) if is_floating(x.dtype) else ops.sign(x)
+
+
+def _signbit(x: Value) -> Value:
+    """The sign of a NaN cannot be read, and counts as positive."""
+    return (x < 0) | (ops.recip(x) < 0) if is_floating(x.dtype) else ops.cast(x, np.float64) < 0
+
+
+def _logarithm(base: int, x: Value) -> Value:
+    return ops.log(x) / ops.log(x.constant(base))
+
+
+rules(_unary, _named("neg abs sqrt rsqrt exp expm1 log log1p sigmoid erf erfc lgamma digamma"))
+rules(_unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"))
+rules(_unary, {"reciprocal": ops.recip, "square": lambda x: x * x, "sign": _sign, "sgn": _sign})
+rules(_unary, {"log2": functools.partial(_logarithm, 2), "log10": functools.partial(_logarithm, 10)})
+rules(_unary, {"exp2": lambda x: 2**x, "bitwise_not": ops.invert, "logical_not": ops.invert})
+rules(_rounding, _named("floor ceil trunc") | {"round.default": ops.round})
+rules(_arithmetic, _named("atan2 hypot logaddexp") | {"true_divide": ops.div})
+rules(_binary, {"fmod": ops.fmod, "remainder": ops.mod})
+rules(_binary, _named("maximum minimum") | {"max.other": ops.maximum, "min.other": ops.minimum})
 for _name, _function in {"and": ops.bit_and, "or": ops.bit_or, "xor": ops.bit_xor}.items():
-    _register(_binary, dict.fromkeys((f"__{_name}__", f"bitwise_{_name}", f"logical_{_name}"), _function))
-_register(_binary, {"__lshift__": ops.shift_left, "__rshift__": ops.shift_right})
-_register(_comparison, {"eq": ops.equal, "ne": ops.not_equal, "lt": ops.less, "le": ops.less_equal})
-_register(_comparison, {"gt": ops.greater, "ge": ops.greater_equal})
+    rules(_binary, dict.fromkeys((f"__{_name}__", f"bitwise_{_name}", f"logical_{_name}"), _function))
+rules(_binary, dict.fromkeys(("__lshift__", "bitwise_left_shift"), ops.shift_left))
+rules(_binary, dict.fromkeys(("__rshift__", "bitwise_right_shift"), ops.shift_right))
+rules(_comparison, {"eq": ops.equal, "ne": ops.not_equal, "lt": ops.less, "le": ops.less_equal})
+rules(_comparison, {"gt": ops.greater, "ge": ops.greater_equal})
 RULES["isnan"] = lambda call, x: ops.isnan(x) if is_floating(x.dtype) else call.spread(False)
 RULES["isinf"] = lambda call, x: ops.isinf(x) if is_floating(x.dtype) else call.spread(False)
+RULES["signbit"] = lambda call, x: _signbit(x)
+
+
+@rule("copysign")
+def _copysign(call: Call, x: Operand, other: Operand) -> Value:
+    magnitude = abs(call.promoted(x))
+    return ops.where(_signbit(call.promoted(other)), -magnitude, magnitude)
+
+
+def _skipping_nan(holds: Binary, a: Value, other: Value) -> Value:
+    """At a tie, all of the gradient goes to the first."""
+    if a.dtype == np.bool_:
+        return a | other if holds is ops.greater_equal else a & other
+    return ops.where(holds(a, other) | (other != other), a, other)
+
+
+rules(_binary, {"fmax": functools.partial(_skipping_nan, ops.greater_equal)})
+rules(_binary, {"fmin": functools.partial(_skipping_nan, ops.less_equal)})
+
+
+@rule("angle")
+def _angle(call: Call, x: Value) -> Value:
+    x = ops.stop_gradient(call.promoted(x))
+    return ops.where(ops.isnan(x), x, ops.where(x < 0, call.constant(math.pi), 0))
 
 
 def _scaled(call: Call, x: Operand, factor: float) -> Operand:
     if factor == 1:
         return x
-    return _binary(ops.mul, call, x, factor) if isinstance(x, Value) else x * factor
+    return _mul(call, x, factor) if isinstance(x, Value) else x * factor
 
 
 @rule("add")
 def _add(call: Call, a: Operand, other: Operand, alpha: float = 1) -> Value:
-    return _binary(ops.bit_or if call.dtype == np.bool_ else ops.add, call, a, _scaled(call, other, alpha))
+    function = ops.bit_or if call.dtype == np.bool_ else ops.add
+    return _arithmetic(function, call, a, _scaled(call, other, alpha))
 
 
 @rule("sub")
 def _sub(call: Call, a: Operand, other: Operand, alpha: float = 1) -> Value:
-    return _binary(ops.sub, call, a, _scaled(call, other, alpha))
+    return _arithmetic(ops.sub, call, a, _scaled(call, other, alpha))
 
 
 @rule("rsub")
@@ -99,21 +140,50 @@ def _rsub(call: Call, a: Operand, other: Operand, alpha: float = 1) -> Value:
 
 @rule("mul")
 def _mul(call: Call, a: Operand, other: Operand) -> Value:
-    return _binary(ops.bit_and if call.dtype == np.bool_ else ops.mul, call, a, other)
+    return _arithmetic(ops.bit_and if call.dtype == np.bool_ else ops.mul, call, a, other)
+
+
+@rule("pow")
+def _pow(call: Call, a: Operand, exponent: Operand) -> Value:
+    # PyTorch takes roots, which differ from powers at -0 and at -inf.
+    if not isinstance(exponent, Value) and abs(exponent) == 0.5:
+        return (ops.sqrt if exponent > 0 else ops.rsqrt)(call.promoted(a))
+    return _arithmetic(ops.pow, call, a, exponent)
 
 
 def _floor_divide(a: Value, b: Value) -> Value:
-    quotient = (a - ops.mod(a, b)) / b
-    return ops.round(quotient) if is_floating(a.dtype) else quotient
+    rest = ops.fmod(a, b)
+    overshoots = ops.cast((rest != 0) & ((rest < 0) != (b < 0)), a.dtype)
+    if not is_floating(a.dtype):
+        return a / b - overshoots
+    whole = ops.round((a - rest) / b) - overshoots
+    # A zero has the sign of the quotient.
+    return ops.stop_gradient(ops.where(b == 0, a / b, ops.where(whole == 0, ops.trunc(a / b), whole)))
 
 
 @rule("div")
 def _div(call: Call, a: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
-    quotient = _binary(_floor_divide if rounding_mode == "floor" else ops.div, call, a, other)
-    return _rounding(ops.trunc, call, quotient) if rounding_mode == "trunc" else quotient
+    if rounding_mode is None:
+        return _arithmetic(ops.div, call, a, other)
+    dtype = _working_dtype(call, a, other)
+    a, other = call.rounded(a, dtype), call.rounded(other, dtype)
+    if rounding_mode == "floor":
+        return call.promoted(_floor_divide(a, other))
+    # It is the rounded quotient that PyTorch truncates.
+    return call.promoted(_rounding(ops.trunc, call, call.rounded(a / other, dtype)))
 
 
 RULES["floor_divide"] = lambda call, a, other: _div(call, a, other, "floor")
+
+
+@rule("round.decimals")
+def _round(call: Call, x: Value, *, decimals: int) -> Value:
+    """Whether a value is a tie is decided after the scaling is rounded, in f32 or wider."""
+    dtype = holding({call.result.dtype, DTYPES["f32"]})
+    power = 10.0 ** abs(decimals)
+    there, back = (ops.mul, ops.div) if decimals >= 0 else (ops.div, ops.mul)
+    scaled = call.rounded(there(ops.stop_gradient(x), call.promoted(call.rounded(power, dtype))), dtype)
+    return call.promoted(back(ops.round(scaled), power))
 
 
 @rule("clamp", "clip")
@@ -138,94 +208,43 @@ def _where(call: Call, condition: Value, a: Operand, other: Operand) -> Value:
 RULES["masked_fill"] = lambda call, x, mask, value: _where(call, mask, value, x)
 
 
-def _axes(x: Value, dim: Over) -> Over:
-    """For ATen an empty list is every axis, and a scalar has an axis 0."""
-    return None if dim is None or x.ndim == 0 or (not isinstance(dim, int) and len(dim) == 0) else dim
+@rule("lerp")
+def _lerp(call: Call, x: Value, end: Value, weight: Operand) -> Value:
+    """From the nearer end, so that a weight of 0 or 1 gives that end."""
+    x, end, weight = map(call.promoted, (x, end, weight))
+    is_near = abs(weight) < 0.5
+    return ops.where(is_near, x, end) + ops.where(is_near, weight, weight - 1) * (end - x)
 
 
-def _reduction(
-    function: Any, call: Call, x: Value, dim: Over = None, keepdim: bool = False, *, dtype: Any = None
-) -> Any:
-    return function(call.promoted(x), _axes(x, dim), keepdim)
-
-
-def _truth(function: Any, call: Call, x: Value, dim: Over = None, keepdim: bool = False) -> Value:
-    flags = call.promoted(call.promoted(x, np.bool_), np.uint8)
-    return call.promoted(function(flags, _axes(x, dim), keepdim))
-
-
-def _position(function: Any, call: Call, x: Value, dim: int | None = None, keepdim: bool = False) -> Value:
-    position: Value = function(x.reshape(-1), 0) if dim is None or x.ndim == 0 else function(x, dim, keepdim)
-    return position if position.shape == call.shape else position.reshape(call.shape)
-
-
-def _extreme(function: Any, call: Call, x: Value, dim: int, keepdim: bool = False) -> tuple[Value, Value]:
-    """All of the gradient goes to the position that is returned."""
-    position = function(x, dim, True)
-    return ops.gather_elements(x, position, dim).reshape(call.shape), position.reshape(call.shape)
-
-
-_register(_reduction, _named("sum mean prod logsumexp") | {"amax": ops.max, "amin": ops.min})
-_register(_reduction, {"max.default": ops.max, "min.default": ops.min})
-_register(_truth, {"any": ops.max, "all": ops.min})
-_register(_position, _named("argmax argmin"))
-RULES["max.dim"] = functools.partial(_extreme, ops.argmax)
-RULES["min.dim"] = functools.partial(_extreme, ops.argmin)
-RULES["cumsum"] = lambda call, x, dim, dtype=None: ops.cumsum(call.promoted(x), dim)
-RULES["topk"] = lambda call, x, k, dim=-1, largest=True, sorted=True: ops.top_k(x, k, dim, largest)
-
-
-@rule("var.correction")
-def _var(
-    call: Call, x: Value, dim: Over = None, *, correction: float | None = None, keepdim: bool = False
-) -> Value:
-    return ops.variance(x, _axes(x, dim), keepdim, 1 if correction is None else correction)
-
-
-RULES["std.correction"] = lambda call, x, dim=None, **options: ops.sqrt(_var(call, x, dim, **options))
-
-
-@rule("var_mean.correction")
-def _var_mean(call: Call, x: Value, dim: Over = None, **options: Any) -> tuple[Value, Value]:
-    return _var(call, x, dim, **options), x.mean(_axes(x, dim)).reshape(call.shape)
-
-
-@rule("linalg_vector_norm")
-def _norm(
-    call: Call, x: Value, ord: float = 2, dim: Over = None, keepdim: bool = False, dtype: Any = None
-) -> Any:
-    x, axes = call.promoted(x), _axes(x, dim)
-    if ord == 2:
-        return ops.norm(x, axes, keepdim)
-    if ord in (1, math.inf):
-        return (ops.sum if ord == 1 else ops.max)(abs(x), axes, keepdim)
-    return (
-        ops.sum(abs(x) ** ord, axes, keepdim) ** (1 / ord)
-        if math.isfinite(ord) and ord != 0
-        else NotImplemented
-    )
-
-
-@rule("sort")
-def _sort(call: Call, x: Value, dim: int = -1, descending: bool = False, stable: bool | None = None) -> Any:
-    order = ops.argsort(x, dim, descending)
-    return ops.gather_elements(x, order, dim), order
-
-
-@rule("matmul", "mm", "bmm", "mv", "dot")
+@rule("matmul", "mm", "bmm", "mv", "dot", "vdot")
 def _matmul(call: Call, a: Value, b: Value) -> Value:
-    return ops.matmul(a, b)
+    return ops.matmul(call.promoted(a), call.promoted(b))
 
 
 @rule("addmm", "baddbmm", "addmv")
 def _addmm(call: Call, addend: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Operand:
-    if beta == 0:
-        return _scaled(call, a @ b, alpha)
-    if alpha == 1:
-        return ops.matmul_add(a, b, _scaled(call, addend, beta))
-    return _add(call, _scaled(call, addend, beta), a @ b, alpha)
+    if alpha == 1 and beta in (0, 1):
+        return ops.matmul_add(a, b, addend) if beta else a @ b
+    if not is_floating(call.dtype):
+        return _add(call, _scaled(call, addend, beta), a @ b, alpha)
+    if b.ndim == 1:
+        b, addend = b[:, None], addend[..., None]
+    return ops.scaled_matmul_add(a, b, addend, alpha, beta)
+
+
+@rule("addbmm")
+def _addbmm(call: Call, addend: Value, a: Value, b: Value, *, beta: float = 1, alpha: float = 1) -> Operand:
+    inner = a.shape[0] * a.shape[2]
+    rows, columns = ops.transpose(a, 0, 1).reshape(a.shape[1], inner), b.reshape(inner, b.shape[2])
+    return _addmm(call, addend, rows, columns, beta=beta, alpha=alpha)
+
+
+@rule("bilinear")
+def _bilinear(call: Call, a: Value, b: Value, weight: Value, bias: Value | None = None) -> Value:
+    product = ops.einsum("...i,oij,...j->...o", a, weight, b)
+    return product if bias is None else product + bias
 
 
 @rule("einsum")
 def _einsum(call: Call, equation: str, tensors: Sequence[Value], path: Any = None) -> Value:
-    return ops.einsum(equation, *tensors)
+    return ops.einsum(equation, *map(call.promoted, tensors))
