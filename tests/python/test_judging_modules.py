@@ -1,10 +1,12 @@
 """`check` runs a torch module itself, and no judging call passes without comparing what was asked."""
 
 import functools
+import warnings
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 import torch
 from families import build
@@ -101,6 +103,26 @@ def test_an_honest_module_passes_layer_by_layer(family):
     assert len(report.findings) > 2 * len(list(module.parameters()))
 
 
+def test_an_input_that_pytorch_will_not_differentiate_by_is_left_unchecked():
+    class Weighted(nn.Linear):
+        def forward(self, x, weights):
+            return nn.functional.cross_entropy(super().forward(x), torch.arange(5), weights)
+
+    report = hu.check(Weighted(6, 6), (X.clone().requires_grad_(), X[0].abs()), "torch", grad="output")
+    assert report.passed and report.unchecked == ["grad/weights"]
+
+
+def test_the_default_dtype_does_not_reach_a_backend():
+    _, inputs, model = build("gpt2")
+    expected = hu.backends.run("torch", model, inputs)["loss"]
+    torch.set_default_dtype(torch.bfloat16)
+    try:
+        assert hu.backends.run("torch", model, inputs)["loss"] == expected
+        assert torch.get_default_dtype() == torch.bfloat16
+    finally:
+        torch.set_default_dtype(torch.float32)
+
+
 def exponential():
     tape = hu.Tape()
     tape.output(hu.exp(tape.input("x", default=np.float32([1, 2]))), "y")
@@ -113,6 +135,21 @@ def exponential():
 def test_a_provider_that_onnxruntime_lacks_is_an_error(providers):
     with pytest.raises(hu.BackendError, match="has only"):
         hu.check(exponential(), {}, functools.partial(hu.backends.onnxruntime, providers=providers))
+
+
+def test_a_provider_that_does_not_start_is_an_error(monkeypatch):
+    # As a build whose provider is listed, and then cannot start.
+    monkeypatch.setattr(onnxruntime, "get_available_providers", lambda: ["CUDAExecutionProvider"])
+    on_a_gpu = functools.partial(hu.backends.onnxruntime, providers=["CUDAExecutionProvider"])
+    with warnings.catch_warnings(action="ignore"), pytest.raises(hu.BackendError, match="could not start"):
+        hu.check(exponential(), {}, on_a_gpu)
+
+
+def test_a_provider_that_takes_no_node_is_an_error():
+    # Each wheel for the CPU has it, and it takes only operators of its own.
+    remote = functools.partial(hu.backends.onnxruntime, providers=["AzureExecutionProvider"])
+    with pytest.raises(hu.BackendError, match="takes no node|has only"):
+        hu.check(exponential(), {}, remote)
 
 
 def test_an_export_that_lacks_an_output_does_not_pass():

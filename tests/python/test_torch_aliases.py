@@ -35,6 +35,7 @@ WITH_GRADIENTS = {
     "assignment to data shares memory": "z = x.detach().exp(); y.data = z; z.add_(1)",
     "requires_grad_": "y = y + y.detach().requires_grad_()",
     "t_ of a view": "y.view(2, 8).t_()",
+    "t_ with an older view": "z = y.view(2, 8); y.t_(); y = y + z.sum(0)[:4]",
     "t_ and a write": "z = y[1:]; z.t_(); z[0] += 1; y = y + z.sum(1)",
     "transpose_": "z = y[0]; y.transpose_(0, 1); y[0] *= 3; y = y + z",
     "squeeze_ and unsqueeze_": "z = y[1]; z.unsqueeze_(1); z.add_(1); y = y + z; z.squeeze_(); y = y + z",
@@ -109,6 +110,7 @@ def test_as_strided_reads_an_input_by_its_real_strides_and_offset():
         (lambda x: (x + 0).unfold(0, 2, 1).add_(1), numbers(4), "add_.*share their memory"),
         (lambda x, y: x.add_(1) + y, (numbers(4),) * 2, "'x' is written.*'y'"),
         (lambda x, y: x.add_(1) + y, numbers(4).unfold(0, 3, 1).unbind(), "'x' is written.*'y'"),
+        (lambda x: x.square() + x.data.neg_(), numbers(4), "gradient by 'x'.*through detach"),
         (lambda x: x[1:].add_(x[:-1]), numbers(4), "fails on its example inputs"),
     ],
 )

@@ -122,6 +122,7 @@ def hooked_in_place(x):
 
 FUNCTIONS = {
     "straight through": lambda x: straight_through(x * 3) * x,
+    "written afterwards": lambda x: straight_through(x * 3).unsqueeze_(0).relu_()[0],
     "reversal": lambda x: reversal(x).sin() + x,
     "saved output": Exp.apply,
     "several results": several,

@@ -83,6 +83,10 @@ HONEST = {
         numbers(999, dtype=torch.float32) + 1e3,
     ),
     "a gradient that is zero": (lambda x: F.layer_norm(x, [1]) + x.softmax(1).log(), numbers(9, 1).half()),
+    "saturation": (
+        lambda x: F.scaled_dot_product_attention(x, x * 9, x),
+        numbers(1, 4, 8, dtype=torch.float32),
+    ),
     "chaos": (lambda x: ((x.exp() * 1e4).sin() * 1e4).cos().floor(), numbers(99, dtype=torch.float32)),
 }
 

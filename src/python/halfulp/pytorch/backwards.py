@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from torch import Tensor
+
 from ..arrays import is_floating
 from ..errors import Error, UnsupportedError
 from ..network import Network
 from ..tape import Tape
 from ..value import Value
 from .gradients import refusing, with_backward
-from .recording.steps import Backward, Layout, Override, Step, Tensor
+from .recording.steps import Backward, Layout, Override, Step
 from .storage import Slot
 
 #: Puts steps on a tape, from slots by the `id` of their tensors. It gives the slot of any tensor after them.

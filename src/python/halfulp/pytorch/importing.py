@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from ..errors import UnsupportedError, UsageError
 from ..network import Network
@@ -16,7 +17,7 @@ from .recording import record
 from .recording.isolation import isolated
 from .recording.program import Program
 from .recording.source import Source, unused
-from .recording.steps import Layout, Leaf, ModuleResult, Operation, Recording, Tensor, operands_of
+from .recording.steps import Layout, Leaf, ModuleResult, Operation, Recording, operands_of
 from .storage import Slot
 from .tracing import Computation, Tracer
 

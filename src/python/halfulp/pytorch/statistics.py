@@ -23,7 +23,7 @@ _RUNNING_STATISTIC = Recipe("running_statistic", _updated, [False, False])
 def updated_statistic(call: Invocation, of_variance: bool, old: Value, x: Value) -> Value:
     named = call.named()
     attributes: dict[str, Any] = {
-        "momentum": float(named.get("momentum", named.get("exponential_average_factor"))),
+        "momentum": float(named["momentum" if "momentum" in named else "exponential_average_factor"]),
         "of_variance": int(of_variance),
         "per_instance": int(call.name == "instance_norm"),
     }

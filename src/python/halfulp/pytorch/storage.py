@@ -117,6 +117,7 @@ class Slot:
     def __init__(self, storage: Storage, history: History, layout: Layout, value: Value | None) -> None:
         """`value` is what it holds now, if that has been recorded."""
         self._storage, self._history, self.layout = storage, history, layout
+        self._is_base = layout is history.layout
         self._hold(value)
 
     @classmethod
@@ -136,12 +137,12 @@ class Slot:
         """Whether reading it would add nothing to the tape."""
         return self._value is not None and self._version == self._storage.version
 
-    @property
-    def was_written(self) -> bool:
-        return self._storage.version > 0
-
     def view(self, layout: Layout, value: Value | None = None) -> "Slot":
         return Slot(self._storage, self._history, layout, value)
+
+    def reshape(self, layout: Layout, value: Value | None = None) -> None:
+        self.layout = layout
+        self._hold(value)
 
     def detached(self, layout: Layout, value: Value | None = None) -> "Slot":
         return Slot(self._storage, History(layout), layout, value)
@@ -189,9 +190,7 @@ class Slot:
 
     def reroute(self, value: Value, of_base_too: bool) -> None:
         """The same elements, with another way back for their gradient."""
-        if of_base_too:
+        if of_base_too or self._is_base:
             self.write(value, differentiable=True, has_gradient=True)
-            return
-        if self.layout is self._history.layout:
-            self._with_gradients().write(value, self.layout)
-        self._hold(value)
+        else:
+            self._hold(value)

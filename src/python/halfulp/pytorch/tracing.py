@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from .. import ops
@@ -24,7 +25,6 @@ from .recording.steps import (
     Operation,
     Override,
     Step,
-    Tensor,
 )
 from .recording.writes import running_statistics
 from .statistics import updated_statistic
@@ -203,14 +203,16 @@ class Tracer:
             may_overlap = not layout.is_dense and step.called.name not in ("fill_", "zero_")
             if may_overlap and np.unique(layout.places()).size < layout.size:
                 raise UnsupportedError("elements that it writes share their memory; clone the tensor first")
-            slot = slot if layout == slot.layout else slot.view(layout)
+            if layout != slot.layout:
+                slot.reshape(layout)
             slot.write(value, step.differentiable, carries)
             self.give(tensor, slot)
 
     def _update_statistics(self, call: Invocation) -> None:
-        for at, tensor in enumerate(running_statistics(call)):
+        for tensor in running_statistics(call):
             slot, x = self.slot(tensor), self.slot(call.arguments[0])
-            slot.write(updated_statistic(call, at == 1, slot.read(False), x.read(False)), False, False)
+            of_variance = tensor is call.named()["running_var"]
+            slot.write(updated_statistic(call, of_variance, slot.read(False), x.read(False)), False, False)
 
     def _parent(self, step: Operation, at: int) -> Slot | None:
         """The operand whose storage that result has."""
@@ -255,7 +257,7 @@ class Tracer:
             if layout != parent.layout:
                 if not step.differentiable and parent.has_gradient:
                     raise UnsupportedError("it reshapes a tensor that has a gradient, unseen by autograd")
-                self.give(tensor, parent.view(layout, value))
+                parent.reshape(layout, value)
         elif step.differentiable and not is_cut:
             self.give(tensor, parent.view(layout, value))
         else:
@@ -266,7 +268,7 @@ class Tracer:
         if step.backward is None or not any(self.slot(each).has_gradient for each in step.inputs):
             for output, result, slot in zip(step.outputs, step.results, slots, strict=True):
                 if result is not output:
-                    self._slots[id(result)] = slot
+                    self._slots[id(result)] = slot.view(slot.layout, slot.read())
                     # Nothing else can read an output that is no input.
                     if slot.is_recorded and not any(output is each for each in step.inputs):
                         symbol = slot.read().symbol

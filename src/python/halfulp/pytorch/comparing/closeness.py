@@ -5,8 +5,7 @@
 import math
 
 import torch
-
-from ..recording.steps import Tensor
+from torch import Tensor
 
 
 def widened(tensor: Tensor) -> Tensor:
@@ -25,18 +24,20 @@ def distance(a: Tensor, b: Tensor) -> float:
     return size_of(widened(a) - widened(b))
 
 
+def _tolerance(tensor: Tensor) -> float:
+    """Narrow formats are computed in f32 and rounded once or twice, and wide ones are summed as they are."""
+    return float(torch.finfo(tensor.dtype).eps * (2 if tensor.element_size() < 4 else 32))
+
+
 def agreeing(ours: Tensor, theirs: Tensor, noise: Tensor | float = 0) -> Tensor:
     """The elements of `ours` that are within a few of its roundings of `theirs`, or within `noise` more."""
     if not ours.is_floating_point():
         return ours.cpu() == theirs.cpu()
-    number = torch.finfo(ours.dtype)
-    # Narrow formats are computed in f32 and rounded once or twice, and wide ones are summed as they are.
-    roundings = 2 if ours.element_size() < 4 else 32
     a, b = widened(ours), widened(theirs)
     typical = b.abs().nan_to_num(0, 0, 0)
     # The median, since the mean would be that of a mask's huge numbers.
     scale = typical + min(size_of(b), 8 * typical[typical > 0].median().item()) if typical.any() else 0
-    allowed = roundings * number.eps * (scale + number.smallest_normal) + noise
+    allowed = _tolerance(ours) * (scale + torch.finfo(ours.dtype).smallest_normal) + noise
     return ((a - b).abs() <= allowed) | (a == widened(theirs.to(ours.dtype))) | (a.isnan() & b.isnan())
 
 
@@ -44,3 +45,9 @@ def agree(ours: Tensor, theirs: Tensor) -> bool:
     if (ours.dtype, ours.shape) != (theirs.dtype, theirs.shape):
         return False
     return torch.equal(ours.cpu(), theirs.cpu()) or bool(agreeing(ours, theirs).all())
+
+
+def agree_as_a_whole(ours: Tensor, theirs: Tensor) -> bool:
+    """By their norms, since a gradient has been through every rounding of two passes."""
+    has_same_nans = torch.equal(widened(ours).isfinite(), widened(theirs).isfinite())
+    return has_same_nans and distance(ours, theirs) <= 2 * _tolerance(ours) * size_of(theirs)

@@ -3,10 +3,12 @@
 import contextlib
 import dataclasses
 import functools
+import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
 from torch.utils.checkpoint import CheckpointFunction
 
@@ -16,7 +18,7 @@ from ..importing import Imported
 from ..recording.isolation import Snapshot, copied, isolated
 from ..recording.overrides import Joined
 from ..recording.source import ModuleCalls, named_outputs
-from ..recording.steps import Leaf, ModuleResult, Recording, Tensor
+from ..recording.steps import Leaf, ModuleResult, Recording
 
 #: A parameter with more elements is copied only if the recording writes to it.
 LARGE = 2**20
@@ -60,6 +62,11 @@ class _Captured:
         return not (self.tensor._is_view() and not self.tensor.is_inference() and self.tensor._version > 0)
 
 
+def _is_small_and_plain(tensor: Tensor) -> bool:
+    is_dense = tensor.layout is torch.strided and not (tensor.is_quantized or tensor.is_nested)
+    return type(tensor) in (Tensor, torch.nn.Parameter) and is_dense and tensor.numel() <= LARGE
+
+
 def needs_copy(leaf: Leaf, recording: Recording) -> bool:
     is_large_weight = (
         leaf.role == "parameter" and leaf.layout.size > LARGE and not leaf.originals[0].is_inference()
@@ -98,7 +105,8 @@ class _Run:
             id(each): leaf for leaf in recording.leaves if leaf.role != "input" for each in leaf.originals
         }
         given = {id(each) for each in source.examples.values()}
-        found = [each for each in snapshot.tensors if id(each) not in given and each.layout is torch.strided]
+        # Those that the recording did not use are guarded too, where that is cheap.
+        found = [each for each in snapshot.tensors if id(each) not in given and _is_small_and_plain(each)]
         found += [each for leaf in state.values() for each in leaf.originals]
         for key, tensor in {id(each): each for each in found}.items():
             snapshot.lend(tensor, self._values(state.get(key), tensor))
@@ -213,10 +221,25 @@ def functions_behind(nodes: Iterable[Any]) -> set[type]:
     return {each._forward_cls for each in seen if hasattr(each, "_forward_cls")}
 
 
-def run(imported: Imported, request: Request) -> Results:
-    """The source, its inputs and the random generators are left as they were."""
+def _run(imported: Imported, request: Request) -> Results:
     with isolated(), Snapshot() as snapshot:
         under_way = _Run(imported, request, snapshot)
         values = under_way.forward()
         torch.set_grad_enabled(True)
         return Results(values, under_way.backward() if request.cotangents else {})
+
+
+def run(imported: Imported, request: Request) -> Results:
+    """The source, its inputs and the random generators are left as they were.
+
+    Where PyTorch will not differentiate by every input and parameter, as by a loss's weights, it gives the
+    gradients by those that have `requires_grad`.
+    """
+    try:
+        return _run(imported, request)
+    except RuntimeError as error:
+        leaves = (each for each in imported.recording.leaves if each.is_differentiable)
+        unmarked = {each.names[0] for each in leaves if not each.originals[0].requires_grad}
+        if not unmarked.intersection(request.wrt) or not re.search("requires?[ _]grad", str(error)):
+            raise
+    return _run(imported, dataclasses.replace(request, wrt=set(request.wrt) - unmarked))

@@ -5,13 +5,14 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ...arrays import to_torch
 from ...cotangents import one_target, random_cotangents
 from ...errors import UnsupportedError
 from ...tape import Tape
-from ..recording.steps import Operation, Tensor, tensors_in
+from ..recording.steps import Operation, tensors_in
 from ..recording.writes import running_statistics
 from ..tracing import compute
 from .closeness import agreeing, size_of, widened
@@ -24,6 +25,7 @@ _CHOOSE_AMONG_TIES = (
 )  # fmt: skip
 _PROBES = 4
 _PROBE_MARGIN = 8
+_LOST_IN_F64 = 2.0**-44
 #: Past it and its reciprocal the squares of f64 numbers leave the range, and PyTorch has nothing wider.
 _LARGEST_SAFE = 1e150
 
@@ -74,7 +76,9 @@ class _Difference:
     theirs: Any
 
 
-def _difference(ours: Sequence[Tensor], evaluate: Evaluation, operands: Operands) -> _Difference | None:
+def _difference(
+    ours: Sequence[Tensor], evaluate: Evaluation, operands: Operands, floor: float = 0
+) -> _Difference | None:
     """An element passes if it is near PyTorch's, or as near its f64 result as the conditioning allows."""
     native = evaluate(operands, False)
     pairs = list(zip(ours, native, strict=False))
@@ -93,7 +97,7 @@ def _difference(ours: Sequence[Tensor], evaluate: Evaluation, operands: Operands
             moves = moves.abs().nan_to_num(0, 0, 0)
             # PyTorch's own error shows the cancellation that the probes, which keep zeros, do not.
             noise = _PROBE_MARGIN * (moves[:-1].amax(0) + min(size_of(moves), moves.amax(0).median().item()))
-            noise = torch.maximum(noise, moves[-1])
+            noise = torch.maximum(noise, moves[-1]) + floor
         wrong = ~(passed[at] | agreeing(a, wide[at], noise) | wide[at].cpu().isnan())
         if wrong.any():
             return _Difference(a.cpu()[wrong][0].item(), b.cpu()[wrong][0].item())
@@ -149,7 +153,10 @@ def check_values(step: Operation, operands: Operands, ours: Sequence[Tensor]) ->
 
 
 def check_gradients(step: Operation, operands: Operands) -> None:
-    wrt = [key for key, each in operands.items() if each.requires_grad and each.numel() <= LARGE]
+    wrt = [key for key, each in operands.items() if each.requires_grad]
+    # A large operand costs much, and a rule does not depend on sizes.
+    if any(each.numel() > LARGE for each in operands.values()):
+        return
     if not wrt or not step.differentiable or not any(each.dtype.is_floating_point for each in step.computed):
         return
     tape = Tape()
@@ -179,4 +186,6 @@ def check_gradients(step: Operation, operands: Operands) -> None:
     # Where a tie went another way, so does the gradient.
     if all(torch.equal(to_torch(run[name]), each.cpu()) for name, each in indices):
         ours = [to_torch(gradients[f"x{key}"]) for key in wrt]
-        _refuse(step, "has the gradient", _difference(ours, evaluate, operands))
+        # PyTorch's formulas lose a slope far below result / operand even in f64, as a saturated softmax's.
+        slope = max(map(size_of, theirs)) / min(size_of(operands[key]) or 1 for key in wrt)
+        _refuse(step, "has the gradient", _difference(ours, evaluate, operands, _LOST_IN_F64 * max(slope, 1)))

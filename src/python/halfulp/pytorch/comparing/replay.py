@@ -4,12 +4,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from ...arrays import Array, to_torch
 from ..importing import Imported
 from ..recording.isolation import copied
 from ..recording.overrides import Joined
-from ..recording.steps import Alias, Backward, DataAssignment, Operation, Override, Step, Tensor, tensors_in
+from ..recording.steps import Alias, Backward, DataAssignment, Operation, Override, Step, tensors_in
 from .eager import Results, needs_copy
 
 
@@ -49,8 +50,9 @@ class Replay:
     def execute(self, step: Operation) -> list[Tensor]:
         """Gives the step's results."""
         arguments, keywords = step.called.replacing(self.real)
-        if step.called.name == "detach_":
-            return [arguments[0].detach()]
+        if step.called.name in ("detach", "detach_"):
+            # It may stand for `.data`, whose writes autograd does not count.
+            return [arguments[0].data]
         with torch.set_grad_enabled(step.differentiable):
             result = step.called.target(*arguments, **keywords)
         results = [self.real(each) for each in step.results] if step.writes else tensors_in(result)

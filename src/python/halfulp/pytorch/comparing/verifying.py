@@ -8,10 +8,11 @@ sought in each of three places: an operator, the following of writes and gradien
 import collections
 import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from collections.abc import Container, Iterator, Mapping, Sequence
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
 from ...arrays import Array, to_torch
@@ -20,19 +21,18 @@ from ...errors import Error, RangeError, UnsupportedError
 from ...run import Run
 from ..importing import Imported
 from ..recording.isolation import isolated
-from ..recording.steps import Operation, Override, Tensor
+from ..recording.steps import DataAssignment, Operation, Override, Recording, Step
 from ..recording.writes import running_statistics
 from . import eager
-from .closeness import agree, agreeing, distance, size_of, widened
+from .closeness import agree, agree_as_a_whole, agreeing, distance, size_of, widened
 from .eager import LARGE, Request, Results
 from .operator_check import check_gradients, check_values
 from .replay import Replay
 
-_Result = TypeVar("_Result")
 #: Two evaluations by PyTorch may be this many times further apart than one of them is from ours.
 _NOISE_MARGIN = 8
-#: With the branches alike, a gradient that is off by this part of the largest is past any rounding.
-_GROSS = 0.125
+#: A gradient that took a wrong way is off by more than this part of the largest.
+_LEAST_DETOUR = 0.01
 #: How many operations of one operator, types and arguments have their gradients compared.
 _GRADIENTS_PER_KIND = 2
 
@@ -47,14 +47,15 @@ class _ZeroedMemory(TorchFunctionMode):
         return result
 
 
-def _if_possible(action: Callable[[], _Result]) -> _Result | None:
-    """PyTorch lacks many kernels for narrow dtypes, and refuses gradients through `out=` and many writes."""
+@contextlib.contextmanager
+def _if_possible() -> Iterator[None]:
+    """PyTorch lacks some operators in f64, and the derivatives of some."""
     try:
-        return action()
+        yield
     except Error:
         raise
-    except (RuntimeError, TypeError, IndexError, ValueError):
-        return None
+    except RuntimeError:
+        pass
 
 
 class _Lockstep(Replay):
@@ -72,9 +73,10 @@ class _Lockstep(Replay):
         if computation is None:
             return super().execute(step)
         operands = {id(each): self.real(each) for each in step.pure.tensors}
-        for key, operand in operands.items():
-            if operand._version > 0 or id(operand.untyped_storage()) in self._statistics:
-                self._require_same(step, operand, to_torch(self._run_of_ours[computation.operands[key]]))
+        for each in step.pure.tensors:
+            if id(each.untyped_storage()) in self._imported.recording.written:
+                value = to_torch(self._run_of_ours[computation.operands[id(each)]])
+                self._require_same(step, self.real(each), value)
         self._statistics.update(
             id(self.real(each).untyped_storage()) for each in running_statistics(step.called)
         )
@@ -83,11 +85,13 @@ class _Lockstep(Replay):
             step.layouts[0].storage is each.untyped_storage() for each in step.called.tensors
         )
         if not is_view:
-            _if_possible(lambda: check_values(step, operands, ours))
+            with _if_possible():
+                check_values(step, operands, ours)
             kind = str((step.pure.target, step.pure.replacing(lambda each: (each.dtype, each.shape))))
             self._kinds[kind] += 1
             if self._kinds[kind] <= _GRADIENTS_PER_KIND:
-                _if_possible(lambda: check_gradients(step, operands))
+                with _if_possible():
+                    check_gradients(step, operands)
         results = super().execute(step)
         for result, value in zip(results, ours, strict=False):
             if not is_view and 0 not in result.stride():
@@ -130,10 +134,6 @@ def _theirs(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[s
             ) from error
 
 
-def _agree(ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> bool:
-    return all(agree(ours[name], theirs[name]) for name in ours.keys() & theirs.keys())
-
-
 def _first_apart(
     ours: Mapping[str, Tensor], source: Mapping[str, Tensor], replayed: Mapping[str, Tensor]
 ) -> str | None:
@@ -170,36 +170,38 @@ def _check_recording(imported: Imported, ours: Results, source: Results, replaye
         )
 
 
-def _check_routes(imported: Imported, ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> None:
-    """Where every operator's gradient is right, only writes, strides and hooks can make the whole wrong."""
-    suspects = [
-        step.description if isinstance(step, Override) else step.called.target.__name__
-        for step in imported.recording.steps
-        if isinstance(step, Override) or (isinstance(step, Operation) and "strided" in step.called.name)
-    ]
-    names = [name for name in ours if name in theirs]
-    scale = max((size_of(each[name]) for each in (ours, theirs) for name in names), default=math.inf)
-    for name in names if suspects else []:
-        if distance(ours[name], theirs[name]) > _GROSS * scale:
-            way = " or ".join(dict.fromkeys(suspects))
+def _detour(step: Step, written: Container[int]) -> str | None:
+    """The name of a step that takes a gradient off the way of the values."""
+    if isinstance(step, Operation):
+        is_written = id(step.layouts[0].storage) in written
+        is_unseen = (step.writes and not step.differentiable) or (is_written and step.called.name == "detach")
+        is_detour = is_unseen or step.reshapes or step.called.name in ("as_strided", "detach_")
+        return step.called.target.__name__ if is_detour else None
+    if isinstance(step, Override):
+        return step.description
+    return "an assignment to .data" if isinstance(step, DataAssignment) else None
+
+
+def _detours(recording: Recording) -> list[str]:
+    names = (_detour(step, recording.written) for step in recording.steps)
+    return list(dict.fromkeys(filter(None, names)))
+
+
+def _check_detours(recording: Recording, ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> None:
+    """Where every operator's gradient is right, only a detour can make the whole wrong."""
+    steps = recording.steps
+    dtypes = {each.dtype for step in steps if isinstance(step, Operation) for each in step.layouts}
+    rounding = max((torch.finfo(each).eps for each in dtypes if each.is_floating_point), default=0)
+    # The branches are alike, so at least half the digits of the largest gradient stand.
+    scale = max(size_of(each[name]) for each in (ours, theirs) for name in ours)
+    allowed = max(math.sqrt(rounding), _LEAST_DETOUR) * scale + rounding
+    for name in ours:
+        if distance(ours[name], theirs[name]) > allowed:
+            way = " or ".join(_detours(recording))
             raise UnsupportedError(f"the gradient by {name!r} is not PyTorch's, on its way through {way}")
 
 
-@isolated()
-def verify(imported: Imported) -> None:
-    cotangents = random_cotangents(imported.network, 0)
-    wrt = _wrt(imported) if cotangents else []
-    network, target = imported.network, one_target(imported.network, cotangents) if wrt else None
-    source = _theirs(imported, cotangents, wrt)
-    if source is None:
-        return
-    try:
-        run = (target.network if target else network).forward(imported.source.examples)
-    except RangeError as error:
-        raise UnsupportedError(
-            f"the network fails on the example inputs, where PyTorch does not: {error}"
-        ) from error
-    ours = Results({name: to_torch(run[name]) for name in network.output_names}, {})
+def _require_same_types(imported: Imported, ours: Results, source: Results) -> None:
     for name, value in ours.values.items():
         found, expected = (f"{each.dtype}{list(each.shape)}" for each in (value, source.values[name]))
         if found != expected:
@@ -207,23 +209,46 @@ def verify(imported: Imported) -> None:
                 f"the result {name!r}{_last_operator(imported, name)} is {found} when traced, but {expected} "
                 "when the source runs"
             )
-    if target and source.gradients:
+
+
+def _ours(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str]) -> tuple[Run, Results]:
+    target = one_target(imported.network, cotangents) if wrt else None
+    try:
+        run = (target.network if target else imported.network).forward(imported.source.examples)
+    except RangeError as error:
+        raise UnsupportedError(f"the network fails on the example inputs, unlike PyTorch: {error}") from error
+    results = Results({name: to_torch(run[name]) for name in imported.network.output_names}, {})
+    if target:
         # A gradient that is refused cannot be wrong.
         with contextlib.suppress(UnsupportedError):
             found = run.vjp(target.name, target.cotangent, wrt)
-            ours.gradients.update({name: to_torch(found[name]) for name in wrt})
-    if _agree(ours.values, source.values) and _agree(ours.gradients, source.gradients):
+            results.gradients.update({name: to_torch(found[name]) for name in wrt})
+    return run, results
+
+
+@isolated()
+def verify(imported: Imported) -> None:
+    cotangents = random_cotangents(imported.network, 0)
+    source = _theirs(imported, cotangents, _wrt(imported) if cotangents else [])
+    if source is None:
         return
-
-    def replayed(make: Callable[[Sequence[str]], Replay]) -> Results:
-        results = _if_possible(lambda: make(wrt).run(cotangents)) if ours.gradients else None
-        results = results or _if_possible(lambda: make([]).run({}))
-        if results is None:
-            raise UnsupportedError(
-                "the network differs from its source, whose traced operators PyTorch cannot run"
-            )
-        return results
-
-    lockstep = replayed(lambda names: _Lockstep(imported, names, run))
-    _check_recording(imported, ours, source, replayed(lambda names: Replay(imported, names)))
-    _check_routes(imported, ours.gradients, lockstep.gradients)
+    run, ours = _ours(imported, cotangents, list(source.gradients))
+    _require_same_types(imported, ours, source)
+    wrt = list(ours.gradients)
+    if all(agree_as_a_whole(ours.gradients[name], source.gradients[name]) for name in wrt):
+        if all(agree(value, source.values[name]) for name, value in ours.values.items()):
+            return
+        wrt, cotangents = [], {}
+    detours = _detours(imported.recording)
+    try:
+        lockstep = _Lockstep(imported, wrt, run).run(cotangents if detours else {})
+        replayed = Replay(imported, wrt).run(cotangents)
+    except Error:
+        raise
+    except (RuntimeError, IndexError) as error:
+        raise UnsupportedError(
+            f"the network differs from its source, and PyTorch fails on the traced operators: {error}"
+        ) from error
+    _check_recording(imported, ours, source, replayed)
+    if detours and wrt:
+        _check_detours(imported.recording, ours.gradients, lockstep.gradients)

@@ -17,7 +17,7 @@ from ...errors import UnsupportedError
 from .isolation import Snapshot
 from .methods import Methods
 from .overrides import Overrides
-from .recorder import StepRecorder
+from .recorder import StepRecorder, cause_of
 from .source import Source, named_outputs
 from .steps import Leaf, Recording
 
@@ -91,8 +91,9 @@ def record(source: Source, honours_backwards: bool) -> Recording:
         except UnsupportedError:
             raise
         except Exception as error:
-            cause = f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
-            raise UnsupportedError(f"tracing in the manner of torch.export failed: {cause}") from error
+            raise UnsupportedError(
+                f"tracing in the manner of torch.export failed: {cause_of(error)}"
+            ) from error
     leaves = [*dict.fromkeys(recorder.leaves.values()), *inputs.values()]
     return Recording(
         leaves, recorder.steps, outputs, list(modules.values()), recorder.written, overrides.functions

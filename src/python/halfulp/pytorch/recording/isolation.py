@@ -11,8 +11,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
-from .steps import Layout, Tensor
+from .steps import Layout
 
 #: How far to look into objects that are no modules: a cache, and its layers.
 _DEEPEST_OBJECT = 2

@@ -2,27 +2,21 @@
 
 import types
 from collections.abc import Callable
-from typing import Any, NoReturn
+from typing import Any
 
 import torch
+from torch import Tensor
 from torch._library.custom_ops import OPDEFS
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.overrides import TorchFunctionMode
 
 from ...errors import UnsupportedError
-from .overrides import Overrides
+from .overrides import Overrides, refusal
 from .recorder import StepRecorder
-from .steps import DataAssignment, Invocation, Leaf, Tensor
+from .steps import DataAssignment, Invocation, Leaf
 
 #: The methods that give a tensor's values to Python, past every operator.
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
-
-
-def _refuse(reason: str) -> Callable[..., NoReturn]:
-    def refuse(*_: Any) -> NoReturn:
-        raise UnsupportedError(reason)
-
-    return refuse
 
 
 class _Node:
@@ -90,10 +84,10 @@ class Methods(TorchFunctionMode):
         return types.SimpleNamespace(remove=self._overrides.hook("a tensor's hook", tensor, hook))
 
     def _accumulation_hook(self, tensor: Tensor, _: Any = None) -> Any:
-        return self._register_hook(tensor, _refuse("it runs after the gradient is accumulated"))
+        return self._register_hook(tensor, refusal("it runs after the gradient is accumulated"))
 
     def _grad_fn(self, tensor: Tensor) -> _Node | None:
-        hook = _refuse("it is on a grad_fn; use register_full_backward_hook, or the tensor's register_hook")
+        hook = refusal("it is on a grad_fn; use register_full_backward_hook, or the tensor's register_hook")
         node = tensor.grad_fn
         return None if node is None else _Node(node, lambda: self._register_hook(tensor, hook))
 
@@ -101,7 +95,7 @@ class Methods(TorchFunctionMode):
         """Those that a parameter had before the call."""
         for tensor in leaf.originals:
             for hook in (tensor._backward_hooks or {}).values():
-                code = _refuse("another parameter has the same memory") if leaf.originals[1:] else hook
+                code = refusal("another parameter has the same memory") if leaf.originals[1:] else hook
                 self._overrides.hook(f"the hook of {leaf.names[0]}", leaf.tensor, code)
             if tensor._post_accumulate_grad_hooks:
                 self._accumulation_hook(leaf.tensor)

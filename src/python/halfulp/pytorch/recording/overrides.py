@@ -5,20 +5,30 @@ would run it then.
 """
 
 import contextlib
-import dataclasses
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple, NoReturn
 from unittest import mock
 
 import torch
+from torch import Tensor
 from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import BackwardHook
 
-from .recorder import StepRecorder
-from .steps import Backward, Operation, Override, Step, Tensor, operands_of, results_of, tensors_in
+from ...errors import UnsupportedError
+from .recorder import StepRecorder, cause_of
+from .steps import (
+    Backward,
+    DataAssignment,
+    Operation,
+    Override,
+    Step,
+    operands_of,
+    results_of,
+    tensors_in,
+)
 
 #: From the cotangents of an override's outputs to the gradients of its inputs. None changes nothing.
 _Code = Callable[[list[Tensor]], Sequence[Any] | None]
@@ -43,6 +53,7 @@ class _Context(FunctionCtx):
 
     def __init__(self, needs_input_grad: tuple[Any, ...]) -> None:
         self.needs_input_grad = needs_input_grad
+        self.materialize_grads = True
         self.to_save = self.dirty_tensors = self.non_differentiable = ()
 
     @property
@@ -50,10 +61,34 @@ class _Context(FunctionCtx):
         return tuple(self.to_save)
 
 
-@dataclasses.dataclass(frozen=True)
+class _Type(NamedTuple):
+    """Of a tensor when it was seen. `t_` and its like may have changed it by the end of the forward pass."""
+
+    shape: tuple[int, ...]
+    dtype: torch.dtype
+    device: torch.device
+
+    @classmethod
+    def of(cls, tensor: Tensor) -> "_Type":
+        return cls(tuple(tensor.shape), tensor.dtype, tensor.device)
+
+    def zeros(self) -> Tensor:
+        return torch.zeros(self.shape, dtype=self.dtype, device=self.device)
+
+
 class _Pending:
-    code: _Code
-    is_differentiable: bool
+    def __init__(self, step: Override, code: _Code, is_differentiable: bool) -> None:
+        self.code, self.is_differentiable = code, is_differentiable
+        self.inputs, self.outputs = list(map(_Type.of, step.inputs)), list(map(_Type.of, step.outputs))
+
+
+def refusal(reason: str) -> Callable[..., NoReturn]:
+    """A hook that makes the gradient through it an error."""
+
+    def refuse(*_: Any) -> NoReturn:
+        raise UnsupportedError(reason)
+
+    return refuse
 
 
 def _is_float(each: Any) -> bool:
@@ -62,6 +97,10 @@ def _is_float(each: Any) -> bool:
 
 def _among(tensor: Tensor, tensors: Sequence[Tensor]) -> bool:
     return any(tensor is each for each in tensors)
+
+
+def _base(tensor: Tensor) -> Tensor:
+    return tensor._base if tensor._is_view() else tensor
 
 
 def _listed(results: Any) -> list[Any]:
@@ -83,7 +122,7 @@ class Overrides:
 
         def apply(kind: Any, *arguments: Any) -> Any:
             if kind is Joined or threading.get_ident() != thread:
-                return super(_SingleLevelFunction, kind).apply(*arguments)
+                return vars(torch._C._FunctionBase)["apply"](kind, *arguments)
             return self._function(kind, arguments)
 
         def module_hooks(*arguments: Any) -> Any:
@@ -200,13 +239,13 @@ class Overrides:
         if not sources or not targets:
             return outputs
 
+        types = {at: _Type.of(each) for at, each in enumerate(outputs) if isinstance(each, Tensor)}
+
         def selected(cotangents: list[Tensor]) -> list[Any] | None:
             given = dict(zip(targets, cotangents, strict=True))
-            fills = getattr(context, "materialize_grads", True)
-            absent = [
-                torch.zeros_like(each) if fills and isinstance(each, Tensor) else None for each in outputs
-            ]
-            found = code([given.get(at, zeros) for at, zeros in enumerate(absent)])
+            if context.materialize_grads:
+                given |= {at: each.zeros() for at, each in types.items() if at not in given}
+            found = code([given.get(at) for at in range(len(outputs))])
             return None if found is None else [found[at] for at in sources]
 
         inputs, raw = [arguments[at] for at in sources], [outputs[at] for at in targets]
@@ -220,7 +259,7 @@ class Overrides:
         step = Override(description, inputs, raw, results, recorder.calls.innermost)
         recorder.steps.append(step)
         if self._honours:
-            self._pending[step] = _Pending(selected, is_differentiable)
+            self._pending[step] = _Pending(step, selected, is_differentiable)
         replaced = dict(zip(targets, results, strict=True))
         return [replaced.get(at, each) for at, each in enumerate(outputs)]
 
@@ -236,7 +275,14 @@ class Overrides:
         if not self._honours:
             return lambda: None
         step = Override(description, [tensor], [tensor], [tensor], self._recorder.calls.innermost, True)
-        self._recorder.steps.insert(self._first_use(tensor), step)
+        steps, position = self._recorder.steps, self._first_use(tensor)
+        if any(
+            isinstance(each, Override) and each.is_tensor_hook and each.inputs[0] is tensor
+            for each in steps[:position]
+        ):
+            # PyTorch adds it to the hooks of the tensor as it was before.
+            hook = refusal("the tensor was written in place since an earlier hook")
+        steps.insert(position, step)
 
         def code(cotangents: list[Tensor]) -> list[Tensor] | None:
             gradient = hook(cotangents[0])
@@ -245,27 +291,25 @@ class Overrides:
         def remove() -> None:
             self._pending.pop(step, None)
 
-        self._pending[step] = _Pending(code, True)
+        self._pending[step] = _Pending(step, code, True)
         return remove
 
     def _first_use(self, tensor: Tensor) -> int:
         """Since the last write that autograd saw. An earlier hook counts, because it is to run first."""
-        steps, storage = self._recorder.steps, tensor.untyped_storage()
+        steps = self._recorder.steps
         first = len(steps)
         for at in reversed(range(len(steps))):
             step = steps[at]
             if isinstance(step, Operation):
-                if (
-                    step.writes
-                    and step.differentiable
-                    and any(each.storage is storage for each in step.layouts)
-                ):
+                is_written = step.writes and any(_base(each) is _base(tensor) for each in step.results)
+                if step.differentiable and (is_written or (step.reshapes and step.results[0] is tensor)):
                     break
                 passes = step.differentiable and any(each.dtype.is_floating_point for each in step.layouts)
                 is_made = _among(tensor, step.results) and not _among(tensor, operands_of(step))
             else:
-                passes = True
-                is_made = _among(tensor, results_of(step)) and not getattr(step, "is_tensor_hook", False)
+                passes = not isinstance(step, DataAssignment)
+                is_hook = isinstance(step, Override) and step.is_tensor_hook
+                is_made = passes and not is_hook and _among(tensor, results_of(step))
             if is_made:
                 break
             if passes and _among(tensor, operands_of(step)):
@@ -275,8 +319,10 @@ class Overrides:
     def record_backwards(self, steps: Sequence[Step], depth: int = 0) -> None:
         written_later: set[int] = set()
         for step in reversed(steps):
-            if isinstance(step, Operation) and step.writes:
+            if isinstance(step, Operation) and (step.writes or step.reshapes):
                 written_later.update(id(each.storage) for each in step.layouts)
+            elif isinstance(step, DataAssignment):
+                written_later.add(id(step.tensor.untyped_storage()))
             if not isinstance(step, Override) or step not in self._pending:
                 continue
             pending = self._pending.pop(step)
@@ -284,38 +330,33 @@ class Overrides:
                 step.backward = f"it is followed to derivatives of order {depth}"
                 continue
             try:
-                step.backward = self._backward(step, pending, depth)
+                step.backward = self._backward(pending, depth)
             except Exception as error:
-                step.backward = f"{type(error).__name__}: {str(error).partition(chr(10))[0]}"
+                step.backward = cause_of(error)
             context = step.backward.context if isinstance(step.backward, Backward) else []
             if any(id(each.untyped_storage()) in written_later for each in context):
                 step.backward = "it reads a tensor that is written after it was saved"
 
-    def _backward(self, override: Override, pending: _Pending, depth: int) -> Backward | None:
+    def _backward(self, pending: _Pending, depth: int) -> Backward | None:
         recorder = self._recorder
         with recorder.paused():
-            cotangents = [
-                torch.empty(each.shape, dtype=each.dtype, device=each.device) for each in override.outputs
-            ]
+            cotangents = [each.zeros() for each in pending.outputs]
             for each in cotangents:
                 recorder.know(each.requires_grad_())
         steps: list[Step] = []
         with mock.patch.object(recorder, "steps", steps):
             found = pending.code(cotangents)
-            if found is None and not any(
-                id(each.untyped_storage()) in recorder.written for each in cotangents
-            ):
-                return None
+            if found is None:
+                if not any(id(each.untyped_storage()) in recorder.written for each in cotangents):
+                    return None
+                found = cotangents
             gradients = [
-                None
-                if gradient is None
-                else recorder.fake(gradient.sum_to_size(source.shape).to(source.dtype))
-                for gradient, source in zip(
-                    cotangents if found is None else found, override.inputs, strict=True
-                )
+                None if each is None else recorder.fake(each.sum_to_size(wanted.shape).to(wanted.dtype))
+                for each, wanted in zip(found, pending.inputs, strict=True)
             ]
             self.record_backwards(steps, depth + 1)
-        known, context = {id(each) for each in cotangents}, {}
+        known = {id(each) for each in cotangents}
+        context: dict[int, Tensor] = {}
         for step in steps:
             context |= {id(each): each for each in operands_of(step) if id(each) not in known}
             known.update(map(id, results_of(step)))

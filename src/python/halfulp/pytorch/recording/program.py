@@ -7,12 +7,12 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from ...errors import UnsupportedError
 from .source import ModuleCalls, Source
-from .steps import Tensor
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(.*)')
 
@@ -31,7 +31,7 @@ class _LostBackward(torch.autograd.Function):
         )
 
 
-def _subclasses(kind: type) -> Iterator[Any]:
+def _subclasses(kind: Any) -> Iterator[Any]:
     for each in kind.__subclasses__():
         yield each
         yield from _subclasses(each)

@@ -5,20 +5,34 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
-from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode, unset_fake_temporarily
+from torch._subclasses.fake_tensor import (
+    DataDependentOutputException,
+    FakeTensor,
+    FakeTensorMode,
+    unset_fake_temporarily,
+)
 from torch._subclasses.schema_check_mode import SchemaCheckMode
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
+from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import UnsupportedError
 from .source import ModuleCalls
-from .steps import Alias, Invocation, Layout, Leaf, Operation, Step, Tensor, tensors_in
+from .steps import Alias, Invocation, Layout, Leaf, Operation, Step, tensors_in
 from .writes import is_made_of_writes, pure_form, running_statistics, written_by
 
 aten = torch.ops.aten
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
+
+
+def cause_of(error: Exception) -> str:
+    """In one line, why code could not be recorded."""
+    if isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
+        return "the code reads the values of a tensor, as a branch on them does; use torch.where"
+    first_line = str(error).strip().partition("\n")[0]
+    return first_line if isinstance(error, UnsupportedError) else f"{type(error).__name__}: {first_line}"
 
 
 def _obstacle(call: Invocation, results: list[Tensor]) -> str:
@@ -132,9 +146,11 @@ class StepRecorder(SchemaCheckMode):
     def _run(self, call: Invocation) -> Any:
         if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
             # Every input and parameter requires a gradient here, which forbids `out=` and some writes.
-            with contextlib.suppress(RuntimeError), no_python_dispatcher():
+            with contextlib.suppress(RuntimeError, ValueError, IndexError), no_python_dispatcher():
                 return call.run()
             self.autograd_is_whole = False
+        if call.name in ("resize_", "resize_as_"):
+            call.arguments[0].requires_grad_(False)
         with torch.inference_mode(False), torch.no_grad():
             with contextlib.suppress(RuntimeError), no_python_dispatcher():
                 return call.run()

@@ -8,12 +8,14 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ...arrays import to_torch
 from ...errors import DTypeError, UnsupportedError, UsageError
+from ...tape import Tape
 from .isolation import Snapshot
-from .steps import ModuleResult, Tensor
+from .steps import ModuleResult
 
 
 class ModuleCalls:
@@ -62,7 +64,7 @@ class ModuleCalls:
             yield
 
 
-def unused(name: str, taken: Container[str]) -> str:
+def unused(name: str, taken: Container[str] | Tape) -> str:
     while name in taken:
         name += "_"
     return name
@@ -160,6 +162,6 @@ def named_outputs(result: Any) -> dict[str, Tensor]:
         elif _hides_tensors(leaf):
             raise UnsupportedError(
                 f"the result {name!r} is a {type(leaf).__name__} that holds tensors; "
-                "return them in a tuple or a dict, or leave it out"
+                "return them in a tuple or a dict, or leave it out (use_cache=False, in transformers)"
             )
     return outputs

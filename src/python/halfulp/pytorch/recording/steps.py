@@ -11,11 +11,10 @@ from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 import torch
+from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from ...arrays import Array
-
-Tensor: TypeAlias = torch.Tensor
 
 
 def tensors_in(structure: Any) -> list[Tensor]:
@@ -131,6 +130,11 @@ class Operation:
     module: tuple[str, str]
     #: Why it cannot be followed, if that is known already.
     obstacle: str = ""
+
+    @property
+    def reshapes(self) -> bool:
+        """Whether it changes the layout of its operand in place."""
+        return torch.Tag.inplace_view in self.called.target.tags and self.called.name != "detach_"
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -4,8 +4,11 @@ import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 
-from .steps import Invocation, Tensor, tensors_in
+from .steps import Invocation, tensors_in
+
+_STATISTICS = ("running_mean", "running_var")
 
 
 def _is_written(argument: Any) -> bool:
@@ -13,12 +16,13 @@ def _is_written(argument: Any) -> bool:
 
 
 def written_by(call: Invocation) -> list[Tensor]:
-    """The tensors whose elements it writes. Changing only a layout, as `t_` does, is no write."""
+    """Those whose elements it writes. A change of layout, as by `t_`, and running statistics do not count."""
     schema = call.target._schema
     if not schema.is_mutable or torch.Tag.inplace_view in call.target.tags or call.name == "set_":
         return []
     named = call.named()
-    return tensors_in([named[each.name] for each in schema.arguments if _is_written(each)])
+    written = [each.name for each in schema.arguments if _is_written(each)]
+    return tensors_in([named[name] for name in written if name not in _STATISTICS])
 
 
 def _signature(target: Any) -> dict[str, str]:
@@ -73,13 +77,7 @@ def pure_form(call: Invocation) -> Invocation | None:
 
 
 def running_statistics(call: Invocation) -> list[Tensor]:
-    """The mean and the variance, if the call updates them. Its schema admits to no such write."""
-    if "_norm" not in call.name:
-        return []
-    named = call.named()
-    updates = named.get("training") or named.get("use_input_stats")
-    return (
-        [named["running_mean"], named["running_var"]]
-        if updates and named.get("running_mean") is not None
-        else []
-    )
+    """The mean and the variance, if the call updates them. Most schemas admit to no such write."""
+    named = call.named() if "_norm" in call.name else {}
+    updates = named.get("training") or named.get("use_input_stats") or call.name == "_batch_norm_with_update"
+    return tensors_in([named.get(name) for name in _STATISTICS]) if updates else []
