@@ -7,6 +7,7 @@ from distributed import Client, LocalCluster
 
 import halfulp as hu
 from halfulp.command import main
+from halfulp.fuzzing.cases import copied
 
 
 def swish(rule):
@@ -60,30 +61,70 @@ def test_a_hang_is_a_finding():
     assert campaign.outcomes["passed"] > 0
 
 
-def test_another_convention_is_counted_but_is_no_finding_and_hides_none():
-    gelu_at_minus_infinity = {"seed": 1, "first": 172, "cases": 1}
-    campaign = hu.fuzz_backend(faulty_backends.gelu_is_nan_at_minus_infinity, **gelu_at_minus_infinity)
-    assert campaign.outcomes == {"convention": 1} and not campaign.findings
+@pytest.fixture
+def campaign_on(monkeypatch):
+    """A campaign of one case that is written out, since a case's number changes with the catalogue."""
 
-    (finding,) = hu.fuzz_backend(faulty_backends.gelu_is_always_nan, **gelu_at_minus_infinity).findings
+    def run(backend, function, *operands, dtype="f32"):
+        tape = hu.Tape()
+        inputs = {f"x{at}": hu.array(operand, dtype) for at, operand in enumerate(operands)}
+        y = tape.output(function(*(tape.input(name, x.shape, dtype) for name, x in inputs.items())), "y")
+        run = tape.seal().run(inputs)
+        nodes = [node for node in run.network.nodes if node.operands]
+        case = copied(run, nodes, np.ones(y.shape, y.dtype))
+        monkeypatch.setattr("halfulp.fuzzing.campaign.generated", lambda seed, number: case)
+        return hu.fuzz_backend(backend, cases=1)
+
+    return run
+
+
+def test_another_convention_is_counted_but_is_no_finding_and_hides_none(campaign_on):
+    case = (lambda x: hu.gelu(x * 2)), [-np.inf, 1]
+    campaign = campaign_on(faulty_backends.gelu_is_nan_at_minus_infinity, *case)
+    assert campaign.outcomes == {"convention": 1} and not campaign.findings and not campaign
+
+    (finding,) = campaign_on(faulty_backends.gelu_is_always_nan, *case).findings
     assert finding.operations == ("gelu",)
     assert not any(np.isneginf(each).any() for each in finding.smallest.inputs.values())
 
 
+def test_a_campaign_that_judged_nothing_is_no_pass(campaign_on):
+    campaign = campaign_on(faulty_backends.honest, hu.exp, [np.nan, np.nan])
+    assert campaign.outcomes == {"inconclusive": 1} and not campaign
+
+
+def scaled_by_whether_nan(x, updates):
+    scattered = hu.scatter_reduce("prod", x, [0, 1], updates, 0)
+    return hu.isnan(scattered).astype("f16") * scattered
+
+
 @pytest.mark.parametrize(
-    "backend, number",
+    "backend, dtype, function, operands",
     [
-        pytest.param("onnxruntime", 15, id="NaN in a sort"),
-        pytest.param("onnxruntime", 1848, id="softmax of infinity"),
-        pytest.param("onnxruntime", 1973, id="f32 between f16 nodes"),
-        pytest.param("torch", 532, id="slope beside a jump"),
-        pytest.param("torch", 1590, id="padding times infinity"),
-        pytest.param("torch", 1958, id="negative to unsigned"),
-        pytest.param("jax", 2410, id="slope of a norm at 0"),
+        pytest.param("onnxruntime", "f16", hu.softmax, [[0.8, np.inf, 0]], id="softmax of infinity"),
+        pytest.param(
+            "onnxruntime",
+            "f16",
+            scaled_by_whether_nan,
+            [[65500, 1, 2], [1.3, np.nan]],
+            id="f32 between f16 nodes",
+        ),
+        pytest.param("torch", "f32", hu.binary_cross_entropy, [[0, 0.9], [0, 0.5]], id="slope beside a jump"),
+        pytest.param(
+            "torch",
+            "bf16",
+            lambda x, w: hu.conv(x, w, padding=1),
+            [[[[1, 2]]], [[[np.inf, 1]]]],
+            id="padding times infinity",
+        ),
+        pytest.param(
+            "torch", "f64", lambda x: x.astype("u32").astype("f64"), [[-1.3, 0.5]], id="negative to unsigned"
+        ),
+        pytest.param("jax", "f32", hu.norm, [[0, 0]], id="slope of a norm at 0"),
     ],
 )
-def test_a_real_frameworks_convention_is_no_finding(backend, number):
-    campaign = hu.fuzz_backend(backend, seed=1, first=number, cases=1)
+def test_a_real_frameworks_convention_is_no_finding(campaign_on, backend, dtype, function, operands):
+    campaign = campaign_on(backend, function, *operands, dtype=dtype)
     # Another processor may take another kernel, which agrees with the contract.
     assert campaign.outcomes in ({"convention": 1}, {"passed": 1}), campaign
 

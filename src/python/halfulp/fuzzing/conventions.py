@@ -7,7 +7,7 @@ from ..network import Node
 from .cases import Case, copied
 
 _ORDERINGS = ("argmax", "argmin", "argsort", "max_pool_indices")
-_GATES = ("gelu", "gelu_tanh", "silu", "swiglu")
+_GATES = ("gelu", "gelu_tanh", "hard_swish", "mish", "silu", "swiglu", "swish")
 # Not at -inf, which is how everyone masks them.
 _SOFTMAXES = ("softmax", "safe_softmax", "log_softmax")
 _NORMS = ("batch_norm", "batch_norm_inference", "group_norm", "group_norm_silu", "layer_norm", "rms_norm")
@@ -28,7 +28,7 @@ def _open_for_value(node: Node, x: Array) -> Array:
         return np.isposinf(x)
     if name == "attention":
         return np.isposinf(x) | np.isnan(x)
-    if name in _NORMS + _LOSSES:
+    if name in (*_NORMS, *_LOSSES, "softsign"):
         return np.isinf(x)
     if name in _CONVOLUTIONS and any(node.attributes["pad_before"] + node.attributes["pad_after"]):
         return ~np.isfinite(x)
