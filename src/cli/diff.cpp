@@ -81,8 +81,7 @@ Finding compare(const Tensor& a, const Tensor& b) {
       .add("elements", a.size())
       .add("different", found.different)
       .add("lone_nans", found.lone_nans)
-      .add("max_ulp",
-           found.distance >> 63 == 0 ? Json(found.distance) : Json(static_cast<double>(found.distance)));
+      .add("max_ulp", found.distance);
   if (!text.empty())
     text += fmt::format("; rounded to {}, {}", name_of(found.dtype), found.different > 0 ? "" : "the same");
   if (found.different == 0) return finding;

@@ -30,9 +30,8 @@ struct Uncertified {
 
 Json element_json(const Tensor& tensor, std::int64_t position) {
   if (tensor.dtype() == boolean) return tensor.integer_at(position) != 0;
-  if (is_floating(tensor.dtype()) || (tensor.dtype() == u64 && tensor.integer_at(position) < 0)) {
-    return tensor.at(position);
-  }
+  if (is_floating(tensor.dtype())) return tensor.at(position);
+  if (tensor.dtype() == u64) return tensor.bits_at(position);
   return tensor.integer_at(position);
 }
 

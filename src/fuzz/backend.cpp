@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include <halfulp/check.hpp>
+#include <halfulp/graph.hpp>
 #include <halfulp/io.hpp>
 
 #include "fuzz/properties.hpp"
@@ -58,10 +59,12 @@ BackendVerdict judged(const FuzzCase& given, const std::string& results) {
     return {"it ended with status 0, but left no readable results.safetensors", "no results"};
   }
   const Model::Bound bound = Model(given.network).bind(given.inputs);
-  // A backend may give values alone.
+  // A backend may give values alone, but gradients under names of its own must not pass for none.
   CheckOptions options;
-  const auto is_gradient = [](const auto& named) { return named.first.starts_with("grad/"); };
-  if (std::any_of(against.begin(), against.end(), is_gradient)) options.grad = "loss";
+  const auto is_value = [&](const auto& named) {
+    return bound.network.graph().names().contains(named.first);
+  };
+  if (!std::all_of(against.begin(), against.end(), is_value)) options.grad = "loss";
   const Report report = check(bound.network, bound.network.parameters(), bound.feeds, against, options);
   if (report.findings.empty()) return {"results.safetensors has none of y, loss and grad/NAME", "no results"};
   if (!is_fault(report.verdict)) return {.inconclusive = report.verdict == Verdict::inconclusive};

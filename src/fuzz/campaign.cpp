@@ -10,6 +10,7 @@
 #include "fuzz/random.hpp"
 #include "fuzz/reproduction.hpp"
 #include "fuzz/shrink.hpp"
+#include "io/signals.hpp"
 #include "tensor/parallel.hpp"
 
 namespace halfulp {
@@ -194,6 +195,7 @@ void count(const FuzzOptions& options, Outcome outcome, FuzzReport& report) {
   }
   if (!options.out.empty()) {
     failure.folder = fmt::format("{}/seed-{}-case-{}", options.out, options.seed, number);
+    const io::DeferredSignals until_whole;
     save_failure(smallest, failure, options.seed);
   }
   report.failures.push_back(std::move(failure));

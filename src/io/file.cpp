@@ -256,7 +256,7 @@ void OutputFile::fail(int error) const { cannot("write", path_, error); }
 
 void OutputFile::write_through(std::string_view bytes) const {
   while (!bytes.empty()) {
-    stop_if_signalled();
+    if (while_named_) stop_if_signalled();
     const ssize_t count = ::write(descriptor_, bytes.data(), std::min(bytes.size(), 256 * piece_bytes));
     if (count >= 0) {
       bytes.remove_prefix(count);

@@ -16,6 +16,9 @@ namespace halfulp::io {
 Json::Json() = default;
 Json::Json(bool value) : value_(value) {}
 Json::Json(std::int64_t value) : value_(value) {}
+Json::Json(std::uint64_t value) : value_(value) {
+  if (value >> 63 == 0) value_ = static_cast<std::int64_t>(value);
+}
 Json::Json(double value) : value_(value) {}
 Json::Json(std::string value) : value_(std::move(value)) {}
 Json::Json(Array elements) : value_(std::move(elements)) {}
@@ -49,6 +52,7 @@ std::int64_t Json::integer() const {
 }
 
 double Json::number() const {
+  if (const auto* large = std::get_if<std::uint64_t>(&value_)) return static_cast<double>(*large);
   const auto* whole = std::get_if<std::int64_t>(&value_);
   return whole != nullptr ? static_cast<double>(*whole) : as<double>("a number");
 }
@@ -158,6 +162,8 @@ void Json::append_to(std::string& text, int indent, int depth) const {
     text.append(digits).append(digits.find_first_of(".e") == std::string::npos ? ".0" : "");
   } else if (const auto* whole = std::get_if<std::int64_t>(&value_)) {
     text += std::to_string(*whole);
+  } else if (const auto* large = std::get_if<std::uint64_t>(&value_)) {
+    text += std::to_string(*large);
   } else if (is_string()) {
     text += json_string(string());
   } else {

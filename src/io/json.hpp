@@ -22,6 +22,7 @@ class Json {
   Json(std::nullptr_t) : Json() {}
   Json(bool value);
   Json(std::int64_t value);
+  Json(std::uint64_t value);
   template <std::integral Integer>
   Json(Integer value) : Json(static_cast<std::int64_t>(value)) {}
   /// Written as "nan", "inf" or "-inf" if it is not finite.
@@ -80,7 +81,7 @@ class Json {
   void require_utf8_within() const;
   void append_to(std::string& text, int indent, int depth) const;
 
-  std::variant<std::monostate, bool, std::int64_t, double, std::string, Array, Object> value_;
+  std::variant<std::monostate, bool, std::int64_t, std::uint64_t, double, std::string, Array, Object> value_;
   std::shared_ptr<const std::string> key_;
 };
 

@@ -2,7 +2,6 @@
 #include "io/json_text.hpp"
 
 #include <algorithm>
-#include <limits>
 
 #include <fmt/core.h>
 #include <nlohmann/json.hpp>
@@ -30,9 +29,7 @@ class Builder {
   bool null() { return put(Json()); }
   bool boolean(bool value) { return put(value); }
   bool number_integer(std::int64_t value) { return put(value); }
-  bool number_unsigned(std::uint64_t value) {
-    return value > std::numeric_limits<std::int64_t>::max() ? put(static_cast<double>(value)) : put(value);
-  }
+  bool number_unsigned(std::uint64_t value) { return put(value); }
   bool number_float(double value, const std::string& /*text*/) { return put(value); }
   bool string(const std::string& value) { return put(value); }
   bool binary(const Library::binary_t& /*value*/) { return false; }

@@ -90,6 +90,14 @@ def test_a_case_that_cannot_be_judged_is_counted_apart_and_is_no_pass(halfulp, t
     assert not any(row["cases"] for row in report["coverage"])
 
 
+def test_gradients_under_other_names_are_no_pass(halfulp, tmp_path):
+    script = own_run("--grad", "loss").removeprefix("exec ")
+    script += """ && sed -i '1s|"grad/|"grad.|g' "$1/results.safetensors" """
+    assert report_of(halfulp, "--backend", backend(tmp_path, script), "--cases", "3", status=3)[
+        "inconclusive"
+    ]
+
+
 def test_a_backend_may_give_values_alone(halfulp, tmp_path):
     report = report_of(halfulp, "--backend", backend(tmp_path, own_run()), "--cases", "20", status=0)
     assert report["inconclusive"] + report["unsupported"] < 10

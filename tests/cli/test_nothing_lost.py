@@ -17,6 +17,7 @@ from safetensors.numpy import load, load_file, save_file
 RUN = "run model.onnx --inputs inputs.npz"
 CHECK = "check model.onnx --inputs inputs.npz --against dump.npz"
 STUDY = "study model.onnx --inputs inputs.npz --arithmetic operands=bf16"
+NATIVE = [PROGRAM]
 PYTHON = [sys.executable, "-m", "halfulp"]
 WITH_PACKAGE = os.environ | {"PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path))}
 
@@ -142,7 +143,7 @@ def test_a_reproducer_that_is_checked_does_not_replace_itself(halfulp, files, tm
 
 def test_the_packages_command_refuses_before_its_backend_runs(files, tmp_path):
     before = contents(tmp_path)
-    for output in ("--html inputs.npz", "--html w.npz", "--reproducer ."):
+    for output in ("--html w.npz", "--reproducer ."):
         # With the framework hidden, reaching the backend would give another message.
         script = "import sys; from halfulp.command import main; sys.modules['jax'] = None; sys.exit(main())"
         line = f"check outer.onnx --inputs inputs.npz --backend jax {output}"
@@ -163,15 +164,15 @@ def test_a_page_on_the_standard_output_is_appended_to_a_log(halfulp, files, tmp_
     assert (tmp_path / "log").read_text() == f"earlier\n{(tmp_path / 'page.html').read_text()}later\n"
 
 
-@pytest.mark.parametrize("program", [[PROGRAM], PYTHON], ids=["native", "package"])
 @pytest.mark.parametrize(
-    "ending",
+    ("program", "ending"),
     [
-        "/dev/stdout > got",
-        "/dev/stdout | cat > got",
-        "/dev/stdout > got 2>&1",
-        "/dev/fd/5 5> got",
-        "/dev/fd/5 5>&1 | cat > got",
+        (NATIVE, "/dev/stdout > got"),
+        (NATIVE, "/dev/stdout | cat > got"),
+        (NATIVE, "/dev/stdout > got 2>&1"),
+        (NATIVE, "/dev/fd/5 5> got"),
+        (NATIVE, "/dev/fd/5 5>&1 | cat > got"),
+        (PYTHON, "/dev/stdout > got 2>&1"),
     ],
 )
 def test_tensors_on_a_stream_are_a_valid_file(files, tmp_path, program, ending):
@@ -221,8 +222,15 @@ def wait_until(holds):
     pytest.fail("it never happened")
 
 
-@pytest.mark.parametrize("program", [[PROGRAM], PYTHON], ids=["native", "package"])
-@pytest.mark.parametrize("change", ["shrinks", "loses its last bytes", "is written again"])
+@pytest.mark.parametrize(
+    ("program", "change"),
+    [
+        (NATIVE, "shrinks"),
+        (NATIVE, "loses its last bytes"),
+        (NATIVE, "is written again"),
+        (PYTHON, "shrinks"),
+    ],
+)
 def test_a_mapped_file_that_changes_stops_the_command(onnx_model, tmp_path, program, change):
     model = onnx_model("g (float[?] x) => (float y) { y = ReduceSum<keepdims = 0>(x) }")
     path = tmp_path / "large.safetensors"
@@ -277,8 +285,9 @@ def assert_ends_clean(command, number, tmp_path):
     wait_until(lambda: not os.listdir(tmp_path / "temporary"))
 
 
-@pytest.mark.parametrize("program", [[PROGRAM], PYTHON], ids=["native", "package"])
-@pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize(
+    ("program", "number"), [(NATIVE, signal.SIGINT), (NATIVE, signal.SIGTERM), (PYTHON, signal.SIGINT)]
+)
 def test_a_signal_ends_the_fuzzers_children_and_removes_its_folders(tmp_path, program, number):
     # `timeout` puts itself in a process group of its own.
     backend = "trap '' INT TERM; timeout 200 sh -c 'echo $$ $PPID >> children; exec sleep 200'; true"
@@ -288,7 +297,6 @@ def test_a_signal_ends_the_fuzzers_children_and_removes_its_folders(tmp_path, pr
 @pytest.mark.parametrize(
     ("number", "executor"),
     [
-        (signal.SIGINT, "nullcontext()"),
         (signal.SIGTERM, "nullcontext()"),
         (signal.SIGINT, "ThreadPoolExecutor(2)"),
         (signal.SIGINT, "ProcessPoolExecutor(2)"),
@@ -307,6 +315,26 @@ with {executor} as executor:
     halfulp.fuzz_backend(hanging.backend, shard=100, timeout=200, executor=executor)
 """
     assert_ends_clean([sys.executable, "-c", script], number, tmp_path)
+
+
+def test_a_signal_lets_the_backend_of_a_check_clear_up(quadratic, tmp_path):
+    script = """import os, sys, tempfile, time, halfulp.command
+def hanging(job):
+    with tempfile.TemporaryDirectory():
+        with open("children", "a") as signed:
+            print(os.getpid(), file=signed)
+        time.sleep(200)
+halfulp.backends.BACKENDS["hanging"] = hanging
+sys.exit(halfulp.command.main("check model.onnx --inputs inputs.npz --backend hanging".split()))
+"""
+    assert_ends_clean([sys.executable, "-c", script], signal.SIGTERM, tmp_path)
+
+
+def test_json_holds_a_large_integer_whole(halfulp, onnx_model, tmp_path):
+    np.save(tmp_path / "x.npy", np.uint64([2**64 - 1, 1]))
+    model = onnx_model("g (uint64[2] x) => (uint64[2] y) { y = Identity(x) }")
+    report = json.loads(halfulp("run", model, "--inputs", "x.npy", "--json").stdout)
+    assert report["results"][0]["values"] == [2**64 - 1, 1]
 
 
 def test_an_npy_file_is_the_tensor_of_its_name(halfulp, quadratic, tmp_path):

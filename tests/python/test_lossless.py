@@ -76,6 +76,7 @@ def test_a_large_integer_is_rounded_once(dtype, bits, exponent):
             hu.where(x == 0, number, x),
         ]
         values += [hu.clip(x + np.sign(float(number)) * 2.0**110, -abs(number), abs(number))]
+        values += [hu.full_like(x, number), hu.pad(x[None], [1], [0], number)]
         run = tape.seal().run()
         got = [hu.array(number, dtype), hu.array([number, 1], dtype), *(run[value] for value in values)]
         assert [int(float(each.flat[0])) for each in got] == [expected] * len(got)

@@ -192,7 +192,7 @@ class Model(Tabular):
         if type(inputs) is dict or isinstance(inputs, Mapping):
             return {key if type(key) is str else self._name(key): array for key, array in inputs.items()}
         if isinstance(inputs, str | os.PathLike):
-            return load_tensors(inputs, self.input_names)
+            return load_tensors(inputs, self.input_names, known=self.output_names)
         arrays = inputs if isinstance(inputs, tuple | list) else (inputs,)
         if len(arrays) > len(self.inputs):
             raise UsageError(f"{counted(len(arrays), 'array')} given, but the inputs are {self.input_names}")

@@ -46,7 +46,7 @@ class Execution(TypedDict, total=False):
     kernels: Literal["best", "avx512", "avx2", "neon", "scalar", "spec"]
     #: Raises TrapError at the first node that makes a NaN or an infinity.
     trap: bool
-    #: Called between nodes with (done, total). It may raise, to stop the work.
+    #: Called with (done, total) between nodes, and inside a long `ideal` one. It may raise, to stop the work.
     progress: Callable[[int, int], object] | None
     tiers: TierCounts
 

@@ -115,7 +115,8 @@ shift_right = _binary("shift_right")
 
 
 def full_like(like: Value, number: float) -> Value:
-    return record("full_like", like, number)
+    wide = widen_literal(number, like)
+    return broadcast_like(wide, like) if isinstance(wide, Value) else record("full_like", like, number)
 
 
 def zeros_like(like: Value) -> Value:
