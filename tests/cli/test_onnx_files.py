@@ -250,3 +250,13 @@ def test_tensors_stored_in_typed_fields_read_as_raw_ones_do(halfulp, tmp_path):
     got = run_case(halfulp, tmp_path, b.model(codes), {})
     for stored in b.initializers:
         assert got[stored.name].tobytes() == numpy_helper.to_array(stored).tobytes()
+
+
+def test_a_models_weights_include_its_running_statistics_which_get_no_gradient(halfulp, tmp_path):
+    b = Builder()
+    names = ["scale", "bias", "mean", "variance"]
+    y = b.BatchNormalization(b.input(f32([5]), "x"), *(b.initializer(name, f32(1)) for name in names))
+    got = run_case(halfulp, tmp_path, b.model(), b.feeds, "--grad", y)
+    assert got.keys() == {y, "grad/x", "grad/scale", "grad/bias"}
+    halfulp("convert", "model.onnx", "weights.safetensors")
+    assert read_results(tmp_path / "weights.safetensors").keys() == set(names)

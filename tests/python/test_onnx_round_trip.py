@@ -5,9 +5,10 @@ import numpy as np
 import onnx
 import onnx.inliner
 import pytest
-from onnx_cases import run_onnxruntime
+from onnx_cases import disagreements, run_onnxruntime
 
 import halfulp as hu
+from halfulp.fuzzing.cases import generated
 
 
 def exported(tmp_path, function, x, **conventions):
@@ -133,3 +134,13 @@ def test_odd_names_and_deep_graphs_are_read_back(tmp_path):
     run = hu.load(model).run({"x": x})
     assert [run[name] for name in names] == [2, 4, 8, 16, 32, 64, 128]
     assert (run.backward("y")["x"], run_onnxruntime(model, {"x": np.array(x)})["y"]) == (1, 128)
+
+
+def test_every_generated_network_is_read_back_with_its_gradients(tmp_path):
+    for number in range(300):
+        case = generated(2, number)
+        case.network.save(tmp_path / "model.onnx")
+        ours, read = case.network.run(case.inputs), hu.load(tmp_path / "model.onnx").run(case.inputs)
+        expected, got = (dict(run.vjp("y", case.cotangent)) | {"y": run["y"]} for run in (ours, read))
+        coarsest = max(float(ml_dtypes.finfo(each.dtype).eps) for each in expected.values())
+        assert disagreements(got, expected, max(64 * coarsest, 1e-9)) == {}, case.listing()

@@ -27,6 +27,27 @@ TEST(Checkpoint, OneOfContract1ResumesWithTheBitsThatItWouldHaveHad) {
   for (const auto& [name, tensor] : resumed) EXPECT_TRUE(same_bits(tensor, expected.at(name))) << name;
 }
 
+TEST(Checkpoint, MayHoldAsAParameterWhatIsNowAConstantOfThatValue) {
+  const auto network_with = [](double mean, bool trainable) {
+    Tape tape;
+    tape.parameter("weight", Tensor::scalar(1));
+    if (trainable) {
+      tape.parameter("mean", Tensor::scalar(mean));
+    } else {
+      tape.name(tape.constant(Tensor::scalar(mean)), "mean");
+    }
+    return std::move(tape).seal();
+  };
+  const Folder folder;
+  const Parameters earlier = network_with(2, true).parameters();
+  const Training training = Training(earlier).step(AdamW{.rate = 0.01}, earlier);
+  training.save(folder / "checkpoint");
+  const double mean = training.parameters().named().at("mean").item();
+  EXPECT_EQ(Training::load(folder / "checkpoint", network_with(mean, false)).steps(), 1);
+  EXPECT_TRUE(refuses<FileError>([&] { Training::load(folder / "checkpoint", network_with(2, false)); },
+                                 "BindOptions::initializers"));
+}
+
 TEST(Checkpoint, AParameterMayBeNamedLikeAMoment) {
   Tape tape;
   tape.parameter("a", Tensor::scalar(1));
