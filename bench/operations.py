@@ -122,7 +122,7 @@ def _in_f64(operation: Operation, draw: Callable[[], Sequence[Array]], threads: 
 
 def _against_normal(operation: Operation, draw: Callable[[], Sequence[Array]], threads: int) -> Contenders:
     operands = draw()
-    usual = halfulp_calls(operation.in_halfulp, [normal(*x.shape) for x in operands], threads)
+    usual = halfulp_calls(operation.in_halfulp, [normal(*x.shape, dtype=x.dtype.type) for x in operands], threads)
     return {EXACT: halfulp_calls(operation.in_halfulp, operands, threads)[EXACT], NORMAL_DATA: usual[EXACT]}
 
 
