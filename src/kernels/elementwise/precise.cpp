@@ -16,7 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
 namespace {
 
-/// What the rounding test allows for: twelve times the largest error below. About one argument in 90,000
+/// What the rounding test allows for: four times the largest error below. About one argument in 90,000
 /// misses.
 constexpr double assumed_error = 0x1p-70;
 
@@ -54,8 +54,57 @@ HWY_INLINE V rsqrt(V x) {
   return settled(Pair{first, first * defect * all(0.5)});
 }
 
-/// 0.42ε. The clamps leave 0 and infinity as they are.
-HWY_INLINE V exp(V x) { return settled(exponential(exactly(at_least(at_most(x, 710), -746)))); }
+/// 2^(j/512) for j from 0 to 511, each to 0.43ε, as a high and a low part.
+struct PowersOfTwo {
+  static constexpr int count = 512;
+
+  PowersOfTwo() {
+    for (int j = 0; j < count; ++j) {
+      const Pair x = product(exactly(static_cast<double>(j) / count), {all(ln_two[0]), all(ln_two[1])});
+      const Pair power = unscaled(exponential(x));
+      parts[2 * j] = hn::GetLane(power.high);
+      parts[2 * j + 1] = hn::GetLane(power.low);
+    }
+  }
+  alignas(64) double parts[2 * count];
+};
+
+/// Every softmax in a recipe needs this, so it has a table: exp(x) = 2^(k/512)·(1 + r + q), where |r| <
+/// 2^-10.5 and q < 2^-22. For k ≠ 0 the first step's terms are multiples of 2^-63, so it is exact, and r has
+/// an absolute error under 2^-95. The series leaves out 2^-85. Four roundings of q cost 2^-73, and leaving
+/// out r.high·r.low and power.low·q costs 2^-74 and 2^-75. With the table's own error, that is under 2^-72.
+HWY_INLINE V exp(V x, const PowersOfTwo& table) {
+  constexpr double parts = PowersOfTwo::count;
+  x = at_least(at_most(x, 710), -746);  // 0 and infinity stay as they are
+  const V shifted = fused(x, all(0x1.71547652b82fep0 * parts), all(0x1.8p52));
+  const V k = shifted - all(0x1.8p52);
+  const Pair r = exact_sum(fused(k, all(-ln_two[0] / parts), x), k * all(-ln_two[1] / parts));
+  V series = all(1.0 / 720);
+  for (const double factorial : {120, 24, 6, 2}) series = fused(series, r.high, all(1 / factorial));
+  const V q = fused(r.high * r.high, series, r.low);
+
+  const Bits j = hn::And(bits_of(shifted), hn::Set(du, PowersOfTwo::count - 1));
+  const auto place = hn::BitCast(hn::RebindToSigned<D>(), j + j);
+  const Pair power{hn::GatherIndex(d, table.parts, place), hn::GatherIndex(d, table.parts + 1, place)};
+  const Pair linear = exact_product(power.high, r.high);
+  const Pair leading = ordered_sum(power.high, linear.high);
+  const V rest = fused(power.high, q, (leading.low + linear.low) + fused(power.low, r.high, power.low));
+  const Scaled y{(from_bits(bits_of(shifted) - j) - all(0x1.8p52)) * all(1 / parts),
+                 ordered_sum(leading.high, rest)};
+  if (HWY_LIKELY(hn::AllTrue(d, hn::Abs(x) < all(700))))
+    return settled(y.significand) * power_of_two(y.exponent);
+  return settled(y);
+}
+
+void exp_kernel(const Source* operands, void* result, std::size_t count) {
+  static const PowersOfTwo table;
+  const Source source = operands[0];
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V x = load(source, i);
+    const bool masked = hn::AllTrue(d, x < all(-746));
+    hn::StoreU(masked ? all(0) : exp(x, table), d, static_cast<double*>(result) + i);
+  }
+}
 
 /// 1.42ε
 HWY_INLINE V expm1(V x) {
@@ -219,7 +268,7 @@ Kernel precise_kernel_for(primitive::Unary function) {
   using primitive::Unary;
   switch (function) {
     case Unary::rsqrt: return map_kernel<rsqrt>;
-    case Unary::exp: return map_kernel<exp>;
+    case Unary::exp: return exp_kernel;
     case Unary::expm1: return map_kernel<expm1>;
     case Unary::log: return map_kernel<log>;
     case Unary::log1p: return map_kernel<log1p>;
