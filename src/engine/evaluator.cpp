@@ -12,16 +12,19 @@ Evaluator::Evaluator(const Numerics& numerics, const Execution& execution)
       trap_(execution.trap) {}
 
 Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor> operands,
-                             const TensorType& result) const {
+                             const TensorType& result, kernels::ProgramCache* cache) const {
   const Primitive* primitive = operation.primitive();
+  if (cache != nullptr && primitive != nullptr) cache->clear();
   Tensor value = [&] {
     if (const auto* arithmetic = std::get_if<Emulated>(&numerics_)) {
       return primitive != nullptr
                  ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
                  : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
     }
-    return primitive != nullptr ? kernels::evaluate(*primitive, operands, result, context_)
-                                : kernels::evaluate(operation.composite()->program(), operands, context_);
+    if (primitive != nullptr) return kernels::evaluate(*primitive, operands, result, context_);
+    const Program& program = operation.composite()->program();
+    return cache != nullptr ? cache->evaluate(program, operands, context_)
+                            : kernels::evaluate(program, operands, context_);
   }();
   if (trap_) trap_if_made(operation, operands, value);
   return value;

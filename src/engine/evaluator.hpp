@@ -6,6 +6,7 @@
 #include <halfulp/graph.hpp>
 #include <halfulp/numerics.hpp>
 
+#include "kernels/program_cache.hpp"
 #include "kernels/running_sum.hpp"
 
 namespace halfulp {
@@ -15,8 +16,9 @@ class Evaluator {
  public:
   explicit Evaluator(const Numerics& numerics = Exact{}, const Execution& execution = {});
 
-  Tensor operator()(const Operation& operation, std::span<const Tensor> operands,
-                    const TensorType& result) const;
+  /// A pass or a scan gives each of its operations the same `cache`.
+  Tensor operator()(const Operation& operation, std::span<const Tensor> operands, const TensorType& result,
+                    kernels::ProgramCache* cache = nullptr) const;
 
   static constexpr std::size_t fewest_running_terms = 16;
   /// For an `AddAll` of so many terms of this type: a sum that can take them as they come, if that saves much

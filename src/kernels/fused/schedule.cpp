@@ -1,6 +1,7 @@
 #include "kernels/fused/schedule.hpp"
 
 #include <algorithm>
+#include <ranges>
 #include <unordered_map>
 
 #include "kernels/fused/first_tier.hpp"
@@ -34,10 +35,11 @@ struct Group {
 };
 
 /// A region's result goes through a double and is rounded. That loses large integers, and the bits of a NaN
-/// that was only moved. And a view costs nothing as it is.
-bool can_end_region(const Step& step, const Role& role) {
+/// that was only moved, which show unless the program ends in a cast. And a view costs nothing as it is.
+bool can_end_region(const Step& step, const Role& role, bool ends_in_cast) {
   if (role.kind == none || role.kind == identity || role.kind == spread) return false;
-  return !is_integer(step.type.dtype) && !(as<Select>(step) && is_floating(step.type.dtype));
+  if (as<Select>(step) && is_floating(step.type.dtype)) return ends_in_cast && step.type.dtype == f64;
+  return !is_integer(step.type.dtype);
 }
 
 /// For each step that is stored, its group; for the others, an empty one. Going backwards, all the readers of
@@ -63,7 +65,7 @@ std::vector<Group> groups_of(const Steps& steps) {
     if (stored) homes = {id};
     for (const StepId home : homes) groups[home].add(id, role);
     for (const StepId operand : steps[id].operands) {
-      if (stored && !can_end_region(steps[id], role)) {
+      if (stored && !can_end_region(steps[id], role, as<Cast>(steps.back()) != nullptr)) {
         must_store[operand] = true;
       } else {
         readers[operand].insert(readers[operand].end(), homes.begin(), homes.end());
@@ -155,10 +157,40 @@ Schedule::Stage stage_of(const Steps& steps, const Group& group) {
   return {builder.region(), builder.inputs};
 }
 
+template <class... Kinds>
+bool is_single(const Schedule::Stage& stage) {
+  const auto* single = std::get_if<Schedule::Single>(&stage.work);
+  return single != nullptr && (std::holds_alternative<Kinds>(single->primitive) || ...);
+}
+
+/// Follows the result back through views. Each of those has one input, so nothing else reads what it finds.
+void mark_narrowed_contraction(Schedule& schedule, const Steps& steps) {
+  const auto* cast = as<Cast>(steps.back());
+  if (cast == nullptr || cast->mode == Cast::Mode::saturating || !is_floating(cast->dtype) ||
+      cast->dtype == f64)
+    return;
+  std::uint32_t id = steps.back().operands[0];
+  while (as<Reshape>(steps[id]) || as<Permute>(steps[id])) id = steps[id].operands[0];
+  const auto stage = std::ranges::find(schedule.stages, id, &Schedule::Stage::step);
+  if (stage != schedule.stages.end() && is_single<MatMul, Conv>(*stage) && steps[id].type.dtype == f64)
+    std::get<Schedule::Single>(stage->work).narrowed_to = cast->dtype;
+}
+
+/// Returns whether there are any.
+bool mark_worth_keeping(std::vector<Schedule::Stage>& stages) {
+  for (Schedule::Stage& stage : stages | std::views::reverse) {
+    const bool contracts = is_single<MatMul, Conv>(stage);
+    if (contracts) stage.worth_keeping = !std::get<Schedule::Single>(stage.work).narrowed_to;
+    if (!contracts && !(stage.worth_keeping && is_single<Reshape, Permute>(stage))) continue;
+    for (const std::uint32_t input : stage.inputs) stages[input].worth_keeping = true;
+  }
+  return std::ranges::any_of(stages, &Schedule::Stage::worth_keeping);
+}
+
 }  // namespace
 
 Schedule schedule_of(const Program& program) {
-  const Steps steps = simplified(program.steps);
+  Steps steps = simplified(program.steps);
   const std::vector<Group> groups = groups_of(steps);
 
   std::vector<std::optional<Schedule::Stage>> made(steps.size());
@@ -167,10 +199,8 @@ Schedule schedule_of(const Program& program) {
   for (StepId id = steps.size(); id-- > 0;) {
     if (!needed[id]) continue;
     Schedule::Stage& stage = made[id].emplace(stage_of(steps, groups[id]));
-    for (const StepId input : stage.inputs) {
-      if (!needed[input]) stage.release.push_back(input);
-      needed[input] = true;
-    }
+    stage.step = id;
+    for (const StepId input : stage.inputs) needed[input] = true;
   }
 
   Schedule schedule;
@@ -179,9 +209,10 @@ Schedule schedule_of(const Program& program) {
     if (!made[id]) continue;
     places[id] = schedule.stages.size();
     for (std::uint32_t& input : made[id]->inputs) input = places[input];
-    for (std::uint32_t& input : made[id]->release) input = places[input];
     schedule.stages.push_back(std::move(*made[id]));
   }
+  mark_narrowed_contraction(schedule, steps);
+  if (mark_worth_keeping(schedule.stages)) schedule.steps = std::move(steps);
   return schedule;
 }
 

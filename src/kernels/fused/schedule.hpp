@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <variant>
 #include <vector>
 
@@ -14,13 +15,17 @@ struct Schedule {
   struct Single {
     Primitive primitive;
     TensorType type;
+    /// For a contraction whose result is only moved and then rounded to this. See `sums::Call`.
+    std::optional<DType> narrowed_to;
   };
   struct Stage {
     std::variant<Program::Operand, Tensor, Single, Region> work;
-    std::vector<std::uint32_t> inputs;   ///< earlier stages
-    std::vector<std::uint32_t> release;  ///< those that no later stage reads
+    std::vector<std::uint32_t> inputs;  ///< earlier stages
+    std::uint32_t step = 0;
+    bool worth_keeping = false;  ///< for the next program: a contraction, or an operand of one
   };
   std::vector<Stage> stages;
+  std::vector<Program::Step> steps;  ///< empty unless a stage is worth keeping
 };
 
 /// Fuses as much of the program as its structure allows.

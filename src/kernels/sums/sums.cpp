@@ -46,10 +46,11 @@ Tensor converted(const Tensor& x, DType dtype, const Context& context) {
 }
 
 std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor> operands,
-                               const TensorType& result, const Context& context) {
+                               const TensorType& result, const Context& context,
+                               std::optional<DType> narrowed_to) {
   using namespace primitive;
   using Result = std::optional<Tensor>;
-  const Call call{operands, result, context};
+  const Call call{operands, result, context, narrowed_to};
   const auto has_no_terms = [&] {
     return std::any_of(operands.begin(), operands.end(), [](const Tensor& x) { return x.size() == 0; }) ||
            std::find(result.shape.begin(), result.shape.end(), 0) != result.shape.end();

@@ -16,6 +16,7 @@ struct BlockJob {
   DType dtype;
   std::byte* result;
   std::int64_t batch, first_row, rows, first_column, columns;
+  std::optional<DType> narrowed_to;  ///< see `Call`
 };
 
 /// Correctly rounded, through as many tiers as it needs.

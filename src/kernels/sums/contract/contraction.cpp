@@ -106,7 +106,8 @@ void Contractor::run(Contraction contraction, int64_t result_offset) const {
                          first_row,
                          rows.begin(row + 1) - first_row,
                          first_column,
-                         columns.begin(column + 1) - first_column};
+                         columns.begin(column + 1) - first_column,
+                         call_.narrowed_to};
       if (!plain || !compute_plainly(job)) compute_exactly(job);
     }
   });

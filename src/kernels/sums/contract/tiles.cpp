@@ -286,11 +286,26 @@ HWY_INLINE void settle_zeros(const SumRow& sums, int64_t j, Reals& high, Reals& 
   error = hn::IfThenZeroElse(hn::And(zero, is_zero(nonzero)), error);
 }
 
+/// The commonest case of `Rounder::near` for compensated sums, with its reach: both ends are one finite
+/// double.
+HWY_INLINE bool round_ordinary_doubles(const SumRow& sums, int64_t j, std::byte* out) {
+  const Reals high = load(sums.high + j);
+  const Reals low = load(sums.low + j);
+  const Reals size = hn::Max(all(sums.row_size) * load(sums.column_sizes + j), all(least_product));
+  const Reals reach = size * all(2 * sums.error_scale) + hn::Abs(low) * all(0x1p-51);
+  const Reals lower = high + (low - reach);
+  store(lower, reinterpret_cast<double*>(out) + j);
+  return hn::AllTrue(reals, hn::And(lower == high + (low + reach), is_finite(lower)));
+}
+
 Undecided round_surveyed(const SumRow& sums, const Undecided& wanted, std::byte* out) {
   const Rounder rounder(sums.dtype);
+  const bool is_first_of_f64 =
+      sums.dtype == f64 && sums.low != nullptr && sums.left == nullptr && sums.addend == nullptr;
   Undecided undecided;
   for (int64_t j = 0; j < sums.columns; j += lanes) {
     if (wanted.bits_at(j, lanes) == 0) continue;
+    if (is_first_of_f64 && HWY_LIKELY(round_ordinary_doubles(sums, j, out))) continue;
     Reals high = load(sums.high + j);
     Reals low = sums.low == nullptr ? hn::Zero(reals) : add_exactly(high, load(sums.low + j));
     const Reals size = hn::Max(all(sums.row_size) * load(sums.column_sizes + j), all(least_product));
