@@ -28,7 +28,7 @@ class EagerRecorder final : public Recorder {
              TensorType result) override {
     operands_.clear();
     for (const Value& operand : operands) operands_.push_back(computed(operand));
-    Tensor tensor = evaluator_(*operation, operands_, result, &cache_);
+    Tensor tensor = evaluator_(*operation, operands_, result, cache_);
     operands_.clear();
     return constant(std::move(tensor));
   }
@@ -36,7 +36,7 @@ class EagerRecorder final : public Recorder {
   const Graph& graph_;
   const Slots& pass_;
   Evaluator evaluator_;
-  kernels::ProgramCache cache_;
+  Evaluator::Cache cache_;
   std::vector<Tensor> operands_;
 };
 

@@ -12,22 +12,35 @@ Evaluator::Evaluator(const Numerics& numerics, const Execution& execution)
       trap_(execution.trap) {}
 
 Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor> operands,
-                             const TensorType& result, kernels::ProgramCache* cache) const {
+                             const TensorType& result) const {
+  Cache cache;
+  return (*this)(operation, operands, result, cache);
+}
+
+Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor> operands,
+                             const TensorType& result, Cache& cache) const {
   const Primitive* primitive = operation.primitive();
-  if (cache != nullptr && primitive != nullptr) cache->clear();
-  Tensor value = [&] {
-    if (const auto* arithmetic = std::get_if<Emulated>(&numerics_)) {
-      return primitive != nullptr
-                 ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
-                 : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
-    }
-    if (primitive != nullptr) return kernels::evaluate(*primitive, operands, result, context_);
-    const Program& program = operation.composite()->program();
-    return cache != nullptr ? cache->evaluate(program, operands, context_)
-                            : kernels::evaluate(program, operands, context_);
-  }();
+  const auto* arithmetic = std::get_if<Emulated>(&numerics_);
+  Tensor value = arithmetic == nullptr ? natively(operation, operands, result, cache)
+                 : primitive != nullptr
+                     ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
+                     : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
   if (trap_) trap_if_made(operation, operands, value);
   return value;
+}
+
+Tensor Evaluator::natively(const Operation& operation, std::span<const Tensor> operands,
+                           const TensorType& result, Cache& cache) const {
+  const auto compute = [&](const Operation& part, std::span<const Tensor> inputs, const TensorType& type) {
+    if (part.composite() != nullptr)
+      return cache.programs.evaluate(part.composite()->program(), inputs, context_);
+    cache.programs.clear();
+    return kernels::evaluate(*part.primitive(), inputs, type, context_);
+  };
+  if (const Composite* composite = operation.composite(); composite != nullptr && is_long(*composite))
+    return cache.recipes.evaluate(*composite, operands, compute);
+  cache.recipes.clear();
+  return compute(operation, operands, result);
 }
 
 std::optional<kernels::RunningSum> Evaluator::running_sum(const TensorType& type, std::size_t terms) const {

@@ -6,6 +6,7 @@
 #include <halfulp/graph.hpp>
 #include <halfulp/numerics.hpp>
 
+#include "engine/long_recipes.hpp"
 #include "kernels/program_cache.hpp"
 #include "kernels/running_sum.hpp"
 
@@ -16,9 +17,17 @@ class Evaluator {
  public:
   explicit Evaluator(const Numerics& numerics = Exact{}, const Execution& execution = {});
 
+  /// What one operation leaves for the next.
+  struct Cache {
+    kernels::ProgramCache programs;
+    LongRecipes recipes;
+  };
+
+  Tensor operator()(const Operation& operation, std::span<const Tensor> operands,
+                    const TensorType& result) const;
   /// A pass or a scan gives each of its operations the same `cache`.
   Tensor operator()(const Operation& operation, std::span<const Tensor> operands, const TensorType& result,
-                    kernels::ProgramCache* cache = nullptr) const;
+                    Cache& cache) const;
 
   static constexpr std::size_t fewest_running_terms = 16;
   /// For an `AddAll` of so many terms of this type: a sum that can take them as they come, if that saves much
@@ -26,6 +35,9 @@ class Evaluator {
   std::optional<kernels::RunningSum> running_sum(const TensorType& type, std::size_t terms) const;
 
  private:
+  Tensor natively(const Operation& operation, std::span<const Tensor> operands, const TensorType& result,
+                  Cache& cache) const;
+
   Numerics numerics_;
   kernels::Context context_;
   bool trap_;

@@ -106,8 +106,7 @@ void Pass::compute(NodeId id) {
       if (begun) {
         for (const Tensor& term : operands_) begun.mapped().add(term);
       }
-      slots_[id] =
-          begun ? begun.mapped().total() : evaluator_(*node.operation, operands_, node.type, &cache_);
+      slots_[id] = begun ? begun.mapped().total() : evaluator_(*node.operation, operands_, node.type, cache_);
     } catch (Error& error) {
       error.name_node(graph_.describe(id));
       throw;

@@ -59,7 +59,7 @@ class Pass {
   const Graph& graph_;
   Slots& slots_;
   Evaluator evaluator_;
-  kernels::ProgramCache cache_;
+  Evaluator::Cache cache_;
   const Execution& execution_;
   std::int64_t done_ = 0, total_;
   std::vector<Tensor> operands_;

@@ -67,8 +67,11 @@ class Expander {
   Value emit(const Primitive& primitive, const Values& operands) {
     if (!differentiable_ && std::holds_alternative<StopGradient>(primitive)) return operands[0];
     const Graph& graph = tape_.graph();
-    std::vector<NodeId> key{static_cast<NodeId>(primitive.index())};
+    Shape key{static_cast<std::int64_t>(primitive.index())};
     for (const Value& operand : operands) key.push_back(graph.id_of(operand));
+    // An unrolled loop takes many slices of one value.
+    if (const auto* slice = std::get_if<Slice>(&primitive))
+      key.insert(key.end(), slice->start.begin(), slice->start.end());
     Values& candidates = emitted_[key];
     for (const Value& candidate : candidates) {
       if (*graph.node(graph.id_of(candidate)).operation->primitive() == primitive) return candidate;
@@ -79,7 +82,7 @@ class Expander {
   Tape& tape_;
   bool differentiable_;
   std::map<std::tuple<DType, Shape, std::uint64_t>, Value> fills_;
-  std::map<std::vector<NodeId>, Values> emitted_;
+  std::map<Shape, Values> emitted_;
 };
 
 /// Whether a step gives the same values in `dtype` as in f64, if its operands do.

@@ -97,6 +97,37 @@ TEST(Program, GivesTheBitsOfItsStepsOneByOne) {
   });
 }
 
+TEST(Program, AProductThatIsOnlyNarrowedIsStillRoundedTwice) {
+  for_all(300, [](Random& random) {
+    const auto rows = pick<std::int64_t>(random, {1, 5, 24}),
+               columns = pick<std::int64_t>(random, {1, 8, 19});
+    const auto depth = pick<std::int64_t>(random, {3, 40, 130});
+    const DType dtype = pick<DType>(random, {f32, f32, bf16, f16, f8e4m3fn});
+    Tensor left = some_data(random, f64, {rows, depth}), right = some_data(random, f64, {depth, columns});
+    if (random() % 3 == 0) {
+      // A tie of the dtype, broken by a term that f64 may or may not hold, from factors whose squares may not
+      // fit.
+      const double scale = std::ldexp(1, pick<int>(random, {0, -600, 600}));
+      std::vector<double> terms(rows * depth);
+      for (std::int64_t i = 0; i < rows; ++i) {
+        terms[i * depth] = scale;
+        terms[i * depth + 1] = std::ldexp(scale, -format_of(dtype).precision);
+        terms[i * depth + 2] =
+            scale * pick<double>(random, {0, 0x1p-52, -0x1p-53, 0x1.1p-53, 0x1p-54, 0x1p-80});
+      }
+      left = Tensor::of({rows, depth}, terms, f64);
+      right = Tensor::filled({f64, {depth, columns}}, 1 / scale);
+    }
+    Writer w;
+    std::vector<Id> operands{w.operand(left), w.operand(right)};
+    if (random() % 3 == 0) operands.push_back(w.operand(some_data(random, f64, {rows, columns})));
+    Id product = w.step(MatMul{}, operands, {f64, {rows, columns}});
+    if (random() % 2 == 0) product = w.step(Permute{{1, 0}}, {product}, {f64, {columns, rows}});
+    w.cast(product, dtype);
+    return w.fuses_exactly();
+  });
+}
+
 Id softmax_terms(Writer& w, Id x) {
   return w.map(Unary::exp, w.zip(Binary::sub, x, w.reduce(Reduction::max, x, 1)));
 }

@@ -208,5 +208,78 @@ TEST(LongGraphs, TheTermsOfASharedWeightAreNotAllKept) {
   EXPECT_LE(cost_of(step, {64, 64}, 300).peak_bytes, 40 * weight_bytes);
 }
 
+/// The value of f, and its gradient by each operand, have the bits of their composites' primitives one by
+/// one.
+void expect_the_bits_of_the_steps(const std::function<Value(const Values&)>& f,
+                                  const std::vector<Tensor>& tensors) {
+  Tape tape;
+  Values operands;
+  for (const Tensor& tensor : tensors)
+    operands.push_back(tape.parameter(std::to_string(operands.size()), tensor));
+  const Value y = f(operands);
+  const Tensor seed = uniform(y.shape(), 99, y.dtype());
+  const Adjoints adjoints = tape.vjp(y, tape.constant(seed), {operands.begin(), operands.end()});
+  tape.output(y, "y");
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    tape.output(adjoints.gradients()[i], "by " + std::to_string(i));
+  const Network network = std::move(tape).seal();
+  const Network primitives = decompose(network);
+  const halfulp::Run expected = primitives.forward(primitives.parameters());
+  const halfulp::Run run = network.forward(network.parameters());
+  for (const std::string& name : network.graph().outputs())
+    EXPECT_TRUE(same_bits(run.of(name), expected.of(name))) << name;
+  const Gradients scanned = run.vjp(y, seed);
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    EXPECT_TRUE(same_bits(scanned.of(operands[i]), expected.of("by " + std::to_string(i))));
+}
+
+TEST(SharedWork, ALongRecipeAndItsRulesGiveTheBitsOfTheirSteps) {
+  const Recipe recurrence("recurrence", [](const Call& call) {
+    Value h = at(call[0], 0, 0);
+    for (int64_t t = 1; t < call[0].extent(0); ++t) h = silu(matmul(h, call[1]) + at(call[0], 0, t));
+    return h;
+  });
+  const Recipe twice("twice", [&](const Call& call) {
+    return recurrence({call[0] * call[2], call[1]}) + recurrence({call[0], call[1]});
+  });
+  for (const DType dtype : {f32, f64}) {
+    expect_the_bits_of_the_steps(
+        [&](const Values& v) { return twice({v[0], v[1], v[2]}); },
+        {uniform({150, 2, 3}, 1, dtype), uniform({3, 3}, 2, dtype), uniform({3}, 3, dtype)});
+  }
+}
+
+TEST(SharedWork, AttentionAndItsRulesGiveTheBitsOfTheirSteps) {
+  for (const DType dtype : {f32, bf16, f64}) {
+    for (const bool causal : {false, true}) {
+      const auto draw = [&](int seed) { return uniform({2, 40, 24}, seed, dtype, -3, 3); };
+      expect_the_bits_of_the_steps(
+          [&](const Values& v) { return attention(v[0], v[1], v[2], {.causal = causal}); },
+          {draw(1), draw(2), draw(3)});
+    }
+  }
+}
+
+TEST(SharedWork, NeighboursWithOtherOperandsOrAttributesShareNothingThatDiffers) {
+  const auto neighbours = [](const Values& v) {
+    const Value turned = transpose(v[0]);
+    return stack({attention(v[0], v[1], v[1]), attention(v[1], v[0], v[1]), attention(v[1], turned, v[1]),
+                  attention(v[1], turned, v[1], {.scale = 2}), attention(v[1], turned, v[1], {.scale = 3})});
+  };
+  expect_the_bits_of_the_steps(neighbours, {uniform({16, 16}, 1), uniform({16, 16}, 2)});
+}
+
+TEST(SharedWork, TheRulesOfAttentionComputeEachProductOnce) {
+  constexpr int64_t side = 32;
+  Tape tape;
+  Values v;
+  for (const char* name : {"q", "k", "v"}) v.push_back(tape.parameter(name, uniform({side, side}, v.size())));
+  const Value y = attention(v[0], v[1], v[2]);
+  TierCounts counts;
+  run_of(tape).with({.tiers = &counts}).vjp(y, uniform({side, side}, 9));
+  // Five products and two exponentials, against eight and three, beside the three final casts.
+  EXPECT_LT(counts.first + counts.second + counts.last, 11 * side * side);
+}
+
 }  // namespace
 }  // namespace halfulp::test

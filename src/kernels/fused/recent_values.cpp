@@ -51,11 +51,6 @@ class Numbering {
     std::size_t operator()(const Key& key) const {
       std::size_t hash = boost::hash_value(key.operands);
       boost::hash_combine(hash, key.step->type.shape);
-      // An unrolled loop has many steps that differ only in these.
-      if (const auto* slice = as<primitive::Slice>(*key.step)) boost::hash_combine(hash, slice->start);
-      if (const auto* constant = std::get_if<Tensor>(&key.step->source);
-          constant != nullptr && constant->size() > 0)
-        boost::hash_combine(hash, constant->bits_at(0));
       return hash;
     }
   };
