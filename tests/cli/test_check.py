@@ -88,42 +88,51 @@ def test_an_interpolation_may_round_its_positions_and_no_more(check):
     check(model, inputs, {"y": dump["y"] * np.float32(1 + 2e-4)}, status=1)
 
 
+def one_pass_layer_norm(x, epsilon):
+    mean = x.mean(-1, keepdims=True)
+    with np.errstate(invalid="ignore"):
+        return (x - mean) / np.sqrt((x * x).mean(-1, keepdims=True) - mean * mean + np.float32(epsilon))
+
+
+# Faults that onnxruntime has had. Each gives the inputs, the nodes, and the result that the fault leads to.
 def pad_into_max_pool():
     inputs = {"x": floats([[[-3, -5]]])}
     pads = onnx.numpy_helper.from_array(np.array([0, 0, 1, 0, 0, 1]))
-    return inputs, [
+    nodes = [
         make_node("Constant", [], ["pads"], value=pads),
         make_node("Pad", ["x", "pads"], ["padded"]),
         make_node("MaxPool", ["padded"], ["y"], kernel_shape=[2], strides=[2]),
     ]
+    return inputs, nodes, inputs["x"]
 
 
 def identity_transpose_into_gemm():
-    inputs = {"x": floats([[1, 2], [3, 4]]), "w": floats([[1, 10], [100, 1000]]), "b": floats([0.5, 0.25])}
-    return inputs, [
-        make_node("Transpose", ["x"], ["t"], perm=[0, 1]),
-        make_node("Gemm", ["t", "w", "b"], ["y"]),
-    ]
+    x, w, b = floats([[1, 2], [3, 4]]), floats([[1, 10], [100, 1000]]), floats([0.5, 0.25])
+    nodes = [make_node("Transpose", ["x"], ["t"], perm=[0, 1]), make_node("Gemm", ["t", "w", "b"], ["y"])]
+    return {"x": x, "w": w, "b": b}, nodes, x.T @ w + b
 
 
 def layer_norm_at_a_large_mean():
     inputs = {"x": floats([[30000, 30001, 30003, 30004]]), "w": floats([1, 1, 1, 1])}
-    return inputs, [make_node("LayerNormalization", ["x", "w"], ["y"], epsilon=2**-17)]
+    nodes = [make_node("LayerNormalization", ["x", "w"], ["y"], epsilon=2**-17)]
+    return inputs, nodes, one_pass_layer_norm(inputs["x"], 2**-17)
 
 
 def mean_that_overflows():
-    return {"x": floats([2**127, 1.5 * 2**127])}, [make_node("ReduceMean", ["x"], ["y"], keepdims=0)]
+    nodes = [make_node("ReduceMean", ["x"], ["y"], keepdims=0)]
+    return {"x": floats([2**127, 1.5 * 2**127])}, nodes, floats(np.inf)
 
 
 def maximum_that_drops_nan():
     x = floats([[np.nan, 1, 2], [1, np.nan, 2], [1, 2, np.nan]])
     axes = make_node("Constant", [], ["axes"], value_ints=[1])
-    return {"x": x}, [axes, make_node("ReduceMax", ["x", "axes"], ["y"], keepdims=0)]
+    return {"x": x}, [axes, make_node("ReduceMax", ["x", "axes"], ["y"], keepdims=0)], np.nanmax(x, 1)
 
 
 def cast_that_rounds_twice():
     x = np.array([float.fromhex("0x1.0020000001p+0")])
-    return {"x": x}, [make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.FLOAT16)]
+    nodes = [make_node("Cast", ["x"], ["y"], to=onnx.TensorProto.FLOAT16)]
+    return {"x": x}, nodes, x.astype(np.float32).astype(np.float16)
 
 
 @pytest.mark.parametrize(
@@ -137,20 +146,20 @@ def cast_that_rounds_twice():
         cast_that_rounds_twice,
     ],
 )
-def test_the_known_faults_of_onnxruntime_1_26_are_caught(check, case):
-    inputs, nodes = case()
+def test_faults_that_a_runtime_has_had_are_caught(check, case):
+    inputs, nodes, y = case()
     model = dumps.model_of(nodes, inputs)
-    report = check(model, inputs, dumps.outputs(model, inputs, optimise=True), status=1)
+    report = check(model, inputs, {"y": y}, status=1)
     assert (report["verdict"], report["first_bad"]) == ("wrong", "y")
     if case is layer_norm_at_a_large_mean:
         assert hypotheses(report)[0] == "one-pass-variance"
 
 
-def test_a_profile_accepts_onnxruntimes_variance(check, tmp_path):
+def test_a_profile_accepts_a_variance_in_one_pass(check, tmp_path):
     x = np.random.default_rng(0).normal(100, 1, (8, 64)).astype(np.float32)
     inputs = {"x": x, "w": np.ones(64, np.float32)}
     model = dumps.model_of([make_node("LayerNormalization", ["x", "w"], ["y"])], inputs)
-    dump = dumps.outputs(model, inputs)
+    dump = {"y": one_pass_layer_norm(x, 1e-5)}
     check(model, inputs, dump, status=1)
     check(model, inputs, dump, "--profile", "onnxruntime")
     (tmp_path / "mine.json").write_text('{"name": "mine", "accept": ["one-pass-variance"]}\r\n', "utf-16")
@@ -204,6 +213,16 @@ def test_a_dump_may_bring_the_inputs_and_be_an_npz(halfulp, tmp_path):
     model, inputs = load(EXAMPLE)
     np.savez(tmp_path / "dump.npz", **inputs, **dumps.outputs(model, inputs))
     halfulp("check", EXAMPLE / "model.onnx", "--against", "dump.npz")
+
+
+def test_what_was_not_compared_gives_status_3_and_a_remedy(check):
+    inputs = {"x": floats([-2])}
+    model = dumps.model_of([make_node("Neg", ["x"], ["t"]), make_node("Relu", ["t"], ["y"])], inputs)
+    two = floats([2])
+    check(model, inputs, {"t": two})
+    assert "model's names" in check(model, inputs, {"t": two, "Y": two}, status=3)["warnings"][0]
+    assert "grad/<name>" in check(model, inputs, {"y": two}, "--grad", "y", status=3)["warnings"][0]
+    assert "--grad" in check(model, inputs, {"y": two, "grad/x": two}, status=3)["warnings"][0]
 
 
 def test_unusable_and_empty_input_have_their_own_statuses(halfulp):
