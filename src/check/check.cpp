@@ -119,14 +119,12 @@ class Checker {
     }
   }
 
-  /// f64 cannot tell a zero from a value that is 2^-53 of its terms. Real arithmetic can, if the region is
-  /// short.
+  /// f64 cannot tell a zero from a value that is 2^-53 of its terms. Real arithmetic can.
   void confirm_zeros() {
     std::vector<NodeId> nodes;
     for (const auto& [claim, result] : results_) {
       const NodeId node = subject_.claims()[claim].node;
-      if (result.passes_as_zero && !subject_.is_deep(node) && subject_.graph().node(node).operation)
-        nodes.push_back(node);
+      if (result.passes_as_zero && subject_.graph().node(node).operation) nodes.push_back(node);
     }
     const std::set<NodeId> refuted = surely_not_zero(subject_, nodes, options_.execution);
     for (auto& [claim, result] : results_) {

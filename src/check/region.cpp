@@ -68,14 +68,27 @@ double ideal_work(const Graph& graph, const RegionNodes& region) {
   return work;
 }
 
+/// A few seconds' worth. Most transformers have a gradient that is zero, so a deep zero gets far less.
+constexpr double most_ideal_work = 2e7, most_work_for_deep_zeros = 2e5;
+
+/// Real arithmetic keeps such a rounding, and a backend makes it from other values.
+bool has_narrowing_cast(const Graph& graph, const RegionNodes& region) {
+  return std::ranges::any_of(region.inside, [&](NodeId id) {
+    const Node& node = graph.node(id);
+    const Primitive* primitive = node.operation->primitive();
+    return primitive != nullptr && std::holds_alternative<primitive::Cast>(*primitive) &&
+           size_of(node.type.dtype) < size_of(graph.node(node.operands[0]).type.dtype) &&
+           is_floating(graph.node(node.operands[0]).type.dtype);
+  });
+}
+
 struct IdealValue {
   Tensor rounded;
   std::optional<Enclosure> open;
 };
 
 std::map<NodeId, IdealValue> in_real_arithmetic(const Subject& subject, const std::vector<NodeId>& nodes,
-                                                const Execution& execution) {
-  constexpr double most_work = 2e7;
+                                                double most_work, const Execution& execution) {
   const RegionNodes region = subject.region_of(nodes);
   if (nodes.empty() || ideal_work(subject.graph(), region) > most_work) return {};
   Tape tape(subject.graph().conventions());
@@ -137,7 +150,7 @@ std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<
                                       const Execution& execution) {
   std::map<NodeId, Tensor> values;
   const Arrays arrays(execution.kernels);
-  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, execution)) {
+  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, most_ideal_work, execution)) {
     Tensor value = ideal.rounded;
     if (const std::optional<Enclosure>& open = ideal.open) {
       // A result that is zero, or a tie, never settles, though its enclosure is far narrower than a budget.
@@ -159,8 +172,14 @@ std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<
 
 std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeId>& nodes,
                                  const Execution& execution) {
+  std::vector<NodeId> shallow, deep;
+  for (const NodeId id : nodes) (subject.is_deep(id) ? deep : shallow).push_back(id);
+  std::map<NodeId, IdealValue> values = in_real_arithmetic(subject, shallow, most_ideal_work, execution);
+  if (!has_narrowing_cast(subject.graph(), subject.region_of(deep)))
+    values.merge(in_real_arithmetic(subject, deep, most_work_for_deep_zeros, execution));
+
   std::set<NodeId> found;
-  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, execution)) {
+  for (const auto& [id, ideal] : values) {
     const auto& [rounded, open] = ideal;
     for (std::int64_t i = 0; i < rounded.size() && !found.contains(id); ++i) {
       const bool is_open = open && open->uncertified.integer_at(i) != 0;

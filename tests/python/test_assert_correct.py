@@ -146,7 +146,7 @@ def network_of(function, x):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_fault_that_shipped_is_caught_and_its_fix_passes(name):
     function, x, read, right, shipped = FAULTS[name]
-    network, seed = network_of(function, x), {"grad": "y", "cotangent": 1}
+    network, seed = network_of(function, x), {} if read == "y" else {"grad": "y", "cotangent": 1}
     assert hu.check(network, {}, {read: right}, **seed).passed
     assert hu.check(network, {}, {read: shipped}, **seed).verdict.is_fault
 
@@ -155,7 +155,7 @@ def test_a_fault_that_shipped_is_caught_and_its_fix_passes(name):
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_framework_fails_exactly_while_it_has_the_fault(name, backend):
     function, x, read, right, _ = FAULTS[name]
-    network, seed = network_of(function, x), {"grad": "y", "cotangent": 1}
+    network, seed = network_of(function, x), {} if read == "y" else {"grad": "y", "cotangent": 1}
     result = hu.backends.run(backend, network, **seed)[read]
     report = hu.check(network, {}, {read: result}, **seed)
     assert report.verdict.is_fault != np.allclose(result, right, rtol=1e-2, atol=0), report

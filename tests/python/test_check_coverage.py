@@ -88,14 +88,17 @@ def test_a_finite_output_does_not_vouch_for_gradients_that_are_not():
 
 
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
-def test_only_a_true_zero_passes_below_its_rounding_error(dtype):
+@pytest.mark.parametrize(
+    "total", [lambda x: h.sum(x, 1), lambda x: h.sum(h.sum(h.reshape(x, (4, 8, 125)), 2), 1)]
+)
+def test_only_a_true_zero_passes_below_its_rounding_error(total, dtype):
     x = np.random.default_rng(0).standard_normal((4, 1000)).astype(dtype) * 1e6
     x[:, 500:999], x[:, 499] = -x[:, :499], 0
-    noise = np.full(4, -1e8 * np.finfo(dtype).eps, dtype)
+    noise = np.full(4, -3e7 * np.finfo(dtype).eps, dtype)
     for rest in [1e-9, 1e-12, 1e-20, 1e-36, 0]:
         x[:, 999] = rest
         assert sum(map(Fraction, x[0].tolist())) == Fraction(float(x[0, 999]))
-        verdict = of_one_input(lambda x: h.sum(x, 1), x, noise).verdict
+        verdict = of_one_input(total, x, noise).verdict
         assert verdict == ("inconclusive" if rest else "ok"), rest
 
 
