@@ -65,6 +65,8 @@ def test_a_source_that_does_something_else_when_traced_is_refused():
 
     with pytest.raises(hu.UnsupportedError, match="'output' of mul.Tensor is another when"):
         hu.from_torch(fickle, numbers(9, dtype=torch.float32))
+    with pytest.raises(hu.UnsupportedError, match="random numbers"):
+        hu.from_torch(lambda x: x * random.random(), numbers(9))
     with pytest.raises(hu.UnsupportedError, match="gradient by 'x' is changed"):
         hu.from_torch(lossy, numbers(9, dtype=torch.float32))
 

@@ -95,7 +95,7 @@ class Tracer:
             if isinstance(step, Operation):
                 self._try(step)
             elif isinstance(step, Override):
-                with self._label(step.module, "override", step.description):
+                with self._label(step.module, step.description, "custom gradient"):
                     self._override(step)
             elif isinstance(step, ModuleResult):
                 self._name(step)

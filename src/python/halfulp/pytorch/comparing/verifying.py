@@ -8,9 +8,12 @@ sought in each of three places: an operator, the following of writes and gradien
 import collections
 import contextlib
 import math
+import random
+import warnings
 from collections.abc import Container, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
@@ -226,8 +229,15 @@ def _ours(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str
     return run, results
 
 
-@isolated()
 def verify(imported: Imported) -> None:
+    with isolated(), warnings.catch_warnings(action="ignore"):
+        # So that a source which draws from these gets other numbers than when it was recorded.
+        random.random()
+        np.random.random()
+        _verify(imported)
+
+
+def _verify(imported: Imported) -> None:
     cotangents = random_cotangents(imported.network, 0)
     source = _theirs(imported, cotangents, _wrt(imported) if cotangents else [])
     if source is None:

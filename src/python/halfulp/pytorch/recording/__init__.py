@@ -48,16 +48,14 @@ def _tracing(recorder: StepRecorder, overrides: Overrides, methods: Methods) -> 
         torch.compiler.set_stance("force_eager"),
         torch.jit.optimized_execution(False),
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
-        warnings.catch_warnings(),
+        # They would be about fake tensors, and about gradients that the caller did not ask for.
+        warnings.catch_warnings(action="ignore"),
         overrides.intercepting(),
         enable_python_dispatcher(),
         recorder.fake_mode,
         recorder,
         methods,
     ):
-        # They are about torch's own use of itself, and about the hooks that watch the modules.
-        warnings.filterwarnings("ignore", category=FutureWarning)
-        warnings.filterwarnings("ignore", "Using `torch.compile")
         yield
 
 

@@ -17,7 +17,7 @@ from .source import ModuleCalls, Source
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(.*)')
 
 
-class _LostBackward(torch.autograd.Function):
+class ExportedFunction(torch.autograd.Function):
     """Marks a result of an `autograd.Function`, of which `torch.export` keeps the forward alone."""
 
     @staticmethod
@@ -78,9 +78,9 @@ class _Interpreter(torch.fx.Interpreter):
             return result
         if result.is_floating_point() and self._is_in_function(node):
             if node.target._schema.is_mutable:
-                result.copy_(_LostBackward.apply(result).clone())
+                result.copy_(ExportedFunction.apply(result).clone())
             elif not all(map(self._is_in_function, node.users)):
-                result = _LostBackward.apply(result)
+                result = ExportedFunction.apply(result)
         # A module's results are those of its nodes that something outside it reads.
         readers = [_calls_of(user) for user in node.users if "_assert" not in str(user.target)]
         for call in inside:
