@@ -178,6 +178,17 @@ def test_a_backward_is_not_its_own_reference():
     assert_correct(right, right, X)
 
 
+def test_a_custom_operators_formula_is_not_its_own_reference():
+    @torch.library.custom_op("halfulp_tests::doubled", mutates_args=())
+    def doubled(x: torch.Tensor) -> torch.Tensor:
+        return x * 2
+
+    doubled.register_autograd(lambda _, g: g * 20)
+    with pytest.raises(AssertionError, match="grad/"):
+        assert_correct(lambda x: doubled(x), doubled, X)
+    assert hu.check(Applying(doubled), X, "torch", grad="output", cotangent=1).first_bad == "grad/x"
+
+
 def test_a_kernel_gets_the_strides_of_its_inputs():
     def ignores_strides(x):
         return x.as_strided(x.shape, (x.shape[1], 1)).exp()

@@ -128,6 +128,7 @@ class Restless(nn.Module):
         self.total.add_(x.detach()[0])
         self.linear.weight.data = self.linear.weight.data / 2
         self.linear.eval()
+        self.norm.bias.register_hook(lambda g: g)
         return self.norm(self.linear(x)).square().sum()
 
 
@@ -153,7 +154,7 @@ def test_the_module_its_inputs_and_the_random_state_are_left_as_they_were(call):
     pending = module.norm(x.clone().requires_grad_()).sum()
     before = state()
     assert call(module, x)
-    assert state() == before and not module.norm._forward_hooks
+    assert state() == before and not module.norm._forward_hooks and not module.norm.bias._backward_hooks
     pending.backward()
 
 

@@ -119,8 +119,8 @@ class _Called(NamedTuple):
     outputs: dict[str, Any]
     #: From cotangents by output: the gradients, and any outputs that differentiating computed anew.
     pullback: Callable[[Mapping[str, Array]], tuple[dict[str, ArrayLike], dict[str, ArrayLike]]] | None
-    #: The classes of the `autograd.Function`s that its gradients go through.
-    functions: set[type]
+    #: The `autograd.Function`s that its gradients go through.
+    functions: set[object]
 
 
 @contextlib.contextmanager
@@ -217,6 +217,13 @@ def _supplied(network: Network, outputs: Mapping[str, ArrayLike]) -> dict[str, A
     return supplied
 
 
+def _shares_a_backward(reference: _Reference, called: _Called) -> bool:
+    if reference.subject.imported is None:
+        return False
+    recording = reference.subject.imported.recording
+    return recording.has_custom_gradients and bool(recording.functions & called.functions)
+
+
 def _as_function(given: Any) -> Any:
     return given.apply if isinstance(given, type) and hasattr(given, "apply") else given
 
@@ -266,8 +273,6 @@ def assert_correct(
     network, feeds = expected.subject.model.bind(feeds)
     cotangents = random_cotangents(network, seed)
     has_gradients = bool(cotangents and (wrt or network.parameter_names))
-    if gradients and not has_gradients:
-        raise UsageError("gradients=True needs a floating-point output, and such an input or parameter")
     found: dict[str, Array] = {}
     again: dict[str, Array] = {}
     with run(candidate, arguments, wrt) as called:
@@ -279,14 +284,10 @@ def assert_correct(
             again = _supplied(
                 network, {name: recomputed[key] for name, key in keys.items() if key in recomputed}
             )
+    if gradients and not found:
+        raise UsageError("gradients=True needs a floating-point output, and such an input or parameter")
 
-    imported = expected.subject.imported
-    if (
-        found
-        and imported
-        and imported.recording.has_custom_gradients
-        and imported.recording.functions & called.functions
-    ):
+    if found and _shares_a_backward(expected, called):
         network = _reference(reference, arguments, is_judged=True).subject.model.network
     judge = functools.partial(check, profile=profile, seed=seed)
     if not all(to_tensor(each).identical(to_tensor(values[name])) for name, each in again.items()):

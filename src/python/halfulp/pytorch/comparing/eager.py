@@ -210,15 +210,16 @@ def gradients_by(sources: Sequence[Any], roots: Sequence[Any], seeds: Sequence[T
     ]
 
 
-def functions_behind(nodes: Iterable[Any]) -> set[type]:
-    """The classes of the `autograd.Function`s in the graph that ends in those nodes."""
+def functions_behind(nodes: Iterable[Any]) -> set[object]:
+    """The classes of the `autograd.Function`s in the graph that ends in those nodes, and their names."""
     open_nodes = [each for each in nodes if each is not None]
     seen = set(open_nodes)
     while open_nodes:
         following = {each for each, _ in open_nodes.pop().next_functions if each is not None} - seen
         seen |= following
         open_nodes += following
-    return {each._forward_cls for each in seen if hasattr(each, "_forward_cls")}
+    classes = [each._forward_cls for each in seen if hasattr(each, "_forward_cls")]
+    return {*classes, *(each.__name__ for each in classes)}
 
 
 def _run(imported: Imported, request: Request) -> Results:

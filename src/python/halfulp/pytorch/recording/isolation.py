@@ -70,6 +70,11 @@ def _refill(container: Any, elements: list[Any]) -> None:
         container.extend(elements)
 
 
+def _restore_hooks(tensor: Tensor, hooks: list[Any]) -> None:
+    if tensor._backward_hooks is not None:
+        _refill(tensor._backward_hooks, hooks)
+
+
 def _holds_state(held: Any) -> bool:
     """Loggers, queues and files belong to the whole program."""
     is_standard = type(held).__module__.partition(".")[0] in sys.stdlib_module_names
@@ -119,6 +124,7 @@ class Snapshot(contextlib.ExitStack):
             self.callback(torch._C._swap_tensor_impl, tensor, ordinary)
             return
         if tensor.is_leaf:
+            self.callback(_restore_hooks, tensor, _elements(tensor._backward_hooks or {}))
             self.callback(setattr, tensor, "grad", tensor.grad)
             self.callback(setattr, tensor, "requires_grad", tensor.requires_grad)
             tensor.grad = None

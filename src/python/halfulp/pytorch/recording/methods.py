@@ -31,7 +31,7 @@ class _Node:
 
 
 class Methods(TorchFunctionMode):
-    """Puts fake tensors in the place of real ones too."""
+    """Follows those methods, and gives every function fake tensors in the place of real ones."""
 
     def __init__(self, recorder: StepRecorder, overrides: Overrides) -> None:
         super().__init__()

@@ -113,8 +113,8 @@ class Overrides:
         self._recorder = recorder
         self._honours = honours
         self._pending: dict[Override, _Pending] = {}
-        #: The classes of the `autograd.Function`s that were applied.
-        self.functions: set[type] = set()
+        #: As `Recording.functions`.
+        self.functions: set[object] = set()
 
     @contextlib.contextmanager
     def intercepting(self) -> Iterator[None]:
@@ -180,6 +180,7 @@ class Overrides:
     def custom_operator(self, definition: Any, arguments: Any, keywords: Any) -> Any:
         """One made with `torch.library.custom_op`, by its Python function and its registered formula."""
         schema = definition._opoverload._schema
+        self.functions.add(f"GeneratedBackwardFor_{schema.name.replace('::', '_')}_default")
         by_name = dict(zip((each.name for each in schema.arguments), arguments, strict=False)) | keywords
         given = {each: by_name.get(each.name, each.default_value) for each in schema.arguments}
         inputs = tuple(value for each, value in given.items() if not each.kwarg_only)

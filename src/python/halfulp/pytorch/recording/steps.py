@@ -220,8 +220,8 @@ class Recording:
     modules: list[torch.nn.Module]
     #: The `id` of each storage that was written.
     written: set[int]
-    #: The classes of the `autograd.Function`s that were applied.
-    functions: set[type]
+    #: The classes of the `autograd.Function`s that were applied. For a custom operator, its class's name.
+    functions: set[object]
 
     @property
     def has_custom_gradients(self) -> bool:
