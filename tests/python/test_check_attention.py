@@ -48,6 +48,17 @@ def test_honest_attention_passes_and_another_scale_does_not(kernel, dtype, fault
     assert all(verdict.is_fault for verdict in verdicts(1 + fault))
 
 
+def test_a_fused_gradient_passes_where_one_large_score_takes_all_the_weight():
+    generator = torch.Generator().manual_seed(0)
+    q, v, seed = torch.randn(3, 1, 4, 24, 32, generator=generator)
+    inputs = {"q": 6 * q, "k": 6 * q, "v": v}
+    leaf = v.clone().requires_grad_()
+    fused(inputs["q"], inputs["k"], leaf).backward(seed)
+    network = network_of(inputs, causal=True)
+    assert h.check(network, inputs, {"grad/v": leaf.grad}, grad="y", cotangent=seed)
+    assert h.check(network, inputs, {"grad/v": leaf.grad * 1.001}, grad="y", cotangent=seed).verdict.is_fault
+
+
 def test_scores_that_overflow_f16_excuse_nothing():
     # The first score is 320 above the second, so the result is the first value. As two infinities they tie.
     q = np.full((1, 1, 1, 64), 40, "f2")

@@ -94,6 +94,33 @@ Estimate centred_once(const Site& site, const Estimate& result, const Tensor& of
   });
 }
 
+/// If the step is the division of a softmax, exp(s - top) / sum, the step that takes off the top.
+std::optional<std::size_t> shift_of_softmax(const Steps& steps, const Program::Step& step) {
+  if (!is(step, p::Binary::div) || !is(steps[step.operands[0]], p::Map{p::Unary::exp})) return {};
+  const std::size_t shift = steps[step.operands[0]].operands[0];
+  return is(steps[shift], p::Binary::sub) ? std::optional(shift) : std::nullopt;
+}
+
+/// A fused attention keeps only each row's log-sum-exp, and its rule forms the weights as exp(s - lse). The
+/// roundings of s and lse, which are near the row's `top`, are then relative errors of even the largest
+/// weight.
+Estimate from_log_sum_exp(const Site& site, const Estimate& weights, const Tensor& top) {
+  if (!site.carries()) return weights;
+  const Tensor errors = site.arrays().each(weights.value, top, [&](double weight, double score) {
+    // A row that is masked throughout has a huge top, which must not excuse everything.
+    return weight * std::fmin(site.recipe->unit() * std::abs(score), 0x1p-12);
+  });
+  const Reader sigmas(errors);
+  return with_local(site, weights, [&](Piece& piece) {
+    Block spare;
+    const double* sigma = sigmas.read(piece.first, piece.count, spare);
+    for (std::int64_t i = 0; i < piece.count; ++i) {
+      piece.local_sigma[i] = sigma[i];
+      piece.local_worst[i] = 16 * sigma[i];
+    }
+  });
+}
+
 /// Whether all are fractions with a small power of two below, as the weights of a doubling are.
 bool are_short(const Tensor& weights) {
   const std::vector<double> values = unrepeated(weights).values();
@@ -164,6 +191,8 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
   const std::vector<bool> is_stored = stored_steps(steps);
   site.output_unit = stored.unit();
   site.smooth = is_softmax_like(steps);
+  const bool is_attention_rule =
+      site.backward && site.smooth && std::ranges::any_of(steps, is_any_of<p::MatMul>);
   const std::uint64_t salt = site.salt;
 
   std::vector<std::optional<Estimate>> results(steps.size());
@@ -193,6 +222,10 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
       const auto first = subtracted.find(step.operands[0]);
       if (first != subtracted.end()) results[i] = centred_once(site, *results[i], first->second);
       subtracted.emplace(i, inputs[1].value);
+    }
+    if (const auto shift = is_attention_rule ? shift_of_softmax(steps, step) : std::nullopt) {
+      site.salt = mixed(site.salt, 3);
+      results[i] = from_log_sum_exp(site, *results[i], subtracted.at(*shift));
     }
     if (is_stored[i] && stored.bits() < site.recipe->bits()) {
       site.salt = mixed(site.salt, 2);
