@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 import halfulp
-from halfulp import nn, ops
+from halfulp import ops
 
 from .operations import CONV, MATMUL, Array, halfulp_calls, normal
 from .rows import EXACT, TORCH_F32, Call, Contenders, Goal, Row, Table
@@ -48,7 +48,7 @@ def _perceptron(batch: int, width: int) -> tuple[halfulp.Tape, halfulp.Value]:
     tape = halfulp.Tape()
     x = tape.input("x", default=normal(batch, width))
     for layer in range(4):
-        x = nn.relu(x @ tape.parameter(f"w{layer}", normal(width, width) / width**0.5))
+        x = ops.relu(x @ tape.parameter(f"w{layer}", normal(width, width) / width**0.5))
     return tape, x
 
 
@@ -88,7 +88,7 @@ def tables() -> list[Table]:
     parallel: dict[str, Callable[[int], Call]] = {
         "matmul 1024³": _operation(MATMUL.in_halfulp, (1024, 1024), (1024, 1024)),
         "conv 3×3, 256 channels, 8 × 14²": _operation(CONV.in_halfulp, (8, 256, 14, 14), (256, 256, 3, 3)),
-        "softmax 1024×1024": _operation(nn.softmax, (1024, 1024)),
+        "softmax 1024×1024": _operation(ops.softmax, (1024, 1024)),
         "16 backward scans, layers of 64×256": functools.partial(_concurrent_backward, 64, 256, 16),
         "64 backward scans, layers of 16×48": functools.partial(_concurrent_backward, 16, 48, 64),
     }

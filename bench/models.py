@@ -15,7 +15,7 @@ import torch
 from huggingface_hub import hf_hub_download
 
 import halfulp
-from halfulp import nn, ops
+from halfulp import ops
 
 from .rows import (
     FAST,
@@ -121,7 +121,7 @@ def halfulp_plans(model: Model, backward: bool) -> tuple[Callable[..., halfulp.P
     if backward:
         tape = network.reopen()
         rows = ops.reshape(tape[root], (len(model.labels), -1))
-        loss = nn.mse_loss if model.labels.dtype == np.float32 else nn.cross_entropy
+        loss = ops.mse_loss if model.labels.dtype == np.float32 else ops.cross_entropy
         root = "bench loss"
         tape.output(loss(rows, tape.constant(model.labels)), root)
         network = tape.seal()

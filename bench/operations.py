@@ -12,7 +12,7 @@ import onnx
 import torch
 
 import halfulp
-from halfulp import nn, ops
+from halfulp import ops
 
 from .rows import (
     EXACT,
@@ -52,7 +52,7 @@ def normal(*shape: int, dtype: type = np.float32) -> Array:
 
 MATMUL = Operation(ops.matmul, torch.matmul, jax.numpy.matmul, "MatMul")
 CONV = Operation(
-    lambda x, w: nn.conv(x, w, padding=1),
+    lambda x, w: ops.conv(x, w, padding=1),
     lambda x, w: torch.nn.functional.conv2d(x, w, padding=1),
     lambda x, w: jax.lax.conv(x, w, (1, 1), "SAME"),
     "Conv",
@@ -65,14 +65,16 @@ FUNCTIONS = {
     "erf": Operation(ops.erf, torch.erf, jax.lax.erf, "Erf"),
     "sigmoid": Operation(ops.sigmoid, torch.sigmoid, jax.nn.sigmoid, "Sigmoid"),
     "sum": Operation(ops.sum, torch.sum, jax.numpy.sum, "ReduceSum"),
-    "softmax": Operation(nn.softmax, lambda x: torch.softmax(x, -1), jax.nn.softmax, "Softmax"),
+    "softmax": Operation(ops.softmax, lambda x: torch.softmax(x, -1), jax.nn.softmax, "Softmax"),
     "layer norm": Operation(
-        nn.layer_norm,
+        ops.layer_norm,
         lambda x, w, b: torch.nn.functional.layer_norm(x, w.shape, w, b),
         lambda x, w, b: jax.nn.standardize(x, epsilon=1e-5) * w + b,
         "LayerNormalization",
     ),
-    "GELU": Operation(nn.gelu, torch.nn.functional.gelu, lambda x: jax.nn.gelu(x, approximate=False), "Gelu"),
+    "GELU": Operation(
+        ops.gelu, torch.nn.functional.gelu, lambda x: jax.nn.gelu(x, approximate=False), "Gelu"
+    ),
 }
 
 
@@ -122,7 +124,9 @@ def _in_f64(operation: Operation, draw: Callable[[], Sequence[Array]], threads: 
 
 def _against_normal(operation: Operation, draw: Callable[[], Sequence[Array]], threads: int) -> Contenders:
     operands = draw()
-    usual = halfulp_calls(operation.in_halfulp, [normal(*x.shape, dtype=x.dtype.type) for x in operands], threads)
+    usual = halfulp_calls(
+        operation.in_halfulp, [normal(*x.shape, dtype=x.dtype.type) for x in operands], threads
+    )
     return {EXACT: halfulp_calls(operation.in_halfulp, operands, threads)[EXACT], NORMAL_DATA: usual[EXACT]}
 
 

@@ -1,4 +1,5 @@
-// Prints docs/operations.md. Given that file's path, it ends with status 1 if the file is out of date.
+// With `page`, prints docs/operations.md, and with `stub`, the types of the Python functions. Given that
+// file's path too, it ends with status 1 if the file is out of date.
 #include <algorithm>
 #include <iostream>
 #include <map>
@@ -7,13 +8,13 @@
 
 #include <halfulp/recipe.hpp>
 
+#include "calls.hpp"
 #include "formula.hpp"
 #include "fuzz/case.hpp"
 #include "fuzz/catalogue.hpp"
 #include "graph/recorder.hpp"
 #include "io/file.hpp"
 #include "onnx/onnx.hpp"
-#include "ops/builtin.hpp"
 #include "ops/composite.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -23,37 +24,35 @@ namespace {
 constexpr std::string_view introduction = R"(# Operations
 
 This page is written by `./dev docs` from the operations as the library records them, and a test fails if it is out
-of date. With [the contract](contract.md), it defines contract version {}. `halfulp/ops.hpp` and `halfulp/nn.hpp`
-give the calls; those that are in no table, such as `top_k`, record a plain sequence of these nodes.
+of date. With [the contract](contract.md), it defines contract version {}.
+
+## Calls
+
+Each is a Python function, shown here with its defaults. In C++, `apply` records any of them by name, as in
+`apply("elu", {{x}}, {{{{"alpha", 0.5}}}})`: the tensors in order, and the other arguments as attributes. `halfulp/ops.hpp` and
+`halfulp/nn.hpp` have typed functions for most. A call that is in neither table below, such as `top_k`, records a plain
+sequence of their nodes.
+
+| call | meaning, where the name does not say it |
+|---|---|
+{}
+## Primitives
 
 The operands are `a`, `b`, `c`, ... and the cotangent is `g`. Formulas leave out reshapes, broadcasts and axes.
 `MAX` is the largest finite f64, and `table` is a constant that follows from the shapes. A count, such as the divisor
 in the rule of `mean`, is that of an example. Kinks are PyTorch's.
 
-## Primitives
-
-Each gives the real-number result of its operands, rounded once. A rule marked † is a composite: it runs in f64 and
+Each primitive gives the real-number result of its operands, rounded once. A rule marked † is a composite: it runs in f64 and
 is rounded once. An operand that has no rule gets no cotangent.
 
 | primitive | meaning, where the name does not say it | rule for each operand | exported to ONNX as |
 |---|---|---|---|
 )";
 
-constexpr std::string_view signatures_introduction = R"(
+constexpr std::string_view composites_introduction = R"(
 ## Composites
 
-Each runs in f64 and is rounded once. `apply` records one by its name: `apply("elu", {x}, {{"alpha", 0.5}})` in C++, and
-`apply("elu", x, alpha=0.5)` in Python. Operands in brackets are optional. Without `axes`, a reduction is over all of them.
-A loss's `reduction` is 0 for none, 1 for the mean and 2 for the sum.
-
-| composite | operands | attributes, with their defaults | value |
-|---|---|---|---|
-)";
-
-constexpr std::string_view composites_introduction = R"(
-## Recipes and rules
-
-An operand with no closed form gets its cotangent from the differentiated recipe. Each composite is shown for one example,
+Each runs its recipe in f64, and is rounded once. An operand with no closed form gets its cotangent from the differentiated recipe. Each composite is shown for one example,
 with its optional operands, at the attributes beside its name. Steps that only keep f64 operands in range are left out. The
 helpers that other recipes and rules use are here too, and so is `einsum`, which is a composite if it takes several steps.
 
@@ -109,29 +108,6 @@ std::string attributes_text(const Attributes& attributes) {
   return text;
 }
 
-/// Markdown would take two stars for emphasis.
-std::string escaped(std::string_view text) {
-  std::string plain;
-  for (const char letter : text) plain += letter == '*' ? std::string("×") : std::string(1, letter);
-  return plain;
-}
-
-std::string signatures() {
-  std::string rows;
-  for (const Builtin& builtin : builtins()) {
-    std::vector<std::string> operands;
-    operands.reserve(builtin.operands.size());
-    for (const Builtin::Input& input : builtin.operands) {
-      operands.push_back(input.optional ? fmt::format("[{}]", input.name) : std::string(input.name));
-    }
-    std::string attributes = attributes_text(defaults_of(builtin));
-    if (builtin.form == Builtin::Form::over_axes) attributes += ", axes";
-    rows += fmt::format("| `{}` | {} | {} | {} |\n", builtin.recipe.name(), fmt::join(operands, ", "),
-                        attributes, escaped(builtin.summary));
-  }
-  return rows;
-}
-
 /// Finds one instance of each operation, and through its recipe and its rules, of those that it uses.
 class Table {
  public:
@@ -159,8 +135,8 @@ class Table {
     for (const auto& [name, instance] : std::map(instances_)) {
       (instance.operation->composite() != nullptr ? composites : primitives) += row(name, instance);
     }
-    return fmt::format(introduction, contract_version) + primitives + std::string(signatures_introduction) +
-           signatures() + std::string(composites_introduction) + composites;
+    return fmt::format(introduction, contract_version, calls_table()) + primitives +
+           std::string(composites_introduction) + composites;
   }
 
  private:
@@ -255,11 +231,12 @@ std::string page() {
 }  // namespace halfulp::tools
 
 int main(int argc, char** argv) try {
-  const std::string page = halfulp::tools::page();
-  if (argc < 2) {
-    std::cout << page;
-  } else if (halfulp::io::read_file(argv[1]).text() != page) {
-    std::cerr << argv[1] << " is out of date; run ./dev docs\n";
+  const std::vector<std::string> arguments(argv + 1, argv + argc);
+  const std::string text = arguments.at(0) == "stub" ? halfulp::tools::python_stub() : halfulp::tools::page();
+  if (arguments.size() < 2) {
+    std::cout << text;
+  } else if (halfulp::io::read_file(arguments[1]).text() != text) {
+    std::cerr << arguments[1] << " is out of date; run ./dev docs\n";
     return 1;
   }
   return 0;

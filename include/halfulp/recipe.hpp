@@ -13,8 +13,9 @@
 namespace halfulp {
 
 struct Attribute {
+  using Setting = std::variant<std::int64_t, double, std::vector<std::int64_t>, std::string>;
   std::string name;
-  std::variant<std::int64_t, double, std::vector<std::int64_t>> value;
+  Setting value;
 };
 using Attributes = std::vector<Attribute>;
 
@@ -34,6 +35,7 @@ class Call {
   double real(std::string_view name) const;
   std::int64_t integer(std::string_view name) const;
   const std::vector<std::int64_t>& integers(std::string_view name) const;
+  const std::string& text(std::string_view name) const;
 
  private:
   Values operands_;

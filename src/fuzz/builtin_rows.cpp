@@ -41,7 +41,7 @@ Value record(Draw& d, const Builtin& builtin) {
     case Form::product:
     case Form::layer: break;
   }
-  return apply(builtin.recipe.name(), operands, attributes);
+  return halfulp::apply(builtin.recipe.name(), operands, attributes);
 }
 
 }  // namespace

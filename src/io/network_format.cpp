@@ -172,9 +172,10 @@ Json json_of(const Attributes& attributes) {
   for (const Attribute& attribute : attributes) {
     Json entry;
     entry.add("name", attribute.name);
-    entry.add("value", std::visit(Overloaded{[](double real) { return Json(hex_of(real)); },
-                                             [](const auto& integers) { return Json(integers); }},
-                                  attribute.value));
+    entry.add(std::holds_alternative<std::string>(attribute.value) ? "text" : "value",
+              std::visit(Overloaded{[](double real) { return Json(hex_of(real)); },
+                                    [](const auto& other) { return Json(other); }},
+                         attribute.value));
     list.push(std::move(entry));
   }
   return list;
@@ -183,8 +184,12 @@ Json json_of(const Attributes& attributes) {
 Attributes attributes_from(const Json& json) {
   Attributes attributes;
   for (const Json& entry : json.array()) {
-    const Json& value = entry.at("value");
     Attribute& attribute = attributes.emplace_back(Attribute{entry.at("name").string(), {}});
+    if (const Json* text = entry.find("text")) {
+      attribute.value = text->string();
+      continue;
+    }
+    const Json& value = entry.at("value");
     if (value.is_string()) {
       attribute.value = hex_from(value);
     } else if (value.is_array()) {

@@ -197,7 +197,12 @@ std::vector<Builtin> activation_builtins() {
        "x, or slope * x from 0 down",
        elementwise,
        {{"x"}, {"slope"}}},
-      {{"swiglu", [](C c) { return silu(c[0]) * c[1]; }}, "silu(gate) * up", elementwise, {{"gate"}, {"up"}}},
+      {.recipe = {"swiglu", [](C c) { return silu(c[0]) * c[1]; }},
+       .summary = "silu(gate) * up; of one value, the first half of the last axis is the gate",
+       .form = elementwise,
+       .operands = {{"gate"}, {"up"}},
+       .signature = {{{parameters::value("gate"), parameters::value("up").or_absent()},
+                      [](const Arguments& a) { return a.optional(1) ? swiglu(a[0], a[1]) : swiglu(a[0]); }}}},
       {{"geglu", [](C c) { return gelu(c[0]) * c[1]; }}, "gelu(gate) * up", elementwise, {{"gate"}, {"up"}}},
       {{"geglu_tanh", [](C c) { return gelu_tanh(c[0]) * c[1]; }},
        "gelu_tanh(gate) * up",
@@ -212,7 +217,7 @@ Value softplus(const Value& x) { return apply("softplus", {x}); }
 Value silu(const Value& x) { return apply("silu", {x}); }
 Value gelu(const Value& x) { return apply("gelu", {x}); }
 Value gelu_tanh(const Value& x) { return apply("gelu_tanh", {x}); }
-Value swiglu(const Value& gate, const Value& up) { return apply("swiglu", {gate, up}); }
+Value swiglu(const Value& gate, const Value& up) { return record_builtin("swiglu", {gate, up}); }
 
 Value swiglu(const Value& x) {
   return atomically(x, [&] {

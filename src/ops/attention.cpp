@@ -90,29 +90,48 @@ Value attention_recipe(const Call& call) {
   return by_heads(masked || causal ? safe_softmax(scores) : softmax(scores), call[2], {});
 }
 
+Value attend(const Arguments& a) {
+  AttentionOptions options{.causal = a.flag("causal"),
+                           .window = a.integer("window"),
+                           .mask = a.optional(3),
+                           .rope_offset = a.operand(4),
+                           .softcap = a.real("softcap")};
+  if (a.has("scale")) options.scale = a.real("scale");
+  if (a.has("rope_theta")) options.rope = {a.real("rope_theta"), a.flag("rope_interleaved")};
+  return attention(a[0], a[1], a[2], options);
+}
+
 }  // namespace
 
 std::vector<Builtin> attention_builtins() {
-  constexpr auto form = Builtin::Form::layer;
-  constexpr std::int64_t no = 0, yes = 1;
+  using namespace parameters;
+  std::vector<Parameter> attending{value("q"), value("k"), value("v")};
+  for (const Parameter& option :
+       {flag("causal"), integer("window", 0), value("mask").or_absent(), real("scale").or_absent(),
+        real("rope_theta").or_absent(), flag("rope_interleaved"), operand("rope_offset").or_else(0.0),
+        real("softcap").or_else(0.0)}) {
+    attending.push_back(option.by_keyword());
+  }
   return {
-      {{"rope", rope_recipe},
-       "rotates pairs of x[..., positions, d] by (position + offset) * theta^(-2i/d)",
-       form,
-       {{"x"}, {"offset", false, Domain::integers}},
-       {{"theta", 10000.0}, {"interleaved", no}}},
-      {{"attention", attention_recipe},
-       "softmax(q k' * scale, over sqrt(d) with inverse_root, capped and then masked) v",
-       form,
-       {{"q"}, {"k"}, {"v"}, {"mask", true, Domain::any}},
-       {{"scale", 1.0}, {"inverse_root", yes}, {"softcap", 0.0}, {"causal", no}, {"window", no}}},
+      layer(
+          {"rope", rope_recipe},
+          "rotates pairs of x[..., positions, d] by (position + offset) * theta^(-2i/d)",
+          {{"x"}, {"offset", false, Domain::integers}},
+          {{value("x"), operand("offset").or_else(0.0), real("theta").or_else(10000.0), flag("interleaved")},
+           [](const Arguments& a) {
+             return rope(a[0], a.operand(1), {a.real("theta"), a.flag("interleaved")});
+           }}),
+      layer({"attention", attention_recipe},
+            "over [..., heads, positions, d]; a mask is true where a key is seen, or is added to the capped "
+            "scores",
+            {{"q"}, {"k"}, {"v"}, {"mask", true, Domain::any}}, {attending, attend}),
   };
 }
 
 Value rope(const Value& x, const Operand& offset, const RopeOptions& options) {
   return atomically(x, offset.value().value_or(x), [&] {
-    return apply("rope", {x, whole_number("rope", x, offset)},
-                 {{"theta", options.theta}, {"interleaved", std::int64_t{options.interleaved}}});
+    return record_builtin("rope", {x, whole_number("rope", x, offset)},
+                          {{"theta", options.theta}, {"interleaved", std::int64_t{options.interleaved}}});
   });
 }
 
@@ -125,12 +144,12 @@ Value attention(const Value& q, const Value& k, const Value& v, const AttentionO
     Values operands{rotated(q), rotated(k), v};
     if (options.mask) operands.push_back(*options.mask);
     const bool bounded = options.window > 0 && options.window < q.extent(-2);
-    return apply("attention", operands,
-                 {{"scale", options.scale.value_or(1)},
-                  {"inverse_root", std::int64_t{!options.scale}},
-                  {"softcap", options.softcap},
-                  {"causal", std::int64_t{options.causal || options.window > 0}},
-                  {"window", bounded ? options.window : 0}});
+    return record_builtin("attention", operands,
+                          {{"scale", options.scale.value_or(1)},
+                           {"inverse_root", std::int64_t{!options.scale}},
+                           {"softcap", options.softcap},
+                           {"causal", std::int64_t{options.causal || options.window > 0}},
+                           {"window", bounded ? options.window : 0}});
   });
 }
 

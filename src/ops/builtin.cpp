@@ -2,15 +2,10 @@
 
 #include <algorithm>
 
-#include <fmt/format.h>
-
-#include <halfulp/nn.hpp>
-
 #include "graph/recorder.hpp"
 #include "ops/composite.hpp"
 #include "ops/idioms.hpp"
 #include "tensor/shape.hpp"
-#include "tensor/text.hpp"
 
 namespace halfulp {
 namespace {
@@ -23,50 +18,11 @@ const Builtin* builtin_named(std::string_view name) {
   return found == builtins().end() ? nullptr : &*found;
 }
 
-/// A whole number also serves as a real one, and as a list of one.
-void assign(std::string_view operation, Attribute& attribute, const Attribute& given) {
-  const auto* whole = std::get_if<std::int64_t>(&given.value);
-  if (given.value.index() == attribute.value.index()) {
-    attribute.value = given.value;
-  } else if (whole != nullptr && std::holds_alternative<double>(attribute.value)) {
-    attribute.value = static_cast<double>(*whole);
-  } else if (whole != nullptr) {
-    attribute.value = Axes{*whole};
-  } else {
-    constexpr const char* kinds[] = {"an integer", "a number", "a list of integers"};
-    throw DTypeError(fmt::format("{}: {} must be {}", operation, given.name, kinds[attribute.value.index()]));
-  }
-}
-
 /// Axes count from zero, so that one operation has one spelling.
 void normalise(std::string_view operation, Attribute& attribute, const Shape& shape) {
-  if (attribute.name == "axis")
-    attribute.value = normal_axis(operation, std::get<std::int64_t>(attribute.value), shape);
-  if (attribute.name == "axes")
-    attribute.value = normal_axes(operation, std::get<Axes>(attribute.value), shape);
-  if (attribute.name != "reduction") return;
-  if (const auto kind = std::get<std::int64_t>(attribute.value);
-      kind < 0 || kind > static_cast<std::int64_t>(LossReduction::sum)) {
-    throw UsageError(
-        fmt::format("{}: the reduction is 0 for none, 1 for the mean or 2 for the sum", operation));
-  }
-}
-
-Attributes completed(const Builtin& builtin, const Value& first, const Attributes& given) {
-  Attributes all = defaults_of(builtin);
-  if (builtin.form == Form::over_axes) all.push_back({"axes", axis_range(0, first.rank())});
-  for (const Attribute& attribute : given) {
-    const auto known = std::ranges::find(all, attribute.name, &Attribute::name);
-    if (known == all.end()) {
-      std::vector<std::string> names;
-      for (const Attribute& each : all) names.push_back(each.name);
-      throw UsageError(fmt::format("{}: there is no attribute {}; it has [{}]", builtin.recipe.name(),
-                                   in_quotes(attribute.name), fmt::join(names, ", ")));
-    }
-    assign(builtin.recipe.name(), *known, attribute);
-  }
-  for (Attribute& attribute : all) normalise(builtin.recipe.name(), attribute, first.shape());
-  return all;
+  const Call call({}, {attribute});
+  if (attribute.name == "axis") attribute.value = normal_axis(operation, call.integer("axis"), shape);
+  if (attribute.name == "axes") attribute.value = normal_axes(operation, call.integers("axes"), shape);
 }
 
 Values broadcast_together(std::string_view operation, Values operands) {
@@ -79,18 +35,29 @@ Values broadcast_together(std::string_view operation, Values operands) {
   return operands;
 }
 
-Value record(const Builtin& builtin, const Values& operands, Attributes attributes) {
-  const bool as_jax = builtin.jax_recipe && operands[0].conventions().kinks == Kinks::jax;
-  const Recipe& recipe = as_jax ? *builtin.jax_recipe : builtin.recipe;
-  if (builtin.form == Form::elementwise)
-    return recipe(broadcast_together(recipe.name(), operands), attributes);
-  if (builtin.form != Form::over_axes) return recipe(operands, attributes);
-  // The recipe always keeps the axes.
-  const Call call({}, attributes);
-  std::erase_if(attributes, [](const Attribute& attribute) { return attribute.name == "keep"; });
-  return reshape(
-      recipe(operands, attributes),
-      idioms::reduced_shape(operands[0].shape(), call.integers("axes"), call.integer("keep") != 0));
+/// The recipe always keeps the axes.
+Value reduce(const Builtin& builtin, const Arguments& arguments) {
+  const std::string& name = builtin.recipe.name();
+  const Shape& shape = arguments[0].shape();
+  const Axes axes = arguments.over("axes").resolve(name, shape);
+  Attributes attributes = arguments.attributes();
+  std::erase_if(attributes, [](const Attribute& each) { return each.name == "keep" || each.name == "axes"; });
+  attributes.push_back({"axes", axes});
+  return reshape(record_builtin(name, {arguments[0]}, attributes),
+                 idioms::reduced_shape(shape, axes, arguments.flag("keep")));
+}
+
+std::vector<Parameter> parameters_of(Form form) {
+  using namespace parameters;
+  switch (form) {
+    case Form::along_axis: return {integer("axis", -1)};
+    case Form::over_axes: return {integers("axes").or_absent(), flag("keep")};
+    case Form::loss: return {reduction()};
+    case Form::elementwise:
+    case Form::product:
+    case Form::layer: break;
+  }
+  return {};
 }
 
 }  // namespace
@@ -108,34 +75,53 @@ const std::vector<Builtin>& builtins() {
   return all;
 }
 
-Attributes defaults_of(const Builtin& builtin) {
-  Attributes all = builtin.defaults;
-  switch (builtin.form) {
-    case Form::along_axis: all.push_back({"axis", std::int64_t{-1}}); break;
-    case Form::over_axes: all.push_back({"keep", std::int64_t{0}}); break;
-    case Form::loss: all.push_back({"reduction", static_cast<std::int64_t>(LossReduction::mean)}); break;
-    case Form::elementwise:
-    case Form::product:
-    case Form::layer: break;
-  }
-  return all;
+Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
+              Signature signature) {
+  return {.recipe = std::move(recipe),
+          .summary = summary,
+          .form = Form::layer,
+          .operands = std::move(operands),
+          .signature = std::move(signature)};
 }
 
-Value apply(std::string_view name, const Values& operands, const Attributes& attributes) {
-  const Builtin* builtin = builtin_named(name);
-  if (builtin == nullptr) {
-    throw UsageError(
-        fmt::format("apply: there is no composite {}; docs/operations.md lists them", in_quotes(name)));
+Signature signature_of(const Builtin& builtin) {
+  if (builtin.signature) return *builtin.signature;
+  std::vector<Parameter> all;
+  const auto add_operands = [&](bool optional) {
+    for (const Builtin::Input& input : builtin.operands) {
+      if (input.optional == optional) all.push_back({input.name, Parameter::Kind::value, optional});
+    }
+  };
+  add_operands(false);
+  std::ranges::move(parameters_of(builtin.form), std::back_inserter(all));
+  add_operands(true);
+  for (const auto& [name, fallback] : builtin.defaults) {
+    const bool is_real = std::holds_alternative<double>(fallback);
+    all.push_back({name, is_real ? Parameter::Kind::real : Parameter::Kind::flag, true, fallback});
   }
-  require_count(name, operands, std::ranges::count(builtin->operands, false, &Builtin::Input::optional),
-                builtin->operands.size());
+  return {std::move(all), [&builtin](const Arguments& arguments) {
+            return atomically(arguments[0], [&] {
+              if (builtin.form == Form::over_axes) return reduce(builtin, arguments);
+              return record_builtin(builtin.recipe.name(), arguments.values(), arguments.attributes());
+            });
+          }};
+}
+
+Value record_builtin(std::string_view name, const Values& operands, Attributes attributes) {
+  const Builtin& builtin = *builtin_named(name);
+  require_count(name, operands, std::ranges::count(builtin.operands, false, &Builtin::Input::optional),
+                builtin.operands.size());
   for (const Value& operand : operands) Recorder::require_same(operands[0], operand);
   return atomically(operands[0], [&] {
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      require_domain(name, operands[i], builtin->operands[i].domain);
+      require_domain(name, operands[i], builtin.operands[i].domain);
       if (is_floating(operands[i].dtype())) require_same_dtype(name, operands[0], operands[i]);
     }
-    return record(*builtin, operands, completed(*builtin, operands[0], attributes));
+    for (Attribute& attribute : attributes) normalise(name, attribute, operands[0].shape());
+    const bool as_jax = builtin.jax_recipe && operands[0].conventions().kinks == Kinks::jax;
+    const Recipe& recipe = as_jax ? *builtin.jax_recipe : builtin.recipe;
+    return recipe(builtin.form == Form::elementwise ? broadcast_together(name, operands) : operands,
+                  attributes);
   });
 }
 
@@ -148,7 +134,7 @@ bool is_builtin(const Composite& composite) {
     operands.push_back(scratch.input(std::to_string(operands.size()), type.shape, type.dtype));
   }
   try {
-    apply(parts.name, operands, parts.attributes);
+    record_builtin(parts.name, operands, parts.attributes);
   } catch (const Error&) {
     return false;  // the built-in takes other operands or attributes
   }

@@ -8,13 +8,14 @@
 #include <halfulp/apply.hpp>
 
 #include "ops/require.hpp"
+#include "ops/signature.hpp"
 
 namespace halfulp {
 
 class Composite;
 
-/// All that the library knows of one of its composites. `apply` records them, and the fuzzer, the pinned
-/// digests and the manual's table are made from them.
+/// All that the library knows of one of its composites. `apply`, the Python function, the fuzzer, the pinned
+/// digests and the manual's tables are made from it.
 struct Builtin {
   /// How the operands fit together.
   enum class Form : std::uint8_t {
@@ -39,18 +40,25 @@ struct Builtin {
   Form form;
   /// Those that are floats have one dtype.
   std::vector<Input> operands;
-  /// Every attribute but those of the form.
+  /// Every attribute but those of the form. A whole number is a flag.
   Attributes defaults;
   /// Other values of them for the fuzzer to try.
   std::vector<Attributes> variants;
+  /// For a call that takes other arguments than the recipe does.
+  std::optional<Signature> signature;
   /// Under `Kinks::jax`, if its rules differ.
   std::optional<Recipe> jax_recipe;
 };
 
+/// A composite of the form `layer`.
+Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
+              Signature signature);
+
 const std::vector<Builtin>& builtins();
 
-/// With those of its form, but for the axes of a reduction.
-Attributes defaults_of(const Builtin& builtin);
+Signature signature_of(const Builtin& builtin);
+/// Records one from the operands and attributes of its recipe.
+Value record_builtin(std::string_view name, const Values& operands, Attributes attributes = {});
 
 /// Whether a composite computes what the built-in of its name does. A user's recipe may have the same name.
 bool is_builtin(const Composite& composite);

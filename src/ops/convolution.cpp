@@ -218,31 +218,25 @@ Value max_pool_indices(const Value& x, const Window& window, bool ceil) {
 }
 
 std::vector<Builtin> pool_builtins() {
-  constexpr std::int64_t no = 0;
-  return {{{"avg_pool", avg_pool_recipe},
-           "the mean of each window of x[n, channels, ...]",
-           Builtin::Form::layer,
-           {{"x"}},
-           {{"size", Shape{}},
-            {"stride", Shape{}},
-            {"dilation", Shape{}},
-            {"pad_before", Shape{}},
-            {"pad_after", Shape{}},
-            {"count_padding", no},
-            {"ceil", no}}}};
+  using namespace parameters;
+  return {layer({"avg_pool", avg_pool_recipe}, "the mean of each window of x[n, channels, ...]", {{"x"}},
+                {with_window({value("x")}, {flag("ceil"), flag("count_padding").by_keyword()}, true),
+                 [](const Arguments& a) {
+                   return avg_pool(a[0], a.window(), a.flag("count_padding"), a.flag("ceil"));
+                 }})};
 }
 
 Value avg_pool(const Value& x, const Window& window, bool count_padding, bool ceil) {
   return atomically(x, [&] {
     const Window full = completed(window, spatial("avg_pool", x).size());
-    return apply("avg_pool", {x},
-                 {{"size", full.size},
-                  {"stride", full.stride},
-                  {"dilation", full.dilation},
-                  {"pad_before", full.pad_before},
-                  {"pad_after", full.pad_after},
-                  {"count_padding", std::int64_t{count_padding}},
-                  {"ceil", std::int64_t{ceil}}});
+    return record_builtin("avg_pool", {x},
+                          {{"size", full.size},
+                           {"stride", full.stride},
+                           {"dilation", full.dilation},
+                           {"pad_before", full.pad_before},
+                           {"pad_after", full.pad_after},
+                           {"count_padding", std::int64_t{count_padding}},
+                           {"ceil", std::int64_t{ceil}}});
   });
 }
 

@@ -202,10 +202,7 @@ bool rounds_more_than_once(std::string_view equation, const Values& operands) {
   return is_floating(trial.record().dtype()) && trial.steps() > 1;
 }
 
-Value einsum_recipe(const Call& call) {
-  const std::vector<std::int64_t>& letters = call.integers("equation");
-  return Einsum(std::string(letters.begin(), letters.end()), call.operands()).record();
-}
+Value einsum_recipe(const Call& call) { return Einsum(call.text("equation"), call.operands()).record(); }
 
 }  // namespace
 
@@ -215,7 +212,7 @@ Value einsum(std::string_view equation, const Values& operands) {
   static const Recipe recipe("einsum", einsum_recipe);
   return atomically(operands[0], [&] {
     if (!rounds_more_than_once(equation, operands)) return Einsum(equation, operands).record();
-    return recipe(operands, {{"equation", std::vector<std::int64_t>(equation.begin(), equation.end())}});
+    return recipe(operands, {{"equation", std::string(equation)}});
   });
 }
 

@@ -139,13 +139,15 @@ std::vector<Builtin> elementwise_builtins() {
            .summary = "x held between the bounds; also of integers",
            .form = Builtin::Form::elementwise,
            .operands = {{"x", false, Domain::any}, {"low", false, Domain::any}, {"high", false, Domain::any}},
+           .signature = {{{parameters::value("x"), parameters::operand("low"), parameters::operand("high")},
+                          [](const Arguments& a) { return clip(a[0], a.operand(1), a.operand(2)); }}},
            .jax_recipe = Recipe("clip", clamp)}};
 }
 
 Value clip(const Value& x, const Operand& low, const Operand& high) {
   return atomically(lead_of("clip", x, low), lead_of("clip", x, high), [&] {
     const Shape shape = broadcast_shapes("clip", joint_shape("clip", x, low), joint_shape("clip", x, high));
-    return apply("clip", {broadcast(x, shape), stretched(low, x, shape), stretched(high, x, shape)});
+    return record_builtin("clip", {broadcast(x, shape), stretched(low, x, shape), stretched(high, x, shape)});
   });
 }
 

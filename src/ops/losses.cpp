@@ -77,9 +77,9 @@ Value over_classes(std::string_view name, const Value& scores, const Value& labe
                    const ClassOptions& options) {
   Values operands{scores, labels};
   if (options.weight) operands.push_back(*options.weight);
-  return apply(name, operands,
-               {{"reduction", static_cast<std::int64_t>(options.reduction)},
-                {"ignore", options.ignore_index ? Axes{*options.ignore_index} : Axes{}}});
+  return record_builtin(name, operands,
+                        {{"reduction", static_cast<std::int64_t>(options.reduction)},
+                         {"ignore", options.ignore_index ? Axes{*options.ignore_index} : Axes{}}});
 }
 
 Value over_pairs(std::string_view name, const Value& x, const Value& target, LossReduction reduction) {
@@ -171,23 +171,26 @@ std::vector<Builtin> loss_builtins() {
   constexpr auto form = Builtin::Form::loss;
   constexpr Builtin::Input labels{"labels", false, Domain::floats, 0, 1};
   constexpr Builtin::Input classes{"labels", false, Domain::numbers}, class_weights{"weight", true};
-  const Attributes class_options{{"reduction", static_cast<std::int64_t>(LossReduction::mean)},
-                                 {"ignore", Axes{}}};
+  const auto by_classes = [](std::string_view scores, decltype(&nll_loss) loss) {
+    using namespace parameters;
+    return Signature{{value(scores), indices("labels"), reduction(), integer("ignore_index").or_absent(),
+                      value("weight").or_absent()},
+                     [=](const Arguments& a) {
+                       ClassOptions options{a.choice<LossReduction>("reduction"), {}, a.optional(2)};
+                       if (a.has("ignore_index")) options.ignore_index = a.integer("ignore_index");
+                       return loss(a[0], a[1], options);
+                     }};
+  };
   return {
-      {{"cross_entropy", cross_entropy_recipe},
-       "nll_loss(log_softmax(logits)), over axis 1",
-       Builtin::Form::layer,
-       {{"logits"}, classes, class_weights},
-       class_options},
-      {{"nll_loss", nll_recipe},
-       "-x at each class index but the one to ignore, or -sum(labels * x) for dense labels",
-       Builtin::Form::layer,
-       {{"x"}, classes, class_weights},
-       class_options},
+      layer({"cross_entropy", cross_entropy_recipe}, "nll_loss(log_softmax(logits)), over axis 1",
+            {{"logits"}, classes, class_weights}, by_classes("logits", cross_entropy)),
+      layer({"nll_loss", nll_recipe},
+            "minus the term at each class index, or -sum(labels * terms) for dense labels",
+            {{"log_probabilities"}, classes, class_weights}, by_classes("log_probabilities", nll_loss)),
       {{"binary_cross_entropy", probability_loss},
        "-(labels * log(p) + (1 - labels) * log(1 - p)), with no clamp",
        form,
-       {{"p", false, Domain::floats, 0, 1}, labels}},
+       {{"probabilities", false, Domain::floats, 0, 1}, labels}},
       {{"binary_cross_entropy_with_logits", logit_loss},
        "the same of sigmoid(logits), times the weight; pos_weight multiplies the first term",
        form,

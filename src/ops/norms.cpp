@@ -155,7 +155,7 @@ Value normalise(std::string_view name, Values operands, const OptionalValue& wei
   return atomically(x, bias.value_or(x), [&] {
     if (weight || bias) operands.push_back(weight ? *weight : full_like(*bias, 1));
     if (bias) operands.push_back(*bias);
-    return apply(name, operands, attributes);
+    return record_builtin(name, operands, attributes);
   });
 }
 
@@ -169,40 +169,42 @@ Value over_axes(std::string_view name, const Value& x, const OptionalValue& weig
 }  // namespace
 
 std::vector<Builtin> norm_builtins() {
-  constexpr auto form = Builtin::Form::layer;
+  using A = const Arguments&;
+  using parameters::value;
   constexpr Builtin::Input x{"x"}, weight{"weight", true}, bias{"bias", true};
-  const Attribute last{"axes", Axes{-1}}, eps{"eps", 1e-5}, groups{"groups", std::int64_t{1}};
+  const Parameter input = value("x"), scale = value("weight").or_absent(), shift = value("bias").or_absent();
+  const Parameter eps = parameters::real("eps").or_else(1e-5),
+                  axes = parameters::integers("axes").or_else(std::int64_t{-1});
+  const auto grouped = [&](decltype(&group_norm) norm) {
+    return Signature{{input, parameters::integer("groups"), scale, shift, eps}, [=](A a) {
+                       return norm(a[0], a.integer("groups"), a.optional(1), a.optional(2), a.real("eps"));
+                     }};
+  };
   return {
-      {{"rms_norm", rms_norm_recipe},
-       "x / sqrt(mean(x^2) + eps) * weight",
-       form,
-       {x, weight},
-       {last, {"eps", 1e-6}}},
-      {{"layer_norm", layer_norm_recipe},
-       "(x - mean) / sqrt(variance + eps) * weight + bias",
-       form,
-       {x, weight, bias},
-       {last, eps}},
-      {{"group_norm", group_norm_recipe},
-       "as layer_norm, over each group of the channels of x[n, channels, ...]",
-       form,
-       {x, weight, bias},
-       {groups, eps}},
-      {{"group_norm_silu", [](const Call& call) { return silu(group_norm_recipe(call)); }},
-       "silu(group_norm(x))",
-       form,
-       {x, weight, bias},
-       {groups, eps}},
-      {{"batch_norm", batch_norm_recipe},
-       "as layer_norm, over all axes but the channels",
-       form,
-       {x, weight, bias},
-       {eps}},
-      {{"batch_norm_inference", batch_norm_inference_recipe},
-       "batch_norm from given statistics",
-       form,
-       {x, {"mean"}, {"variance"}, weight, bias},
-       {eps}},
+      layer({"rms_norm", rms_norm_recipe}, "x / sqrt(mean(x^2) + eps) * weight", {x, weight},
+            {{input, scale, eps.or_else(1e-6), axes},
+             [](A a) { return rms_norm(a[0], a.optional(1), a.real("eps"), a.over("axes")); }}),
+      layer({"layer_norm", layer_norm_recipe}, "(x - mean) / sqrt(variance + eps) * weight + bias",
+            {x, weight, bias},
+            {{input, scale, shift, eps, axes},
+             [](A a) {
+               return layer_norm(a[0], a.optional(1), a.optional(2), a.real("eps"), a.over("axes"));
+             }}),
+      layer({"group_norm", group_norm_recipe},
+            "as layer_norm, over each group of the channels of x[n, channels, ...]", {x, weight, bias},
+            grouped(group_norm)),
+      layer({"group_norm_silu", [](const Call& call) { return silu(group_norm_recipe(call)); }},
+            "silu(group_norm(x))", {x, weight, bias}, grouped(group_norm_silu)),
+      layer({"batch_norm", batch_norm_recipe}, "as layer_norm, over all axes but the channels",
+            {x, weight, bias},
+            {{input, scale, shift, eps},
+             [](A a) { return batch_norm(a[0], a.optional(1), a.optional(2), a.real("eps")); }}),
+      layer({"batch_norm_inference", batch_norm_inference_recipe}, "batch_norm from given statistics",
+            {x, {"mean"}, {"variance"}, weight, bias},
+            {{input, value("mean"), value("variance"), scale, shift, eps},
+             [](A a) {
+               return batch_norm_inference(a[0], a[1], a[2], a.optional(3), a.optional(4), a.real("eps"));
+             }}),
   };
 }
 

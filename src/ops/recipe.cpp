@@ -66,6 +66,10 @@ const std::vector<std::int64_t>& Call::integers(std::string_view name) const {
   return required_attribute<std::vector<std::int64_t>>(attributes_, name, "a list of integers");
 }
 
+const std::string& Call::text(std::string_view name) const {
+  return required_attribute<std::string>(attributes_, name, "text");
+}
+
 Attributes attributes_of(const Operation& operation) {
   return operation.composite() != nullptr ? operation.composite()->parts().attributes : Attributes();
 }

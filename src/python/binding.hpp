@@ -12,6 +12,7 @@
 
 #include <halfulp/graph.hpp>
 #include <halfulp/network.hpp>
+#include <halfulp/recipe.hpp>
 
 // `halfulp._core` holds bare handles and positional calls. The package around it gives them their names,
 // defaults, types and documentation.
@@ -38,6 +39,7 @@ Symbols symbols_in(const Graph& graph, nb::handle keys);
 /// From pairs of a key and a tensor.
 std::vector<Binding> bindings_in(const Graph& graph, nb::handle pairs);
 nb::list to_pairs(const std::vector<Binding>& bindings);
+Attributes attributes_from(const std::string& operation, const nb::dict& given);
 NamedTensors named_tensors(const nb::dict& tensors);
 nb::dict to_dict(const NamedTensors& tensors);
 

@@ -1,6 +1,6 @@
 #include <nanobind/stl/variant.h>
 
-#include <halfulp/apply.hpp>
+#include <halfulp/recipe.hpp>
 
 #include "python/binding.hpp"
 
@@ -49,24 +49,8 @@ Recipe make_recipe(std::string name, nb::handle forward, const nb::list& given) 
       std::move(rules)};
 }
 
-Attributes attributes_from(const std::string& operation, const nb::dict& given) {
-  Attributes attributes;
-  for (const auto& [name, value] : given) {
-    Attribute& attribute = attributes.emplace_back(Attribute{nb::cast<std::string>(name), {}});
-    if (!nb::try_cast(value, attribute.value)) {
-      throw DTypeError(operation + ": the attribute " + attribute.name +
-                       " must be an int, a float or a list of ints, but is " + nb::repr(value).c_str());
-    }
-  }
-  return attributes;
-}
-
 Value apply_recipe(const Recipe& recipe, const Values& operands, const nb::dict& given) {
   return recipe(operands, attributes_from(recipe.name(), given));
-}
-
-Value apply_builtin(const std::string& name, const Values& operands, const nb::dict& given) {
-  return apply(name, operands, attributes_from(name, given));
 }
 
 Symbol at(const Tape& tape, nb::handle key) { return symbol_in(tape.graph(), key); }
@@ -141,7 +125,6 @@ void bind_recording(nb::module_& module) {
       .def_prop_ro("symbol", &Value::symbol)
       .def("constant", &Value::constant);
   nb::class_<Recipe>(module, "Recipe").def(nb::new_(&make_recipe)).def("apply", &apply_recipe);
-  module.def("apply", &apply_builtin);
   bind_tape(module);
 }
 

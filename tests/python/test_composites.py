@@ -187,11 +187,11 @@ def test_slopes_of_atan2_and_hypot_far_from_one():
 @pytest.mark.parametrize(
     ("name", "operands", "attributes", "error", "message"),
     [
-        ("eluu", 1, {}, hu.UsageError, "no composite"),
+        ("eluu", 1, {}, hu.UsageError, "no operation"),
         ("elu", 1, {"beta": 1}, hu.UsageError, r"it has \[alpha, scale, input_scale\]"),
         ("elu", 2, {}, hu.ShapeError, "takes 1 operands"),
         ("cumprod", 1, {"axis": 0.5}, hu.DTypeError, "axis must be an integer"),
-        ("mse_loss", 2, {"reduction": 3}, hu.UsageError, "the reduction is"),
+        ("mse_loss", 2, {"reduction": 3}, hu.RangeError, "use one of none, mean, sum"),
     ],
 )
 def test_apply_refuses_what_a_composite_does_not_take(name, operands, attributes, error, message):

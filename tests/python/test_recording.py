@@ -254,7 +254,7 @@ def test_an_exception_in_a_rule_reaches_the_caller_of_backward():
         (lambda tape: tape["x"] + layer()["x"], KeyError, "tape"),
         (lambda tape: tape["x"][2], ValueError, "outside axis 0"),
         (lambda tape: hu.softmax(X), TypeError, "softmax: expected a Value"),
-        (lambda tape: hu.sum(tape["x"], 1.5), TypeError, "sum: expected a 64-bit integer"),
+        (lambda tape: hu.sum(tape["x"], 1.5), TypeError, "sum: axes must be a list of integers"),
         (lambda tape: hu.mse_loss(tape["x"], X, "average"), ValueError, "none, mean, sum"),
         (lambda tape: bool(tape["x"] > 0), ValueError, "where"),
         (lambda tape: tape.input("x", (1,)), KeyError, '"x"'),

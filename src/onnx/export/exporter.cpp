@@ -57,7 +57,8 @@ std::string identity_of(const Composite& composite) {
   for (const Attribute& attribute : parts.attributes) {
     const auto value = Overloaded{[](std::int64_t whole) { return std::to_string(whole); },
                                   [](double real) { return fmt::format("{:a}", real); },
-                                  [](const Shape& list) { return to_string(list); }};
+                                  [](const Shape& list) { return to_string(list); },
+                                  [](const std::string& words) { return words; }};
     text += fmt::format(" {}={}", attribute.name, std::visit(value, attribute.value));
   }
   return text;

@@ -1,6 +1,6 @@
 """A tensor autodiff interpreter whose bits are defined by mathematics. docs/python.md is the manual."""
 
-from . import _core, backends, nn, ops, testing
+from . import _core, backends, ops, testing
 from .arrays import DTYPES as _DTYPES
 from .arrays import array, to_torch
 from .errors import (
@@ -23,7 +23,6 @@ from .fuzzing import Draw, fuzz, fuzz_backend
 from .judging import check
 from .model import Model, load
 from .network import Network, Node, Plan
-from .nn import *
 from .numerics import Emulated, Ideal, TierCounts, available_kernels, limits
 from .ops import *
 from .pytorch import from_torch
@@ -35,7 +34,7 @@ from .tape import Tape
 from .value import Symbol, Value
 
 __all__ = [
-    "backends", "nn", "ops", "testing", "array", "to_torch", "BackendError", "DTypeError", "Error",
+    "backends", "ops", "testing", "array", "to_torch", "BackendError", "DTypeError", "Error",
     "FileError", "LimitError", "MissingExtraError", "RangeError", "ShapeError", "SymbolError", "TrapError",
     "UnsupportedError", "UsageError", "ExportReport", "check_export", "load_tensors", "save_tensors",
     "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
@@ -45,7 +44,6 @@ __all__ = [
     "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
 ]  # fmt: skip
 __all__ += ops.__all__
-__all__ += nn.__all__
 
 __version__ = _core.version
 #: It changes when any `exact` result does.

@@ -1,5 +1,6 @@
 """The extension module: bare handles and positional calls. A dtype is its name, and a path is bytes."""
 
+import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -52,8 +53,31 @@ class Value:
     symbol: Symbol
     def constant(self, tensor: Tensor, /) -> Value: ...
 
-def apply(name: str, operands: list[Value], attributes: dict[str, Any], /) -> Value: ...
-def record(operation: str, arguments: list[Any], /) -> list[Value]: ...
+class ParameterKind(enum.Enum):
+    operand = ...
+    indices = ...
+    list = ...
+    rest = ...
+    flag = ...
+    dtype = ...
+
+class Parameter:
+    name: str
+    kind: ParameterKind
+    optional: bool
+    fallback: float | list[int] | str | None
+    choices: list[str]
+    keyword_only: bool
+    is_operand: bool
+
+class Definition:
+    name: str
+    summary: str
+    parameters: list[Parameter]
+    has_one_result: bool
+
+def definitions() -> list[Definition]: ...
+def record(name: str, operands: list[Value | float | None], attributes: dict[str, Any], /) -> list[Value]: ...
 
 class Recipe:
     def __init__(

@@ -1,7 +1,7 @@
 """Values on a tape, and their operators."""
 
 import operator
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -21,7 +21,7 @@ _EXACT_IN_A_DOUBLE = 2**53
 
 def _binary(name: str, reflected: bool = False) -> Callable[["Value", Operand], "Value"]:
     def method(self: "Value", other: Operand) -> "Value":
-        return elementwise(name, other, self) if reflected else elementwise(name, self, other)
+        return apply(name, other, self) if reflected else apply(name, self, other)
 
     return method
 
@@ -76,19 +76,19 @@ class Value:
         return id(self)
 
     def __matmul__(self, other: Operand) -> "Value":
-        return record("matmul", self, as_value(other, self), False, False)
+        return apply("matmul", self, other)
 
     def __rmatmul__(self, other: Operand) -> "Value":
-        return record("matmul", as_value(other, self), self, False, False)
+        return apply("matmul", other, self)
 
     def __neg__(self) -> "Value":
-        return record("neg", self)
+        return apply("neg", self)
 
     def __abs__(self) -> "Value":
-        return record("abs", self)
+        return apply("abs", self)
 
     def __invert__(self) -> "Value":
-        return record("invert", self)
+        return apply("invert", self)
 
     def __bool__(self) -> NoReturn:
         raise UsageError("a recorded value is neither true nor false; choose with halfulp.where")
@@ -120,7 +120,7 @@ class Value:
 
     def _index_axis(self, axis: int, part: Any) -> "Value":
         if part is None:
-            return record("unsqueeze", self, axis)
+            return apply("unsqueeze", self, axes=axis)
         extent = self.shape[axis]
         if isinstance(part, slice):
             start, stop, step = part.indices(extent)
@@ -128,36 +128,36 @@ class Value:
                 return self
             # `indices` gives -1 for "before the first", which the engine would count from the end.
             start, stop = (bound if bound >= 0 else -extent - 1 for bound in (start, stop))
-            return record("slice", self, axis, start, stop, step)
+            return apply("slice", self, axis=axis, start=start, stop=stop, step=step)
         if isinstance(part, Value | list) or getattr(part, "ndim", 0) > 0:
-            return record("gather", self, np.asarray(part) if isinstance(part, list) else part, axis)
+            return apply("gather", self, np.asarray(part) if isinstance(part, list) else part, axis=axis)
         position = operator.index(part)
         if not -extent <= position < extent:
             raise RangeError(f"index {position} is outside axis {axis} of {self!r}")
         position %= extent
-        return record("squeeze", record("slice", self, axis, position, position + 1, 1), axis)
+        return apply("squeeze", apply("slice", self, axis=axis, start=position, stop=position + 1), axes=axis)
 
     @property
     def T(self) -> "Value":
         """With the axes reversed."""
-        return record("permute", self, list(range(self.ndim))[::-1])
+        return apply("permute", self, order=range(self.ndim)[::-1])
 
     @property
     def mT(self) -> "Value":
         """With the last two axes swapped."""
-        return record("transpose", self, -2, -1)
+        return apply("transpose", self)
 
     def astype(self, dtype: DTypeLike) -> "Value":
-        return record("cast", self, dtype_name(dtype), 0)
+        return apply("cast", self, dtype=dtype)
 
     def reshape(self, *shape: int | Sequence[int]) -> "Value":
-        return record("reshape", self, shape[0] if len(shape) == 1 else shape)
+        return apply("reshape", self, shape=shape[0] if len(shape) == 1 else shape)
 
     def sum(self, axes: Over = None, keep: bool = False) -> "Value":
-        return record("sum", self, axes, keep)
+        return apply("sum", self, axes=axes, keep=keep)
 
     def mean(self, axes: Over = None, keep: bool = False) -> "Value":
-        return record("mean", self, axes, keep)
+        return apply("mean", self, axes=axes, keep=keep)
 
     def __repr__(self) -> str:
         return f"Value({type_text(self.dtype, self.shape)})"
@@ -168,85 +168,67 @@ Key: TypeAlias = str | Symbol | Value
 Keys: TypeAlias = Key | Sequence[Key]
 
 
-def _first_value(arguments: Sequence[Any]) -> Value | None:
-    for argument in arguments:
-        found = _first_value(argument) if isinstance(argument, list | tuple) else argument
-        if isinstance(found, Value):
-            return found
-    return None
+_Kind = _core.ParameterKind
+_PARAMETERS = {definition.name: definition.parameters for definition in _core.definitions()}
+_OPERAND_KINDS = {name: [each.kind for each in all if each.is_operand] for name, all in _PARAMETERS.items()}
+_DTYPE_ATTRIBUTES = {
+    (name, each.name) for name, all in _PARAMETERS.items() for each in all if each.kind == _Kind.dtype
+}
 
 
-def _unwrap(argument: Any, beside: Value | None) -> Any:
-    if isinstance(argument, Value):
-        return argument._handle
-    if isinstance(argument, list | tuple | range):
-        return [_unwrap(item, beside) for item in argument]
-    if isinstance(argument, np.generic):
-        return argument.item()
-    if beside is not None and hasattr(argument, "__dlpack__"):
-        return beside.constant(argument)._handle
-    return argument
+def apply(name: str, /, *operands: Operand, **attributes: Any) -> Value:
+    """Records an operation of docs/operations.md. Arrays and numbers among the operands become constants."""
+    results = apply_all(name, operands, attributes)
+    if len(results) != 1:
+        raise UsageError(f"{name}: it has several results; call halfulp.{name}")
+    return results[0]
 
 
-def record_all(name: str, *arguments: Any) -> list[Value]:
-    """Calls the engine's operation. Arrays among the arguments become constants."""
-    return [Value(handle) for handle in _core.record(name, _unwrap(arguments, _first_value(arguments)))]
+def apply_all(name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
+    """None stands for an argument that is left out."""
+    kinds = _OPERAND_KINDS.get(name, [])
+    given = [(operand, kinds[at] if at < len(kinds) else _Kind.rest) for at, operand in enumerate(operands)]
+    values = [(operand, kind) for operand, kind in given if isinstance(operand, Value)]
+    lead = next((value for value, kind in values if kind != _Kind.indices), None)
+    handles = [
+        _operand(name, operand, kind, lead, values[0][0] if values else None) for operand, kind in given
+    ]
+    settings = {
+        key: dtype_name(each) if (name, key) in _DTYPE_ATTRIBUTES else _setting(each)
+        for key, each in attributes.items()
+        if each is not None
+    }
+    return list(map(Value, _core.record(name, handles, settings)))
 
 
-def record(name: str, *arguments: Any) -> Value:
-    return record_all(name, *arguments)[0]
+def _operand(
+    name: str, operand: Any, kind: _core.ParameterKind, lead: Value | None, neighbour: Value | None
+) -> _core.Value | float | None:
+    """`lead` gives its dtype to what Python writes out, and any `neighbour` its tape to an array."""
+    if isinstance(operand, Value):
+        return operand._handle
+    if operand is None:
+        return None
+    if kind == _Kind.operand:
+        operand = operand.item() if isinstance(operand, np.generic) else operand
+        if isinstance(operand, float) or (isinstance(operand, int) and abs(operand) <= _EXACT_IN_A_DOUBLE):
+            return float(operand)
+    if lead is not None and isinstance(operand, int | float | np.generic | list | tuple | range):
+        numbers = np.asarray(operand, object).flat if kind == _Kind.indices else [None]
+        is_index = all(isinstance(number, int | np.integer) for number in numbers)
+        return lead.constant(operand, "i64" if is_index else None)._handle
+    if neighbour is not None and hasattr(operand, "__dlpack__"):
+        return neighbour.constant(operand)._handle
+    expected = "a Value or a number" if kind == _Kind.operand else "a Value of halfulp"
+    raise DTypeError(f"{name}: expected {expected}, but got {repr(operand)[:80]}")
 
 
-def apply(name: str, *operands: Operand, **attributes: float | Sequence[int]) -> Value:
-    """Records a composite of docs/operations.md. Numbers and arrays among the operands become constants."""
-    beside = _first_value(operands)
-    handles = _unwrap(as_values(operands), beside)
-    for operand, handle in zip(operands, handles, strict=True):
-        if not isinstance(handle, _core.Value):
-            raise DTypeError(f"{name}: expected a Value of halfulp, but got {repr(operand)[:80]}")
-    return Value(_core.apply(name, handles, {key: _attribute(each) for key, each in attributes.items()}))
-
-
-def _attribute(value: Any) -> Any:
-    plain = _unwrap(value, None)
-    return int(plain) if isinstance(plain, bool) else plain
-
-
-def widen_literal(operand: Operand, beside: Operand) -> Operand:
-    """A list, or an integer that a double would round, becomes a constant."""
-    if isinstance(operand, np.integer):
-        operand = int(operand)
-    is_long = type(operand) is int and abs(operand) > _EXACT_IN_A_DOUBLE
-    if not isinstance(beside, Value) or not (is_long or isinstance(operand, list | tuple)):
-        return operand
-    return beside.constant(operand)
-
-
-def _is_written_out(operand: Operand) -> bool:
-    return isinstance(operand, int | float | np.generic | list | tuple | range)
-
-
-def as_value(operand: Operand, beside: Value) -> Operand:
-    """A number or a list becomes a constant of the dtype beside it."""
-    return beside.constant(operand) if isinstance(beside, Value) and _is_written_out(operand) else operand
-
-
-def as_values(operands: Sequence[Operand]) -> list[Operand]:
-    beside = _first_value(operands)
-    return [operand if beside is None else as_value(operand, beside) for operand in operands]
-
-
-def as_indices(operand: Operand, beside: Value) -> Operand:
-    """Whole numbers become an i64 constant. Others are as for `as_value`."""
-    if isinstance(beside, Value) and _is_written_out(operand):
-        numbers = np.asarray(operand, object)
-        if all(isinstance(number, int | np.integer) for number in numbers.flat):
-            return beside.constant(operand, "i64")
-    return as_value(operand, beside)
-
-
-def elementwise(name: str, a: Operand, b: Operand) -> Value:
-    return record(name, widen_literal(a, b), widen_literal(b, a))
+def _setting(setting: Any) -> Any:
+    if isinstance(setting, list | tuple | range):
+        return list(map(_setting, setting))
+    if isinstance(setting, np.generic | np.ndarray):
+        return _setting(setting.tolist())
+    return int(setting) if isinstance(setting, bool) else setting
 
 
 def to_key(key: Key) -> str | Symbol:

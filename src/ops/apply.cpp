@@ -1,0 +1,60 @@
+#include <halfulp/apply.hpp>
+
+#include <map>
+
+#include <fmt/core.h>
+
+#include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
+#include "ops/signature.hpp"
+#include "tensor/overloaded.hpp"
+#include "tensor/text.hpp"
+
+namespace halfulp {
+namespace {
+
+const Definition& definition_named(std::string_view name) {
+  static const auto by_name = [] {
+    std::map<std::string_view, const Definition*> index;
+    for (const Definition& definition : definitions()) index.emplace(definition.name, &definition);
+    return index;
+  }();
+  if (const auto found = by_name.find(name); found != by_name.end()) return *found->second;
+  throw UsageError(
+      fmt::format("apply: there is no operation {}; docs/operations.md lists them", in_quotes(name)));
+}
+
+}  // namespace
+
+const std::vector<Definition>& definitions() {
+  static const std::vector<Definition> all = [] {
+    std::vector<Definition> rows = plain_definitions();
+    for (const Builtin& builtin : builtins()) {
+      rows.push_back({builtin.recipe.name(), builtin.summary, signature_of(builtin)});
+    }
+    return rows;
+  }();
+  return all;
+}
+
+Values apply_given(std::string_view name, std::vector<GivenOperand> operands, const Attributes& attributes) {
+  const Definition& definition = definition_named(name);
+  const Arguments arguments(definition.name, definition.signature.parameters, std::move(operands),
+                            attributes);
+  return std::visit(Overloaded{[&](const Signature::One& record) { return Values{record(arguments)}; },
+                               [&](const Signature::Many& record) { return record(arguments); }},
+                    definition.signature.record);
+}
+
+Values apply_all(std::string_view name, const Values& operands, const Attributes& attributes) {
+  return apply_given(name, {operands.begin(), operands.end()}, attributes);
+}
+
+Value apply(std::string_view name, const Values& operands, const Attributes& attributes) {
+  if (std::holds_alternative<Signature::Many>(definition_named(name).signature.record)) {
+    throw UsageError(fmt::format("{}: it has several results; call apply_all", name));
+  }
+  return apply_all(name, operands, attributes)[0];
+}
+
+}  // namespace halfulp
