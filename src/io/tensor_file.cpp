@@ -73,6 +73,13 @@ std::string lone_name(const std::filesystem::path& path, const std::vector<std::
   return is_plain ? order[0] : printable(stem);
 }
 
+onnx::NamedTensor parse_proto(const Bytes& bytes) {
+  std::vector<onnx::ExternalTensor> external;
+  onnx::NamedTensor named = onnx::parse_tensor(bytes.data, bytes.path, external);
+  for (const onnx::ExternalTensor& each : external) require_not_output(each.file);
+  return named;
+}
+
 /// The files of one side, by their number.
 std::map<std::size_t, std::string> numbered_files(const std::vector<std::string>& names,
                                                   std::string_view prefix) {
@@ -111,7 +118,7 @@ TensorFile open_test_data(const std::string& folder, const std::vector<std::stri
   const auto add = [&](const std::map<std::size_t, std::string>& files, std::size_t first) {
     for (const auto& [number, name] : files) {
       const Bytes bytes = read_file(fmt::format("{}/{}", folder, name));
-      auto [key, tensor] = onnx::parse_tensor(bytes.data, bytes.path);
+      auto [key, tensor] = parse_proto(bytes);
       // ONNX's own runner goes by position, and published folders often hold names that the model lacks.
       const bool by_position = key.empty() || (side != Side::both && !lists(order, key));
       if (by_position && number < order.size() && first + number < order.size()) key = order[first + number];
@@ -169,7 +176,7 @@ TensorFile parse_tensors(const Bytes& bytes) {
   if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));
   if (is_safetensors(bytes) || extension == ".safetensors") return parse_safetensors(bytes);
   if (extension == ".pb") {
-    const auto [name, tensor] = onnx::parse_tensor(bytes.data, bytes.path);
+    const auto [name, tensor] = parse_proto(bytes);
     return name.empty() ? lone_tensor(tensor, bytes.path) : TensorFile{{{name, entry_of(tensor)}}};
   }
   throw FileError(fmt::format("{} is not a tensor file; give safetensors, .npz or an ONNX test-data folder",

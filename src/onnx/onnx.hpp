@@ -65,8 +65,10 @@ struct NamedTensor {
   std::string name;  ///< may be empty
   Tensor tensor;
 };
-/// A serialised TensorProto, as in a test-data folder. `path` is its file.
-NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& path);
+/// A serialised TensorProto, as in a test-data folder. `path` is its file, and `external` gets what it keeps
+/// in another.
+NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& path,
+                         std::vector<ExternalTensor>& external);
 
 /// A serialised model that computes the network's outputs, with its names. Parameters are initializers.
 std::string export_model(const Network& network, const std::optional<Parameters>& parameters = {});

@@ -37,6 +37,10 @@ def files(halfulp, quadratic, tmp_path):
     weight.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(weight), weight.name))
     onnx.save(model, tmp_path / "outer.onnx", save_as_external_data=True, location="w.npz", size_threshold=0)
 
+    onnx.save_tensor(
+        onnx.load(tmp_path / "outer.onnx", load_external_data=False).graph.initializer[0], tmp_path / "w.pb"
+    )
+
     (tmp_path / "set").mkdir()
     inputs = np.load(tmp_path / "inputs.npz")
     for name, value in {"input_0": inputs["x"], "input_1": inputs["shift"], "output_0": inputs["x"]}.items():
@@ -80,6 +84,7 @@ def assert_refused(halfulp, tmp_path, line, cause, **options):
         "convert model.onnx model.onnx --dim batch=2",
         "convert outer.onnx w.npz --dim batch=2",
         "convert inputs.npz hard.npz",
+        "convert w.pb w.npz",
     ],
 )
 def test_an_output_that_is_an_input_is_refused(halfulp, files, tmp_path, line):

@@ -312,12 +312,15 @@ ModelData read_model(std::span<const std::byte> bytes, const std::string& path,
   return Reader(path, held).read(proto);
 }
 
-NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& path) {
+NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& path,
+                         std::vector<ExternalTensor>& external) {
   pb::TensorProto proto;
   parse(proto, text_of(bytes), path, "tensor");
   const std::vector<ExternalTensor> none;
   Externals externals{path, none};
-  return {proto.name(), tensor_of(proto, proto.name(), externals)};
+  Tensor tensor = tensor_of(proto, proto.name(), externals);
+  external = std::move(externals.taken);
+  return {proto.name(), std::move(tensor)};
 }
 
 }  // namespace halfulp::onnx
