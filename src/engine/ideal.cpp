@@ -5,9 +5,9 @@
 
 #include <fmt/core.h>
 
-#include "ideal/heartbeat.hpp"
 #include "ideal/rounding.hpp"
 #include "ops/composite.hpp"
+#include "spec/heartbeat.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -52,7 +52,7 @@ void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::
   const auto report = [&] {
     if (execution.progress) execution.progress(done, total);
   };
-  const ideal::Heartbeat heartbeat(report, bits);
+  const spec::Heartbeat heartbeat(report, bits);
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (!needed[id]) continue;
     const Node& node = graph.node(id);

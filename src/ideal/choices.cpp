@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "ideal/heartbeat.hpp"
 #include "ideal/scalar.hpp"
+#include "spec/heartbeat.hpp"
 #include "spec/structure.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/strided.hpp"
@@ -100,7 +100,7 @@ std::vector<Places> sorted_places(std::span<const Interval* const> values, bool 
 }
 
 void combine(Interval& total, Reduction kind, const Interval& x, Interval& spare) {
-  Heartbeat::step();
+  spec::Heartbeat::step();
   switch (kind) {
     case Reduction::prod: multiply(spare, total, x); break;
     case Reduction::max: zip_real(spare, Binary::maximum, total, x); break;
@@ -142,7 +142,7 @@ void index_loosely(const Primitive& primitive, std::span<const RealTensor> opera
   for (int64_t i = 0; scatter && i < result.size(); ++i) set(out[i], base[i]);
   for (int64_t i = 0; i < std::ssize(counts); ++i) {
     for (int64_t k = 0, at = first.source(i).position; k < counts[i]; ++k, at += spacing) {
-      Heartbeat::step();
+      spec::Heartbeat::step();
       Interval& target = out[scatter ? at : i];
       if (scatter) {
         set(updated, target);

@@ -59,11 +59,11 @@ class Evaluation {
   }
 
   void operator()(const spec::Grouped& grouped) const {
-    Heartbeat::share_out(size_, 16, [&](int64_t begin, int64_t end) {
+    spec::Heartbeat::share_out(size_, 16, [&](int64_t begin, int64_t end) {
       std::vector<spec::Element> group;
       std::vector<const Interval*> values;
       for (int64_t position = begin; position < end; ++position) {
-        Heartbeat::step();
+        spec::Heartbeat::step();
         grouped.members(position, group);
         values.clear();
         for (const spec::Element& member : group) values.push_back(&at(member));
@@ -79,7 +79,7 @@ class Evaluation {
   }
 
   void operator()(const spec::Contracted& contracted) const {
-    Heartbeat::share_out(size_, 8, [&](int64_t begin, int64_t end) {
+    spec::Heartbeat::share_out(size_, 8, [&](int64_t begin, int64_t end) {
       std::vector<spec::Factors> products;
       Scratch term(bits_);
       for (int64_t position = begin; position < end; ++position) {
@@ -87,7 +87,7 @@ class Evaluation {
         Interval& out = out_[position];
         set(out, products.empty() && in_.size() == 2 ? 0.0 : -0.0);
         for (const spec::Factors& factors : products) {
-          Heartbeat::step();
+          spec::Heartbeat::step();
           multiply(term, in_[0][factors.first], in_[1][factors.second]);
           add(out, out, term);
         }
@@ -166,7 +166,7 @@ class Evaluation {
     const std::size_t lag = exclusive ? 1 : 0;
     if (exclusive) set(*results[0], 0.0);
     for (std::size_t i = lag; i < values.size(); ++i) {
-      Heartbeat::step();
+      spec::Heartbeat::step();
       i == lag ? set(*results[i], *values[0]) : add(*results[i], *results[i - 1], *values[i - lag]);
     }
   }

@@ -2,16 +2,16 @@
 
 #include <cstdint>
 
-#include "ideal/heartbeat.hpp"
+#include "spec/heartbeat.hpp"
 
 namespace halfulp::ideal {
 
 /// Calls `visit(i)` for each i below `count`, in parallel, inside an `MpfrScope`.
 template <class Visit>
 void for_each_index(std::int64_t count, std::int64_t grain, const Visit& visit) {
-  Heartbeat::share_out(count, grain, [&](std::int64_t begin, std::int64_t end) {
+  spec::Heartbeat::share_out(count, grain, [&](std::int64_t begin, std::int64_t end) {
     for (std::int64_t i = begin; i < end; ++i) {
-      Heartbeat::step();
+      spec::Heartbeat::step();
       visit(i);
     }
   });

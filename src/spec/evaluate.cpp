@@ -3,6 +3,7 @@
 #include <numeric>
 #include <utility>
 
+#include "spec/heartbeat.hpp"
 #include "spec/integers.hpp"
 #include "spec/order.hpp"
 #include "spec/spec.hpp"
@@ -192,9 +193,12 @@ class Evaluation {
 
   /// Each piece of the work has its own copy of `visit`, and so of any scratch space in it.
   void each_position(const std::function<void(int64_t)>& visit) const {
-    parallel_for(result_.size(), 64, [&](int64_t begin, int64_t end) {
+    Heartbeat::share_out(result_.size(), 64, [&](int64_t begin, int64_t end) {
       const std::function<void(int64_t)> own = visit;  // NOLINT(performance-unnecessary-copy-initialization)
-      for (int64_t position = begin; position < end; ++position) own(position);
+      for (int64_t position = begin; position < end; ++position) {
+        Heartbeat::step();
+        own(position);
+      }
     });
   }
 

@@ -221,13 +221,26 @@ def ctrl_c_after(seconds):
         signal.signal(signal.SIGINT, before)
 
 
-@pytest.mark.parametrize("threads", [1, 2])
-def test_ctrl_c_stops_a_long_ideal_node(threads):
+@pytest.mark.parametrize(("dtype", "threads"), [("f64", 1), ("f64", 2), ("i32", 2)])
+def test_ctrl_c_stops_a_long_ideal_node(dtype, threads):
     tape = hu.Tape()
-    x = tape.constant(np.random.default_rng(0).standard_normal((600, 600)))
+    x = tape.constant(np.random.default_rng(0).integers(-99, 99, (900, 900)), dtype)
     tape.output(x @ x, "y")
     network, calls = tape.seal(), []
     with ctrl_c_after(0.5):
         network.run(numerics="ideal", threads=threads, progress=lambda *counts: calls.append(counts))
     # The product is the second node, and takes many seconds.
     assert calls.count((1, 2)) > 1 and (2, 2) not in calls
+
+
+def test_several_ideal_scans_can_be_stopped():
+    def stop(done, total):
+        raise KeyboardInterrupt
+
+    tape = hu.Tape()
+    x = tape.parameter("x", [1.0, 2])
+    targets = [x.sum(), hu.exp(x).sum()]
+    run = tape.seal().run(numerics="ideal")
+    assert run.backward_each(targets)[0]["x"].tolist() == [1, 1]
+    with pytest.raises(KeyboardInterrupt):
+        run.backward_each(targets, progress=stop)

@@ -208,6 +208,9 @@ class Run(_Arrays):
     ) -> list[Gradients]:
         """One scan for each target, in parallel."""
         keys = None if wrt is None else to_keys(wrt)
+        if self.numerics == "ideal":
+            # Each is parallel within, and only scans that run in turn hear Ctrl-C.
+            return [self.backward(target, keys, **execution) for target in to_keys(targets)]
         handles = self._handle.scan_each(to_keys(targets), keys, self._inherited(execution))
         return [Gradients(handle, self.network, keys) for handle in handles]
 

@@ -1,4 +1,4 @@
-#include "ideal/heartbeat.hpp"
+#include "spec/heartbeat.hpp"
 
 #include <algorithm>
 #include <memory>
@@ -7,7 +7,7 @@
 #include "spec/multiprecision.hpp"
 #include "tensor/parallel.hpp"
 
-namespace halfulp::ideal {
+namespace halfulp::spec {
 
 Heartbeat::Heartbeat(std::function<void()> beat, int bits)
     : outer_(std::exchange(current_, this)), beat_(std::move(beat)), steps_between_looks_((1 << 15) / bits) {}
@@ -36,7 +36,7 @@ void Heartbeat::share_out(std::int64_t count, std::int64_t grain,
   std::atomic<std::int64_t> next = 0;
   const std::int64_t takers = std::min<std::int64_t>(thread_count(), (count + grain - 1) / grain);
   parallel_for(takers, 1, [&](std::int64_t /*begin*/, std::int64_t /*end*/) {
-    const spec::MpfrScope scope;
+    const MpfrScope scope;
     const std::shared_ptr<void> restore(
         nullptr, [own = std::exchange(current_, heartbeat)](void*) { current_ = own; });
     for (std::int64_t begin = next.fetch_add(grain); begin < count; begin = next.fetch_add(grain)) {
@@ -45,4 +45,4 @@ void Heartbeat::share_out(std::int64_t count, std::int64_t grain,
   });
 }
 
-}  // namespace halfulp::ideal
+}  // namespace halfulp::spec

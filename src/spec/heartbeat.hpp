@@ -7,10 +7,10 @@
 #include <functional>
 #include <thread>
 
-namespace halfulp::ideal {
+namespace halfulp::spec {
 
-/// One node can take hours. While this lives, the thread that made it calls `beat` from inside the work,
-/// about ten times a second. If `beat` throws, the work stops on every thread.
+/// One multiprecision node can take hours. While this lives, the thread that made it calls `beat` from inside
+/// the work, about ten times a second. If `beat` throws, the work stops on every thread.
 class Heartbeat {
  public:
   /// `bits` is the working precision, which tells how many steps may pass between looks at the clock.
@@ -19,7 +19,7 @@ class Heartbeat {
   Heartbeat(const Heartbeat&) = delete;
   Heartbeat& operator=(const Heartbeat&) = delete;
 
-  /// Loops call this at each step of interval arithmetic.
+  /// Loops call this at each step of their arithmetic.
   static void step() {
     if (current_ != nullptr) current_->count_step();
   }
@@ -44,4 +44,4 @@ class Heartbeat {
   Clock::time_point last_beat_ = Clock::now();
 };
 
-}  // namespace halfulp::ideal
+}  // namespace halfulp::spec
