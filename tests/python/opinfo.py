@@ -6,7 +6,10 @@ import argparse
 import collections
 import dataclasses
 import fnmatch
+import functools
 import itertools
+import operator
+import re
 import sys
 import warnings
 
@@ -16,13 +19,16 @@ from torch.utils import _pytree as pytree
 
 import halfulp as hu
 
-DTYPES = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+FLOATS = {"f32": torch.float32, "f16": torch.float16, "bf16": torch.bfloat16}
+DTYPES = FLOATS | {"i64": torch.int64, "i8": torch.int8, "u8": torch.uint8, "bool": torch.bool}
 OPERATORS = {op.full_name: op for op in op_db}
 
-#: Where a difference is not ours, and why. By a pattern of operators' names.
-DOUBTFUL = {
-    "*empty*": "PyTorch's result is whatever the memory held",
-}
+#: Where a difference is not ours: patterns of the operator's name and of the difference, and the reason.
+DOUBTFUL = [
+    (r".*empty.*", "", "PyTorch's result is whatever the memory held"),
+    (r"as_strided_scatter", "gradient", "PyTorch gives the cotangent to the elements that were overwritten"),
+    (r"sort|argsort|topk|kthvalue|mode", "other integers", "PyTorch may name any of equal elements"),
+]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +73,24 @@ def _copies(tensors, wide=False):
         for each in tensors
     ]
     return [copy.requires_grad_(each.requires_grad) for copy, each in zip(copies, tensors, strict=True)]
+
+
+class _InF64(torch.overrides.TorchFunctionMode):
+    """Makes f64 of the floats that a call asks for by `dtype=`, or gets by default."""
+
+    def __enter__(self):
+        torch.set_default_dtype(torch.float64)
+        return super().__enter__()
+
+    def __exit__(self, *exception):
+        torch.set_default_dtype(torch.float32)
+        return super().__exit__(*exception)
+
+    def __torch_function__(self, function, types, arguments=(), keywords=None):
+        keywords = dict(keywords or {})
+        if getattr(keywords.get("dtype"), "is_floating_point", False):
+            keywords["dtype"] = torch.float64
+        return function(*arguments, **keywords)
 
 
 def _gradients(result, operands, cotangent):
@@ -133,52 +157,67 @@ def judge(function, tensors):
     try:
         model = hu.from_torch(function, tuple(each.detach() for each in _copies(tensors)))
     except hu.UnsupportedError as error:
-        return Outcome("refused", str(error).splitlines()[0][:200])
+        return Outcome("refused", str(error).splitlines()[0][:300])
     try:
         wide_operands = _copies(tensors, wide=True)
-        wide = function(*wide_operands)
+        with _InF64():
+            wide = function(*wide_operands)
     except RuntimeError:
         wide_operands, wide = eager_operands, eager
-    run = model.run(tuple(each.detach() for each in tensors))
+    run = functools.cache(lambda numerics: model.run(tuple(each.detach() for each in tensors), numerics))
+
+    def verdict(read, right, precise):
+        """Several operators may lose digits between them. `ideal` does not, and so shows their function."""
+        found = compare(hu.to_torch(read(run("exact"))), right, precise)
+        if found not in KINDS and compare(hu.to_torch(read(run("ideal"))), right, precise) == "rounded":
+            return "near"
+        return found
+
     values, slopes, generator = {}, {}, torch.Generator().manual_seed(1)
     for name, right, precise in zip(model.output_names, eager, wide, strict=True):
-        values[name] = compare(hu.to_torch(run[name]), right, precise)
+        values[name] = verdict(operator.itemgetter(name), right, precise)
         if not right.is_floating_point() or values[name] not in KINDS:
             continue
         cotangent = torch.randn(right.shape, generator=generator).to(right.dtype)
-        expected = _gradients(right, eager_operands, cotangent)
-        if expected:
-            ours = run.vjp(name, cotangent)
-            reference = _gradients(precise, wide_operands, cotangent) or expected
-            for at, gradient in expected.items():
-                got = hu.to_torch(ours[model.input_names[at]])
-                slopes[f"gradient of {name} by operand {at}"] = compare(got, gradient, reference[at])
-    for what, verdict in (values | slopes).items():
-        if verdict not in KINDS:
-            return Outcome("wrong", f"{what}: {verdict}")
+        expected = _gradients(right, eager_operands, cotangent) or {}
+        reference = (expected and _gradients(precise, wide_operands, cotangent)) or expected
+        for at, gradient in expected.items():
+            read = functools.partial(_our_gradient, name, cotangent, model.input_names[at])
+            slopes[f"gradient of {name} by operand {at}"] = verdict(read, gradient, reference[at])
+    for what, found in (values | slopes).items():
+        if found not in KINDS:
+            return Outcome("wrong", f"{what}: {found}")
     return Outcome("near" if "near" in values.values() else "rounded")
+
+
+def _our_gradient(output, cotangent, source, run):
+    return run.vjp(output, cotangent, [source])[source]
 
 
 def outcomes(name, dtype, count=None):
     """For the operator's first samples."""
-    reasons = [reason for pattern, reason in DOUBTFUL.items() if fnmatch.fnmatchcase(name, pattern)]
     with warnings.catch_warnings(action="ignore"):
-        for sample in samples(name, dtype, count):
-            try:
-                outcome = judge(*as_function(name, sample))
-            except Exception as error:
-                outcome = Outcome("error", f"{type(error).__name__}: {error}".splitlines()[0][:200])
-            yield (
-                Outcome("doubtful", f"{reasons[0]}: {outcome.detail}")
-                if reasons and outcome.kind == "wrong"
-                else outcome
-            )
+        return [_outcome(name, sample) for sample in samples(name, dtype, count)]
+
+
+def _outcome(name, sample):
+    try:
+        outcome = judge(*as_function(name, sample))
+    except Exception as error:
+        return Outcome("error", f"{type(error).__name__}: {error}".splitlines()[0][:200])
+    # The check that `from_torch` makes of itself turns a wrong rule into a refusal.
+    if outcome.kind == "refused" and "in PyTorch, on the example inputs" in outcome.detail:
+        outcome = Outcome("wrong", outcome.detail)
+    for names, difference, reason in DOUBTFUL if outcome.kind == "wrong" else ():
+        if re.fullmatch(names, name) and re.search(difference, outcome.detail):
+            return Outcome("doubtful", f"{reason}: {outcome.detail}")
+    return outcome
 
 
 def main():
     parser = argparse.ArgumentParser("./dev opinfo", description=__doc__)
     parser.add_argument("patterns", nargs="*", default=["*"], help="of operators' names, such as 'linalg.*'")
-    parser.add_argument("--dtype", action="append", choices=DTYPES, help="by default all three")
+    parser.add_argument("--dtype", action="append", choices=DTYPES, help="by default the three floats")
     parser.add_argument("--samples", type=int, help="the first so many of each operator; by default all")
     parser.add_argument("--all", action="store_true", help="list the right samples too")
     options = parser.parse_args()
@@ -186,7 +225,7 @@ def main():
     if not names:
         parser.error("no operator has such a name")
     totals = collections.defaultdict(collections.Counter)
-    for dtype, name in itertools.product(options.dtype or DTYPES, names):
+    for dtype, name in itertools.product(options.dtype or FLOATS, names):
         for number, outcome in enumerate(outcomes(name, DTYPES[dtype], options.samples)):
             totals[dtype][outcome.kind] += 1
             if options.all or outcome.kind not in ("rounded", "near"):

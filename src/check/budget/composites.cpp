@@ -28,7 +28,8 @@ bool is_any_of(const Program::Step& step) {
 /// The steps whose values a backend may round to the storage format. A matrix product or a convolution is a
 /// kernel of its own, or runs on a matrix unit, so its factors and its result may be that narrow: eager
 /// attention stores its scores and its weights. What the composite reads or gives is rounded already.
-std::vector<bool> stored_steps(const Steps& steps) {
+/// PyTorch runs many of its operators as several kernels, so in one of those any arithmetic may be stored.
+std::vector<bool> stored_steps(const Steps& steps, bool is_aten) {
   constexpr auto only_moves = is_any_of<p::Cast, p::Reshape, p::Permute, p::Broadcast, p::Slice>;
   std::vector<bool> is_rounded(steps.size()), is_result(steps.size()), is_stored(steps.size());
   is_result.back() = true;
@@ -39,7 +40,12 @@ std::vector<bool> stored_steps(const Steps& steps) {
     const std::vector<std::uint32_t>& operands = steps[i].operands;
     is_rounded[i] = std::holds_alternative<Program::Operand>(steps[i].source) ||
                     (only_moves(steps[i]) && is_rounded[operands[0]]);
-    if (!is_any_of<p::MatMul, p::Conv>(steps[i]) || !is_floating(steps[i].type.dtype)) continue;
+    if (!is_floating(steps[i].type.dtype)) continue;
+    if (is_aten && is_any_of<p::Map, p::Zip, p::Reduce, p::Scatter>(steps[i])) {
+      is_stored[i] = !is_result[i];
+      is_rounded[i] = true;
+    }
+    if (!is_any_of<p::MatMul, p::Conv>(steps[i])) continue;
     for (const std::uint32_t factor : {operands[0], operands[1]}) {
       if (!is_rounded[factor]) is_stored[factor] = true;
     }
@@ -68,14 +74,14 @@ bool is_logistic_density(const Steps& steps, const Program::Step& step) {
          std::count(sum.operands.begin(), sum.operands.end(), step.operands[0]) > 0;
 }
 
-Estimate recipe_constant(const Site& site, const Tensor& constant) {
+Estimate recipe_constant(const Site& site, const Tensor& constant, const Precision& precision) {
   if (!is_floating(constant.dtype()) || !site.carries()) return {constant};
   const std::vector<double> values = unrepeated(constant).values();
   // The huge ones are guards against overflow, which a backend does not have.
   const bool is_held = std::all_of(values.begin(), values.end(), [&](double x) {
-    return !(std::abs(x) < 0x1p99) || site.recipe->round(x, false) == x;
+    return !(std::abs(x) < 0x1p99) || precision.round(x, false) == x;
   });
-  return is_held ? Estimate{constant} : loosened(site, {constant}, *site.recipe);
+  return is_held ? Estimate{constant} : loosened(site, {constant}, precision);
 }
 
 /// A recipe centres twice, and so wins back what the first difference lost. A backend does not: it keeps
@@ -176,6 +182,7 @@ Estimate finished(const Site& site, const Estimate& result, DType dtype) {
 Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands,
                       DType working) {
   const Steps& steps = composite.program().steps;
+  const bool is_aten = composite.name().starts_with("aten.");
   const bool resizes = composite.name().starts_with("resize_");
   bool rounds_positions = false;
   std::vector<std::size_t> last_use(steps.size());
@@ -188,7 +195,9 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
   }
   site.recipe = site.arithmetic().working(working);
   const Precision stored = site.arithmetic().stored(working);
-  const std::vector<bool> is_stored = stored_steps(steps);
+  const std::vector<bool> is_stored = stored_steps(steps, is_aten);
+  // PyTorch's CPU kernels round the number in `x + 0.1` to the format of x.
+  const Precision of_constants = is_aten && stored.bits() < site.recipe->bits() ? stored : *site.recipe;
   site.output_unit = stored.unit();
   site.smooth = is_softmax_like(steps);
   const bool is_attention_rule =
@@ -212,7 +221,7 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
     results[i] = std::visit(
         Overloaded{
             [&](const Program::Operand& operand) { return operands[operand.position]; },
-            [&](const Tensor& constant) { return recipe_constant(site, constant); },
+            [&](const Tensor& constant) { return recipe_constant(site, constant, of_constants); },
             [&](const Primitive& primitive) { return of_primitive({site, primitive, inputs, step.type}); }},
         step.source);
     if (resizes && is(step, p::Binary::div))

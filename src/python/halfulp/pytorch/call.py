@@ -73,6 +73,12 @@ class Call:
     def shape(self) -> tuple[int, ...]:
         return self.result.shape
 
+    @property
+    def working_dtype(self) -> np.dtype[Any]:
+        """What PyTorch's kernels compute the result in: f32 for a narrower float."""
+        dtype = self.result.dtype
+        return holding({dtype, DTYPES["f32"]}) if is_floating(dtype) else dtype
+
     def constant(self, data: ArrayLike, dtype: DTypeLike = None) -> Value:
         """In the result's dtype, or in `dtype`."""
         return self.recorder.constant(data, self.dtype if dtype is None else self.recorder.held(dtype))
@@ -82,7 +88,7 @@ class Call:
         wanted = self.dtype if dtype is None else self.recorder.held(dtype)
         if not isinstance(operand, Value) and is_floating(wanted):
             return self.constant(float(operand), wanted)
-        value = operand if isinstance(operand, Value) else self.recorder.constant(operand, None)
+        value = operand if isinstance(operand, Value) else self.recorder.constant(np.asarray(operand), None)
         if is_floating(value.dtype) and wanted.kind in "iu" and wanted.itemsize < 4:
             # PyTorch goes by a wider integer, and so wraps where `cast` would saturate.
             value = ops.cast(value, np.int64)
@@ -121,6 +127,12 @@ def holding(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
         for dtype in candidates
         if all(each == dtype or each.itemsize < dtype.itemsize for each in floats)
     )
+
+
+def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
+    if is_floating(dtype):
+        return -math.inf, math.inf
+    return (False, True) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
 def broadcast(x: Value, shape: Ints) -> Value:

@@ -12,7 +12,7 @@ from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, Operand, along, broadcast, flat, positions, rule, size, with_axis
+from .call import RULES, Call, Operand, along, broadcast, flat, limits, positions, rule, size, with_axis
 from .reduction_rules import insertion_points
 
 Indices = Sequence[Value | None]
@@ -47,12 +47,8 @@ def _put_flat(call: Call, x: Value, index: Value, source: Value, accumulate: boo
 
 
 def _identity(reduce: str, x: Value) -> float:
-    if reduce not in ("amax", "amin"):
-        return int(reduce == "prod")
-    if x.dtype == np.bool_:
-        return reduce == "amin"
-    limits = (-math.inf, math.inf) if is_floating(x.dtype) else (np.iinfo(x.dtype).min, np.iinfo(x.dtype).max)
-    return limits[reduce == "amin"]
+    lowest, highest = limits(x.dtype)
+    return {"amax": lowest, "amin": highest, "prod": 1}.get(reduce, 0)
 
 
 @rule("scatter_reduce")

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 
 from .. import nn, ops
-from ..arrays import DTYPES, is_floating
+from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import RULES, Call, Ints, broadcast, holding, rule, rules, with_axis
+from .call import RULES, Call, Ints, broadcast, rule, rules, with_axis
 
 Optional = Value | None
 
@@ -63,14 +63,13 @@ def _hardshrink(call: Call, x: Value, lambd: float = 0.5) -> Value:
 
 @rule("softshrink")
 def _softshrink(call: Call, x: Value, lambd: float = 0.5) -> Value:
-    bound = call.rounded(lambd, call.result.dtype)
-    return ops.where(abs(x) <= bound, 0, x - ops.where(x < 0, -bound, bound))
+    x, bound = call.promoted(x, call.working_dtype), call.rounded(lambd, call.working_dtype)
+    return call.promoted(ops.where(abs(x) <= bound, 0, x - ops.where(x < 0, -bound, bound)))
 
 
 @rule("threshold")
 def _threshold(call: Call, x: Value, threshold: float, value: float) -> Value:
-    # This one PyTorch compares in f32, beside a narrower tensor.
-    dtype = holding({call.result.dtype, DTYPES["f32"]}) if is_floating(x.dtype) else x.dtype
+    dtype = call.working_dtype
     return ops.where(call.promoted(x, dtype) <= call.rounded(threshold, dtype), call.promoted(value), x)
 
 

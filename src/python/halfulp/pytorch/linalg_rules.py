@@ -110,9 +110,11 @@ def _solved_by_factors(lu: Value, exchanges: Value, b: Value, transposed: bool =
     return _UPPER(upper, _LOWER(lower, _rows_at(b, order)))
 
 
-_LOWER: Recipe = _solver("aten.solve_lower", _substituted, lambda: _UPPER)
-_UPPER: Recipe = _solver("aten.solve_upper", _substituted_backwards, lambda: _LOWER)
-_GENERAL: Recipe = _solver("aten.solve", lambda a, b: _solved_by_factors(*_factored(a), b), lambda: _GENERAL)
+_LOWER: Recipe = _solver("linalg.solve_lower", _substituted, lambda: _UPPER)
+_UPPER: Recipe = _solver("linalg.solve_upper", _substituted_backwards, lambda: _LOWER)
+_GENERAL: Recipe = _solver(
+    "linalg.solve", lambda a, b: _solved_by_factors(*_factored(a), b), lambda: _GENERAL
+)
 
 
 def _same_batch(a: Value, b: Value) -> tuple[Value, Value]:
@@ -208,7 +210,7 @@ def _determinant_factors(a: Value) -> Value:
 
 
 _LOG_DETERMINANT = Recipe(
-    "aten.log_abs_det",
+    "linalg.log_abs_det",
     lambda a: ops.log(abs(_determinant_factors(a))).sum(-1),
     [lambda g, a: g[..., None, None] * _GENERAL(a, _identity(a)).mT],
 )
@@ -219,7 +221,7 @@ RULES["_linalg_slogdet"] = lambda call, a: (
 )
 
 #: Cholesky's method reads one triangle, but PyTorch's gradient is that of a symmetric matrix.
-_AS_SYMMETRIC = Recipe("aten.as_symmetric", lambda a: a, [lambda g, a: (g + g.mT) / 2])
+_AS_SYMMETRIC = Recipe("linalg.as_symmetric", lambda a: a, [lambda g, a: (g + g.mT) / 2])
 
 
 @rule("linalg_cholesky_ex")

@@ -10,7 +10,7 @@ import numpy as np
 from .. import ops
 from ..arrays import DTYPES, array, is_floating
 from ..value import Value
-from .call import RULES, Call, Operand, holding, rule, rules, size
+from .call import RULES, Call, Operand, limits, rule, rules, size
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -29,7 +29,7 @@ def _binary(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
     return function(call.rounded(a, call.result.dtype), call.rounded(other, call.result.dtype))
 
 
-def _working_dtype(call: Call, *operands: Operand) -> np.dtype[Any]:
+def _dtype_for(call: Call, *operands: Operand) -> np.dtype[Any]:
     """Beside a narrower tensor, PyTorch keeps a number or a tensor of one element in f32."""
     dtype = call.result.dtype
 
@@ -38,12 +38,11 @@ def _working_dtype(call: Call, *operands: Operand) -> np.dtype[Any]:
             return size(x) == 1 and call.types.get(x, call.result).dtype not in (dtype, np.bool_)
         return float(array(float(x), dtype)) != x
 
-    is_narrow = is_floating(dtype) and dtype.itemsize < 4
-    return DTYPES["f32"] if is_narrow and any(map(would_round, operands)) else dtype
+    return call.working_dtype if call.working_dtype != dtype and any(map(would_round, operands)) else dtype
 
 
 def _arithmetic(function: Binary, call: Call, a: Operand, other: Operand) -> Value:
-    dtype = _working_dtype(call, a, other)
+    dtype = _dtype_for(call, a, other)
     return call.promoted(function(call.promoted(a, dtype), call.promoted(other, dtype)))
 
 
@@ -110,6 +109,17 @@ rules(_binary, {"fmax": functools.partial(_skipping_nan, ops.greater_equal)})
 rules(_binary, {"fmin": functools.partial(_skipping_nan, ops.less_equal)})
 
 
+@rule("sinc")
+def _sinc(call: Call, x: Value) -> Value:
+    """Its zeros are exact. Near 0 the quotient's slope would cancel, so there it is a series."""
+    x = call.promoted(x)
+    is_small = abs(x) < 2**-10
+    square, far = (math.pi * ops.where(is_small, x, 0)) ** 2, ops.where(is_small, 1, x)
+    sine = ops.sin(math.pi * far)
+    sine -= ops.stop_gradient(ops.where(far == ops.round(far), sine, 0))
+    return ops.where(is_small, 1 - square / 6 * (1 - square / 20 * (1 - square / 42)), sine / math.pi / far)
+
+
 @rule("angle")
 def _angle(call: Call, x: Value) -> Value:
     x = ops.stop_gradient(call.promoted(x))
@@ -148,6 +158,10 @@ def _pow(call: Call, a: Operand, exponent: Operand) -> Value:
     # PyTorch takes roots, which differ from powers at -0 and at -inf.
     if not isinstance(exponent, Value) and abs(exponent) == 0.5:
         return (ops.sqrt if exponent > 0 else ops.rsqrt)(call.promoted(a))
+    if call.dtype.kind == "i":
+        # For PyTorch, 0 to a negative power is 0, as 2 to one is.
+        a, exponent = call.promoted(a), call.promoted(exponent)
+        return ops.where((a == 0) & (exponent < 0), 2, a) ** exponent
     return _arithmetic(ops.pow, call, a, exponent)
 
 
@@ -165,7 +179,7 @@ def _floor_divide(a: Value, b: Value) -> Value:
 def _div(call: Call, a: Operand, other: Operand, rounding_mode: str | None = None) -> Value:
     if rounding_mode is None:
         return _arithmetic(ops.div, call, a, other)
-    dtype = _working_dtype(call, a, other)
+    dtype = _dtype_for(call, other)
     a, other = call.rounded(a, dtype), call.rounded(other, dtype)
     if rounding_mode == "floor":
         return call.promoted(_floor_divide(a, other))
@@ -179,7 +193,7 @@ RULES["floor_divide"] = lambda call, a, other: _div(call, a, other, "floor")
 @rule("round.decimals")
 def _round(call: Call, x: Value, *, decimals: int) -> Value:
     """Whether a value is a tie is decided after the scaling is rounded, in f32 or wider."""
-    dtype = holding({call.result.dtype, DTYPES["f32"]})
+    dtype = call.working_dtype
     power = 10.0 ** abs(decimals)
     there, back = (ops.mul, ops.div) if decimals >= 0 else (ops.div, ops.mul)
     scaled = call.rounded(there(ops.stop_gradient(x), call.promoted(call.rounded(power, dtype))), dtype)
@@ -188,12 +202,10 @@ def _round(call: Call, x: Value, *, decimals: int) -> Value:
 
 @rule("clamp", "clip")
 def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None = None) -> Value:
-    floating = is_floating(call.dtype)
-    lowest, highest = (
-        (-math.inf, math.inf) if floating else (np.iinfo(call.dtype).min, np.iinfo(call.dtype).max)
-    )
+    lowest, highest = limits(call.dtype)
     bounds = (lowest if min is None else min, highest if max is None else max)
-    return ops.clip(call.promoted(x), *map(call.promoted, bounds))
+    x, low, high = map(call.promoted, (x, *bounds))
+    return (x | low) & high if x.dtype == np.bool_ else ops.clip(x, low, high)
 
 
 RULES["clamp_min"] = lambda call, x, min: _clamp(call, x, min, None)

@@ -7,7 +7,6 @@ rounding it becomes a recipe. A decomposition gives only the value: the recipe's
 for the operator's derivative.
 """
 
-import dataclasses
 import functools
 import operator
 import threading
@@ -18,7 +17,7 @@ import torch
 
 from .. import ops
 from ..arrays import is_floating
-from ..errors import Error, LimitError, UnsupportedError, accepts
+from ..errors import DTypeError, RangeError, ShapeError, UnsupportedError, accepts
 from ..recipe import Recipe
 from ..tape import Tape
 from ..value import Value
@@ -56,8 +55,12 @@ def apply_operator(tape: Tape, target: Any, arguments: Any, keywords: Any, examp
     signature = Signature(target, arguments, keywords, example)
     if not signature.results:
         raise UnsupportedError("a shape or a number would depend on the values of tensors")
-    with _lock:
-        results = _function(signature)(Recorder(tape.constant), leaves((arguments, keywords), Value))
+    try:
+        with _lock:
+            results = _function(signature)(Recorder(tape.constant), leaves((arguments, keywords), Value))
+    except (ShapeError, DTypeError, RangeError) as error:
+        # PyTorch has accepted the call, so it is a form that halfulp lacks.
+        raise UnsupportedError(str(error)) from error
     return filled(signature.result, results)
 
 
@@ -69,7 +72,7 @@ def _function(signature: Signature) -> _Function:
     try:
         if all(0 in result.shape for result in signature.results):
             return functools.partial(_empty, signature)
-        return _converting(signature) or _Operation(signature)
+        return _Operation(signature)
     finally:
         _being_defined.remove(signature)
 
@@ -78,27 +81,6 @@ def _empty(signature: Signature, recorder: Recorder, _: Sequence[Value]) -> list
     return [
         broadcast(recorder.constant(0, recorder.held(each.dtype)), each.shape) for each in signature.results
     ]
-
-
-def _converting(signature: Signature) -> _Function | None:
-    """For an operator such as `sum(x, dtype=...)`, whose first step by definition rounds its operand."""
-    (positional, named), result = signature.arguments, signature.results[0]
-    if len(signature.operands) != 1 or _rule(signature.target) is RULES["to"]:
-        return None
-    source = signature.operands[0].dtype
-    narrows = source != result.dtype and source.itemsize >= result.dtype.itemsize
-    if not (
-        narrows
-        and is_floating(source)
-        and is_floating(result.dtype)
-        and leaves(signature.arguments, torch.dtype)
-    ):
-        return None
-    converted = dataclasses.replace(signature.operands[0], dtype=result.dtype)
-    function = _function(
-        Signature(signature.target, *filled((positional, named), [converted]), signature.result)
-    )
-    return lambda recorder, operands: function(recorder, [Call(recorder, result, {}).promoted(operands[0])])
 
 
 def _rule(target: Any) -> Callable[..., Any] | None:
@@ -214,12 +196,7 @@ class _Operation:
         tape = Tape()
         types = self._signature.operands
         operands = [tape.input(f"x{at}", each.shape, each.dtype) for at, each in enumerate(types)]
-        try:
-            results = self._steps(Recorder(tape.constant, is_differentiated=False), operands)
-        except (UnsupportedError, LimitError):
-            raise
-        except Error as error:
-            raise UnsupportedError(str(error)) from error
+        results = self._steps(Recorder(tape.constant, is_differentiated=False), operands)
         return Steps.of(tape.seal(), len(results)) if results else None
 
     def _recipe(self, result: int, is_differentiated: bool, rules: Sequence[Any] = ()) -> Recipe:
@@ -230,7 +207,7 @@ class _Operation:
                 result
             ]
 
-        # No built-in composite has a dot in its name.
+        # `check` knows by the prefix "aten." that PyTorch may round between the steps.
         return Recipe(self._signature.name, forward, rules)
 
     @functools.cached_property

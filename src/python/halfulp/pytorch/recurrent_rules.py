@@ -8,8 +8,6 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from .. import nn, ops
 from ..errors import UnsupportedError
 from ..value import Value
@@ -44,8 +42,8 @@ _STEPS: dict[str, _Step] = {
 
 
 def _widened(call: Call, values: Value | Sequence[Value]) -> list[Value]:
-    dtype = np.float32 if call.dtype.itemsize < 4 else call.dtype
-    return [call.promoted(each, dtype) for each in ([values] if isinstance(values, Value) else values)]
+    listed = [values] if isinstance(values, Value) else values
+    return [call.promoted(each, call.working_dtype) for each in listed]
 
 
 def _cell(

@@ -46,11 +46,17 @@ def _isnan(x: Value) -> Value:
     return x != x
 
 
-rules(_reduction, {"sum": ops.sum, "mean": ops.mean, "prod": ops.prod, "logsumexp": ops.logsumexp})
+rules(_reduction, {"sum": ops.sum, "prod": ops.prod, "logsumexp": ops.logsumexp})
 rules(_reduction, {"amax": ops.max, "amin": ops.min, "max.default": ops.max, "min.default": ops.min})
 rules(_truth, {"any": ops.max, "all": ops.min})
 rules(_position, {"argmax": ops.argmax, "argmin": ops.argmin})
 rules(_extreme, {"max.dim": ops.argmax, "min.dim": ops.argmin})
+
+
+@rule("mean")
+def _mean(call: Call, x: Value, dim: Over = None, keepdim: bool = False, *, dtype: Any = None) -> Value:
+    """Unlike `sum`, it does not round its operand to a narrower `dtype` first."""
+    return call.promoted(call.promoted(x, call.widest(x)).mean(axes_of(x, dim), keepdim))
 
 
 def _spread(

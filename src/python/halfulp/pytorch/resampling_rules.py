@@ -10,11 +10,11 @@ import numpy as np
 import torch
 
 from .. import ops
-from ..arrays import DTYPES, is_floating
+from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, Ints, along, broadcast, holding, rule
+from .call import RULES, Call, Ints, along, broadcast, rule
 
 Scales = Sequence[float | None]
 
@@ -126,7 +126,7 @@ def _interpolate(
         raise UnsupportedError("of integers, its result hangs on the fixed-point weights of a kernel")
     forward = functools.partial(_resized, count, antialias, align_corners, call.shape[2:], _scales(x, scales))
     # By this prefix `check` knows that a backend rounds the positions.
-    return Recipe(f"resize_aten.{'linear' if count == 2 else 'cubic'}", forward)(x)
+    return Recipe(f"resize_torch.{'linear' if count == 2 else 'cubic'}", forward)(x)
 
 
 for _name in itertools.product(("upsample_nearest", "_upsample_nearest_exact"), ("1d", "2d", "3d")):
@@ -151,9 +151,7 @@ def _inside(position: Value, extent: int, padding_mode: int, align_corners: bool
 def _grid_sample(
     call: Call, x: Value, grid: Value, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Value:
-    rounded: Callable[[Value], Value] = functools.partial(
-        call.rounded, dtype=holding({call.result.dtype, DTYPES["f32"]})
-    )
+    rounded: Callable[[Value], Value] = functools.partial(call.rounded, dtype=call.working_dtype)
     points = grid.reshape(grid.shape[0], 1, math.prod(grid.shape[1:-1]), grid.shape[-1])
     taps = []
     for at, extent in enumerate(x.shape[2:], 1):

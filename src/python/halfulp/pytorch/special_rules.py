@@ -13,7 +13,7 @@ from .. import ops
 from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, rule
+from .call import RULES, Call, rule, rules
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
@@ -77,17 +77,17 @@ def _inverse_erf(x: Value, tail: Value) -> Value:
     )
 
 
-_ERFCX: Recipe = Recipe("aten.special_erfcx", _erfcx, [_erfcx_rule])
+_ERFCX: Recipe = Recipe("special.erfcx", _erfcx, [_erfcx_rule])
 _LOG_NDTR = Recipe(
-    "aten.special_log_ndtr", _log_ndtr, [lambda g, x: g * (_ROOT_2 / _ROOT_PI) / _ERFCX(-x / _ROOT_2)]
+    "special.log_ndtr", _log_ndtr, [lambda g, x: g * (_ROOT_2 / _ROOT_PI) / _ERFCX(-x / _ROOT_2)]
 )
 _ERFINV: Recipe = Recipe(
-    "aten.erfinv",
+    "special.erfinv",
     lambda x: _inverse_erf(x, 1 - abs(x)),
     [lambda g, x: g * (_ROOT_PI / 2) * ops.exp(_ERFINV(x) ** 2)],
 )
 _NDTRI: Recipe = Recipe(
-    "aten.special_ndtri",
+    "special.ndtri",
     lambda p: _ROOT_2 * _inverse_erf(2 * p - 1, 2 * ops.minimum(p, 1 - p)),
     [lambda g, p: g * (_ROOT_2 * _ROOT_PI) * ops.exp(_NDTRI(p) ** 2 / 2)],
 )
@@ -127,13 +127,13 @@ def _i1_rule(g: Value, x: Value) -> Value:
     return g * _unscaled(_scaled_bessel_i(0, x) - ratio, x)
 
 
-_I1 = Recipe("aten.special_i1", lambda x: _unscaled(_scaled_bessel_i(1, x), x), [_i1_rule])
-_I0 = Recipe("aten.i0", lambda x: _unscaled(_scaled_bessel_i(0, x), x), [lambda g, x: g * _I1(x)])
-_I0E = Recipe("aten.special_i0e", functools.partial(_scaled_bessel_i, 0))
-_I1E = Recipe("aten.special_i1e", functools.partial(_scaled_bessel_i, 1))
+_I1 = Recipe("special.i1", lambda x: _unscaled(_scaled_bessel_i(1, x), x), [_i1_rule])
+_I0 = Recipe("special.i0", lambda x: _unscaled(_scaled_bessel_i(0, x), x), [lambda g, x: g * _I1(x)])
+_I0E = Recipe("special.i0e", functools.partial(_scaled_bessel_i, 0))
+_I1E = Recipe("special.i1e", functools.partial(_scaled_bessel_i, 1))
 
-for _recipe in (_ERFCX, _LOG_NDTR, _ERFINV, _NDTRI, _I0, _I1, _I0E, _I1E):
-    RULES[_recipe.name.removeprefix("aten.")] = functools.partial(_by_recipe, _recipe)
+rules(_by_recipe, {"special_erfcx": _ERFCX, "special_log_ndtr": _LOG_NDTR, "special_ndtri": _NDTRI})
+rules(_by_recipe, {"erfinv": _ERFINV, "i0": _I0, "special_i1": _I1, "special_i0e": _I0E, "special_i1e": _I1E})
 RULES["special_modified_bessel_i0"] = lambda call, x: ops.stop_gradient(_by_recipe(_I0, call, x))
 RULES["special_modified_bessel_i1"] = lambda call, x: ops.stop_gradient(_by_recipe(_I1, call, x))
 
