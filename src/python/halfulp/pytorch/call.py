@@ -60,10 +60,15 @@ class Recorder:
 @dataclasses.dataclass(frozen=True)
 class Call:
     recorder: Recorder
-    #: The first result, as PyTorch worked it out.
-    result: Type
+    #: As PyTorch worked them out.
+    results: Sequence[Type]
     #: Each operand as PyTorch has it.
     types: Mapping[Value, Type]
+
+    @property
+    def result(self) -> Type:
+        """The first."""
+        return self.results[0]
 
     @property
     def dtype(self) -> np.dtype[Any]:

@@ -1,6 +1,7 @@
 """ATen's activations, normalisations and attention. They stay composites."""
 
 import functools
+import math
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import numpy as np
 from .. import nn, ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
+from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, Ints, broadcast, rule, rules, with_axis
+from .call import RULES, Call, Ints, broadcast, rule, rules, size, with_axis
 
 Optional = Value | None
 
@@ -133,6 +135,39 @@ def _group_norm(
     cudnn_enabled: bool = True,
 ) -> Value:
     return _normalised(call, lambda x, *affine: nn.group_norm(x, groups, *affine, eps=eps), x, weight, bias)  # type: ignore[misc]
+
+
+_INVERSE_SPREAD = Recipe("inverse_deviation", lambda x, eps: ops.rsqrt(ops.variance(x, -1) + eps))
+
+
+def _moments(call: Call, x: Value, eps: float) -> list[Value]:
+    """The mean and the inverse deviation that a `native_` normalisation gives too. They have no gradient."""
+    dtype, shape = call.results[1].dtype, call.results[1].shape
+    rows = call.promoted(ops.stop_gradient(x), dtype).reshape(math.prod(shape), -1)
+    return [each.reshape(shape) for each in (rows.mean(-1), _INVERSE_SPREAD(rows, eps=eps))]
+
+
+@rule("native_layer_norm")
+def _native_layer_norm(
+    call: Call, x: Value, shape: Ints, weight: Optional, bias: Optional, eps: float
+) -> Any:
+    return (
+        [_layer_norm(call, x, shape, weight, bias, eps), *_moments(call, x, eps)]
+        if size(x)
+        else NotImplemented
+    )
+
+
+@rule("native_group_norm")
+def _native_group_norm(
+    call: Call, x: Value, weight: Optional, bias: Optional, *extents_and_options: Any
+) -> Any:
+    *_, groups, eps = extents_and_options
+    return (
+        [_group_norm(call, x, groups, weight, bias, eps), *_moments(call, x, eps)]
+        if size(x)
+        else NotImplemented
+    )
 
 
 def _statistical(per_instance: bool, call: Call, x: Value, *arguments: Any) -> Value:

@@ -164,9 +164,10 @@ def _lu_unpack(
     return permutation if unpack_pivots else nothing, *(factors if unpack_data else (nothing, nothing))
 
 
-RULES["linalg_lu"] = lambda call, a, pivot=True: _lu_unpack(
-    call, *_lu_factor(call, a, pivot=pivot)[:2], True, pivot
-)
+@rule("linalg_lu")
+def _lu(call: Call, a: Value, *, pivot: bool = True) -> Any:
+    lu, pivots, _ = _lu_factor(call, a, pivot=pivot)
+    return _lu_unpack(call, lu, pivots, unpack_pivots=pivot)
 
 
 @rule("linalg_lu_solve")

@@ -97,7 +97,7 @@ def _by_rule(
     rule: Callable[..., Any], signature: Signature, recorder: Recorder, operands: Sequence[Value]
 ) -> list[Value]:
     """Nothing if the rule does not know this form."""
-    call = Call(recorder, signature.results[0], dict(zip(operands, signature.operands, strict=True)))
+    call = Call(recorder, signature.results, dict(zip(operands, signature.operands, strict=True)))
     arguments, keywords = filled(signature.arguments, operands)
     keywords = {name: value for name, value in keywords.items() if name not in _STORAGE}
     if not accepts(rule, call, *arguments, **keywords):

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import ops
+from .. import nn, ops
 from ..arrays import is_floating
 from ..value import Over, Value, apply
 from .call import RULES, Call, Operand, along, axes_of, broadcast, flat, rule, rules, size, with_axis
@@ -230,6 +230,62 @@ def _median(skips_nan: bool, call: Call, x: Value) -> Value:
 
 rules(_median_along, {"median.dim": False, "nanmedian.dim": True})
 rules(_median, {"median.default": False, "nanmedian.default": True})
+
+
+def _quantile(
+    skips_nan: bool,
+    call: Call,
+    x: Value,
+    q: Operand,
+    dim: int | None = None,
+    keepdim: bool = False,
+    *,
+    interpolation: str = "linear",
+) -> Value:
+    axis = 0 if dim is None or x.ndim == 0 else dim % x.ndim
+    x = flat(x) if dim is None else with_axis(x)
+    x = ops.permute(x, [*range(axis), *range(axis + 1, x.ndim), axis])
+    ordered, last = _sort(call, x)[0], x.shape[-1] - 1
+    numbers = ops.cast(x == x, np.int64).sum(-1, True)
+    rank = flat(call.rounded(q, call.result.dtype)) * call.promoted(ops.maximum(numbers - 1, 0))
+    rank = rank if skips_nan else ops.where(numbers <= last, last, rank)
+
+    def element(choose: Callable[[Value], Value]) -> Value:
+        """Which it is hangs on how PyTorch rounds the rank."""
+        place = choose(call.rounded(ops.stop_gradient(rank), call.result.dtype))
+        return ops.gather_elements(ordered, ops.cast(place, np.int64), -1)
+
+    if interpolation in ("linear", "midpoint"):
+        weight = rank - ops.floor(call.rounded(rank, call.result.dtype)) if interpolation == "linear" else 0.5
+        result: Value = RULES["lerp"](call, element(ops.floor), element(ops.ceil), weight)
+    else:
+        result = element({"lower": ops.floor, "higher": ops.ceil, "nearest": ops.round}[interpolation])
+    return ops.permute(result, [x.ndim - 1, *range(x.ndim - 1)])
+
+
+rules(_quantile, {"quantile": False, "nanquantile": True})
+
+
+@rule("cov")
+def _cov(
+    call: Call, x: Value, *, correction: int = 1, fweights: Value | None = None, aweights: Value | None = None
+) -> Value:
+    x = call.promoted(x if x.ndim == 2 else flat(x)[None])
+    counts, trust = (call.promoted(1 if each is None else each) for each in (fweights, aweights))
+    weights = broadcast(counts * trust, x.shape[1:])
+    total = weights.sum()
+    centred = x - (x * weights).sum(1, True) / total
+    freedom = total - (correction if aweights is None else correction * (weights * trust).sum() / total)
+    return ops.matmul(centred, centred * weights, transpose_b=True) / nn.relu(freedom)
+
+
+@rule("corrcoef")
+def _corrcoef(call: Call, x: Value) -> Value:
+    products = _cov(call, x)
+    if size(products) == 1:
+        return products / products
+    spreads = ops.sqrt(RULES["diagonal.default"](call, products))
+    return ops.clip(products / spreads[:, None] / spreads, -1, 1)
 
 
 @rule("mode")

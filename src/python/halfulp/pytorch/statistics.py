@@ -21,6 +21,8 @@ _RUNNING_STATISTIC = Recipe("running_statistic", _updated, [False, False])
 
 
 def updated_statistic(call: Invocation, of_variance: bool, old: Value, x: Value) -> Value:
+    if 0 in x.shape:
+        return old
     named = call.named()
     attributes: dict[str, Any] = {
         "momentum": float(named["momentum" if "momentum" in named else "exponential_average_factor"]),
