@@ -234,7 +234,8 @@ TEST(NetworkFile, DamageAndNewerVersionsAreRefusedWithTheirCause) {
     return refuses<Error>([&] { derivative(edited(network, key, from, to), 1); }, cause);
   };
   EXPECT_TRUE(refused(format_key, "1", "2", ".halfulp format version 2"));
-  EXPECT_TRUE(refused("halfulp.contract", std::to_string(contract_version), "7", "contract version 7"));
+  EXPECT_TRUE(
+      refused("halfulp.contract", std::to_string(contract_version).c_str(), "7", "contract version 7"));
   EXPECT_TRUE(
       refused(graph_key, R"("keep":false},"operands":[1])", R"("keep":false},"operands":[2])", "node 2"));
   EXPECT_TRUE(refused(graph_key, R"("axes":[0,1])", R"("axes":[0,9])", "node 2"));
