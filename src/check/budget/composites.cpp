@@ -25,13 +25,20 @@ bool is_any_of(const Program::Step& step) {
   return primitive != nullptr && (std::holds_alternative<Kinds>(*primitive) || ...);
 }
 
+bool is_mean(const Program::Step& step) {
+  const auto* reduce = std::get_if<p::Reduce>(std::get_if<Primitive>(&step.source));
+  return reduce != nullptr && reduce->kind == p::Reduction::mean;
+}
+
 /// The steps whose values a backend may round to the storage format. A matrix product or a convolution is a
 /// kernel of its own, or runs on a matrix unit, so its factors and its result may be that narrow: eager
 /// attention stores its scores and its weights. What the composite reads or gives is rounded already.
 /// PyTorch runs many of its operators as several kernels, so in one of those any arithmetic may be stored.
-std::vector<bool> stored_steps(const Steps& steps, bool is_aten) {
+std::vector<bool> stored_steps(const Steps& steps, bool is_aten, bool is_rule) {
   constexpr auto only_moves = is_any_of<p::Cast, p::Reshape, p::Permute, p::Broadcast, p::Slice>;
   std::vector<bool> is_rounded(steps.size()), is_result(steps.size()), is_stored(steps.size());
+  // The gradient of a variance gets its one mean from another kernel. A norm's, with several, is fused.
+  const bool has_own_mean = is_rule && std::ranges::count_if(steps, is_mean) == 1;
   is_result.back() = true;
   for (std::size_t i = steps.size(); i-- > 0;) {
     if (is_result[i] && only_moves(steps[i])) is_result[steps[i].operands[0]] = true;
@@ -45,6 +52,7 @@ std::vector<bool> stored_steps(const Steps& steps, bool is_aten) {
       is_stored[i] = !is_result[i];
       is_rounded[i] = true;
     }
+    if (has_own_mean && is_mean(steps[i]) && is_rounded[operands[0]]) is_stored[i] = !is_result[i];
     if (!is_any_of<p::MatMul, p::Conv>(steps[i])) continue;
     for (const std::uint32_t factor : {operands[0], operands[1]}) {
       if (!is_rounded[factor]) is_stored[factor] = true;
@@ -195,7 +203,7 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
   }
   site.recipe = site.arithmetic().working(working);
   const Precision stored = site.arithmetic().stored(working);
-  const std::vector<bool> is_stored = stored_steps(steps, is_aten);
+  const std::vector<bool> is_stored = stored_steps(steps, is_aten, site.backward);
   // PyTorch's CPU kernels round the number in `x + 0.1` to the format of x.
   const Precision of_constants = is_aten && stored.bits() < site.recipe->bits() ? stored : *site.recipe;
   site.output_unit = stored.unit();

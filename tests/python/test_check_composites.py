@@ -1,4 +1,4 @@
-"""Attention is one operation, and honest kernels still round inside it."""
+"""A composite is one operation, and honest kernels still round inside it."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 
 import halfulp as h
+from halfulp.testing import assert_correct
 
 
 def eager(q, k, v, scale=1.0):
@@ -69,3 +70,11 @@ def test_scores_that_overflow_f16_excuse_nothing():
         "wrong",
         "wrong",
     ]
+
+
+@pytest.mark.parametrize("dtype", [torch.half, torch.bfloat16])
+def test_the_gradient_of_a_deviation_may_read_a_rounded_mean(dtype):
+    x = torch.randn(20, 64, generator=torch.Generator().manual_seed(0)).to(dtype)
+    assert assert_correct(lambda x: x.std(1), lambda x: x.std(1), x)
+    with pytest.raises(AssertionError, match="grad/"):
+        assert_correct(lambda x: x.std(1) + (x - x.detach()).sum(1) / 1000, lambda x: x.std(1), x)
