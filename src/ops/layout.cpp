@@ -257,7 +257,15 @@ Value update_slice(const Value& base, const Value& update, const Shape& start, S
     if (step.empty()) step.assign(base.rank(), 1);
     const Pad place{start, std::move(step), base.shape()};
     const Value placed = apply_primitive(place, {update, idioms::number(update, 0)});
-    const Value covered = apply_primitive(place, {base.constant(Tensor::filled({boolean, update.shape()}, 1)),
+    // The rule keeps the mask, so a loop of updates is spared the axes that each of them fills.
+    Pad cover = place;
+    Shape part = update.shape();
+    for (std::int64_t axis = 0; axis < base.rank(); ++axis) {
+      if (part[axis] == 0 || part[axis] != cover.shape[axis]) continue;
+      part[axis] = cover.shape[axis] = cover.step[axis] = 1;
+      cover.start[axis] = 0;
+    }
+    const Value covered = apply_primitive(cover, {base.constant(Tensor::filled({boolean, part}, 1)),
                                                   base.constant(Tensor::scalar(0, boolean))});
     return where(covered, placed, base);
   });
