@@ -24,6 +24,7 @@ class Consumers {
  public:
   Consumers(const Graph& graph, std::span<const NodeId> seeds, const std::vector<bool>& leads)
       : lists_(leads.size()) {
+    links_.reserve(2 * leads.size());
     for (const NodeId id : seeds) add(id, seed);
     for (NodeId id = leads.size(); id-- > 0;) {
       if (count(id) == 0) continue;

@@ -67,6 +67,12 @@ TEST(Tiers, ExactTiesAreProvedInTheSecond) {
   }
 }
 
+TEST(Tiers, TiesAmongProductsOfWidenedValuesSettleInOnePass) {
+  const auto left = [](int64_t i, int64_t k) { return k % 8 == 0 ? round_to(noise(i, k), f32) : 0; };
+  const auto right = [](int64_t j, int64_t k) { return round_to(other_noise(j, k), f32); };
+  EXPECT_GE(tiers_of_product(f64, left, right)[0], results - 5);
+}
+
 TEST(Tiers, ProductsWithNoCommonNonzeroAreProvedZeroInTheSecond) {
   for (const DType dtype : {f64, f32}) {
     const auto even = [](int64_t i, int64_t k) {

@@ -1,3 +1,4 @@
+#include <bit>
 #include <cmath>
 #include <cstring>
 #include <memory>
@@ -30,6 +31,15 @@ struct SurveyMemory {
   Survey survey;
 };
 
+/// A guess from a few elements. Products of widened f32 values have so few bits that many of their sums are
+/// ties in f64, and then the survey is better made before the first rounding than after it.
+bool looks_widened(const Panel<double>& panel) {
+  uint64_t bits = 0;
+  for (int64_t k = 0; k < std::min<int64_t>(panel.depth, 16); ++k)
+    bits |= std::bit_cast<uint64_t>(panel.data[k * panel.pitch]);
+  return bits != 0 && std::countr_zero(bits) >= 53 - 24;
+}
+
 class ExactBlock : Block<double> {
  public:
   using Block::Block;
@@ -48,7 +58,11 @@ class ExactBlock : Block<double> {
       for (int64_t i = 0; i < rows; ++i) undecided_[i].insert_all(columns);
       open_ = rows * columns;
       multiply_compensated(low.data());
-      round_again(true);
+      if (is_worth_packing_again(open_) && looks_widened(left.panel) && looks_widened(right.panel)) {
+        with_survey([this] { round_again(true); });
+      } else {
+        round_again(true);
+      }
     } else {
       multiply_and_round();
     }
@@ -257,9 +271,8 @@ class ExactBlock : Block<double> {
     low_ = low;
   }
 
-  /// The second tier. Exact zeros and ties defeat any bound, so first look for proof that nothing was
-  /// rounded.
-  void survey_and_compensate() {
+  template <class Round>
+  void with_survey(const Round& round) {
     row_.words = ceil_div(depth, 64);
     const SurveyMemory of_left(row_.words, left.panel.pitch);
     const SurveyMemory of_right(row_.words, pitch);
@@ -274,14 +287,21 @@ class ExactBlock : Block<double> {
     }
     row_.left = &of_left.survey;
     row_.right = &of_right.survey;
-    round_again(false);
-    if (low_ == nullptr && is_worth_packing_again(open_)) {
+    round();
+    row_.left = row_.right = nullptr;
+  }
+
+  /// The second tier. Exact zeros and ties defeat any bound, so first look for proof that nothing was
+  /// rounded.
+  void survey_and_compensate() {
+    with_survey([this] {
+      round_again(false);
+      if (low_ != nullptr || !is_worth_packing_again(open_)) return;
       const Scratch<double> low(sum_count());
       multiply_compensated(low.data());
       round_again(false);
       low_ = nullptr;
-    }
-    row_.left = row_.right = nullptr;
+    });
   }
 
   void select_row(int64_t i) {

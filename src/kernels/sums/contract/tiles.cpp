@@ -287,25 +287,42 @@ HWY_INLINE void settle_zeros(const SumRow& sums, int64_t j, Reals& high, Reals& 
 }
 
 /// The commonest case of `Rounder::near` for compensated sums, with its reach: both ends are one finite
-/// double.
-HWY_INLINE bool round_ordinary_doubles(const SumRow& sums, int64_t j, std::byte* out) {
-  const Reals high = load(sums.high + j);
-  const Reals low = load(sums.low + j);
-  const Reals size = hn::Max(all(sums.row_size) * load(sums.column_sizes + j), all(least_product));
-  const Reals reach = size * all(2 * sums.error_scale) + hn::Abs(low) * all(0x1p-51);
-  const Reals lower = high + (low - reach);
-  store(lower, reinterpret_cast<double*>(out) + j);
-  return hn::AllTrue(reals, hn::And(lower == high + (low + reach), is_finite(lower)));
+/// double that is not zero. Returns the vectors that are not so.
+template <bool Surveyed>
+Undecided round_ordinary_doubles(const SumRow& sums, const Undecided& wanted, double* out) {
+  const Reals row_size = all(sums.row_size);
+  const Reals error_scale = all(2 * sums.error_scale);
+  const Reals exact_scale = all(sums.exact_scale);
+  const Reals row_quantum = all(Surveyed ? sums.left->quantum[sums.row] : 0);
+  const double* quanta = Surveyed ? sums.right->quantum : nullptr;
+  const double *highs = sums.high, *lows = sums.low, *sizes = sums.column_sizes;
+  Undecided others;
+  for (int64_t j = 0, end = sums.columns; j < end; j += lanes) {
+    if (wanted.bits_at(j, lanes) == 0) continue;
+    const Reals high = load(highs + j);
+    const Reals low = load(lows + j);
+    const Reals size = hn::Max(row_size * load(sizes + j), all(least_product));
+    Reals reach = size * error_scale + hn::Abs(low) * all(0x1p-51);
+    if (Surveyed) reach = hn::IfThenZeroElse(size * exact_scale < row_quantum * load(quanta + j), reach);
+    const Reals lower = high + (low - reach);
+    store(lower, out + j);
+    const Flags ordinary = hn::AndNot(is_zero(lower), is_finite(lower));
+    if (!hn::AllTrue(reals, hn::And(ordinary, lower == high + (low + reach)))) others.insert(j, 1);
+  }
+  return others;
 }
 
-Undecided round_surveyed(const SumRow& sums, const Undecided& wanted, std::byte* out) {
+Undecided round_surveyed(const SumRow& sums, const Undecided& asked, std::byte* out) {
   const Rounder rounder(sums.dtype);
-  const bool is_first_of_f64 =
-      sums.dtype == f64 && sums.low != nullptr && sums.left == nullptr && sums.addend == nullptr;
+  const auto round_ordinary =
+      sums.left != nullptr ? round_ordinary_doubles<true> : round_ordinary_doubles<false>;
+  const Undecided wanted = sums.dtype == f64 && sums.low != nullptr && sums.addend == nullptr
+                               ? round_ordinary(sums, asked, reinterpret_cast<double*>(out))
+                               : asked;
   Undecided undecided;
+  if (wanted.empty()) return undecided;
   for (int64_t j = 0; j < sums.columns; j += lanes) {
     if (wanted.bits_at(j, lanes) == 0) continue;
-    if (is_first_of_f64 && HWY_LIKELY(round_ordinary_doubles(sums, j, out))) continue;
     Reals high = load(sums.high + j);
     Reals low = sums.low == nullptr ? hn::Zero(reals) : add_exactly(high, load(sums.low + j));
     const Reals size = hn::Max(all(sums.row_size) * load(sums.column_sizes + j), all(least_product));
