@@ -61,9 +61,7 @@ def _training(batch: int, threads: int) -> Call:
 def _attention(backward: bool, threads: int) -> Contenders:
     q, k, v, seed = normal(4, 1, 8, 512, 64)
     tape = halfulp.Tape()
-    tape.output(
-        halfulp.nn.attention(tape.parameter("q", q), tape.parameter("k", k), tape.parameter("v", v)), "y"
-    )
+    tape.output(ops.attention(tape.parameter("q", q), tape.parameter("k", k), tape.parameter("v", v)), "y")
     network = tape.seal()
 
     def in_halfulp(**execution: Any) -> object:
