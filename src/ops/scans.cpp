@@ -17,10 +17,11 @@ Value delayed(const Value& x, std::int64_t axis, std::int64_t distance, double f
 
 /// x * 2^(512 * count), for whole counts. Past 3 either way, any result here has overflowed or vanished.
 Value scaled_by(const Value& x, const Value& count) {
-  const Value roots =
-      x.constant(Tensor::of({7}, {0x1p-768, 0x1p-512, 0x1p-256, 1, 0x1p256, 0x1p512, 0x1p768}, f64));
-  const Value root = gather(roots, cast(minimum(maximum(count, -3.0), 3.0) + 3.0, i64));
-  return x * root * root;
+  const Value size = abs(count);
+  const Value root =
+      where(size < 1.0, 1.0, where(size < 2.0, 0x1p256, where(size < 3.0, 0x1p512, full_like(x, 0x1p768))));
+  const Value up = where(count > 0.0, root, 1.0), down = where(count > 0.0, 1.0, root);
+  return x * up * up / down / down;
 }
 
 /// By doubling, in log n passes. The product of a stretch could overflow where no prefix does, and then meet

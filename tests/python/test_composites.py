@@ -1,5 +1,6 @@
 """Composites that are one operation where a sequence of steps would overflow, cancel or lose a slope."""
 
+import inspect
 import itertools
 import math
 
@@ -216,3 +217,27 @@ def test_a_backend_does_not_take_a_recipe_for_the_built_in_of_its_name(backend):
     assert [network.is_builtin(network.node(name)) for name in ("own", "built_in")] == [False, True]
     results = hu.backends.run(backend, network, {"x": np.float32([1, 2, 3])})
     assert results["own"].tolist() == [2, 4, 6]
+
+
+SMOOTH = """softplus log_sigmoid swish elu celu hard_sigmoid hard_swish mish softsign atan2 hypot logaddexp
+    lgamma digamma standard_deviation cumprod logcumsumexp scaled_matmul_add attention layer_norm""".split()
+
+
+@pytest.mark.parametrize("name", SMOOTH)
+@pytest.mark.parametrize(("dtype", "error"), [("f64", 1e-9), ("f32", 1e-3), ("bf16", 0.1)])
+def test_a_recipes_guards_do_not_hide_a_fault_from_check(name, dtype, error):
+    function, generator, tape = getattr(hu, name), np.random.default_rng(3), hu.Tape()
+    needed = [
+        key for key, each in inspect.signature(function).parameters.items() if each.default is each.empty
+    ]
+    inputs = {key: hu.array(generator.uniform(0.1, 0.9, (2, 8, 8)), dtype) for key in needed}
+    y = tape.output(function(*(tape.input(key, default=x) for key, x in inputs.items())), "out")
+    network, seed = tape.seal(), hu.array(generator.standard_normal(y.shape), dtype)
+    run = network.run()
+    right = {"out": run["out"], f"grad/{needed[0]}": run.vjp("out", seed)[needed[0]]}
+    for key, tensor in right.items():
+        dump = {**right, key: hu.array(tensor.astype("f8") * (1 + error), dtype)}
+        assert hu.check(network, inputs, dump, grad="out", cotangent=seed).verdict in (
+            "wrong",
+            "imprecise",
+        ), key
