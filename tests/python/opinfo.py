@@ -27,6 +27,8 @@ OPERATORS = {op.full_name: op for op in op_db}
 DOUBTFUL = [
     (r".*empty.*", "", "PyTorch's result is whatever the memory held"),
     (r"as_strided_scatter", "gradient", "PyTorch gives the cotangent to the elements that were overwritten"),
+    (r"msort", "gradient", "PyTorch may give a cotangent to any of equal elements"),
+    (r"remainder|fmod|__rmod__", "gradient.*: nan .* not -?inf", "the divisor is 0, so the result is NaN"),
     (r"sinc", "gives -?0.0 here", "at a whole number PyTorch gives the rounding error of pi x"),
     (r".*polygamma.*", "gives inf here", "at a pole PyTorch gives a finite number"),
     (r"sort|argsort|topk|kthvalue|mode", "other integers", "PyTorch may name any of equal elements"),

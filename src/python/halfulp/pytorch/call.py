@@ -4,12 +4,12 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import torch
 
-from .. import nn, ops
+from .. import ops
 from ..arrays import DTYPES, ArrayLike, DTypeLike, dtype_name, is_floating
 from ..value import Over, Value
 from .signature import Type
@@ -25,7 +25,7 @@ Ints = Sequence[int]
 RULES: dict[str, Callable[..., Any]] = {}
 
 #: By ATen's number for each.
-REDUCTIONS: tuple[nn.Reduction, ...] = ("none", "mean", "sum")
+REDUCTIONS: tuple[Literal["none", "mean", "sum"], ...] = ("none", "mean", "sum")
 
 
 def rule(*names: str) -> Callable[[_Rule], _Rule]:

@@ -12,7 +12,20 @@ from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, Operand, along, broadcast, flat, limits, positions, rule, size, with_axis
+from .call import (
+    RULES,
+    Call,
+    Operand,
+    along,
+    broadcast,
+    flat,
+    limits,
+    positions,
+    rule,
+    rules,
+    size,
+    with_axis,
+)
 from .reduction_rules import insertion_points
 
 Indices = Sequence[Value | None]
@@ -251,6 +264,13 @@ def _embedding(
     return ops.where((indices == padding_idx)[..., None], ops.stop_gradient(rows), rows)
 
 
+@rule("renorm")
+def _renorm(call: Call, x: Value, p: float, dim: int, maxnorm: float) -> Value:
+    lengths = RULES["linalg_vector_norm"](call, x, p, [at for at in range(x.ndim) if at != dim % x.ndim])
+    is_long = lengths > maxnorm
+    return ops.where(is_long, x * (maxnorm / (ops.where(is_long, lengths, 1) + 1e-7)), x)
+
+
 @rule("embedding_renorm")
 def _embedding_renorm(call: Call, weight: Value, indices: Value, max_norm: float, norm_type: float) -> Value:
     lengths = RULES["linalg_vector_norm"](call, weight, norm_type, 1)
@@ -258,8 +278,8 @@ def _embedding_renorm(call: Call, weight: Value, indices: Value, max_norm: float
     return ops.where(is_long, weight * ops.stop_gradient(max_norm / (lengths + 1e-7)), weight)
 
 
-@rule("embedding_bag", "_embedding_bag", "_embedding_bag_forward_only")
 def _embedding_bag(
+    wraps_padding: bool,
     call: Call,
     weight: Value,
     indices: Value,
@@ -279,7 +299,9 @@ def _embedding_bag(
         return call.spread(0)
     bag = insertion_points(call.promoted(offsets, np.int64), order, True) - 1
     if padding_idx is not None:
-        bag = ops.where(indices == (padding_idx if padding_idx >= 0 else -1), bags, bag)
+        bag = ops.where(
+            indices == (padding_idx % weight.shape[0] if wraps_padding else padding_idx), bags, bag
+        )
     rows = ops.embedding(weight, indices)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
     index = broadcast(bag[:, None], rows.shape)
@@ -299,3 +321,7 @@ def _embedding_bag(
         return sums
     sizes = combined("sum", 0, ops.full_like(order[:, None], 1))[:bags]
     return sums / call.promoted(ops.maximum(sizes, 1))
+
+
+# For the private ones, a padding index of -1 is none.
+rules(_embedding_bag, {"embedding_bag": True, "_embedding_bag": False, "_embedding_bag_forward_only": False})

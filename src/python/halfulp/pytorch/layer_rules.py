@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import nn, ops
+from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..recipe import Recipe
@@ -20,12 +20,12 @@ RULES["linear"] = lambda call, x, weight, bias=None: (
     if weight.ndim == 2 and (bias is None or bias.shape == weight.shape[:1])
     else NotImplemented
 )
-RULES["relu"] = lambda call, x: nn.relu(x) if is_floating(x.dtype) else ops.maximum(x, 0)
-RULES["leaky_relu"] = lambda call, x, negative_slope=0.01: nn.leaky_relu(x, negative_slope)
-RULES["gelu"] = lambda call, x, approximate="none": {"none": nn.gelu, "tanh": nn.gelu_tanh}[approximate](x)
-RULES["elu"] = lambda call, x, alpha=1, scale=1, input_scale=1: nn.elu(x, alpha, scale, input_scale)
-RULES["celu"] = lambda call, x, alpha=1: nn.celu(x, alpha)
-RULES["_prelu_kernel"] = lambda call, x, weight: nn.prelu(x, weight)
+RULES["relu"] = lambda call, x: ops.relu(x) if is_floating(x.dtype) else ops.maximum(x, 0)
+RULES["leaky_relu"] = lambda call, x, negative_slope=0.01: ops.leaky_relu(x, negative_slope)
+RULES["gelu"] = lambda call, x, approximate="none": {"none": ops.gelu, "tanh": ops.gelu_tanh}[approximate](x)
+RULES["elu"] = lambda call, x, alpha=1, scale=1, input_scale=1: ops.elu(x, alpha, scale, input_scale)
+RULES["celu"] = lambda call, x, alpha=1: ops.celu(x, alpha)
+RULES["_prelu_kernel"] = lambda call, x, weight: ops.prelu(x, weight)
 RULES["glu"] = lambda call, x, dim=-1: _gated(*ops.split(x, [x.shape[dim] // 2] * 2, dim))
 
 
@@ -37,9 +37,9 @@ def _activation(function: Any, call: Call, x: Value) -> Any:
     return function(x)
 
 
-rules(_activation, {"silu": nn.silu, "selu": nn.selu, "mish": nn.mish})
-rules(_activation, {"hardsigmoid": nn.hard_sigmoid, "hardswish": nn.hard_swish})
-rules(_activation, dict.fromkeys(("log_sigmoid", "log_sigmoid_forward"), nn.log_sigmoid))
+rules(_activation, {"silu": ops.silu, "selu": ops.selu, "mish": ops.mish})
+rules(_activation, {"hardsigmoid": ops.hard_sigmoid, "hardswish": ops.hard_swish})
+rules(_activation, dict.fromkeys(("log_sigmoid", "log_sigmoid_forward"), ops.log_sigmoid))
 
 
 def _softmax(function: Any, call: Call, x: Value, dim: int, dtype: Any = None) -> Any:
@@ -47,8 +47,8 @@ def _softmax(function: Any, call: Call, x: Value, dim: int, dtype: Any = None) -
     return function(with_axis(call.promoted(x)), dim)
 
 
-rules(_softmax, {"softmax.int": nn.softmax, "_softmax": nn.softmax, "_safe_softmax": nn.safe_softmax})
-rules(_softmax, dict.fromkeys(("log_softmax.int", "_log_softmax"), nn.log_softmax))
+rules(_softmax, {"softmax.int": ops.softmax, "_softmax": ops.softmax, "_safe_softmax": ops.safe_softmax})
+rules(_softmax, dict.fromkeys(("log_softmax.int", "_log_softmax"), ops.log_softmax))
 
 
 @rule("hardtanh")
@@ -86,14 +86,14 @@ def _rrelu(
 ) -> Value:
     if training:
         raise UnsupportedError("it is random; call module.eval() first")
-    return nn.leaky_relu(x, (lower + upper) / 2)
+    return ops.leaky_relu(x, (lower + upper) / 2)
 
 
 @rule("softplus")
 def _softplus(call: Call, x: Value, beta: float = 1, threshold: float = 20) -> Value:
     # Past the usual threshold the two branches agree to less than half an ULP of f32.
     is_usual = beta == 1 and threshold >= 20 and call.result.dtype != np.float64
-    return nn.softplus(x) if is_usual else nn.scaled_softplus(x, beta, threshold)
+    return ops.softplus(x) if is_usual else ops.scaled_softplus(x, beta, threshold)
 
 
 def _normalised(call: Call, function: Any, x: Value, *operands: Optional, **options: Any) -> Value:
@@ -113,14 +113,14 @@ def _layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Value:
-    return _normalised(call, nn.layer_norm, x, weight, bias, eps=eps, axes=range(-len(shape), 0))
+    return _normalised(call, ops.layer_norm, x, weight, bias, eps=eps, axes=range(-len(shape), 0))
 
 
 @rule("rms_norm")
 def _rms_norm(call: Call, x: Value, shape: Ints, weight: Optional = None, eps: float | None = None) -> Value:
     default = 2.0**-52 if call.result.dtype == np.float64 else 2.0**-23
     return _normalised(
-        call, nn.rms_norm, x, weight, eps=default if eps is None else eps, axes=range(-len(shape), 0)
+        call, ops.rms_norm, x, weight, eps=default if eps is None else eps, axes=range(-len(shape), 0)
     )
 
 
@@ -134,7 +134,7 @@ def _group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Value:
-    return _normalised(call, lambda x, *affine: nn.group_norm(x, groups, *affine, eps=eps), x, weight, bias)  # type: ignore[misc]
+    return _normalised(call, lambda x, *affine: ops.group_norm(x, groups, *affine, eps=eps), x, weight, bias)  # type: ignore[misc]
 
 
 _INVERSE_SPREAD = Recipe("inverse_deviation", lambda x, eps: ops.rsqrt(ops.variance(x, -1) + eps))
@@ -173,16 +173,16 @@ def _native_group_norm(
 def _statistical(per_instance: bool, call: Call, x: Value, *arguments: Any) -> Value:
     weight, bias, mean, variance, from_input, _, eps, _ = arguments
     if not from_input:
-        return _normalised(call, nn.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
+        return _normalised(call, ops.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
     if per_instance:
         return _group_norm(call, x, x.shape[1], weight, bias, eps)
-    return _normalised(call, nn.batch_norm, x, weight, bias, eps=eps)
+    return _normalised(call, ops.batch_norm, x, weight, bias, eps=eps)
 
 
 RULES["batch_norm"] = functools.partial(_statistical, False)
 RULES["instance_norm"] = functools.partial(_statistical, True)
 RULES["_native_batch_norm_legit_no_training"] = lambda call, x, weight, bias, mean, variance, momentum, eps: (
-    _normalised(call, nn.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
+    _normalised(call, ops.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
 )
 
 
@@ -212,7 +212,7 @@ def _attention(
         return broadcast(call.promoted(x, dtype), (*batch, *x.shape[-2:]))
 
     q, k, v = spread(q, False), spread(k, True), spread(v, True)
-    return call.promoted(nn.attention(q, k, v, causal=is_causal, mask=mask, scale=scale))
+    return call.promoted(ops.attention(q, k, v, causal=is_causal, mask=mask, scale=scale))
 
 
 # The kernels that PyTorch chooses among. Their other results are notes for their backward passes.

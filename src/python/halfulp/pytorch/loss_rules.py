@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import nn, ops
+from .. import ops
 from ..arrays import is_floating
 from ..value import Value
 from .call import REDUCTIONS, Call, flat, rule, rules, with_axis
@@ -30,8 +30,8 @@ def _cross_entropy(
         return NotImplemented
     if is_floating(target.dtype):
         weight = weight if weight is None else call.promoted(weight)
-        return nn.cross_entropy(call.promoted(x), call.promoted(target), REDUCTIONS[reduction], None, weight)
-    return nn.cross_entropy(x, _classes(x, target), REDUCTIONS[reduction], ignore_index, weight)
+        return ops.cross_entropy(call.promoted(x), call.promoted(target), REDUCTIONS[reduction], None, weight)
+    return ops.cross_entropy(x, _classes(x, target), REDUCTIONS[reduction], ignore_index, weight)
 
 
 def _classes(x: Value, target: Value) -> Value:
@@ -43,7 +43,7 @@ def _classes(x: Value, target: Value) -> Value:
 def _nll_loss(
     call: Call, x: Value, target: Value, weight: Optional = None, reduction: int = 1, ignore_index: int = -100
 ) -> Value:
-    return nn.nll_loss(x, _classes(x, target), REDUCTIONS[reduction], ignore_index, weight)
+    return ops.nll_loss(x, _classes(x, target), REDUCTIONS[reduction], ignore_index, weight)
 
 
 def _distance(function: Any, call: Call, x: Value, target: Value, reduction: int = 1) -> Any:
@@ -52,7 +52,7 @@ def _distance(function: Any, call: Call, x: Value, target: Value, reduction: int
 
 # `binary_cross_entropy` is left to PyTorch's decomposition and formulas. It clamps the logarithms at -100 and
 # the slope at 1e12, which the built-in of that name does not.
-rules(_distance, {"mse_loss": nn.mse_loss, "l1_loss": nn.l1_loss})
+rules(_distance, {"mse_loss": ops.mse_loss, "l1_loss": ops.l1_loss})
 
 
 @rule("binary_cross_entropy_with_logits")
@@ -71,13 +71,13 @@ def _binary_cross_entropy_with_logits(
     )
     x, target = call.promoted(x, dtype), call.promoted(target, dtype)
     return call.promoted(
-        nn.binary_cross_entropy_with_logits(x, target, REDUCTIONS[reduction], weight, pos_weight)
+        ops.binary_cross_entropy_with_logits(x, target, REDUCTIONS[reduction], weight, pos_weight)
     )
 
 
 @rule("soft_margin_loss")
 def _soft_margin_loss(call: Call, x: Value, target: Value, reduction: int = 1) -> Value:
-    return _reduced(nn.softplus(-x * call.promoted(target)), reduction)
+    return _reduced(ops.softplus(-x * call.promoted(target)), reduction)
 
 
 def _rows(x: Value) -> Value:
@@ -95,7 +95,7 @@ def _multi_margin_loss(
     reduction: int = 1,
 ) -> Value:
     x, target = _rows(x), flat(target)[:, None]
-    shortfall = nn.relu(margin - ops.gather_elements(x, target, 1) + x)
+    shortfall = ops.relu(margin - ops.gather_elements(x, target, 1) + x)
     terms = ops.where(ops.iota(x, x.shape[1]) == target, 0, shortfall if p == 1 else shortfall * shortfall)
     return _reduced(
         (terms if weight is None else terms * ops.gather(flat(weight), target)).mean(1), reduction
@@ -109,6 +109,6 @@ def _multilabel_margin_loss(call: Call, x: Value, target: Value, reduction: int 
     counts = ops.cumsum(ops.cast(target < 0, np.int64), 1) == 0
     labels = ops.where(counts, target, 0)
     is_label = ops.scatter_add(ops.zeros_like(labels), labels, ops.cast(counts, labels.dtype), 1) > 0
-    shortfall = nn.relu(1 - ops.gather_elements(x, labels, 1)[:, :, None] + x[:, None])
+    shortfall = ops.relu(1 - ops.gather_elements(x, labels, 1)[:, :, None] + x[:, None])
     terms = ops.where(counts[:, :, None] & ~is_label[:, None], shortfall, 0)
     return _reduced(terms.sum((1, 2)) / x.shape[1], reduction)

@@ -77,6 +77,7 @@ rules(_unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atan
 rules(_unary, {"reciprocal": ops.recip, "square": lambda x: x * x, "sign": _sign, "sgn": _sign})
 rules(_unary, {"log2": functools.partial(_logarithm, 2), "log10": functools.partial(_logarithm, 10)})
 rules(_unary, {"exp2": lambda x: 2**x, "bitwise_not": ops.invert, "logical_not": ops.invert})
+rules(_unary, {"deg2rad": lambda x: x / 180 * math.pi, "rad2deg": lambda x: x * 180 / math.pi})
 rules(_rounding, _named("floor ceil trunc") | {"round.default": ops.round})
 rules(_arithmetic, _named("atan2 hypot logaddexp") | {"true_divide": ops.div})
 rules(_binary, {"fmod": ops.fmod, "remainder": ops.mod})
@@ -205,6 +206,9 @@ def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None
     lowest, highest = limits(call.dtype)
     bounds = (lowest if min is None else min, highest if max is None else max)
     x, low, high = map(call.promoted, (x, *bounds))
+    if isinstance(min, Value) and isinstance(max, Value) and is_floating(x.dtype):
+        # Where the bounds meet, PyTorch gives the lower one no gradient.
+        low = ops.where(low == high, ops.stop_gradient(low), low)
     return (x | low) & high if x.dtype == np.bool_ else ops.clip(x, low, high)
 
 

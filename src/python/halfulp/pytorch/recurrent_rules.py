@@ -8,7 +8,7 @@ import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from .. import nn, ops
+from .. import ops
 from ..errors import UnsupportedError
 from ..value import Value
 from .call import RULES, Call
@@ -37,7 +37,7 @@ _STEPS: dict[str, _Step] = {
     "lstm": _lstm_step,
     "gru": _gru_step,
     "rnn_tanh": lambda inward, recurrent, state: [ops.tanh(inward + recurrent)],
-    "rnn_relu": lambda inward, recurrent, state: [nn.relu(inward + recurrent)],
+    "rnn_relu": lambda inward, recurrent, state: [ops.relu(inward + recurrent)],
 }
 
 

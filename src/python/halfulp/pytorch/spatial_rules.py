@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import nn, ops
+from .. import ops
 from ..recipe import Recipe
 from ..value import Value
 from .call import RULES, Call, Ints, broadcast, each_axis, rule
@@ -38,7 +38,7 @@ def _conv(
         totals = [(size - 1) * step for size, step in zip(weight.shape[2:], dilation, strict=True)]
         before, after = [total // 2 for total in totals], [total - total // 2 for total in totals]
     return _batched(
-        call, x, rank, lambda x: nn.conv(x, weight, bias, stride, before, dilation, groups, pad_after=after)
+        call, x, rank, lambda x: ops.conv(x, weight, bias, stride, before, dilation, groups, pad_after=after)
     )
 
 
@@ -61,7 +61,7 @@ def _conv_transpose(
         call,
         x,
         rank,
-        lambda x: nn.conv_transpose(x, weight, bias, stride, padding, dilation, groups, pad_after=after),
+        lambda x: ops.conv_transpose(x, weight, bias, stride, padding, dilation, groups, pad_after=after),
     )
 
 
@@ -82,14 +82,14 @@ def _max_pool(
     padding: Ints = (0,),
     dilation: Ints = (1,),
     ceil_mode: bool = False,
-    function: Any = nn.max_pool,
+    function: Any = ops.max_pool,
 ) -> Value:
     window = [each_axis(amount, rank) for amount in (size, stride or size, padding, dilation)]
     return _batched(call, x, rank, lambda x: function(x, *window, ceil_mode))
 
 
 def _max_pool_with_indices(*arguments: Any) -> tuple[Value, Value]:
-    return _max_pool(*arguments), _max_pool(*arguments, function=nn.max_pool_indices)  # type: ignore[misc]
+    return _max_pool(*arguments), _max_pool(*arguments, function=ops.max_pool_indices)  # type: ignore[misc]
 
 
 def _avg_pool(
@@ -104,7 +104,7 @@ def _avg_pool(
     divisor_override: int | None = None,
 ) -> Value:
     if divisor_override is None:
-        pool = functools.partial(nn.avg_pool, count_padding=count_include_pad)
+        pool = functools.partial(ops.avg_pool, count_padding=count_include_pad)
         return _max_pool(rank, call, x, size, stride, padding, (1,), ceil_mode, pool)
     size, stride, padding = (each_axis(amount, rank) for amount in (size, stride or size, padding))
     reach = (np.array(call.shape[-rank:]) - 1) * stride + size
@@ -123,7 +123,7 @@ def _bins(old: int, new: int) -> tuple[Any, Any]:
 def _adaptive_avg_pool(rank: int, call: Call, x: Value, _: Ints) -> Value:
     pairs = list(zip(x.shape[-rank:], call.shape[-rank:], strict=True))
     if all(new == 1 for _, new in pairs):
-        return _batched(call, x, rank, nn.global_avg_pool)
+        return _batched(call, x, rank, ops.global_avg_pool)
     if all(old % new == 0 for old, new in pairs):
         return _avg_pool(rank, call, x, [old // new for old, new in pairs])
     for axis, (old, new) in enumerate(pairs, -rank):
