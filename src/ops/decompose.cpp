@@ -6,6 +6,7 @@
 
 #include <halfulp/ops.hpp>
 
+#include "graph/recorder.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"
@@ -14,6 +15,18 @@ namespace halfulp {
 namespace {
 
 using namespace primitive;
+
+/// Whether a rule gives a cotangent to an operand that the recipe passes none to, as a straight-through
+/// estimator's does. The primitives would lose that gradient.
+bool has_gradient_of_its_own(const Composite& composite) {
+  const Composite::Parts& parts = composite.parts();
+  if (!parts.rule || !is_floating(composite.type().dtype)) return false;
+  const std::vector<bool> reached = Composite::reached_inputs(parts.recipe);
+  for (std::size_t i = 0; i < reached.size(); ++i) {
+    if (is_floating(parts.operands[i].dtype) && composite.has_cotangent(i) && !reached[i]) return true;
+  }
+  return false;
+}
 
 /// Records operations as primitives, and each distinct one only once.
 class Expander {
@@ -31,8 +44,13 @@ class Expander {
 
   Value node(const Node& node, Values operands, bool nested) {
     const Composite* composite = node.operation->composite();
-    const Value result = composite != nullptr ? expand(*composite, std::move(operands), nested)
-                                              : emit(*node.operation->primitive(), operands);
+    const Value result = [&] {
+      if (composite == nullptr) return emit(*node.operation->primitive(), operands);
+      if (differentiable_ && !node.detached && has_gradient_of_its_own(*composite)) {
+        return Recorder::apply(node.operation, operands);
+      }
+      return expand(*composite, std::move(operands), nested);
+    }();
     return node.detached ? emit(StopGradient{}, {result}) : result;
   }
 

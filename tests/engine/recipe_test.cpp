@@ -59,6 +59,20 @@ TEST(Recipe, RefusesMistakesInItsDefinition) {
   EXPECT_TRUE(refuses<ShapeError>([&] { tape.differentiate(misshapen({x}), {x}); }, "must give f64[2]"));
 }
 
+TEST(Decompose, KeepsARecipeWhoseGradientItsPrimitivesWouldLose) {
+  const Recipe straight_through("straight_through",
+                                [](const Call& call) { return stop_gradient(round(call[0])); },
+                                {[](const Call&, const Value& cotangent) { return cotangent; }});
+  const Recipe outer("outer", [&](const Call& call) { return 3.0 * straight_through({call[0]}); });
+  Tape tape;
+  const Value x = tape.parameter("x", Tensor::of({}, {1.25}));
+  tape.output(outer({x}) + straight_through({x}), "y");
+  const Network flat = decompose(std::move(tape).seal());
+  const auto run = flat.forward(flat.parameters());
+  EXPECT_EQ(run.of("y").item(), 4);
+  EXPECT_EQ(run.backward(flat["y"]).of("x").item(), 4);
+}
+
 TEST(Decompose, GivesTheSameBitsInPrimitivesAndSharesSubexpressions) {
   Tape tape;
   const Value x = tape.parameter("x", uniform({3, 5}, 1));

@@ -124,7 +124,7 @@ class Network(Tabular):
         return Tape._adopt(self._handle.reopen())
 
     def decompose(self) -> "Network":
-        """The same network in primitives alone, with the same names and `exact` values."""
+        """The same network in primitives, with the same names and `exact` values. Custom gradients stay."""
         return Network(self._handle.decompose())
 
     def forward(
