@@ -7,6 +7,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 from families import FAMILIES, build
+from like_torch import assert_like_torch, numbers
 from torch import nn
 
 import halfulp as hu
@@ -189,7 +190,9 @@ def test_a_model_keeps_the_weights_that_the_module_had():
 
 def test_unsupported_operators_are_listed_all_at_once():
     def function(x):
-        return (F.dropout(torch.special.airy_ai(x).relu() @ torch.linalg.qr(x).R, 0.5) + torch.rand(2)).nonzero()
+        return (
+            F.dropout(torch.special.airy_ai(x).relu() @ torch.linalg.qr(x).R, 0.5) + torch.rand(2)
+        ).nonzero()
 
     with pytest.raises(
         hu.UnsupportedError, match=r"airy_ai.*linalg_qr.*dropout.*module\.eval\(\).*rand.*nonzero"
@@ -200,3 +203,10 @@ def test_unsupported_operators_are_listed_all_at_once():
 def test_a_module_that_torch_cannot_export_is_refused_with_its_reason():
     with pytest.raises(ValueError, match="torch.export failed"):
         hu.from_torch(lambda x: x if x.sum() > 0 else -x, torch.ones(2))
+
+
+@pytest.mark.parametrize("dim", [0, 1, 2, None])
+def test_weight_norm_gives_pytorchs_values_and_gradients(dim):
+    torch.manual_seed(0)
+    layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(3, 2, 2), dim=dim)
+    assert_like_torch(layer.double(), numbers(2, 3, 4))

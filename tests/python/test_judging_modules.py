@@ -224,3 +224,42 @@ def test_the_forward_that_jax_runs_in_training_is_judged_too():
     kernel.defvjp(lambda x: (3 * x, None), lambda _, g: (2 * g,))
     with pytest.raises(AssertionError, match="wrong"):
         assert_correct(kernel, lambda x: 2 * x, jnp.asarray(X.numpy()))
+
+
+def doubled_by_a_hook(_, __, y):
+    y.register_hook(lambda g: g * 2)
+
+
+@pytest.mark.parametrize(
+    "spoil",
+    [
+        lambda net: net[3].weight.register_hook(torch.neg),
+        lambda net: net[2].register_full_backward_hook(lambda _, g, __: (g[0] * 2,)),
+        lambda net: net[3].register_forward_hook(doubled_by_a_hook),
+    ],
+)
+def test_a_hook_is_not_its_own_reference(spoil):
+    candidate, reference = network(torch.sin), network(torch.sin)
+    spoil(candidate)
+    spoil(reference)
+    with pytest.raises(AssertionError, match="grad/"):
+        assert_correct(candidate, reference, X)
+
+
+def test_a_gradient_that_a_hook_changes_after_accumulation_is_not_called_right():
+    module = network(torch.sin)
+    module[0].weight.register_post_accumulate_grad_hook(lambda p: p.grad.zero_() is None or None)
+    report = hu.check(module, X, "torch", grad="output")
+    assert "grad/0.weight" in report.unchecked and "grad/0.bias" not in report.unchecked
+
+
+def test_a_compiled_module_is_judged_by_the_parameters_of_the_plain_one():
+    module = nn.Linear(6, 2)
+    assert assert_correct(torch.compile(module, backend="eager"), module, X)["grad/weight"]
+
+
+def test_a_function_is_judged_as_a_module_is():
+    assert hu.check(lambda x: sine(1).apply(x).sum(), X, "torch", grad="output").passed
+    assert hu.check(lambda x: sine(10).apply(x).sum(), X, "torch", grad="output").first_bad == "grad/x"
+    with pytest.raises(hu.DTypeError, match="from_torch"):
+        hu.backends.run("torch", nn.Tanh(), X)

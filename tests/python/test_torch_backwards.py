@@ -140,9 +140,16 @@ FUNCTIONS = {
     "hook in place": hooked_in_place,
     "checkpoint": lambda x: checkpoint(lambda x: straight_through(x).sin() * x, x, use_reentrant=False),
     "reentrant checkpoint": lambda x: checkpoint(torch.sin, x.requires_grad_(), use_reentrant=True) * x,
+    "reentrant checkpoint of a constant": lambda x: (
+        checkpoint(lambda y: y * x, x.detach(), use_reentrant=True) * x
+    ),
+    "checkpoint that gives its argument back": lambda x: (
+        checkpoint(lambda y: y, x.sin(), use_reentrant=True) * x
+    ),
 }
 
 
+@pytest.mark.filterwarnings("ignore:None of the inputs have requires_grad")
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_a_backward_that_can_be_traced_is_honoured(name):
     function, x = FUNCTIONS[name], numbers(3, 4)
@@ -162,6 +169,34 @@ def assert_gradients_like_torch(module, x):
     module(x.requires_grad_()).sum().backward()
     for name, each in (("input", x), *module.named_parameters()):
         assert_same(found[name], each.grad)
+
+
+def test_a_function_of_a_frozen_weight_keeps_its_backward_and_leaves_the_weight_alone():
+    class Quantised(nn.Linear):
+        def forward(self, x):
+            return nn.functional.linear(reversal(x), straight_through(self.weight))
+
+    module, x, seed = Quantised(4, 2, bias=False).double().requires_grad_(False), numbers(3, 4), numbers(3, 2)
+    module.weight.copy_(numbers(2, 4) * 3)
+    found = hu.from_torch(module, x).run(x).vjp("output", seed)
+    assert_same(found["weight"], seed.T @ x)
+    assert_same(found["x"], -seed @ module.weight.round())
+    assert not module.weight.requires_grad and module.weight.grad_fn is None
+
+
+def written_unseen(x):
+    y = x * 2
+    y.data.mul_(3)
+    return y * x
+
+
+@pytest.mark.parametrize("function", [FUNCTIONS["straight through"], Exp.apply, written_unseen])
+def test_decomposing_keeps_a_custom_gradient(function):
+    x, seed = numbers(3, 4).requires_grad_(), numbers(3, 4)
+    network = hu.from_torch(function, x).network.decompose()
+    (name,) = network.input_names
+    found = network.forward({name: x}).vjp("output", seed)
+    assert_same(found[name], torch.autograd.grad(function(x), x, seed)[0])
 
 
 MASK = torch.eye(4, dtype=torch.float64)

@@ -178,3 +178,50 @@ def test_a_module_that_was_made_under_inference_mode_is_imported_and_judged():
         assert_same(hu.from_torch(module, x).run(x)["output"], module(x))
         assert hu.check(module, x, "torch").passed
         assert module[0].weight.is_inference()
+
+
+def with_fallback(test):
+    def function(x):
+        try:
+            return x * 2 if test(x) else x * 3
+        except Exception:
+            return x * 3
+
+    return function
+
+
+@pytest.mark.parametrize(
+    "test", [lambda x: x.sum() > 0, lambda x: x.sum().item() > 0, lambda x: x.detach().numpy().sum() > 0]
+)
+def test_a_branch_on_values_is_refused_though_the_source_catches_the_error(test):
+    with pytest.raises(hu.UnsupportedError, match=r"reads the values|numpy"):
+        hu.from_torch(with_fallback(test), -torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x.detach().clone().apply_(abs),
+        lambda x: x.detach().clone().map_(x.detach(), max),
+        lambda x: torch.from_dlpack(x.detach()),
+        lambda x: x * 2 if x.data_ptr() == x.sin().data_ptr() else x,
+    ],
+)
+def test_code_that_reaches_for_a_tensors_memory_is_refused(function):
+    with pytest.raises(hu.UnsupportedError, match="leaves PyTorch's operators"):
+        hu.from_torch(function, torch.ones(3))
+
+
+@pytest.mark.parametrize(
+    "write",
+    [
+        lambda zeros, index, x: zeros.scatter(0, index, x),
+        lambda zeros, index, x: zeros.index_put_((index,), x),
+        lambda zeros, index, x: zeros.index_copy(0, index, x),
+    ],
+)
+def test_of_two_writes_to_an_element_the_last_stays_and_alone_has_a_gradient(write):
+    x = torch.tensor([1.0, 2, 3])
+    run = hu.from_torch(lambda x: write(x.new_zeros(3), torch.tensor([1, 1, 2]), x), x).run(x)
+    assert run["output"].tolist() == [0, 2, 3]
+    assert run.vjp("output", torch.ones(3))["x"].tolist() == [0, 1, 1]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 
 from . import _core, backends
 from .arrays import ArrayLike, is_literal, to_tensor
-from .errors import DTypeError
+from .errors import DTypeError, require
 from .files import load_tensors
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
@@ -41,6 +41,7 @@ def is_instance(value: Any, package: str, path: str) -> bool:
 
 def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject:
     """Of PyTorch code. If that code `is_judged`, it is compared anyway, and its backward is not believed."""
+    require("torch")
     from .pytorch.comparing.verifying import verify
     from .pytorch.importing import convert
 
@@ -53,10 +54,10 @@ def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject
 
 
 def subject_of(model: Any, inputs: Inputs, is_judged: bool = False) -> Subject:
-    """From a model, a network, a torch module or program, or what `load` takes."""
+    """From a model, a network, a torch module, function or program, or what `load` takes."""
     if isinstance(model, Model | Network):
         return Subject(model if isinstance(model, Model) else Model(model), inputs)
-    if any(is_instance(model, "torch", kind) for kind in ("nn.Module", "export.ExportedProgram")):
+    if callable(model) or is_instance(model, "torch", "export.ExportedProgram"):
         return import_subject(model, inputs, is_judged)
     return Subject(load(model), inputs)
 

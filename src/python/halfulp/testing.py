@@ -3,8 +3,9 @@
 import contextlib
 import functools
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
+from unittest import mock
 
 import numpy as np
 
@@ -127,8 +128,16 @@ class _Called(NamedTuple):
 def _run_torch(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> Iterator[_Called]:
     torch = require("torch")
     from .pytorch.comparing.eager import functions_behind, gradients_by
+    from .pytorch.recording.functions import Joined
     from .pytorch.recording.isolation import Snapshot, copied, plain_modes
-    from .pytorch.recording.overrides import Joined
+    from .pytorch.recording.steps import HOOKS
+
+    hooks: set[object] = set()
+    register_hook = torch.Tensor.register_hook
+
+    def noting_hook(tensor: Any, hook: Any) -> Any:
+        hooks.add(HOOKS)
+        return register_hook(tensor, hook)
 
     def pullback(cotangents: Mapping[str, Array]) -> tuple[dict[str, ArrayLike], dict[str, ArrayLike]]:
         tracked = [key for key in cotangents if getattr(outputs[key], "requires_grad", False)]
@@ -151,9 +160,11 @@ def _run_torch(candidate: Any, arguments: _Arguments, wrt: Sequence[str]) -> Ite
             sources |= {name: each for name, each in candidate.named_parameters() if each.requires_grad}
             for each in (*candidate.parameters(), *candidate.buffers()):
                 snapshot.lend(each, copied(each))
-        outputs = arguments.call(candidate, leaves | {name: Joined.apply(leaves[name]) for name in wrt})
+        # The graph does not show the hooks of the tensors inside it.
+        with mock.patch.object(torch.Tensor, "register_hook", noting_hook):
+            outputs = arguments.call(candidate, leaves | {name: Joined.apply(leaves[name]) for name in wrt})
         nodes = (getattr(each, "grad_fn", None) for each in outputs.values())
-        yield _Called(outputs, pullback, functions_behind(nodes))
+        yield _Called(outputs, pullback, functions_behind(nodes) | hooks)
 
 
 @contextlib.contextmanager
@@ -194,6 +205,12 @@ def _input_names(model: Model, arguments: _Arguments) -> dict[str, str]:
         )
     by_name = arguments.arrays.keys() <= set(model.input_names)
     return dict(zip(arguments.arrays, arguments.arrays if by_name else model.input_names, strict=False))
+
+
+def _parameter_names(network: Network, candidates: Iterable[str]) -> dict[str, str]:
+    """`torch.compile` of a module, on either side, puts one more step in the paths."""
+    plain = {name.replace("_orig_mod.", ""): name for name in network.parameter_names}
+    return {name: plain.get(name.replace("_orig_mod.", ""), name) for name in candidates}
 
 
 def _output_keys(reference: _Reference, outputs: Mapping[str, Any]) -> dict[str, str]:
@@ -256,7 +273,7 @@ def assert_correct(
 
     Gradients are checked for torch and JAX, under seeded random cotangents: by the inputs that have
     `requires_grad`, or else by every floating-point one, and by a module's parameters. A custom backward in
-    the reference is believed, unless the candidate runs the same one.
+    the reference is believed, unless the candidate runs the same one, or both have hooks.
     """
     __tracebackhide__ = True
     arguments, candidate, reference = _Arguments(inputs), _as_function(candidate), _as_function(reference)
@@ -280,6 +297,7 @@ def assert_correct(
         values = _supplied(network, {name: called.outputs[key] for name, key in keys.items()})
         if called.pullback is not None and has_gradients and gradients is not False:
             by_source, recomputed = called.pullback({keys[name]: each for name, each in cotangents.items()})
+            names |= _parameter_names(network, by_source.keys() - names)
             found = {GRADIENT + names.get(name, name): array(each) for name, each in by_source.items()}
             again = _supplied(
                 network, {name: recomputed[key] for name, key in keys.items() if key in recomputed}

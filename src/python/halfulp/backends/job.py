@@ -48,6 +48,10 @@ class Job:
         intermediates: bool = True,
     ) -> Self:
         model = Model(model) if isinstance(model, Network) else model
+        if not isinstance(model, Model):
+            raise DTypeError(
+                f"a backend runs a model or a network, but got {type(model).__name__}; use load or from_torch"
+            )
         tensors = model._tensors(inputs)
         network, feeds = model.bind({name: to_array(tensor) for name, tensor in tensors.items()}, parameters)
         baked = {

@@ -134,6 +134,14 @@ def _pdist(call: Call, x: Value, p: float = 2) -> Value:
     return _norm(ops.gather(x, first) - ops.gather(x, second), p, -1)
 
 
+@rule("_weight_norm")
+def _weight_norm(call: Call, v: Value, g: Value, dim: int = 0) -> Value:
+    v = call.promoted(v)
+    # -1 stands for the norm of the whole tensor, and not for the last axis.
+    others = [axis for axis in range(v.ndim) if dim == -1 or axis != dim % v.ndim]
+    return v * (call.promoted(g) / (ops.norm(v, others, True) if others else abs(v)))
+
+
 @rule("cosine_similarity")
 def _cosine_similarity(call: Call, a: Value, b: Value, dim: int = 1, eps: float = 1e-8) -> Value:
     def unit(x: Value) -> Value:

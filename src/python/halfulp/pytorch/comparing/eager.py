@@ -10,15 +10,16 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.autograd.graph import get_gradient_edge
+from torch.nn.modules._functions import BackwardHookFunction
 from torch.utils.checkpoint import CheckpointFunction
 
 from ...arrays import Array, ArrayLike, to_torch
 from ...errors import BackendError, UnsupportedError
 from ..importing import Imported
+from ..recording.functions import Joined
 from ..recording.isolation import Snapshot, copied, isolated
-from ..recording.overrides import Joined
 from ..recording.source import ModuleCalls, named_outputs
-from ..recording.steps import Leaf, ModuleResult, Recording
+from ..recording.steps import HOOKS, Leaf, ModuleResult, Recording
 
 #: A parameter with more elements is copied only if the recording writes to it.
 LARGE = 2**20
@@ -114,7 +115,9 @@ class _Run:
         for leaf in (each for each in recording.leaves if each.role in ("input", "parameter")):
             name, is_input = leaf.names[0], leaf.role == "input"
             tensors = [self._values(leaf, leaf.originals[0])] if is_input else leaf.originals
-            if name in self._request.wrt:
+            # Such a hook changes `grad` or steps an optimiser, after all that can be compared.
+            has_late_hook = not is_input and any(each._post_accumulate_grad_hooks for each in tensors)
+            if name in self._request.wrt and not has_late_hook:
                 self._leaves[name] = [each.requires_grad_() for each in tensors]
             if is_input:
                 # No leaf, so that the source may write to it.
@@ -211,7 +214,10 @@ def gradients_by(sources: Sequence[Any], roots: Sequence[Any], seeds: Sequence[T
 
 
 def functions_behind(nodes: Iterable[Any]) -> set[object]:
-    """The classes of the `autograd.Function`s in the graph that ends in those nodes, and their names."""
+    """The classes of the `autograd.Function`s in the graph that ends in those nodes, and their names.
+
+    `HOOKS` stands for any hook of a module or of a leaf.
+    """
     open_nodes = [each for each in nodes if each is not None]
     seen = set(open_nodes)
     while open_nodes:
@@ -219,7 +225,10 @@ def functions_behind(nodes: Iterable[Any]) -> set[object]:
         seen |= following
         open_nodes += following
     classes = [each._forward_cls for each in seen if hasattr(each, "_forward_cls")]
-    return {*classes, *(each.__name__ for each in classes)}
+    has_hooks = BackwardHookFunction in classes or any(
+        each.variable._backward_hooks for each in seen if isinstance(each, torch._C._functions.AccumulateGrad)
+    )
+    return {*classes, *(each.__name__ for each in classes), *([HOOKS] if has_hooks else [])}
 
 
 def _run(imported: Imported, request: Request) -> Results:

@@ -113,6 +113,21 @@ def _refuse(step: Operation, what: str, difference: _Difference | None) -> None:
         )
 
 
+def writes_an_element_twice(step: Operation, operands: Operands) -> bool:
+    """PyTorch may then keep any of the writes, and gives the gradient to those that it drops too."""
+    tensors = step.pure.tensors
+    if step.pure.name not in ("index_put", "scatter", "index_copy", "put") or "reduce" in step.pure.named():
+        return False
+    target, source = id(tensors[0]), id(tensors[-1])
+    if target == source or not all(operands[each].is_floating_point() for each in (target, source)):
+        return False
+    with torch.enable_grad():
+        ones = torch.ones_like(operands[source], dtype=torch.float64, requires_grad=True)
+        zeros = torch.zeros_like(operands[target], dtype=torch.float64)
+        kept = _evaluated(step, {**operands, target: zeros, source: ones}, True)[0].sum()
+        return bool(torch.autograd.grad(kept, ones)[0].sum() > kept)
+
+
 def _is_unspecified(step: Operation, operands: Operands) -> bool:
     name = step.pure.name
     floats = [each for each in operands.values() if each.is_floating_point()]
@@ -129,7 +144,7 @@ def _is_unspecified(step: Operation, operands: Operands) -> bool:
             else (torch.iinfo(dtype).min, torch.iinfo(dtype).max)
         )
         return not ((floats[0].double() > low - 1.0) & (floats[0].double() < high + 1.0)).all()
-    return "empty" in name
+    return "empty" in name or writes_an_element_twice(step, operands)
 
 
 def check_values(step: Operation, operands: Operands, ours: Sequence[Tensor]) -> None:
@@ -158,6 +173,8 @@ def check_gradients(step: Operation, operands: Operands) -> None:
     if any(each.numel() > LARGE for each in operands.values()):
         return
     if not wrt or not step.differentiable or not any(each.dtype.is_floating_point for each in step.computed):
+        return
+    if writes_an_element_twice(step, operands):
         return
     tape = Tape()
     inputs = {key: tape.input(f"x{key}", default=each) for key, each in operands.items()}

@@ -8,8 +8,8 @@ from torch import Tensor
 
 from ...arrays import Array, to_torch
 from ..importing import Imported
+from ..recording.functions import Joined
 from ..recording.isolation import copied
-from ..recording.overrides import Joined
 from ..recording.steps import Alias, Backward, DataAssignment, Operation, Override, Step, tensors_in
 from .eager import Results, needs_copy
 

@@ -29,7 +29,7 @@ from ..recording.writes import running_statistics
 from . import eager
 from .closeness import agree, agree_as_a_whole, agreeing, distance, size_of, widened
 from .eager import LARGE, Request, Results
-from .operator_check import check_gradients, check_values
+from .operator_check import check_gradients, check_values, writes_an_element_twice
 from .replay import Replay
 
 #: Two evaluations by PyTorch may be this many times further apart than one of them is from ours.
@@ -70,6 +70,8 @@ class _Lockstep(Replay):
         self._kinds: collections.Counter[str] = collections.Counter()
         #: The `id` of each storage with running statistics that were updated.
         self._statistics: set[int] = set()
+        #: Whether PyTorch's gradients are still those of the values that it kept.
+        self.has_true_gradients = True
 
     def execute(self, step: Operation) -> list[Tensor]:
         computation = self._imported.computations.get(step)
@@ -89,6 +91,7 @@ class _Lockstep(Replay):
         )
         if not is_view:
             with _if_possible():
+                self.has_true_gradients &= not writes_an_element_twice(step, operands)
                 check_values(step, operands, ours)
             kind = str((step.pure.target, step.pure.replacing(lambda each: (each.dtype, each.shape))))
             self._kinds[kind] += 1
@@ -251,7 +254,8 @@ def _verify(imported: Imported) -> None:
         wrt, cotangents = [], {}
     detours = _detours(imported.recording)
     try:
-        lockstep = _Lockstep(imported, wrt, run).run(cotangents if detours else {})
+        lockstep = _Lockstep(imported, wrt, run)
+        in_step = lockstep.run(cotangents if detours else {})
         replayed = Replay(imported, wrt).run(cotangents)
     except Error:
         raise
@@ -260,5 +264,5 @@ def _verify(imported: Imported) -> None:
             f"the network differs from its source, and PyTorch fails on the traced operators: {error}"
         ) from error
     _check_recording(imported, ours, source, replayed)
-    if detours and wrt:
-        _check_detours(imported.recording, ours.gradients, lockstep.gradients)
+    if detours and wrt and lockstep.has_true_gradients:
+        _check_detours(imported.recording, ours.gradients, in_step.gradients)

@@ -4,14 +4,17 @@ That is which tensors are one object or one storage, where autograd was off, and
 """
 
 import contextlib
+import logging
 import threading
 import warnings
 from collections.abc import Iterator
 from typing import Any
+from unittest import mock
 
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _compiling_state_context
+from torch._subclasses.fake_tensor import FakeTensorMode
 
 from ...errors import UnsupportedError
 from .isolation import Snapshot
@@ -50,6 +53,10 @@ def _tracing(recorder: StepRecorder, overrides: Overrides, methods: Methods) -> 
         torch.backends.mkldnn.flags(enabled=False, allow_tf32=None),
         # They would be about fake tensors, and about gradients that the caller did not ask for.
         warnings.catch_warnings(action="ignore"),
+        # It logs each error that it raises, though a second attempt may work.
+        mock.patch.object(logging.getLogger(FakeTensorMode.__module__), "disabled", True),
+        # It only moves the weights in memory.
+        mock.patch.object(torch.nn.RNNBase, "flatten_parameters", lambda _: None),
         overrides.intercepting(),
         enable_python_dispatcher(),
         recorder.fake_mode,
@@ -84,6 +91,8 @@ def record(source: Source, honours_backwards: bool) -> Recording:
             with _tracing(recorder, overrides, methods):
                 result = source.call({name: leaf.tensor for name, leaf in inputs.items()}, recorder.calls)
                 outputs = {name: recorder.fake(each) for name, each in named_outputs(result).items()}
+                if recorder.failures:
+                    raise recorder.failures[0]
                 torch.set_grad_enabled(True)
                 overrides.record_backwards(recorder.steps)
         except UnsupportedError:

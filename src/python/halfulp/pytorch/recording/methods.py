@@ -17,6 +17,8 @@ from .steps import DataAssignment, Invocation, Leaf
 
 #: The methods that give a tensor's values to Python, past every operator.
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
+#: They reach for memory that a fake tensor lacks, and some would crash.
+_ON_MEMORY = (*_READERS[1:], Tensor.__dlpack__, Tensor.data_ptr, Tensor.apply_, Tensor.map_, Tensor.map2_)
 
 
 class _Node:
@@ -48,6 +50,13 @@ class Methods(TorchFunctionMode):
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        try:
+            return self._call(func, args, kwargs)
+        except Exception as error:
+            self._recorder.failed(error)
+            raise
+
+    def _call(self, func: Any, args: Any, kwargs: Any) -> Any:
         if isinstance(func, torch._ops.HigherOrderOperator):
             raise UnsupportedError(f"halfulp has no meaning for the higher-order operator {func.name()}")
         given = args
@@ -55,6 +64,11 @@ class Methods(TorchFunctionMode):
         if func in _READERS and self._is_fixed(given[0]):
             with self._recorder.paused(), unset_fake_temporarily():
                 return func(*given, **kwargs)
+        if func in _ON_MEMORY:
+            raise UnsupportedError(
+                f"the code leaves PyTorch's operators through a tensor's {func.__name__}; "
+                "to judge such a kernel, give assert_correct a reference for it"
+            )
         if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             name = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
             if name in OPDEFS:

@@ -12,14 +12,16 @@ from unittest import mock
 
 import torch
 from torch import Tensor
-from torch.autograd.function import FunctionCtx, _is_setup_context_defined, _SingleLevelFunction
+from torch.autograd.function import FunctionCtx, _is_setup_context_defined
 from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import BackwardHook
 
 from ...errors import UnsupportedError
+from .functions import Applications, Joined
 from .recorder import StepRecorder, cause_of
 from .steps import (
+    HOOKS,
     Backward,
     DataAssignment,
     Operation,
@@ -34,18 +36,6 @@ from .steps import (
 _Code = Callable[[list[Tensor]], Sequence[Any] | None]
 #: A backward may apply a Function in its turn, for the sake of the next derivative.
 _DEEPEST_BACKWARD = 2
-
-
-class Joined(torch.autograd.Function):
-    """An alias of the first tensor, which autograd takes for a new one that is computed from them all."""
-
-    @staticmethod
-    def forward(_: Any, tensor: Tensor, *others: Tensor) -> Tensor:
-        return tensor.detach()
-
-    @staticmethod
-    def backward(context: Any, cotangent: Tensor) -> tuple[Tensor | None, ...]:
-        return cotangent, *[None] * (len(context.needs_input_grad) - 1)
 
 
 class _Context(FunctionCtx):
@@ -120,11 +110,6 @@ class Overrides:
     def intercepting(self) -> Iterator[None]:
         thread = threading.get_ident()
 
-        def apply(kind: Any, *arguments: Any) -> Any:
-            if kind is Joined or threading.get_ident() != thread:
-                return vars(torch._C._FunctionBase)["apply"](kind, *arguments)
-            return self._function(kind, arguments)
-
         def module_hooks(*arguments: Any) -> Any:
             return (
                 _ModuleHooks(self, *arguments)
@@ -132,9 +117,8 @@ class Overrides:
                 else BackwardHook(*arguments)
             )
 
-        # `Function.apply` calls that of its base, even through a name that was bound long ago.
         with (
-            mock.patch.object(_SingleLevelFunction, "apply", classmethod(apply)),
+            Applications(self._recorder, self._function).intercepting(),
             mock.patch("torch.nn.modules.module.BackwardHook", module_hooks),
         ):
             yield
@@ -142,9 +126,12 @@ class Overrides:
     def _function(self, kind: Any, arguments: Sequence[Any]) -> Any:
         # Checkpointing changes when things are computed, and not what.
         if kind is CheckpointFunction:
-            return arguments[0](*arguments[2:])
+            # With no argument that needs a gradient, a reentrant one gives none to its parameters either.
+            is_tracked = any(map(self._needs_gradient, arguments[2:]))
+            with contextlib.nullcontext() if is_tracked else self._forward():
+                return arguments[0](*arguments[2:])
         if kind.__module__ == CheckpointFunction.__module__ and kind.__name__ == "_NoopSaveInputs":
-            return arguments[0]
+            return arguments[0].detach()
         arguments = [self._recorder.fake(each) if isinstance(each, Tensor) else each for each in arguments]
         self.functions.add(kind)
         context = _Context(tuple(map(self._needs_gradient, arguments)))
@@ -167,12 +154,13 @@ class Overrides:
         )
         if not is_differentiable:
             backward = getattr(backward, "__wrapped__", backward)
+        takes_list = getattr(kind, "boxed_grads_call", False)
         outputs = self._through(
             f"{kind.__name__}.backward",
             context,
             arguments,
             outputs,
-            lambda cotangents: _listed(backward(context, *cotangents)),
+            lambda cotangents: _listed(backward(context, *([cotangents] if takes_list else cotangents))),
             is_differentiable,
         )
         return tuple(outputs) if isinstance(result, tuple) else outputs[0]
@@ -268,6 +256,7 @@ class Overrides:
         """The same values, with `code` between their gradients and those of the results."""
         if not self._honours:
             return values
+        self.functions.add(HOOKS)
         values = [self._recorder.fake(each) if isinstance(each, Tensor) else each for each in values]
         return self._through(description, _Context(()), values, values, code)
 
@@ -275,6 +264,7 @@ class Overrides:
         """It sees the whole gradient, so it stands before the tensor's first use. The result removes it."""
         if not self._honours:
             return lambda: None
+        self.functions.add(HOOKS)
         step = Override(description, [tensor], [tensor], [tensor], self._recorder.calls.innermost, True)
         steps, position = self._recorder.steps, self._first_use(tensor)
         if any(
@@ -346,7 +336,10 @@ class Overrides:
                 recorder.know(each.requires_grad_())
         steps: list[Step] = []
         with mock.patch.object(recorder, "steps", steps):
+            recorder.failures.clear()
             found = pending.code(cotangents)
+            if recorder.failures:
+                raise recorder.failures[0]
             if found is None:
                 if not any(id(each.untyped_storage()) in recorder.written for each in cotangents):
                     return None

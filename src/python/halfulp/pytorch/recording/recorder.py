@@ -1,10 +1,11 @@
 """Notes the ATen operators that code calls on fake tensors, above autograd and before any is decomposed."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
+import torch._functorch.config
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._subclasses.fake_tensor import (
@@ -26,10 +27,12 @@ from .writes import is_made_of_writes, pure_form, running_statistics, written_by
 aten = torch.ops.aten
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 
+_READS_VALUES = GuardOnDataDependentSymNode | DataDependentOutputException
+
 
 def cause_of(error: Exception) -> str:
     """In one line, why code could not be recorded."""
-    if isinstance(error, GuardOnDataDependentSymNode | DataDependentOutputException):
+    if isinstance(error, _READS_VALUES):
         return "the code reads the values of a tensor, as a branch on them does; use torch.where"
     first_line = str(error).strip().partition("\n")[0]
     return first_line if isinstance(error, UnsupportedError) else f"{type(error).__name__}: {first_line}"
@@ -49,11 +52,28 @@ def _obstacle(call: Invocation, results: list[Tensor]) -> str:
     return ""
 
 
+class _Shapes(ShapeEnv):
+    """Reports each branch on a number that `item` gave."""
+
+    report: Callable[[Exception], None]
+
+    def _make_data_dependent_error(self, *arguments: Any, **keywords: Any) -> Any:
+        error = super()._make_data_dependent_error(*arguments, **keywords)
+        self.report(error)
+        return error
+
+
 # PyTorch lets only its own classes of mode stand above autograd. Nothing of this one's behaviour is used.
 class StepRecorder(SchemaCheckMode):
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self, torch._C.DispatchKey.PreDispatch)
-        self.fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=ShapeEnv(), export=True)
+        shapes = _Shapes()
+        shapes.report = self.failed
+        # Otherwise a kernel of the user's would be given null pointers.
+        with torch._functorch.config.patch(fake_tensor_allow_unsafe_data_ptr_access=False):
+            self.fake_mode = FakeTensorMode(allow_non_fake_inputs=True, shape_env=shapes, export=True)
+        #: What the code may have caught, and would not have met with real tensors.
+        self.failures: list[Exception] = []
         self.steps: list[Step] = []
         self.calls = ModuleCalls(lambda result: self.steps.append(result))
         #: By the `id` of each original.
@@ -76,6 +96,10 @@ class StepRecorder(SchemaCheckMode):
                 yield
         finally:
             self._paused = before
+
+    def failed(self, error: Exception) -> None:
+        if not self._paused and isinstance(error, _READS_VALUES | UnsupportedError):
+            self.failures.append(error)
 
     @property
     def differentiable(self) -> bool:

@@ -16,6 +16,9 @@ from torch.utils import _pytree as pytree
 
 from ...arrays import Array
 
+#: Among the functions that a gradient goes through, it stands for every hook.
+HOOKS = "hooks"
+
 
 def tensors_in(structure: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(structure) if isinstance(leaf, torch.Tensor)]
@@ -221,6 +224,7 @@ class Recording:
     #: The `id` of each storage that was written.
     written: set[int]
     #: The classes of the `autograd.Function`s that were applied. For a custom operator, its class's name.
+    #: `HOOKS` too, if there was one.
     functions: set[object]
 
     @property
