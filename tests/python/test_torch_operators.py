@@ -141,6 +141,7 @@ ZEROS, PAIRS = torch.zeros(2, 3), T([[1.0, 2], [1, 2], [0, 5]])
     cdist_by_product=(lambda x: torch.cdist(x, x), PAIRS.repeat(9, 1)),
     pdist=(partial(F.pdist, p=3), PAIRS),
     short_cosine=(lambda x: F.cosine_similarity(x, PAIRS, eps=4), PAIRS.flip(1)),
+    nearest_that_doubles=(partial(F.interpolate, scale_factor=2.1), torch.arange(6.0).view(1, 1, 6)),
     meeting_bounds=(torch.clamp, T([0.0, 1, 2]), torch.ones(3), torch.ones(3)),
     padding_from_the_end=(lambda w: F.embedding_bag(T([[2, 0]]), w, mode="max", padding_idx=-1), PAIRS),
     atan2_at_the_origin=(torch.atan2, ZEROS, ZEROS),

@@ -15,6 +15,7 @@ from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
 from .call import RULES, Call, Ints, along, broadcast, rule
+from .gradients import with_gradient_of
 
 Scales = Sequence[float | None]
 
@@ -27,18 +28,27 @@ def _scales(x: Value, given: Sequence[Any]) -> list[float | None]:
 
 def _nearest(name: str, call: Call, x: Value, output_size: Ints | None, *scales: Any) -> Value:
     """Which element is nearest hangs on how PyTorch rounds positions, so it resizes the positions itself."""
-    dtype = torch.float64 if call.result.dtype == np.float64 else torch.float32
+    forward, backward = (getattr(torch.ops.aten, each).default for each in (name, f"{name}_backward"))
+    old, new, factors = (1, 1, *x.shape[2:]), (1, 1, *call.shape[2:]), _scales(x, scales)
+    ones = torch.ones(
+        new, dtype=torch.float64 if call.result.dtype == np.float64 else torch.float32, device="cpu"
+    )
+    uses = backward(ones, new[2:], old, *factors).long().numpy()
+    read, credited = [], []
     for axis in range(2, x.ndim):
-        places = torch.arange(x.shape[axis], dtype=dtype, device="cpu").reshape(
-            -1, *[1] * (x.ndim - axis - 1)
-        )
-        plane = places.expand(1, 1, *x.shape[2:]).contiguous()
-        # It has the axes that are already resized at their new extents, where a scale would no longer fit.
-        factors = [None if at < axis else scale for at, scale in enumerate(_scales(x, scales), 2)]
-        resized = getattr(torch.ops.aten, name).default(plane, call.shape[2:], *factors)
-        line = resized[tuple(slice(None) if at == axis else 0 for at in range(x.ndim))]
-        x = ops.gather(x, line.long().numpy(), axis)
-    return x
+        places = np.arange(old[axis])
+        plane = ones.new_tensor(places).reshape(-1, *[1] * (x.ndim - axis - 1)).expand(old).contiguous()
+        line = tuple(slice(None) if at == axis else 0 for at in range(x.ndim))
+        read.append(forward(plane, new[2:], *factors)[line].long().numpy())
+        counts = uses.sum(tuple(at for at in range(x.ndim) if at != axis)) * new[axis] // ones.numel()
+        credited.append(np.repeat(places, counts))
+
+    def gathered(lines: Sequence[Any]) -> Value:
+        return functools.reduce(lambda y, axis: ops.gather(y, lines[axis - 2], axis), range(2, x.ndim), x)
+
+    # Where a scale leaves an extent as it was or doubles it, PyTorch's backward pass ignores the scale.
+    agree = all(map(np.array_equal, read, credited))
+    return gathered(read) if agree else with_gradient_of(gathered(read), gathered(credited))
 
 
 def _triangle(distance: Value) -> Value:
