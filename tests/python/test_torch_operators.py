@@ -58,6 +58,7 @@ def test_the_campaign_tells_one_rounding_from_two_and_both_from_a_fault():
     assert not set(verdicts[2:]) & set(opinfo.KINDS)
 
 
+PAIRS = T([[1.0, 2], [1, 2], [0, 5]])
 BIG, Q = half(300, -300, 200, 260), torch.full((1, 1, 1, 64), 40.0).half()
 K, V = torch.cat([Q, Q - 1], 2), half(1, 5).reshape(1, 1, 2, 1).expand(1, 1, 2, 64).contiguous()
 
@@ -94,6 +95,8 @@ K, V = torch.cat([Q, Q - 1], 2), half(1, 5).reshape(1, 1, 2, 1).expand(1, 1, 2, 
     mean_of_a_bag=(lambda w: F.embedding_bag(T([[0, 1]]), w, mode="mean"), half(6e4, 5e4)[:, None]),
     cumprod=(lambda x: x.cumprod(0)[-1], half(300, 300, 1e-3)),
     renorm=(lambda x: x.view(2, 2).renorm(2, 0, 100), BIG),
+    cov=(lambda x: torch.cov(x, fweights=T([1, 2, 1, 30])), BIG),
+    quantile=(lambda x, q: x.quantile(q, 0), PAIRS.flip(1), T([0.3, 0.9])),
     deg2rad=(torch.deg2rad, torch.arange(100.0)),
     log2=(torch.log2, T([8.0, 3, 1e-40, 2.0**100])),
     adaptive_pool=(lambda x: F.adaptive_avg_pool2d(x, 2), numbers(1, 5, 7, dtype=torch.half)),
@@ -128,7 +131,7 @@ def test_gradients_at_kinks_and_extremes_are_pytorchs(function):
     assert judged(function, EDGES) == "rounded"
 
 
-ZEROS, PAIRS = torch.zeros(2, 3), T([[1.0, 2], [1, 2], [0, 5]])
+ZEROS = torch.zeros(2, 3)
 
 
 @cases(

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from .. import nn, ops
+from .. import ops
 from ..arrays import is_floating
 from ..value import Over, Value, apply
 from .call import RULES, Call, Operand, along, axes_of, broadcast, flat, rule, rules, size, with_axis
@@ -284,7 +284,7 @@ def _cov(
     total = weights.sum()
     centred = x - (x * weights).sum(1, True) / total
     freedom = total - (correction if aweights is None else correction * (weights * trust).sum() / total)
-    return ops.matmul(centred, centred * weights, transpose_b=True) / nn.relu(freedom)
+    return ops.matmul(centred, centred * weights, transpose_b=True) / ops.relu(freedom)
 
 
 @rule("corrcoef")

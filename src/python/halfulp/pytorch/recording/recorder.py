@@ -1,6 +1,7 @@
 """Notes the ATen operators that code calls on fake tensors, above autograd and before any is decomposed."""
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -26,6 +27,8 @@ from .writes import is_made_of_writes, pure_form, running_statistics, written_by
 
 aten = torch.ops.aten
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
+#: They check the values of their operands, which a fake tensor lacks, though no shape depends on them.
+_CHECK_VALUES = ("cov", "corrcoef", "quantile", "nanquantile")
 
 _READS_VALUES = GuardOnDataDependentSymNode | DataDependentOutputException
 
@@ -36,6 +39,17 @@ def cause_of(error: Exception) -> str:
         return "the code reads the values of a tensor, as a branch on them does; use torch.where"
     first_line = str(error).strip().partition("\n")[0]
     return first_line if isinstance(error, UnsupportedError) else f"{type(error).__name__}: {first_line}"
+
+
+def _like_result(call: Invocation) -> Tensor:
+    """A fake tensor of the type that the call gives for operands of ones, and that depends on its own."""
+    with unset_fake_temporarily():
+        arguments, keywords = call.replacing(
+            lambda each: torch.ones(each.shape, dtype=each.dtype, device="cpu")
+        )
+        example = call.target(*arguments, **keywords)
+    total = functools.reduce(torch.add, (each.sum() for each in call.tensors))
+    return total.to(example.dtype).expand(example.shape).clone()
 
 
 def _obstacle(call: Invocation, results: list[Tensor]) -> str:
@@ -168,6 +182,8 @@ class StepRecorder(SchemaCheckMode):
         return result
 
     def _run(self, call: Invocation) -> Any:
+        if call.name in _CHECK_VALUES and not call.target._schema.is_mutable:
+            return _like_result(call)
         if torch.is_grad_enabled() and not torch.is_inference_mode_enabled():
             # Every input and parameter requires a gradient here, which forbids `out=` and some writes.
             with contextlib.suppress(RuntimeError, ValueError, IndexError), no_python_dispatcher():

@@ -1,5 +1,0 @@
-from typing import Literal
-
-from .ops import *  # noqa: F403
-
-Reduction = Literal["none", "mean", "sum"]
