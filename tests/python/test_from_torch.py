@@ -210,3 +210,17 @@ def test_weight_norm_gives_pytorchs_values_and_gradients(dim):
     torch.manual_seed(0)
     layer = torch.nn.utils.parametrizations.weight_norm(torch.nn.Conv1d(3, 2, 2), dim=dim)
     assert_like_torch(layer.double(), numbers(2, 3, 4))
+
+
+CLAMPS = {
+    "numbers": lambda x: x.clamp(0, 1) + 2 * x.clamp_min(0) + 4 * x.clamp_max(1) + 8 * x.clamp(1, 1),
+    "tensors": lambda x: x.clamp(x.round() - 1, x.floor().clamp_min(x.flip(0))) + x.clamp(x * x, x * x + 1),
+    "one tensor": lambda x: x.clamp(min=x * x) + 2 * x.clamp(max=x * x * x),
+    "equal tensors": lambda x: x.clamp(x * x, x * x),
+    "fmax": lambda x: torch.fmax(x, x * x) + 2 * torch.fmin(x, x * x * x),
+}
+
+
+@pytest.mark.parametrize("name", CLAMPS)
+def test_ties_have_the_gradients_of_the_installed_pytorch(name):
+    assert_like_torch(CLAMPS[name], torch.tensor([-1, 0, 0.5, 1, 2], dtype=torch.float64))

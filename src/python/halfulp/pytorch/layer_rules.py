@@ -12,6 +12,7 @@ from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
 from .call import RULES, Call, Ints, broadcast, rule, rules, size, with_axis
+from .conventions import group_moments_have_gradients
 
 Optional = Value | None
 
@@ -140,10 +141,10 @@ def _group_norm(
 _INVERSE_SPREAD = Recipe("inverse_deviation", lambda x, eps: ops.rsqrt(ops.variance(x, -1) + eps))
 
 
-def _moments(call: Call, x: Value, eps: float) -> list[Value]:
-    """The mean and the inverse deviation that a `native_` normalisation gives too. They have no gradient."""
+def _moments(call: Call, x: Value, eps: float, have_gradients: bool = False) -> list[Value]:
+    """The mean and the inverse deviation that a `native_` normalisation gives too."""
     dtype, shape = call.results[1].dtype, call.results[1].shape
-    rows = call.promoted(ops.stop_gradient(x), dtype).reshape(math.prod(shape), -1)
+    rows = call.promoted(x if have_gradients else ops.stop_gradient(x), dtype).reshape(math.prod(shape), -1)
     return [each.reshape(shape) for each in (rows.mean(-1), _INVERSE_SPREAD(rows, eps=eps))]
 
 
@@ -163,11 +164,10 @@ def _native_group_norm(
     call: Call, x: Value, weight: Optional, bias: Optional, *extents_and_options: Any
 ) -> Any:
     *_, groups, eps = extents_and_options
-    return (
-        [_group_norm(call, x, groups, weight, bias, eps), *_moments(call, x, eps)]
-        if size(x)
-        else NotImplemented
-    )
+    if not size(x):
+        return NotImplemented
+    moments = _moments(call, x, eps, group_moments_have_gradients())
+    return [_group_norm(call, x, groups, weight, bias, eps), *moments]
 
 
 def _statistical(per_instance: bool, call: Call, x: Value, *arguments: Any) -> Value:

@@ -11,6 +11,7 @@ from .. import ops
 from ..arrays import DTYPES, array, is_floating
 from ..value import Value
 from .call import RULES, Call, Operand, limits, rule, rules, size
+from .conventions import clamp_slope_at_bound, fmax_shares_ties
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -100,10 +101,13 @@ def _copysign(call: Call, x: Operand, other: Operand) -> Value:
 
 
 def _skipping_nan(holds: Binary, a: Value, other: Value) -> Value:
-    """At a tie, all of the gradient goes to the first."""
     if a.dtype == np.bool_:
         return a | other if holds is ops.greater_equal else a & other
-    return ops.where(holds(a, other) | (other != other), a, other)
+    chosen = ops.where(holds(a, other) | (other != other), a, other)
+    if is_floating(a.dtype) and fmax_shares_ties():
+        extreme = ops.maximum if holds is ops.greater_equal else ops.minimum
+        return ops.where(a == other, extreme(a, other), chosen)
+    return chosen
 
 
 rules(_binary, {"fmax": functools.partial(_skipping_nan, ops.greater_equal)})
@@ -206,10 +210,24 @@ def _clamp(call: Call, x: Value, min: Operand | None = None, max: Operand | None
     lowest, highest = limits(call.dtype)
     bounds = (lowest if min is None else min, highest if max is None else max)
     x, low, high = map(call.promoted, (x, *bounds))
-    if isinstance(min, Value) and isinstance(max, Value) and is_floating(x.dtype):
-        # Where the bounds meet, PyTorch gives the lower one no gradient.
-        low = ops.where(low == high, ops.stop_gradient(low), low)
-    return (x | low) & high if x.dtype == np.bool_ else ops.clip(x, low, high)
+    if x.dtype == np.bool_:
+        return (x | low) & high
+    if not (is_floating(x.dtype) and call.recorder.is_differentiated):
+        return ops.clip(x, low, high)
+    slope = clamp_slope_at_bound(isinstance(min, Value) or isinstance(max, Value))
+    if slope == 1:
+        if isinstance(min, Value) and isinstance(max, Value):
+            # Where the bounds meet, PyTorch gives the lower one no gradient.
+            low = ops.where(low == high, ops.stop_gradient(low), low)
+        return ops.clip(x, low, high)
+    if slope == 0:
+        x = x if min is None else ops.where((x <= low) | (low != low), low, x)
+        return x if max is None else ops.where((x >= high) | (high != high), high, x)
+    if min is None or max is None:
+        return ops.maximum(x, low) if max is None else ops.minimum(x, high)
+    # Where the bounds meet, nothing is shared.
+    chosen = ops.where(x < low, low, ops.where(x > high, high, x))
+    return ops.where(low == high, chosen, ops.minimum(ops.maximum(x, low), high))
 
 
 RULES["clamp_min"] = lambda call, x, min: _clamp(call, x, min, None)

@@ -13,7 +13,8 @@ from .. import ops
 from ..errors import UnsupportedError
 from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, rule, rules
+from .call import Call, rule, rules
+from .conventions import modified_bessel_has_gradient
 
 _ROOT_PI, _ROOT_2 = math.sqrt(math.pi), math.sqrt(2)
 
@@ -134,8 +135,14 @@ _I1E = Recipe("special.i1e", functools.partial(_scaled_bessel_i, 1))
 
 rules(_by_recipe, {"special_erfcx": _ERFCX, "special_log_ndtr": _LOG_NDTR, "special_ndtri": _NDTRI})
 rules(_by_recipe, {"erfinv": _ERFINV, "i0": _I0, "special_i1": _I1, "special_i0e": _I0E, "special_i1e": _I1E})
-RULES["special_modified_bessel_i0"] = lambda call, x: ops.stop_gradient(_by_recipe(_I0, call, x))
-RULES["special_modified_bessel_i1"] = lambda call, x: ops.stop_gradient(_by_recipe(_I1, call, x))
+
+
+def _modified_bessel(recipe: Recipe, call: Call, x: Value) -> Value:
+    value = _by_recipe(recipe, call, x)
+    return value if modified_bessel_has_gradient() else ops.stop_gradient(value)
+
+
+rules(_modified_bessel, {"special_modified_bessel_i0": _I0, "special_modified_bessel_i1": _I1})
 
 _HIGHEST_POLYGAMMA = 20
 
