@@ -224,3 +224,21 @@ CLAMPS = {
 @pytest.mark.parametrize("name", CLAMPS)
 def test_ties_have_the_gradients_of_the_installed_pytorch(name):
     assert_like_torch(CLAMPS[name], torch.tensor([-1, 0, 0.5, 1, 2], dtype=torch.float64))
+
+
+def test_a_result_that_a_module_gives_twice_has_the_modules_path():
+    class Encoder(nn.Module):
+        def forward(self, x):
+            last = x.sin()
+            return last, (x, last)
+
+    class Outer(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = Encoder()
+
+        def forward(self, x):
+            return self.encoder(x)[0] * 2
+
+    x = numbers(3)
+    np.testing.assert_allclose(hu.from_torch(Outer(), x).run(x)["encoder"], x.sin())

@@ -85,7 +85,7 @@ def _lone_results(recording: Recording) -> dict[str, str]:
         read.update(map(id, operands_of(step)))
         if isinstance(step, ModuleResult) and len(step.tensors) > 1:
             names = [name for name, tensor in step.tensors.items() if id(tensor) in read]
-            if len(names) == 1:
+            if len({id(step.tensors[name]) for name in names}) == 1:
                 lone[names[0]] = step.call
     return lone
 
