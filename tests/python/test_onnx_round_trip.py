@@ -144,3 +144,30 @@ def test_every_generated_network_is_read_back_with_its_gradients(tmp_path):
         expected, got = (dict(run.vjp("y", case.cotangent)) | {"y": run["y"]} for run in (ours, read))
         coarsest = max(float(ml_dtypes.finfo(each.dtype).eps) for each in expected.values())
         assert disagreements(got, expected, max(64 * coarsest, 1e-9)) == {}, case.listing()
+
+
+@pytest.mark.parametrize(
+    ("function", "x", "value", "slope"),
+    [
+        # The f32 nearest to 0.1 is above it.
+        (lambda x: hu.thresholded_relu(x, alpha=0.1), 0.1, 0.1, 1),
+        # In f32 the slope would be 0.
+        (lambda x: hu.leaky_relu(x, 2.0**-160), -(2.0**100), -(2.0**-60), 0),
+        # Zero times an infinite slope, through a tensor without elements.
+        (lambda x: hu.concat([hu.sqrt(x)[:0], x], 0), 0, 0, np.nan),
+        (lambda x: hu.cumprod(hu.sqrt(x), exclusive=True), 0, 1, np.nan),
+    ],
+)
+def test_an_export_keeps_thresholds_tiny_attributes_and_empty_paths(tmp_path, function, x, value, slope):
+    x, value = np.array([x], np.float32), np.array([value], np.float32)
+    model = exported(tmp_path, lambda tape, x: function(x), x)
+    assert hu.load(model).run({"x": x})["y"].tolist() == value.tolist()
+    assert run_onnxruntime(model, {"x": x})["y"].tolist() == value.tolist()
+    np.testing.assert_array_equal(slopes(model, x), [slope])
+
+
+def test_an_exported_remainder_is_read_back_as_the_primitive(tmp_path):
+    x = np.array([3.5, -2], np.float32)
+    model = exported(tmp_path, lambda tape, x: hu.mod(x * x, x - 1), x)
+    assert [node.operation for node in hu.load(model).network.nodes if "mod" in node.operation] == ["mod"]
+    assert run_onnxruntime(model, {"x": x})["y"].tolist() == [2.25, -2]

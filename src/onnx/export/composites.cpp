@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <cmath>
 
 #include "graph/recorder.hpp"
 #include "onnx/export/spellings.hpp"
 #include "onnx/import/operators.hpp"
+#include "tensor/formats.hpp"
 
 namespace halfulp::onnx {
 namespace {
@@ -120,6 +122,18 @@ const Native* find_native(std::string_view composite) {
   return found == std::end(natives) ? nullptr : found;
 }
 
+/// ONNX keeps a real attribute in f32. That must cost no more than a rounding of the result, which it could
+/// outside the normal range, or where it moves a kink or a jump.
+bool keeps_attributes(const Spelling& spelling) {
+  const bool has_thresholds = spelling.op_type == "ThresholdedRelu" || spelling.op_type == "HardSigmoid";
+  return std::ranges::all_of(spelling.attributes, [&](const auto& attribute) {
+    const auto* real = std::get_if<double>(&attribute.second);
+    if (real == nullptr) return true;
+    const double stored = round_to(*real, f32);
+    return stored == *real || (!has_thresholds && std::isnormal(static_cast<float>(stored)));
+  });
+}
+
 /// A recipe may have a built-in one's name and steps, and a rule of its own.
 bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shared_ptr<const Operation>& b) {
   const Composite::Parts &ours = a->composite()->parts(), &theirs = b->composite()->parts();
@@ -184,7 +198,7 @@ std::optional<Spelling> spelling_of(const std::shared_ptr<const Operation>& oper
   if (native == nullptr || (dtype != f32 && dtype != f16)) return std::nullopt;
   Spelling spelling = plain_spelling(std::string(native->op_type), parts.operands.size());
   try {
-    if (native->adjust(spelling, Call({}, parts.attributes), parts.operands) &&
+    if (native->adjust(spelling, Call({}, parts.attributes), parts.operands) && keeps_attributes(spelling) &&
         imports_as(spelling, operation)) {
       return spelling;
     }

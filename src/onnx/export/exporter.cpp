@@ -18,6 +18,8 @@ namespace {
 struct Wire {
   std::string name;
   TensorType type;
+  /// Of an empty one: the wires with elements to which it would pass a cotangent.
+  std::map<std::string, TensorType> sources;
 };
 using Wires = std::vector<Wire>;
 
@@ -117,13 +119,39 @@ class Exporter {
     const std::size_t first = nodes.size();
     Wires operands;
     for (const NodeId operand : node.operands) operands.push_back(*wires[operand]);
-    Wire wire = write(node, operands, nullptr);
+    Wire wire = write_connected(graph_, id, operands, nullptr);
     if (stops_[id]) wire = stopped(wire);
     if (name.empty()) return wire;
     if (nodes.size() == first || nodes.back().outputs.back() != wire.name)
       append({"Identity", {wire.name}, {name}});
     nodes.back().outputs.back() = name;
-    return {name, node.type};
+    return {name, node.type, wire.sources};
+  }
+
+  /// Empty tensors are written as constants. The zero cotangent that would pass through one still matters,
+  /// since it makes a NaN of an infinite slope. So the next result that has elements gets a branch to its
+  /// sources, which is never taken.
+  Wire write_connected(const Graph& graph, NodeId id, const Wires& operands, const Expanding* within) {
+    Wire wire = write(graph.node(id), operands, within);
+    const TensorType type = wire.type;
+    const bool is_empty = element_count(type.shape) == 0;
+    std::map<std::string, TensorType> sources;
+    for (std::size_t i = 0; i < operands.size(); ++i) {
+      if (!graph.passes_cotangent(id, i)) continue;
+      sources.insert(operands[i].sources.begin(), operands[i].sources.end());
+      if (is_empty && element_count(operands[i].type.shape) > 0)
+        sources.emplace(operands[i].name, operands[i].type);
+    }
+    if (is_empty) return {wire.name, type, sources};
+    for (const auto& [name, source_type] : sources) {
+      Tape scratch;
+      const Value y = scratch.input("y", type.shape, type.dtype);
+      const Value source = scratch.input("source", source_type.shape, source_type.dtype);
+      const Value first = reshape(slice(reshape(source, {source.size()}), 0, 0, 1), {});
+      const Value linked = where(scratch.constant(Tensor::scalar(0, boolean)), cast(first, type.dtype), y);
+      wire = write_graph(scratch.graph(), linked, {wire, {name, source_type}}, nullptr);
+    }
+    return wire;
   }
 
   /// A constant or an operation.
@@ -166,7 +194,7 @@ class Exporter {
         function = own_function(tag, functions_.size());
         define(function, expanding.operands, body);
       }
-      return write_spelling(plain_spelling(function, 1), operands, result);
+      return write_spelling(plain_spelling(function, operands.size()), operands, result);
     }
     return write_spelling(spelling_of(primitive, expanding.operands, result), operands, result);
   }
@@ -253,7 +281,8 @@ class Exporter {
 
   Wire stopped(const Wire& wire) {
     const bool has_gradient = is_floating(wire.type.dtype) && element_count(wire.type.shape) > 0;
-    return has_gradient ? write_primitive(primitive::StopGradient{}, {wire}, wire.type) : wire;
+    return has_gradient ? write_primitive(primitive::StopGradient{}, {wire}, wire.type)
+                        : Wire{wire.name, wire.type};
   }
 
   /// What `result` needs of a recipe or an expansion.
@@ -266,7 +295,7 @@ class Exporter {
       if (!needed[id] || wires[id]) continue;
       Wires operands;
       for (const NodeId operand : graph.node(id).operands) operands.push_back(*wires[operand]);
-      wires[id] = write(graph.node(id), operands, within);
+      wires[id] = write_connected(graph, id, operands, within);
       if (graph.node(id).detached) wires[id] = stopped(*wires[id]);
     }
     return *wires[root];

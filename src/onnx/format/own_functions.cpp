@@ -34,13 +34,13 @@ std::string tag_of(const Primitive& primitive) {
     const bool saturates = cast->mode == Cast::Mode::saturating && is_floating(cast->dtype);
     return saturates ? fmt::format("saturate_{}", name_of(cast->dtype)) : "";
   }
-  const bool tagged =
-      std::holds_alternative<Map>(primitive) || std::holds_alternative<StopGradient>(primitive);
+  const bool tagged = primitive == Primitive(Zip{Binary::mod}) || std::holds_alternative<Map>(primitive) ||
+                      std::holds_alternative<StopGradient>(primitive);
   return tagged ? std::string(name_of(primitive)) : "";
 }
 
 std::optional<Primitive> primitive_tagged(std::string_view tag) {
-  std::vector<Primitive> candidates{StopGradient{}};
+  std::vector<Primitive> candidates{StopGradient{}, Zip{Binary::mod}};
   for (int i = 0; i < unary_count; ++i) candidates.emplace_back(Map{static_cast<Unary>(i)});
   for (const DType dtype : {f64, f32, f16, bf16})
     candidates.emplace_back(Cast{dtype, Cast::Mode::saturating});
