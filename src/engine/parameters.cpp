@@ -58,6 +58,14 @@ NamedTensors Parameters::named() const {
 Parameters Parameters::with(const std::vector<Binding>& replacements) const {
   std::vector<Binding> replaced = field();
   for (const auto& [symbol, tensor] : replacements) {
+    // A model's weights include its running statistics, which are constants of the network.
+    if (const NodeId id = graph_->id_of(symbol); graph_->node(id).kind == Node::Kind::constant) {
+      if (identical(tensor, *graph_->node(id).value)) continue;
+      throw NameError(
+          fmt::format("{} is no parameter, and the network holds another value; run the model with it, or "
+                      "bind the model with it (in C++, BindOptions::initializers)",
+                      in_quotes(graph_->describe(id))));
+    }
     const std::size_t position = position_of(symbol);
     require_recorded_type(*graph_, graph_->parameters()[position], tensor);
     replaced[position].tensor = tensor;

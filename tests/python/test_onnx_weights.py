@@ -44,6 +44,15 @@ def test_they_are_still_replaced_by_name(tmp_path):
         model.run(feeds, parameters={"maen": [3]})
 
 
+def test_a_bound_network_takes_a_file_of_weights_that_holds_them():
+    model, feeds, y = normalising()
+    weights = {"mean": f32(3), "scale": f32(10)}
+    bound = model.bind(feeds, weights)
+    assert bound.network.run(bound.feeds, parameters=weights)[y].tolist() == [[10], [10]]
+    with pytest.raises(hu.Error, match="bind the model with it"):
+        model.bind(feeds).network.run(feeds, parameters=weights)
+
+
 def branching():
     """x * w * 2 if w > 0, and else x * w * 3."""
 
