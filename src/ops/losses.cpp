@@ -128,7 +128,13 @@ Value logit_terms_with(const Value& weight_of_hit, const Call& call) {
   return hit + weighted(1.0 - y, softplus(x));
 }
 
-Value logit_terms(const Call& call) { return logit_terms_with(call[1], call); }
+/// Outside [0, 1] the two terms would cancel. The loss is linear in the label, so the excess is a third.
+Value logit_terms(const Call& call) {
+  const Value &x = call[0], &y = call[1];
+  const Value inside = where(y < 0.0, 0.0, where(y > 1.0, 1.0, y));
+  const Value terms = logit_terms_with(inside, Call({x, inside}, {}));
+  return terms + weighted(inside - y, x);
+}
 
 /// sigmoid(x) - y, from whichever of 0, 1/2 and 1 the sigmoid is nearest to.
 Value logit_terms_by_logit(const Call& call, const Value& g) {
