@@ -142,7 +142,7 @@ std::vector<FuzzOperation> elementwise_rows() {
 const std::vector<FuzzOperation>& catalogue() {
   static const std::vector<FuzzOperation> rows = [] {
     std::vector<FuzzOperation> all = elementwise_rows();
-    for (const auto& part : {builtin_rows(), tensor_rows(), layer_rows()})
+    for (const auto& part : {builtin_rows(), tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
       all.insert(all.end(), part.begin(), part.end());
     return all;
   }();

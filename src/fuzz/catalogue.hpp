@@ -14,6 +14,8 @@ std::vector<FuzzOperation> elementwise_rows();
 std::vector<FuzzOperation> builtin_rows();
 std::vector<FuzzOperation> tensor_rows();
 std::vector<FuzzOperation> layer_rows();
+std::vector<FuzzOperation> image_rows();
+std::vector<FuzzOperation> sequence_rows();
 
 inline constexpr Draw::Range positive{0x1p-200, Draw::anywhere.high};
 

@@ -1,6 +1,8 @@
+#include <halfulp/apply.hpp>
 #include <halfulp/nn.hpp>
 
 #include "fuzz/catalogue.hpp"
+#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp::fuzzing {
@@ -58,6 +60,21 @@ Value batch_inference(Draw& d) {
   return batch_norm_inference(x, centre, beside(d, x, {x.extent(1)}, positive), a.weight, a.bias, a.eps);
 }
 
+Value running(Draw& d, std::string_view name) {
+  const Value x = d.floats(2);
+  return apply(name, {x, beside(d, x, {x.extent(1)})}, {{"momentum", 0.75}});
+}
+
+Value mean_variance(Draw& d) {
+  const Value x = d.floats(1);
+  return apply("mean_variance_norm", {x}, {{"axes", some_axes(d, x)}, {"eps", any_eps(d)}});
+}
+
+Value local_response(Draw& d) {
+  const Value x = d.floats(2);
+  return apply("local_response_norm", {x}, {{"size", d.between(1, 3)}, {"alpha", 0.5}});
+}
+
 Value image(Draw& d) {
   if (d.flag()) return d.floats(3);
   const std::int64_t rank = d.between(1, 3);
@@ -95,6 +112,29 @@ Value convolution(Draw& d) {
   if (!Transposed) return conv(x, filter, bias, options);
   if (d.between(0, 2) == 0) options.pad_after[0] = d.between(-2, -1);
   return conv_transpose(x, filter, bias, options);
+}
+
+Attributes placing(const Window& window) {
+  return {{"stride", window.stride},
+          {"dilation", window.dilation},
+          {"padding", window.pad_before},
+          {"pad_after", window.pad_after}};
+}
+
+Value activated_convolution(Draw& d) {
+  const Value x = image(d);
+  const Window window = window_on(d, x);
+  Values operands{x, beside(d, x, idioms::joined({1, x.extent(1)}, window.size))};
+  if (d.flag()) operands.push_back(beside(d, x, {1}));
+  return halfulp::apply("conv_silu", operands, placing(window));
+}
+
+Value lp_pooling(Draw& d) {
+  const Value x = image(d);
+  const Window window = window_on(d, x);
+  Attributes attributes = placing(window);
+  attributes.insert(attributes.end(), {{"size", window.size}, {"p", d.between(1, 3)}});
+  return halfulp::apply("lp_pool", {x}, attributes);
 }
 
 template <Value (*Pool)(const Value&, const Window&, bool)>
@@ -159,6 +199,18 @@ Value attending(Draw& d) {
   return attention(h.q, h.k, h.v, options);
 }
 
+Value scoring(Draw& d) {
+  const Shape scores = list_between(d, 2, 1, 3);
+  const Heads h = heads(d, scores[0], scores[1]);
+  // Without the softmax, a hidden key's score is infinite.
+  const std::int64_t weights = d.between(0, 1);
+  Values operands{h.q, h.k};
+  if (d.flag()) operands.push_back(d.of_type({weights != 0 ? boolean : h.q.dtype(), narrower(d, scores)}));
+  return halfulp::apply(
+      "attention_scores", operands,
+      {{"softmax", weights}, {"causal", d.between(0, weights)}, {"softcap", d.one_of({0.0, 2.0})}});
+}
+
 Value attending_to_cache(Draw& d) {
   const std::int64_t queries = d.between(1, 2);
   const Heads h = heads(d, queries, 3);
@@ -200,6 +252,12 @@ std::vector<FuzzOperation> layer_rows() {
           {"group_norm_silu", grouped<group_norm_silu>},
           {"batch_norm", batch},
           {"batch_norm_inference", batch_inference},
+          {"running_mean", [](Draw& d) { return running(d, "running_mean"); }},
+          {"running_variance", [](Draw& d) { return running(d, "running_variance"); }},
+          {"mean_variance_norm", mean_variance},
+          {"local_response_norm", local_response},
+          {"conv_silu", activated_convolution},
+          {"lp_pool", lp_pooling},
           {"conv", convolution<false>},
           {"conv_transpose", convolution<true>},
           {"max_pool", max_pooling<max_pool>},
@@ -209,6 +267,7 @@ std::vector<FuzzOperation> layer_rows() {
           {"upsample_nearest", upsampling},
           {"rope", rotating},
           {"attention", attending},
+          {"attention_scores", scoring},
           {"cached_attention", attending_to_cache},
           {"cache_write", writing_to_cache},
           {"cross_entropy", class_loss<cross_entropy, false>},

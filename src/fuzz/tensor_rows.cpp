@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include <halfulp/apply.hpp>
 #include <halfulp/ops.hpp>
 
 #include "fuzz/catalogue.hpp"
@@ -243,6 +244,18 @@ Value summing_by_labels(Draw& d) {
   }
 }
 
+Value scattering_means(Draw& d) {
+  const Value base = d.floats(1);
+  const std::int64_t axis = any_axis(d, base);
+  const Value indices = d.of_type({i64, base.shape()}, {0, static_cast<double>(base.extent(axis) - 1)});
+  return halfulp::apply("scatter_mean", {base, indices, beside(d, base, base.shape())}, {{"axis", axis}});
+}
+
+Value integer_power(Draw& d) {
+  const Value x = d.floats();
+  return halfulp::apply("pow_integer", {x, d.of_type({i64, narrower(d, x.shape())}, {1, 3})});
+}
+
 }  // namespace
 
 std::vector<FuzzOperation> tensor_rows() {
@@ -251,6 +264,8 @@ std::vector<FuzzOperation> tensor_rows() {
           {"prod", reduction<prod, true>},
           {"max", reduction<max, true>},
           {"min", reduction<min, true>},
+          {"scatter_mean", scattering_means},
+          {"pow_integer", integer_power},
           {"argmax", position<argmax>},
           {"argmin", position<argmin>},
           {"argsort", position<argsort>},

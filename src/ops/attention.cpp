@@ -2,6 +2,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
+#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
@@ -27,6 +28,23 @@ Value rope_recipe(const Call& call) {
   const Value second = interleaved ? slice(x, -1, 1, 2 * half, 2) : slice(x, -1, half, 2 * half);
   const Values turned{first * cosines - second * sines, second * cosines + first * sines};
   return interleaved ? reshape(stack(turned, -1), x.shape()) : concat(turned, -1);
+}
+
+Value rotary_embedding_recipe(const Call& c) {
+  const Value& x = c[0];
+  if (x.rank() == 0 || c[1].rank() == 0 || 2 * c[1].extent(-1) > x.extent(-1)) {
+    refuse_shapes("rotary_embedding", c.operands(),
+                  "expected [..., d] and two of [..., pairs], with at most d / 2 pairs");
+  }
+  const std::int64_t width = 2 * c[1].extent(-1);
+  const bool interleaved = c.integer("interleaved") != 0;
+  const Value a = interleaved ? slice(x, -1, 0, width, 2) : slice(x, -1, 0, width / 2);
+  const Value b = interleaved ? slice(x, -1, 1, width, 2) : slice(x, -1, width / 2, width);
+  for (const Value& table : {c[1], c[2]}) require_broadcasts("rotary_embedding", table, a.shape());
+  const Value pairs = stack({a * c[1] - b * c[2], a * c[2] + b * c[1]}, interleaved ? -1 : -2);
+  Value rotated = reshape(pairs, joined(extents_of(x, 0, x.rank() - 1), {width}));
+  if (width == x.extent(-1)) return rotated;
+  return concat({rotated, slice(x, -1, width, x.extent(-1))}, -1);
 }
 
 /// [queries, keys]: how many places each key lies behind each query.
@@ -66,18 +84,18 @@ void require_attention(const Value& q, const Value& k, const Value& v) {
 }
 
 /// The scale is inside, so that 1/sqrt(d) is not rounded to the dtype.
-Value attention_recipe(const Call& call) {
+Value scores_of(const Call& call, std::size_t mask_operand) {
   const Value &q = call[0], &k = call[1];
-  require_attention(q, k, call[2]);
   const Value scale = number(q, call.real("scale"));
   const Value depth = number(q, static_cast<double>(std::max<std::int64_t>(q.extent(-1), 1)));
   Value scores =
       by_heads(q, k, {.b = true}) * (call.integer("inverse_root") != 0 ? scale * rsqrt(depth) : scale);
   if (const double cap = call.real("softcap"); cap > 0) scores = cap * tanh(scores / cap);
 
-  const bool masked = call.size() > 3, causal = call.integer("causal") != 0 || call.integer("window") > 0;
+  const bool masked = call.size() > mask_operand,
+             causal = call.integer("causal") != 0 || call.integer("window") > 0;
   if (masked) {
-    const Value& mask = call[3];
+    const Value& mask = call[mask_operand];
     if (mask.dtype() != boolean) require_domain("attention", mask, Domain::floats);
     require_broadcasts("attention", mask, scores.shape());
     scores = mask.dtype() == boolean ? where(mask, scores, -infinity) : scores + mask;
@@ -87,7 +105,30 @@ Value attention_recipe(const Call& call) {
     const auto window = static_cast<double>(call.integer("window"));
     scores = where(window > 0 ? (behind >= 0.0) & (behind < window) : behind >= 0.0, scores, -infinity);
   }
-  return by_heads(masked || causal ? safe_softmax(scores) : softmax(scores), call[2], {});
+  return scores;
+}
+
+Value attention_recipe(const Call& call) {
+  require_attention(call[0], call[1], call[2]);
+  const Value scores = scores_of(call, 3);
+  const bool hides = call.size() > 3 || call.integer("causal") != 0 || call.integer("window") > 0;
+  return by_heads(hides ? safe_softmax(scores) : softmax(scores), call[2], {});
+}
+
+Value attention_scores_recipe(const Call& call) {
+  require_attention(call[0], call[1], call[1]);
+  const Value scores = scores_of(call, 2);
+  return call.integer("softmax") != 0 ? safe_softmax(scores) : scores;
+}
+
+Value score(const Arguments& a) {
+  return record_builtin("attention_scores", a.values(),
+                        {{"scale", a.has("scale") ? a.real("scale") : 1},
+                         {"inverse_root", std::int64_t{!a.has("scale")}},
+                         {"softcap", a.real("softcap")},
+                         {"causal", a.integer("causal")},
+                         {"window", std::int64_t{0}},
+                         {"softmax", a.integer("softmax")}});
 }
 
 Value attend(const Arguments& a) {
@@ -125,6 +166,15 @@ std::vector<Builtin> attention_builtins() {
             "over [..., heads, positions, d]; a mask is true where a key is seen, or is added to the capped "
             "scores",
             {{"q"}, {"k"}, {"v"}, {"mask", true, Domain::any}}, {attending, attend}),
+      layer({"attention_scores", attention_scores_recipe},
+            "those of attention, [..., queries, keys], or with `softmax` its weights",
+            {{"q"}, {"k"}, {"mask", true, Domain::any}},
+            {{value("q"), value("k"), value("mask").or_absent(), flag("causal"), real("scale").or_absent(),
+              real("softcap").or_else(0.0), flag("softmax")},
+             score}),
+      plain_layer({"rotary_embedding", rotary_embedding_recipe},
+                  "as rope, by given cosines and sines; it leaves the elements that they do not reach",
+                  {{"x"}, {"cosines"}, {"sines"}}, {flag("interleaved")}),
   };
 }
 

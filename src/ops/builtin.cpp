@@ -65,9 +65,26 @@ std::vector<Parameter> parameters_of(Form form) {
 const std::vector<Builtin>& builtins() {
   static const std::vector<Builtin> all = [] {
     std::vector<Builtin> rows;
-    for (const auto part : {elementwise_builtins, activation_builtins, softmax_builtins, function_builtins,
-                            gamma_builtins, reduction_builtins, scan_builtins, product_builtins,
-                            norm_builtins, pool_builtins, attention_builtins, loss_builtins}) {
+    for (const auto part : {elementwise_builtins,
+                            activation_builtins,
+                            softmax_builtins,
+                            function_builtins,
+                            gamma_builtins,
+                            reduction_builtins,
+                            scan_builtins,
+                            product_builtins,
+                            norm_builtins,
+                            pool_builtins,
+                            attention_builtins,
+                            loss_builtins,
+                            statistic_builtins,
+                            lp_builtins,
+                            sampling_builtins,
+                            resize_builtins,
+                            fourier_builtins,
+                            recurrent_builtins,
+                            linear_attention_builtins,
+                            indexing_builtins}) {
       std::ranges::move(part(), std::back_inserter(rows));
     }
     return rows;
@@ -82,6 +99,43 @@ Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Inpu
           .form = Form::layer,
           .operands = std::move(operands),
           .signature = std::move(signature)};
+}
+
+Builtin plain_layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
+                    const std::vector<Parameter>& attributes) {
+  std::vector<Parameter> all;
+  all.reserve(operands.size() + attributes.size());
+  for (const Builtin::Input& input : operands) {
+    const bool floats = input.domain == Domain::floats;
+    all.push_back({input.name, floats ? Parameter::Kind::value : Parameter::Kind::indices, input.optional});
+  }
+  all.insert(all.end(), attributes.begin(), attributes.end());
+  std::ranges::stable_partition(all, [](const Parameter& each) { return !each.optional; });
+  auto record = [name = recipe.name(), attributes](const Arguments& arguments) {
+    Attributes given = arguments.attributes();
+    for (Attribute& each : given) {
+      const auto parameter = std::ranges::find(attributes, each.name, &Parameter::name);
+      if (parameter->kind == Parameter::Kind::integers) each.value = arguments.integers(each.name);
+    }
+    return record_builtin(name, arguments.values(), given);
+  };
+  return layer(std::move(recipe), summary, std::move(operands), {std::move(all), std::move(record)});
+}
+
+Attributes with_attributes_of(const Window& window, const Attributes& others) {
+  Attributes all{{"size", window.size},
+                 {"stride", window.stride},
+                 {"dilation", window.dilation},
+                 {"pad_before", window.pad_before},
+                 {"pad_after", window.pad_after}};
+  all.insert(all.end(), others.begin(), others.end());
+  return all;
+}
+
+Window window_in(const Call& call, std::size_t rank) {
+  return idioms::completed({call.integers("size"), call.integers("stride"), call.integers("dilation"),
+                            call.integers("pad_before"), call.integers("pad_after")},
+                           rank);
 }
 
 Signature signature_of(const Builtin& builtin) {

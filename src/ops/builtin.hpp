@@ -24,7 +24,7 @@ struct Builtin {
     over_axes,    ///< one operand, reduced over "axes" (by default all), which "keep" leaves with extent 1
     loss,         ///< elementwise, and then the attribute "reduction", a `LossReduction`
     product,      ///< two matrices, and an addend that broadcasts to their product
-    layer,        ///< in a way of their own, which the recipe checks and src/fuzz/layer_rows.cpp draws
+    layer,        ///< in a way of their own, which the recipe checks and a row in src/fuzz draws
   };
 
   struct Input {
@@ -54,6 +54,14 @@ struct Builtin {
 Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
               Signature signature);
 
+/// One that is called with the recipe's own operands and attributes.
+Builtin plain_layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
+                    const std::vector<Parameter>& attributes);
+
+/// A window as attributes, followed by `others`; and back.
+Attributes with_attributes_of(const Window& window, const Attributes& others);
+Window window_in(const Call& call, std::size_t rank);
+
 const std::vector<Builtin>& builtins();
 
 Signature signature_of(const Builtin& builtin);
@@ -76,5 +84,13 @@ std::vector<Builtin> norm_builtins();
 std::vector<Builtin> pool_builtins();
 std::vector<Builtin> attention_builtins();
 std::vector<Builtin> loss_builtins();
+std::vector<Builtin> statistic_builtins();
+std::vector<Builtin> lp_builtins();
+std::vector<Builtin> sampling_builtins();
+std::vector<Builtin> resize_builtins();
+std::vector<Builtin> fourier_builtins();
+std::vector<Builtin> recurrent_builtins();
+std::vector<Builtin> linear_attention_builtins();
+std::vector<Builtin> indexing_builtins();
 
 }  // namespace halfulp

@@ -99,9 +99,7 @@ Tensor taps_within(const Window& window, std::size_t axis, std::int64_t position
 Value avg_pool_recipe(const Call& call) {
   const Value& x = call[0];
   const Shape extents = spatial("avg_pool", x);
-  const Window given = completed({call.integers("size"), call.integers("stride"), call.integers("dilation"),
-                                  call.integers("pad_before"), call.integers("pad_after")},
-                                 extents.size());
+  const Window given = window_in(call, extents.size());
   const Window window =
       call.integer("ceil") != 0 ? with_partial_positions("avg_pool", given, extents) : given;
   const Shape positions = rules::window_positions("avg_pool", window, extents);
@@ -126,6 +124,13 @@ Value avg_pool_recipe(const Call& call) {
   if (call.dtype() != f64) return plain;
   // A sum of f64 may overflow where the average does not.
   return where(isinf(plain), average(taps * 0x1p-64) * 0x1p64, plain);
+}
+
+Value conv_silu_recipe(const Call& call) {
+  const Window window = window_in(call, spatial("conv_silu", call[0]).size());
+  return silu(
+      conv(call[0], call[1], call.size() > 2 ? OptionalValue(call[2]) : std::nullopt,
+           {window.stride, window.dilation, window.pad_before, window.pad_after, call.integer("groups")}));
 }
 
 }  // namespace
@@ -223,6 +228,14 @@ std::vector<Builtin> pool_builtins() {
                 {with_window({value("x")}, {flag("ceil"), flag("count_padding").by_keyword()}, true),
                  [](const Arguments& a) {
                    return avg_pool(a[0], a.window(), a.flag("count_padding"), a.flag("ceil"));
+                 }}),
+          layer({"conv_silu", conv_silu_recipe}, "silu(conv(x, filter, bias))",
+                {{"x"}, {"filter"}, {"bias", true}},
+                {with_window({value("x"), value("filter"), value("bias").or_absent()}, {integer("groups", 1)},
+                             false),
+                 [](const Arguments& a) {
+                   return record_builtin("conv_silu", a.values(),
+                                         with_attributes_of(a.window(), {{"groups", a.integer("groups")}}));
                  }})};
 }
 
@@ -230,13 +243,8 @@ Value avg_pool(const Value& x, const Window& window, bool count_padding, bool ce
   return atomically(x, [&] {
     const Window full = completed(window, spatial("avg_pool", x).size());
     return record_builtin("avg_pool", {x},
-                          {{"size", full.size},
-                           {"stride", full.stride},
-                           {"dilation", full.dilation},
-                           {"pad_before", full.pad_before},
-                           {"pad_after", full.pad_after},
-                           {"count_padding", std::int64_t{count_padding}},
-                           {"ceil", std::int64_t{ceil}}});
+                          with_attributes_of(full, {{"count_padding", std::int64_t{count_padding}},
+                                                    {"ceil", std::int64_t{ceil}}}));
   });
 }
 

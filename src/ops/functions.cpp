@@ -71,6 +71,12 @@ Value logaddexp_recipe(const Call& call) {
   return where(lead < 0.0, b, a) + log1p(exp(-unsigned_part(lead)));
 }
 
+Value sequence_recipe(const Call& call) {
+  if (call[0].rank() > 0 || call[1].rank() > 0)
+    refuse_shapes("arithmetic_sequence", call.operands(), "expected two numbers");
+  return call[0] + iota(call[0], call.integer("count"), f64) * call[1];
+}
+
 }  // namespace
 
 std::vector<Builtin> function_builtins() {
@@ -93,6 +99,11 @@ std::vector<Builtin> function_builtins() {
        "log(exp(a) + exp(b))",
        form,
        {{"a"}, {"b"}}},
+      plain_layer({"pow_integer", [](C c) { return pow(c[0], cast(c[1], f64)); }},
+                  "a float to the power of an integer", {{"base"}, {"exponent", false, Domain::integers}},
+                  {}),
+      plain_layer({"arithmetic_sequence", sequence_recipe}, "start + i * step, for each i below the count",
+                  {{"start"}, {"step"}}, {parameters::integer("count")}),
   };
 }
 

@@ -5,6 +5,7 @@
 #include <halfulp/ops.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/buffer.hpp"
@@ -63,7 +64,26 @@ Value above(std::string_view operation, const Value& x, std::int64_t diagonal) {
   return iota(x, x.extent(-1)) - shift - rows;
 }
 
+Value scatter_mean_recipe(const Call& c) {
+  const std::int64_t axis = c.integer("axis");
+  const auto ones = [](const Value& like) { return like.constant(Tensor::filled({f64, like.shape()}, 1)); };
+  const Value sizes = scatter_add(ones(c[0]), c[1], ones(c[1]), axis),
+              total = scatter_add(c[0], c[1], c[2], axis);
+  if (c.dtype() != f64) return total / sizes;
+  // A sum of f64 may overflow where the mean does not.
+  const Value small = c[0] * 0x1p-64;
+  const Value rescaled = scatter_add(small, c[1], c[2] * 0x1p-64, axis) / sizes * 0x1p64;
+  return where(isinf(total), rescaled, total / sizes);
+}
+
 }  // namespace
+
+std::vector<Builtin> indexing_builtins() {
+  return {plain_layer({"scatter_mean", scatter_mean_recipe},
+                      "the mean of each element and the updates that are scattered to it",
+                      {{"base"}, {"indices", false, Domain::integers}, {"updates"}},
+                      {parameters::integer("axis")})};
+}
 
 Value iota(const Value& like, std::int64_t count, DType dtype) {
   TensorBuffer numbers({dtype, {count}});

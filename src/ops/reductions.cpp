@@ -101,6 +101,16 @@ Value logsumexp_rule(const Call& call, const Value& g) {
   return g * unmerged(softmax(merged_last(call[0], axes)), call[0].shape(), axes);
 }
 
+Value log_sum_recipe(const Call& call) {
+  const Axes& axes = call.integers("axes");
+  const Value total = sum(call[0], axes, true);
+  if (call.dtype() != f64) return log(total);
+  // A sum of f64 values can overflow where its logarithm is about 710.
+  const Value overflows = isinf(total);
+  const Value logarithm = log(where(overflows, sum(call[0] * 0x1p-64, axes, true), total));
+  return logarithm + log(where(overflows, 0x1p64, full_like(total, 1)));
+}
+
 }  // namespace
 
 Value idioms::below_top(const Value& x, std::int64_t axis) {
@@ -165,6 +175,7 @@ std::vector<Builtin> reduction_builtins() {
        population,
        {sample}},
       {{"logsumexp", logsumexp_recipe, {logsumexp_rule}}, "log(sum(exp(x)))", form, {{"x"}}},
+      {{"log_sum", log_sum_recipe}, "log(sum(x))", form, {{.name = "x", .low = 0x1p-200}}},
   };
 }
 

@@ -21,6 +21,13 @@ void refuse_shapes(std::string_view operation, std::initializer_list<Value> oper
   refuse_shapes(operation, std::span(operands.begin(), operands.size()), reason);
 }
 
+std::int64_t require_bounded(std::string_view operation, std::string_view attribute, std::int64_t value,
+                             std::int64_t least) {
+  if (value >= least && value <= INT32_MAX) return value;
+  throw ValueError(
+      fmt::format("{}: {} is {}, but must be from {} to 2^31 - 1", operation, attribute, value, least));
+}
+
 void require_count(std::string_view operation, std::span<const Value> operands, std::size_t least,
                    std::size_t most) {
   if (operands.size() < least || operands.size() > most) {

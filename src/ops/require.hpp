@@ -14,6 +14,9 @@ namespace halfulp {
 [[noreturn]] void refuse_shapes(std::string_view operation, std::initializer_list<Value> operands,
                                 std::string_view reason);
 
+/// Throws `ValueError` unless the attribute is in [least, 2^31), in which products of two cannot overflow.
+std::int64_t require_bounded(std::string_view operation, std::string_view attribute, std::int64_t value,
+                             std::int64_t least = 1);
 void require_count(std::string_view operation, std::span<const Value> operands, std::size_t least,
                    std::size_t most);
 void require_same_dtype(std::string_view operation, const Value& a, const Value& b);

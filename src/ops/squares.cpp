@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/idioms.hpp"
+
 namespace halfulp::idioms {
 namespace {
 
@@ -16,6 +18,10 @@ bool outweighs_tiny_squares(double eps) { return std::abs(eps) > 0x1p-800; }
 }  // namespace
 
 Value scale_for_squares(const Value& top) { return scale_up(top) * scale_down(top); }
+
+Value shrinking(DType dtype, const Value& top) {
+  return dtype == f64 ? minimum(scale_for_squares(top), 1.0) : number(top, 1);
+}
 
 Value room_for_difference(const Value& top) { return where(top > 0x1p1022, 0.5, full_like(top, 1)); }
 

@@ -11,6 +11,8 @@ namespace halfulp::idioms {
 /// A power of two that brings magnitudes up to `top` to where their squares, and sums of those, are in range.
 /// It is 1 for ordinary values.
 Value scale_for_squares(const Value& top);
+/// The same, but never above 1, and 1 unless the operands were of `dtype` f64.
+Value shrinking(DType dtype, const Value& top);
 /// 1/2 where the difference of two magnitudes up to `top` could overflow, else 1.
 Value room_for_difference(const Value& top);
 

@@ -17,9 +17,9 @@ TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
                                        "less",   "less_equal", "greater",    "greater_equal",   "bit_and",
                                        "bit_or", "bit_xor",    "shift_left", "shift_right",     "step",
                                        "argmax", "argmin",     "argsort",    "max_pool_indices"};
-  const FuzzReport report = fuzz({.seed = 1, .cases = 5000});
+  const FuzzReport report = fuzz({.seed = 1, .cases = 5200});
   EXPECT_TRUE(report.failures.empty()) << report.text();
-  EXPECT_EQ(report.cases, 5000);
+  EXPECT_EQ(report.cases, 5200);
   for (const FuzzReport::Coverage& row : report.coverage) {
     EXPECT_GT(row.cases, 0) << row.operation;
     if (discrete.contains(row.operation)) continue;

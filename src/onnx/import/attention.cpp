@@ -70,26 +70,18 @@ Visibility visibility_of(const Site& n, const Value& q, int64_t keys) {
 enum class Stage : int64_t { scaled, capped, masked, weights };
 
 /// The optional output that shows the scores of `attention` at one stage.
-Value scores_at(const Site& n, const Value& q, const Value& k, Visibility visible,
-                const AttentionOptions& options) {
+Value scores_at(const Site& n, const Value& q, const Value& k, const Visibility& visible,
+                Attributes attributes) {
   const int64_t mode = n.integer("qk_matmul_output_mode", 0);
   n.require(mode >= 0 && mode <= 3, "qk_matmul_output_mode is out of range");
   const auto stage = static_cast<Stage>(mode);
   Values operands{q, k};
-  if (stage >= Stage::masked) {
-    const Value key = iota(q, k.extent(2));
-    if (visible.causal) visible.hide_unless(key <= positions_along(q, q.extent(2), 0, 2));
-    if (visible.mask) operands.push_back(*visible.mask);
-  }
-  const auto forward = [stage, scale = options.scale, cap = options.softcap](const Call& c) {
-    Value scores = matmul(c[0], repeated_heads(c[1], c[0].extent(1), 1), {.b = true});
-    const auto depth = static_cast<double>(std::max<int64_t>(1, c[0].extent(3)));
-    scores = scale ? scores * *scale : scores * rsqrt(idioms::number(scores, depth));
-    if (stage >= Stage::capped && cap > 0) scores = cap * tanh(scores / cap);
-    if (c.size() > 2) scores = c[2].dtype() == boolean ? where(c[2], scores, -infinity) : scores + c[2];
-    return stage == Stage::weights ? safe_softmax(scores) : scores;
-  };
-  return mixed_composite("attention_scores", operands, {{"stage", mode}}, q.dtype(), forward);
+  if (stage == Stage::scaled)
+    std::erase_if(attributes, [](const Attribute& a) { return a.name == "softcap"; });
+  if (stage >= Stage::masked && visible.mask) operands.push_back(*visible.mask);
+  attributes.push_back({"causal", int64_t{stage >= Stage::masked && visible.causal}});
+  attributes.push_back({"softmax", int64_t{stage == Stage::weights}});
+  return apply_as(q.dtype(), "attention_scores", operands, attributes);
 }
 
 Items attend(const Site& n) {
@@ -104,17 +96,15 @@ Items attend(const Site& n) {
   n.require(k.extent(1) == v.extent(1) && k.extent(1) > 0 && q.extent(1) % k.extent(1) == 0,
             "the query heads are no multiple of the key and value heads");
   const Visibility visible = visibility_of(n, q, k.extent(2));
-  AttentionOptions options{.causal = visible.causal, .softcap = std::max(0.0, n.real("softcap", 0))};
-  if (n.has("scale")) options.scale = n.real("scale", 1);
+  Attributes scoring{{"softcap", std::max(0.0, n.real("softcap", 0))}};
+  if (n.has("scale")) scoring.push_back({"scale", n.real("scale", 1)});
+  Attributes attributes = scoring;
+  attributes.push_back({"causal", int64_t{visible.causal}});
   Values operands{q, k, v};
   if (visible.mask) operands.push_back(*visible.mask);
-  const Value y = rounded_once("attention", operands, q.dtype(), [options](const Call& c) {
-    AttentionOptions masked = options;
-    if (c.size() > 3) masked.mask = c[3];
-    return attention(c[0], c[1], c[2], masked);
-  });
+  const Value y = apply_as(q.dtype(), "attention", operands, attributes);
   Items results{as_first_input(n, y), k, v};
-  if (n.wants(3)) results.emplace_back(scores_at(n, q, k, visible, options));
+  if (n.wants(3)) results.emplace_back(scores_at(n, q, k, visible, scoring));
   return results;
 }
 
@@ -127,16 +117,8 @@ Value rotary_embedding(const Site& n) {
     n.require(rows.extent(2) == width / 2, "a cache needs half the rotated extent");
     return unsqueeze(rows, {1});
   };
-  const Attributes attributes{{"width", width}, {"interleaved", n.integer("interleaved", 0)}};
-  const Value y = composite("rotate", {x, factors(1), factors(2)}, attributes, [width](const Call& c) {
-    const bool interleaved = c.integer("interleaved") != 0;
-    const Value a = interleaved ? slice(c[0], 3, 0, width, 2) : slice(c[0], 3, 0, width / 2);
-    const Value b = interleaved ? slice(c[0], 3, 1, width, 2) : slice(c[0], 3, width / 2, width);
-    const Value pairs = stack({a * c[1] - b * c[2], a * c[2] + b * c[1]}, interleaved ? 4 : 3);
-    Value rotated = reshape(pairs, joined(extents_of(c[0], 0, 3), {width}));
-    if (width == c[0].extent(3)) return rotated;
-    return concat({rotated, slice(c[0], 3, width, c[0].extent(3))}, 3);
-  });
+  const Value y = halfulp::apply("rotary_embedding", {x, factors(1), factors(2)},
+                                 {{"interleaved", int64_t{n.flag("interleaved")}}});
   return as_first_input(n, y);
 }
 

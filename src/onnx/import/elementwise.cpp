@@ -36,10 +36,7 @@ Value power(const Site& n) {
     const DType wide = is_floating(exponent.dtype()) ? f64 : i64;
     return cast(pow(cast(base, wide), carried_to(exponent, wide)), dtype);
   }
-  if (!is_floating(exponent.dtype())) {
-    return composite("pow_integer", {base, exponent}, {},
-                     [](const Call& c) { return pow(c[0], cast(c[1], f64)); });
-  }
+  if (!is_floating(exponent.dtype())) return halfulp::apply("pow_integer", {base, exponent});
   return carried_to(pow(carried_to(base, f64), carried_to(exponent, f64)), dtype);
 }
 

@@ -40,19 +40,12 @@ Value gather_nd(const Site& n) {
                 positions);
 }
 
-/// For each element, how many values it is the mean of: its own and its updates.
-Value group_sizes(const Value& base, const Value& indices, int64_t axis, DType dtype) {
-  const auto ones = [&](const Value& like) {
-    return like.constant(Tensor::filled({dtype, like.shape()}, 1));
-  };
-  return scatter_add(ones(base), indices, ones(indices), axis);
-}
-
 /// Rounded down. The quotients and the remainders are summed apart, so that neither sum overflows.
 Value scattered_integer_mean(const Value& base, const Value& indices, const Value& updates, int64_t axis) {
   const DType wide = base.dtype() == u64 ? u64 : i64;
-  const Value sizes = group_sizes(base, indices, axis, wide), shares = gather_elements(sizes, indices, axis);
   const Value own = cast(base, wide), others = cast(updates, wide);
+  const Value sizes = scatter_add(full_like(own, 1), indices, full_like(others, 1), axis);
+  const Value shares = gather_elements(sizes, indices, axis);
   const auto summed = [&](primitive::Binary part) {
     const Value first = zip(part, own, sizes);
     return scatter_add(first, indices, zip(part, others, shares), axis);
@@ -63,13 +56,7 @@ Value scattered_integer_mean(const Value& base, const Value& indices, const Valu
 
 Value scattered_mean(const Value& base, const Value& indices, const Value& updates, int64_t axis) {
   if (!is_floating(base.dtype())) return scattered_integer_mean(base, indices, updates, axis);
-  return composite("scatter_mean", {base, indices, updates}, {{"axis", axis}}, [axis](const Call& c) {
-    const Value sizes = group_sizes(c[0], c[1], axis, f64), total = scatter_add(c[0], c[1], c[2], axis);
-    if (c.dtype() != f64) return total / sizes;
-    const Value small = c[0] * 0x1p-64;
-    const Value rescaled = scatter_add(small, c[1], c[2] * 0x1p-64, axis) / sizes * 0x1p64;
-    return where(isinf(total), rescaled, total / sizes);
-  });
+  return halfulp::apply("scatter_mean", {base, indices, updates}, {{"axis", axis}});
 }
 
 Value scattered(const Site& n, const Value& base, const Value& indices, const Value& updates, int64_t axis) {

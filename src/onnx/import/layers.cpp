@@ -1,8 +1,5 @@
-#include <halfulp/apply.hpp>
-
 #include "onnx/import/operators.hpp"
 #include "ops/idioms.hpp"
-#include "ops/squares.hpp"
 #include "tensor/shape.hpp"
 
 // Matrix products, gated units, norms and losses.
@@ -48,23 +45,12 @@ Value gated_swish(const Site& n) {
   const Values operands = gate_and_value(n);
   const double alpha = n.real("alpha", 1);
   if (alpha == 1) return swiglu(operands[0], operands[1]);
-  return composite("scaled_swiglu", operands, {{"alpha", alpha}},
-                   [](const Call& c) { return halfulp::apply("swish", {c[0]}, c.attributes()) * c[1]; });
+  return halfulp::apply("scaled_swiglu", operands, {{"alpha", alpha}});
 }
 
 Value gated_gelu(const Site& n) {
   const bool approximate = n.choice("approximate", {"none", "tanh"}) == "tanh";
   return halfulp::apply(approximate ? "geglu_tanh" : "geglu", gate_and_value(n));
-}
-
-Value deviation(const Value& x, const Axes& axes) {
-  return halfulp::apply("standard_deviation", {x},
-                        {{"axes", axes}, {"keep", int64_t{1}}, {"correction", 0.0}});
-}
-
-/// A power of two that keeps the squares and sums of values up to `top` from overflowing. Only f64 needs one.
-Value shrinking(const Call& c, const Value& top) {
-  return c.dtype() == f64 ? minimum(idioms::scale_for_squares(top), 1.0) : idioms::number(top, 1);
 }
 
 double epsilon(const Site& n) { return n.real("epsilon", 1e-5); }
@@ -75,24 +61,15 @@ Items layer_normalization(const Site& n) {
   Items results{layer_norm(n[0], n[1], n.maybe(2), epsilon(n), axes)};
   if (!n.wants(1) && !n.wants(2)) return results;
   const DType stash = dtype_of_code(n.integer("stash_type", 1));
-  const auto inverse_deviation = [axes](const Call& c) {
-    const double eps = c.real("eps");
-    if (c.dtype() != f64) return rsqrt(variance(c[0], axes, true) + eps);
-    // The variance of f64 values can overflow where its root does not.
-    const Value spread = deviation(c[0], axes);
-    return recip(halfulp::apply("hypot", {spread, sqrt(idioms::number(spread, eps))}));
-  };
-  const Value centre =
-      rounded_once("mean", {n[0]}, stash, [axes](const Call& c) { return mean(c[0], axes, true); });
-  return {results[0], centre,
-          mixed_composite("inverse_deviation", {n[0]}, {{"eps", epsilon(n)}, {"axes", axes}}, stash,
-                          inverse_deviation)};
+  Attributes over{{"axes", axes}, {"keep", int64_t{1}}};
+  results.emplace_back(apply_as(stash, "mean", {n[0]}, over));
+  over.push_back({"eps", epsilon(n)});
+  results.emplace_back(apply_as(stash, "inverse_deviation", {n[0]}, over));
+  return results;
 }
 
 Value rms_normalization(const Site& n) {
-  return rounded_once(
-      "rms_norm", {n[0], n[1]}, n[1].dtype(),
-      [eps = epsilon(n), axes = trailing_axes(n)](const Call& c) { return rms_norm(c[0], c[1], eps, axes); });
+  return apply_as(n[1].dtype(), "rms_norm", {n[0], n[1]}, {{"eps", epsilon(n)}, {"axes", trailing_axes(n)}});
 }
 
 Value group_normalization(const Site& n) {
@@ -111,46 +88,25 @@ Items batch_normalization(const Site& n) {
   const Value& x = n.ranked(0, 2, any_rank);
   if (!n.flag("spatial", true)) n.unsupported("spatial = 0", "export at opset 9 or later");
   if (n.opset() < 14 && n.wants(1)) n.unsupported("training before opset 14", "export at a later opset");
-  const double eps = epsilon(n);
-  if (!n.flag("training_mode")) {
-    return {rounded_once(
-        "batch_norm_inference", {x, n[3], n[4], n[1], n[2]}, x.dtype(),
-        [eps](const Call& c) { return batch_norm_inference(c[0], c[1], c[2], c[3], c[4], eps); })};
-  }
-  const Attributes attributes{{"momentum", n.real("momentum", 0.9)},
-                              {"axes", joined({0}, axis_range(2, x.rank()))}};
-  const auto blend = [](const Call& c, const Value& current) {
-    return c[1] * c.real("momentum") + current * (1 - c.real("momentum"));
-  };
-  return {rounded_once("batch_norm", {x, n[1], n[2]}, x.dtype(),
-                       [eps](const Call& c) { return batch_norm(c[0], c[1], c[2], eps); }),
-          mixed_composite("running_mean", {x, n[3]}, attributes, n[3].dtype(),
-                          [=](const Call& c) { return blend(c, mean(c[0], c.integers("axes"))); }),
-          mixed_composite("running_variance", {x, n[4]}, attributes, n[4].dtype(),
-                          [=](const Call& c) { return blend(c, variance(c[0], c.integers("axes"))); })};
+  const Attributes eps{{"eps", epsilon(n)}}, momentum{{"momentum", n.real("momentum", 0.9)}};
+  if (!n.flag("training_mode"))
+    return {apply_as(x.dtype(), "batch_norm_inference", {x, n[3], n[4], n[1], n[2]}, eps)};
+  return {apply_as(x.dtype(), "batch_norm", {x, n[1], n[2]}, eps),
+          apply_as(n[3].dtype(), "running_mean", {x, n[3]}, momentum),
+          apply_as(n[4].dtype(), "running_variance", {x, n[4]}, momentum)};
 }
 
 Value mean_variance_normalization(const Site& n) {
   const Axes listed = n.integers("axes", Axes{0, 2, 3});
   const Axes axes =
       listed.empty() ? axis_range(0, n[0].rank()) : normal_axes(n.op_type(), listed, n[0].shape());
-  const double eps = n.real("epsilon", 1e-9);
-  return composite("mean_variance_norm", {n[0]}, {{"axes", axes}, {"eps", eps}}, [axes, eps](const Call& c) {
-    const Value scale = shrinking(c, max(abs(c[0]), axes, true)), x = c[0] * scale;
-    const Value centred = x - mean(x, axes, true), spread = deviation(x, axes);
-    return centred / (spread + eps * scale);
-  });
+  return halfulp::apply("mean_variance_norm", {n[0]}, {{"axes", axes}, {"eps", n.real("epsilon", 1e-9)}});
 }
 
 Value lp_normalization(const Site& n) {
   const int64_t p = n.integer("p", 2), axis = n.axis(n[0], -1);
   n.require(p == 1 || p == 2, "p must be 1 or 2");
-  return composite("lp_normalize", {n[0]}, {{"axis", axis}, {"p", p}}, [axis, p](const Call& c) {
-    const Value x = c[0] * shrinking(c, max(abs(c[0]), axis, true));
-    const Value length = p == 1 ? sum(abs(x), axis, true) : norm(x, axis, true);
-    const Value empty = equal(length, 0.0);
-    return where(empty, 0.0, x / where(empty, 1.0, length));
-  });
+  return halfulp::apply("lp_normalize", {n[0]}, {{"axis", axis}, {"p", p}});
 }
 
 Value local_response_normalization(const Site& n) {
@@ -158,18 +114,7 @@ Value local_response_normalization(const Site& n) {
                               {"beta", n.real("beta", 0.75)},
                               {"bias", n.real("bias", 1)},
                               {"size", n.bounded("size", {n.integer("size")}, 1, 1)[0]}};
-  return composite("local_response_norm", {n.ranked(0, 2, any_rank)}, attributes, [](const Call& c) {
-    const int64_t size = c.integer("size");
-    const double beta = c.real("beta");
-    const Value x = transpose(c[0], 1, -1),
-                taps = unfold(x, {{size}, {1}, {1}, {(size - 1) / 2}, {size / 2}});
-    const Value scale = shrinking(c, max(abs(taps), -1)), scaled = taps * unsqueeze(scale, {-1});
-    const Value energy = c.real("alpha") * sum(scaled * scaled, -1) / static_cast<double>(size);
-    const Value divisor = pow(c.real("bias") * scale * scale + energy, beta);
-    if (c.dtype() != f64) return transpose(x / divisor, 1, -1);
-    const Value half = pow(scale, beta);
-    return transpose(x * half / divisor * half, 1, -1);
-  });
+  return halfulp::apply("local_response_norm", {n.ranked(0, 2, any_rank)}, attributes);
 }
 
 ClassOptions class_options(const Site& n) {

@@ -48,10 +48,9 @@ Value range(const Site& n) {
   }
   n.require(count < 0x1p62, "the range has no end");
   const auto size = static_cast<int64_t>(std::max(count, 0.0));
-  const auto forward = [size](const Call& c) { return c[0] + iota(c[0], size, c[0].dtype()) * c[1]; };
-  const Values operands{reshape(n[0], {}), reshape(n[2], {})};
-  if (!is_floating(n[0].dtype())) return forward(Call(operands, {}));
-  return composite("range", operands, {{"count", size}}, forward);
+  const Value start = reshape(n[0], {}), step = reshape(n[2], {});
+  if (!is_floating(start.dtype())) return start + iota(start, size, start.dtype()) * step;
+  return halfulp::apply("arithmetic_sequence", {start, step}, {{"count", size}});
 }
 
 Value eye_like(const Site& n) {

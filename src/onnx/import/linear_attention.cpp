@@ -1,7 +1,4 @@
-#include <algorithm>
-
 #include "onnx/import/operators.hpp"
-#include "ops/idioms.hpp"
 
 // The operators of layers that carry a state of fixed size from token to token.
 namespace halfulp::onnx {
@@ -16,48 +13,6 @@ Value by_token(const Site& n, std::size_t input, int64_t heads) {
 }
 
 enum Operand : std::size_t { query, key, value, past_state, decay, rate };
-enum class Result : int64_t { output, last_state, all_states };
-
-Value linear_attention_recipe(const Call& c) {
-  const int64_t tokens = c[query].extent(0), batch = c[query].extent(1), heads = c[value].extent(2);
-  const int64_t depth = c[key].extent(3), width = c[value].extent(3);
-  const bool gated = c.integer("gated") != 0, delta = c.integer("delta") != 0;
-  const auto at = [](const Value& x, int64_t token) {
-    return squeeze(slice(x, 0, token, token + 1), Axes{0});
-  };
-  // [tokens, batch, heads, the rows for each head, depth]
-  const auto by_state = [&](const Value& x) {
-    const Value rows = repeated_heads(x, std::max(heads, x.extent(2)), 2);
-    return reshape(rows, {tokens, batch, heads, rows.extent(2) / heads, depth});
-  };
-  const Value queries = by_state(c[query]), keys = by_state(c[key]), values = unsqueeze(c[value], {3});
-  const Value factors = gated ? unsqueeze(exp(c[decay]), {-1}) : keys;
-  const Value rates = delta ? unsqueeze(c[gated ? rate : decay], {-1}) : keys;
-
-  const auto result = static_cast<Result>(c.integer("result"));
-  Value state = c[past_state];
-  Values collected;
-  for (int64_t token = 0; token < tokens; ++token) {
-    if (gated) state = at(factors, token) * state;
-    const Value k = at(keys, token);
-    Value update = at(values, token);
-    if (delta) {
-      update = matmul_add(-k, state, update);
-      update = at(rates, token) * update;
-    }
-    state = state + transpose(k) * update;
-    collected.push_back(result == Result::output ? matmul(at(queries, token), state) : state);
-  }
-  if (result == Result::last_state) return state;
-  const Shape shape = result == Result::output ? Shape{batch, tokens, heads * queries.extent(3) * width}
-                                               : Shape{batch, tokens, heads, depth, width};
-  if (tokens == 0) return state.constant(Tensor::filled({f64, shape}, 0));
-  const Value all = reshape(stack(collected, 1), shape);
-  return result == Result::output
-             ? all * (c.real("scale") != 0 ? idioms::number(all, c.real("scale"))
-                                           : rsqrt(idioms::number(all, static_cast<double>(depth))))
-             : all;
-}
 
 Items linear_attention(const Site& n) {
   const std::string rule = n.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
@@ -85,12 +40,10 @@ Items linear_attention(const Site& n) {
   Items results(3);
   for (std::size_t i = 0; i < results.size(); ++i) {
     if (!n.wants(i)) continue;
-    const Attributes attributes{{"gated", int64_t{gated}},
-                                {"delta", int64_t{delta}},
-                                {"scale", n.real("scale", 0)},
-                                {"result", static_cast<int64_t>(i)}};
-    results[i] = mixed_composite("linear_attention", operands, attributes,
-                                 operands[i == 0 ? query : past_state].dtype(), linear_attention_recipe);
+    const Attributes attributes{
+        {"rule", rule}, {"scale", n.real("scale", 0)}, {"result", static_cast<int64_t>(i)}};
+    results[i] =
+        apply_as(operands[i == 0 ? query : past_state].dtype(), "linear_attention", operands, attributes);
   }
   return results;
 }
@@ -108,14 +61,11 @@ Items causal_convolution(const Site& n) {
   const Value present = slice(history, 2, length, length + memory);
   if (x.size() == 0) return {x, present};
 
-  const ConvOptions options{.dilation = {sizes[1]}, .groups = channels};
-  if (!activated) return {conv(history, filter, n.maybe(2), options), present};
   Values operands{history, filter};
   if (n.has(2)) operands.push_back(n[2]);
-  const auto forward = [options](const Call& c) {
-    return silu(conv(c[0], c[1], c.size() > 2 ? OptionalValue(c[2]) : std::nullopt, options));
-  };
-  return {composite("conv_silu", operands, {{"dilation", sizes[1]}}, forward), present};
+  return {halfulp::apply(activated ? "conv_silu" : "conv", operands,
+                         {{"dilation", sizes[1]}, {"groups", channels}}),
+          present};
 }
 
 constexpr Operator table[] = {

@@ -151,54 +151,6 @@ Values broadcast_together(const Site& site, Values operands) {
   return operands;
 }
 
-Value composite(std::string name, const Values& operands, const Attributes& attributes,
-                Recipe::Forward forward) {
-  const auto is_real = [](const Value& operand) { return is_floating(operand.dtype()); };
-  if (std::any_of(operands.begin(), operands.end(), is_real)) {
-    return Recipe(std::move(name), std::move(forward))(operands, attributes);
-  }
-  Values reals;
-  for (const Value& operand : operands) reals.push_back(cast(operand, f64));
-  return cast(forward(Call(reals, attributes)), operands[0].dtype());
-}
-
-Value mixed_composite(std::string name, Values operands, const Attributes& attributes, DType dtype,
-                      Recipe::Forward forward) {
-  DType common = dtype;
-  for (const Value& operand : operands) {
-    if (!is_floating(operand.dtype()) || operand.dtype() == common) continue;
-    common = common == f64 || operand.dtype() == f64 ? f64 : f32;
-  }
-  for (Value& operand : operands) {
-    if (is_floating(operand.dtype())) operand = carried_to(operand, common);
-  }
-  if (common == dtype) return Recipe(std::move(name), std::move(forward))(operands, attributes);
-  // Rounding inside the recipe leaves nothing for the two conversions after it to round.
-  const Recipe narrowing(std::move(name), [dtype, inner = std::move(forward)](const Call& c) {
-    return carried_to(carried_to(inner(c), dtype), f64);
-  });
-  return carried_to(narrowing(operands, attributes), dtype);
-}
-
-Value rounded_once(const std::string& name, const Values& operands, DType dtype, Recipe::Forward forward) {
-  const auto differs = [&](const Value& x) { return is_floating(x.dtype()) && x.dtype() != dtype; };
-  if (std::none_of(operands.begin(), operands.end(), differs)) return forward(Call(operands, {}, dtype));
-  return mixed_composite("mixed_" + name, operands, {}, dtype, std::move(forward));
-}
-
-Value repeated_heads(const Value& x, int64_t heads, int64_t axis) {
-  const int64_t given = x.extent(axis);
-  if (given == heads) return x;
-  const Shape outer = extents_of(x, 0, axis), inner = extents_of(x, axis + 1, x.rank());
-  const Value copies =
-      broadcast(unsqueeze(x, {axis + 1}), joined(joined(outer, {given, heads / given}), inner));
-  return reshape(copies, joined(joined(outer, {heads}), inner));
-}
-
-Value carried_to(const Value& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast(x, dtype, primitive::Cast::Mode::carrying);
-}
-
 Value prefix_products(Value x, int64_t axis, bool exclusive) {
   const auto delayed = [&](int64_t distance) {
     Shape before(x.rank()), after(x.rank());
@@ -208,21 +160,6 @@ Value prefix_products(Value x, int64_t axis, bool exclusive) {
   if (exclusive) x = delayed(1);
   for (int64_t distance = 1; distance < x.extent(axis); distance *= 2) x = x * delayed(distance);
   return x;
-}
-
-Value positions_along(const Value& like, int64_t count, int64_t axis, int64_t rank, DType dtype) {
-  Shape shape(rank, 1);
-  shape[axis] = count;
-  return reshape(iota(like, count, dtype), shape);
-}
-
-Shape extents_of(const Value& x, int64_t first, int64_t last) {
-  return {x.shape().begin() + first, x.shape().begin() + last};
-}
-
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
 }
 
 }  // namespace halfulp::onnx

@@ -4,9 +4,17 @@
 #include <string_view>
 #include <variant>
 
+#include <halfulp/apply.hpp>
+
 #include "onnx/import/site.hpp"
+#include "ops/extents.hpp"
+#include "ops/mixed.hpp"
 
 namespace halfulp::onnx {
+
+using idioms::extents_of;
+using idioms::joined;
+using idioms::positions_along;
 
 struct Operator {
   std::string_view name;
@@ -44,25 +52,7 @@ void require_supported(const ModelData& model);
 
 /// The operands broadcast to one shape.
 Values broadcast_together(const Site& site, Values operands);
-/// `forward` as a composite of this name, for integers too: those pass through f64, and are truncated.
-Value composite(std::string name, const Values& operands, const Attributes& attributes,
-                Recipe::Forward forward);
-/// The same for floats that may differ in dtype. The result is rounded once, to `dtype`.
-Value mixed_composite(std::string name, Values operands, const Attributes& attributes, DType dtype,
-                      Recipe::Forward forward);
-/// For a `forward` that records one built-in composite: that alone if all the floats have `dtype`, and
-/// otherwise a `mixed_composite` around it.
-Value rounded_once(const std::string& name, const Values& operands, DType dtype, Recipe::Forward forward);
-/// Each head along `axis` repeated in place, to make `heads`, which is a multiple of their number.
-Value repeated_heads(const Value& x, int64_t heads, int64_t axis);
-/// A conversion that the model did not ask for, and that real arithmetic therefore leaves out.
-Value carried_to(const Value& x, DType dtype);
 /// By doubling: each element takes as many rounded products as its position has bits.
 Value prefix_products(Value x, int64_t axis, bool exclusive);
-/// 0, 1, ... along one axis of a shape of this rank whose other extents are 1.
-Value positions_along(const Value& like, int64_t count, int64_t axis, int64_t rank, DType dtype = i64);
-/// The extents of axes [first, last).
-Shape extents_of(const Value& x, int64_t first, int64_t last);
-Shape joined(Shape first, const Shape& second);
 
 }  // namespace halfulp::onnx

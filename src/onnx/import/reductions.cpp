@@ -29,15 +29,8 @@ Value sum_of_squares(const Value& x, const Over& axes, bool keep) {
 }
 
 Value log_sum(const Value& x, const Over& over, bool keep) {
-  const Axes axes = over.resolve("log_sum", x.shape());
-  return composite("log_sum", {x}, {{"axes", axes}, {"keep", int64_t{keep}}}, [axes, keep](const Call& c) {
-    const Value total = sum(c[0], axes, keep);
-    if (c.dtype() != f64) return log(total);
-    // A sum of f64 values can overflow where its logarithm is about 710.
-    const Value overflows = isinf(total);
-    const Value logarithm = log(where(overflows, sum(c[0] * 0x1p-64, axes, keep), total));
-    return logarithm + log(where(overflows, 0x1p64, full_like(total, 1)));
-  });
+  return halfulp::apply("log_sum", {x},
+                        {{"axes", over.resolve("log_sum", x.shape())}, {"keep", int64_t{keep}}});
 }
 
 template <Value (*function)(const Value&, int64_t, bool)>
@@ -73,7 +66,7 @@ constexpr Operator table[] = {
      +[](const Site& n) { return halfulp::apply("logcumsumexp", {n[0]}, {{"axis", n.axis(n[0], 0)}}); }},
     {"ReduceL1", 2, reducing, reduce<absolute_sum>},
     {"ReduceL2", 2, reducing, reduce<in_reals<norm>>},
-    {"ReduceLogSum", 2, reducing, reduce<log_sum>},
+    {"ReduceLogSum", 2, reducing, reduce<in_reals<log_sum>>},
     {"ReduceLogSumExp", 2, reducing, reduce<in_reals<logsumexp>>},
     {"ReduceMax", 2, reducing, reduce<max>},
     {"ReduceMean", 2, reducing, reduce<in_reals<mean>>},

@@ -109,18 +109,6 @@ Value max_unpooling(const Site& n) {
   return reshape(scatter(zeros, reshape(n[1], {x.size()}), reshape(x, {x.size()}), 0), shape);
 }
 
-Value p_norm(const Value& x, const Axes& axes, bool keep, int64_t p) {
-  if (p == 1) return sum(abs(x), axes, keep);
-  if (p == 2) return norm(x, axes, keep);
-  // Scaled by the largest, so that no power overflows. The norm of zeros has a zero gradient.
-  const Value largest = stop_gradient(max(abs(x), axes, true));
-  const Value scale = where(isfinite(largest) & (largest > 0.0), largest, 1.0);
-  const Value total = sum(pow(abs(x) / scale, static_cast<double>(p)), axes, true);
-  const Value empty = equal(total, 0.0);
-  const Value result = where(empty, 0.0, scale * pow(where(empty, 1.0, total), 1.0 / static_cast<double>(p)));
-  return keep ? result : squeeze(result, axes);
-}
-
 int64_t order_of(const Site& n) { return n.bounded("p", {n.integer("p", 2)}, 1, 1)[0]; }
 
 Value lp_pooling(const Site& n) {
@@ -135,18 +123,14 @@ Value lp_pooling(const Site& n) {
                               {"size", window.size},
                               {"stride", window.stride},
                               {"dilation", window.dilation},
-                              {"pad_before", window.pad_before},
+                              {"padding", window.pad_before},
                               {"pad_after", window.pad_after}};
-  return composite("lp_pool", {n[0]}, attributes, [window](const Call& c) {
-    const Value taps = unfold(c[0], window);
-    return p_norm(taps, axis_range(c[0].rank(), taps.rank()), false, c.integer("p"));
-  });
+  return halfulp::apply("lp_pool", {n[0]}, attributes);
 }
 
 Value global_lp_pooling(const Site& n) {
-  return composite("global_lp_pool", {n[0]}, {{"p", order_of(n)}}, [](const Call& c) {
-    return p_norm(c[0], axis_range(2, c[0].rank()), true, c.integer("p"));
-  });
+  return halfulp::apply("lp_norm", {n[0]},
+                        {{"axes", axis_range(2, n[0].rank())}, {"keep", int64_t{1}}, {"p", order_of(n)}});
 }
 
 Value columns_to_image(const Site& n) {
