@@ -171,3 +171,12 @@ def test_an_exported_remainder_is_read_back_as_the_primitive(tmp_path):
     model = exported(tmp_path, lambda tape, x: hu.mod(x * x, x - 1), x)
     assert [node.operation for node in hu.load(model).network.nodes if "mod" in node.operation] == ["mod"]
     assert run_onnxruntime(model, {"x": x})["y"].tolist() == [2.25, -2]
+
+
+def test_an_f64_convolution_is_read_back_with_no_term_for_its_padding(tmp_path):
+    weights = np.array([[[np.nan, 2]]])
+    model = exported(
+        tmp_path, lambda tape, x: hu.conv(x, weights, padding=1, pad_after=0), x := np.array([[[3.0]]])
+    )
+    assert hu.load(model).run({"x": x})["y"].ravel().tolist() == [6]
+    assert slopes(model, x) == [2]

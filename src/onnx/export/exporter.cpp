@@ -187,9 +187,10 @@ class Exporter {
         return write_graph(scratch.graph(), *expanded, wires, &expanding);
       };
       const DType dtype = operands[0].type.dtype;
-      const std::string tag = tag_of(primitive);
+      // A convolution with a bias is first split, so that a runtime sees its own operator.
+      const std::string tag = operands.size() < 3 ? tag_of(primitive) : "";
       if (tag.empty() || !is_floating(dtype) || runs_wider(primitive, dtype)) return body(operands);
-      std::string& function = functions_[tag + to_string(operands[0].type)];
+      std::string& function = functions_[tag + to_string(operands[0].type) + to_string(operands.back().type)];
       if (function.empty()) {
         function = own_function(tag, functions_.size());
         define(function, expanding.operands, body);

@@ -2,12 +2,49 @@
 
 #include <algorithm>
 #include <cctype>
+#include <sstream>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 namespace halfulp::onnx {
 
 using namespace primitive;
+
+namespace {
+
+constexpr std::string_view conv_tag = "padded_conv_";
+
+/// The side and the groups, then six numbers for each axis. Without padding the formula is exact, and needs
+/// no tag; with it, the formula would multiply the padding by an infinite weight.
+std::string tag_of_conv(const Conv& form) {
+  const Window& w = form.window;
+  const Shape none(w.size.size());
+  if (w.pad_before == none && w.pad_after == none) return "";
+  Shape numbers{static_cast<std::int64_t>(form.side), form.groups};
+  for (std::size_t i = 0; i < w.size.size(); ++i) {
+    numbers.insert(numbers.end(), {w.size[i], w.stride[i], w.dilation[i], w.pad_before[i], w.pad_after[i],
+                                   form.image_extents[i]});
+  }
+  return fmt::format("{}{}", conv_tag, fmt::join(numbers, "_"));
+}
+
+std::optional<Primitive> conv_tagged(std::string text) {
+  std::ranges::replace(text, '_', ' ');
+  std::istringstream stream(text);
+  Shape numbers;
+  for (std::int64_t number = 0; stream >> number;) numbers.push_back(number);
+  if (numbers.size() % 6 != 2 || numbers[0] < 0 || numbers[0] > 2) return std::nullopt;
+  Conv form{static_cast<Conv::Side>(numbers[0]), {}, numbers[1], {}};
+  Window& w = form.window;
+  for (auto next = numbers.begin() + 2; next != numbers.end();) {
+    for (Shape* list : {&w.size, &w.stride, &w.dilation, &w.pad_before, &w.pad_after, &form.image_extents}) {
+      list->push_back(*next++);
+    }
+  }
+  return form;
+}
+
+}  // namespace
 
 std::string own_function(std::string_view tag, std::size_t number) {
   std::string plain(tag);
@@ -34,12 +71,14 @@ std::string tag_of(const Primitive& primitive) {
     const bool saturates = cast->mode == Cast::Mode::saturating && is_floating(cast->dtype);
     return saturates ? fmt::format("saturate_{}", name_of(cast->dtype)) : "";
   }
+  if (const auto* conv = std::get_if<Conv>(&primitive)) return tag_of_conv(*conv);
   const bool tagged = primitive == Primitive(Zip{Binary::mod}) || std::holds_alternative<Map>(primitive) ||
                       std::holds_alternative<StopGradient>(primitive);
   return tagged ? std::string(name_of(primitive)) : "";
 }
 
 std::optional<Primitive> primitive_tagged(std::string_view tag) {
+  if (tag.starts_with(conv_tag)) return conv_tagged(std::string(tag.substr(conv_tag.size())));
   std::vector<Primitive> candidates{StopGradient{}, Zip{Binary::mod}};
   for (int i = 0; i < unary_count; ++i) candidates.emplace_back(Map{static_cast<Unary>(i)});
   for (const DType dtype : {f64, f32, f16, bf16})
