@@ -1,5 +1,6 @@
 #include "calls.hpp"
 
+#include <array>
 #include <cmath>
 
 #include <fmt/format.h>
@@ -88,8 +89,9 @@ from .value import Operand, Value
 def apply(name: str, /, *operands: Operand, **attributes: Any) -> Value: ...
 )";
   for (const Definition& definition : definitions()) {
-    const bool one = std::holds_alternative<Signature::One>(definition.signature.record);
-    stub += fmt::format("def {} -> {}: ...\n", call_of(definition, true), one ? "Value" : "list[Value]");
+    constexpr std::array results{"Value", "tuple[Value, Value]", "list[Value]"};
+    stub += fmt::format("def {} -> {}: ...\n", call_of(definition, true),
+                        results.at(definition.signature.record.index()));
   }
   std::vector<std::string_view> names{"apply"};
   for (const Definition& definition : definitions()) names.push_back(definition.name);

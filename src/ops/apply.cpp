@@ -42,6 +42,10 @@ Values apply_given(std::string_view name, std::vector<GivenOperand> operands, co
   const Arguments arguments(definition.name, definition.signature.parameters, std::move(operands),
                             attributes);
   return std::visit(Overloaded{[&](const Signature::One& record) { return Values{record(arguments)}; },
+                               [&](const Signature::Two& record) {
+                                 const auto [first, second] = record(arguments);
+                                 return Values{first, second};
+                               },
                                [&](const Signature::Many& record) { return record(arguments); }},
                     definition.signature.record);
 }
@@ -51,7 +55,7 @@ Values apply_all(std::string_view name, const Values& operands, const Attributes
 }
 
 Value apply(std::string_view name, const Values& operands, const Attributes& attributes) {
-  if (std::holds_alternative<Signature::Many>(definition_named(name).signature.record)) {
+  if (!std::holds_alternative<Signature::One>(definition_named(name).signature.record)) {
     throw UsageError(fmt::format("{}: it has several results; call apply_all", name));
   }
   return apply_all(name, operands, attributes)[0];

@@ -71,7 +71,7 @@ Definitions reductions() {
   };
   const auto best = [](A a) {
     const TopK top = top_k(a[0], a.integer("k"), a.integer("axis"), a.flag("largest"));
-    return Values{top.values, top.indices};
+    return std::pair(top.values, top.indices);
   };
   return {
       {"sum", "no `axes` is all of them; with `keep` they stay, with extent 1", over(sum)},

@@ -109,11 +109,12 @@ class Arguments {
 
 struct Signature {
   using One = std::function<Value(const Arguments&)>;
+  using Two = std::function<std::pair<Value, Value>(const Arguments&)>;
   using Many = std::function<Values(const Arguments&)>;
 
   /// In the order of the Python function's. The operands among them are numbered in that order.
   std::vector<Parameter> parameters;
-  std::variant<One, Many> record;
+  std::variant<One, Two, Many> record;
 };
 
 struct Definition {

@@ -1,3 +1,5 @@
+#include <array>
+
 #include <nanobind/stl/variant.h>
 
 #include "ops/signature.hpp"
@@ -58,8 +60,8 @@ void bind_operations(nb::module_& module) {
       .def_ro("name", &Definition::name)
       .def_ro("summary", &Definition::summary)
       .def_prop_ro("parameters", [](const Definition& self) { return self.signature.parameters; })
-      .def_prop_ro("has_one_result", [](const Definition& self) {
-        return std::holds_alternative<Signature::One>(self.signature.record);
+      .def_prop_ro("results", [](const Definition& self) {
+        return std::array{"one", "two", "many"}.at(self.signature.record.index());
       });
   module.def("definitions", &definitions, nb::rv_policy::copy).def("record", &record);
 }

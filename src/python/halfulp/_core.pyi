@@ -74,7 +74,7 @@ class Definition:
     name: str
     summary: str
     parameters: list[Parameter]
-    has_one_result: bool
+    results: Literal["one", "two", "many"]
 
 def definitions() -> list[Definition]: ...
 def record(name: str, operands: list[Value | float | None], attributes: dict[str, Any], /) -> list[Value]: ...

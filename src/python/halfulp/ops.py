@@ -4,7 +4,7 @@ Axes may count from the end. Operands broadcast as NumPy's do, and never change 
 """
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from . import _core
@@ -34,11 +34,11 @@ def _signature(parameters: list[_core.Parameter]) -> inspect.Signature:
     return inspect.Signature(made[::-1])
 
 
-def _function(definition: _core.Definition) -> Callable[..., Value | list[Value]]:
+def _function(definition: _core.Definition) -> Callable[..., Value | Sequence[Value]]:
     name, parameters = definition.name, definition.parameters
     signature = _signature(parameters)
 
-    def function(*arguments: Any, **keywords: Any) -> Value | list[Value]:
+    def function(*arguments: Any, **keywords: Any) -> Value | Sequence[Value]:
         try:
             given = signature.bind(*arguments, **keywords).arguments
         except TypeError as error:
@@ -56,7 +56,9 @@ def _function(definition: _core.Definition) -> Callable[..., Value | list[Value]
             else:
                 attributes[parameter.name] = argument
         results = apply_all(name, operands, attributes)
-        return results[0] if definition.has_one_result else results
+        if definition.results == "many":
+            return results
+        return results[0] if definition.results == "one" else tuple(results)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = definition.summary or None
