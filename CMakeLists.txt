@@ -12,8 +12,8 @@ find_package(CLI11 REQUIRED)
 find_package(nlohmann_json 3.11 REQUIRED)
 include(cmake/Targets.cmake)
 
-# Each layer may use only those before it.
-halfulp_layer(tensor LINKS OpenSSL::Crypto TBB::tbb)
+# Each layer may use only those that it is above.
+halfulp_layer(tensor HEADERS dtype error limits numerics primitive tensor LINKS OpenSSL::Crypto TBB::tbb)
 halfulp_layer(spec ABOVE tensor LINKS Boost::headers PkgConfig::halfulp_mpfr)
 halfulp_layer(kernels ABOVE spec LINKS hwy::hwy)
 halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
@@ -22,20 +22,21 @@ halfulp_layer(emulated ABOVE kernels LINKS hwy::hwy PkgConfig::halfulp_mpfr)
 set_property(TARGET halfulp_kernels halfulp_emulated APPEND PROPERTY COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
   HWY_COMPILE_ALL_ATTAINABLE)
-halfulp_layer(graph ABOVE kernels)
-halfulp_layer(ops COLD ABOVE graph)
+halfulp_layer(graph ABOVE kernels HEADERS graph network tape value)
+halfulp_layer(ops COLD ABOVE graph HEADERS apply nn ops recipe)
 halfulp_layer(autodiff ABOVE ops)
-halfulp_layer(engine ABOVE autodiff ideal emulated)
-halfulp_layer(onnx COLD ABOVE engine LINKS onnx_proto)
-halfulp_layer(io COLD ABOVE onnx LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
-halfulp_layer(train ABOVE io)
-halfulp_layer(check COLD ABOVE io)
+halfulp_layer(engine ABOVE autodiff ideal emulated HEADERS run)
+halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
+halfulp_layer(io COLD ABOVE onnx HEADERS io
+  LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+halfulp_layer(train ABOVE io HEADERS train)
+halfulp_layer(check COLD ABOVE io HEADERS check)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
 set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/check/budget/arrays.cpp
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check)
-halfulp_layer(fuzz COLD ABOVE check LINKS rapidcheck)
+halfulp_layer(fuzz COLD ABOVE check HEADERS fuzz LINKS rapidcheck)
 halfulp_layer(cli COLD ABOVE check fuzz study LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
                                                        COMPILE_OPTIONS -O0)

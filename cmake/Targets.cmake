@@ -15,10 +15,20 @@ function(halfulp_configure target)
   target_include_directories(${target} PRIVATE ${PROJECT_SOURCE_DIR}/src)
 endfunction()
 
-# One folder of src/ as the static library halfulp_<name>. COLD marks code with no inner loops, which
-# compiles in half the time at -O1.
+# The build fails if one of `files` includes what neither its layer nor one below that owns.
+function(halfulp_check_includes name allowed files)
+  set(script ${PROJECT_SOURCE_DIR}/cmake/CheckIncludes.cmake)
+  set(stamp ${PROJECT_BINARY_DIR}/${name}.includes)
+  add_custom_command(OUTPUT ${stamp}
+    COMMAND ${CMAKE_COMMAND} -DLAYER=${name} "-DALLOWED=${allowed}" "-DFILES=${files}" -DSTAMP=${stamp} -P ${script}
+    DEPENDS ${files} ${script} COMMENT "Checking the includes of ${name}" VERBATIM)
+  target_sources(halfulp_${name} PRIVATE ${stamp})
+endfunction()
+
+# One folder of src/ as the static library halfulp_<name>. HEADERS are its public ones. COLD marks code with no
+# inner loops, which compiles in half the time at -O1.
 function(halfulp_layer name)
-  cmake_parse_arguments(PARSE_ARGV 1 layer "COLD" "" "ABOVE;LINKS")
+  cmake_parse_arguments(PARSE_ARGV 1 layer "COLD" "" "ABOVE;HEADERS;LINKS")
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.cpp)
   add_library(halfulp_${name} STATIC ${sources})
   halfulp_configure(halfulp_${name})
@@ -26,6 +36,21 @@ function(halfulp_layer name)
     $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
   list(TRANSFORM layer_ABOVE PREPEND halfulp_)
   target_link_libraries(halfulp_${name} PUBLIC ${layer_ABOVE} PRIVATE fmt::fmt ${layer_LINKS})
+
+  file(GLOB_RECURSE headers CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${name}/*.hpp)
+  set(allowed ${name})
+  foreach(header IN LISTS layer_HEADERS)
+    list(APPEND allowed halfulp/${header})
+    list(APPEND headers ${PROJECT_SOURCE_DIR}/include/halfulp/${header}.hpp)
+  endforeach()
+  foreach(below IN LISTS layer_ABOVE)
+    get_target_property(inherited ${below} HALFULP_MAY_INCLUDE)
+    list(APPEND allowed ${inherited})
+  endforeach()
+  list(REMOVE_DUPLICATES allowed)
+  set_target_properties(halfulp_${name} PROPERTIES HALFULP_MAY_INCLUDE "${allowed}")
+  halfulp_check_includes(${name} "${allowed}" "${sources};${headers}")
+
   if(layer_COLD)
     target_compile_options(halfulp_${name} PRIVATE $<$<NOT:$<CONFIG:Debug>>:-O1>)
   endif()

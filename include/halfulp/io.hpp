@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include <halfulp/binding.hpp>
 #include <halfulp/network.hpp>
 
 // Files. Each is written whole or not at all.
@@ -21,18 +22,6 @@ void save_tensors(const std::string& path, const NamedTensors& tensors,
 /// The extension chooses: .halfulp or .onnx. Without `parameters`, the initial ones are saved.
 void save(const std::string& path, const Network& network, const std::optional<Parameters>& parameters = {});
 
-struct BindOptions {
-  /// For an ONNX model. A .halfulp file has its own.
-  Conventions conventions;
-  /// Extents of dynamic axes by name, for those that no input gives.
-  std::map<std::string, std::int64_t> dimensions;
-  /// An input of another dtype is converted if that is exact. This lets it be rounded too.
-  bool round_inputs = false;
-  /// Values that will stand in for an ONNX model's initializers, such as trained ones. Those that decide a
-  /// shape or a branch, or are no parameters, are built into the network. The rest are for the run to give.
-  NamedTensors initializers;
-};
-
 /// A model file, whose axes may still be dynamic. Immutable, and cheap to copy and share.
 class Model {
  public:
@@ -40,13 +29,7 @@ class Model {
   static Model load(const std::string& path);
   explicit Model(Network network);
 
-  struct Input {
-    std::string name;
-    DType dtype;
-    Shape shape;                          ///< -1 for a dynamic extent
-    std::vector<std::string> dimensions;  ///< the name of each dynamic extent that has one, else empty
-    bool has_default = false;
-  };
+  using Input = ModelInput;
   std::vector<Input> inputs() const;
   std::vector<std::string> outputs() const;
 

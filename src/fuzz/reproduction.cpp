@@ -11,10 +11,10 @@ namespace {
 
 // Neither holds any text of the case, so a user's names cannot become code.
 constexpr std::string_view in_cpp =
-    R"(// Prints the value and the gradients of this case. Run it in this folder.
-#include <halfulp/halfulp.hpp>
+    R"(#include <halfulp/halfulp.hpp>
 #include <iostream>
 
+// Prints the value and the gradients of this case. Run it in this folder.
 int main() {
   const auto inputs = halfulp::load_tensors("inputs.safetensors");
   const auto [network, feeds] = halfulp::Model::load("model.halfulp").bind(inputs);

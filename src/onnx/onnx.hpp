@@ -8,7 +8,8 @@
 #include <string>
 #include <vector>
 
-#include <halfulp/io.hpp>
+#include <halfulp/binding.hpp>
+#include <halfulp/network.hpp>
 
 // ONNX in and out. Callers read and write the files; only external data is read from here.
 namespace halfulp::onnx {
@@ -48,7 +49,7 @@ class ParsedModel {
   const std::vector<ExternalTensor>& external() const;
 
   /// In the file's order, without those that are initializers, and then those.
-  std::vector<Model::Input> inputs() const;
+  std::vector<ModelInput> inputs() const;
   std::vector<std::string> outputs() const;
   /// Whether it has an initializer of this name, also in a branch that is not taken.
   bool stores(const std::string& name) const;

@@ -163,9 +163,9 @@ const std::vector<ExternalTensor>& ParsedModel::external() const { return data_-
 
 bool ParsedModel::stores(const std::string& name) const { return has_initializer(data_->graph, name); }
 
-std::vector<Model::Input> ParsedModel::inputs() const {
+std::vector<ModelInput> ParsedModel::inputs() const {
   const std::set<std::string_view> defaulted = initializer_names(data_->graph);
-  std::vector<Model::Input> inputs;
+  std::vector<ModelInput> inputs;
   for (const bool has_default : {false, true}) {
     for (const Declaration& input : data_->graph.inputs) {
       if (defaulted.contains(input.name) != has_default) continue;
