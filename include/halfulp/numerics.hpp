@@ -67,7 +67,7 @@ struct Execution {
   int threads = 0;  ///< 0 is all cores
   /// Throws `TrapError` at the first node that makes a NaN or an infinity.
   bool trap = false;
-  /// Called between nodes. It may throw, to stop the work.
+  /// Called between nodes, and inside a long `ideal` node. It may throw, to stop the work.
   std::function<void(std::int64_t done, std::int64_t total)> progress;
   TierCounts* tiers = nullptr;
 };
