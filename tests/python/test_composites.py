@@ -161,6 +161,11 @@ def test_lgamma_keeps_its_relative_accuracy_in_f64():
     np.testing.assert_allclose(evaluated(hu.lgamma, x)[0], exactly(log_gamma, x), 1e-14)
 
 
+def test_the_slope_of_digamma_in_f64():
+    x = np.array([0.3, -1.2, 2.1, 21.5, 1e-8])
+    np.testing.assert_allclose(evaluated(hu.digamma, x)[1], exactly(lambda a: mpmath.psi(1, a), x), 1e-14)
+
+
 def test_lgamma_at_its_zeros_and_poles():
     x = np.float32([1, 2, 0, -0.0, -1, -3e38, np.inf, -np.inf, np.nan])
     np.testing.assert_array_equal(evaluated(hu.lgamma, x)[0], [0, 0, *[np.inf] * 6, np.nan])

@@ -17,7 +17,7 @@ from halfulp.backends import jax_operators, torch_operators
 UNARY = "neg abs recip sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh"
 UNARY += " asinh atanh sigmoid erf erfc sign floor ceil trunc round step stop_gradient"
 ACTIVATIONS = "relu leaky_relu softplus silu gelu gelu_tanh swiglu softmax safe_softmax log_softmax"
-ACTIVATIONS += " log_sigmoid elu selu celu hard_swish mish scaled_softplus lgamma digamma"
+ACTIVATIONS += " log_sigmoid elu selu celu hard_swish mish scaled_softplus lgamma"
 INDEX = np.array([[2, 0, -1, 2], [1, 1, 0, -3]])
 WINDOW = {"stride": (2, 1), "padding": (1, 0), "pad_after": (0, 2), "dilation": (1, 2)}
 
@@ -136,6 +136,8 @@ def layers(new):
         hu.attention(q, k, v, window=2, scale=0.3, mask=new(3, 3), rope_theta=100),
         hu.attention(q, k, v, causal=True, softcap=1.5),
         hu.elu(x, 0.5, 2, 3),
+        # For small arguments, the slope that PyTorch gives has only nine right digits.
+        hu.digamma(x + 30),
         hu.scaled_softplus(x, 2, 1),
     )
     yield from (

@@ -311,6 +311,8 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     ),
     "celu": lambda node, x, alpha: jax.nn.celu(x, alpha),
     "log_sigmoid": lambda node, x: jax.nn.log_sigmoid(x),
+    "lgamma": lambda node, x: lax.lgamma(x),
+    "digamma": lambda node, x: lax.digamma(x),
     "atan2": lambda node, y, x: jnp.arctan2(y, x),
     "logaddexp": lambda node, a, b: jnp.logaddexp(a, b),
     "clip": lambda node, x, low, high: jnp.clip(x, low, high),
