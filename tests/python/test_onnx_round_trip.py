@@ -180,3 +180,18 @@ def test_an_f64_convolution_is_read_back_with_no_term_for_its_padding(tmp_path):
     )
     assert hu.load(model).run({"x": x})["y"].ravel().tolist() == [6]
     assert slopes(model, x) == [2]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: hu.conv(x, [[[300]]], [-60000]),
+        lambda x: hu.conv_transpose(x, [[[300]]], [-60000]),
+        lambda x: hu.matmul_add(x, x, -60000),
+    ],
+)
+def test_an_f16_product_does_not_overflow_before_its_addend(tmp_path, function):
+    x = np.full((2, 1, 1), 300, np.float16)
+    model = exported(tmp_path, lambda tape, x: function(x), x)
+    assert hu.load(model).run({"x": x})["y"].ravel().tolist() == [30000, 30000]
+    assert run_onnxruntime(model, {"x": x})["y"].ravel().tolist() == [30000, 30000]

@@ -267,6 +267,10 @@ std::optional<Value> expansion(const Primitive& primitive, const Values& operand
   const DType dtype = operands[is_one_of<Select>(primitive) ? 1 : 0].dtype();
   if (const DType wide = carrier(primitive, dtype); wide != dtype)
     return carried(primitive, operands, dtype, wide);
+  // Where the addend is a second operator, the product alone could overflow f16.
+  const bool adds_apart = operands.size() == 3 && (is_one_of<Conv>(primitive) ||
+                                                   (is_one_of<MatMul>(primitive) && operands[0].rank() > 2));
+  if (dtype == f16 && adds_apart) return carried(primitive, operands, dtype, f32);
   return std::visit([&](const auto& kind) { return expand(kind, operands); }, primitive);
 }
 
