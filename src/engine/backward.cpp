@@ -61,6 +61,7 @@ class EagerScan final : public SweepListener {
         evaluator_(scan.numerics, scan.execution),
         recorder_(std::make_shared<EagerRecorder>(scan.network.graph(), scan.pass, evaluator_)) {
     std::vector<Seed> seeds;
+    seeds.reserve(scan.seeds.size());
     for (const auto& [id, seed] : scan.seeds) seeds.push_back({id, recorder_->constant(seed)});
     sweep(seeds, scan.wrt, *this);
     entering(0);

@@ -52,7 +52,7 @@ Value product(const Value& left, const Value& right, const std::optional<Value>&
 
 Value scaled_product_recipe(const Call& call) {
   const double alpha = call.real("alpha"), beta = call.real("beta");
-  const Value scaled = alpha * matmul(call[0], call[1]);
+  Value scaled = alpha * matmul(call[0], call[1]);
   if (call.size() < 3) return scaled;
   require_broadcasts("scaled_matmul_add", call[2], scaled.shape());
   return beta == 0 ? scaled : scaled + beta * call[2];

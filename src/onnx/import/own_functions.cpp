@@ -58,6 +58,7 @@ std::optional<Value> Importer::call_own_function(const Site& site) {
                "its floats must be f64");
   if (!recipes_.contains(name)) {
     std::vector<Rule> rules;
+    rules.reserve(operands.size());
     for (std::size_t i = 0; i < operands.size(); ++i) rules.push_back(stored_rule(model_.functions, name, i));
     const auto forward = [functions = model_.functions, name](const Call& call) {
       return inlined(functions, name, call.operands());

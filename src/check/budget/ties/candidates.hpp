@@ -58,7 +58,8 @@ class WorkLimit {
  public:
   explicit WorkLimit(std::int64_t candidates) : left_(candidates) {}
   void spend(std::size_t candidates) {
-    if ((left_ -= static_cast<std::int64_t>(candidates)) < 0) throw Unlistable();
+    left_ -= static_cast<std::int64_t>(candidates);
+    if (left_ < 0) throw Unlistable();
   }
 
  private:
