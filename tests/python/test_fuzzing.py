@@ -121,6 +121,11 @@ def scaled_by_whether_nan(x, updates):
             "torch", "f64", lambda x: x.astype("u32").astype("f64"), [[-1.3, 0.5]], id="negative to unsigned"
         ),
         pytest.param("jax", "f32", hu.norm, [[0, 0]], id="slope of a norm at 0"),
+        pytest.param("jax", "f32", hu.atan2, [[0, 1], [0, 2]], id="slope of an angle at the origin"),
+        pytest.param("jax", "f32", hu.digamma, [[0, 1]], id="pole of digamma"),
+        pytest.param(
+            "torch", "f32", hu.attention, [[[-1]], [[-np.inf], [0]], [[2], [3]]], id="infinite score"
+        ),
     ],
 )
 def test_a_real_frameworks_convention_is_no_finding(campaign_on, backend, dtype, function, operands):

@@ -12,13 +12,13 @@ _GATES = ("gelu", "gelu_tanh", "hard_swish", "mish", "silu", "swiglu", "swish")
 _SOFTMAXES = ("softmax", "safe_softmax", "log_softmax")
 _NORMS = ("batch_norm", "batch_norm_inference", "group_norm", "group_norm_silu", "layer_norm", "rms_norm")
 _LOSSES = ("binary_cross_entropy_with_logits", "cross_entropy", "nll_loss")
-_CONVOLUTIONS = ("conv", "conv_filter", "conv_transpose")
+_CONVOLUTIONS = ("conv", "conv_filter", "conv_silu", "conv_transpose")
 
 #: In the domain of each of those operations, and exact in each dtype.
 _PLAIN = 0.5
 
 
-def _open_for_value(node: Node, x: Array) -> Array:
+def _open_for_value(node: Node, position: int, x: Array) -> Array:
     name = node.operation
     if name in _ORDERINGS:
         return np.isnan(x)
@@ -27,7 +27,10 @@ def _open_for_value(node: Node, x: Array) -> Array:
     if name in _SOFTMAXES:
         return np.isposinf(x)
     if name == "attention":
-        return np.isposinf(x) | np.isnan(x)
+        # In q or k, -inf may make a score of +inf. In the mask it hides a key.
+        return np.isposinf(x) | np.isnan(x) if position == 3 else ~np.isfinite(x)
+    if name == "digamma":
+        return np.isin(x, 0)
     if name in (*_NORMS, *_LOSSES, "softsign"):
         return np.isinf(x)
     if name in _CONVOLUTIONS and any(node.attributes["pad_before"] + node.attributes["pad_after"]):
@@ -38,8 +41,11 @@ def _open_for_value(node: Node, x: Array) -> Array:
     return np.zeros(x.shape, bool)
 
 
-def _open_for_gradient(node: Node, x: Array) -> Array:
-    """Of the first operand."""
+def _open_for_gradient(node: Node, position: int, x: Array) -> Array:
+    if position > 0:
+        return np.zeros(x.shape, bool)
+    if node.operation in ("atan2", "hypot"):
+        return np.isin(x, 0)
     if node.operation == "norm":
         return np.broadcast_to(~x.any(tuple(node.attributes["axes"]), keepdims=True), x.shape)
     # The loss jumps to infinity beside a certain and right prediction.
@@ -52,12 +58,11 @@ def without_open_values(alone: Case, kind: str) -> Case | None:
         return None
     (node,) = alone.nodes()
     is_open = _open_for_value if kind == "value" else _open_for_gradient
-    numbers = node.operands if kind == "value" else node.operands[:1]
     run = alone.network.run(alone.inputs, threads=1)
     plain = {}
-    for operand in (alone.network.nodes[number] for number in numbers):
+    for position, operand in enumerate(alone.network.nodes[number] for number in node.operands):
         x = array(run[operand.symbol], "f64")
-        if is_floating(operand.dtype) and (places := is_open(node, x)).any():
+        if is_floating(operand.dtype) and (places := is_open(node, position, x)).any():
             plain[operand.number] = array(np.where(places, _PLAIN, x), operand.dtype)
     return copied(run, [node], alone.cotangent, plain) if plain else None
 
