@@ -4,6 +4,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/composite.hpp"
+#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "tensor/shape.hpp"
 
@@ -23,16 +24,6 @@ void normalise(std::string_view operation, Attribute& attribute, const Shape& sh
   const Call call({}, {attribute});
   if (attribute.name == "axis") attribute.value = normal_axis(operation, call.integer("axis"), shape);
   if (attribute.name == "axes") attribute.value = normal_axes(operation, call.integers("axes"), shape);
-}
-
-Values broadcast_together(std::string_view operation, Values operands) {
-  Shape shape;
-  for (const Value& operand : operands) {
-    require_same_dtype(operation, operands[0], operand);
-    shape = broadcast_shapes(operation, shape, operand.shape());
-  }
-  for (Value& operand : operands) operand = broadcast(operand, shape);
-  return operands;
 }
 
 /// The recipe always keeps the axes.
@@ -166,16 +157,16 @@ Value record_builtin(std::string_view name, const Values& operands, Attributes a
   require_count(name, operands, std::ranges::count(builtin.operands, false, &Builtin::Input::optional),
                 builtin.operands.size());
   for (const Value& operand : operands) Recorder::require_same(operands[0], operand);
+  const bool elementwise = builtin.form == Form::elementwise;
   return atomically(operands[0], [&] {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       require_domain(name, operands[i], builtin.operands[i].domain);
-      if (is_floating(operands[i].dtype())) require_same_dtype(name, operands[0], operands[i]);
+      if (elementwise || is_floating(operands[i].dtype())) require_same_dtype(name, operands[0], operands[i]);
     }
     for (Attribute& attribute : attributes) normalise(name, attribute, operands[0].shape());
     const bool as_jax = builtin.jax_recipe && operands[0].conventions().kinks == Kinks::jax;
     const Recipe& recipe = as_jax ? *builtin.jax_recipe : builtin.recipe;
-    return recipe(builtin.form == Form::elementwise ? broadcast_together(name, operands) : operands,
-                  attributes);
+    return recipe(elementwise ? idioms::broadcast_together(name, operands) : operands, attributes);
   });
 }
 

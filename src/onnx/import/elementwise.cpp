@@ -46,7 +46,7 @@ Value extremum(const Site& n) {
   const Values operands = n.tensors();
   if (operands.size() == 1) return n[0];
   if (operands.size() == 2) return largest ? maximum(n[0], n[1]) : minimum(n[0], n[1]);
-  const Value stacked = stack(broadcast_together(n, operands));
+  const Value stacked = stack(idioms::broadcast_together(n.op_type(), operands));
   return largest ? max(stacked, 0) : min(stacked, 0);
 }
 
@@ -140,9 +140,10 @@ constexpr Operator table[] = {
 
     {"Max", any_number, "", extremum<true>},
     {"Mean", any_number, "",
-     +[](const Site& n) { return mean(stack(broadcast_together(n, n.tensors())), 0); }},
+     +[](const Site& n) { return mean(stack(idioms::broadcast_together(n.op_type(), n.tensors())), 0); }},
     {"Min", any_number, "", extremum<false>},
-    {"Sum", any_number, "", +[](const Site& n) { return add_all(broadcast_together(n, n.tensors())); }},
+    {"Sum", any_number, "",
+     +[](const Site& n) { return add_all(idioms::broadcast_together(n.op_type(), n.tensors())); }},
 
     {"Cast", 1, "to saturate round_mode",
      +[](const Site& n) { return cast_to(n, dtype_of_code(n.integer("to"))); }},

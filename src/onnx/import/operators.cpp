@@ -142,15 +142,6 @@ Items lower(const Site& site) {
                     entry.lowering);
 }
 
-Values broadcast_together(const Site& site, Values operands) {
-  Shape shape;
-  for (const Value& operand : operands) shape = broadcast_shapes(site.op_type(), shape, operand.shape());
-  for (Value& operand : operands) {
-    if (operand.shape() != shape) operand = broadcast(operand, shape);
-  }
-  return operands;
-}
-
 Value prefix_products(Value x, int64_t axis, bool exclusive) {
   const auto delayed = [&](int64_t distance) {
     Shape before(x.rank()), after(x.rank());

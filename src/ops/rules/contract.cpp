@@ -3,16 +3,14 @@
 
 #include <fmt/core.h>
 
+#include "ops/extents.hpp"
 #include "ops/require.hpp"
 #include "ops/rules/rules.hpp"
 
 namespace halfulp::rules {
 namespace {
 
-Shape joined(Shape first, const Shape& second) {
-  first.insert(first.end(), second.begin(), second.end());
-  return first;
-}
+using idioms::joined;
 
 Shape leading(const Shape& shape, std::size_t count) { return {shape.begin(), shape.begin() + count}; }
 Shape after(const Shape& shape, std::size_t count) { return {shape.begin() + count, shape.end()}; }
