@@ -218,11 +218,15 @@ class Table {
 };
 
 std::string page() {
-  constexpr std::int64_t turns = 24;
+  constexpr std::int64_t turns = 48;
   Table table;
-  for (std::int64_t number = 0; number < turns * std::ssize(fuzzing::catalogue()); ++number) {
-    const fuzzing::Generated generated = fuzzing::generate(0, number, {});
-    for (const NodeId id : generated.focus_nodes) table.offer(generated.value.graph(), id);
+  // Each row is drawn alone, so that a new operation or format leaves the others' entries as they are.
+  const fuzzing::Catalogue catalogue = fuzzing::catalogue_with({});
+  for (const FuzzOperation& row : catalogue.rows) {
+    for (std::int64_t turn = 0; turn < turns; ++turn) {
+      const fuzzing::Generated generated = fuzzing::generate_around(row, {}, fuzzing::Random(0, turn), turn);
+      for (const NodeId id : generated.focus_nodes) table.offer(generated.value.graph(), id);
+    }
   }
   return table.text();
 }

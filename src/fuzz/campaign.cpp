@@ -219,7 +219,7 @@ FuzzReport fuzz(const FuzzOptions& options) {
   };
   const Differentiator& differentiator = options.differentiator ? options.differentiator : own;
   FuzzReport report;
-  for (const auto* rows : {&catalogue(), &options.operations}) {
+  for (const auto* rows : {&catalogue().rows, &options.operations}) {
     for (const FuzzOperation& row : *rows) report.coverage.push_back({row.name});
   }
 

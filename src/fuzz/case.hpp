@@ -9,6 +9,7 @@
 #include <halfulp/graph.hpp>
 #include <halfulp/run.hpp>
 
+#include "fuzz/catalogue.hpp"
 #include "fuzz/random.hpp"
 
 namespace halfulp::fuzzing {
@@ -68,9 +69,14 @@ struct Generated {
   /// The rows that it used. Those of the catalogue come first, then the user's.
   std::vector<std::size_t> rows;
   /// The row that it was built around, and that row's nodes.
-  std::size_t focus;
+  std::size_t focus = 0;
   std::vector<NodeId> focus_nodes;
 };
+/// A case that puts `focus` among rows of `around`. The kinds of numbers take turns. It knows no number for
+/// `focus`, so `rows` has only the others.
+Generated generate_around(const FuzzOperation& focus, const Catalogue& around, const Random& random,
+                          std::int64_t turn);
+/// One of a campaign, in which the rows of `own`, or else those of the whole catalogue, take turns.
 Generated generate(std::uint64_t seed, std::int64_t number, const std::vector<FuzzOperation>& own);
 
 }  // namespace halfulp::fuzzing

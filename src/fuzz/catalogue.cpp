@@ -62,9 +62,9 @@ Value selection(Draw& d) {
   return d.flag() ? where(condition, a, b) : where(condition, b, a);
 }
 
-Value conversion(Draw& d) {
+Value conversion(Draw& d, const std::vector<DType>& small_floats) {
   const Value x = any_numbers(d);
-  const DType dtype = d.between(0, 3) > 0 ? d.one_of({f64, f32, f32, f16, bf16, f8e4m3fn, f8e5m2})
+  const DType dtype = d.between(0, 3) > 0 ? one_of_either(d, {f64, f32, f32, f16, bf16}, small_floats)
                                           : (d.between(0, 4) > 0 ? any_integer_dtype(d) : boolean);
   return cast(x, dtype,
               is_floating(dtype) && d.between(0, 3) == 0 ? Cast::Mode::saturating : Cast::Mode::rounding);
@@ -119,7 +119,12 @@ Axes some_axes(Draw& d, const Value& x) {
   return axes;
 }
 
-std::vector<FuzzOperation> elementwise_rows() {
+DType one_of_either(Draw& d, std::vector<DType> common, const std::vector<DType>& rare) {
+  common.insert(common.end(), rare.begin(), rare.end());
+  return common[d.between(0, std::ssize(common) - 1)];
+}
+
+Catalogue catalogue_with(const std::vector<DType>& small_floats) {
   std::vector<FuzzOperation> rows;
   for (int i = 0; i < unary_count; ++i) {
     const auto function = static_cast<Unary>(i);
@@ -132,21 +137,24 @@ std::vector<FuzzOperation> elementwise_rows() {
   }
   rows.insert(rows.end(), {{"whole_pow", whole_power},
                            {"where", selection},
-                           {"cast", conversion},
+                           {"cast", [small_floats](Draw& d) { return conversion(d, small_floats); }},
                            {"add_all", many_terms},
                            {"step", activation<step>},
                            {"stop_gradient", activation<stop_gradient>}});
-  return rows;
+  for (const auto& part : {builtin_rows(), tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
+    rows.insert(rows.end(), part.begin(), part.end());
+  return {small_floats, std::move(rows)};
 }
 
-const std::vector<FuzzOperation>& catalogue() {
-  static const std::vector<FuzzOperation> rows = [] {
-    std::vector<FuzzOperation> all = elementwise_rows();
-    for (const auto& part : {builtin_rows(), tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
-      all.insert(all.end(), part.begin(), part.end());
-    return all;
+const Catalogue& catalogue() {
+  static const Catalogue whole = [] {
+    std::vector<DType> small_floats;
+    for (int i = 0; is_floating(static_cast<DType>(i)); ++i) {
+      if (size_of(static_cast<DType>(i)) == 1) small_floats.push_back(static_cast<DType>(i));
+    }
+    return catalogue_with(small_floats);
   }();
-  return rows;
+  return whole;
 }
 
 }  // namespace halfulp::fuzzing

@@ -6,11 +6,21 @@
 
 namespace halfulp::fuzzing {
 
-/// One row for each operation of the library. The fuzzer and the table in the docs both read it.
-const std::vector<FuzzOperation>& catalogue();
+/// What cases are made of. Any change to it changes them all.
+struct Catalogue {
+  /// The formats narrower than 16 bits, which are drawn less often than the others.
+  std::vector<DType> small_floats;
+  std::vector<FuzzOperation> rows;
+};
 
-// Its parts, and what they share.
-std::vector<FuzzOperation> elementwise_rows();
+/// Every format, and one row for each operation of the library.
+const Catalogue& catalogue();
+Catalogue catalogue_with(const std::vector<DType>& small_floats);
+
+/// One of `common` or of `rare`. To be listed twice is to be twice as likely.
+DType one_of_either(Draw& draw, std::vector<DType> common, const std::vector<DType>& rare);
+
+// The parts of a catalogue, and what they share.
 std::vector<FuzzOperation> builtin_rows();
 std::vector<FuzzOperation> tensor_rows();
 std::vector<FuzzOperation> layer_rows();

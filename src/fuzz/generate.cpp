@@ -19,11 +19,11 @@ constexpr std::int64_t most_elements = 24;
 /// Builds one graph, and computes it on the way, so that a result is only reused where its values fit.
 class Generator final : public Draw {
  public:
-  Generator(std::uint64_t seed, std::int64_t number, Flavour flavour)
-      : random_(seed, number),
+  Generator(const Random& random, Flavour flavour, const std::vector<DType>& small_floats)
+      : random_(random),
         tape_({random_.one_in(8) ? Kinks::jax : Kinks::pytorch, random_.one_in(10)}),
-        dtype_(one_of(
-            {f32, f32, f32, f32, f32, f32, f32, f64, f64, f64, f16, f16, bf16, bf16, f8e4m3fn, f8e5m2})),
+        dtype_(one_of_either(*this, {f32, f32, f32, f32, f32, f32, f32, f64, f64, f64, f16, f16, bf16, bf16},
+                             small_floats)),
         flavour_(flavour) {}
 
   std::int64_t between(std::int64_t low, std::int64_t high) override { return random_.between(low, high); }
@@ -128,37 +128,44 @@ class Generator final : public Draw {
 
 }  // namespace
 
-Generated generate(std::uint64_t seed, std::int64_t number, const std::vector<FuzzOperation>& own) {
-  // Rows and flavours take turns, so that every pair of them is met early whatever the seed.
+Generated generate_around(const FuzzOperation& focus, const Catalogue& around, const Random& random,
+                          std::int64_t turn) {
   using enum Flavour;
   constexpr std::array flavours{ordinary, whole, tails, ordinary, extreme, whole, scaled, special};
-  const std::vector<FuzzOperation>& built_in = catalogue();
-  const std::int64_t turns = std::ssize(own.empty() ? built_in : own);
-  const std::size_t focus = (own.empty() ? 0 : built_in.size()) + number % turns;
-  Generator generator(seed, number, flavours.at((number / turns + number % turns) % flavours.size()));
+  Generator generator(random, flavours.at(turn % flavours.size()), around.small_floats);
 
   std::vector<std::pair<std::size_t, NodeId>> results;
   const auto surround = [&] {
-    for (auto count = generator.one_of({0, 1, 1, 2}); count > 0; --count) {
-      const std::size_t row = generator.between(0, std::ssize(built_in) - 1);
-      generator.record(built_in[row]);
+    for (auto count = generator.one_of({0, 1, 1, 2}); count > 0 && !around.rows.empty(); --count) {
+      const std::size_t row = generator.between(0, std::ssize(around.rows) - 1);
+      generator.record(around.rows[row]);
       results.emplace_back(row, generator.latest());
     }
   };
   // Other operations would take the zeros, ties and tails out of the operands.
   if (generator.flag()) surround();
-  std::vector<NodeId> nodes = generator.record(own.empty() ? built_in[focus] : own[focus - built_in.size()]);
+  std::vector<NodeId> nodes = generator.record(focus);
   const NodeId result = generator.latest();
   surround();
   Case made = std::move(generator).finish(result);
 
   const NodeId target = made.target();
   const std::vector<bool> needed = made.graph().needed_for({&target, 1});
-  std::vector<std::size_t> rows{focus};
+  std::vector<std::size_t> rows;
   for (const auto& [row, id] : results) {
     if (needed[id]) rows.push_back(row);
   }
-  return {std::move(made), std::move(rows), focus, std::move(nodes)};
+  return {.value = std::move(made), .rows = std::move(rows), .focus_nodes = std::move(nodes)};
+}
+
+Generated generate(std::uint64_t seed, std::int64_t number, const std::vector<FuzzOperation>& own) {
+  const std::vector<FuzzOperation>& tested = own.empty() ? catalogue().rows : own;
+  const std::int64_t turn = number / std::ssize(tested), row = number % std::ssize(tested);
+  // Every pair of a row and a kind of numbers is met early, whatever the seed.
+  Generated made = generate_around(tested[row], catalogue(), Random(seed, number), turn + row);
+  made.focus = (own.empty() ? 0 : catalogue().rows.size()) + row;
+  made.rows.push_back(made.focus);
+  return made;
 }
 
 }  // namespace halfulp::fuzzing

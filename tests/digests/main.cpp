@@ -2,6 +2,7 @@
 // training run. Given a file of them, it ends with status 1 unless every instruction set and thread count
 // gives that file. The digests guard against change between builds and machines; other tests show that the
 // bits are right.
+#include <algorithm>
 #include <iostream>
 #include <sstream>
 
@@ -11,6 +12,7 @@
 #include "fuzz/case.hpp"
 #include "fuzz/catalogue.hpp"
 #include "io/file.hpp"
+#include "surroundings.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -20,20 +22,60 @@ std::string line(std::string_view name, const std::string& digests) {
   return sha256(std::as_bytes(std::span(digests))).substr(0, 32) + " " + std::string(name) + "\n";
 }
 
+std::string digests_of(const fuzzing::Case& each, const Execution& execution) {
+  const Run run = each.forward(execution);
+  const Gradients gradients = run.vjp(each.network["y"], each.cotangent());
+  std::string digests = sha256(run.of("y"));
+  for (const NodeId id : each.variables()) digests += sha256(gradients.of(each.graph().symbol(id)));
+  return digests;
+}
+
+/// The rows of `all` that surround pinned cases.
+fuzzing::Catalogue surroundings_in(const fuzzing::Catalogue& all) {
+  fuzzing::Catalogue around{all.small_floats};
+  std::istringstream names{std::string(surroundings::operations)};
+  for (std::string name; names >> name;) {
+    const auto row = std::ranges::find(all.rows, name, &FuzzOperation::name);
+    if (row == all.rows.end()) throw ValueError("the fuzzer has no row " + name);
+    around.rows.push_back(*row);
+  }
+  return around;
+}
+
 std::string operations(const Execution& execution) {
   constexpr std::int64_t turns = 16;
-  const std::vector<FuzzOperation>& rows = fuzzing::catalogue();
+  const fuzzing::Catalogue all =
+      fuzzing::catalogue_with({std::begin(surroundings::small_floats), std::end(surroundings::small_floats)});
+  const fuzzing::Catalogue around = surroundings_in(all);
   std::string lines;
-  for (std::int64_t row = 0; row < std::ssize(rows); ++row) {
+  for (const FuzzOperation& row : all.rows) {
+    // A row that surrounds no other takes the place after the last that does.
+    const std::int64_t place =
+        std::ranges::find(around.rows, row.name, &FuzzOperation::name) - around.rows.begin();
     std::string digests;
     for (std::int64_t turn = 0; turn < turns; ++turn) {
-      const fuzzing::Case each = fuzzing::generate(0, turn * std::ssize(rows) + row, {}).value;
-      const Run run = each.forward(execution);
-      const Gradients gradients = run.vjp(each.network["y"], each.cotangent());
-      digests += sha256(run.of("y"));
-      for (const NodeId id : each.variables()) digests += sha256(gradients.of(each.graph().symbol(id)));
+      const fuzzing::Random random(0, turn * std::ssize(around.rows) + place);
+      digests += digests_of(fuzzing::generate_around(row, around, random, turn + place).value, execution);
     }
-    lines += line(rows[row].name, digests);
+    lines += line(row.name, digests);
+  }
+  return lines;
+}
+
+/// A line for each format that `operations` never draws.
+std::string other_formats(const Execution& execution) {
+  std::string lines;
+  for (const DType format : fuzzing::catalogue().small_floats) {
+    if (std::ranges::count(surroundings::small_floats, format) > 0) continue;
+    // Listed often enough to outweigh the common formats.
+    const fuzzing::Catalogue around = surroundings_in(fuzzing::catalogue_with(std::vector(64, format)));
+    std::string digests;
+    for (std::int64_t place = 0; const FuzzOperation& row : around.rows) {
+      digests += digests_of(fuzzing::generate_around(row, around, fuzzing::Random(0, place), place).value,
+                            execution);
+      ++place;
+    }
+    lines += line("(" + std::string(name_of(format)) + ")", digests);
   }
   return lines;
 }
@@ -64,7 +106,9 @@ std::string training(const Execution& execution) {
   return line("(training)", digest(state.parameters()));
 }
 
-std::string all_digests(const Execution& execution) { return operations(execution) + training(execution); }
+std::string all_digests(const Execution& execution) {
+  return operations(execution) + training(execution) + other_formats(execution);
+}
 
 bool all_give(std::string_view pinned) {
   bool same = true;
