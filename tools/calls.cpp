@@ -1,11 +1,9 @@
 #include "calls.hpp"
 
-#include <array>
 #include <cmath>
 
 #include <fmt/format.h>
 
-#include "ops/signature.hpp"
 #include "tensor/overloaded.hpp"
 
 namespace halfulp::tools {
@@ -44,6 +42,8 @@ std::string type_of(const Parameter& parameter) {
   return choices;
 }
 
+}  // namespace
+
 std::string call_of(const Definition& definition, bool typed) {
   const std::vector<Parameter>& parameters = definition.signature.parameters;
   std::vector<std::string> texts;
@@ -60,42 +60,6 @@ std::string call_of(const Definition& definition, bool typed) {
     texts.push_back(std::move(text));
   }
   return fmt::format("{}({})", definition.name, fmt::join(texts, ", "));
-}
-
-}  // namespace
-
-std::string calls_table() {
-  std::string rows;
-  for (const Definition& definition : definitions()) {
-    std::string meaning;
-    // Markdown would take two stars for emphasis.
-    for (const char letter : definition.summary) meaning += letter == '*' ? "×" : std::string(1, letter);
-    rows += fmt::format("| `{}` | {} |\n", call_of(definition, false), meaning);
-  }
-  return rows;
-}
-
-std::string python_stub() {
-  std::string stub = R"(# Written by `./dev docs` from the operations' records.
-# ruff: noqa: E501
-# fmt: off
-from collections.abc import Sequence
-from math import inf
-from typing import Any, Literal
-
-from .arrays import DTypeLike
-from .value import Operand, Value
-
-def apply(name: str, /, *operands: Operand, **attributes: Any) -> Value: ...
-)";
-  for (const Definition& definition : definitions()) {
-    constexpr std::array results{"Value", "tuple[Value, Value]", "list[Value]"};
-    stub += fmt::format("def {} -> {}: ...\n", call_of(definition, true),
-                        results.at(definition.signature.record.index()));
-  }
-  std::vector<std::string_view> names{"apply"};
-  for (const Definition& definition : definitions()) names.push_back(definition.name);
-  return stub + fmt::format("\n__all__ = [\"{}\"]\n", fmt::join(names, "\", \""));
 }
 
 }  // namespace halfulp::tools

@@ -2,12 +2,11 @@
 
 #include <string>
 
-// What is written from the operations' signatures.
+#include "ops/signature.hpp"
+
 namespace halfulp::tools {
 
-/// The rows of a Markdown table.
-std::string calls_table();
-/// halfulp/ops.pyi
-std::string python_stub();
+/// As Python would declare it.
+std::string call_of(const Definition& definition, bool typed);
 
 }  // namespace halfulp::tools

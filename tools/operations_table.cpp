@@ -1,5 +1,4 @@
-// With `page`, prints docs/operations.md, and with `stub`, the types of the Python functions. Given that
-// file's path too, it ends with status 1 if the file is out of date.
+// Prints docs/operations.md. Given that file's path, it ends with status 1 if the file is out of date.
 #include <algorithm>
 #include <iostream>
 #include <map>
@@ -95,6 +94,17 @@ const std::map<std::string, std::string_view, std::less<>> meanings{
     {"sign", "a zero or a NaN stays"},
     {"unfold", "sliding windows as new axes"},
 };
+
+std::string calls_table() {
+  std::string rows;
+  for (const Definition& definition : definitions()) {
+    std::string meaning;
+    // Markdown would take two stars for emphasis.
+    for (const char letter : definition.summary) meaning += letter == '*' ? "×" : std::string(1, letter);
+    rows += fmt::format("| `{}` | {} |\n", call_of(definition, false), meaning);
+  }
+  return rows;
+}
 
 std::string letter(std::size_t operand) { return {static_cast<char>('a' + operand)}; }
 
@@ -235,12 +245,11 @@ std::string page() {
 }  // namespace halfulp::tools
 
 int main(int argc, char** argv) try {
-  const std::vector<std::string> arguments(argv + 1, argv + argc);
-  const std::string text = arguments.at(0) == "stub" ? halfulp::tools::python_stub() : halfulp::tools::page();
-  if (arguments.size() < 2) {
+  const std::string text = halfulp::tools::page();
+  if (argc < 2) {
     std::cout << text;
-  } else if (halfulp::io::read_file(arguments[1]).text() != text) {
-    std::cerr << arguments[1] << " is out of date; run ./dev docs\n";
+  } else if (halfulp::io::read_file(argv[1]).text() != text) {
+    std::cerr << argv[1] << " is out of date; run ./dev docs\n";
     return 1;
   }
   return 0;

@@ -1,4 +1,4 @@
-"""A function for each operation of docs/operations.md, made from its record. ops.pyi has their types.
+"""A function for each operation of docs/operations.md, made from its record, as is ops.pyi.
 
 Axes may count from the end. Operands broadcast as NumPy's do, and never change dtype silently.
 """
