@@ -27,7 +27,7 @@ halfulp_layer(ops COLD ABOVE graph HEADERS apply nn ops recipe)
 halfulp_layer(autodiff ABOVE ops)
 halfulp_layer(engine ABOVE autodiff ideal emulated HEADERS run)
 halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
-halfulp_layer(io COLD ABOVE onnx HEADERS io
+halfulp_layer(io COLD ABOVE onnx HEADERS dump io
   LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
 halfulp_layer(train ABOVE io HEADERS train)
 halfulp_layer(check COLD ABOVE io HEADERS check)
@@ -35,7 +35,7 @@ halfulp_layer(check COLD ABOVE io HEADERS check)
 set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/check/budget/arrays.cpp
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
-halfulp_layer(study COLD ABOVE check)
+halfulp_layer(study COLD ABOVE check HEADERS study)
 halfulp_layer(fuzz COLD ABOVE check HEADERS fuzz LINKS rapidcheck)
 halfulp_layer(cli COLD ABOVE check fuzz study LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"

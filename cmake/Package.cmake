@@ -2,7 +2,7 @@
 add_library(halfulp_library INTERFACE)
 add_library(halfulp::halfulp ALIAS halfulp_library)
 set_target_properties(halfulp_library PROPERTIES EXPORT_NAME halfulp)
-target_link_libraries(halfulp_library INTERFACE halfulp_fuzz halfulp_train)
+target_link_libraries(halfulp_library INTERFACE halfulp_fuzz halfulp_study halfulp_train)
 
 # Inside another project, only what that project links is built. A Python wheel has rules of its own.
 if(NOT PROJECT_IS_TOP_LEVEL)

@@ -14,7 +14,7 @@
 namespace halfulp {
 namespace {
 
-void use(const io::TensorFile& file) {
+void use(const TensorFile& file) {
   for (const auto& [name, entry] : file.entries) sha256(entry.read());
 }
 

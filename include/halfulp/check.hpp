@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include <halfulp/dump.hpp>
 #include <halfulp/network.hpp>
 
 // Judges another backend's tensors, with no tolerance to choose. docs/check.md gives the method.
@@ -132,5 +133,8 @@ struct Report {
 /// from the backend's own values before it, so an error is blamed where it arose.
 Report check(const Network& network, const Parameters& parameters, const Feeds& feeds,
              const NamedTensors& against, const CheckOptions& options = {});
+/// The same, holding each tensor only while it is needed. `with_dump` opens a file for it.
+Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
+                  TensorFile against, const CheckOptions& options = {});
 
 }  // namespace halfulp

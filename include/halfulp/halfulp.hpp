@@ -9,4 +9,5 @@
 #include <halfulp/nn.hpp>
 #include <halfulp/recipe.hpp>
 #include <halfulp/run.hpp>
+#include <halfulp/study.hpp>
 #include <halfulp/train.hpp>

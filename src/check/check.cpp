@@ -9,6 +9,7 @@
 #include "check/hypotheses.hpp"
 #include "check/region.hpp"
 #include "io/model.hpp"
+#include "io/tensor_file.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/parallel.hpp"
 
@@ -228,32 +229,32 @@ void add_warnings(const Subject& subject, const CheckOptions& options, Report& r
 }
 
 }  // namespace
+}  // namespace checking
 
 Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
-                  const io::TensorFile& against, const CheckOptions& options) {
+                  TensorFile against, const CheckOptions& options) {
+  // Only the network knows whether an .npy file is named after an intermediate.
+  if (against.lone_path) {
+    std::vector<std::string> names;
+    for (const auto& named : network.graph().names()) names.push_back(named.first);
+    io::name_lone_tensor(against, network.graph().outputs(), io::Side::outputs, names);
+  }
   const DefaultFloatEnvironment environment;
   Report report;
   report.profile = options.profile.name();
   with_threads(options.execution.threads, [&] {
-    const Subject subject(network, parameters, feeds, against, options, report);
-    add_warnings(subject, options, report);
-    Checker checker(subject, options);
+    const checking::Subject subject(network, parameters, feeds, against, options, report);
+    checking::add_warnings(subject, options, report);
+    checking::Checker checker(subject, options);
     checker.judge();
     checker.fill(report);
   });
   return report;
 }
 
-}  // namespace checking
-
 Report check(const Network& network, const Parameters& parameters, const Feeds& feeds,
              const NamedTensors& against, const CheckOptions& options) {
-  io::TensorFile file;
-  for (const auto& entry : against) {
-    file.entries.emplace(entry.first,
-                         io::TensorFile::Entry{entry.second.type(), [&entry] { return entry.second; }});
-  }
-  return checking::check_file(network, parameters, feeds, file, options);
+  return check_file(network, parameters, feeds, TensorFile::of(against), options);
 }
 
 std::string_view name_of(Verdict verdict) {

@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "io/job.hpp"
 #include "io/model.hpp"
+#include "io/request.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::checking {

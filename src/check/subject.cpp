@@ -7,8 +7,8 @@
 #include <fmt/core.h>
 
 #include "check/budget/arrays.hpp"
-#include "io/job.hpp"
 #include "io/model.hpp"
+#include "io/request.hpp"
 #include "ops/composite.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -57,7 +57,7 @@ std::vector<const Primitive*> primitives_of(const Operation& operation) {
 }
 
 Subject::Subject(const Network& network, const Parameters& parameters, const Feeds& feeds,
-                 const io::TensorFile& against, const CheckOptions& options, Report& report)
+                 const TensorFile& against, const CheckOptions& options, Report& report)
     : network_(network), first_backward_(network.graph().size()) {
   parameters.require_covering(network.graph());
   const auto& names = network.graph().names();
@@ -87,7 +87,7 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
   measure_depths();
 }
 
-void Subject::record_gradients(const io::TensorFile& against, const CheckOptions& options, Report& report) {
+void Subject::record_gradients(const TensorFile& against, const CheckOptions& options, Report& report) {
   const Network forward = network_;
   const io::Request request{.grad = *options.grad, .cotangent = options.cotangent};
   const Tensor seed = io::seed_of(forward, request);
@@ -122,7 +122,7 @@ void Subject::record_gradients(const io::TensorFile& against, const CheckOptions
   network_ = std::move(tape).seal();
 }
 
-void Subject::list_unchecked(const Graph& forward, const io::TensorFile& against, Report& report) const {
+void Subject::list_unchecked(const Graph& forward, const TensorFile& against, Report& report) const {
   std::vector<std::string> outputs;
   for (const std::string& name : forward.outputs()) {
     if (!against.entries.contains(name)) outputs.push_back(name);

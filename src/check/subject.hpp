@@ -16,7 +16,7 @@ namespace halfulp::checking {
 struct Claim {
   std::string name;
   NodeId node;
-  io::TensorFile::Entry tensor;
+  TensorFile::Entry tensor;
   bool is_gradient = false;
   bool is_output = false;
 };
@@ -31,8 +31,8 @@ struct RegionNodes {
 class Subject {
  public:
   /// Notes in `report` the names that are unknown or unchecked.
-  Subject(const Network& network, const Parameters& parameters, const Feeds& feeds,
-          const io::TensorFile& against, const CheckOptions& options, Report& report);
+  Subject(const Network& network, const Parameters& parameters, const Feeds& feeds, const TensorFile& against,
+          const CheckOptions& options, Report& report);
 
   const Graph& graph() const { return network_.graph(); }
   /// In the order of their nodes.
@@ -55,8 +55,8 @@ class Subject {
                         std::size_t most_operands = std::numeric_limits<std::size_t>::max()) const;
 
  private:
-  void record_gradients(const io::TensorFile& against, const CheckOptions& options, Report& report);
-  void list_unchecked(const Graph& forward, const io::TensorFile& against, Report& report) const;
+  void record_gradients(const TensorFile& against, const CheckOptions& options, Report& report);
+  void list_unchecked(const Graph& forward, const TensorFile& against, Report& report) const;
   void measure_depths();
 
   /// The most that any path from the start of a node's region holds.
@@ -78,9 +78,5 @@ class Subject {
 DType working_dtype(const Graph& graph, NodeId id);
 /// The primitives that an operation consists of.
 std::vector<const Primitive*> primitives_of(const Operation& operation);
-
-/// `check`, reading each tensor only while it is needed.
-Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
-                  const io::TensorFile& against, const CheckOptions& options);
 
 }  // namespace halfulp::checking

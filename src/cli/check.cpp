@@ -5,7 +5,6 @@
 #include <halfulp/check.hpp>
 
 #include "check/reproducer.hpp"
-#include "check/subject.hpp"
 #include "cli/cli.hpp"
 #include "cli/shared_options.hpp"
 #include "cli/terminal.hpp"
@@ -86,44 +85,38 @@ class CheckCommand final : public Command {
 
     const Model model = Model::load(model_.path);
     NamedTensors inputs = model_.read_inputs(model);
-    io::TensorFile against = backend_.empty() ? read_dump(model, inputs) : run_backend(options, inputs);
-    io::require_inputs(model, inputs);
-    const Model::Bound bound = model_.bind(model, inputs);
-    // Only the network knows the names of the intermediates.
-    if (against.lone_path) {
-      std::vector<std::string> names;
-      for (const auto& named : bound.network.graph().names()) names.push_back(named.first);
-      io::name_lone_tensor(against, model.outputs(), io::Side::outputs, names);
+    Report report;
+    const auto judge = [&](const TensorFile& against) {
+      io::require_inputs(model, inputs);
+      const Model::Bound bound = model_.bind(model, inputs);
+      Progress progress("checking");
+      options.execution.progress = std::ref(progress);
+      report = check_file(bound.network, bound.network.parameters(), bound.feeds, against, options);
+    };
+    if (!backend_.empty()) {
+      judge(TensorFile::of(run_backend(options, inputs)));
+      return report;
     }
-
-    Progress progress("checking");
-    options.execution.progress = std::ref(progress);
-    return checking::check_file(bound.network, bound.network.parameters(), bound.feeds, against, options);
+    with_dump(against_, model.outputs(), [&](const TensorFile& dump) {
+      // A dump of everything has the inputs too.
+      for (const Model::Input& input : model.inputs()) {
+        const auto entry = dump.entries.find(input.name);
+        if (entry == dump.entries.end() || input.has_default || inputs.contains(input.name)) continue;
+        inputs.emplace(input.name, entry->second.read());
+      }
+      judge(dump);
+    });
+    return report;
   }
 
-  /// A dump of everything has the inputs too.
-  io::TensorFile read_dump(const Model& model, NamedTensors& inputs) const {
-    io::TensorFile dump = io::open_tensors(against_, model.outputs(), io::Side::outputs);
-    for (const Model::Input& input : model.inputs()) {
-      const auto entry = dump.entries.find(input.name);
-      if (entry == dump.entries.end() || input.has_default || inputs.contains(input.name)) continue;
-      inputs.emplace(input.name, entry->second.read());
-    }
-    return dump;
-  }
-
-  io::TensorFile run_backend(const CheckOptions& options, NamedTensors& inputs) const {
+  NamedTensors run_backend(const CheckOptions& options, NamedTensors& inputs) const {
     BackendJob job{backend_,     model_.path,  model_.bind_options(), inputs,
                    options.seed, options.grad, options.cotangent};
     if (model_.inputs_path.empty()) {
       job.inputs.reset();
       warn("no --inputs, so they are made from seed " + std::to_string(seed_));
     }
-    io::TensorFile results;
-    for (const auto& named : backends_.run(job)) {
-      results.entries.emplace(named.first,
-                              io::TensorFile::Entry{named.second.type(), [named] { return named.second; }});
-    }
+    NamedTensors results = backends_.run(job);
     inputs = job.inputs.value();
     return results;
   }

@@ -62,7 +62,7 @@ class ConvertCommand final : public Command {
     if (io::is_folder(in_.path)) return save_tensors(out_, load_tensors(in_.path));
     const io::Bytes bytes = io::read_file(in_.path);
     if (io::is_safetensors(bytes) || io::extension_of(in_.path) != ".onnx") {
-      const io::TensorFile file = io::parse_tensors(bytes);
+      const TensorFile file = io::parse_tensors(bytes);
       if (!file.metadata.contains(io::format_key)) return save_tensors(out_, file.read_all(), file.metadata);
     }
     const Network network = network_of(io::parse_model(bytes));

@@ -99,8 +99,8 @@ Finding compare(const Tensor& a, const Tensor& b) {
 }
 
 /// Two files of one tensor each are compared if neither tensor has a name but that of its file.
-void pair_nameless(io::TensorFile& a, io::TensorFile& b) {
-  const auto is_nameless = [](const io::TensorFile& file) {
+void pair_nameless(TensorFile& a, TensorFile& b) {
+  const auto is_nameless = [](const TensorFile& file) {
     return file.lone_path || (file.entries.size() == 1 && file.entries.contains("arr_0"));
   };
   if (!is_nameless(a) || !is_nameless(b)) return;
@@ -121,8 +121,8 @@ class DiffCommand final : public Command {
   void list_outputs(io::Outputs& /*outputs*/) const override {}
 
   Status run() override {
-    io::TensorFile a = io::open_tensors(a_);
-    io::TensorFile b = io::open_tensors(b_);
+    TensorFile a = io::open_tensors(a_);
+    TensorFile b = io::open_tensors(b_);
     pair_nameless(a, b);
     const std::set<std::string> names = names_to_compare(a, b);
     Json tensors = Json::Array();
@@ -146,15 +146,15 @@ class DiffCommand final : public Command {
   }
 
  private:
-  Finding finding_for(const std::string& name, const io::TensorFile& a, const io::TensorFile& b) const {
+  Finding finding_for(const std::string& name, const TensorFile& a, const TensorFile& b) const {
     if (!b.entries.contains(name)) return {Json().add("status", "only_a"), "only in " + printable(a_)};
     if (!a.entries.contains(name)) return {Json().add("status", "only_b"), "only in " + printable(b_)};
     return compare(a.entries.at(name).read(), b.entries.at(name).read());
   }
 
-  std::set<std::string> names_to_compare(const io::TensorFile& a, const io::TensorFile& b) const {
+  std::set<std::string> names_to_compare(const TensorFile& a, const TensorFile& b) const {
     std::set<std::string> names;
-    for (const io::TensorFile* file : {&a, &b}) {
+    for (const TensorFile* file : {&a, &b}) {
       for (const auto& [name, entry] : file->entries) {
         if (!common_ || (a.entries.contains(name) && b.entries.contains(name))) names.insert(name);
       }

@@ -89,7 +89,7 @@ io::Request GradientOptions::request() const {
   if (cotangent == "ones") {
     request.cotangent = Tensor::scalar(1);
   } else if (!cotangent.empty()) {
-    const io::TensorFile file = io::open_tensors(cotangent);
+    const TensorFile file = io::open_tensors(cotangent);
     const auto entry = file.entries.size() == 1 ? file.entries.begin() : file.entries.find(grad);
     if (entry == file.entries.end()) {
       throw NameError(fmt::format("{} holds no tensor named {}; give the cotangent that name",

@@ -1,16 +1,13 @@
-#include "study/study.hpp"
+#include <halfulp/study.hpp>
 
 #include <functional>
 
 #include <fmt/core.h>
 
-#include <halfulp/graph.hpp>
-
 #include "cli/shared_options.hpp"
 #include "cli/terminal.hpp"
 #include "emulated/emulated.hpp"
 #include "io/file.hpp"
-#include "study/report.hpp"
 
 namespace halfulp::cli {
 namespace {
@@ -31,36 +28,26 @@ class StudyCommand final : public Command {
   void list_outputs(io::Outputs& outputs) const override { outputs.add_file("--html", html_); }
 
   Status run() override {
-    std::vector<study::Arithmetic> grid;
-    grid.reserve(settings_.size());
-    for (const std::string& settings : settings_) {
-      grid.push_back({fmt::format("a{}", grid.size() + 1), emulated::parse(settings)});
-    }
-    const study::Study result = measure(grid.empty() ? study::standard_grid() : grid);
-
-    if (!html_.empty()) io::write_file(html_, to_html(result, model_.path));
-    if (json_) {
-      print_json(to_json(result));
-      return Status::success;
-    }
-    const char* gap = "";
-    for (const study::Section& section :
-         {overview(result), amplification(result), surviving_bits(result, all_)}) {
-      print(fmt::format("{}{}\n{}\n{}", gap, section.title, section.note, table(section.table, "  ")));
-      gap = "\n";
-    }
+    const study::Study result = measure();
+    if (!html_.empty()) io::write_file(html_, result.html(model_.path));
+    print(json_ ? result.json() : result.text(all_));
     return Status::success;
   }
 
  private:
-  study::Study measure(const std::vector<study::Arithmetic>& grid) const {
+  study::Study measure() const {
+    study::Options options{.grad = gradients_.grad,
+                           .wrt = gradients_.wrt,
+                           .cotangent = gradients_.request().cotangent,
+                           .execution = execution_.execution()};
+    if (!settings_.empty()) options.grid.clear();
+    for (const std::string& settings : settings_) {
+      options.grid.push_back({fmt::format("a{}", options.grid.size() + 1), emulated::parse(settings)});
+    }
     const Model::Bound bound = model_.load().bound;
-    const Network network = io::with_requested_outputs(bound.network, gradients_.request());
     Progress progress("study");
-    Execution execution = execution_.execution();
-    execution.progress = std::ref(progress);
-    return study::measure(network, network.parameters(), bound.feeds, grid, bound.network.graph().size(),
-                          execution);
+    options.execution.progress = std::ref(progress);
+    return study::measure(bound.network, bound.network.parameters(), bound.feeds, options);
   }
 
   ModelOptions model_;

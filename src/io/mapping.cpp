@@ -103,8 +103,9 @@ struct Mapping {
 }  // namespace
 
 void with_mapped_files(const std::function<void()>& work) {
-  const std::shared_ptr<void> restore(
-      nullptr, [outer = std::exchange(current, std::make_shared<Watch>())](void*) { current = outer; });
+  // A nested call shares the watch, so that it notices a change to any of the files.
+  const std::shared_ptr<void> restore(nullptr, [outer = current](void*) { current = outer; });
+  if (!current) current = std::make_shared<Watch>();
   try {
     work();
   } catch (const Error&) {

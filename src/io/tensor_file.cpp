@@ -9,9 +9,9 @@
 
 #include <halfulp/io.hpp>
 
-#include "io/job.hpp"
 #include "io/mapping.hpp"
 #include "io/outputs.hpp"
+#include "io/request.hpp"
 #include "onnx/onnx.hpp"
 #include "tensor/text.hpp"
 
@@ -152,12 +152,6 @@ void locating(const std::function<std::string()>& place, const std::function<voi
   }
 }
 
-NamedTensors TensorFile::read_all() const {
-  NamedTensors tensors;
-  for (const auto& [name, entry] : entries) tensors.emplace_hint(tensors.end(), name, entry.read());
-  return tensors;
-}
-
 void name_lone_tensor(TensorFile& file, const std::vector<std::string>& order, Side side,
                       const std::vector<std::string>& others) {
   if (!file.lone_path) return;
@@ -226,6 +220,23 @@ void for_each_piece(const Tensor& tensor, const std::function<void(std::string_v
 }
 
 }  // namespace io
+
+TensorFile TensorFile::of(const NamedTensors& tensors) {
+  TensorFile file;
+  for (const auto& [name, tensor] : tensors) file.entries.emplace(name, io::entry_of(tensor));
+  return file;
+}
+
+NamedTensors TensorFile::read_all() const {
+  NamedTensors tensors;
+  for (const auto& [name, entry] : entries) tensors.emplace_hint(tensors.end(), name, entry.read());
+  return tensors;
+}
+
+void with_dump(const std::string& path, const std::vector<std::string>& outputs,
+               const std::function<void(const TensorFile&)>& work) {
+  io::with_mapped_files([&] { work(io::open_tensors(path, outputs, io::Side::outputs)); });
+}
 
 NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order) {
   return io::copy_tensors(path, order, io::Side::both);

@@ -6,29 +6,13 @@
 #include <string>
 #include <vector>
 
-#include <halfulp/tensor.hpp>
+#include <halfulp/dump.hpp>
 
 #include "io/file.hpp"
 
 namespace halfulp::io {
 
 using Metadata = std::map<std::string, std::string>;
-
-/// The tensors of a file. Each is read, copied or inflated only when asked for, so a file larger than memory
-/// can be walked.
-struct TensorFile {
-  struct Entry {
-    TensorType type;
-    /// May be called from several threads.
-    std::function<Tensor()> read;
-  };
-  std::map<std::string, Entry, std::less<>> entries;
-  Metadata metadata;
-  /// The path of a file that is one tensor with no name of its own, such as an .npy file.
-  std::optional<std::string> lone_path;
-
-  NamedTensors read_all() const;
-};
 
 /// Which files of an ONNX test-data folder to read.
 enum class Side : std::uint8_t { both, inputs, outputs };

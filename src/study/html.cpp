@@ -184,28 +184,28 @@ std::string heat_table(const Study& study, bool all) {
 
 }  // namespace
 
-std::string to_html(const Study& study, std::string_view model) {
-  const int precision = widest_precision(study);
-  const Section summary = overview(study);
-  const Section amplifiers = amplification(study);
-  const Section bits = surviving_bits(study, false);
+std::string Study::html(std::string_view model) const {
+  const int precision = widest_precision(*this);
+  const Section summary = overview(*this);
+  const Section amplifiers = amplification(*this);
+  const Section bits = surviving_bits(*this, false);
   std::string body(style);
   body += fmt::format("<h1>How much of {} is rounding?</h1>\n", page::code(model));
   body +=
       heading("Results", R"(Each <span class="good">output</span> and <span class="unsure">gradient</span>, )"
                          "under each arithmetic. Point at a dot for its name.");
-  body += results_plot(study, precision);
+  body += results_plot(*this, precision);
   body += heading(summary.title, escaped(summary.note)) + plain_table(summary);
   body += heading(
       "Along the graph",
       R"(The bits of each tensor under <span class="good">the arithmetic</span>, with exact in grey. )"
       R"(Dots mark <span class="bad">where it leaves exact</span> and )"
       R"(<span class="unsure">the nodes that amplify error</span>.)");
-  body += courses(study, precision);
+  body += courses(*this, precision);
   body += heading(amplifiers.title, escaped(amplifiers.note)) + plain_table(amplifiers);
-  body += heading(bits.title, escaped(bits.note)) + heat_table(study, false);
-  body += fmt::format("<details><summary>All {} tensors</summary>\n{}</details>\n", study.rows.size(),
-                      heat_table(study, true));
+  body += heading(bits.title, escaped(bits.note)) + heat_table(*this, false);
+  body += fmt::format("<details><summary>All {} tensors</summary>\n{}</details>\n", rows.size(),
+                      heat_table(*this, true));
   return page::document(fmt::format("halfulp study: {}", model), body);
 }
 

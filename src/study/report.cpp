@@ -6,6 +6,7 @@
 #include <fmt/core.h>
 
 #include "emulated/emulated.hpp"
+#include "io/table.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::study {
@@ -40,6 +41,18 @@ Json row_json(const Row& row) {
 std::string bits_text(const Measurement& measurement) {
   return std::isinf(measurement.error) ? "lost" : fmt::format("{:.1f}", measurement.bits);
 }
+
+std::string Study::text(bool every_tensor) const {
+  std::string text;
+  for (const Section& section :
+       {overview(*this), amplification(*this), surviving_bits(*this, every_tensor)}) {
+    text += fmt::format("{}{}\n{}\n{}", text.empty() ? "" : "\n", section.title, section.note,
+                        io::table(section.table, "  "));
+  }
+  return text;
+}
+
+std::string Study::json() const { return to_json(*this).dump(2) + '\n'; }
 
 std::string settings_of(const Arithmetic& arithmetic) {
   const auto* settings = std::get_if<Emulated>(&arithmetic.numerics);

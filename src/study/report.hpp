@@ -4,8 +4,9 @@
 #include <string_view>
 #include <vector>
 
+#include <halfulp/study.hpp>
+
 #include "io/json.hpp"
-#include "study/study.hpp"
 
 namespace halfulp::study {
 
@@ -23,8 +24,6 @@ Section surviving_bits(const Study& study, bool all);
 Section amplification(const Study& study);
 
 io::Json to_json(const Study& study);
-/// One self-contained page.
-std::string to_html(const Study& study, std::string_view model);
 
 /// "21.7", or "lost" if an element became NaN or infinite.
 std::string bits_text(const Measurement& measurement);

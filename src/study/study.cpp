@@ -1,4 +1,4 @@
-#include "study/study.hpp"
+#include <halfulp/study.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -6,6 +6,7 @@
 
 #include "emulated/emulated.hpp"
 #include "engine/evaluator.hpp"
+#include "io/request.hpp"
 #include "spec/spec.hpp"
 #include "study/masks.hpp"
 #include "study/reference.hpp"
@@ -232,12 +233,16 @@ std::vector<const Row*> Study::amplifiers(std::size_t count) const {
 }
 
 Study measure(const Network& network, const Parameters& parameters, const Feeds& feeds,
-              const std::vector<Arithmetic>& grid, NodeId first_backward, const Execution& execution) {
+              const Options& options) {
   std::vector<Arithmetic> arithmetics{{"exact", Exact{}}};
-  arithmetics.insert(arithmetics.end(), grid.begin(), grid.end());
+  arithmetics.insert(arithmetics.end(), options.grid.begin(), options.grid.end());
+  parameters.require_covering(network.graph());
+  const Network whole = io::with_requested_outputs(
+      network, {.grad = options.grad, .wrt = options.wrt, .cotangent = options.cotangent});
   Study study;
-  with_threads(execution.threads, [&] {
-    study = Experiment(network, parameters, feeds, execution).run(std::move(arithmetics), first_backward);
+  with_threads(options.execution.threads, [&] {
+    study = Experiment(whole, parameters.carried(whole), feeds, options.execution)
+                .run(std::move(arithmetics), network.graph().size());
   });
   if (study.rows.empty()) {
     throw ValueError("this model computes no floating-point value, so there is no rounding to study");

@@ -138,7 +138,7 @@ void Training::save(const std::string& path) const {
 }
 
 Training Training::load(const std::string& path, const Network& network) {
-  io::TensorFile file = io::open_tensors(path);
+  TensorFile file = io::open_tensors(path);
   Training training(network.parameters());
   const std::string& steps = file.metadata[steps_key];
   const auto [rest, error] = std::from_chars(steps.data(), steps.data() + steps.size(), training.steps_);

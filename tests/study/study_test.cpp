@@ -1,4 +1,4 @@
-#include "study/study.hpp"
+#include <halfulp/study.hpp>
 
 #include <algorithm>
 #include <cmath>
@@ -7,7 +7,6 @@
 #include <halfulp/nn.hpp>
 
 #include "emulated/emulated.hpp"
-#include "study/report.hpp"
 #include "support/tensors.hpp"
 
 namespace halfulp::test {
@@ -21,8 +20,7 @@ Study studied(Tape& tape, const std::vector<std::string>& settings, int threads 
   grid.reserve(settings.size());
   for (const std::string& text : settings) grid.push_back({text, emulated::parse(text)});
   const Network network = std::move(tape).seal();
-  return study::measure(network, network.parameters(), {}, grid, network.graph().size(),
-                        {.threads = threads});
+  return study::measure(network, network.parameters(), {}, {.grid = grid, .execution = {.threads = threads}});
 }
 
 const Row& row_named(const Study& study, const std::string& name) {
@@ -130,7 +128,7 @@ TEST(Study, ThreadsChangeNoFigure) {
     Tape tape;
     const Value x = tape.parameter("x", uniform({40, 40}, 1));
     tape.output(layer_norm(matmul(x, x)), "y");
-    return to_json(studied(tape, {"rounding=stochastic"}, threads)).dump();
+    return studied(tape, {"rounding=stochastic"}, threads).json();
   };
   EXPECT_EQ(report(1), report(3));
 }
@@ -139,7 +137,7 @@ TEST(Study, NamesStayTextInThePage) {
   Tape tape;
   const Value x = tape.parameter("x", uniform({9, 9}, 1));
   tape.output(matmul(x, x), "<script>&\"\x1b");
-  const std::string page = to_html(studied(tape, {""}), "<i>.onnx");
+  const std::string page = studied(tape, {""}).html("<i>.onnx");
   EXPECT_NE(page.find("&#60;script&#62;&#38;"), std::string::npos);
   for (const char* raw : {"<script", "<i>", "\x1b"}) EXPECT_EQ(page.find(raw), std::string::npos) << raw;
 }

@@ -3,11 +3,13 @@
 #include <cstddef>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include <halfulp/network.hpp>
 
 // How much of a network's results is rounding: one network under many arithmetics, against real arithmetic.
+// docs/study.md defines the figures.
 namespace halfulp::study {
 
 struct Arithmetic {
@@ -17,6 +19,17 @@ struct Arithmetic {
 
 /// Orders of summation, roundings and operand formats that hardware really uses.
 std::vector<Arithmetic> standard_grid();
+
+struct Options {
+  /// Those to compare with `exact`, which is always included.
+  std::vector<Arithmetic> grid = standard_grid();
+  /// The value whose gradients to study too; none if empty. It has one element, or else a `cotangent`.
+  std::string grad;
+  /// If empty, each floating-point parameter and input.
+  std::vector<std::string> wrt;
+  std::optional<Tensor> cotangent;
+  Execution execution;
+};
 
 /// One tensor under one arithmetic. Errors are relative, in the Euclidean norm, and infinite if an element is
 /// NaN or infinite on one side only.
@@ -60,11 +73,16 @@ struct Study {
   /// Up to `count` rows that add at least a fifth to the error that they are given, the strongest first;
   /// noise aside.
   std::vector<const Row*> amplifiers(std::size_t count) const;
+
+  /// For a terminal. With `every_tensor`, it lists more than the results.
+  std::string text(bool every_tensor = false) const;
+  std::string json() const;
+  /// One page that loads nothing.
+  std::string html(std::string_view model = {}) const;
 };
 
-/// Studies what the network's outputs are computed from, under `exact` and each of `grid`. The nodes from
-/// `first_backward` on are recorded gradients.
+/// Studies all that the network's outputs, and the requested gradients, are computed from.
 Study measure(const Network& network, const Parameters& parameters, const Feeds& feeds,
-              const std::vector<Arithmetic>& grid, NodeId first_backward, const Execution& execution = {});
+              const Options& options = {});
 
 }  // namespace halfulp::study
