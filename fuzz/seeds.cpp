@@ -23,7 +23,7 @@ int main(int argc, char** argv) try {
       NamedTensors for_numpy = each.inputs;
       std::erase_if(for_numpy, [](const auto& entry) {
         const DType dtype = entry.second.dtype();
-        return dtype == bf16 || dtype == f8e4m3fn || dtype == f8e5m2;
+        return dtype == bf16 || format_of(dtype).names.npy.empty();
       });
       save_tensors(path("npz", number), for_numpy);
     }

@@ -3,9 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <functional>
+#include <optional>
 #include <string_view>
 #include <variant>
 #include <vector>
+
+#include <halfulp/dtype.hpp>
 
 namespace halfulp {
 
@@ -24,14 +27,16 @@ struct Ideal {
 /// Native precision in any order. Promises no particular bits.
 struct Fast {};
 
-/// A stated hardware arithmetic for sums and contractions, reproducible anywhere.
+/// A machine's arithmetic. A run under it gives the same bits anywhere. `check` allows one in a profile and
+/// tries others as causes of a fault, and `study` varies it.
 struct Emulated {
-  enum class Format : std::uint8_t { native, f64, f32, tf32, f16, bf16, f8e4m3fn, f8e5m2 };
+  using Format = NumberFormat;
   enum class Order : std::uint8_t { sequential, pairwise, lanes, split_k };
   enum class Rounding : std::uint8_t { nearest, truncate, stochastic };
 
-  Format operands = Format::native;
-  Format accumulator = Format::native;
+  std::optional<Format> storage;      ///< holds every tensor of a more precise dtype
+  std::optional<Format> operands;     ///< of both factors in matrix products and convolutions
+  std::optional<Format> accumulator;  ///< of partial sums
   Order order = Order::sequential;
   int ways = 8;  ///< the number of lanes, or of parts of a split
   bool fma = true;

@@ -100,7 +100,7 @@ struct Select {
 /// (x). Float to integer truncates and saturates, NaN giving 0; integers wrap; to bool is x != 0.
 struct Cast {
   enum class Mode : std::uint8_t {
-    rounding,    ///< overflow gives an infinity, or NaN in f8e4m3fn
+    rounding,    ///< overflow gives an infinity, or NaN in a format without one
     saturating,  ///< overflow and infinities give the largest finite value
     carrying,    ///< as `rounding`, but made by a recipe or a rule: the identity in real arithmetic
   };

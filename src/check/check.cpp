@@ -31,7 +31,7 @@ class Checker {
     for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
       if (subject_.has_shape(subject_.claims()[i])) claims.push_back(i);
     }
-    const Arithmetic& arithmetic = options_.profile.data().arithmetic;
+    const Assumptions& arithmetic = options_.profile.data().arithmetic;
     results_ = sweep(subject_, claims, {arithmetic}, options_).measurements;
     retry_carefully();
     confirm_zeros();
@@ -217,7 +217,7 @@ void add_warnings(const Subject& subject, const CheckOptions& options, Report& r
   for (const Claim& claim : subject.claims()) {
     const DType own = subject.graph().node(claim.node).type.dtype, given = claim.tensor.type.dtype;
     if (is_floating(own) && is_floating(given) &&
-        Precision(given).bits() < options.profile.data().arithmetic.stored(own).bits()) {
+        format_of(given).precision < options.profile.data().arithmetic.stored(own).precision) {
       narrower.push_back(claim.name);
     }
   }

@@ -29,33 +29,33 @@ bool is_erf(const Primitive& primitive) {
 // Those that widen go from the mildest to the coarsest.
 constexpr std::array table{
     Hypothesis{"tanh-gelu", "GELU in its tanh form, where the model has erf", true, is_erf,
-               [](Arithmetic& a) { a.tanh_gelu = true; }},
+               [](Assumptions& a) { a.tanh_gelu = true; }},
     Hypothesis{"unbiased-variance", "a variance divided by n - 1, where the model divides by n", true,
-               is_any_of<p::Reduce>, [](Arithmetic& a) { a.unbiased_variance = true; }},
+               is_any_of<p::Reduce>, [](Assumptions& a) { a.unbiased_variance = true; }},
     Hypothesis{"truncating-casts", "a cast that truncates, where it should round to nearest", true,
-               is_any_of<p::Cast>, [](Arithmetic& a) { a.truncates_casts = true; }},
+               is_any_of<p::Cast>, [](Assumptions& a) { a.truncates_casts = true; }},
     Hypothesis{"flushed-subnormals", "subnormal operands taken as zero", true, computes,
-               [](Arithmetic& a) { a.flushes_subnormals = true; }},
+               [](Assumptions& a) { a.machine.flush_subnormals = true; }},
     Hypothesis{"one-pass-variance", "a variance computed as E[x^2] - E[x]^2, which cancels at a large mean",
-               false, is_any_of<p::Reduce>, [](Arithmetic& a) { a.one_pass_variance = true; }},
+               false, is_any_of<p::Reduce>, [](Assumptions& a) { a.one_pass_variance = true; }},
     Hypothesis{"truncation", "arithmetic that rounds toward zero", false, computes,
-               [](Arithmetic& a) { a.truncates = true; }},
+               [](Assumptions& a) { a.machine.rounding = Emulated::Rounding::truncate; }},
     Hypothesis{"winograd", "a convolution by Winograd's or Fourier's transform", false, is_any_of<p::Conv>,
-               [](Arithmetic& a) { a.winograd = true; }},
+               [](Assumptions& a) { a.winograd = true; }},
     Hypothesis{"tf32-operands", "factors rounded to 11 bits, as in TF32 or f16", false, contracts,
-               [](Arithmetic& a) { a.operands = Precision::tf32(); }},
+               [](Assumptions& a) { a.machine.operands = NumberFormat::tf32; }},
     Hypothesis{"f16-storage", "values held in f16", false, computes,
-               [](Arithmetic& a) { a.storage = Precision(f16); }},
+               [](Assumptions& a) { a.machine.storage = f16; }},
     Hypothesis{"f16-accumulation", "sums accumulated in f16", false, sums,
-               [](Arithmetic& a) { a.accumulator = Precision(f16); }},
+               [](Assumptions& a) { a.machine.accumulator = f16; }},
     Hypothesis{"bf16-operands", "factors rounded to bf16", false, contracts,
-               [](Arithmetic& a) { a.operands = Precision(bf16); }},
+               [](Assumptions& a) { a.machine.operands = bf16; }},
     Hypothesis{"bf16-storage", "values held in bf16", false, computes,
-               [](Arithmetic& a) { a.storage = Precision(bf16); }},
+               [](Assumptions& a) { a.machine.storage = bf16; }},
     Hypothesis{"bf16-accumulation", "sums accumulated in bf16", false, sums,
-               [](Arithmetic& a) { a.accumulator = Precision(bf16); }},
+               [](Assumptions& a) { a.machine.accumulator = bf16; }},
     Hypothesis{"f32-storage", "values held in f32", false, computes,
-               [](Arithmetic& a) { a.storage = Precision(f32); }},
+               [](Assumptions& a) { a.machine.storage = f32; }},
 };
 
 class Diagnosis {
@@ -103,7 +103,7 @@ class Diagnosis {
     constexpr double last = 100;  // a named cause says more
     if (std::abs(1 + s) < 1e-9) {
       fits_.push_back({{"zeros", "zeros in place of the result"}, 0});
-    } else if (std::abs(s) > 2 * Precision(working_dtype(subject_.graph(), node_)).unit()) {
+    } else if (std::abs(s) > 2 * format_of(working_dtype(subject_.graph(), node_)).unit()) {
       const std::string factor = std::abs(s) < 0.01
                                      ? fmt::format("1 {} {:.2e}", s < 0 ? '-' : '+', std::abs(s))
                                      : fmt::format("{:.5g}", 1 + s);
@@ -128,9 +128,10 @@ class Diagnosis {
     if (floats.size() > 2) choices.push_back({floats[0], floats[1]});
     if (floats.size() > 1) choices.push_back(floats);
 
-    for (const std::string_view format : {"f16", "tf32", "bf16", "f32"}) {
-      const Precision precision = *Precision::named(format);
-      if (precision.bits() >= Precision(working_dtype(subject_.graph(), node_)).bits() &&
+    for (const NumberFormat& precision :
+         {format_of(f16), NumberFormat::tf32, format_of(bf16), format_of(f32)}) {
+      const std::string_view format = precision.names.own;
+      if (precision.precision >= format_of(working_dtype(subject_.graph(), node_)).precision &&
           fits_narrower(precision))
         continue;
       for (const bool truncates : {false, true}) {
@@ -155,10 +156,10 @@ class Diagnosis {
   }
 
   /// Whether no input of the region is wider than `precision`.
-  bool fits_narrower(const Precision& precision) const {
+  bool fits_narrower(const NumberFormat& precision) const {
     return std::none_of(region_.boundary.begin(), region_.boundary.end(), [&](NodeId id) {
       const DType dtype = subject_.graph().node(id).type.dtype;
-      return is_floating(dtype) && Precision(dtype).bits() > precision.bits();
+      return is_floating(dtype) && format_of(dtype).precision > precision.precision;
     });
   }
 
@@ -177,11 +178,11 @@ class Diagnosis {
       if (hypothesis.is_sharp != sharp || !touches_region(hypothesis)) continue;
       Trial trial = plain_trial();
       hypothesis.assume(trial.arithmetic);
-      const Arithmetic& assumed = trial.arithmetic;
-      if (assumed.truncates && failure_.bias > -0.3 * failure_.finding.rms_z) continue;
+      const Assumptions& assumed = trial.arithmetic;
+      if (assumed.truncates() && failure_.bias > -0.3 * failure_.finding.rms_z) continue;
       // Of the causes that widen, only these two can look like one factor.
-      if (!sharp && failure_.scale && !assumed.truncates && !assumed.one_pass_variance) continue;
-      if (assumed.storage && fits_narrower(*assumed.storage)) continue;
+      if (!sharp && failure_.scale && !assumed.truncates() && !assumed.one_pass_variance) continue;
+      if (assumed.machine.storage && fits_narrower(*assumed.machine.storage)) continue;
       const Finding finding = retried(trial);
       const std::string name(hypothesis.name), description(hypothesis.description);
       if (sharp) {
@@ -192,7 +193,7 @@ class Diagnosis {
       } else if (passes(finding) && finding.rms_z > 0.05) {
         // Any wide budget passes. It explains only errors of the size that it expects.
         const double misfit =
-            assumed.truncates || assumed.winograd ? 0 : std::abs(std::log(finding.rms_z / 0.7));
+            assumed.truncates() || assumed.winograd ? 0 : std::abs(std::log(finding.rms_z / 0.7));
         fits_.push_back({{name, "errors of the size of " + description}, misfit});
         // Each trial of a deep region costs as much as the check.
         if (subject_.is_deep(node_)) return;

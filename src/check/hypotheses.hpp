@@ -18,7 +18,7 @@ struct Hypothesis {
   bool is_sharp;
   /// Whether it could touch a region that has this primitive.
   bool (*touches)(const Primitive& primitive);
-  void (*assume)(Arithmetic& arithmetic);
+  void (*assume)(Assumptions& arithmetic);
 };
 
 std::span<const Hypothesis> hypotheses();
@@ -31,7 +31,7 @@ std::vector<Finding::Explanation> diagnose(const Subject& subject, std::size_t c
 
 struct Profile::Data {
   std::string name;
-  checking::Arithmetic arithmetic;
+  checking::Assumptions arithmetic;
   /// A tensor that fails is tried again under these, and passes if they explain it.
   std::vector<const checking::Hypothesis*> accepted;
 };

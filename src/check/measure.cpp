@@ -160,7 +160,7 @@ class Judge {
     tally.note(infinity, std::isfinite(x.centre) ? reach - std::abs(x.centre) : 0, position);
   }
 
-  Precision precision_;
+  NumberFormat precision_;
   double largest_, least_sigma_;
   bool deep_, is_gradient_, excuses_nan_, trusts_exact_;
 };
@@ -300,7 +300,7 @@ Measurement measure_floats(const Evidence& evidence) {
 
   if (tally.most_used >= 0) {
     const std::int64_t at = tally.its_position;
-    const double centre = stick.centre.at(at), ulp = Precision(evidence.dtype).ulp(centre);
+    const double centre = stick.centre.at(at), ulp = format_of(evidence.dtype).ulp(centre);
     const auto in_ulps = [&](double x) {
       return x == 0 || (tally.most_used == 0 && std::isnan(x)) ? 0 : std::abs(x) / ulp;
     };

@@ -4,6 +4,7 @@
 #include <fmt/core.h>
 
 #include "check/hypotheses.hpp"
+#include "emulated/emulated.hpp"
 #include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/model.hpp"
@@ -13,7 +14,6 @@ namespace halfulp {
 namespace {
 
 using checking::Allowance;
-using checking::Precision;
 
 constexpr std::array<std::pair<std::string_view, std::string_view>, 7> built_ins{{
     {"default", "{}"},
@@ -32,14 +32,6 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> built_ins
   throw FileError(fmt::format("unknown {} {}; use one of {}", what, in_quotes(given), list));
 }
 
-std::optional<Precision> precision_of(const io::Json& json) {
-  if (json.is_null()) return std::nullopt;
-  const std::optional<Precision> precision = Precision::named(json.string());
-  if (!precision)
-    refuse("format", json.string(), {"f64", "f32", "tf32", "f16", "bf16", "f8e4m3fn", "f8e5m2"});
-  return precision;
-}
-
 double amount_of(const io::Json& json) {
   if (!(json.number() >= 0) || !std::isfinite(json.number())) {
     throw FileError(fmt::format("an allowance is a finite number that is not negative, not {}", json.dump()));
@@ -47,7 +39,7 @@ double amount_of(const io::Json& json) {
   return json.number();
 }
 
-Allowance& allowance_named(checking::Arithmetic& arithmetic, std::string_view name) {
+Allowance& allowance_named(checking::Assumptions& arithmetic, std::string_view name) {
   std::vector<std::string> known{"div", "pow"};
   if (name == "div") return arithmetic.divide;
   if (name == "pow") return arithmetic.power;
@@ -81,21 +73,23 @@ const checking::Hypothesis* hypothesis_named(std::string_view name) {
 }
 
 void read_member(const std::string& key, const io::Json& value, Profile::Data& data) {
+  Emulated& machine = data.arithmetic.machine;
   if (key == "name") {
     data.name = value.string();
-  } else if (key == "storage") {
-    data.arithmetic.storage = precision_of(value);
-  } else if (key == "operands") {
-    data.arithmetic.operands = precision_of(value);
-  } else if (key == "accumulator") {
-    data.arithmetic.accumulator = precision_of(value);
+  } else if (std::ranges::count(emulated::setting_names, key) > 0) {
+    if (!value.is_null()) emulated::set(machine, key, value.is_string() ? value.string() : value.dump());
+    // A machine that may flush need not do so in every operation.
+    if (std::exchange(machine.flush_subnormals, false))
+      data.accepted.push_back(hypothesis_named("flushed-subnormals"));
   } else if (key == "allowances") {
     for (const auto& [name, amount] : value.object())
       read_allowance(amount, allowance_named(data.arithmetic, name));
   } else if (key == "accept") {
     for (const std::string& name : value.strings()) data.accepted.push_back(hypothesis_named(name));
   } else if (key != "description" && key != "$schema") {
-    refuse("key", key, {"name", "description", "storage", "operands", "accumulator", "allowances", "accept"});
+    std::vector<std::string> known{"name", "description", "allowances", "accept"};
+    known.insert(known.end(), emulated::setting_names.begin(), emulated::setting_names.end());
+    refuse("key", key, known);
   }
 }
 

@@ -42,7 +42,7 @@ class Sweeper {
         trial_(trial),
         options_(options),
         pass_{Arrays(options.execution.kernels), trial.arithmetic, trial.care},
-        plain_pass_{pass_.arrays, Arithmetic()},
+        plain_pass_{pass_.arrays, Assumptions()},
         evaluator_(Exact{}, {.kernels = options.execution.kernels}),
         lanes_(graph_.size()) {
     // No order of k terms errs by much more than sqrt(k) times a random one.
@@ -137,20 +137,20 @@ class Sweeper {
     if (const auto& narrowing = trial_.narrowing;
         narrowing && std::count(narrowing->nodes.begin(), narrowing->nodes.end(), id) > 0) {
       estimate.value = pass_.arrays.each(
-          value, [&](double x) { return narrowing->precision.round(x, narrowing->truncates); });
+          value, [&](double x) { return rounded_to(narrowing->precision, x, narrowing->truncates); });
     }
-    const Precision stored = pass_.arithmetic.stored(node.type.dtype);
+    const NumberFormat stored = pass_.arithmetic.stored(node.type.dtype);
     const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
     const bool is_product =
         primitive != nullptr && *primitive == Primitive(primitive::Zip{primitive::Binary::mul});
     // A fusing compiler writes a value out rounded, and goes on with what it has in its registers.
     const bool may_be_unrounded =
-        is_cut && trial_.care != Care::quick && node.operation && (stored.bits() < 24 || is_product);
-    const bool is_narrowed = !node.operation && stored.bits() < Precision(node.type.dtype).bits();
+        is_cut && trial_.care != Care::quick && node.operation && (stored.precision < 24 || is_product);
+    const bool is_narrowed = !node.operation && stored.precision < format_of(node.type.dtype).precision;
     if (!may_be_unrounded && !is_narrowed) return estimate;
     estimate = loosened(site_of(id, is_cut ? users_needs_[id] : own_needs_[id], 1), estimate, stored);
     estimate.is_cast = primitive != nullptr && std::holds_alternative<primitive::Cast>(*primitive) &&
-                       !pass_.arithmetic.storage;
+                       !pass_.arithmetic.machine.storage;
     return estimate;
   }
 

@@ -10,7 +10,7 @@ namespace halfulp::checking {
 
 /// What one sweep assumes of the backend.
 struct Trial {
-  Arithmetic arithmetic;
+  Assumptions arithmetic;
   Care care = Care::quick;
   /// The least share of its budget that any of the claims used before. Above 1, it spares hopeless work.
   double closest_miss = 0;
@@ -18,7 +18,7 @@ struct Trial {
   /// Cuts and leaves that the backend is taken to have rounded before it read them.
   struct Narrowing {
     std::vector<NodeId> nodes;
-    Precision precision;
+    NumberFormat precision;
     bool truncates;
   };
   std::optional<Narrowing> narrowing;

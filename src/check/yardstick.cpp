@@ -101,7 +101,7 @@ Yardstick yardstick_of(const Evidence& evidence) {
   const Arrays& arrays = evidence.pass.arrays;
   const Estimate& estimate = evidence.estimate;
   const Shape& shape = evidence.got.shape();
-  const Precision precision(evidence.dtype);
+  const NumberFormat precision(evidence.dtype);
   Yardstick stick{arrays.wide(evidence.ideal ? *evidence.ideal : estimate.value),
                   {},
                   estimate.sigma ? *estimate.sigma : zeros(shape)};
@@ -110,7 +110,7 @@ Yardstick yardstick_of(const Evidence& evidence) {
   if (evidence.deep) {
     // A few members tell little of one element, so none is held to less than is typical of the tensor.
     const Tensor spread = spread_of(members, shape);
-    const double floor = typical_sigma(spread, precision.bits() < 24 ? 0 : 0x1p16 * precision.underflow());
+    const double floor = typical_sigma(spread, precision.precision < 24 ? 0 : 0x1p16 * underflow(precision));
     stick.sigma = arrays.each(spread, [floor](double x) { return std::max(x, floor); }).contiguous();
     stick.freedom = freedom_of(members, stick.sigma);
   } else {
@@ -129,7 +129,7 @@ Yardstick yardstick_of(const Evidence& evidence) {
     widen([](double worst, double) { return 2 * worst; });
     stick.sigma = arrays.each(stick.sigma, [](double x) { return 1.25 * x; });
   } else if (!is_floating(evidence.got.dtype()) ||
-             format_of(evidence.got.dtype()).precision > precision.bits()) {
+             format_of(evidence.got.dtype()).precision > precision.precision) {
     // A backend that works in a wider format has not rounded where the model does.
     widen([&](double worst, double y) { return std::max(worst, precision.ulp(y) / 2); });
   }

@@ -9,9 +9,12 @@ using std::int64_t;
 Accumulator::Accumulator(const Emulated& arithmetic, DType native, Kernels kernels, const double* first,
                          const double* second, bool narrow)
     : arithmetic_(arithmetic),
-      rounder_(format_named(arithmetic.accumulator, native), arithmetic.rounding,
-               arithmetic.flush_subnormals),
-      add_lanes_(rounder_.bit_rounding().dropped > 0 ? add_lanes_for(kernels) : nullptr),
+      rounder_(arithmetic.accumulator.value_or(native), arithmetic.rounding, arithmetic.flush_subnormals),
+      // The vector code keeps the sign of every zero.
+      add_lanes_(rounder_.bit_rounding().dropped > 0 &&
+                         arithmetic.accumulator.value_or(native).has_negative_zero
+                     ? add_lanes_for(kernels)
+                     : nullptr),
       first_(first),
       second_(second),
       narrow_(narrow),
@@ -35,18 +38,15 @@ void Accumulator::add_all(Batch& batch, Batch::Totals& totals, double a, const d
 }
 
 void Accumulator::add_products(Batch& batch, Batch::Totals& totals, int64_t term) const {
-  if (batch.adjacent && narrow_) {
-    const spec::Factors at = batch.terms[0][term];
-    return add_all(batch, totals, first_[at.first], second_ + at.second);
+  if (narrow_) {
+    const auto [scale, values] = batch.products(term, first_, second_);
+    return add_all(batch, totals, scale, values);
   }
   for (int k = 0; k < batch.width; ++k) {
-    const spec::Factors at = batch.terms[batch.adjacent ? 0 : k][term];
-    const double a = first_[at.first];
-    const double b = second_[at.second + (batch.adjacent ? k : 0)];
-    batch.products[k] = a * b;
-    if (!narrow_) totals[k] = rounder_.fuse(a, b, totals[k], draw(batch.noise[k], a * b));
+    const spec::Factors at = batch.factors(k, term);
+    const double a = first_[at.first], b = second_[at.second];
+    totals[k] = rounder_.fuse(a, b, totals[k], draw(batch.noise[k], a * b));
   }
-  if (narrow_) add_all(batch, totals, 1, batch.products.data());
 }
 
 /// The loop `total = 0; total += a * b` over every `step`-th term.
@@ -75,7 +75,7 @@ Batch::Totals Accumulator::tree(Batch& batch, int64_t begin, int64_t end, const 
 }
 
 Batch::Totals Accumulator::totals(Batch& batch) const {
-  const int64_t count = std::ssize(batch.terms[0]);
+  const int64_t count = batch.length();
   if (count == 0) return {};
   const int64_t ways = std::min<int64_t>(arithmetic_.ways, count);
   switch (arithmetic_.order) {
@@ -84,7 +84,7 @@ Batch::Totals Accumulator::totals(Batch& batch) const {
       return tree(batch, 0, count, [&](int64_t i) { return chain(batch, i, i + 1, 1); });
     case Emulated::Order::lanes:
       return tree(batch, 0, ways, [&](int64_t lane) { return chain(batch, lane, count, ways); });
-    default: break;
+    case Emulated::Order::split_k: break;
   }
   const int64_t part = (count + ways - 1) / ways;
   Batch::Totals totals = chain(batch, 0, part, 1);

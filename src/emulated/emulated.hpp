@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <span>
 #include <string>
 #include <string_view>
@@ -12,6 +13,11 @@ namespace halfulp::emulated {
 /// Refuses an arithmetic that has no meaning.
 void check(const Emulated& arithmetic);
 
+inline constexpr auto setting_names = std::to_array<std::string_view>(
+    {"storage", "operands", "accumulator", "order", "ways", "fma", "flush", "rounding", "seed"});
+
+/// Changes one setting. The command line, Python and `check`'s profiles all come here.
+void set(Emulated& arithmetic, std::string_view name, std::string_view value);
 /// Reads settings such as "operands=bf16,accumulator=f32,order=lanes,ways=16". The rest keep their defaults.
 Emulated parse(std::string_view settings);
 /// The settings that differ from the defaults, and the order, in the form that `parse` reads.

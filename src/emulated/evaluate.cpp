@@ -21,7 +21,9 @@ constexpr double one[] = {1};
 
 bool is_summation(const Primitive& primitive, DType result) {
   return is_floating(result) &&
-         std::visit(Overloaded{[](const Reduce& reduce) { return reduce.kind <= Reduction::mean; },
+         std::visit(Overloaded{[](const Reduce& reduce) {
+                                 return reduce.kind == Reduction::sum || reduce.kind == Reduction::mean;
+                               },
                                [](const Scatter& scatter) { return scatter.kind == Reduction::sum; },
                                [](const AddAll&) { return true; }, [](const CumSum&) { return true; },
                                [](const Fold&) { return true; }, [](const MatMul&) { return true; },
@@ -43,7 +45,7 @@ class Summation {
         storing_(format_of(dtype_), arithmetic.rounding, arithmetic.flush_subnormals) {}
 
   void operator()(const spec::Contracted& contracted) const {
-    const FloatFormat format = format_named(arithmetic_.operands, native_);
+    const NumberFormat format = arithmetic_.operands.value_or(native_);
     std::vector<double> first;
     std::vector<double> second;
     std::vector<double> addends;
@@ -53,11 +55,10 @@ class Summation {
     second.resize(second.size() + lane_padding);
     const Accumulator accumulator(arithmetic_, native_, context_.kernels, first.data(), second.data(),
                                   dtype_ != f64 || format.precision < 53);
-    each_total(accumulator, contracted.terms,
-               [&](int64_t position, double total, auto /*terms*/, Noise& noise) {
-                 if (!addends.empty()) total = accumulator.add(total, addends[position], noise);
-                 result_.set(position, storing_.round(total, accumulator.draw(noise, total)));
-               });
+    each_total(accumulator, contracted, [&](int64_t position, double total, auto /*terms*/, Noise& noise) {
+      if (!addends.empty()) total = accumulator.add(total, addends[position], noise);
+      result_.set(position, storing_.round(total, accumulator.draw(noise, total)));
+    });
   }
 
   void operator()(const spec::Grouped& grouped) const {
@@ -75,7 +76,7 @@ class Summation {
         products.push_back({starts[member.operand] + member.position, 0});
     };
     const Accumulator accumulator = adder(values);
-    each_total(accumulator, terms, [&](int64_t position, double total, auto members, Noise& noise) {
+    each_total(accumulator, {terms}, [&](int64_t position, double total, auto members, Noise& noise) {
       // Nothing is added to an element that stands alone, such as one that a scatter does not touch.
       if (members.size() == 1) total = values[members[0].first];
       if (grouped.kind == Reduction::mean) {
@@ -106,11 +107,10 @@ class Summation {
   void operator()(const auto& /*no_summation*/) const {}
 
  private:
-  using Terms = std::function<void(int64_t, std::vector<spec::Factors>&)>;
   using Finish = std::function<void(int64_t, double, std::span<const spec::Factors>, Noise&)>;
 
   /// Appends the elements, rounded to nearest in `format`.
-  void load(std::vector<double>& values, const Tensor& operand, const FloatFormat& format) const {
+  void load(std::vector<double>& values, const Tensor& operand, const NumberFormat& format) const {
     require_memory(8.0 * static_cast<double>(std::ssize(values) + operand.size()));
     const Rounder reading(format_of(dtype_), Emulated::Rounding::nearest, arithmetic_.flush_subnormals);
     const Rounder narrowing(format, Emulated::Rounding::nearest, arithmetic_.flush_subnormals);
@@ -132,35 +132,12 @@ class Summation {
     return {fused, native_, context_.kernels, values.data(), one, true};
   }
 
-  /// Takes as many of the result's elements from `first` to `end` as can go side by side.
-  void fill(Batch& batch, const Terms& terms, int64_t first, int64_t end) const {
-    terms(first, batch.terms[0]);
-    if (batch.adjacent) {
-      const int64_t columns = result_.type().shape.back();
-      batch.width =
-          static_cast<int>(std::min<int64_t>({Batch::most, columns - first % columns, end - first}));
-      return;
-    }
-    for (batch.width = 1; batch.width < Batch::most_listed && first + batch.width < end; ++batch.width) {
-      terms(first + batch.width, batch.terms[batch.width]);
-      if (batch.terms[batch.width].size() != batch.terms[0].size()) return;
-    }
-  }
-
-  void each_total(const Accumulator& accumulator, const Terms& terms_of, const Finish& finish) const {
-    parallel_for(result_.size(), 256, [&](int64_t begin, int64_t end) {
-      // A copy, for the scratch space that it may hold.
-      const Terms terms = terms_of;  // NOLINT(performance-unnecessary-copy-initialization)
-      Batch batch;
-      batch.adjacent = std::holds_alternative<MatMul>(primitive_);
-      for (int64_t first = begin; first < end; first += batch.width) {
-        fill(batch, terms, first, end);
-        for (int k = 0; k < batch.width; ++k) batch.noise[k] = Noise(arithmetic_.seed, first + k);
-        const Batch::Totals totals = accumulator.totals(batch);
-        for (int k = 0; k < batch.width; ++k) {
-          finish(first + k, totals[k], batch.terms[batch.adjacent ? 0 : k], batch.noise[k]);
-        }
-      }
+  void each_total(const Accumulator& accumulator, const spec::Contracted& sums, const Finish& finish) const {
+    each_batch(primitive_, result_.type().shape, sums, [&](Batch& batch) {
+      for (int k = 0; k < batch.width; ++k) batch.noise[k] = Noise(arithmetic_.seed, batch.position(k));
+      const Batch::Totals totals = accumulator.totals(batch);
+      for (int k = 0; k < batch.width; ++k)
+        finish(batch.position(k), totals[k], batch.terms[batch.step ? 0 : k], batch.noise[k]);
     });
   }
 
@@ -176,18 +153,38 @@ class Summation {
 Tensor evaluate_step(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
                      const Emulated& arithmetic, DType native, const kernels::Context& context) {
   if (!is_summation(primitive, result.dtype)) return kernels::evaluate(primitive, operands, result, context);
-  check(arithmetic);
   TensorBuffer buffer(result);
   std::visit(Summation(primitive, operands, buffer, arithmetic, native, context),
              spec::structure_of(primitive, spec::signature_of(primitive, operands, result.shape)));
   return std::move(buffer).finish();
 }
 
+/// Computes from the operands as the machine holds them, and gives the result as it holds that.
+template <class Compute>
+Tensor through_storage(std::span<const Tensor> operands, const Emulated& arithmetic, const Compute& compute) {
+  check(arithmetic);
+  if (!arithmetic.storage) return compute(operands);
+  const Rounder rounder(*arithmetic.storage, Emulated::Rounding::nearest, false);
+  const auto held = [&](const Tensor& x) {
+    if (!is_floating(x.dtype()) || format_of(x.dtype()).precision <= arithmetic.storage->precision) return x;
+    TensorBuffer buffer(x.type());
+    parallel_for(x.size(), 1 << 12, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) buffer.set(i, rounder.round(x.at(i)));
+    });
+    return std::move(buffer).finish();
+  };
+  std::vector<Tensor> inputs;
+  std::ranges::transform(operands, std::back_inserter(inputs), held);
+  return held(compute(inputs));
+}
+
 }  // namespace
 
 Tensor evaluate(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
                 const Emulated& arithmetic, const kernels::Context& context) {
-  return evaluate_step(primitive, operands, result, arithmetic, result.dtype, context);
+  return through_storage(operands, arithmetic, [&](std::span<const Tensor> held) {
+    return evaluate_step(primitive, held, result, arithmetic, result.dtype, context);
+  });
 }
 
 Tensor evaluate(const Program& program, std::span<const Tensor> operands, const Emulated& arithmetic,
@@ -197,12 +194,13 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
     const auto* primitive = std::get_if<Primitive>(&step.source);
     return primitive != nullptr && is_summation(*primitive, step.type.dtype);
   });
-  if (!sums || !is_floating(native)) return kernels::evaluate(program, operands, context);
-  return step_through(
-      program, operands,
-      [&](const Primitive& primitive, std::span<const Tensor> inputs, const TensorType& type) {
-        return evaluate_step(primitive, inputs, type, arithmetic, native, context);
-      });
+  const auto step = [&](const Primitive& primitive, std::span<const Tensor> inputs, const TensorType& type) {
+    return evaluate_step(primitive, inputs, type, arithmetic, native, context);
+  };
+  return through_storage(operands, arithmetic, [&](std::span<const Tensor> held) {
+    return sums && is_floating(native) ? step_through(program, held, step)
+                                       : kernels::evaluate(program, held, context);
+  });
 }
 
 }  // namespace halfulp::emulated

@@ -8,26 +8,13 @@ namespace halfulp::emulated {
 
 using Rounding = Emulated::Rounding;
 
-FloatFormat format_named(Emulated::Format format, DType native) {
-  switch (format) {
-    case Emulated::Format::f64: return format_of(f64);
-    case Emulated::Format::f32: return format_of(f32);
-    case Emulated::Format::tf32: return {11, -126, 127, 0x1.ffcp127, true};
-    case Emulated::Format::f16: return format_of(f16);
-    case Emulated::Format::bf16: return format_of(bf16);
-    case Emulated::Format::f8e4m3fn: return format_of(f8e4m3fn);
-    case Emulated::Format::f8e5m2: return format_of(f8e5m2);
-    default: return format_of(native);
-  }
-}
-
-Rounder::Rounder(FloatFormat format, Rounding rounding, bool flush)
+Rounder::Rounder(const NumberFormat& format, Rounding rounding, bool flush)
     : format_(format),
       rounding_(rounding),
       flush_(flush),
       bits_{.dropped = 53 - format.precision,
             .kept = ~std::uint64_t{0} << (53 - format.precision),
-            .least_normal = std::ldexp(1.0, format.min_exponent),
+            .least_normal = format.smallest_normal(),
             .largest = format.largest} {
   if (bits_.dropped == 0) return;
   if (rounding == Rounding::nearest) {

@@ -10,8 +10,6 @@
 
 namespace halfulp::emulated {
 
-FloatFormat format_named(Emulated::Format format, DType native);
-
 /// Stochastic rounding adds this many random bits just below the last place, and truncates.
 inline constexpr int random_bits = 24;
 
@@ -25,23 +23,26 @@ struct BitRounding {
   double least_normal, largest;
   /// To nearest with no flushing: adding and subtracting this rounds to a subnormal. Otherwise 0.
   double subnormal_shifter = 0;
+
+  /// Rounds as if the exponent had no bounds. `more` is added below the last place first.
+  double round(double x, std::uint64_t more = 0) const {
+    const auto bits = std::bit_cast<std::uint64_t>(x);
+    return std::bit_cast<double>((bits + below_half + (bits >> dropped & to_even) + more) & kept);
+  }
 };
 
 /// Arithmetic that rounds each exact result once into a format. `noise` has `random_bits` bits, and counts
 /// only under stochastic rounding.
 class Rounder {
  public:
-  Rounder(FloatFormat format, Emulated::Rounding rounding, bool flush);
+  Rounder(const NumberFormat& format, Emulated::Rounding rounding, bool flush);
 
   const BitRounding& bit_rounding() const { return bits_; }
 
   double round(double x, std::uint64_t noise = 0) const {
     const bool normal = std::abs(x) >= bits_.least_normal && std::abs(x) <= bits_.largest;
-    if (!normal && x != 0) return round_anywhere(x, noise);
-    const auto bits = std::bit_cast<std::uint64_t>(x);
-    const std::uint64_t push =
-        bits_.below_half + (bits >> bits_.dropped & bits_.to_even) + noise * noise_weight_;
-    return std::bit_cast<double>((bits + push) & bits_.kept);
+    if (normal) return bits_.round(x, noise * noise_weight_);
+    return x == 0 ? special(x) : round_anywhere(x, noise);
   }
 
   double add(double x, double y, std::uint64_t noise) const {
@@ -66,10 +67,14 @@ class Rounder {
   double round_anywhere(double x, std::uint64_t noise) const;
   /// Rounds significand * 2^(binade - 127), whose top bit is set.
   double round_wide(bool negative, Wide significand, long binade, std::uint64_t noise) const;
-  double special(double x) const { return std::isinf(x) && !format_.has_infinity ? std::nan("") : x; }
+  /// What the format has in place of an infinity or a -0 that it lacks.
+  double special(double x) const {
+    if (x == 0) return format_.has_negative_zero ? x : 0;
+    return std::isinf(x) && !format_.has_infinity ? std::nan("") : x;
+  }
   double flushed(double x) const;
 
-  FloatFormat format_;
+  NumberFormat format_;
   Emulated::Rounding rounding_;
   bool flush_;
 

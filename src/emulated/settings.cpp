@@ -1,4 +1,4 @@
-#include <array>
+#include <algorithm>
 #include <charconv>
 
 #include <fmt/core.h>
@@ -12,13 +12,24 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::array format_names{"native"sv, "f64"sv,  "f32"sv,      "tf32"sv,
-                                  "f16"sv,    "bf16"sv, "f8e4m3fn"sv, "f8e5m2"sv};
 constexpr std::array order_names{"sequential"sv, "pairwise"sv, "lanes"sv, "split_k"sv};
 constexpr std::array rounding_names{"nearest"sv, "truncate"sv, "stochastic"sv};
-constexpr std::array switch_names{"off"sv, "on"sv};
-constexpr std::array setting_names{"operands"sv, "accumulator"sv, "order"sv,    "ways"sv,
-                                   "fma"sv,      "flush"sv,       "rounding"sv, "seed"sv};
+
+std::optional<NumberFormat> format_named(std::string_view name) {
+  std::vector<std::optional<NumberFormat>> formats{NumberFormat::native};
+  for (const DType dtype : all_dtypes) {
+    if (is_floating(dtype)) formats.emplace_back(dtype);
+  }
+  formats.emplace_back(NumberFormat::tf32);
+  std::vector<std::string_view> names(formats.size());
+  std::ranges::transform(formats, names.begin(),
+                         [](const auto& format) { return format ? format->names.own : "native"; });
+  return formats.at(position_of(name, names, "format"));
+}
+
+bool is_on(std::string_view value, std::string_view what) {
+  return position_of(value, std::array{"off"sv, "on"sv, "false"sv, "true"sv}, what) % 2 == 1;
+}
 
 template <class Choice>
 void choose(Choice& choice, std::string_view name, std::span<const std::string_view> names,
@@ -41,32 +52,30 @@ std::string_view trimmed(std::string_view text) {
   return text;
 }
 
-void apply(Emulated& arithmetic, std::string_view setting) {
-  const std::size_t equals = setting.find('=');
-  if (equals == std::string_view::npos) {
-    throw ValueError(
-        fmt::format("{} in an arithmetic has no value; write settings as in operands=bf16,order=pairwise",
-                    in_quotes(setting)));
-  }
-  const std::string_view name = trimmed(setting.substr(0, equals));
-  const std::string_view value = trimmed(setting.substr(equals + 1));
-  position_of(name, setting_names, "setting of an arithmetic");
-  if (name == "operands") choose(arithmetic.operands, value, format_names, "format");
-  if (name == "accumulator") choose(arithmetic.accumulator, value, format_names, "format");
-  if (name == "order") choose(arithmetic.order, value, order_names, "order");
-  if (name == "ways") read(arithmetic.ways, value, name);
-  if (name == "fma") choose(arithmetic.fma, value, switch_names, "value of fma");
-  if (name == "flush") choose(arithmetic.flush_subnormals, value, switch_names, "value of flush");
-  if (name == "rounding") choose(arithmetic.rounding, value, rounding_names, "rounding");
-  if (name == "seed") read(arithmetic.seed, value, name);
-}
-
 }  // namespace
 
 void check(const Emulated& arithmetic) {
   if (arithmetic.ways < 1) {
     throw ValueError(fmt::format("an arithmetic with {} ways: give at least 1", arithmetic.ways));
   }
+  for (const auto* format : {&arithmetic.storage, &arithmetic.operands, &arithmetic.accumulator}) {
+    // An integer format has no name here, and so is refused with the list of those that do.
+    if (*format && (*format)->kind != NumberFormat::Kind::floating) format_named((*format)->names.own);
+  }
+}
+
+void set(Emulated& arithmetic, std::string_view name, std::string_view value) {
+  position_of(name, setting_names, "setting of an arithmetic");
+  if (name == "storage") arithmetic.storage = format_named(value);
+  if (name == "operands") arithmetic.operands = format_named(value);
+  if (name == "accumulator") arithmetic.accumulator = format_named(value);
+  if (name == "order") choose(arithmetic.order, value, order_names, "order");
+  if (name == "ways") read(arithmetic.ways, value, name);
+  if (name == "fma") arithmetic.fma = is_on(value, "value of fma");
+  if (name == "flush") arithmetic.flush_subnormals = is_on(value, "value of flush");
+  if (name == "rounding") choose(arithmetic.rounding, value, rounding_names, "rounding");
+  if (name == "seed") read(arithmetic.seed, value, name);
+  check(arithmetic);
 }
 
 Emulated parse(std::string_view settings) {
@@ -74,9 +83,15 @@ Emulated parse(std::string_view settings) {
   while (!settings.empty()) {
     const std::string_view setting = settings.substr(0, settings.find(','));
     settings.remove_prefix(std::min(settings.size(), setting.size() + 1));
-    if (!trimmed(setting).empty()) apply(arithmetic, setting);
+    if (trimmed(setting).empty()) continue;
+    const std::size_t equals = setting.find('=');
+    if (equals == std::string_view::npos) {
+      throw ValueError(
+          fmt::format("{} in an arithmetic has no value; write settings as in operands=bf16,order=pairwise",
+                      in_quotes(setting)));
+    }
+    set(arithmetic, trimmed(setting.substr(0, equals)), trimmed(setting.substr(equals + 1)));
   }
-  check(arithmetic);
   return arithmetic;
 }
 
@@ -89,11 +104,12 @@ std::string to_string(const Emulated& arithmetic) {
   const auto named = [](const auto& names, auto choice) {
     return names.at(static_cast<std::size_t>(choice));
   };
-  add(arithmetic.operands != plain.operands, "operands", named(format_names, arithmetic.operands));
-  add(arithmetic.accumulator != plain.accumulator, "accumulator",
-      named(format_names, arithmetic.accumulator));
+  if (arithmetic.storage) add(true, "storage", arithmetic.storage->names.own);
+  if (arithmetic.operands) add(true, "operands", arithmetic.operands->names.own);
+  if (arithmetic.accumulator) add(true, "accumulator", arithmetic.accumulator->names.own);
   add(true, "order", named(order_names, arithmetic.order));
-  add(arithmetic.order >= Emulated::Order::lanes, "ways", arithmetic.ways);
+  add(arithmetic.order == Emulated::Order::lanes || arithmetic.order == Emulated::Order::split_k, "ways",
+      arithmetic.ways);
   add(!arithmetic.fma, "fma", "off");
   add(arithmetic.flush_subnormals, "flush", "on");
   add(arithmetic.rounding != plain.rounding, "rounding", named(rounding_names, arithmetic.rounding));

@@ -149,8 +149,8 @@ Catalogue catalogue_with(const std::vector<DType>& small_floats) {
 const Catalogue& catalogue() {
   static const Catalogue whole = [] {
     std::vector<DType> small_floats;
-    for (int i = 0; is_floating(static_cast<DType>(i)); ++i) {
-      if (size_of(static_cast<DType>(i)) == 1) small_floats.push_back(static_cast<DType>(i));
+    for (const DType dtype : all_dtypes) {
+      if (is_floating(dtype) && size_of(dtype) == 1) small_floats.push_back(dtype);
     }
     return catalogue_with(small_floats);
   }();

@@ -266,7 +266,7 @@ Complaint compare_slopes(const Case& tested, const Differentiator& differentiato
                          const Resolution& resolution) {
   const Graph& graph = tested.graph();
   const DType dtype = graph.node(tested.target()).type.dtype;
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const std::vector<NodeId> variables = tested.variables();
   const std::vector<Tensor> gradients = exact_gradients(tested, differentiator, tested.cotangent());
 

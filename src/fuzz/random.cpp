@@ -24,7 +24,7 @@ double Random::real(double low, double high) {
 }
 
 double Random::element(DType dtype, Flavour flavour, int scale) {
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   switch (flavour) {
     case Flavour::ordinary: return real(-2, 2);
     case Flavour::whole: return one_in(4) ? 0 : static_cast<double>(between(-2, 3));
@@ -43,7 +43,7 @@ double Random::element(DType dtype, Flavour flavour, int scale) {
 
 Tensor Random::tensor(const TensorType& type, Flavour flavour, Draw::Range range) {
   TensorBuffer buffer(type);
-  const int reach = std::min(12, format_of(type.dtype).max_exponent - 2);
+  const int reach = is_floating(type.dtype) ? std::min(12, format_of(type.dtype).max_exponent - 2) : 12;
   const auto scale = static_cast<int>(between(-reach, reach));
   const bool bounded = std::isfinite(range.low) || std::isfinite(range.high);
   const auto inside = [&](double value) { return value >= range.low && value <= range.high; };

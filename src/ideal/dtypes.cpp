@@ -39,7 +39,7 @@ Integer saturated(mpfr_srcptr x, DType dtype) {
 
 void round_bounds(Interval& out, const Interval& x, const Cast& cast) {
   if (x.is_nan()) return set(out, x);
-  const FloatFormat format = format_of(cast.dtype);
+  const NumberFormat& format = format_of(cast.dtype);
   const bool saturating = cast.mode == Cast::Mode::saturating;
   const auto nearest = [&](mpfr_srcptr bound) {
     const double value = spec::rounded(bound, cast.dtype);

@@ -1,7 +1,6 @@
 #include "io/npy.hpp"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
 #include <fmt/core.h>
@@ -14,11 +13,6 @@
 
 namespace halfulp::io {
 namespace {
-
-/// In the order of `DType`. NumPy saves a bfloat16 array as two bytes of void, and JAX loads those as
-/// bfloat16. One byte of void could be any of several formats.
-constexpr std::array<std::string_view, 15> dtype_codes{"f8", "f4", "f2", "V2", "",   "",   "i1", "i2",
-                                                       "i4", "i8", "u1", "u2", "u4", "u8", "b1"};
 
 [[noreturn]] void damaged() { throw FileError("the array's header is damaged; save the file again"); }
 
@@ -55,17 +49,15 @@ NpyHeader header_from(std::string_view dict) {
   code = code[0] == '[' ? "record" : code.substr(1, code.find(code[0], 1) - 1);
   const bool big_endian = code.starts_with('>');
   skip(code, "<>|=");
-  const auto* found = std::find(dtype_codes.begin(), dtype_codes.end(), code);
-  if (code.empty() || found == dtype_codes.end()) {
+  const std::optional<DType> dtype = dtype_called(&NumberFormat::Names::npy, code);
+  if (!dtype) {
     throw UnsupportedError(
         fmt::format("the NumPy dtype {} is not supported; save plain numbers, or use safetensors for fp8",
                     in_quotes(code.substr(0, 40))));
   }
   const std::string_view order = value_of(dict, "fortran_order");
   if (!order.starts_with("True") && !order.starts_with("False")) damaged();
-  return {{static_cast<DType>(found - dtype_codes.begin()), shape_from(value_of(dict, "shape"))},
-          order.starts_with("True"),
-          big_endian};
+  return {{*dtype, shape_from(value_of(dict, "shape"))}, order.starts_with("True"), big_endian};
 }
 
 }  // namespace
@@ -120,7 +112,7 @@ Tensor read_npy_elements(const ReadBytes& read, const NpyHeader& header) {
 }
 
 std::string npy_header_of(const TensorType& type) {
-  const std::string_view code = dtype_codes.at(static_cast<std::size_t>(type.dtype));
+  const std::string_view code = format_of(type.dtype).names.npy;
   if (code.empty()) {
     throw UnsupportedError(
         fmt::format(".npz cannot hold {}; write safetensors instead", name_of(type.dtype)));

@@ -16,18 +16,11 @@ namespace {
 
 constexpr std::size_t length_bytes = 8;
 constexpr std::string_view metadata_key = "__metadata__";
-/// In the order of `DType`.
-constexpr std::array<std::string_view, 15> dtype_names{"F64",     "F32", "F16", "BF16", "F8_E4M3",
-                                                       "F8_E5M2", "I8",  "I16", "I32",  "I64",
-                                                       "U8",      "U16", "U32", "U64",  "BOOL"};
 
 DType dtype_from(const std::string& name) {
-  const auto* found = std::find(dtype_names.begin(), dtype_names.end(), name);
-  if (found == dtype_names.end()) {
-    throw UnsupportedError(
-        fmt::format("the dtype {} is not supported; convert the tensor or leave it out", in_quotes(name)));
-  }
-  return static_cast<DType>(found - dtype_names.begin());
+  if (const auto dtype = dtype_called(&NumberFormat::Names::safetensors, name)) return *dtype;
+  throw UnsupportedError(
+      fmt::format("the dtype {} is not supported; convert the tensor or leave it out", in_quotes(name)));
 }
 
 [[noreturn]] void truncated(std::uint64_t needed, std::uint64_t present, const char* part) {
@@ -146,7 +139,7 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
     }
     const auto end = offset + tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
     Json description;
-    description.add("dtype", dtype_names.at(static_cast<std::size_t>(tensor.dtype())))
+    description.add("dtype", format_of(tensor.dtype()).names.safetensors)
         .add("shape", tensor.shape())
         .add("data_offsets", Shape{offset, end});
     header.add(name, std::move(description));

@@ -3,6 +3,7 @@
 
 #include <halfulp/run.hpp>
 
+#include "emulated/emulated.hpp"
 #include "python/binding.hpp"
 
 namespace halfulp::python {
@@ -34,13 +35,6 @@ Type keyword(std::string_view name, nb::handle value, const char* expected) {
 struct Chosen {
   Numerics numerics;
 };
-
-Chosen emulated(int operands, int accumulator, int order, int ways, bool fma, bool flush_subnormals,
-                int rounding, std::uint64_t seed) {
-  return {Emulated{static_cast<Emulated::Format>(operands), static_cast<Emulated::Format>(accumulator),
-                   static_cast<Emulated::Order>(order), ways, fma, flush_subnormals,
-                   static_cast<Emulated::Rounding>(rounding), seed}};
-}
 
 Entry entry_of(const Network& network, Key roots, Key observed, const Chosen& chosen) {
   return {symbols_in(network.graph(), roots), symbols_in(network.graph(), observed), false, chosen.numerics};
@@ -110,7 +104,7 @@ void bind_numerics(nb::module_& module) {
   const nb::class_<Chosen> handle(module, "Numerics");
   module.def("numerics", [](std::string_view name) { return Chosen{numerics_named(name)}; })
       .def("ideal", [](int max_bits) { return Chosen{Ideal{max_bits}}; })
-      .def("emulated", &emulated)
+      .def("emulated", [](std::string_view settings) { return Chosen{emulated::parse(settings)}; })
       .def("available_kernels", [] {
         std::vector<std::string_view> names;
         for (const Kernels kernels : available_kernels()) names.push_back(name_of(kernels));

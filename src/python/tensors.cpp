@@ -78,10 +78,7 @@ Tensor tensor_from(nb::handle object, DType dtype, const Tensor* source) {
   return Tensor::copy_of({dtype, array.shape()}, {array.data(), static_cast<std::size_t>(array->len)});
 }
 
-/// By `DType`. The formats that Python has no letter for show as unsigned integers.
-constexpr std::array buffer_formats{"d", "f", "e", "H", "B", "B", "b", "h",
-                                    "i", "l", "B", "H", "I", "L", "?"};
-static_assert(buffer_formats.size() == static_cast<std::size_t>(boolean) + 1 && sizeof(long) == 8);
+static_assert(sizeof(long) == 8, "the table of formats gives i64 the letter of long");
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
   const Tensor& tensor = *nb::inst_ptr<Tensor>(self);
@@ -104,7 +101,7 @@ int get_buffer(PyObject* self, Py_buffer* view, int flags) {
            .itemsize = width,
            .readonly = 1,
            .ndim = static_cast<int>(tensor.rank()),
-           .format = const_cast<char*>(buffer_formats.at(static_cast<std::size_t>(tensor.dtype()))),
+           .format = const_cast<char*>(format_of(tensor.dtype()).names.buffer),
            .shape = layout,
            .strides = layout + tensor.rank(),
            .suboffsets = nullptr,
@@ -135,6 +132,9 @@ void bind_tensors(nb::module_& module) {
       .def("rounded", &rounded, nb::call_guard<nb::gil_scoped_release>())
       .def("identical", &identical)
       .def("__repr__", [](const Tensor& tensor) { return to_string(tensor); });
+  nb::dict numpy_names;
+  for (const DType dtype : all_dtypes) numpy_names[nb::cast(dtype)] = format_of(dtype).names.numpy;
+  module.attr("numpy_names") = numpy_names;
   module.def("tensor", &tensor_from, nb::arg(), nb::arg(), nb::arg().none());
 }
 

@@ -32,7 +32,7 @@ struct Floats {
   double zip(Binary function, double a, double b) const { return binary(function, a, b, dtype); }
 
   double reduce(Reduction kind, std::span<const double> values) const {
-    const FloatFormat format = format_of(dtype);
+    const NumberFormat& format = format_of(dtype);
     const double highest = format.has_infinity ? HUGE_VAL : format.largest;
     switch (kind) {
       case Reduction::sum: return sum(values, dtype);

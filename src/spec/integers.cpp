@@ -13,7 +13,7 @@ namespace {
 using primitive::Binary;
 using primitive::Unary;
 
-int width_of(DType dtype) { return dtype == boolean ? 1 : static_cast<int>(8 * size_of(dtype)); }
+int width_of(DType dtype) { return format_of(dtype).bits; }
 
 Integer wrapping_product(Integer a, Integer b) {
   const std::uint64_t product = static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);

@@ -49,7 +49,7 @@ Real::~Real() {
 
 double rounded(mpfr_srcptr x, DType dtype) {
   if (!mpfr_regular_p(x)) return round_to(mpfr_get_d(x, MPFR_RNDN), dtype);
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const double sign = mpfr_signbit(x) ? -1 : 1;
   const mpfr_exp_t binade = mpfr_get_exp(x) - 1;
   if (binade > format.max_exponent) return round_to(sign * std::numeric_limits<double>::infinity(), dtype);

@@ -13,28 +13,36 @@ static_assert(std::endian::native == std::endian::little, "files and digests ass
 constexpr std::uint64_t one = 1;
 constexpr std::uint64_t f64_infinity = std::uint64_t{0x7ff} << 52;
 
-std::uint64_t sign_bit(DType dtype) { return one << (8 * size_of(dtype) - 1); }
-
-/// The first magnitude past the finite ones: infinity, or NaN in a format that has none.
-std::uint64_t overflow_bits(DType dtype) {
-  const FloatFormat format = format_of(dtype);
-  const std::uint64_t all = sign_bit(dtype) - 1;
-  return format.has_infinity ? all & ~((one << (format.precision - 1)) - 1) : all;
-}
-
-std::uint64_t nan_bits(DType dtype) {
-  return overflow_bits(dtype) | (one << (format_of(dtype).precision - 2));
-}
+static_assert(std::ranges::all_of(all_dtypes,
+                                  [](DType dtype) {
+                                    using Names = NumberFormat::Names;
+                                    const Names& names = format_of(dtype).names;
+                                    return dtype_called(&Names::own, names.own) == dtype &&
+                                           dtype_called(&Names::numpy, names.numpy) == dtype &&
+                                           dtype_called(&Names::safetensors, names.safetensors) == dtype &&
+                                           dtype_called(&Names::onnx, names.onnx) == dtype &&
+                                           names.dlpack >= 0;
+                                  }),
+              "a row of the table of formats lacks a name, or has another row's");
+static_assert(
+    std::ranges::all_of(all_dtypes,
+                        [](DType dtype) {
+                          return std::has_single_bit(size_of(dtype)) &&
+                                 (dtype == boolean || format_of(dtype).bits == 8 * size_of(dtype));
+                        }),
+    "tensors, kernels and files hold elements of 1, 2, 4 or 8 whole bytes; teach them packing first");
 
 }  // namespace
 
 double decode_float(std::uint64_t bits, DType dtype) {
   if (dtype == f64) return std::bit_cast<double>(bits);
-  const FloatFormat format = format_of(dtype);
-  const std::uint64_t sign = (bits & sign_bit(dtype)) != 0 ? one << 63 : 0;
-  const std::uint64_t magnitude = bits & (sign_bit(dtype) - 1);
-  if (magnitude >= overflow_bits(dtype)) {
-    const bool infinite = format.has_infinity && magnitude == overflow_bits(dtype);
+  const NumberFormat& format = format_of(dtype);
+  if ((bits & (2 * format.sign_bit() - 1)) == format.nan_bits)
+    return std::numeric_limits<double>::quiet_NaN();
+  const std::uint64_t sign = (bits & format.sign_bit()) != 0 ? one << 63 : 0;
+  const std::uint64_t magnitude = bits & (format.sign_bit() - 1);
+  if (magnitude >= format.overflow_bits) {
+    const bool infinite = format.has_infinity && magnitude == format.overflow_bits;
     return infinite ? std::bit_cast<double>(sign | f64_infinity) : std::numeric_limits<double>::quiet_NaN();
   }
   if (magnitude == 0) return std::bit_cast<double>(sign);
@@ -48,14 +56,15 @@ double decode_float(std::uint64_t bits, DType dtype) {
 std::uint64_t encode_float(double value, DType dtype) {
   const auto bits = std::bit_cast<std::uint64_t>(value);
   const std::uint64_t magnitude = bits & ~(one << 63);
-  if (magnitude > f64_infinity) return nan_bits(dtype);
+  const NumberFormat& format = format_of(dtype);
+  if (magnitude > f64_infinity) return format.nan_bits;
   if (dtype == f64) return bits;
 
-  const FloatFormat format = format_of(dtype);
-  const std::uint64_t sign = bits == magnitude ? 0 : sign_bit(dtype);
+  const std::uint64_t sign = bits == magnitude ? 0 : format.sign_bit();
   const int exponent = static_cast<int>(magnitude >> 52) - 1023;
   const int dropped = 53 - format.precision + std::max(0, format.min_exponent - exponent);
-  if (dropped > 53) return sign;
+  const std::uint64_t zero = format.has_negative_zero ? sign : 0;
+  if (dropped > 53) return zero;
 
   const std::uint64_t significand = (magnitude & ((one << 52) - 1)) | (one << 52);
   const std::uint64_t odd = (significand >> dropped) & 1;
@@ -63,8 +72,8 @@ std::uint64_t encode_float(double value, DType dtype) {
   // The hidden bit of `kept`, and a carry out of it, add to the exponent field.
   const auto binade = static_cast<std::uint64_t>(std::max(0, exponent - format.min_exponent));
   const std::uint64_t rounded = (binade << (format.precision - 1)) + kept;
-  if (rounded < overflow_bits(dtype)) return sign | rounded;
-  return format.has_infinity ? sign | overflow_bits(dtype) : nan_bits(dtype);
+  if (rounded < format.overflow_bits) return rounded == 0 ? zero : sign | rounded;
+  return format.has_infinity ? sign | format.overflow_bits : format.nan_bits;
 }
 
 std::int64_t decode_integer(std::uint64_t bits, DType dtype) {
@@ -94,8 +103,9 @@ void store_bits(std::byte* element, std::size_t size, std::uint64_t bits) {
 }
 
 std::int64_t ordinal_of(std::uint64_t bits, DType dtype) {
-  const auto magnitude = static_cast<std::int64_t>(bits & (sign_bit(dtype) - 1));
-  return (bits & sign_bit(dtype)) != 0 ? -magnitude : magnitude;
+  const std::uint64_t sign = format_of(dtype).sign_bit();
+  const auto magnitude = static_cast<std::int64_t>(bits & (sign - 1));
+  return (bits & sign) != 0 ? -magnitude : magnitude;
 }
 
 }  // namespace halfulp

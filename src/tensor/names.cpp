@@ -13,9 +13,6 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr std::array dtype_names{"f64"sv,    "f32"sv, "f16"sv, "bf16"sv, "f8e4m3fn"sv,
-                                 "f8e5m2"sv, "i8"sv,  "i16"sv, "i32"sv,  "i64"sv,
-                                 "u8"sv,     "u16"sv, "u32"sv, "u64"sv,  "bool"sv};
 constexpr std::array numerics_names{"exact"sv, "ideal"sv, "fast"sv, "emulated"sv};
 constexpr std::array kernels_names{"best"sv, "avx512"sv, "avx2"sv, "neon"sv, "scalar"sv, "spec"sv};
 
@@ -51,9 +48,10 @@ std::size_t position_of(std::string_view name, std::span<const std::string_view>
   throw ValueError(fmt::format("unknown {} {}; use one of {}", kind, in_quotes(name), choices));
 }
 
-std::string_view name_of(DType dtype) { return dtype_names.at(static_cast<std::size_t>(dtype)); }
 DType dtype_named(std::string_view name) {
-  return static_cast<DType>(position_of(name, dtype_names, "dtype"));
+  static constexpr auto names =
+      format_table::for_each([](DType of) { return name_of(of); }, format_table::Numbers());
+  return all_dtypes.at(position_of(name, names, "dtype"));
 }
 
 std::string_view name_of(const Numerics& numerics) { return numerics_names.at(numerics.index()); }

@@ -15,7 +15,7 @@ namespace halfulp::test {
 namespace {
 
 std::uint64_t awkward_float(Random& random, DType dtype) {
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const double sign = random() % 2 == 0 ? 1 : -1;
   const double fraction = static_cast<double>(random() >> 11) * 0x1p-53;
   const int exponents = format.max_exponent - format.min_exponent + format.precision + 1;

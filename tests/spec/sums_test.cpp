@@ -36,7 +36,7 @@ using Rational =
 
 /// Few significant bits and clustered exponents, anywhere in the range: ties and cancellation are common.
 std::vector<double> awkward(std::mt19937_64& random, std::size_t count, DType dtype, int spread_divisor) {
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const int centre =
       (static_cast<int>(random() % (2 * format.max_exponent)) - format.max_exponent) / spread_divisor;
   std::vector<double> values(count);

@@ -50,7 +50,7 @@ primitive::Window Draw::window(const Shape& image, bool padded) {
 }
 
 double Draw::value(DType dtype, Data data) {
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const int p = format.precision;
   const double sign = chance(2) ? 1 : -1;
   const double fraction = static_cast<double>(random_() >> 11) * 0x1p-53;

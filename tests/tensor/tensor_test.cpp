@@ -12,7 +12,7 @@ namespace halfulp::test {
 namespace {
 
 double rounded_by_mpfr(double value, DType dtype) {
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const mpfr_exp_t emin = mpfr_get_emin();
   mpfr_set_emin(format.min_exponent - format.precision + 2);
   mpfr_t x;

@@ -152,7 +152,7 @@ TEST(Training, RefusesAFileThatIsNotItsCheckpoint) {
 
 /// Any bits; or a few binades, which gives ties; or the opposite of an earlier term, which cancels.
 double hard_term(std::mt19937_64& random, DType dtype, int style, const std::vector<double>& earlier) {
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   if (!earlier.empty() && random() % 3 == 0) return -earlier[random() % earlier.size()];
   const double small = static_cast<double>(random() % 9) - 4;
   switch (style) {

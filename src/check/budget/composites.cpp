@@ -82,12 +82,12 @@ bool is_logistic_density(const Steps& steps, const Program::Step& step) {
          std::count(sum.operands.begin(), sum.operands.end(), step.operands[0]) > 0;
 }
 
-Estimate recipe_constant(const Site& site, const Tensor& constant, const Precision& precision) {
+Estimate recipe_constant(const Site& site, const Tensor& constant, const NumberFormat& precision) {
   if (!is_floating(constant.dtype()) || !site.carries()) return {constant};
   const std::vector<double> values = unrepeated(constant).values();
   // The huge ones are guards against overflow, which a backend does not have.
   const bool is_held = std::all_of(values.begin(), values.end(), [&](double x) {
-    return !(std::abs(x) < 0x1p99) || precision.round(x, false) == x;
+    return !(std::abs(x) < 0x1p99) || rounded_to(precision, x, false) == x;
   });
   return is_held ? Estimate{constant} : loosened(site, {constant}, precision);
 }
@@ -138,7 +138,7 @@ Estimate from_log_sum_exp(const Site& site, const Estimate& weights, const Tenso
 /// Whether all are fractions with a small power of two below, as the weights of a doubling are.
 bool are_short(const Tensor& weights) {
   const std::vector<double> values = unrepeated(weights).values();
-  return std::all_of(values.begin(), values.end(), [](double x) { return Precision::tf32().holds(x); });
+  return std::all_of(values.begin(), values.end(), [](double x) { return holds(NumberFormat::tf32, x); });
 }
 
 /// An interpolation's recipe has its weights from exact positions. A backend rounds the positions, so its
@@ -169,8 +169,8 @@ Estimate with_rounded_positions(const Site& site, const Estimate& result, const 
 /// The steps bound one formula. For the backend's own, this doubles the worst case and adds a few roundings.
 Estimate finished(const Site& site, const Estimate& result, DType dtype) {
   if (!is_floating(dtype) || !site.carries()) return result;
-  const Precision stored = site.arithmetic().stored(dtype);
-  const bool narrows = stored.bits() < site.recipe->bits();
+  const NumberFormat stored = site.arithmetic().stored(dtype);
+  const bool narrows = stored.precision < site.recipe->precision;
   if (result.is_certain()) return narrows ? loosened(site, result, stored) : result;
   const Reader values(site.arrays().wide(result.value));
   const double unit = site.recipe->unit(), last_unit = narrows ? stored.unit() : 0;
@@ -178,7 +178,7 @@ Estimate finished(const Site& site, const Estimate& result, DType dtype) {
     Block spare;
     const double* y = values.read(piece.first, piece.count, spare);
     for (std::int64_t i = 0; i < piece.count; ++i) {
-      const double size = std::abs(y[i]), tiny = size != 0 ? stored.underflow() : 0;
+      const double size = std::abs(y[i]), tiny = size != 0 ? underflow(stored) : 0;
       piece.local_worst[i] = 4 * (unit + last_unit) * size + tiny + (site.bounds ? piece.worst[i] : 0);
       piece.local_sigma[i] = (unit / 2 + typical_rounding * last_unit) * size + tiny;
     }
@@ -202,10 +202,11 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
     }
   }
   site.recipe = site.arithmetic().working(working);
-  const Precision stored = site.arithmetic().stored(working);
+  const NumberFormat stored = site.arithmetic().stored(working);
   const std::vector<bool> is_stored = stored_steps(steps, is_aten, site.backward);
   // PyTorch's CPU kernels round the number in `x + 0.1` to the format of x.
-  const Precision of_constants = is_aten && stored.bits() < site.recipe->bits() ? stored : *site.recipe;
+  const NumberFormat of_constants =
+      is_aten && stored.precision < site.recipe->precision ? stored : *site.recipe;
   site.output_unit = stored.unit();
   site.smooth = is_softmax_like(steps);
   const bool is_attention_rule =
@@ -244,7 +245,7 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
       site.salt = mixed(site.salt, 3);
       results[i] = from_log_sum_exp(site, *results[i], subtracted.at(*shift));
     }
-    if (is_stored[i] && stored.bits() < site.recipe->bits()) {
+    if (is_stored[i] && stored.precision < site.recipe->precision) {
       site.salt = mixed(site.salt, 2);
       results[i] = loosened(site, *results[i], stored);
     }

@@ -125,7 +125,7 @@ Tensor Step::apply(std::vector<Tensor> tensors) const {
 
 Tensor Step::reference(std::vector<Tensor> tensors) const {
   // The quick kernels are no better than an f64 backend.
-  if (is_floating(type.dtype) && working().bits() < 53) return apply(std::move(tensors));
+  if (is_floating(type.dtype) && working().precision < 53) return apply(std::move(tensors));
   const TensorType result = widen_all(*this, tensors);
   return arrays().exactly(primitive, tensors, result);
 }
@@ -226,10 +226,10 @@ Tensor reach_of(const Site& site, const Estimate& x) {
   return reach;
 }
 
-Estimate loosened(const Site& site, const Estimate& x, const Precision& precision) {
+Estimate loosened(const Site& site, const Estimate& x, const NumberFormat& precision) {
   if (!site.carries()) return x;
   const Reader values(site.arrays().wide(x.value));
-  const double scale = site.arithmetic().truncates ? 1 : 0.5;
+  const double scale = site.arithmetic().truncates() ? 1 : 0.5;
   return with_local(site, x, [&](Piece& piece) {
     Block spare;
     const double* y = values.read(piece.first, piece.count, spare);

@@ -89,7 +89,7 @@ struct Flip {
 /// What the steps of one pass over the graph share.
 struct Pass {
   Arrays arrays;
-  Arithmetic arithmetic;
+  Assumptions arithmetic;
   Care care = Care::quick;
   int members = 8;
   /// Contractions of fewer terms keep the quick budget, since no order of theirs could explain the failure.
@@ -111,7 +111,7 @@ struct Site {
   std::uint64_t salt = 0;
   bool backward = false;
   /// Inside a composite: the format of its steps.
-  std::optional<Precision> recipe;
+  std::optional<NumberFormat> recipe;
   /// How a backend's usual formula is worse than the recipe at this step.
   enum class Rewrite : std::uint8_t {
     none,
@@ -125,7 +125,7 @@ struct Site {
   bool smooth = false;
 
   const Arrays& arrays() const { return pass->arrays; }
-  const Arithmetic& arithmetic() const { return pass->arithmetic; }
+  const Assumptions& arithmetic() const { return pass->arithmetic; }
   bool carries() const { return bounds || members; }
 };
 
@@ -134,8 +134,8 @@ struct Step : Site {
   std::span<const Estimate> operands;
   const TensorType& type;
 
-  Precision stored() const { return recipe ? *recipe : arithmetic().stored(type.dtype); }
-  Precision working() const { return recipe ? *recipe : arithmetic().working(type.dtype); }
+  const NumberFormat& stored() const { return recipe ? *recipe : arithmetic().stored(type.dtype); }
+  const NumberFormat& working() const { return recipe ? *recipe : arithmetic().working(type.dtype); }
   bool is_certain() const;
   bool is_noiseless() const;
   /// The channels that the result needs.
@@ -154,7 +154,7 @@ struct Step : Site {
 Estimate propagate(const Site& site, const Operation& operation, std::span<const Estimate> operands,
                    const TensorType& type, DType working);
 /// `x`, after the backend may have rounded it to `precision` once more or once less.
-Estimate loosened(const Site& site, const Estimate& x, const Precision& precision);
+Estimate loosened(const Site& site, const Estimate& x, const NumberFormat& precision);
 
 /// How far the backend may be from `x`, going by its worst case or else by a few members.
 Tensor reach_of(const Site& site, const Estimate& x);

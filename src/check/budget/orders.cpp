@@ -4,255 +4,143 @@
 #include <cmath>
 
 #include "check/budget/estimate.hpp"
+#include "emulated/batch.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp::checking {
 namespace {
 
-/// Running sums in a backend's accumulator, side by side.
-class Walks {
+using emulated::Batch;
+
+/// How far the running sums of one of the emulator's batches drift. They round as its accumulator does, but
+/// never overflow: a budget has to stay finite.
+class Drifts {
  public:
-  Walks(std::int64_t count, const Precision& accumulator)
-      : unit_(accumulator.unit()),
-        splitter_(accumulator.bits() < 53 ? std::ldexp(1.0, 53 - accumulator.bits()) + 1 : 0),
-        running_(count),
-        drift_(count),
-        largest_drift_(count),
-        squares_(count) {}
+  Drifts(int width, const NumberFormat& accumulator)
+      : width_(width),
+        unit_(accumulator.unit()),
+        rounding_(emulated::Rounder(accumulator, Emulated::Rounding::nearest, false).bit_rounding()) {}
 
-  /// Adds scale * terms[i * step] to walk first + i.
-  [[gnu::noinline]] void add(std::int64_t first, std::int64_t count, double scale, const double* terms,
-                             std::int64_t step = 1) {
-    if (step == 1) return on_vectors([&] { advance_all(first, count, scale, terms, 1); });
-    advance_all(first, count, scale, terms, step);
-  }
-
-  double sigma(std::int64_t walk) const {
-    return std::max(typical_rounding * unit_ * std::sqrt(squares_[walk]), largest_drift_[walk]);
-  }
-  /// Raises each of `out` to its walk's expected error.
-  void raise(double* out) const {
-    for (std::size_t i = 0; i < running_.size(); ++i) out[i] = std::max(out[i], sigma(i));
-  }
-
- private:
-  void advance_all(std::int64_t first, std::int64_t count, double scale, const double* terms,
-                   std::int64_t step) {
-    double* __restrict running = running_.data() + first;
-    double* __restrict drift = drift_.data() + first;
-    double* __restrict largest = largest_drift_.data() + first;
-    double* __restrict squares = squares_.data() + first;
-    const double splitter = splitter_;
-    const auto advance = [&](std::int64_t i, double next, double error) {
-      running[i] = next;
-      drift[i] += error;
-      largest[i] = std::max(largest[i], std::abs(drift[i]));
-      squares[i] += next * next;
+  void add(Batch::Products terms) {
+    const double scale = terms.scale, *values = terms.values;
+    const auto advance = [&](int k, double next, double error) {
+      running_[k] = next;
+      drift_[k] += error;
+      largest_drift_[k] = std::max(largest_drift_[k], std::abs(drift_[k]));
+      squares_[k] += next * next;
     };
-    if (splitter != 0) {
-      // Veltkamp's splitting rounds to the accumulator's width.
-      for (std::int64_t i = 0; i < count; ++i) {
-        const double sum = running[i] + scale * terms[i * step], scaled = sum * splitter;
-        const double rounded = scaled - (scaled - sum);
-        advance(i, rounded, rounded - sum);
+    if (rounding_.dropped > 0) {
+      for (int k = 0; k < width_; ++k) {
+        const double sum = running_[k] + scale * values[k], rounded = rounding_.round(sum);
+        advance(k, rounded, rounded - sum);
       }
       return;
     }
     // Knuth's two-sum gives the error of an f64 addition.
-    for (std::int64_t i = 0; i < count; ++i) {
-      const double term = scale * terms[i * step], sum = running[i] + term, part = sum - running[i];
-      advance(i, sum, (running[i] - (sum - part)) + (term - part));
+    for (int k = 0; k < width_; ++k) {
+      const double term = scale * values[k], sum = running_[k] + term, part = sum - running_[k];
+      advance(k, sum, (running_[k] - (sum - part)) + (term - part));
     }
   }
 
-  double unit_, splitter_;
-  std::vector<double> running_, drift_, largest_drift_, squares_;
+  double sigma(int k) const {
+    return std::max(typical_rounding * unit_ * std::sqrt(squares_[k]), largest_drift_[k]);
+  }
+
+ private:
+  int width_;
+  double unit_;
+  emulated::BitRounding rounding_;
+  Batch::Totals running_{}, drift_{}, largest_drift_{}, squares_{};
 };
 
-/// Calls `walk(order)` for a plain loop, and for vector lanes, which each meet every sixteenth term.
-template <class Walk>
-void for_orders(std::int64_t count, const Walk& walk) {
-  for (const std::int64_t lanes : {1, 16}) {
-    if (lanes > 1 && count <= 2 * lanes) return;
-    walk([=](const auto& visit) {
-      for (std::int64_t lane = 0; lane < lanes; ++lane) {
-        for (std::int64_t k = lane; k < count; k += lanes) visit(k);
+/// The larger expected error of two orders: a plain loop, and lanes that each meet every `lanes`-th term.
+/// `term(i)` gives the i-th of all `width` sums, which start from `addends`.
+template <class Term>
+Batch::Totals walk(int width, std::int64_t length, std::int64_t lanes, const NumberFormat& accumulator,
+                   const Batch::Totals& addends, const Term& term) {
+  Batch::Totals sigmas{};
+  for (const std::int64_t step : {std::int64_t{1}, lanes}) {
+    on_vectors([&] {
+      Drifts drifts(width, accumulator);
+      drifts.add({1, addends.data()});
+      for (std::int64_t lane = 0; lane < step; ++lane) {
+        for (std::int64_t i = lane; i < length; i += step) drifts.add(term(i));
       }
+      for (int k = 0; k < width; ++k) sigmas[k] = std::max(sigmas[k], drifts.sigma(k));
     });
+    if (lanes == 1 || length <= 2 * lanes) break;
   }
+  return sigmas;
 }
 
-/// `x` with the given axes last, as rows.
-Tensor as_rows(const Tensor& x, const Axes& axes, Axes& order) {
+/// A sum or a prefix sum. With its axes first, the terms of neighbouring sums lie side by side.
+Tensor walk_axes(const Step& step, const Tensor& x, Axes order) {
+  const auto* scan = std::get_if<primitive::CumSum>(&step.primitive);
+  std::int64_t length = 1;
+  for (const std::int64_t axis : order) length *= x.shape()[axis];
   for (std::int64_t axis = 0; axis < x.rank(); ++axis) {
-    if (std::find(axes.begin(), axes.end(), axis) == axes.end()) order.push_back(axis);
+    if (std::ranges::count(order, axis) == 0) order.push_back(axis);
   }
-  order.insert(order.end(), axes.begin(), axes.end());
-  return permuted(x, order).contiguous();
-}
-
-void walk_reduction(const Tensor& x, const Axes& axes, const Precision& accumulator, std::int64_t rows,
-                    double* out) {
-  Axes order;
-  const Tensor terms = as_rows(x, axes, order);
-  const std::int64_t length = x.size() / rows;
-  for_blocks(rows, [&](std::int64_t first, std::int64_t count) {
-    for_orders(length, [&](const auto& each_term) {
-      Walks walks(count, accumulator);
-      each_term([&](std::int64_t k) {
-        walks.add(0, count, 1, elements_of<double>(terms) + first * length + k, length);
-      });
-      walks.raise(out + first);
-    });
-  });
-}
-
-Tensor walk_prefixes(const Tensor& x, const primitive::CumSum& scan, const Precision& accumulator) {
-  Axes order;
-  const Tensor terms = as_rows(x, {scan.axis}, order);
-  const std::int64_t length = terms.shape().back();
-  TensorBuffer result(terms.type());
-  for_blocks(x.size() / length, [&](std::int64_t first, std::int64_t count) {
-    Walks walks(count, accumulator);
-    for (std::int64_t k = 0; k < length; ++k) {
-      const std::int64_t at = first * length + (scan.reverse ? length - 1 - k : k);
-      walks.add(0, count, 1, elements_of<double>(terms) + at, length);
-      for (std::int64_t row = 0; row < count; ++row)
-        result.data<double>()[at + row * length] = walks.sigma(row);
+  const Tensor terms = permuted(x, order).contiguous();
+  TensorBuffer result({f64, scan != nullptr ? terms.shape() : step.type.shape});
+  const std::int64_t sums = scan != nullptr ? x.size() / length : result.size();
+  parallel_for(sums, 4 * Batch::most, [&](std::int64_t begin, std::int64_t end) {
+    for (std::int64_t first = begin; first < end; first += Batch::most) {
+      const auto width = static_cast<int>(std::min<std::int64_t>(Batch::most, end - first));
+      const double* values = elements_of<double>(terms) + first;
+      const auto term = [&](std::int64_t i) { return Batch::Products{1, values + i * sums}; };
+      double* out = result.data<double>() + first;
+      if (scan == nullptr) {
+        std::copy_n(walk(width, length, 16, step.working(), {}, term).begin(), width, out);
+        continue;
+      }
+      Drifts drifts(width, step.working());
+      for (std::int64_t done = 0; done < length; ++done) {
+        const std::int64_t i = scan->reverse ? length - 1 - done : done;
+        drifts.add(term(i));
+        for (int k = 0; k < width; ++k) out[i * sums + k] = drifts.sigma(k);
+      }
     }
   });
+  if (scan == nullptr) return std::move(result).finish();
   Axes back(order.size());
   for (std::size_t i = 0; i < order.size(); ++i) back[order[i]] = static_cast<std::int64_t>(i);
   return permuted(std::move(result).finish(), back);
 }
 
-void walk_product(std::span<const Tensor> operands, const Precision& accumulator, std::int64_t size,
-                  double* out) {
+Tensor walk_products(const Step& step, std::span<const Tensor> operands) {
+  const Shape& shape = step.type.shape;
   const Tensor a = operands[0].contiguous(), b = operands[1].contiguous();
-  const std::int64_t height = a.shape()[a.rank() - 2], depth = a.shape().back(), width = b.shape().back();
-  const std::optional<Tensor> addend =
-      operands.size() > 2 ? std::optional(operands[2].contiguous()) : std::nullopt;
-  parallel_for(size / width, 1, [&](std::int64_t begin, std::int64_t end) {
-    for (std::int64_t row = begin; row < end; ++row) {
-      const double* left = elements_of<double>(a) + row * depth;
-      const double* right = elements_of<double>(b) + row / height * depth * width;
-      for_orders(depth, [&](const auto& each_term) {
-        Walks walks(width, accumulator);
-        if (addend) walks.add(0, width, 1, elements_of<double>(*addend) + row * width);
-        each_term([&](std::int64_t k) { walks.add(0, width, left[k], right + k * width); });
-        walks.raise(out + row * width);
-      });
-    }
+  const spec::Structure sums =
+      spec::structure_of(step.primitive, spec::signature_of(step.primitive, operands, shape));
+  // Convolutions run their lanes over channels or positions, and not along one sum.
+  const bool is_matmul = std::holds_alternative<primitive::MatMul>(step.primitive);
+  const auto addend =
+      is_matmul && operands.size() > 2 ? std::optional(operands[2].contiguous()) : std::nullopt;
+  TensorBuffer result({f64, shape});
+  emulated::each_batch(step.primitive, shape, std::get<spec::Contracted>(sums), [&](Batch& batch) {
+    Batch::Totals addends{};
+    if (addend) std::copy_n(elements_of<double>(*addend) + batch.start, batch.width, addends.begin());
+    const Batch::Totals sigmas =
+        walk(batch.width, batch.length(), is_matmul ? 16 : 1, step.working(), addends,
+             [&, first = elements_of<double>(a), second = elements_of<double>(b)](std::int64_t i) {
+               return batch.products(i, first, second);
+             });
+    for (int k = 0; k < batch.width; ++k) result.data<double>()[batch.position(k)] = sigmas[k];
   });
-}
-
-/// For each tap and position, the element of the image plane that it reads, or -1 in the padding.
-std::vector<std::int64_t> tap_table(const primitive::Conv& conv, const Shape& positions) {
-  const primitive::Window& window = conv.window;
-  std::vector<std::int64_t> table;
-  for (std::int64_t tap = 0; tap < element_count(window.size); ++tap) {
-    const Shape t = index_of(tap, window.size);
-    for (std::int64_t position = 0; position < element_count(positions); ++position) {
-      const Shape p = index_of(position, positions);
-      std::int64_t offset = 0;
-      for (std::size_t axis = 0; axis < p.size() && offset >= 0; ++axis) {
-        const std::int64_t at =
-            p[axis] * window.stride[axis] + t[axis] * window.dilation[axis] - window.pad_before[axis];
-        offset = at >= 0 && at < conv.image_extents[axis] ? offset * conv.image_extents[axis] + at : -1;
-      }
-      table.push_back(offset);
-    }
-  }
-  return table;
-}
-
-/// Every side of a convolution is a product with one plane of a tensor gathered by each tap.
-void walk_convolution(const primitive::Conv& conv, std::span<const Tensor> operands, const Shape& result,
-                      const Precision& accumulator, double* out) {
-  using Side = primitive::Conv::Side;
-  const Tensor first = operands[0].contiguous(), second = operands[1].contiguous();
-  const Shape& response =
-      conv.side == Side::response ? result : (conv.side == Side::image ? first : second).shape();
-  const Shape& image = conv.side == Side::image ? result : first.shape();
-  const Shape extents(response.begin() + 2, response.end());
-  const std::vector<std::int64_t> table = tap_table(conv, extents);
-  const std::int64_t batch = image[0], channels = image[1] / conv.groups, filters = response[1] / conv.groups;
-  const std::int64_t taps = element_count(conv.window.size), positions = element_count(extents);
-  const std::int64_t plane = element_count(conv.image_extents);
-  const double *x = elements_of<double>(first), *y = elements_of<double>(second);
-
-  const auto walk_response = [&](std::int64_t n, std::int64_t group) {
-    Walks walks(filters * positions, accumulator);
-    std::vector<double> seen(positions);
-    for (std::int64_t k = 0; k < channels * taps; ++k) {
-      const double* from = x + (n * image[1] + group * channels + k / taps) * plane;
-      const std::int64_t* reads = table.data() + k % taps * positions;
-      for (std::int64_t p = 0; p < positions; ++p) seen[p] = reads[p] < 0 ? 0 : from[reads[p]];
-      for (std::int64_t o = 0; o < filters; ++o) {
-        walks.add(o * positions, positions, y[(group * filters + o) * channels * taps + k], seen.data());
-      }
-    }
-    walks.raise(out + (n * response[1] + group * filters) * positions);
-  };
-  const auto walk_image = [&](std::int64_t n, std::int64_t group) {
-    Walks walks(channels * plane, accumulator);
-    std::vector<double> seen(plane);
-    for (std::int64_t k = 0; k < filters * taps; ++k) {
-      const std::int64_t o = group * filters + k / taps, *reads = table.data() + k % taps * positions;
-      std::fill(seen.begin(), seen.end(), 0.0);
-      for (std::int64_t p = 0; p < positions; ++p) {
-        if (reads[p] >= 0) seen[reads[p]] = x[(n * response[1] + o) * positions + p];
-      }
-      for (std::int64_t c = 0; c < channels; ++c) {
-        walks.add(c * plane, plane, y[(o * channels + c) * taps + k % taps], seen.data());
-      }
-    }
-    walks.raise(out + (n * image[1] + group * channels) * plane);
-  };
-  const auto walk_filter = [&](std::int64_t group) {
-    Walks walks(filters * channels * taps, accumulator);
-    std::vector<double> seen(channels * taps);
-    for (std::int64_t k = 0; k < batch * positions; ++k) {
-      const std::int64_t n = k / positions, p = k % positions;
-      for (std::int64_t j = 0; j < channels * taps; ++j) {
-        const std::int64_t read = table[j % taps * positions + p];
-        seen[j] = read < 0 ? 0 : x[(n * image[1] + group * channels + j / taps) * plane + read];
-      }
-      for (std::int64_t o = 0; o < filters; ++o) {
-        walks.add(o * channels * taps, channels * taps,
-                  y[(n * response[1] + group * filters + o) * positions + p], seen.data());
-      }
-    }
-    walks.raise(out + group * filters * channels * taps);
-  };
-  parallel_for(conv.groups * (conv.side == Side::filter ? 1 : batch), 1,
-               [&](std::int64_t begin, std::int64_t end) {
-                 for (std::int64_t job = begin; job < end; ++job) {
-                   if (conv.side == Side::response) walk_response(job / conv.groups, job % conv.groups);
-                   if (conv.side == Side::image) walk_image(job / conv.groups, job % conv.groups);
-                   if (conv.side == Side::filter) walk_filter(job);
-                 }
-               });
+  return std::move(result).finish();
 }
 
 }  // namespace
 
 Tensor ordered_sigma(const Step& step, std::span<const Tensor> operands) {
-  if (const auto* scan = std::get_if<primitive::CumSum>(&step.primitive)) {
-    return walk_prefixes(operands[0], *scan, step.working());
-  }
-  TensorBuffer result({f64, step.type.shape});
-  auto* out = result.data<double>();
-  std::fill_n(out, result.size(), 0.0);
-  if (const auto* reduce = std::get_if<primitive::Reduce>(&step.primitive)) {
-    walk_reduction(operands[0], reduce->axes, step.working(), result.size(), out);
-  } else if (const auto* conv = std::get_if<primitive::Conv>(&step.primitive)) {
-    walk_convolution(*conv, operands, step.type.shape, step.working(), out);
-  } else {
-    walk_product(operands, step.working(), result.size(), out);
-  }
-  return std::move(result).finish();
+  if (const auto* scan = std::get_if<primitive::CumSum>(&step.primitive))
+    return walk_axes(step, operands[0], {scan->axis});
+  if (const auto* reduce = std::get_if<primitive::Reduce>(&step.primitive))
+    return walk_axes(step, operands[0], reduce->axes);
+  return walk_products(step, operands);
 }
 
 }  // namespace halfulp::checking

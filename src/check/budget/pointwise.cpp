@@ -197,7 +197,7 @@ class LocalError {
   explicit LocalError(const Step& step)
       : stored_(step.stored()),
         working_(step.working()),
-        unit_(stored_.unit() * (step.arithmetic().truncates ? 2 : 1)),
+        unit_(stored_.unit() * (step.arithmetic().truncates() ? 2 : 1)),
         certain_(step.is_noiseless() && !step.recipe) {
     if (const auto* map = std::get_if<primitive::Map>(&step.primitive)) {
       if (map->function == Unary::neg || map->function == Unary::abs) return;
@@ -244,10 +244,10 @@ class LocalError {
       std::fill_n(sigma, at.count, 0.0);
       return;
     }
-    const Precision stored = stored_, working = working_;  // copies, which the stores below cannot alias
-    const double tiny = stored.underflow();
+    const NumberFormat stored = stored_, working = working_;  // copies, which the stores below cannot alias
+    const double tiny = underflow(stored);
     // A narrow result is rounded twice.
-    const bool narrow = stored_.bits() < working_.bits();
+    const bool narrow = stored_.precision < working_.precision;
     const double unit = unit_ + (narrow ? working_.unit() : 0);
     const double* first = kind_ == Kind::distributed ? at.a : at.y;
     const double* second = kind_ == Kind::distributed ? at.b : no_change.data();
@@ -272,7 +272,7 @@ class LocalError {
       for (std::int64_t i = 0; i < at.count; ++i) {
         const bool swallowed = swallows(std::max(std::abs(at.a[i]), std::abs(at.b[i])),
                                         std::min(std::abs(at.a[i]), std::abs(at.b[i])));
-        const bool unrounded = (certain | swallowed) & stored.holds(at.y[i]);
+        const bool unrounded = (certain | swallowed) & holds(stored, at.y[i]);
         worst[i] = unrounded ? 0 : worst[i];
         sigma[i] = unrounded ? 0 : sigma[i];
       }
@@ -286,7 +286,7 @@ class LocalError {
   enum class Kind : std::uint8_t { none, rounding, sum, distributed, quotient, function };
   Kind kind_ = Kind::none;
   Allowance allowance_;
-  Precision stored_, working_;
+  NumberFormat stored_, working_;
   double unit_;
   bool certain_;
 };

@@ -132,12 +132,12 @@ Estimate reevaluated(const Step& step, bool multiplies) {
     count = static_cast<double>(reduces ? x.size() / result.value.size() : x.shape().back());
   }
   const Reader values(result.value);
-  const Precision stored = step.stored();
+  const NumberFormat stored = step.stored();
   return with_local(step, result, [&](Piece& piece) {
     Block spare;
     const double* y = values.read(piece.first, piece.count, spare);
     for (std::int64_t i = 0; i < piece.count; ++i) {
-      const double tiny = multiplies && y[i] != 0 ? stored.underflow() : 0;
+      const double tiny = multiplies && y[i] != 0 ? underflow(stored) : 0;
       piece.local_worst[i] = std::expm1(count * stored.unit()) * std::abs(y[i]) + tiny;
       piece.local_sigma[i] = typical_rounding * std::sqrt(count) * stored.unit() * std::abs(y[i]) + tiny;
     }
@@ -148,16 +148,16 @@ Estimate converted(const Step& step, const p::Cast& cast) {
   const Estimate& x = step.operands[0];
   const Arrays& arrays = step.arrays();
   if (step.recipe && cast.mode == p::Cast::Mode::carrying && is_floating(x.value.dtype())) return x;
-  const Precision target(cast.dtype), stored = step.arithmetic().stored(cast.dtype);
+  const NumberFormat target(cast.dtype), stored = step.arithmetic().stored(cast.dtype);
   if (x.is_certain() || x.is_cast) {
     // The backend has the same operand, so there is one right answer. Truncation must not pass.
     Tensor value = x.value;
     if (step.arithmetic().truncates_casts && is_floating(value.dtype())) {
-      value = arrays.each(value, [&](double a) { return target.round(a, true); });
+      value = arrays.each(value, [&](double a) { return rounded_to(target, a, true); });
     }
     Estimate rounded{arrays.exactly(cast, {&value, 1}, step.type)};
-    if (stored.bits() < target.bits()) return loosened(step, rounded, stored);
-    if (step.pass->care == Care::quick || target.bits() >= 24) return rounded;
+    if (stored.precision < target.precision) return loosened(step, rounded, stored);
+    if (step.pass->care == Care::quick || target.precision >= 24) return rounded;
     Estimate result = loosened(step, rounded, stored);
     result.is_cast = true;
     return result;
@@ -272,7 +272,7 @@ Estimate of_primitive(const Step& step) {
 Estimate propagate(const Site& site, const Operation& operation, std::span<const Estimate> operands,
                    const TensorType& type, DType working) {
   std::vector<Estimate> without_subnormals;
-  if (site.arithmetic().flushes_subnormals) {
+  if (site.arithmetic().machine.flush_subnormals) {
     for (const Estimate& operand : operands) without_subnormals.push_back(flushed(site, operand, working));
     operands = without_subnormals;
   }

@@ -17,7 +17,7 @@ struct Terms {
   double divisor = 1;
   /// Roundings besides the additions: of the products, of a division, of a scale folded into an operand.
   double more_roundings = 0;
-  Precision accumulator;
+  NumberFormat accumulator;
   /// More error from elsewhere. It is added to the expected error, and `extra_reach` times to the worst case.
   std::optional<Tensor> extra;
   double extra_reach = 32;
@@ -30,11 +30,12 @@ Estimate with_sum_error(const Step& step, const Estimate& inherited, const Terms
   const Arrays& arrays = step.arrays();
   const Reader values(inherited.value), counts(arrays.wide(terms.count)), squares(terms.squares);
   const Reader magnitudes(terms.magnitudes), ordered(terms.ordered), extra(terms.extra);
-  const bool truncates = step.arithmetic().truncates;
+  const bool truncates = step.arithmetic().truncates();
   const double unit = terms.accumulator.unit() * (truncates ? 2 : 1), share = 1 / terms.divisor;
-  const Precision stored = step.stored();
-  const double last_unit = stored.bits() < terms.accumulator.bits() ? stored.unit() * (truncates ? 2 : 1) : 0;
-  const double tiny = terms.accumulator.underflow(), last_tiny = stored.underflow();
+  const NumberFormat stored = step.stored();
+  const double last_unit =
+      stored.precision < terms.accumulator.precision ? stored.unit() * (truncates ? 2 : 1) : 0;
+  const double tiny = underflow(terms.accumulator), last_tiny = underflow(stored);
 
   return with_local(step, inherited, [&](Piece& piece) {
     std::array<Block, 6> spare;
@@ -209,8 +210,8 @@ Estimate contraction(const Step& step) {
     terms.extra = arrays.added(terms.extra ? *terms.extra : zeros(step.type.shape), more, scale);
   };
 
-  const std::optional<Precision>& narrowed = step.arithmetic().operands;
-  if (narrowed && narrowed->bits() < step.stored().bits()) {
+  const std::optional<NumberFormat>& narrowed = step.arithmetic().machine.operands;
+  if (narrowed && narrowed->precision < step.stored().precision) {
     for (const std::size_t k : {0, 1}) {
       Site site = step;
       site.salt = mixed(step.salt, k + 1);

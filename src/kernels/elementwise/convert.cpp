@@ -16,10 +16,6 @@ HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
 namespace {
 
-constexpr double two_to_the(int exponent) {
-  return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
-}
-
 template <class Element>
 HWY_INLINE Bits load_unsigned(const Element* from) {
   const auto narrow = hn::LoadU(hn::Rebind<Element, D>(), from);
@@ -45,6 +41,7 @@ HWY_INLINE unsigned false_lanes(Lanes tag, hn::Mask<Lanes> mask) {
 
 struct Double {
   using Element = double;
+  static HWY_INLINE V read(const double* from) { return hn::LoadU(d, from); }
   static HWY_INLINE void write(V x, double* to) { hn::StoreU(canonical(x), d, to); }
 };
 
@@ -81,18 +78,16 @@ struct Boolean {
 template <DType dtype>
 struct Small {
   using Element = std::conditional_t<size_of(dtype) == 2, std::uint16_t, std::uint8_t>;
-  static constexpr FloatFormat format = format_of(dtype);
+  static_assert(size_of(dtype) <= 2);
+  static constexpr const NumberFormat& format = format_of(dtype);
   static constexpr int dropped = 53 - format.precision;
   static constexpr int sign_shift = 64 - 8 * sizeof(Element);
-  static constexpr double smallest_normal = two_to_the(format.min_exponent);
+  static constexpr double smallest_normal = format.smallest_normal();
   /// Adding this to a value below `smallest_normal` leaves its count of subnormal steps in the low bits.
-  static constexpr double subnormal_shift = two_to_the(format.min_exponent + dropped);
+  static constexpr double subnormal_shift = NumberFormat::two_to_the(format.min_exponent + dropped);
   static constexpr std::uint64_t rebias = static_cast<std::uint64_t>(format.min_exponent + 1022) << 52;
-  static constexpr std::uint64_t sign_bit = std::uint64_t{1} << (63 - sign_shift);
-  static constexpr std::uint64_t overflow =
-      ((std::bit_cast<std::uint64_t>(format.largest) - rebias) >> dropped) + 1;
+  static constexpr std::uint64_t sign_bit = format.sign_bit(), overflow = format.overflow_bits;
   static constexpr double overflow_value = std::bit_cast<double>((overflow << dropped) + rebias);
-  static constexpr std::uint64_t quiet_nan = overflow | (1 << (format.precision - 2));
 
   static HWY_INLINE V read(const Element* from) {
     const Bits bits = load_unsigned(from);
@@ -100,6 +95,7 @@ struct Small {
     V x = from_bits(hn::ShiftLeft<dropped>(field) + hn::Set(du, rebias));
     // A subnormal was given a hidden bit, in the binade below.
     x = hn::IfThenElse(x < all(smallest_normal), (x + x) - all(smallest_normal), x);
+    if (!format.has_negative_zero) x = or_nan(hn::RebindMask(d, hn::Not(bits == hn::Set(du, sign_bit))), x);
     const V special = format.has_infinity ? or_nan(x == all(overflow_value), all(infinity)) : nan();
     return hn::CopySignToAbs(hn::IfThenElse(x < all(overflow_value), x, special),
                              from_bits(hn::ShiftLeft<sign_shift>(bits)));
@@ -116,14 +112,18 @@ struct Small {
         hn::IfThenElse(hn::RebindMask(du, magnitude < all(smallest_normal)), subnormal, normal);
     auto is_number = hn::RebindMask(du, x == x);
     if (!format.has_infinity) is_number = hn::AndNot(field == hn::Set(du, overflow), is_number);
-    const Bits sign = hn::And(hn::ShiftRight<sign_shift>(bits_of(x)), hn::Set(du, sign_bit));
-    return hn::IfThenElse(is_number, hn::Or(field, sign), hn::Set(du, quiet_nan));
+    Bits sign = hn::And(hn::ShiftRight<sign_shift>(bits_of(x)), hn::Set(du, sign_bit));
+    if (!format.has_negative_zero) sign = hn::IfThenZeroElse(field == hn::Zero(du), sign);
+    return hn::IfThenElse(is_number, hn::Or(field, sign), hn::Set(du, format.nan_bits));
   }
   static HWY_INLINE void write(V x, Element* to) { store_unsigned(encode(x), to); }
   static HWY_INLINE unsigned write_and_compare(V low, V high, Element* to) {
     const Bits result = encode(low);
     store_unsigned(result, to);
-    return false_lanes(d, hn::And(hn::RebindMask(d, result == encode(high)), high == high));
+    auto same = hn::And(hn::RebindMask(d, result == encode(high)), high == high);
+    // With no infinity both overflows give NaN, and yet there are numbers between them.
+    if (!format.has_infinity) same = hn::AndNot(low * high < all(-1), same);
+    return false_lanes(d, same);
   }
 };
 
@@ -164,41 +164,35 @@ std::size_t test_as(const double* estimates, double bound, Source more_bounds, v
   return next - misses;
 }
 
+/// Null where convert.hpp does not offer one for the dtype.
+struct Conversions {
+  decltype(&widen_as<Single>) widen;
+  decltype(&narrow_as<Single>) narrow;
+  decltype(&test_as<Single>) test;
+};
+
+template <DType dtype>
+constexpr Conversions conversions_of() {
+  if constexpr (dtype == f64) return {widen_as<Double>, narrow_as<Double>};
+  if constexpr (dtype == boolean) return {widen_as<Boolean>, narrow_as<Boolean>};
+  if constexpr (is_floating(dtype) && dtype != f64) {
+    using Format = std::conditional_t<dtype == f32, Single, Small<dtype>>;
+    return {widen_as<Format>, narrow_as<Format>, test_as<Format>};
+  }
+  return {};
+}
+
+template <std::size_t... i>
+const Conversions& conversions(DType dtype, std::index_sequence<i...> /*numbers*/) {
+  static constexpr Conversions table[] = {conversions_of<all_dtypes[i]>()...};
+  return table[static_cast<std::size_t>(dtype)];
+}
+
 }  // namespace
 
-void widen_blocks(DType dtype, const void* from, double* to, std::size_t count) {
-  switch (dtype) {
-    case f64: std::memcpy(to, from, count * sizeof(double)); return;
-    case f32: return widen_as<Single>(from, to, count);
-    case f16: return widen_as<Small<f16>>(from, to, count);
-    case bf16: return widen_as<Small<bf16>>(from, to, count);
-    case f8e4m3fn: return widen_as<Small<f8e4m3fn>>(from, to, count);
-    case f8e5m2: return widen_as<Small<f8e5m2>>(from, to, count);
-    default: return widen_as<Boolean>(from, to, count);
-  }
-}
-
-void narrow_blocks(DType dtype, const double* from, void* to, std::size_t count) {
-  switch (dtype) {
-    case f64: return narrow_as<Double>(from, to, count);
-    case f32: return narrow_as<Single>(from, to, count);
-    case f16: return narrow_as<Small<f16>>(from, to, count);
-    case bf16: return narrow_as<Small<bf16>>(from, to, count);
-    case f8e4m3fn: return narrow_as<Small<f8e4m3fn>>(from, to, count);
-    case f8e5m2: return narrow_as<Small<f8e5m2>>(from, to, count);
-    default: return narrow_as<Boolean>(from, to, count);
-  }
-}
-
-std::size_t test_blocks(DType dtype, const double* estimates, double bound, Source more_bounds, void* to,
-                        std::size_t count, std::uint32_t* misses) {
-  auto* test = test_as<Single>;
-  if (dtype == f16) test = test_as<Small<f16>>;
-  if (dtype == bf16) test = test_as<Small<bf16>>;
-  if (dtype == f8e4m3fn) test = test_as<Small<f8e4m3fn>>;
-  if (dtype == f8e5m2) test = test_as<Small<f8e5m2>>;
-  return test(estimates, bound, more_bounds, to, count, misses);
-}
+auto widen_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).widen; }
+auto narrow_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).narrow; }
+auto test_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).test; }
 
 std::size_t nans_of_blocks(const double* values, std::size_t count, std::uint32_t* positions) {
   std::uint32_t* next = positions;
@@ -232,37 +226,37 @@ struct Tail {
 }  // namespace
 
 void widen(Kernels kernels, DType dtype, const void* from, double* to, std::size_t count) {
-  const auto kernel = HALFULP_DISPATCH(kernels, widen_blocks);
-  kernel(dtype, from, to, count - count % block);
+  const auto kernel = HALFULP_DISPATCH(kernels, widen_blocks)(dtype);
+  kernel(from, to, count - count % block);
   if (count % block == 0) return;
   Tail wide;
-  kernel(dtype, Tail(from, size_of(dtype), count).data, wide.data, block);
+  kernel(Tail(from, size_of(dtype), count).data, wide.data, block);
   wide.copy_to(to, sizeof(double), count);
 }
 
 void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::size_t count) {
-  const auto kernel = HALFULP_DISPATCH(kernels, narrow_blocks);
-  kernel(dtype, from, to, count - count % block);
+  const auto kernel = HALFULP_DISPATCH(kernels, narrow_blocks)(dtype);
+  kernel(from, to, count - count % block);
   if (count % block == 0) return;
   Tail rounded;
-  kernel(dtype, Tail(from, sizeof(double), count).data, rounded.data, block);
+  kernel(Tail(from, sizeof(double), count).data, rounded.data, block);
   rounded.copy_to(to, size_of(dtype), count);
 }
 
 std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
                               const double* more_bounds, void* to, std::size_t count, std::uint32_t* misses) {
   static constexpr Tail zeros;
-  const auto kernel = HALFULP_DISPATCH(kernels, test_blocks);
+  const auto kernel = HALFULP_DISPATCH(kernels, test_blocks)(dtype);
   const std::size_t whole = count - count % block;
   const Source more = more_bounds != nullptr ? Source{more_bounds} : Source::repeating(zeros.data);
-  const std::size_t missed = kernel(dtype, estimates, bound, more, to, whole, misses);
+  const std::size_t missed = kernel(estimates, bound, more, to, whole, misses);
   if (whole == count) return missed;
 
   // The zeros that fill the tail never miss.
   const Tail more_tail = more_bounds != nullptr ? Tail(more_bounds, sizeof(double), count) : zeros;
   Tail rounded;
-  const std::size_t missed_late = kernel(dtype, Tail(estimates, sizeof(double), count).data, bound,
-                                         {more_tail.data}, rounded.data, block, misses + missed);
+  const std::size_t missed_late = kernel(Tail(estimates, sizeof(double), count).data, bound, {more_tail.data},
+                                         rounded.data, block, misses + missed);
   rounded.copy_to(to, size_of(dtype), count);
   for (std::size_t k = 0; k < missed_late; ++k) misses[missed + k] += whole;
   return missed + missed_late;

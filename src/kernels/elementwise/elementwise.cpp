@@ -131,7 +131,7 @@ Tensor zip(Binary function, const Tensor& a, const Tensor& b, const TensorType& 
            const Context& context) {
   const DType dtype = a.dtype();
   if (!is_floating(dtype)) return zip_of_integers(function, a, b, type);
-  if (dtype <= f32 && a.size() == 1) {
+  if ((dtype == f32 || dtype == f64) && a.size() == 1) {
     std::optional<Tensor> quick = dtype == f32 ? zip_of_scalars<float>(function, a, b, type)
                                                : zip_of_scalars<double>(function, a, b, type);
     if (quick) return std::move(*quick);
@@ -189,7 +189,7 @@ Tensor cast(const Cast& to, const Tensor& x, const TensorType& type, const Conte
       doubles_to_integers(values, to.dtype, integers.data, piece.count);
       return store_integers(to.dtype, integers.data, piece.result, piece.count);
     }
-    if (to.mode == Cast::Mode::saturating) {
+    if (to.mode == Cast::Mode::saturating && is_floating(to.dtype)) {
       const double limit = format_of(to.dtype).largest;
       std::transform(values, values + piece.count, spare.data,
                      [limit](double value) { return std::clamp(value, -limit, limit); });

@@ -41,15 +41,15 @@ void extend(Source from, Wide* to, std::size_t count) {
 
 template <class Wide>
 void extend(DType dtype, Source from, Wide* to, std::size_t count) {
-  switch (dtype) {
-    case i8: return extend<std::int8_t>(from, to, count);
-    case i16: return extend<std::int16_t>(from, to, count);
-    case i32: return extend<std::int32_t>(from, to, count);
-    case i64: return extend<std::int64_t>(from, to, count);
-    case u16: return extend<std::uint16_t>(from, to, count);
-    case u32: return extend<std::uint32_t>(from, to, count);
-    case u64: return extend<std::uint64_t>(from, to, count);
-    default: return extend<std::uint8_t>(from, to, count);
+  const auto as = [&]<class Signed>(Signed /*type*/) {
+    if (is_signed_integer(dtype)) return extend<Signed>(from, to, count);
+    extend<std::make_unsigned_t<Signed>>(from, to, count);
+  };
+  switch (size_of(dtype)) {
+    case 8: return as(std::int64_t{});
+    case 4: return as(std::int32_t{});
+    case 2: return as(std::int16_t{});
+    default: return as(std::int8_t{});
   }
 }
 

@@ -37,7 +37,7 @@ double round_magnitude(Wide integer, int exponent, bool inexact, DType dtype) {
   const uint64_t bits = static_cast<uint64_t>(integer >> excess) | (inexact ? 1 : 0);
   exponent += excess;
 
-  const FloatFormat format = format_of(dtype);
+  const NumberFormat& format = format_of(dtype);
   const int last_place = std::max(exponent + 61, format.min_exponent) - (format.precision - 1);
   const int dropped = last_place - exponent;
   if (dropped > 62) return 0;

@@ -81,8 +81,8 @@ class Rounder {
                           a);
   }
 
-  /// The sign and magnitude in the dtype. All that overflows has the magnitude `past`.
-  HWY_INLINE Words encode(Reals x, const FloatFormat& format, uint64_t past) const {
+  /// The magnitude in the dtype, below the sign of x. All that overflows has the magnitude `overflow_bits`.
+  HWY_INLINE Words encode(Reals x, const NumberFormat& format) const {
     const Words lowest = hn::Set(words, static_cast<uint64_t>(1023 + format.min_exponent) << 52);
     const Reals magnitude = hn::IfThenElse(hn::Abs(x) < all(0x1p200), hn::Abs(x), all(0x1p200));
     const Words binade = bits_of(hn::Max(hn::And(magnitude, all(__builtin_inf())), from_bits(lowest)));
@@ -90,20 +90,19 @@ class Rounder {
     const Words shifter = binade + hn::Set(words, static_cast<uint64_t>(53 - format.precision) << 52);
     const Words significand = bits_of(magnitude + from_bits(shifter)) - shifter;
     const Words code = significand + hn::ShiftRightSame(binade - lowest, 53 - format.precision);
-    const Words sign = hn::ShiftLeftSame(hn::ShiftRight<63>(bits_of(x)), static_cast<int>(8 * size_ - 1));
-    return hn::Or(sign, hn::Min(code, hn::Set(words, past)));
+    return hn::Or(bits_of(hn::And(x, all(-0.0))), hn::Min(code, hn::Set(words, format.overflow_bits)));
   }
 
   HWY_NOINLINE uint64_t between_in_any_format(Reals lower, Reals upper, std::byte* to) const {
-    const FloatFormat format = format_of(dtype_);
-    const uint64_t magnitudes = (uint64_t{1} << (8 * size_ - 1)) - 1;
-    const uint64_t quiet = uint64_t{1} << (format.precision - 2);
-    const uint64_t past = format.has_infinity ? magnitudes & ~(2 * quiet - 1) : magnitudes;
-    Words code = encode(lower, format, past);
-    const uint64_t undecided = lane_bits(words, hn::Not(code == encode(upper, format, past)));
+    const NumberFormat& format = format_of(dtype_);
+    const Words low = encode(lower, format);
+    const uint64_t undecided = lane_bits(words, hn::Not(low == encode(upper, format)));
+    const Words magnitude = hn::AndNot(bits_of(all(-0.0)), low);
+    Words code = hn::Or(magnitude, hn::ShiftLeftSame(hn::ShiftRight<63>(low), format.bits - 1));
+    if (!format.has_negative_zero) code = hn::IfThenZeroElse(magnitude == hn::Zero(words), code);
     auto is_nan = hn::RebindMask(words, hn::IsNaN(lower));
-    if (!format.has_infinity) is_nan = hn::And(code, hn::Set(words, past)) == hn::Set(words, past);
-    code = hn::IfThenElse(is_nan, hn::Set(words, past | quiet), code);
+    if (!format.has_infinity) is_nan = magnitude == hn::Set(words, format.overflow_bits);
+    code = hn::IfThenElse(is_nan, hn::Set(words, format.nan_bits), code);
     switch (size_) {
       case 4: store_low<std::uint32_t>(code, to); break;
       case 2: store_low<std::uint16_t>(code, to); break;

@@ -12,9 +12,9 @@ namespace {
 
 template <class Bits>
 Tensor with_quiet_nans(const Tensor& x) {
-  const auto nan = static_cast<Bits>(encode_float(__builtin_nan(""), x.dtype()));
-  const auto last =
-      static_cast<Bits>(x.dtype() == f8e4m3fn ? nan - 1 : encode_float(__builtin_inf(), x.dtype()));
+  const NumberFormat& format = format_of(x.dtype());
+  const auto nan = static_cast<Bits>(format.nan_bits);
+  const auto last = static_cast<Bits>(format.overflow_bits - (format.has_infinity ? 0 : 1));
   const auto is_nan = [&](Bits bits) { return (bits & (static_cast<Bits>(-1) >> 1)) > last; };
   const Tensor distinct = unrepeated(x).contiguous();
   const Bits* begin = elements_of<Bits>(distinct);

@@ -92,7 +92,9 @@ Value saturated_integer(const Cast& conversion, const Value& x) {
 Expansion expand(const Cast& conversion, const Values& v) {
   const DType from = v[0].dtype(), to = conversion.dtype;
   if (is_floating(from) && is_integer(to)) return saturated_integer(conversion, v[0]);
-  if (conversion.mode == Cast::Mode::saturating && is_floating(to) && size_of(to) > 1) {
+  // ONNX saturates only to float8, and in the exported opset not an infinity to the fnuz ones.
+  const bool onnx_saturates = size_of(to) == 1 && format_of(to).has_negative_zero;
+  if (conversion.mode == Cast::Mode::saturating && is_floating(to) && !onnx_saturates) {
     const Value x = cast(v[0], f64);
     const double largest = format_of(to).largest;
     return cast(where(abs(x) > largest, sign(x) * largest, x), to);

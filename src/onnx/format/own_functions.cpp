@@ -81,8 +81,9 @@ std::optional<Primitive> primitive_tagged(std::string_view tag) {
   if (tag.starts_with(conv_tag)) return conv_tagged(std::string(tag.substr(conv_tag.size())));
   std::vector<Primitive> candidates{StopGradient{}, Zip{Binary::mod}};
   for (int i = 0; i < unary_count; ++i) candidates.emplace_back(Map{static_cast<Unary>(i)});
-  for (const DType dtype : {f64, f32, f16, bf16})
-    candidates.emplace_back(Cast{dtype, Cast::Mode::saturating});
+  for (const DType dtype : all_dtypes) {
+    if (is_floating(dtype)) candidates.emplace_back(Cast{dtype, Cast::Mode::saturating});
+  }
   const auto found = std::ranges::find(candidates, tag, [](const Primitive& each) { return tag_of(each); });
   return found == candidates.end() ? std::nullopt : std::optional(*found);
 }

@@ -158,14 +158,11 @@ Tensor stored_tensor(pb::TensorProto& proto, Externals& externals) {
     const auto owner = std::make_shared<const std::string>(std::move(*proto.mutable_raw_data()));
     return Tensor::adopt(type, std::as_bytes(std::span(*owner)), owner);
   }
-  switch (type.dtype) {
-    case f32: return from_field(type, proto.float_data());
-    case f64: return from_field(type, proto.double_data());
-    case i64: return from_field(type, proto.int64_data());
-    case u32:
-    case u64: return from_field(type, proto.uint64_data());
-    default: return from_field(type, proto.int32_data());
-  }
+  // ONNX has fields for the wide types, and keeps the bits of every narrow one in an int32.
+  if (size_of(type.dtype) < 4 || type.dtype == i32) return from_field(type, proto.int32_data());
+  if (type.dtype == f32) return from_field(type, proto.float_data());
+  if (type.dtype == f64) return from_field(type, proto.double_data());
+  return type.dtype == i64 ? from_field(type, proto.int64_data()) : from_field(type, proto.uint64_data());
 }
 
 /// Takes the bytes out of `proto`.

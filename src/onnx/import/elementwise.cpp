@@ -7,7 +7,6 @@ namespace {
 
 using primitive::Binary;
 using primitive::Unary;
-using Mode = primitive::Cast::Mode;
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
@@ -21,11 +20,7 @@ Value binary(const Site& n) {
   return zip(function, n[0], n[1]);
 }
 
-Value cast_to(const Site& n, DType dtype) {
-  if (dtype == n[0].dtype()) return n[0];
-  const bool saturates = (dtype == f8e4m3fn || dtype == f8e5m2) && n.flag("saturate", true);
-  return cast(n[0], dtype, saturates ? Mode::saturating : Mode::rounding);
-}
+Value cast_to(const Site& n, DType dtype) { return dtype == n[0].dtype() ? n[0] : n.converted(n[0], dtype); }
 
 /// The result has the dtype of the base, whatever that of the exponent.
 Value power(const Site& n) {

@@ -4,8 +4,6 @@
 namespace halfulp::onnx {
 namespace {
 
-using Mode = primitive::Cast::Mode;
-
 /// A scale or a zero point that broadcasts to `x`: one for all, for each position along `axis`, or for each
 /// block there.
 Value spread(const Site& n, const Value& parameter, const Value& x, int64_t axis, int64_t block = 0) {
@@ -39,7 +37,7 @@ Value quantize(const Site& n) {
   const Value zero_point =
       n.has(2) ? spread_input(n, 2) : n.constant(Tensor::scalar(0, chosen_dtype(n, "output_dtype", u8)));
   if (!is_floating(zero_point.dtype())) return to_levels(ratio, zero_point);
-  return cast(ratio, zero_point.dtype(), n.flag("saturate", true) ? Mode::saturating : Mode::rounding);
+  return n.converted(ratio, zero_point.dtype());
 }
 
 Value dequantize(const Site& n) {

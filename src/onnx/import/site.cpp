@@ -192,4 +192,12 @@ Items Site::call(const GraphData& graph, const Items& arguments, std::optional<i
       arguments);
 }
 
+Value Site::converted(const Value& x, DType dtype) const {
+  if (!is_floating(dtype) || size_of(dtype) > 1 || !flag("saturate", true)) return cast(x, dtype);
+  // Before opset 24 an infinity does not saturate to the fnuz formats, but gives NaN.
+  const bool loses_infinity = opset() < 24 && !format_of(dtype).has_negative_zero && is_floating(x.dtype());
+  return cast(loses_infinity ? where(isinf(x), std::nan(""), x) : x, dtype,
+              primitive::Cast::Mode::saturating);
+}
+
 }  // namespace halfulp::onnx

@@ -60,6 +60,8 @@ class Site {
   const GraphData& subgraph(std::string_view name) const;
   /// The attribute, counted from zero among the axes of `x`.
   int64_t axis(const Value& x, std::optional<int64_t> otherwise = {}) const;
+  /// As Cast converts: to float8 it saturates, unless the attribute `saturate` is 0.
+  Value converted(const Value& x, DType dtype) const;
   /// A list that older opsets give as an attribute, and newer ones as an input.
   std::optional<Shape> listed(std::string_view name, std::size_t input) const;
 

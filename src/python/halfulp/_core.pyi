@@ -12,6 +12,7 @@ _Callback: TypeAlias = Callable[[list[Value], dict[str, Any]], Value]
 
 version: str
 contract_version: int
+numpy_names: dict[str, str]
 
 def printable(text: str, /) -> str: ...
 def main(arguments: list[bytes], backends: list[str], run_backend: Callable[..., object], /) -> int: ...
@@ -117,17 +118,7 @@ class Numerics: ...
 
 def numerics(name: str, /) -> Numerics: ...
 def ideal(max_bits: int, /) -> Numerics: ...
-def emulated(
-    operands: int,
-    accumulator: int,
-    order: int,
-    ways: int,
-    fma: bool,
-    flush: bool,
-    rounding: int,
-    seed: int,
-    /,
-) -> Numerics: ...
+def emulated(settings: str, /) -> Numerics: ...
 def available_kernels() -> list[str]: ...
 
 class TierCounts:

@@ -21,21 +21,16 @@ DTypeLike: TypeAlias = Any
 Array: TypeAlias = NDArray[Any]
 
 DTYPES: dict[str, np.dtype[Any]] = {
-    "f64": np.dtype(np.float64),
-    "f32": np.dtype(np.float32),
-    "f16": np.dtype(np.float16),
-    "bf16": np.dtype(ml_dtypes.bfloat16),
-    "f8e4m3fn": np.dtype(ml_dtypes.float8_e4m3fn),
-    "f8e5m2": np.dtype(ml_dtypes.float8_e5m2),
-    **{f"{kind}{8 * size}": np.dtype(f"{kind}{size}") for kind in "iu" for size in (1, 2, 4, 8)},
-    "bool": np.dtype(np.bool_),
+    name: np.dtype(getattr(ml_dtypes, numpy, numpy)) for name, numpy in _core.numpy_names.items()
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
 _SPELLINGS = {
     spelling: name for name, dtype in DTYPES.items() for spelling in (name, dtype.name, f"torch.{dtype.name}")
 }
-# Neither the buffer protocol nor torch's bridge to NumPy knows these. They cross as integers of their width.
-_CARRIERS = {"bf16": "int16", "f8e4m3fn": "int8", "f8e5m2": "int8"}
+# Neither the buffer protocol nor torch's bridge to NumPy knows ml_dtypes' formats. They cross as integers.
+_CARRIERS = {
+    name: f"int{8 * dtype.itemsize}" for name, dtype in DTYPES.items() if hasattr(ml_dtypes, dtype.name)
+}
 _LITERALS = (bool, int, float, list, tuple)
 
 

@@ -7,7 +7,8 @@ from typing import Literal, TypeAlias, TypedDict, get_args
 from . import _core
 from .errors import DTypeError, RangeError, position_of
 
-Format: TypeAlias = Literal["native", "f64", "f32", "tf32", "f16", "bf16", "f8e4m3fn", "f8e5m2"]
+#: "native", "tf32", or the name of a floating-point dtype.
+Format: TypeAlias = str
 Order: TypeAlias = Literal["sequential", "pairwise", "lanes", "split_k"]
 Rounding: TypeAlias = Literal["nearest", "truncate", "stochastic"]
 Kinks: TypeAlias = Literal["pytorch", "jax"]
@@ -23,8 +24,9 @@ class Ideal:
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Emulated:
-    """A stated hardware arithmetic for sums and contractions, reproducible anywhere."""
+    """A machine's arithmetic, reproducible anywhere."""
 
+    storage: Format = "native"
     operands: Format = "native"
     accumulator: Format = "native"
     order: Order = "sequential"
@@ -58,16 +60,9 @@ def to_numerics(numerics: Numerics) -> _core.Numerics:
         return _core.ideal(numerics.max_bits)
     if not isinstance(numerics, Emulated):
         raise DTypeError(f"numerics is a name, an Ideal or an Emulated, but got {numerics!r}")
-    return _core.emulated(
-        position_of(numerics.operands, get_args(Format), "format"),
-        position_of(numerics.accumulator, get_args(Format), "format"),
-        position_of(numerics.order, get_args(Order), "order"),
-        numerics.ways,
-        numerics.fma,
-        numerics.flush_subnormals,
-        position_of(numerics.rounding, get_args(Rounding), "rounding"),
-        numerics.seed,
-    )
+    settings = dataclasses.asdict(numerics)
+    settings["flush"] = settings.pop("flush_subnormals")
+    return _core.emulated(",".join(f"{name}={value}" for name, value in settings.items()).lower())
 
 
 def to_conventions(kinks: Kinks, zero_annihilates: bool) -> _core.Conventions:

@@ -108,12 +108,12 @@ struct Rounding {
   explicit Rounding(const Step& step)
       : stored(step.stored()), relative(stored.unit() + 32 * step.working().unit()) {}
   void widen(Candidate& x) const {
-    if (x.low == x.high && stored.holds(static_cast<double>(x.low))) return;
-    const double absolute = stored.underflow();
+    if (x.low == x.high && holds(stored, static_cast<double>(x.low))) return;
+    const double absolute = underflow(stored);
     if (std::isfinite(x.low) && x.low != 0) x.low -= relative * std::abs(x.low) + absolute;
     if (std::isfinite(x.high) && x.high != 0) x.high += relative * std::abs(x.high) + absolute;
   }
-  Precision stored;
+  NumberFormat stored;
   double relative;
 };
 

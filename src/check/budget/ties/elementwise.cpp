@@ -21,7 +21,8 @@ class Elementwise {
         operands_(std::move(operands)),
         dtype_(step.type.dtype),
         branch_(branches ? ++step.pass->branches : 0) {
-    const bool narrower_than_cast = is_floating(dtype_) && step.stored().bits() < Precision(dtype_).bits();
+    const bool narrower_than_cast =
+        is_floating(dtype_) && step.stored().precision < format_of(dtype_).precision;
     if (is_floating(dtype_) && !branches && (!casts() || narrower_than_cast)) rounding_.emplace(step);
   }
 
