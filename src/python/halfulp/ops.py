@@ -35,30 +35,37 @@ def _signature(parameters: list[_core.Parameter]) -> inspect.Signature:
 
 
 def _function(definition: _core.Definition) -> Callable[..., Value | Sequence[Value]]:
-    name, parameters = definition.name, definition.parameters
-    signature = _signature(parameters)
+    name, count, signature = definition.name, definition.results, _signature(definition.parameters)
+    roles = [
+        (each.name, each.kind in (_Kind.list, _Kind.rest), each.is_operand, bool(each.choices))
+        for each in definition.parameters
+    ]
+    plain = {key: each for key, each in signature.parameters.items() if each.kind != each.VAR_POSITIONAL}
+    positional = [key for key, each in plain.items() if each.kind != each.KEYWORD_ONLY]
+    required = {key for key, each in plain.items() if each.default is each.empty}
 
     def function(*arguments: Any, **keywords: Any) -> Value | Sequence[Value]:
-        try:
-            given = signature.bind(*arguments, **keywords).arguments
-        except TypeError as error:
-            raise DTypeError(f"{name}{signature}: {error}") from None
+        given = dict(zip(positional, arguments, strict=False)) | keywords
+        # `bind` takes longer than recording, so it is kept for the calls that are not plain.
+        if len(given) < len(arguments) + len(keywords) or not required <= given.keys() <= plain.keys():
+            try:
+                given = signature.bind(*arguments, **keywords).arguments
+            except TypeError as error:
+                raise DTypeError(f"{name}{signature}: {error}") from None
         operands: list[Any] = []
         attributes = {}
-        for parameter in parameters:
-            argument = given.get(parameter.name)
-            if parameter.kind in (_Kind.list, _Kind.rest):
+        for key, is_list, is_operand, has_choices in roles:
+            argument = given.get(key)
+            if is_list:
                 if not isinstance(argument, list | tuple | None):
                     raise DTypeError(f"{name}: expected a list of Values, but got {repr(argument)[:80]}")
                 operands += argument or ()
-            elif parameter.is_operand and not (parameter.choices and isinstance(argument, str)):
+            elif is_operand and not (has_choices and isinstance(argument, str)):
                 operands.append(argument)
-            else:
-                attributes[parameter.name] = argument
+            elif argument is not None:
+                attributes[key] = argument
         results = apply_all(name, operands, attributes)
-        if definition.results == "many":
-            return results
-        return results[0] if definition.results == "one" else tuple(results)
+        return results[0] if count == "one" else results if count == "many" else tuple(results)
 
     function.__name__ = function.__qualname__ = name
     function.__doc__ = definition.summary or None

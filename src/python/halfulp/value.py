@@ -170,7 +170,9 @@ Keys: TypeAlias = Key | Sequence[Key]
 
 _Kind = _core.ParameterKind
 _PARAMETERS = {definition.name: definition.parameters for definition in _core.definitions()}
-_OPERAND_KINDS = {name: [each.kind for each in all if each.is_operand] for name, all in _PARAMETERS.items()}
+_OPERAND_KINDS = {
+    name: dict(enumerate(each.kind for each in all if each.is_operand)) for name, all in _PARAMETERS.items()
+}
 _DTYPE_ATTRIBUTES = {
     (name, each.name) for name, all in _PARAMETERS.items() for each in all if each.kind == _Kind.dtype
 }
@@ -186,12 +188,9 @@ def apply(name: str, /, *operands: Operand, **attributes: Any) -> Value:
 
 def apply_all(name: str, operands: Sequence[Any], attributes: Mapping[str, Any]) -> list[Value]:
     """None stands for an argument that is left out."""
-    kinds = _OPERAND_KINDS.get(name, [])
-    given = [(operand, kinds[at] if at < len(kinds) else _Kind.rest) for at, operand in enumerate(operands)]
-    values = [(operand, kind) for operand, kind in given if isinstance(operand, Value)]
-    lead = next((value for value, kind in values if kind != _Kind.indices), None)
     handles = [
-        _operand(name, operand, kind, lead, values[0][0] if values else None) for operand, kind in given
+        each._handle if isinstance(each, Value) else None if each is None else _operand(name, operands, at)
+        for at, each in enumerate(operands)
     ]
     settings = {
         key: dtype_name(each) if (name, key) in _DTYPE_ATTRIBUTES else _setting(each)
@@ -201,29 +200,29 @@ def apply_all(name: str, operands: Sequence[Any], attributes: Mapping[str, Any])
     return list(map(Value, _core.record(name, handles, settings)))
 
 
-def _operand(
-    name: str, operand: Any, kind: _core.ParameterKind, lead: Value | None, neighbour: Value | None
-) -> _core.Value | float | None:
-    """`lead` gives its dtype to what Python writes out, and any `neighbour` its tape to an array."""
-    if isinstance(operand, Value):
-        return operand._handle
-    if operand is None:
-        return None
-    if kind == _Kind.operand:
+def _operand(name: str, operands: Sequence[Any], at: int) -> _core.Value | float:
+    """One that is no Value. What Python writes out takes the dtype of the first Value that is no index."""
+    kinds = _OPERAND_KINDS.get(name, {})
+    operand, kind = operands[at], kinds.get(at)
+    if kind is _Kind.operand:
         operand = operand.item() if isinstance(operand, np.generic) else operand
         if isinstance(operand, float) or (isinstance(operand, int) and abs(operand) <= _EXACT_IN_A_DOUBLE):
             return float(operand)
+    values = [(each, kinds.get(place)) for place, each in enumerate(operands) if isinstance(each, Value)]
+    lead = next((value for value, role in values if role != _Kind.indices), None)
     if lead is not None and isinstance(operand, int | float | np.generic | list | tuple | range):
         numbers = np.asarray(operand, object).flat if kind == _Kind.indices else [None]
         is_index = all(isinstance(number, int | np.integer) for number in numbers)
         return lead.constant(operand, "i64" if is_index else None)._handle
-    if neighbour is not None and hasattr(operand, "__dlpack__"):
-        return neighbour.constant(operand)._handle
+    if values and hasattr(operand, "__dlpack__"):
+        return values[0][0].constant(operand)._handle
     expected = "a Value or a number" if kind == _Kind.operand else "a Value of halfulp"
     raise DTypeError(f"{name}: expected {expected}, but got {repr(operand)[:80]}")
 
 
 def _setting(setting: Any) -> Any:
+    if type(setting) is int:
+        return setting
     if isinstance(setting, list | tuple | range):
         return list(map(_setting, setting))
     if isinstance(setting, np.generic | np.ndarray):
