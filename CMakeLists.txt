@@ -66,6 +66,8 @@ if(HALFULP_TESTS)
   halfulp_configure(operations_table)
   target_compile_options(operations_table PRIVATE -O0)
   target_link_libraries(operations_table PRIVATE halfulp_fuzz fmt::fmt)
+  # It draws every operation, so a record that is not complete fails the build.
+  add_custom_command(TARGET operations_table POST_BUILD COMMAND operations_table > operations.md)
   add_test(NAME operations_table COMMAND operations_table ${PROJECT_SOURCE_DIR}/docs/operations.md)
 
   add_subdirectory(fuzz)

@@ -1,10 +1,10 @@
+#include <algorithm>
+
 #include "fuzz/catalogue.hpp"
 #include "ops/builtin.hpp"
 
 namespace halfulp::fuzzing {
 namespace {
-
-using Form = Builtin::Form;
 
 Draw::Range range_of(const Builtin::Input& input) { return {input.low, input.high}; }
 
@@ -26,9 +26,20 @@ Values operands_for(Draw& d, const Builtin& builtin) {
   return operands;
 }
 
+Values example_of(Draw& d, const Builtin& builtin) {
+  const DType floats = d.floats().dtype();
+  Values operands;
+  for (const Shape& shape : builtin.examples[d.between(0, std::ssize(builtin.examples) - 1)]) {
+    const Builtin::Input& input = builtin.operands.at(operands.size());
+    operands.push_back(d.of_type({input.domain == Domain::integers ? i64 : floats, shape}, range_of(input)));
+  }
+  return operands;
+}
+
 Value record(Draw& d, const Builtin& builtin) {
-  const Values operands = operands_for(d, builtin);
-  const std::int64_t variant = d.between(0, std::ssize(builtin.variants));
+  const Values operands = builtin.examples.empty() ? operands_for(d, builtin) : example_of(d, builtin);
+  const bool has_defaults = std::ranges::all_of(builtin.attributes, &Parameter::optional);
+  const std::int64_t variant = d.between(has_defaults ? 0 : 1, std::ssize(builtin.variants));
   Attributes attributes = variant > 0 ? builtin.variants[variant - 1] : Attributes();
   switch (builtin.form) {
     case Form::along_axis: attributes.push_back({"axis", any_axis(d, operands[0])}); break;
@@ -46,11 +57,14 @@ Value record(Draw& d, const Builtin& builtin) {
 
 }  // namespace
 
-std::vector<FuzzOperation> builtin_rows() {
+std::vector<FuzzOperation> builtin_rows(const std::vector<FuzzOperation>& written) {
   std::vector<FuzzOperation> rows;
   for (const Builtin& builtin : builtins()) {
-    if (builtin.form == Form::layer) continue;
-    rows.push_back({builtin.recipe.name(), [&builtin](Draw& d) { return record(d, builtin); }});
+    const std::string& name = builtin.recipe.name();
+    if (std::ranges::count(written, name, &FuzzOperation::name) > 0) continue;
+    if (builtin.form == Form::layer && builtin.examples.empty())
+      throw UsageError(name + ": a layer's record needs examples");
+    rows.push_back({name, [&builtin](Draw& d) { return record(d, builtin); }});
   }
   return rows;
 }

@@ -141,8 +141,10 @@ Catalogue catalogue_with(const std::vector<DType>& small_floats) {
                            {"add_all", many_terms},
                            {"step", activation<step>},
                            {"stop_gradient", activation<stop_gradient>}});
-  for (const auto& part : {builtin_rows(), tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
-    rows.insert(rows.end(), part.begin(), part.end());
+  std::vector<FuzzOperation> written;
+  for (const auto& part : {tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
+    written.insert(written.end(), part.begin(), part.end());
+  for (const auto& part : {builtin_rows(written), written}) rows.insert(rows.end(), part.begin(), part.end());
   return {small_floats, std::move(rows)};
 }
 

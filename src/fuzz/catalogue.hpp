@@ -21,7 +21,8 @@ Catalogue catalogue_with(const std::vector<DType>& small_floats);
 DType one_of_either(Draw& draw, std::vector<DType> common, const std::vector<DType>& rare);
 
 // The parts of a catalogue, and what they share.
-std::vector<FuzzOperation> builtin_rows();
+/// Made from the records of the composites that have no row among `written`.
+std::vector<FuzzOperation> builtin_rows(const std::vector<FuzzOperation>& written);
 std::vector<FuzzOperation> tensor_rows();
 std::vector<FuzzOperation> layer_rows();
 std::vector<FuzzOperation> image_rows();

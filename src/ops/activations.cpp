@@ -142,18 +142,18 @@ Value prelu_recipe(const Call& call) {
 Value prelu_by_x(const Call& call, const Value& g) { return where(call[0] > 0.0, g, g * call[1]); }
 Value prelu_by_slope(const Call& call, const Value& g) { return where(call[0] > 0.0, 0.0, g * call[0]); }
 
-Builtin activation(Recipe recipe, std::string_view summary, Attributes defaults = {},
+Builtin activation(Recipe recipe, std::string_view summary, std::vector<Parameter> attributes = {},
                    std::vector<Attributes> variants = {}) {
-  return {std::move(recipe),  summary, Builtin::Form::elementwise, {{"x"}}, std::move(defaults),
-          std::move(variants)};
+  return {std::move(recipe), summary, Form::elementwise, {{"x"}}, std::move(attributes), std::move(variants)};
 }
 
 }  // namespace
 
-std::vector<Builtin> activation_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::activation>() {
   using C = const Call&;
   using V = const Value&;
-  constexpr auto elementwise = Builtin::Form::elementwise;
+  constexpr auto elementwise = Form::elementwise;
   return {
       {{"relu", [](C c) { return where(c[0] <= 0.0, 0.0, c[0]); }},
        "x, or 0 below 0; also of integers",

@@ -1,5 +1,6 @@
 #include <halfulp/apply.hpp>
 
+#include <algorithm>
 #include <map>
 
 #include <fmt/core.h>
@@ -30,7 +31,13 @@ const std::vector<Definition>& definitions() {
   static const std::vector<Definition> all = [] {
     std::vector<Definition> rows = plain_definitions();
     for (const Builtin& builtin : builtins()) {
-      rows.push_back({builtin.recipe.name(), builtin.summary, signature_of(builtin)});
+      // The build writes the manual and the Python stub from this list, so it fails here.
+      const std::string& name = builtin.recipe.name();
+      if (builtin.summary.empty() || builtin.operands.empty() ||
+          std::ranges::count(rows, name, &Definition::name) > 0) {
+        throw UsageError(name + ": a composite's record needs a summary, operands and a name of its own");
+      }
+      rows.push_back({name, builtin.summary, signature_of(builtin)});
     }
     return rows;
   }();

@@ -144,7 +144,8 @@ Value attend(const Arguments& a) {
 
 }  // namespace
 
-std::vector<Builtin> attention_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::attention>() {
   using namespace parameters;
   std::vector<Parameter> attending{value("q"), value("k"), value("v")};
   for (const Parameter& option :
@@ -172,9 +173,11 @@ std::vector<Builtin> attention_builtins() {
             {{value("q"), value("k"), value("mask").or_absent(), flag("causal"), real("scale").or_absent(),
               real("softcap").or_else(0.0), flag("softmax")},
              score}),
-      plain_layer({"rotary_embedding", rotary_embedding_recipe},
-                  "as rope, by given cosines and sines; it leaves the elements that they do not reach",
-                  {{"x"}, {"cosines"}, {"sines"}}, {flag("interleaved")}),
+      {{"rotary_embedding", rotary_embedding_recipe},
+       "as rope, by given cosines and sines; it leaves the elements that they do not reach",
+       Form::layer,
+       {{"x"}, {"cosines"}, {"sines"}},
+       {flag("interleaved")}},
   };
 }
 

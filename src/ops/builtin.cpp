@@ -1,6 +1,7 @@
 #include "ops/builtin.hpp"
 
 #include <algorithm>
+#include <unordered_map>
 
 #include "graph/recorder.hpp"
 #include "ops/composite.hpp"
@@ -11,12 +12,14 @@
 namespace halfulp {
 namespace {
 
-using Form = Builtin::Form;
-
 const Builtin* builtin_named(std::string_view name) {
-  const auto found =
-      std::ranges::find_if(builtins(), [&](const Builtin& each) { return each.recipe.name() == name; });
-  return found == builtins().end() ? nullptr : &*found;
+  static const auto by_name = [] {
+    std::unordered_map<std::string_view, const Builtin*> index;
+    for (const Builtin& builtin : builtins()) index.emplace(builtin.recipe.name(), &builtin);
+    return index;
+  }();
+  const auto found = by_name.find(name);
+  return found == by_name.end() ? nullptr : found->second;
 }
 
 /// Axes count from zero, so that one operation has one spelling.
@@ -38,6 +41,17 @@ Value reduce(const Builtin& builtin, const Arguments& arguments) {
                  idioms::reduced_shape(shape, axes, arguments.flag("keep")));
 }
 
+Value record(const Builtin& builtin, const Arguments& arguments) {
+  if (builtin.form == Form::over_axes) return reduce(builtin, arguments);
+  Attributes attributes = arguments.attributes();
+  for (const Parameter& parameter : builtin.attributes) {
+    if (parameter.kind != Parameter::Kind::integers) continue;
+    const auto given = std::ranges::find(attributes, parameter.name, &Attribute::name);
+    if (given != attributes.end()) given->value = arguments.integers(parameter.name);
+  }
+  return record_builtin(builtin.recipe.name(), arguments.values(), attributes);
+}
+
 std::vector<Parameter> parameters_of(Form form) {
   using namespace parameters;
   switch (form) {
@@ -54,32 +68,11 @@ std::vector<Parameter> parameters_of(Form form) {
 }  // namespace
 
 const std::vector<Builtin>& builtins() {
-  static const std::vector<Builtin> all = [] {
+  static const auto all = []<std::size_t... Each>(std::index_sequence<Each...>) {
     std::vector<Builtin> rows;
-    for (const auto part : {elementwise_builtins,
-                            activation_builtins,
-                            softmax_builtins,
-                            function_builtins,
-                            gamma_builtins,
-                            reduction_builtins,
-                            scan_builtins,
-                            product_builtins,
-                            norm_builtins,
-                            pool_builtins,
-                            attention_builtins,
-                            loss_builtins,
-                            statistic_builtins,
-                            lp_builtins,
-                            sampling_builtins,
-                            resize_builtins,
-                            fourier_builtins,
-                            recurrent_builtins,
-                            linear_attention_builtins,
-                            indexing_builtins}) {
-      std::ranges::move(part(), std::back_inserter(rows));
-    }
+    (std::ranges::move(builtins_of<Family{Each}>(), std::back_inserter(rows)), ...);
     return rows;
-  }();
+  }(std::make_index_sequence<static_cast<std::size_t>(Family::count)>());
   return all;
 }
 
@@ -90,27 +83,6 @@ Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Inpu
           .form = Form::layer,
           .operands = std::move(operands),
           .signature = std::move(signature)};
-}
-
-Builtin plain_layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
-                    const std::vector<Parameter>& attributes) {
-  std::vector<Parameter> all;
-  all.reserve(operands.size() + attributes.size());
-  for (const Builtin::Input& input : operands) {
-    const bool floats = input.domain == Domain::floats;
-    all.push_back({input.name, floats ? Parameter::Kind::value : Parameter::Kind::indices, input.optional});
-  }
-  all.insert(all.end(), attributes.begin(), attributes.end());
-  std::ranges::stable_partition(all, [](const Parameter& each) { return !each.optional; });
-  auto record = [name = recipe.name(), attributes](const Arguments& arguments) {
-    Attributes given = arguments.attributes();
-    for (Attribute& each : given) {
-      const auto parameter = std::ranges::find(attributes, each.name, &Parameter::name);
-      if (parameter->kind == Parameter::Kind::integers) each.value = arguments.integers(each.name);
-    }
-    return record_builtin(name, arguments.values(), given);
-  };
-  return layer(std::move(recipe), summary, std::move(operands), {std::move(all), std::move(record)});
 }
 
 Attributes with_attributes_of(const Window& window, const Attributes& others) {
@@ -134,21 +106,17 @@ Signature signature_of(const Builtin& builtin) {
   std::vector<Parameter> all;
   const auto add_operands = [&](bool optional) {
     for (const Builtin::Input& input : builtin.operands) {
-      if (input.optional == optional) all.push_back({input.name, Parameter::Kind::value, optional});
+      const auto kind = input.domain == Domain::integers ? Parameter::Kind::indices : Parameter::Kind::value;
+      if (input.optional == optional) all.emplace_back(input.name, kind, optional);
     }
   };
   add_operands(false);
   std::ranges::move(parameters_of(builtin.form), std::back_inserter(all));
   add_operands(true);
-  for (const auto& [name, fallback] : builtin.defaults) {
-    const bool is_real = std::holds_alternative<double>(fallback);
-    all.push_back({name, is_real ? Parameter::Kind::real : Parameter::Kind::flag, true, fallback});
-  }
+  all.insert(all.end(), builtin.attributes.begin(), builtin.attributes.end());
+  std::ranges::stable_partition(all, [](const Parameter& each) { return !each.optional; });
   return {std::move(all), [&builtin](const Arguments& arguments) {
-            return atomically(arguments[0], [&] {
-              if (builtin.form == Form::over_axes) return reduce(builtin, arguments);
-              return record_builtin(builtin.recipe.name(), arguments.values(), arguments.attributes());
-            });
+            return atomically(arguments[0], [&] { return record(builtin, arguments); });
           }};
 }
 

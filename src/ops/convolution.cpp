@@ -222,7 +222,8 @@ Value max_pool_indices(const Value& x, const Window& window, bool ceil) {
   return pooled_max(x, window, ceil, true);
 }
 
-std::vector<Builtin> pool_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::pool>() {
   using namespace parameters;
   return {layer({"avg_pool", avg_pool_recipe}, "the mean of each window of x[n, channels, ...]", {{"x"}},
                 {with_window({value("x")}, {flag("ceil"), flag("count_padding").by_keyword()}, true),

@@ -134,10 +134,11 @@ Value pow(const Operand& base, const Operand& exponent) { return zip(Binary::pow
 Value shift_left(const Operand& x, const Operand& count) { return zip(Binary::shift_left, x, count); }
 Value shift_right(const Operand& x, const Operand& count) { return zip(Binary::shift_right, x, count); }
 
-std::vector<Builtin> elementwise_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::elementwise>() {
   return {{.recipe = {"clip", clamp, {clip_by_x, clip_by_low, clip_by_high}},
            .summary = "x held between the bounds; also of integers",
-           .form = Builtin::Form::elementwise,
+           .form = Form::elementwise,
            .operands = {{"x", false, Domain::any}, {"low", false, Domain::any}, {"high", false, Domain::any}},
            .signature = {{{parameters::value("x"), parameters::operand("low"), parameters::operand("high")},
                           [](const Arguments& a) { return clip(a[0], a.operand(1), a.operand(2)); }}},

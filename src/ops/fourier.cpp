@@ -78,16 +78,20 @@ Value sine_of_quarters(const Value& quarters, std::int64_t n) {
   return sin(acos(quarters.constant(Tensor::scalar(0, f64))) * (cast(reduced, f64) / right));
 }
 
-std::vector<Builtin> fourier_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::fourier>() {
   using namespace parameters;
-  return {
-      plain_layer({"dft", dft_recipe},
-                  "the Fourier transform of x[..., 1 or 2], a real and perhaps an imaginary part; a length "
-                  "other than 0 pads or crops the axis",
-                  {{"x"}}, {integer("axis", -2), integer("length", 0), flag("inverse"), flag("one_sided")}),
-      plain_layer({"stft", stft_recipe},
-                  "the dft of each frame of x[batch, samples, 1 or 2], times the window",
-                  {{"x"}, {"window", true}}, {integer("length"), integer("step"), flag("one_sided", true)})};
+  return {{{"dft", dft_recipe},
+           "the Fourier transform of x[..., 1 or 2], a real and perhaps an imaginary part; a length "
+           "other than 0 pads or crops the axis",
+           Form::layer,
+           {{"x"}},
+           {integer("axis", -2), integer("length", 0), flag("inverse"), flag("one_sided")}},
+          {{"stft", stft_recipe},
+           "the dft of each frame of x[batch, samples, 1 or 2], times the window",
+           Form::layer,
+           {{"x"}, {"window", true}},
+           {integer("length"), integer("step"), flag("one_sided", true)}}};
 }
 
 }  // namespace halfulp

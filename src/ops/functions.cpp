@@ -79,10 +79,11 @@ Value sequence_recipe(const Call& call) {
 
 }  // namespace
 
-std::vector<Builtin> function_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::function>() {
   using C = const Call&;
   using V = const Value&;
-  constexpr auto form = Builtin::Form::elementwise;
+  constexpr auto form = Form::elementwise;
   return {
       {{"atan2", atan2_recipe, {atan2_slope<&Point::second>, atan2_by_x}},
        "the angle of the point (x, y), with IEEE 754's values at zeros and infinities",
@@ -99,11 +100,15 @@ std::vector<Builtin> function_builtins() {
        "log(exp(a) + exp(b))",
        form,
        {{"a"}, {"b"}}},
-      plain_layer({"pow_integer", [](C c) { return pow(c[0], cast(c[1], f64)); }},
-                  "a float to the power of an integer", {{"base"}, {"exponent", false, Domain::integers}},
-                  {}),
-      plain_layer({"arithmetic_sequence", sequence_recipe}, "start + i * step, for each i below the count",
-                  {{"start"}, {"step"}}, {parameters::integer("count")}),
+      {{"pow_integer", [](C c) { return pow(c[0], cast(c[1], f64)); }},
+       "a float to the power of an integer",
+       Form::layer,
+       {{"base"}, {"exponent", false, Domain::integers}}},
+      {{"arithmetic_sequence", sequence_recipe},
+       "start + i * step, for each i below the count",
+       Form::layer,
+       {{"start"}, {"step"}},
+       {parameters::integer("count")}},
   };
 }
 

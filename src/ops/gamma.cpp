@@ -105,9 +105,10 @@ Value digamma_recipe(const Call& call) {
 
 }  // namespace
 
-std::vector<Builtin> gamma_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::gamma>() {
   const auto by_digamma = [](const Call& call, const Value& g) { return g * apply("digamma", {call[0]}); };
-  constexpr auto form = Builtin::Form::elementwise;
+  constexpr auto form = Form::elementwise;
   return {{{"lgamma", lgamma_recipe, {by_digamma}},
            "log(abs(gamma(x))), by a series that is within 2^-75 of it, under `ideal` too",
            form,

@@ -78,11 +78,13 @@ Value scatter_mean_recipe(const Call& c) {
 
 }  // namespace
 
-std::vector<Builtin> indexing_builtins() {
-  return {plain_layer({"scatter_mean", scatter_mean_recipe},
-                      "the mean of each element and the updates that are scattered to it",
-                      {{"base"}, {"indices", false, Domain::integers}, {"updates"}},
-                      {parameters::integer("axis")})};
+template <>
+std::vector<Builtin> builtins_of<Family::indexing>() {
+  return {{{"scatter_mean", scatter_mean_recipe},
+           "the mean of each element and the updates that are scattered to it",
+           Form::layer,
+           {{"base"}, {"indices", false, Domain::integers}, {"updates"}},
+           {parameters::integer("axis")}}};
 }
 
 Value iota(const Value& like, std::int64_t count, DType dtype) {

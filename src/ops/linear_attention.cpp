@@ -95,16 +95,17 @@ Value linear_attention_recipe(const Call& c) {
 
 }  // namespace
 
-std::vector<Builtin> linear_attention_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::linear_attention>() {
   using parameters::choice;
-  return {
-      plain_layer({"linear_attention", linear_attention_recipe},
-                  "over [tokens, batch, heads, d], adds k v^T to a state that q reads. A gated rule takes "
-                  "the logarithms of a decay, and a delta rule then its rate. A scale of 0 is 1 / sqrt(d)",
-                  {{"q"}, {"k"}, {"v"}, {"state"}, {"first_factor", true}, {"second_factor", true}},
-                  {choice("rule", {"linear", "gated", "delta", "gated_delta"}).or_else("linear"),
-                   parameters::real("scale").or_else(0.0),
-                   choice("result", {"output", "last_state", "all_states"}).or_else("output")})};
+  return {{{"linear_attention", linear_attention_recipe},
+           "over [tokens, batch, heads, d], adds k v^T to a state that q reads. A gated rule takes "
+           "the logarithms of a decay, and a delta rule then its rate. A scale of 0 is 1 / sqrt(d)",
+           Form::layer,
+           {{"q"}, {"k"}, {"v"}, {"state"}, {"first_factor", true}, {"second_factor", true}},
+           {choice("rule", {"linear", "gated", "delta", "gated_delta"}).or_else("linear"),
+            parameters::real("scale").or_else(0.0),
+            choice("result", {"output", "last_state", "all_states"}).or_else("output")}}};
 }
 
 }  // namespace halfulp

@@ -173,8 +173,9 @@ Value nll_loss(const Value& log_probabilities, const Value& labels, const ClassO
   return over_classes("nll_loss", log_probabilities, labels, options);
 }
 
-std::vector<Builtin> loss_builtins() {
-  constexpr auto form = Builtin::Form::loss;
+template <>
+std::vector<Builtin> builtins_of<Family::loss>() {
+  constexpr auto form = Form::loss;
   constexpr Builtin::Input labels{"labels", false, Domain::floats, 0, 1};
   constexpr Builtin::Input classes{"labels", false, Domain::numbers}, class_weights{"weight", true};
   const auto by_classes = [](std::string_view scores, decltype(&nll_loss) loss) {

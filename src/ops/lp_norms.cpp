@@ -45,20 +45,16 @@ Value lp_pool_recipe(const Call& c) {
 
 }  // namespace
 
-std::vector<Builtin> lp_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::lp>() {
   using namespace parameters;
-  const Attributes euclidean{{"p", 2.0}};
+  const std::vector<Parameter> euclidean{{"p", 2.0}};
   const std::vector<Attributes> others{{{"p", 1.0}}, {{"p", 3.0}}};
   return {
-      {{"lp_norm", lp_norm_recipe},
-       "sum(abs(x)^p)^(1/p)",
-       Builtin::Form::over_axes,
-       {{"x"}},
-       euclidean,
-       others},
+      {{"lp_norm", lp_norm_recipe}, "sum(abs(x)^p)^(1/p)", Form::over_axes, {{"x"}}, euclidean, others},
       {{"lp_normalize", lp_normalize_recipe},
        "x / lp_norm(x), or 0 where that is 0",
-       Builtin::Form::along_axis,
+       Form::along_axis,
        {{"x"}},
        euclidean,
        others},

@@ -60,10 +60,11 @@ Value scaled_product_recipe(const Call& call) {
 
 }  // namespace
 
-std::vector<Builtin> product_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::product>() {
   return {{{"scaled_matmul_add", scaled_product_recipe},
            "alpha * matmul(a, b) + beta * addend; with beta = 0, as in BLAS, the addend is not read",
-           Builtin::Form::product,
+           Form::product,
            {{"a"}, {"b"}, {"addend", true}},
            {{"alpha", 1.0}, {"beta", 1.0}},
            {{{"alpha", 0.125}, {"beta", 0.0}}, {{"alpha", -1.5}, {"beta", 0.75}}}}};

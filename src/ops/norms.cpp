@@ -168,7 +168,8 @@ Value over_axes(std::string_view name, const Value& x, const OptionalValue& weig
 
 }  // namespace
 
-std::vector<Builtin> norm_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::norm>() {
   using A = const Arguments&;
   using parameters::value;
   constexpr Builtin::Input x{"x"}, weight{"weight", true}, bias{"bias", true};

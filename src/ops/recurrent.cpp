@@ -336,7 +336,8 @@ Builtin cells(const Cell& cell, std::string_view summary, const std::vector<Para
 
 }  // namespace
 
-std::vector<Builtin> recurrent_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::recurrent>() {
   using namespace parameters;
   return {cells({"rnn", Kind::plain, 1, 1, "tanh"},
                 "over x[steps, batch, inputs], with ONNX's layout of weights; gives the outputs [steps, "

@@ -157,9 +157,11 @@ Value dot(const Value& a, const Value& b, const Over& axes, bool keep) {
   });
 }
 
-std::vector<Builtin> reduction_builtins() {
-  constexpr auto form = Builtin::Form::over_axes;
-  const Attributes population{{"correction", 0.0}}, sample{{"correction", 1.0}};
+template <>
+std::vector<Builtin> builtins_of<Family::reduction>() {
+  constexpr auto form = Form::over_axes;
+  const std::vector<Parameter> population{{"correction", 0.0}};
+  const Attributes sample{{"correction", 1.0}};
   return {
       {{"norm", norm_recipe, {norm_rule}}, "the Euclidean norm", form, {{"x"}}},
       {{"variance", variance_recipe, {variance_rule}},

@@ -198,7 +198,8 @@ Value resized(const Value& x, const Resampling& method, std::vector<Stretch> str
   return y;
 }
 
-std::vector<Builtin> resize_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::resize>() {
   return {resizing<false>("resize_linear",
                           "interpolates the last axes to `size`; the options are those of ONNX's Resize"),
           resizing<true>("resize_cubic", "the same with Keys' cubic")};

@@ -250,19 +250,22 @@ Value roi_align(const Arguments& a) {
 
 }  // namespace
 
-std::vector<Builtin> sampling_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::sampling>() {
   using namespace parameters;
   using A = const Arguments&;
   return {
-      plain_layer(
-          {"grid_sample", grid_sample_recipe},
-          "x[n, channels, image...] at grid[n, points..., axes], which runs from -1 to 1, last axis first",
-          {{"x"}, {"grid"}},
-          {choice("mode", {"nearest", "linear", "cubic"}).or_else("linear"),
-           choice("padding", {"zeros", "border", "reflection"}).or_else("zeros"), flag("align_corners")}),
-      plain_layer({"affine_grid", affine_grid_recipe},
-                  "the grid of an image of `size`, mapped by theta[n, axes, axes + 1]", {{"theta"}},
-                  {integers("size"), flag("align_corners")}),
+      {{"grid_sample", grid_sample_recipe},
+       "x[n, channels, image...] at grid[n, points..., axes], which runs from -1 to 1, last axis first",
+       Form::layer,
+       {{"x"}, {"grid"}},
+       {choice("mode", {"nearest", "linear", "cubic"}).or_else("linear"),
+        choice("padding", {"zeros", "border", "reflection"}).or_else("zeros"), flag("align_corners")}},
+      {{"affine_grid", affine_grid_recipe},
+       "the grid of an image of `size`, mapped by theta[n, axes, axes + 1]",
+       Form::layer,
+       {{"theta"}},
+       {integers("size"), flag("align_corners")}},
       layer({"deform_conv", deform_conv_recipe},
             "conv, with each tap moved by its offsets and multiplied by its mask",
             {{"x"}, {"filter"}, {"offsets"}, {"bias"}, {"mask", true}},

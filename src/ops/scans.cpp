@@ -63,15 +63,16 @@ Value logcumsumexp_recipe(const Call& call) {
 
 }  // namespace
 
-std::vector<Builtin> scan_builtins() {
-  constexpr std::int64_t no = 0, yes = 1;
+template <>
+std::vector<Builtin> builtins_of<Family::scan>() {
+  constexpr std::int64_t yes = 1;
   return {{{"cumprod", cumprod_recipe},
            "prefix products; an exclusive one leaves out its own term",
-           Builtin::Form::along_axis,
+           Form::along_axis,
            {{"x"}},
-           {{"reverse", no}, {"exclusive", no}},
+           {parameters::flag("reverse"), parameters::flag("exclusive")},
            {{{"reverse", yes}}, {{"exclusive", yes}}}},
-          {{"logcumsumexp", logcumsumexp_recipe}, "log(cumsum(exp(x)))", Builtin::Form::along_axis, {{"x"}}}};
+          {{"logcumsumexp", logcumsumexp_recipe}, "log(cumsum(exp(x)))", Form::along_axis, {{"x"}}}};
 }
 
 }  // namespace halfulp

@@ -123,7 +123,9 @@ Parameter parameters::flag(std::string_view name, bool fallback) {
 }
 
 Parameter parameters::choice(std::string_view name, std::vector<std::string_view> choices) {
-  return {.name = name, .kind = Kind::choice, .choices = std::move(choices)};
+  Parameter made(name, Kind::choice);
+  made.choices = std::move(choices);
+  return made;
 }
 
 Parameter parameters::reduction() { return choice("reduction", {"none", "mean", "sum"}).or_else("mean"); }

@@ -29,10 +29,16 @@ struct Parameter {
     text,
   };
 
+  Parameter(std::string_view called, Kind taken = Kind::value, bool is_optional = false)
+      : name(called), kind(taken), optional(is_optional) {}
+  /// A real attribute, with its default.
+  Parameter(std::string_view called, double usual)
+      : name(called), kind(Kind::real), optional(true), fallback(usual) {}
+
   std::string_view name;
-  Kind kind = Kind::value;
+  Kind kind;
   /// Without a default, an optional parameter may be absent.
-  bool optional = false;
+  bool optional;
   std::optional<Attribute::Setting> fallback;
   /// An operand with choices may be given as an attribute instead.
   std::vector<std::string_view> choices;

@@ -50,8 +50,9 @@ Value log_softmax_rule(const Call& call, const Value& g) {
 
 }  // namespace
 
-std::vector<Builtin> softmax_builtins() {
-  constexpr auto form = Builtin::Form::along_axis;
+template <>
+std::vector<Builtin> builtins_of<Family::softmax>() {
+  constexpr auto form = Form::along_axis;
   return {{{"softmax", softmax_recipe, {softmax_rule}}, "exp(x) over its sum along the axis", form, {{"x"}}},
           {{"safe_softmax", safe_softmax_recipe}, "the same, but zeros for a row of -inf", form, {{"x"}}},
           {{"log_softmax", log_softmax_recipe, {log_softmax_rule}}, "log(softmax(x))", form, {{"x"}}}};

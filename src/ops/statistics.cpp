@@ -58,28 +58,37 @@ Value local_response_norm_recipe(const Call& c) {
 
 }  // namespace
 
-std::vector<Builtin> statistic_builtins() {
+template <>
+std::vector<Builtin> builtins_of<Family::statistic>() {
   using namespace parameters;
   const Parameter momentum = real("momentum").or_else(0.9);
   return {
       {{"inverse_deviation", inverse_deviation_recipe},
        "1 / sqrt(variance + eps)",
-       Builtin::Form::over_axes,
+       Form::over_axes,
        {{"x"}},
        {{"eps", 1e-5}},
        {{{"eps", 0.125}}}},
-      plain_layer({"running_mean", running_recipe<false>},
-                  "momentum * old + (1 - momentum) * the mean of each channel of x[n, channels, ...]",
-                  {{"x"}, {"old"}}, {momentum}),
-      plain_layer({"running_variance", running_recipe<true>},
-                  "as running_mean, of the variance without correction", {{"x"}, {"old"}}, {momentum}),
-      plain_layer({"mean_variance_norm", mean_variance_norm_recipe},
-                  "(x - mean) / (standard_deviation + eps)", {{"x"}},
-                  {integers("axes"), real("eps").or_else(1e-9)}),
-      plain_layer({"local_response_norm", local_response_norm_recipe},
-                  "x / (bias + alpha * the mean square of `size` neighbouring channels)^beta", {{"x"}},
-                  {integer("size"), real("alpha").or_else(1e-4), real("beta").or_else(0.75),
-                   real("bias").or_else(1.0)}),
+      {{"running_mean", running_recipe<false>},
+       "momentum * old + (1 - momentum) * the mean of each channel of x[n, channels, ...]",
+       Form::layer,
+       {{"x"}, {"old"}},
+       {momentum}},
+      {{"running_variance", running_recipe<true>},
+       "as running_mean, of the variance without correction",
+       Form::layer,
+       {{"x"}, {"old"}},
+       {momentum}},
+      {{"mean_variance_norm", mean_variance_norm_recipe},
+       "(x - mean) / (standard_deviation + eps)",
+       Form::layer,
+       {{"x"}},
+       {integers("axes"), real("eps").or_else(1e-9)}},
+      {{"local_response_norm", local_response_norm_recipe},
+       "x / (bias + alpha * the mean square of `size` neighbouring channels)^beta",
+       Form::layer,
+       {{"x"}},
+       {integer("size"), real("alpha").or_else(1e-4), real("beta").or_else(0.75), real("bias").or_else(1.0)}},
   };
 }
 
