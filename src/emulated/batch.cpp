@@ -18,7 +18,8 @@ std::optional<spec::Lines> lines_of(const Primitive& primitive, const Shape& res
   // The channels of one group, or all of them if each is a group.
   const auto channels = result.begin() + (conv->side == Conv::Side::filter ? 0 : 1);
   const int64_t length = *channels == conv->groups ? *channels : *channels / conv->groups;
-  if (length == 1) return std::nullopt;
+  // A few sums side by side are slower than many with a list each.
+  if (length < 4) return std::nullopt;
   return spec::Lines{0, length, element_count(Shape(channels + 1, result.end()))};
 }
 
@@ -31,7 +32,7 @@ void each_batch(const Primitive& primitive, const Shape& result, const spec::Con
     // A copy, for the scratch space that it may hold.
     const auto list = sums.terms;  // NOLINT(performance-unnecessary-copy-initialization)
     Batch batch;
-    if (lines) batch.step.emplace();
+    if (lines) batch.step = {0, 1};  // any will do until there are two sums with terms
     bool knows_step = false;
     for (int64_t i = begin; i < end; i += batch.width) {
       batch.start = lines ? lines->position(i / lines->length, i % lines->length) : i;

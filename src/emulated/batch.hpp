@@ -66,13 +66,15 @@ struct Batch {
   };
   Products products(std::int64_t term, const double* first, const double* second) {
     const spec::Factors at = terms[0][term];
-    if (step && step->first == 0) {
-      if (step->second == 1) return {first[at.first], second + at.second};
-      for (int k = 0; k < width; ++k) scratch[k] = second[at.second + k * step->second];
-      return {first[at.first], scratch.data()};
+    if (!step) {
+      for (int k = 0; k < width; ++k)
+        scratch[k] = first[terms[k][term].first] * second[terms[k][term].second];
+    } else if (step->first == 0 && step->second == 1) {
+      return {first[at.first], second + at.second};
+    } else {
+      for (int k = 0; k < width; ++k)
+        scratch[k] = first[at.first + k * step->first] * second[at.second + k * step->second];
     }
-    for (int k = 0; k < width; ++k)
-      scratch[k] = first[factors(k, term).first] * second[factors(k, term).second];
     return {1, scratch.data()};
   }
 };

@@ -225,9 +225,14 @@ TEST(Emulated, EachElementOfAProductIsItsOwnDotProduct) {
   }
 }
 
+TEST(Emulated, AnIntegerFormatIsRefused) {
+  EXPECT_TRUE(refuses<ValueError>([] { emulated::check({.accumulator = i32}); }, "use one of native, f64"));
+}
+
 TEST(Emulated, SettingsReadBackAndMistakesAreNamed) {
   const std::string all =
-      "operands=tf32,accumulator=f16,order=split_k,ways=3,fma=off,flush=on,rounding=stochastic,seed=7";
+      "storage=bf16,operands=tf32,accumulator=f16,order=split_k,ways=3,fma=off,flush=on,rounding=stochastic,"
+      "seed=7";
   EXPECT_EQ(emulated::to_string(emulated::parse(all)), all);
   EXPECT_EQ(emulated::to_string(emulated::parse(" order = pairwise, ")), "order=pairwise");
   EXPECT_TRUE(refuses<ValueError>([] { emulated::parse("operands=fp16"); }, "use one of native, f64"));

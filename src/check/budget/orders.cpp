@@ -96,12 +96,14 @@ Tensor walk_axes(const Step& step, const Tensor& x, Axes order) {
         std::copy_n(walk(width, length, 16, step.working(), {}, term).begin(), width, out);
         continue;
       }
-      Drifts drifts(width, step.working());
-      for (std::int64_t done = 0; done < length; ++done) {
-        const std::int64_t i = scan->reverse ? length - 1 - done : done;
-        drifts.add(term(i));
-        for (int k = 0; k < width; ++k) out[i * sums + k] = drifts.sigma(k);
-      }
+      on_vectors([&] {
+        Drifts drifts(width, step.working());
+        for (std::int64_t done = 0; done < length; ++done) {
+          const std::int64_t i = scan->reverse ? length - 1 - done : done;
+          drifts.add(term(i));
+          for (int k = 0; k < width; ++k) out[i * sums + k] = drifts.sigma(k);
+        }
+      });
     }
   });
   if (scan == nullptr) return std::move(result).finish();
