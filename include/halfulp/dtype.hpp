@@ -18,6 +18,8 @@ enum class DType : std::uint8_t {
   bf16,
   f8e4m3fn,
   f8e5m2,
+  f8e4m3fnuz,
+  f8e5m2fnuz,
   i8,
   i16,
   i32,
@@ -139,6 +141,10 @@ constexpr std::optional<NumberFormat> row(DType dtype) {
       return {{8, 8, 4, -6,  fn,   {"f8e4m3fn",   "float8_e4m3fn",   "", "B", "F8_E4M3",     17, 10}}};
     case f8e5m2:
       return {{8, 8, 3, -14, ieee, {"f8e5m2",     "float8_e5m2",     "", "B", "F8_E5M2",     19, 12}}};
+    case f8e4m3fnuz:
+      return {{8, 8, 4, -7,  fnuz, {"f8e4m3fnuz", "float8_e4m3fnuz", "", "B", "F8_E4M3FNUZ", 18, 11}}};
+    case f8e5m2fnuz:
+      return {{8, 8, 3, -15, fnuz, {"f8e5m2fnuz", "float8_e5m2fnuz", "", "B", "F8_E5M2FNUZ", 20, 13}}};
     // bits, packed bits, kind; names
     case i8:       return {{8,  8,  signed_integer,   {"i8",   "int8",   "i1", "b", "I8",   3,  0}}};
     case i16:      return {{16, 16, signed_integer,   {"i16",  "int16",  "i2", "h", "I16",  5,  0}}};

@@ -14,7 +14,7 @@ from onnx.backend.test.loader import load_model_tests
 from onnx_cases import DTYPES, write_case
 from program import PROGRAM
 
-LEAST_PASSING = 1960
+LEAST_PASSING = 1996
 
 # Cases whose expected value is the less accurate one.
 NOISE = "the expected value is 2e-7, the rounding error of a float32 FFT, where the true one is 0"

@@ -41,7 +41,7 @@ __all__ = [
     "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
     "fuzz", "fuzz_backend", "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2",
-    "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
+    "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
 ]  # fmt: skip
 __all__ += ops.__all__
 
@@ -49,5 +49,5 @@ __version__ = _core.version
 #: It changes when any `exact` result does.
 contract_version = _core.contract_version
 
-f64, f32, f16, bf16, f8e4m3fn, f8e5m2, *_whole = _DTYPES.values()
+f64, f32, f16, bf16, f8e4m3fn, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, *_whole = _DTYPES.values()
 i8, i16, i32, i64, u8, u16, u32, u64, boolean = _whole
