@@ -106,6 +106,11 @@ std::string calls_table() {
   return rows;
 }
 
+/// A series of many terms tells a reader nothing.
+std::string legible(const std::string& formula) {
+  return formula.size() > 2200 ? "a long series" : "`" + formula + "`";
+}
+
 std::string letter(std::size_t operand) { return {static_cast<char>('a' + operand)}; }
 
 std::string attributes_text(const Attributes& attributes) {
@@ -203,7 +208,7 @@ class Table {
         widens = widens || (graph.node(id).operation && graph.node(id).operation->composite() != nullptr);
       }
       const std::string written = name == "broadcast" ? "sum(g)" : formula(graph, graph.id_of(*rule));
-      rules += fmt::format("{}{}: `{}`{}", rules.empty() ? "" : "<br>", letter(i), written,
+      rules += fmt::format("{}{}: {}{}", rules.empty() ? "" : "<br>", letter(i), legible(written),
                            widens && composite == nullptr ? " †" : "");
     }
     offer_all(graph);
@@ -220,8 +225,9 @@ class Table {
       inputs.push_back(wide.input(letter(inputs.size()), type.shape, widened(type).dtype));
     const NodeId result = wide.graph().id_of(Composite::replay(composite->parts().recipe, inputs));
     const std::string attributes = attributes_text(composite->parts().attributes);
-    return fmt::format("| `{}`{} | `{}` | {} | {} |\n", name, attributes.empty() ? "" : "<br>" + attributes,
-                       formula(wide.graph(), result), rules, lowering.empty() ? "its recipe" : lowering);
+    return fmt::format("| `{}`{} | {} | {} | {} |\n", name, attributes.empty() ? "" : "<br>" + attributes,
+                       legible(formula(wide.graph(), result)), rules,
+                       lowering.empty() ? "its recipe" : lowering);
   }
 
   std::map<std::string, Instance> instances_;

@@ -76,6 +76,11 @@ const std::vector<Builtin>& builtins() {
   return all;
 }
 
+Builtin of_one(Recipe recipe, std::string_view summary, std::vector<Parameter> attributes,
+               std::vector<Attributes> variants) {
+  return {std::move(recipe), summary, Form::elementwise, {{"x"}}, std::move(attributes), std::move(variants)};
+}
+
 Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
               Signature signature) {
   return {.recipe = std::move(recipe),

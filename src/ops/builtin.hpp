@@ -53,6 +53,10 @@ struct Builtin {
   std::optional<Recipe> jax_recipe;
 };
 
+/// An elementwise function of x.
+Builtin of_one(Recipe recipe, std::string_view summary, std::vector<Parameter> attributes = {},
+               std::vector<Attributes> variants = {});
+
 /// A composite of the form `layer`, with a signature of its own.
 Builtin layer(Recipe recipe, std::string_view summary, std::vector<Builtin::Input> operands,
               Signature signature);
@@ -78,6 +82,8 @@ enum class Family : std::uint8_t {
   softmax,
   function,
   gamma,
+  special,
+  linear_algebra,
   reduction,
   scan,
   product,

@@ -1,4 +1,4 @@
-// Functions of two operands that take a few steps.
+// Elementary functions that take a few steps.
 #include <halfulp/ops.hpp>
 
 #include "ops/builtin.hpp"
@@ -85,6 +85,8 @@ std::vector<Builtin> builtins_of<Family::function>() {
   using V = const Value&;
   constexpr auto form = Form::elementwise;
   return {
+      of_one({"log2", [](C c) { return log(c[0]) / log(number(c[0], 2)); }}, "log(x) / log(2)"),
+      of_one({"log10", [](C c) { return log(c[0]) / log(number(c[0], 10)); }}, "log(x) / log(10)"),
       {{"atan2", atan2_recipe, {atan2_slope<&Point::second>, atan2_by_x}},
        "the angle of the point (x, y), with IEEE 754's values at zeros and infinities",
        form,

@@ -1,4 +1,4 @@
-// The logarithm of the gamma function and its derivative, from Stirling's series at x + `shift`.
+// The logarithm of the gamma function and its derivatives, from Stirling's series at x + `shift`.
 #include <array>
 
 #include <halfulp/ops.hpp>
@@ -103,17 +103,60 @@ Value digamma_recipe(const Call& call) {
                positive);
 }
 
+/// The sum of (q + k)^-s over k, for a positive q. Its tail is by the Euler-Maclaurin formula.
+Value hurwitz_zeta(double s, const Value& q) {
+  Values terms;
+  for (int k = 0; k < 16 + s; ++k) terms.push_back(pow(q + static_cast<double>(k), -s));
+  const Value z = q + (16 + s), w = pow(z, -2.0);
+  Value series = number(q, 0);
+  for (std::size_t j = bernoulli.size(); j > 0; --j) {
+    const auto even = static_cast<double>(2 * j);
+    series = coefficient(q, j, 1) + series * w * ((s + even - 1) * (s + even)) / ((even + 1) * (even + 2));
+  }
+  terms.push_back(pow(z, 1 - s) * (recip(number(q, s - 1)) + (0.5 + series * (s / 2) / z) / z));
+  return add_all(terms);
+}
+
+/// Derivative n of the cotangent is a polynomial in it, since the first is -1 - cot^2.
+Value cotangent_derivative(int n, const Value& cotangent) {
+  std::vector<double> polynomial{0, 1};
+  for (int order = 0; order < n; ++order) {
+    std::vector<double> next(polynomial.size() + 1);
+    for (int power = 1; power < std::ssize(polynomial); ++power) {
+      for (const int to : {power - 1, power + 1}) next[to] -= power * polynomial[power];
+    }
+    polynomial = next;
+  }
+  Value total = number(cotangent, polynomial.back());
+  for (int power = n; power >= 0; --power) total = total * cotangent + polynomial[power];
+  return total;
+}
+
+Value polygamma_recipe(const Call& call) {
+  if (call.integer("n") < 0 || call.integer("n") > 20) throw ValueError("polygamma: n must be from 0 to 20");
+  const auto n = static_cast<int>(call.integer("n"));
+  if (n == 0) return apply("digamma", {call[0]});
+  double factorial = 1;
+  for (int k = 2; k <= n; ++k) factorial *= k;
+  const Value &x = call[0], offset = where(x < 0.0, x - round(x), 0.25);
+  const Value series = factorial * hurwitz_zeta(n + 1, where(x < 0.0, 1.0 - x, abs(x)));
+  // The reflection formula. This cosine is exactly 0 at the halves.
+  const Value cotangent = sin(pi(x) * (0.5 - abs(offset))) / sin(pi(x) * offset);
+  const Value poles = cotangent_derivative(n, cotangent) * pow(pi(x), n + 1.0);
+  const double sign = n % 2 == 1 ? 1 : -1;
+  return where(x < 0.0, where(equal(offset, 0.0), sign * infinity, -series - poles), sign * series);
+}
+
 }  // namespace
 
 template <>
 std::vector<Builtin> builtins_of<Family::gamma>() {
   const auto by_digamma = [](const Call& call, const Value& g) { return g * apply("digamma", {call[0]}); };
-  constexpr auto form = Form::elementwise;
-  return {{{"lgamma", lgamma_recipe, {by_digamma}},
-           "log(abs(gamma(x))), by a series that is within 2^-75 of it, under `ideal` too",
-           form,
-           {{"x"}}},
-          {{"digamma", digamma_recipe}, "its derivative, likewise", form, {{"x"}}}};
+  return {of_one({"lgamma", lgamma_recipe, {by_digamma}},
+                 "log(abs(gamma(x))), by a series that is within 2^-75 of it, under `ideal` too"),
+          of_one({"digamma", digamma_recipe}, "its derivative, likewise"),
+          of_one({"polygamma", polygamma_recipe}, "derivative n of digamma, for n up to 20",
+                 {parameters::integer("n")}, {{{"n", std::int64_t{1}}}, {{"n", std::int64_t{4}}}})};
 }
 
 }  // namespace halfulp

@@ -40,6 +40,8 @@ Value along(const Value& vector, std::int64_t axis, std::int64_t rank);
 Value merged_last(const Value& x, const Axes& axes);
 /// Undoes `merged_last` of a value of `shape`.
 Value unmerged(const Value& merged, const Shape& shape, const Axes& axes);
+/// For each element, the product of those before it along `axis`, by doubling.
+Value products_before(const Value& x, std::int64_t axis);
 /// Indices into an axis of `extent`, as i64, with each negative one moved out of range, so that it is refused
 /// and does not count from the end.
 Value non_negative_index(const Value& indices, std::int64_t extent);

@@ -85,7 +85,8 @@ Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
   Shape indices;
   std::vector<double> weights;
   for (int64_t i = 0; i < s.to; ++i) {
-    const Ratio source = source_of(method, s, i);
+    Ratio source = source_of(method, s, i);
+    if (method.every_tap && reach == 1) source.numerator = std::max(source.numerator, 0.0);
     const int64_t first = static_cast<int64_t>(std::floor(source.value())) - reach + 1;
     for (int64_t tap = first; tap < first + 2 * reach; ++tap) {
       indices.push_back(std::clamp<int64_t>(tap, 0, s.from - 1));
@@ -97,8 +98,9 @@ Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
   }
   const Value weight = x.constant(Tensor::of(joined(shape, Shape(x.rank() - 1 - s.axis, 1)), weights, f64));
   const Value taps = gather(x, x.constant(Tensor::of_integers(shape, indices)), s.axis);
-  // A neighbour of no weight is no term, even if it is infinite.
-  return sum(where(equal(weight, 0.0), -0.0, taps) * (weight / sum(weight, 1, true)), s.axis + 1);
+  return sum(
+      (method.every_tap ? taps : where(equal(weight, 0.0), -0.0, taps)) * (weight / sum(weight, 1, true)),
+      s.axis + 1);
 }
 
 /// Replaces what a crop takes from outside the input.
@@ -117,7 +119,8 @@ Attributes resize_attributes(const Resampling& method, const std::vector<Stretch
   Attributes all{{"coordinates", method.coordinates},
                  {"a", method.cubic_a},
                  {"antialias", int64_t{method.antialias}},
-                 {"exclude_outside", int64_t{method.exclude_outside}}};
+                 {"exclude_outside", int64_t{method.exclude_outside}},
+                 {"every_tap", int64_t{method.every_tap}}};
   Shape axes, sizes;
   for (const Stretch& s : stretches) {
     const std::string place = std::to_string(axes.size());
@@ -134,9 +137,10 @@ Attributes resize_attributes(const Resampling& method, const std::vector<Stretch
 
 template <bool Cubic>
 Value resize_recipe(const Call& c) {
-  const Resampling method{
-      Cubic ? "cubic" : "linear",       c.text("coordinates"), "", c.real("a"), c.integer("antialias") != 0,
-      c.integer("exclude_outside") != 0};
+  Resampling method{Cubic ? "cubic" : "linear", c.text("coordinates"), "", c.real("a")};
+  method.antialias = c.integer("antialias") != 0;
+  method.exclude_outside = c.integer("exclude_outside") != 0;
+  method.every_tap = c.integer("every_tap") != 0;
   const Shape &axes = c.integers("order"), &sizes = c.integers("size");
   Value y = c[0];
   for (std::size_t i = 0; i < std::min(axes.size(), sizes.size()); ++i) {
@@ -157,23 +161,32 @@ Builtin resizing(const char* name, std::string_view summary) {
   std::vector<Parameter> all{value("x"), integers("size"), choice("coordinates", kinds).or_else("half_pixel"),
                              flag("antialias"), flag("exclude_outside")};
   if (Cubic) all.push_back(real("a").or_else(-0.75));
+  all.insert(all.end(), {flag("every_tap").by_keyword(), integers("ratios").or_absent().by_keyword()});
   const auto record = [name, kinds](const Arguments& a) {
     const Shape sizes = a.integers("size");
     require_domain(name, a[0], Domain::floats);
     if (std::ssize(sizes) > a[0].rank()) refuse_shapes(name, {a[0]}, "the size has more axes");
+    const Shape ratios = a.has("ratios") ? a.integers("ratios") : Shape();
+    if (a.has("ratios") && ratios.size() != 2 * sizes.size())
+      refuse_shapes(name, {a[0]}, "each size needs two of the ratios");
     std::vector<Stretch> stretches;
     for (const int64_t to : sizes) {
       const int64_t axis = a[0].rank() - std::ssize(sizes) + std::ssize(stretches), from = a[0].extent(axis);
       if (from == 0 && to != 0) refuse_shapes(name, {a[0]}, "an empty axis cannot grow");
-      stretches.push_back({axis, from, require_bounded(name, "size", to, 0), static_cast<double>(to),
-                           static_cast<double>(from)});
+      const auto side = [&](std::size_t which, int64_t usual) {
+        return static_cast<double>(ratios.empty() ? usual : ratios[2 * stretches.size() + which]);
+      };
+      if (to > 0 && !(side(0, to) > 0 && side(1, from) >= 0 && side(1, from) / side(0, to) < 0x1p31))
+        throw ValueError(std::string(name) + ": a ratio must be above 2^-31");
+      stretches.push_back({axis, from, require_bounded(name, "size", to, 0), side(0, to), side(1, from)});
     }
-    const Resampling method{Cubic ? "cubic" : "linear",
-                            std::string(kinds[a.integer("coordinates")]),
-                            "",
-                            Cubic ? a.real("a") : 0,
-                            a.flag("antialias"),
-                            a.flag("exclude_outside")};
+    Resampling method{Cubic ? "cubic" : "linear",
+                      std::string(kinds[a.integer("coordinates")]),
+                      "",
+                      Cubic ? a.real("a") : 0,
+                      a.flag("antialias"),
+                      a.flag("exclude_outside")};
+    method.every_tap = a.flag("every_tap");
     return atomically(a[0], [&] { return resized(a[0], method, stretches); });
   };
   return layer({name, resize_recipe<Cubic>}, summary, {{"x"}}, {all, record});
@@ -200,8 +213,10 @@ Value resized(const Value& x, const Resampling& method, std::vector<Stretch> str
 
 template <>
 std::vector<Builtin> builtins_of<Family::resize>() {
-  return {resizing<false>("resize_linear",
-                          "interpolates the last axes to `size`; the options are those of ONNX's Resize"),
+  return {resizing<false>(
+              "resize_linear",
+              "interpolates the last axes to `size`; the options are those of ONNX's Resize, with a scale as "
+              "a numerator and a denominator in `ratios`; `every_tap` counts a neighbour of no weight"),
           resizing<true>("resize_cubic", "the same with Keys' cubic")};
 }
 

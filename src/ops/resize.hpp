@@ -22,10 +22,11 @@ struct Resampling {
   std::string mode, coordinates, rounding;
   double cubic_a;
   bool antialias, exclude_outside;
-  double fill = 0;  ///< what a crop takes from outside the input
+  double fill = 0;         ///< what a crop takes from outside the input
+  bool every_tap = false;  ///< as in PyTorch, an infinite neighbour of no weight gives NaN
 };
 
-/// A gather, or the composite `resize_linear` or `resize_cubic`. Their calls by name take only whole sizes.
+/// A gather, or the composite `resize_linear` or `resize_cubic`.
 Value resized(const Value& x, const Resampling& method, std::vector<Stretch> stretches);
 
 }  // namespace halfulp

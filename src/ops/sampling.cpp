@@ -73,10 +73,11 @@ Value sample(const Value& x, const Values& coordinates, Filter filter, Outside o
   return sum(values * by_channel(weight), 2);
 }
 
+template <bool InElements>
 Value grid_sample_recipe(const Call& c) {
   if (c[0].rank() < 3 || c[1].rank() != c[0].rank() || c[1].extent(0) != c[0].extent(0) ||
       c[1].extent(-1) != c[0].rank() - 2) {
-    refuse_shapes("grid_sample", c.operands(),
+    refuse_shapes(InElements ? "sample_at" : "grid_sample", c.operands(),
                   "the grid does not fit the image; expected [n, channels, image...] x [n, points..., axes]");
   }
   const bool corners = c.integer("align_corners") != 0;
@@ -87,11 +88,11 @@ Value grid_sample_recipe(const Call& c) {
   const Shape points = extents_of(c[1], 1, rank - 1);
   Values coordinates;
   for (int64_t axis = 2; axis < rank; ++axis) {
-    // The grid gives the last axis first, from -1 to 1.
+    // The grid gives the last axis first.
     const Value unit =
         reshape(slice(c[1], -1, rank - 1 - axis, rank - axis), {c[1].extent(0), element_count(points)});
     const auto extent = static_cast<double>(c[0].extent(axis));
-    coordinates.push_back((unit * (corners ? extent - 1 : extent) + (extent - 1)) / 2.0);
+    coordinates.push_back(InElements ? unit : (unit * (corners ? extent - 1 : extent) + (extent - 1)) / 2.0);
   }
   return reshape(sample(c[0], coordinates, filter, outside), joined(extents_of(c[0], 0, 2), points));
 }
@@ -254,13 +255,21 @@ template <>
 std::vector<Builtin> builtins_of<Family::sampling>() {
   using namespace parameters;
   using A = const Arguments&;
+  const auto sampling = [](Recipe recipe, std::string_view summary) -> Builtin {
+    return {std::move(recipe),
+            summary,
+            Form::layer,
+            {{"x"}, {.name = "grid", .low = -2, .high = 4}},
+            {choice("mode", {"nearest", "linear", "cubic"}).or_else("linear"),
+             choice("padding", {"zeros", "border", "reflection"}).or_else("zeros"), flag("align_corners")},
+            {{{"mode", "cubic"}, {"padding", "reflection"}}},
+            {{{1, 2, 2, 3}, {1, 1, 2, 2}}}};
+  };
   return {
-      {{"grid_sample", grid_sample_recipe},
-       "x[n, channels, image...] at grid[n, points..., axes], which runs from -1 to 1, last axis first",
-       Form::layer,
-       {{"x"}, {"grid"}},
-       {choice("mode", {"nearest", "linear", "cubic"}).or_else("linear"),
-        choice("padding", {"zeros", "border", "reflection"}).or_else("zeros"), flag("align_corners")}},
+      sampling(
+          {"grid_sample", grid_sample_recipe<false>},
+          "x[n, channels, image...] at grid[n, points..., axes], which runs from -1 to 1, last axis first"),
+      sampling({"sample_at", grid_sample_recipe<true>}, "the same, with a grid that counts elements from 0"),
       {{"affine_grid", affine_grid_recipe},
        "the grid of an image of `size`, mapped by theta[n, axes, axes + 1]",
        Form::layer,

@@ -24,18 +24,22 @@ Value scaled_by(const Value& x, const Value& count) {
   return x * up * up / down / down;
 }
 
-/// By doubling, in log n passes. The product of a stretch could overflow where no prefix does, and then meet
-/// a zero. So powers of two are taken out of the terms, which keeps each prefix between 2^-256 and 2^256, and
-/// are put back at the end. For ordinary values they are all 1.
+/// By doubling, in log n passes.
+Value doubled_products(Value x, std::int64_t axis) {
+  for (std::int64_t distance = 1; distance < x.extent(axis); distance *= 2)
+    x = x * delayed(x, axis, distance, 1);
+  return x;
+}
+
+/// The product of a stretch could overflow where no prefix does, and then meet a zero. So powers of two are
+/// taken out of the terms, which keeps each prefix between 2^-256 and 2^256, and are put back at the end. For
+/// ordinary values they are all 1.
 Value prefix_products(const Value& x, std::int64_t axis) {
+  if (is_integer(x.dtype())) return doubled_products(x, axis);
   const Value size = abs(stop_gradient(x));
   const Value logarithms = log(where(isfinite(size) & (size > 0.0), size, 1.0));
   const Value counts = round(cumsum(logarithms, axis) / (512 * 0.6931471805599453));
-  Value products = scaled_by(x, delayed(counts, axis, 1, 0) - counts);
-  for (std::int64_t distance = 1; distance < x.extent(axis); distance *= 2) {
-    products = products * delayed(products, axis, distance, 1);
-  }
-  return scaled_by(products, counts);
+  return scaled_by(doubled_products(scaled_by(x, delayed(counts, axis, 1, 0) - counts), axis), counts);
 }
 
 Value cumprod_recipe(const Call& call) {
@@ -63,13 +67,17 @@ Value logcumsumexp_recipe(const Call& call) {
 
 }  // namespace
 
+Value idioms::products_before(const Value& x, std::int64_t axis) {
+  return doubled_products(delayed(x, axis, 1, 1), axis);
+}
+
 template <>
 std::vector<Builtin> builtins_of<Family::scan>() {
   constexpr std::int64_t yes = 1;
   return {{{"cumprod", cumprod_recipe},
            "prefix products; an exclusive one leaves out its own term",
            Form::along_axis,
-           {{"x"}},
+           {{"x", false, Domain::numbers}},
            {parameters::flag("reverse"), parameters::flag("exclusive")},
            {{{"reverse", yes}}, {{"exclusive", yes}}}},
           {{"logcumsumexp", logcumsumexp_recipe}, "log(cumsum(exp(x)))", Form::along_axis, {{"x"}}}};

@@ -31,9 +31,12 @@ Value running_recipe(const Call& c) {
     refuse_shapes(OfVariance ? "running_variance" : "running_mean", c.operands(),
                   "expected [n, channels, ...] x [channels]");
   }
-  const Axes axes = joined({0}, axis_range(2, c[0].rank()));
-  const Value current = OfVariance ? variance(c[0], axes) : mean(c[0], axes);
-  return c[1] * c.real("momentum") + current * (1 - c.real("momentum"));
+  const bool per_instance = c.integer("per_instance") != 0;
+  const Axes axes = joined(per_instance ? Axes() : Axes{0}, axis_range(2, c[0].rank()));
+  const Value found = OfVariance ? variance(c[0], axes, false, c.real("correction")) : mean(c[0], axes);
+  const double momentum = c.real("momentum"), of_old = c.integer("of_new") != 0 ? 1 - momentum : momentum;
+  return c[1] * of_old +
+         (per_instance ? mean(found, 0) : found) * (c.integer("of_new") != 0 ? momentum : 1 - momentum);
 }
 
 Value mean_variance_norm_recipe(const Call& c) {
@@ -61,7 +64,8 @@ Value local_response_norm_recipe(const Call& c) {
 template <>
 std::vector<Builtin> builtins_of<Family::statistic>() {
   using namespace parameters;
-  const Parameter momentum = real("momentum").or_else(0.9);
+  const Parameter momentum = real("momentum").or_else(0.9), of_new = flag("of_new"),
+                  each = flag("per_instance");
   return {
       {{"inverse_deviation", inverse_deviation_recipe},
        "1 / sqrt(variance + eps)",
@@ -70,15 +74,16 @@ std::vector<Builtin> builtins_of<Family::statistic>() {
        {{"eps", 1e-5}},
        {{{"eps", 0.125}}}},
       {{"running_mean", running_recipe<false>},
-       "momentum * old + (1 - momentum) * the mean of each channel of x[n, channels, ...]",
+       "momentum * old + (1 - momentum) * the mean of each channel of x[n, channels, ...]; `of_new` "
+       "exchanges the weights",
        Form::layer,
        {{"x"}, {"old"}},
-       {momentum}},
+       {momentum, of_new, each}},
       {{"running_variance", running_recipe<true>},
-       "as running_mean, of the variance without correction",
+       "as running_mean, of the variance; per instance, the mean of each instance's own",
        Form::layer,
        {{"x"}, {"old"}},
-       {momentum}},
+       {momentum, of_new, each, {"correction", 0.0}}},
       {{"mean_variance_norm", mean_variance_norm_recipe},
        "(x - mean) / (standard_deviation + eps)",
        Form::layer,

@@ -13,10 +13,10 @@ namespace {
 
 TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
   // Their results are not floats, so there is nothing to differentiate.
-  const std::set<std::string> discrete{"isnan",  "isinf",      "invert",     "equal",           "not_equal",
-                                       "less",   "less_equal", "greater",    "greater_equal",   "bit_and",
-                                       "bit_or", "bit_xor",    "shift_left", "shift_right",     "step",
-                                       "argmax", "argmin",     "argsort",    "max_pool_indices"};
+  const std::set<std::string> discrete{
+      "isnan",   "isinf",         "invert",  "equal",   "not_equal",        "less",       "less_equal",
+      "greater", "greater_equal", "bit_and", "bit_or",  "bit_xor",          "shift_left", "shift_right",
+      "step",    "argmax",        "argmin",  "argsort", "max_pool_indices", "lu_pivots",  "pivot_order"};
   const FuzzReport report = fuzz({.seed = 1, .cases = 5200});
   EXPECT_TRUE(report.failures.empty()) << report.text();
   EXPECT_EQ(report.cases, 5200);

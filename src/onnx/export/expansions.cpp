@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "onnx/import/operators.hpp"
+#include "ops/idioms.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::onnx {
@@ -122,8 +123,8 @@ Expansion expand(const AddAll& /*sum*/, const Values& v) {
 
 Expansion expand(const ProdOfOthers& /*product*/, const Values& v) {
   const Value x = is_floating(v[0].dtype()) ? cast(v[0], f64) : v[0];
-  const Value before = prefix_products(x, x.rank() - 1, true);
-  return cast(before * flip(prefix_products(flip(x, -1), x.rank() - 1, true), -1), v[0].dtype());
+  const Value before = idioms::products_before(x, x.rank() - 1);
+  return cast(before * flip(idioms::products_before(flip(x, -1), x.rank() - 1), -1), v[0].dtype());
 }
 
 Expansion expand(const MatMul& product, const Values& v) {

@@ -142,15 +142,4 @@ Items lower(const Site& site) {
                     entry.lowering);
 }
 
-Value prefix_products(Value x, int64_t axis, bool exclusive) {
-  const auto delayed = [&](int64_t distance) {
-    Shape before(x.rank()), after(x.rank());
-    before[axis] = distance;
-    return pad(slice(x, axis, 0, -distance), before, after, 1.0);
-  };
-  if (exclusive) x = delayed(1);
-  for (int64_t distance = 1; distance < x.extent(axis); distance *= 2) x = x * delayed(distance);
-  return x;
-}
-
 }  // namespace halfulp::onnx

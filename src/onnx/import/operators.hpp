@@ -50,7 +50,4 @@ Items lower(const Site& site);
 /// Lists everything in the model that cannot be imported. Refuses functions that nest or expand too far.
 void require_supported(const ModelData& model);
 
-/// By doubling: each element takes as many rounded products as its position has bits.
-Value prefix_products(Value x, int64_t axis, bool exclusive);
-
 }  // namespace halfulp::onnx

@@ -43,15 +43,10 @@ Value position_of(const Site& n) {
 }
 
 Value cumulative_product(const Site& n) {
-  const int64_t axis = normal_axis(n.op_type(), n.known_integer(1), n[0].shape());
-  const bool reverse = n.flag("reverse"), exclusive = n.flag("exclusive");
-  if (n[0].size() == 0) return n[0];
-  if (is_floating(n[0].dtype())) {
-    return halfulp::apply("cumprod", {n[0]},
-                          {{"axis", axis}, {"reverse", int64_t{reverse}}, {"exclusive", int64_t{exclusive}}});
-  }
-  const Value products = prefix_products(reverse ? flip(n[0], axis) : n[0], axis, exclusive);
-  return reverse ? flip(products, axis) : products;
+  return halfulp::apply("cumprod", {n[0]},
+                        {{"axis", n.known_integer(1)},
+                         {"reverse", int64_t{n.flag("reverse")}},
+                         {"exclusive", int64_t{n.flag("exclusive")}}});
 }
 
 constexpr std::string_view reducing = "axes keepdims noop_with_empty_axes";

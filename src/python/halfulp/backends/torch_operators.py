@@ -407,7 +407,7 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "scaled_softplus": lambda node, x, beta, threshold: F.softplus(x, beta, min(threshold, 40)),
     **{name: _plain(getattr(torch, name)) for name in ("atan2", "hypot", "logaddexp", "lgamma", "digamma")},
     "cumprod": lambda node, x, axis, reverse, exclusive: (
-        NotImplemented if reverse or exclusive else x.cumprod(axis)
+        NotImplemented if reverse or exclusive else x.cumprod(axis).to(x.dtype)
     ),
     "standard_deviation": lambda node, x, axes, correction: _reduce(
         functools.partial(torch.std, correction=correction), node, x, axes

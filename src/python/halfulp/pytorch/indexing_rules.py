@@ -10,7 +10,6 @@ import numpy as np
 from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
-from ..recipe import Recipe
 from ..value import Value
 from .call import (
     RULES,
@@ -26,6 +25,7 @@ from .call import (
     size,
     with_axis,
 )
+from .gradients import with_gradient_of
 from .reduction_rules import insertion_points
 
 Indices = Sequence[Value | None]
@@ -234,19 +234,12 @@ def _repeat_interleave(call: Call, repeats: Value, *, output_size: int) -> Value
     return call.promoted(insertion_points(ends, ops.iota(ends, output_size), True))
 
 
-#: Its first operand, whose cotangent is divided by the second.
-_SHARED_GRADIENT = Recipe(
-    "aten.scale_grad_by_freq",
-    lambda x, counts: x,
-    [lambda g, x, counts: g / ops.cast(counts, g.dtype), False],
-)
-
-
 def _rows(weight: Value, indices: Value, scale_grad_by_freq: bool) -> Value:
     rows = ops.embedding(weight, indices)
     if not scale_grad_by_freq:
         return rows
-    return _SHARED_GRADIENT(rows, ops.gather(_counts(indices, weight.shape[0]), indices)[..., None])
+    counts = ops.gather(_counts(indices, weight.shape[0]), indices)[..., None]
+    return with_gradient_of(rows, rows / ops.cast(counts, rows.dtype))
 
 
 @rule("embedding")

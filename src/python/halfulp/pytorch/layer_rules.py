@@ -9,7 +9,6 @@ import numpy as np
 from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
-from ..recipe import Recipe
 from ..value import Value
 from .call import RULES, Call, Ints, broadcast, rule, rules, size, with_axis
 from .conventions import group_moments_have_gradients
@@ -138,14 +137,11 @@ def _group_norm(
     return _normalised(call, lambda x, *affine: ops.group_norm(x, groups, *affine, eps=eps), x, weight, bias)  # type: ignore[misc]
 
 
-_INVERSE_SPREAD = Recipe("inverse_deviation", lambda x, eps: ops.rsqrt(ops.variance(x, -1) + eps))
-
-
 def _moments(call: Call, x: Value, eps: float, have_gradients: bool = False) -> list[Value]:
     """The mean and the inverse deviation that a `native_` normalisation gives too."""
     dtype, shape = call.results[1].dtype, call.results[1].shape
     rows = call.promoted(x if have_gradients else ops.stop_gradient(x), dtype).reshape(math.prod(shape), -1)
-    return [each.reshape(shape) for each in (rows.mean(-1), _INVERSE_SPREAD(rows, eps=eps))]
+    return [each.reshape(shape) for each in (rows.mean(-1), ops.inverse_deviation(rows, -1, eps=eps))]
 
 
 @rule("native_layer_norm")

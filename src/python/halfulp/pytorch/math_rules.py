@@ -11,7 +11,7 @@ from .. import ops
 from ..arrays import DTYPES, array, is_floating
 from ..value import Value
 from .call import RULES, Call, Operand, limits, rule, rules, size
-from .conventions import clamp_slope_at_bound, fmax_shares_ties
+from .conventions import clamp_slope_at_bound, fmax_shares_ties, modified_bessel_has_gradient
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
@@ -69,14 +69,11 @@ def _signbit(x: Value) -> Value:
     return (x < 0) | (ops.recip(x) < 0) if is_floating(x.dtype) else ops.cast(x, np.float64) < 0
 
 
-def _logarithm(base: int, x: Value) -> Value:
-    return ops.log(x) / ops.log(x.constant(base))
-
-
 rules(_unary, _named("neg abs sqrt rsqrt exp expm1 log log1p sigmoid erf erfc lgamma digamma"))
 rules(_unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"))
 rules(_unary, {"reciprocal": ops.recip, "square": lambda x: x * x, "sign": _sign, "sgn": _sign})
-rules(_unary, {"log2": functools.partial(_logarithm, 2), "log10": functools.partial(_logarithm, 10)})
+rules(_unary, _named("log2 log10 erfinv"))
+rules(_unary, {f"special_{name}": each for name, each in _named("erfcx log_ndtr ndtri i0e i1e").items()})
 rules(_unary, {"exp2": lambda x: 2**x, "bitwise_not": ops.invert, "logical_not": ops.invert})
 rules(_unary, {"deg2rad": lambda x: x / 180 * math.pi, "rad2deg": lambda x: x * 180 / math.pi})
 rules(_rounding, _named("floor ceil trunc") | {"round.default": ops.round})
@@ -114,15 +111,20 @@ rules(_binary, {"fmax": functools.partial(_skipping_nan, ops.greater_equal)})
 rules(_binary, {"fmin": functools.partial(_skipping_nan, ops.less_equal)})
 
 
-@rule("sinc")
-def _sinc(call: Call, x: Value) -> Value:
-    """Its zeros are exact. Near 0 the quotient's slope would cancel, so there it is a series."""
+def _without_limit(function: Unary, call: Call, x: Value) -> Value:
+    """PyTorch gives NaN at the infinities."""
     x = call.promoted(x)
-    is_small = abs(x) < 2**-10
-    square, far = (math.pi * ops.where(is_small, x, 0)) ** 2, ops.where(is_small, 1, x)
-    sine = ops.sin(math.pi * far)
-    sine -= ops.stop_gradient(ops.where(far == ops.round(far), sine, 0))
-    return ops.where(is_small, 1 - square / 6 * (1 - square / 20 * (1 - square / 42)), sine / math.pi / far)
+    return function(ops.where(ops.isinf(x), math.nan, x))
+
+
+def _modified_bessel(function: Unary, call: Call, x: Value) -> Value:
+    value = _without_limit(function, call, x)
+    return value if modified_bessel_has_gradient() else ops.stop_gradient(value)
+
+
+rules(_without_limit, {"sinc": ops.sinc, "i0": ops.i0, "special_i1": ops.i1})
+rules(_modified_bessel, {"special_modified_bessel_i0": ops.i0, "special_modified_bessel_i1": ops.i1})
+RULES["polygamma"] = lambda call, n, x: ops.polygamma(call.promoted(x), n)
 
 
 @rule("angle")

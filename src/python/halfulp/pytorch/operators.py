@@ -32,7 +32,6 @@ from . import (  # noqa: F401 (they fill RULES)
     reduction_rules,
     resampling_rules,
     spatial_rules,
-    special_rules,
 )
 from .call import RULES, Call, Recorder, broadcast, holding
 from .decompositions import decomposition, derivative, is_implicit

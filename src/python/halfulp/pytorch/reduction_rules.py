@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import ops
 from ..arrays import is_floating
-from ..value import Over, Value, apply
+from ..value import Over, Value
 from .call import RULES, Call, Operand, along, axes_of, broadcast, flat, rule, rules, size, with_axis
 
 
@@ -79,25 +79,9 @@ rules(_spread, {"var.correction": ops.variance, "std.correction": ops.standard_d
 rules(_spread_and_mean, {"var_mean.correction": ops.variance, "std_mean.correction": ops.standard_deviation})
 
 
-def _power(x: Value, exponent: float) -> Value:
-    """Of a value that is not negative. It has no slope at 0."""
-    return ops.where(x == 0, 0 if exponent > 0 else math.inf, ops.where(x == 0, 1, x) ** exponent)
-
-
 def _norm(x: Value, order: float, axes: Over) -> Value:
     """The axes are kept."""
-    if order == 2:
-        return ops.norm(x, axes, True)
-    if order == 0 or size(x) == 0:
-        return ops.cast(x != 0, x.dtype).sum(axes, True)
-    if order == 1:
-        return abs(x).sum(axes, True)
-    extreme = (ops.max if order > 0 else ops.min)(abs(x), axes, True)
-    if math.isinf(order):
-        return extreme
-    # Scaled by the term that counts most, so that no power overflows.
-    scale = ops.stop_gradient(ops.where(ops.isfinite(extreme) & (extreme > 0), extreme, 1))
-    return scale * _power(_power(abs(x) / scale, order).sum(axes, True), 1 / order)
+    return ops.norm(x, axes, True) if order == 2 else ops.lp_norm(x, axes, True, order if size(x) else 0)
 
 
 @rule("linalg_vector_norm")
@@ -153,44 +137,21 @@ def _cosine_similarity(call: Call, a: Value, b: Value, dim: int = 1, eps: float 
     return (unit(a) * unit(b)).sum(dim)
 
 
-def _delayed(x: Value, dim: int, distance: int, fill: float) -> Value:
-    before = [distance if axis == dim % x.ndim else 0 for axis in range(x.ndim)]
-    return ops.pad(ops.slice(x, dim, 0, -distance), before, [0] * x.ndim, fill)
-
-
-def _distances(extent: int) -> list[int]:
-    """A scan by doubling combines each element with those this far before it."""
-    return [1 << bit for bit in range(max(extent - 1, 0).bit_length())]
-
-
 def _places(x: Value, dim: int) -> Value:
     return broadcast(along(ops.iota(x, x.shape[dim]), dim, x.ndim), x.shape)
 
 
 RULES["cumsum"] = lambda call, x, dim, dtype=None: ops.cumsum(with_axis(call.promoted(x)), dim)
-
-
-@rule("cumprod")
-def _cumprod(call: Call, x: Value, dim: int, dtype: Any = None) -> Value:
-    x = with_axis(call.promoted(x))
-    if is_floating(x.dtype):
-        return ops.cumprod(x, dim)
-    for distance in _distances(x.shape[dim]):
-        x = x * _delayed(x, dim, distance, 1)
-    return x
-
-
-@rule("logcumsumexp", "_logcumsumexp")
-def _logcumsumexp(call: Call, x: Value, dim: int) -> Value:
-    return apply("logcumsumexp", with_axis(x), axis=dim)
+RULES["cumprod"] = lambda call, x, dim, dtype=None: ops.cumprod(with_axis(call.promoted(x)), dim)
+RULES["logcumsumexp"] = RULES["_logcumsumexp"] = lambda call, x, dim: ops.logcumsumexp(with_axis(x), dim)
 
 
 def _running(holds: Callable[[Value, Value], Value], call: Call, x: Value, dim: int) -> tuple[Value, Value]:
     """Of equal values, and of NaNs, the last stands."""
     x = with_axis(x)
     keys, best = _ordered(x), _places(x, dim)
-    for distance in _distances(x.shape[dim]):
-        rival = _delayed(best, dim, distance, 0)
+    for bit in range(max(x.shape[dim] - 1, 0).bit_length()):
+        rival = ops.gather(best, np.maximum(np.arange(x.shape[dim]) - 2**bit, 0), dim)
         later, earlier = ops.gather_elements(keys, best, dim), ops.gather_elements(keys, rival, dim)
         best = ops.where(holds(later, earlier) | _isnan(later), best, rival)
     return _taken(x, best, dim)

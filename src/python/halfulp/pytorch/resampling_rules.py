@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from fractions import Fraction
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,8 @@ import torch
 from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
-from ..recipe import Recipe
 from ..value import Value
-from .call import RULES, Call, Ints, along, broadcast, rule
+from .call import RULES, Call, Ints, rule
 from .gradients import with_gradient_of
 
 Scales = Sequence[float | None]
@@ -51,80 +51,17 @@ def _nearest(name: str, call: Call, x: Value, output_size: Ints | None, *scales:
     return gathered(read) if agree else with_gradient_of(gathered(read), gathered(credited))
 
 
-def _triangle(distance: Value) -> Value:
-    return ops.maximum(1 - abs(distance), 0)
-
-
-def _cubic_near(a: float, d: Value) -> Value:
-    """Keys's kernel, up to a distance of 1."""
-    return ((a + 2) * d - (a + 3)) * d * d + 1
-
-
-def _cubic_far(a: float, d: Value) -> Value:
-    return a * (d - 1) * (d - 2) * (d - 2)
-
-
-def _cubic(distance: Value) -> Value:
-    d = abs(distance)
-    return ops.where(d < 1, _cubic_near(-0.5, d), ops.where(d < 2, _cubic_far(-0.5, d), 0))
-
-
-def _taps(position: Value, count: int) -> list[tuple[Value, Value]]:
-    """The two or four whole positions around one, each with its weight."""
-    left = ops.floor(position)
-    t = position - left
-    if count == 2:
-        return [(left, 1 - t), (left + 1, t)]
-    weights = (
-        _cubic_far(-0.75, 1 + t),
-        _cubic_near(-0.75, t),
-        _cubic_near(-0.75, 1 - t),
-        _cubic_far(-0.75, 2 - t),
-    )
-    return [(left + step, weight) for step, weight in enumerate(weights, -1)]
-
-
-def _filter_taps(
-    centre: Value, ratio: Value, reach: float, extent: int, count: int
-) -> list[tuple[Value, Value]]:
-    """With antialiasing, the kernel is stretched by the ratio, and its weights inside the image sum to 1."""
-    stretch, kernel = ops.maximum(ratio, 1), _triangle if count == 2 else _cubic
-    half = math.ceil(count / 2 * max(reach, 1)) + 1
-    places = [ops.floor(centre) + step for step in range(-half, half + 1)]
-    weights = [
-        ops.where((at >= 0) & (at < extent), kernel((at + 0.5 - centre) / stretch), 0) for at in places
-    ]
-    total = ops.add_all(weights)
-    return [(at, weight / total) for at, weight in zip(places, weights, strict=True)]
-
-
-def _resized(
-    count: int, antialias: bool, align_corners: bool, extents: Ints, scales: Scales, x: Value
-) -> Value:
-    for axis, (new, scale) in enumerate(zip(extents, scales, strict=True), 2):
-        old = x.shape[axis]
-        if old == new and (count == 2 or antialias):
-            continue
-        above, below = (1, scale) if scale and scale > 0 else (old, new)
-        above, below = ((old - 1) * (new > 1), max(new - 1, 1)) if align_corners else (above, below)
-        counts = ops.iota(x, new, x.dtype)
-        if antialias:
-            ratio = x.constant(above) / below
-            taps = _filter_taps((counts + 0.5) * above / below, ratio, above / below, old, count)
-        else:
-            position = counts * above / below if align_corners else (counts + 0.5) * above / below - 0.5
-            taps = _taps(ops.maximum(position, 0) if count == 2 else position, count)
-        terms = []
-        for place, weight in taps:
-            term = ops.gather(x, ops.cast(ops.clip(place, 0, old - 1), np.int64), axis)
-            weight = along(weight, axis, x.ndim)
-            terms.append((ops.where(weight == 0, 0, term) if antialias else term) * weight)
-        x = ops.add_all(terms)
-    return x
+def _ratio(old: int, new: int, scale: float | None, copies: bool, corners: bool) -> tuple[int, int]:
+    """The scale of one axis. Some kernels copy an axis whose extent stays, whatever scale they are given."""
+    if old == new and copies:
+        return 1, 1
+    if corners:
+        return (new - 1, old - 1) if new > 1 else (1, 0)
+    return Fraction(scale).limit_denominator(2**53).as_integer_ratio() if scale and scale > 0 else (new, old)
 
 
 def _interpolate(
-    count: int,
+    is_cubic: bool,
     antialias: bool,
     call: Call,
     x: Value,
@@ -134,16 +71,21 @@ def _interpolate(
 ) -> Value:
     if not is_floating(x.dtype):
         raise UnsupportedError("of integers, its result hangs on the fixed-point weights of a kernel")
-    forward = functools.partial(_resized, count, antialias, align_corners, call.shape[2:], _scales(x, scales))
-    # By this prefix `check` knows that a backend rounds the positions.
-    return Recipe(f"resize_torch.{'linear' if count == 2 else 'cubic'}", forward)(x)
+    axes = zip(x.shape[2:], call.shape[2:], _scales(x, scales), strict=True)
+    ratios = [side for axis in axes for side in _ratio(*axis, antialias or not is_cubic, align_corners)]
+    # With antialiasing, aligned corners change only the scale.
+    coordinates: Any = "align_corners" if align_corners and not antialias else "half_pixel"
+    given = x, call.shape[2:], coordinates, antialias, antialias
+    if is_cubic:
+        return ops.resize_cubic(*given, -0.5 if antialias else -0.75, every_tap=not antialias, ratios=ratios)
+    return ops.resize_linear(*given, every_tap=not antialias, ratios=ratios)
 
 
 for _name in itertools.product(("upsample_nearest", "_upsample_nearest_exact"), ("1d", "2d", "3d")):
     RULES["".join(_name)] = functools.partial(_nearest, "".join(_name))
-for _kind, _count in {"linear1d": 2, "bilinear2d": 2, "trilinear3d": 2, "bicubic2d": 4}.items():
-    RULES[f"upsample_{_kind}"] = functools.partial(_interpolate, _count, False)
-    RULES[f"_upsample_{_kind}_aa"] = functools.partial(_interpolate, _count, True)
+for _kind in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d"):
+    RULES[f"upsample_{_kind}"] = functools.partial(_interpolate, "cubic" in _kind, False)
+    RULES[f"_upsample_{_kind}_aa"] = functools.partial(_interpolate, "cubic" in _kind, True)
 
 
 def _inside(position: Value, extent: int, padding_mode: int, align_corners: bool) -> Value:
@@ -162,29 +104,18 @@ def _grid_sample(
     call: Call, x: Value, grid: Value, interpolation_mode: int, padding_mode: int, align_corners: bool
 ) -> Value:
     rounded: Callable[[Value], Value] = functools.partial(call.rounded, dtype=call.working_dtype)
-    points = grid.reshape(grid.shape[0], 1, math.prod(grid.shape[1:-1]), grid.shape[-1])
-    taps = []
-    for at, extent in enumerate(x.shape[2:], 1):
-        inside = functools.partial(
-            _inside, extent=extent, padding_mode=padding_mode, align_corners=align_corners
-        )
+    positions = []
+    for at, extent in enumerate(x.shape[:1:-1]):
         factor, offset = ((extent - 1) / 2, 0) if align_corners else (extent / 2, 0.5)
+        position = (grid[..., at] + 1) * factor - offset
         if interpolation_mode == 1:
             # Which element is nearest hangs on how PyTorch rounds the position.
-            position = rounded(rounded(rounded(ops.stop_gradient(points[..., -at]) + 1) * factor) - offset)
-            taps.append([(call.promoted(ops.round(inside(position))), call.constant(1))])
-            continue
-        position = (points[..., -at] + 1) * factor - offset
-        if interpolation_mode == 0:
-            taps.append(_taps(inside(position), 2))
-        else:
-            taps.append([(inside(place), weight) for place, weight in _taps(position, 4)])
-    planes, terms = x.reshape(*x.shape[:2], math.prod(x.shape[2:])), []
-    for corner in itertools.product(*taps):
-        index, exists = call.constant(0, np.int64), call.constant(True, np.bool_)
-        for (place, _), extent in zip(corner, x.shape[2:], strict=True):
-            exists &= (place >= 0) & (place < extent)
-            index = index * extent + ops.cast(ops.where(exists, place, 0), np.int64)
-        read = ops.gather_elements(planes, broadcast(index, (*x.shape[:2], points.shape[2])), 2)
-        terms.append(functools.reduce(ops.mul, (weight for _, weight in corner), ops.where(exists, read, 0)))
-    return ops.add_all(terms).reshape(call.shape)
+            position = rounded(rounded(rounded(ops.stop_gradient(grid[..., at]) + 1) * factor) - offset)
+        if interpolation_mode < 2:
+            position = _inside(position, extent, padding_mode, align_corners)
+        positions.append(call.promoted(ops.round(position) if interpolation_mode == 1 else position))
+    points = ops.stack(positions, -1)
+    # The cubic kernel pads each tap, and the others have padded the position.
+    mode: Any = ("linear", "nearest", "cubic")[interpolation_mode]
+    padding: Any = ("zeros", "border", "reflection")[padding_mode if mode == "cubic" else 0]
+    return ops.sample_at(x, ops.where(ops.isinf(points), math.nan, points), mode, padding, align_corners)

@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops
-from ..recipe import Recipe
 from ..value import Value
 from .call import RULES, Call, Ints, broadcast, each_axis, rule
+from .gradients import with_gradient_of
 
 Optional = Value | None
 
@@ -154,20 +154,12 @@ def _adaptive_max_pool(rank: int, call: Call, x: Value, _: Ints) -> tuple[Value,
     return ops.gather_elements(planes, chosen, -1).reshape(call.shape), chosen.reshape(call.shape)
 
 
-#: Where windows overlap, several elements go to one place, and PyTorch gives each of them its cotangent.
-_UNPOOL = Recipe(
-    "aten.max_unpool",
-    lambda x, places, extent: ops.scatter(broadcast(x.constant(0), (*x.shape[:-1], extent)), places, x, -1),
-    [lambda g, x, places, extent: ops.gather_elements(g, places, -1), False],
-)
-
-
 def _max_unpool(
     rank: int, call: Call, x: Value, indices: Value, output_size: Ints, stride: Ints = (), padding: Ints = ()
 ) -> Value:
-    return _UNPOOL(_planes(x, rank), _planes(indices, rank), extent=math.prod(output_size)).reshape(
-        call.shape
-    )
+    """Where windows overlap, several elements go to one place, and PyTorch gives each its cotangent."""
+    operands = _planes(call.spread(0), rank), _planes(indices, rank), _planes(x, rank)
+    return with_gradient_of(ops.scatter(*operands, -1), ops.scatter_add(*operands, -1)).reshape(call.shape)
 
 
 def _max_pool_backward(rank: int, call: Call, cotangent: Value, x: Value, *window_and_indices: Any) -> Value:
