@@ -8,6 +8,7 @@
 #include "ideal/rounding.hpp"
 #include "ops/composite.hpp"
 #include "spec/heartbeat.hpp"
+#include "tensor/schedule.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -39,29 +40,20 @@ RealTensor enclose(const Node& node, std::span<const RealTensor> operands, int b
 /// One pass at one precision over what the `open` nodes need. They ascend.
 void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::span<const NodeId> open,
             int bits, const Execution& execution) {
-  const std::vector<bool> needed = graph.needed_for(open);
-  const std::int64_t total = std::count(needed.begin(), needed.end(), true);
-  std::vector<NodeId> last_use(graph.size());
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!needed[id]) continue;
-    for (const NodeId operand : graph.node(id).operands) last_use[operand] = id;
-  }
+  const auto steps = schedule(graph.needed_for(open), std::vector<bool>(graph.size()),
+                              [&](NodeId id) -> auto& { return graph.node(id).operands; });
 
   std::map<NodeId, RealTensor> live;
   std::int64_t done = 0;
   const auto report = [&] {
-    if (execution.progress) execution.progress(done, total);
+    if (execution.progress) execution.progress(done, std::ssize(steps));
   };
   const spec::Heartbeat heartbeat(report, bits);
-  for (NodeId id = 0; id < graph.size(); ++id) {
-    if (!needed[id]) continue;
+  for (const auto& [id, released] : steps) {
     const Node& node = graph.node(id);
     std::vector<RealTensor> operands;
     operands.reserve(node.operands.size());
     for (const NodeId operand : node.operands) operands.push_back(live.at(operand));
-    for (const NodeId operand : node.operands) {
-      if (last_use[operand] == id) live.erase(operand);
-    }
     try {
       RealTensor value =
           node.operation ? enclose(node, operands, bits, execution.trap) : RealTensor(*leaves[id]);
@@ -69,11 +61,12 @@ void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::
         const auto earlier = roundings.find(id);
         roundings.insert_or_assign(id, round(value, earlier == roundings.end() ? nullptr : &earlier->second));
       }
-      if (last_use[id] > id) live.emplace(id, std::move(value));
+      live.emplace(id, std::move(value));
     } catch (Error& error) {
       error.name_node(graph.describe(id));
       throw;
     }
+    for (const NodeId dead : released) live.erase(dead);
     ++done;
     report();
   }

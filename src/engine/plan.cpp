@@ -3,6 +3,7 @@
 #include "engine/ideal.hpp"
 #include "engine/state.hpp"
 #include "tensor/parallel.hpp"
+#include "tensor/schedule.hpp"
 
 namespace halfulp {
 
@@ -62,21 +63,6 @@ std::vector<bool> leaves_among(const Graph& graph, std::vector<bool> nodes) {
   return nodes;
 }
 
-std::vector<Plan::Step> schedule(const Graph& graph, const std::vector<bool>& needed,
-                                 std::vector<bool> outlives) {
-  std::vector<Plan::Step> steps;
-  for (NodeId id = graph.size(); id-- > 0;) {
-    if (!needed[id]) continue;
-    Plan::Step& step = steps.emplace_back(Plan::Step{id});
-    for (const NodeId operand : graph.node(id).operands) {
-      if (!outlives[operand]) step.released.push_back(operand);
-      outlives[operand] = true;
-    }
-  }
-  std::reverse(steps.begin(), steps.end());
-  return steps;
-}
-
 std::map<NodeId, NodeId> lone_terms_of(const Graph& graph, const std::vector<Plan::Step>& steps) {
   std::vector<std::size_t> uses(graph.size());
   std::map<NodeId, NodeId> terms;
@@ -106,7 +92,8 @@ Plan Network::plan(const Entry& entry) const {
   }
   std::vector<bool> kept = state.saved.value_or(std::vector<bool>(graph_->size()));
   for (const NodeId id : state.wanted) kept[id] = true;
-  state.steps = schedule(*graph_, state.needed, std::move(kept));
+  state.steps = schedule<Plan::Step>(state.needed, std::move(kept),
+                                     [&](NodeId id) -> auto& { return graph_->node(id).operands; });
   state.lone_terms = lone_terms_of(*graph_, state.steps);
   return Plan(std::make_shared<const Plan::State>(std::move(state)));
 }

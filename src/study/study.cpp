@@ -12,6 +12,7 @@
 #include "study/reference.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"
+#include "tensor/schedule.hpp"
 
 namespace halfulp::study {
 namespace {
@@ -42,13 +43,11 @@ class Experiment {
     }
     needed_ = graph_.needed_for(outputs);
     leaves_ = bind_leaves(graph_, needed_, parameters, feeds);
-    last_use_.resize(graph_.size());
     for (NodeId id = 0; id < graph_.size(); ++id) {
       if (needed_[id] && graph_.node(id).operation) order_.push_back(id);
     }
-    for (const NodeId id : order_) {
-      for (const NodeId operand : graph_.node(id).operands) last_use_[operand] = id;
-    }
+    steps_ = schedule(needed_, std::vector<bool>(graph_.size()),
+                      [&](NodeId id) -> auto& { return graph_.node(id).operands; });
   }
 
   Study run(std::vector<Arithmetic> arithmetics, NodeId first_backward) {
@@ -83,8 +82,9 @@ class Experiment {
   /// Fills `values` with `compute(id, operands)`, in order. With `release`, frees each after its last use.
   template <class Compute>
   void pass(Slots& values, bool release, const Compute& compute) {
-    for (const NodeId id : order_) {
+    for (const auto& [id, released] : steps_) {
       const Node& node = graph_.node(id);
+      if (!node.operation) continue;
       std::vector<Tensor> operands;
       operands.reserve(node.operands.size());
       for (const NodeId operand : node.operands) operands.push_back(*values[operand]);
@@ -94,10 +94,9 @@ class Experiment {
         error.name_node(graph_.describe(id));
         throw;
       }
-      for (const NodeId operand : node.operands) {
-        if (release && last_use_[operand] == id) values[operand].reset();
+      for (const NodeId dead : released) {
+        if (release) values[dead].reset();
       }
-      if (release && last_use_[id] < id) values[id].reset();
       if (execution_.progress) execution_.progress(++done_, total_);
     }
   }
@@ -152,7 +151,8 @@ class Experiment {
   kernels::Context context_;
   std::map<NodeId, std::vector<std::string>> result_names_;
   std::vector<bool> needed_;
-  std::vector<NodeId> order_, last_use_;
+  std::vector<NodeId> order_;
+  std::vector<ScheduledStep> steps_;
   Slots leaves_, reference_;
   std::vector<double> mask_levels_;
   std::int64_t done_ = 0, total_ = 0;

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "tensor/program.hpp"
+#include "tensor/schedule.hpp"
 
 namespace halfulp {
 
@@ -12,24 +13,22 @@ namespace halfulp {
 /// value after its last use. `compute(primitive, operands, type)` gives a step's value.
 template <class Array, class Compute>
 Array step_through(const Program& program, std::span<const Array> operands, const Compute& compute) {
-  std::vector<std::size_t> last_use(program.steps.size());
-  for (std::size_t i = 0; i < program.steps.size(); ++i) {
-    for (const std::uint32_t operand : program.steps[i].operands) last_use[operand] = i;
-  }
-  std::vector<std::optional<Array>> values;
-  for (const Program::Step& step : program.steps) {
+  std::vector<bool> result(program.steps.size());
+  result.back() = true;
+  std::vector<std::optional<Array>> values(result.size());
+  const auto operands_of = [&](std::uint32_t id) -> auto& { return program.steps[id].operands; };
+  for (const auto& [id, released] : schedule(result, result, operands_of)) {
+    const Program::Step& step = program.steps[id];
     std::vector<Array> inputs;
     inputs.reserve(step.operands.size());
     for (const std::uint32_t operand : step.operands) inputs.push_back(*values[operand]);
-    for (const std::uint32_t operand : step.operands) {
-      if (last_use[operand] == values.size()) values[operand].reset();
-    }
+    for (const std::uint32_t dead : released) values[dead].reset();
     if (const auto* operand = std::get_if<Program::Operand>(&step.source)) {
-      values.emplace_back(operands[operand->position]);
+      values[id].emplace(operands[operand->position]);
     } else if (const auto* constant = std::get_if<Tensor>(&step.source)) {
-      values.emplace_back(Array(*constant));
+      values[id].emplace(*constant);
     } else {
-      values.emplace_back(compute(std::get<Primitive>(step.source), inputs, step.type));
+      values[id].emplace(compute(std::get<Primitive>(step.source), inputs, step.type));
     }
   }
   return std::move(*values.back());
