@@ -7,6 +7,8 @@ function(halfulp_configure target)
     # A project that sets no build type still gets fast kernels.
     $<$<STREQUAL:$<CONFIG>,>:-O2>
     -Wall -Wextra -Wno-missing-field-initializers -Wno-sign-compare
+    # A new enumerator must be given its meaning in each switch.
+    -Werror=switch
     # GCC 12 reports these inside correct uses of std::string, std::vector and std::optional.
     $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized -Wno-array-bounds -Wno-stringop-overflow>
     # Clang objects to & on bools, which keeps a loop free of branches, and to the insides of libstdc++ 12's stable_sort.

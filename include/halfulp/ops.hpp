@@ -35,39 +35,39 @@ Value iota(const Value& like, std::int64_t count, DType dtype = i64);
 
 // Elementwise, one operand.
 Value map(primitive::Unary function, const Value& x);
-Value neg(const Value& x);
-Value abs(const Value& x);
-Value recip(const Value& x);
-Value sqrt(const Value& x);
-Value rsqrt(const Value& x);
-Value exp(const Value& x);
-Value expm1(const Value& x);
-Value log(const Value& x);
-Value log1p(const Value& x);
-Value sin(const Value& x);
-Value cos(const Value& x);
-Value tan(const Value& x);
-Value asin(const Value& x);
-Value acos(const Value& x);
-Value atan(const Value& x);
-Value sinh(const Value& x);
-Value cosh(const Value& x);
-Value tanh(const Value& x);
-Value asinh(const Value& x);
-Value acosh(const Value& x);
-Value atanh(const Value& x);
-Value sigmoid(const Value& x);
-Value erf(const Value& x);
-Value erfc(const Value& x);
-Value sign(const Value& x);
-Value floor(const Value& x);
-Value ceil(const Value& x);
-Value trunc(const Value& x);
-Value round(const Value& x);
-Value isnan(const Value& x);
-Value isinf(const Value& x);
+inline Value neg(const Value& x) { return map(primitive::Unary::neg, x); }
+inline Value abs(const Value& x) { return map(primitive::Unary::abs, x); }
+inline Value recip(const Value& x) { return map(primitive::Unary::recip, x); }
+inline Value sqrt(const Value& x) { return map(primitive::Unary::sqrt, x); }
+inline Value rsqrt(const Value& x) { return map(primitive::Unary::rsqrt, x); }
+inline Value exp(const Value& x) { return map(primitive::Unary::exp, x); }
+inline Value expm1(const Value& x) { return map(primitive::Unary::expm1, x); }
+inline Value log(const Value& x) { return map(primitive::Unary::log, x); }
+inline Value log1p(const Value& x) { return map(primitive::Unary::log1p, x); }
+inline Value sin(const Value& x) { return map(primitive::Unary::sin, x); }
+inline Value cos(const Value& x) { return map(primitive::Unary::cos, x); }
+inline Value tan(const Value& x) { return map(primitive::Unary::tan, x); }
+inline Value asin(const Value& x) { return map(primitive::Unary::asin, x); }
+inline Value acos(const Value& x) { return map(primitive::Unary::acos, x); }
+inline Value atan(const Value& x) { return map(primitive::Unary::atan, x); }
+inline Value sinh(const Value& x) { return map(primitive::Unary::sinh, x); }
+inline Value cosh(const Value& x) { return map(primitive::Unary::cosh, x); }
+inline Value tanh(const Value& x) { return map(primitive::Unary::tanh, x); }
+inline Value asinh(const Value& x) { return map(primitive::Unary::asinh, x); }
+inline Value acosh(const Value& x) { return map(primitive::Unary::acosh, x); }
+inline Value atanh(const Value& x) { return map(primitive::Unary::atanh, x); }
+inline Value sigmoid(const Value& x) { return map(primitive::Unary::sigmoid, x); }
+inline Value erf(const Value& x) { return map(primitive::Unary::erf, x); }
+inline Value erfc(const Value& x) { return map(primitive::Unary::erfc, x); }
+inline Value sign(const Value& x) { return map(primitive::Unary::sign, x); }
+inline Value floor(const Value& x) { return map(primitive::Unary::floor, x); }
+inline Value ceil(const Value& x) { return map(primitive::Unary::ceil, x); }
+inline Value trunc(const Value& x) { return map(primitive::Unary::trunc, x); }
+inline Value round(const Value& x) { return map(primitive::Unary::round, x); }
+inline Value isnan(const Value& x) { return map(primitive::Unary::isnan, x); }
+inline Value isinf(const Value& x) { return map(primitive::Unary::isinf, x); }
+inline Value invert(const Value& x) { return map(primitive::Unary::invert, x); }
 Value isfinite(const Value& x);
-Value invert(const Value& x);
 /// 1 where x > 0, else 0, in x's dtype.
 Value step(const Value& x);
 Value stop_gradient(const Value& x);

@@ -15,6 +15,7 @@ namespace halfulp {
 /// move elements keep their bits.
 namespace primitive {
 
+// docs/operations.md says what each function is.
 enum class Unary : std::uint8_t {
   neg,
   abs,
@@ -40,26 +41,26 @@ enum class Unary : std::uint8_t {
   sigmoid,
   erf,
   erfc,
-  sign,  ///< -1 or 1; a zero or a NaN stays
+  sign,
   floor,
   ceil,
   trunc,
-  round,  ///< ties to even
+  round,
   isnan,
   isinf,
-  invert,  ///< logical on bool, bitwise on integers
+  invert,
 };
 
 enum class Binary : std::uint8_t {
   add,
   sub,
   mul,
-  div,  ///< integers truncate; by zero is an error
-  pow,  ///< IEEE's pow; on integers a negative exponent truncates 1/x^n
+  div,
+  pow,
   maximum,
-  minimum,  ///< NaN propagates, and -0 < +0
-  mod,      ///< has the sign of the divisor, as in Python
-  fmod,     ///< has the sign of the dividend, as in C
+  minimum,
+  mod,   ///< has the sign of the divisor, as in Python
+  fmod,  ///< has the sign of the dividend, as in C
   equal,
   not_equal,
   less,
@@ -68,9 +69,9 @@ enum class Binary : std::uint8_t {
   greater_equal,
   bit_and,
   bit_or,
-  bit_xor,  ///< logical on bool
+  bit_xor,
   shift_left,
-  shift_right,  ///< a negative count, or one past the width, shifts everything out
+  shift_right,
 };
 
 enum class Reduction : std::uint8_t {
@@ -243,9 +244,10 @@ inline constexpr int unary_count = static_cast<int>(Unary::invert) + 1;
 inline constexpr int binary_count = static_cast<int>(Binary::shift_right) + 1;
 inline constexpr int reduction_count = static_cast<int>(Reduction::argmin) + 1;
 
-constexpr bool is_comparison(Binary function) {
-  return function >= Binary::equal && function <= Binary::greater_equal;
-}
+bool is_comparison(Binary function);
+constexpr bool is_sum(Reduction kind) { return kind == Reduction::sum || kind == Reduction::mean; }
+constexpr bool is_extreme(Reduction kind) { return kind == Reduction::max || kind == Reduction::min; }
+constexpr bool is_index(Reduction kind) { return kind == Reduction::argmax || kind == Reduction::argmin; }
 
 }  // namespace primitive
 

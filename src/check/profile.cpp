@@ -8,6 +8,7 @@
 #include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/model.hpp"
+#include "spec/unary.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -43,11 +44,10 @@ Allowance& allowance_named(checking::Assumptions& arithmetic, std::string_view n
   std::vector<std::string> known{"div", "pow"};
   if (name == "div") return arithmetic.divide;
   if (name == "pow") return arithmetic.power;
-  for (auto i = static_cast<int>(primitive::Unary::recip); i <= static_cast<int>(primitive::Unary::erfc);
-       ++i) {
-    const auto function = static_cast<primitive::Unary>(i);
-    if (name == name_of(function)) return arithmetic.allowance(function);
-    known.emplace_back(name_of(function));
+  for (const spec::UnaryRecord& record : spec::unary_records) {
+    if (record.result != spec::Result::rounded) continue;
+    if (name == record.name) return arithmetic.allowance(record.function);
+    known.emplace_back(record.name);
   }
   refuse("function", name, known);
 }

@@ -28,7 +28,7 @@ bool contracts(const Primitive* primitive) {
 bool is_other_long_sum(const Primitive* primitive) {
   const auto* reduce = std::get_if<p::Reduce>(primitive);
   return std::holds_alternative<p::CumSum>(*primitive) ||
-         (reduce != nullptr && reduce->kind <= p::Reduction::prod);
+         (reduce != nullptr && !is_extreme(reduce->kind) && !is_index(reduce->kind));
 }
 
 bool may_round(const Primitive* primitive) {

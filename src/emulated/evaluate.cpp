@@ -21,9 +21,7 @@ constexpr double one[] = {1};
 
 bool is_summation(const Primitive& primitive, DType result) {
   return is_floating(result) &&
-         std::visit(Overloaded{[](const Reduce& reduce) {
-                                 return reduce.kind == Reduction::sum || reduce.kind == Reduction::mean;
-                               },
+         std::visit(Overloaded{[](const Reduce& reduce) { return is_sum(reduce.kind); },
                                [](const Scatter& scatter) { return scatter.kind == Reduction::sum; },
                                [](const AddAll&) { return true; }, [](const CumSum&) { return true; },
                                [](const Fold&) { return true; }, [](const MatMul&) { return true; },

@@ -2,6 +2,9 @@
 
 #include <halfulp/nn.hpp>
 
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
+
 namespace halfulp::fuzzing {
 namespace {
 
@@ -16,30 +19,30 @@ Value integers(Draw& d, std::int64_t least_rank) {
 
 Value bits(Draw& d) { return d.flag() ? integers(d, 0) : d.of_type({boolean, list_between(d, 2, 1, 3)}); }
 
-Value unary_operand(Draw& d, Unary function) {
-  switch (function) {
-    case Unary::sqrt:
-    case Unary::rsqrt:
-    case Unary::log: return d.floats(0, positive);
-    case Unary::log1p: return d.floats(0, {-1, positive.high});
-    case Unary::asin:
-    case Unary::acos:
-    case Unary::atanh: return d.floats(0, {-1, 1});
-    case Unary::acosh: return d.floats(0, {1, positive.high});
-    case Unary::neg:
-    case Unary::abs:
-    case Unary::sign: return any_numbers(d);
-    case Unary::invert: return bits(d);
-    default: return any_floats(d);
+Value operand_in(Draw& d, Domain domain) {
+  switch (domain) {
+    case Domain::floats: return any_floats(d);
+    case Domain::integers: return integers(d, 0);
+    case Domain::bits: return bits(d);
+    case Domain::booleans: return d.of_type({boolean, list_between(d, 2, 1, 3)});
+    case Domain::numbers:
+    case Domain::any: break;
   }
+  return any_numbers(d);
+}
+
+Value unary_operand(Draw& d, Unary function) {
+  const spec::UnaryRecord& record = spec::record_of(function);
+  const auto [low, high] = record.reals;
+  if (std::isfinite(low) || std::isfinite(high)) return d.floats(0, {low == 0 ? positive.low : low, high});
+  // Rounding an integer, or asking whether it is finite, shows nothing.
+  const bool is_idle = record.is_step_function() && function != Unary::sign && function != Unary::invert;
+  return operand_in(d, is_idle ? Domain::floats : record.definition.domain);
 }
 
 Value binary_row(Draw& d, Binary function) {
-  const Value a = [&] {
-    if (function >= Binary::shift_left) return integers(d, 0);
-    if (function >= Binary::bit_and) return bits(d);
-    return function == Binary::pow ? d.floats(0, positive) : any_numbers(d);
-  }();
+  const Domain domain = spec::record_of(function).definition.domain;
+  const Value a = function == Binary::pow ? d.floats(0, positive) : operand_in(d, domain);
   const bool divides = function == Binary::div || function == Binary::mod || function == Binary::fmod;
   const bool restricted = divides && is_integer(a.dtype());
   const Value b = beside(d, a, narrower(d, a.shape()), restricted ? Draw::Range{1, 9} : Draw::anywhere);

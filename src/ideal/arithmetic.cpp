@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "ideal/scalar.hpp"
+#include "spec/binary.hpp"
 
 namespace halfulp::ideal {
 namespace {
@@ -116,18 +117,12 @@ void remainder(Interval& out, Binary function, const Interval& a, const Interval
 
 void compare(Interval& out, Binary comparison, const Interval& a, const Interval& b) {
   const bool twins = are_twins(a, b);
-  const bool less = !twins && mpfr_less_p(a.low, b.high);
-  const bool greater = !twins && mpfr_greater_p(a.high, b.low);
-  const bool equal = mpfr_lessequal_p(a.low, b.high) && mpfr_greaterequal_p(a.high, b.low);
-  const bool unordered = a.may_be_nan || b.may_be_nan;
-  switch (comparison) {
-    case Binary::equal: return set_truth(out, less || greater || unordered, equal);
-    case Binary::not_equal: return set_truth(out, equal, less || greater || unordered);
-    case Binary::less: return set_truth(out, equal || greater || unordered, less);
-    case Binary::less_equal: return set_truth(out, greater || unordered, less || equal);
-    case Binary::greater: return set_truth(out, less || equal || unordered, greater);
-    default: return set_truth(out, less || unordered, equal || greater);
-  }
+  int possible = a.may_be_nan || b.may_be_nan ? spec::is_unordered : 0;
+  if (!twins && mpfr_less_p(a.low, b.high)) possible |= spec::is_less;
+  if (!twins && mpfr_greater_p(a.high, b.low)) possible |= spec::is_greater;
+  if (mpfr_lessequal_p(a.low, b.high) && mpfr_greaterequal_p(a.high, b.low)) possible |= spec::is_equal;
+  const int true_if = spec::record_of(comparison).definition.true_if;
+  set_truth(out, (possible & ~true_if) != 0, (possible & true_if) != 0);
 }
 
 }  // namespace
@@ -188,7 +183,17 @@ void zip_real(Interval& out, Binary function, const Interval& a, const Interval&
     case Binary::pow: raise(out, a, b); break;
     case Binary::mod:
     case Binary::fmod: remainder(out, function, a, b); break;
-    default: compare(out, function, a, b);
+    case Binary::equal:
+    case Binary::not_equal:
+    case Binary::less:
+    case Binary::less_equal:
+    case Binary::greater:
+    case Binary::greater_equal: compare(out, function, a, b); break;
+    case Binary::bit_and:
+    case Binary::bit_or:
+    case Binary::bit_xor:
+    case Binary::shift_left:
+    case Binary::shift_right: set_unknown(out);  // these depend on the dtype, which `zip` has
   }
   out.origin = origin_of(function, a, b);
 }

@@ -105,7 +105,10 @@ void combine(Interval& total, Reduction kind, const Interval& x, Interval& spare
     case Reduction::prod: multiply(spare, total, x); break;
     case Reduction::max: zip_real(spare, Binary::maximum, total, x); break;
     case Reduction::min: zip_real(spare, Binary::minimum, total, x); break;
-    default: return add(total, total, x);
+    case Reduction::sum:
+    case Reduction::mean: return add(total, total, x);
+    case Reduction::argmax:
+    case Reduction::argmin: return set_unknown(total);  // not a fold: see `places_of_extreme`
   }
   set(total, spare);
 }

@@ -1,46 +1,17 @@
 #include <cmath>
 
 #include "ideal/scalar.hpp"
-#include "spec/functions.hpp"
+#include "spec/unary.hpp"
 
 namespace halfulp::ideal {
 namespace {
 
 using primitive::Unary;
+using spec::Curve;
+using spec::UnaryRecord;
 
 /// Reducing an argument modulo pi takes as many bits as its exponent says.
 constexpr mpfr_exp_t largest_periodic_exponent = 1 << 16;
-
-struct Domain {
-  double low = -HUGE_VAL, high = HUGE_VAL;
-};
-
-Domain domain_of(Unary function) {
-  switch (function) {
-    case Unary::sqrt:
-    case Unary::rsqrt:
-    case Unary::log: return {-0.0};
-    case Unary::log1p: return {-1};
-    case Unary::acosh: return {1};
-    case Unary::asin:
-    case Unary::acos:
-    case Unary::atanh: return {-1, 1};
-    default: return {};
-  }
-}
-
-/// Apart from the periodic ones, every function is monotonic on each side of zero.
-bool falls(Unary function, bool left_of_zero) {
-  switch (function) {
-    case Unary::recip:
-    case Unary::rsqrt:
-    case Unary::acos:
-    case Unary::erfc: return true;
-    case Unary::abs:
-    case Unary::cosh: return left_of_zero;
-    default: return false;
-  }
-}
 
 /// Includes a value that `compute(result, MPFR_RNDD)` rounds correctly, at the cost of one call.
 template <class Compute>
@@ -54,27 +25,21 @@ void include_value(Interval& out, const Compute& compute) {
 }
 
 /// Includes the function's values at both arguments, of which the first is the smaller.
-void include_between(Interval& out, Unary function, mpfr_srcptr at_least, mpfr_srcptr at_most) {
-  Scratch piece(out.precision());
-  const spec::MpfrFunction compute = spec::mpfr_function(function);
-  if (function == Unary::sigmoid) {
-    spec::bound_sigmoid(piece.low, at_least, MPFR_RNDD);
-    spec::bound_sigmoid(piece.high, at_most, MPFR_RNDU);
-  } else if (!precedes(at_least, at_most) && !precedes(at_most, at_least)) {
+void include_between(Interval& out, const UnaryRecord& function, mpfr_srcptr at_least, mpfr_srcptr at_most) {
+  const auto compute = function.definition.real;
+  if (!function.definition.only_bounds && !precedes(at_least, at_most) && !precedes(at_most, at_least)) {
     return include_value(out,
                          [&](mpfr_ptr y, mpfr_rnd_t direction) { return compute(y, at_least, direction); });
-  } else {
-    compute(piece.low, at_least, MPFR_RNDD);
-    compute(piece.high, at_most, MPFR_RNDU);
   }
-  include(out, piece.low, piece.high);
+  Scratch range(out.precision());
+  compute(range.low, at_least, MPFR_RNDD);
+  compute(range.high, at_most, MPFR_RNDU);
+  include(out, range.low, range.high);
 }
 
-void include_monotonic(Interval& out, Unary function, Part x) {
-  const Domain domain = domain_of(function);
-  const Real first(2, domain.low);
-  const Real last(2, domain.high);
-  const bool falling = falls(function, x.is_negative());
+void include_monotonic(Interval& out, const UnaryRecord& function, Part x, bool falling) {
+  const Real first(53, function.reals.low);
+  const Real last(53, function.reals.high);
   out.may_be_nan = out.may_be_nan || precedes(x.low, first) || precedes(last, x.high);
   if (precedes(x.low, first)) x.low = first;
   if (precedes(last, x.high)) x.high = last;
@@ -87,16 +52,16 @@ bool is_reducible(mpfr_srcptr x) {
 }
 
 /// Whether sin or cos falls at x. For tan, the sign of cos, which changes at each pole.
-bool slope_is_negative(Unary function, mpfr_srcptr x) {
+bool slope_is_negative(Curve curve, mpfr_srcptr x) {
   Real slope(8);
-  (function == Unary::cos ? mpfr_sin : mpfr_cos)(slope, x, MPFR_RNDN);
-  return (mpfr_signbit(slope) != 0) != (function == Unary::cos);
+  (curve == Curve::cosine ? mpfr_sin : mpfr_cos)(slope, x, MPFR_RNDN);
+  return (mpfr_signbit(slope) != 0) != (curve == Curve::cosine);
 }
 
-void include_periodic(Interval& out, Unary function, Part x) {
+void include_periodic(Interval& out, const UnaryRecord& function, Part x) {
   out.may_be_nan = out.may_be_nan || mpfr_inf_p(x.outer());
   if (mpfr_inf_p(x.inner())) return;
-  const double reach = function == Unary::tan ? HUGE_VAL : 1;
+  const double reach = function.curve == Curve::tangent ? HUGE_VAL : 1;
   const Real bottom(2, -reach);
   const Real top(2, reach);
   Real width(8);
@@ -105,12 +70,12 @@ void include_periodic(Interval& out, Unary function, Part x) {
   if (!is_reducible(x.outer()) || mpfr_cmp_ui(width, 3) > 0) return include(out, bottom, top);
   if (mpfr_zero_p(width)) return include_between(out, function, x.low, x.low);
 
-  const bool falling = slope_is_negative(function, x.low);
-  if (falling == slope_is_negative(function, x.high)) {
-    const bool swapped = falling && function != Unary::tan;
+  const bool falling = slope_is_negative(function.curve, x.low);
+  if (falling == slope_is_negative(function.curve, x.high)) {
+    const bool swapped = falling && function.curve != Curve::tangent;
     return include_between(out, function, swapped ? x.high : x.low, swapped ? x.low : x.high);
   }
-  if (function == Unary::tan) return include(out, bottom, top);
+  if (function.curve == Curve::tangent) return include(out, bottom, top);
   include_between(out, function, x.low, x.low);
   include_between(out, function, x.high, x.high);
   include(out, falling ? bottom : top, falling ? bottom : top);
@@ -130,15 +95,28 @@ void map_real(Interval& out, Unary function, const Interval& x) {
   if (function == Unary::neg) return negate(out, x);
   if (function == Unary::abs && signed_alike) return mpfr_signbit(x.low) ? negate(out, x) : set(out, x);
 
-  if (function == Unary::isnan) {
-    set_truth(out, !x.is_nan(), x.may_be_nan);
-  } else if (function == Unary::isinf) {
-    set_truth(out, !(x.is_point() && mpfr_inf_p(x.low)), mpfr_inf_p(x.low) || mpfr_inf_p(x.high));
-  } else {
-    set_empty(out);
-    out.may_be_nan = x.may_be_nan;
-    const bool periodic = function == Unary::sin || function == Unary::cos || function == Unary::tan;
-    for (const Part& part : Parts(x)) (periodic ? include_periodic : include_monotonic)(out, function, part);
+  const UnaryRecord& record = spec::record_of(function);
+  set_empty(out);
+  out.may_be_nan = x.may_be_nan;
+  switch (record.curve) {
+    case Curve::rising:
+    case Curve::falling:
+    case Curve::valley:
+      for (const Part& part : Parts(x)) {
+        const bool left_of_valley = record.curve == Curve::valley && part.is_negative();
+        include_monotonic(out, record, part, left_of_valley || record.curve == Curve::falling);
+      }
+      break;
+    case Curve::sine:
+    case Curve::cosine:
+    case Curve::tangent:
+      for (const Part& part : Parts(x)) include_periodic(out, record, part);
+      break;
+    case Curve::nan_test: set_truth(out, !x.is_nan(), x.may_be_nan); break;
+    case Curve::infinity_test:
+      set_truth(out, !(x.is_point() && mpfr_inf_p(x.low)), mpfr_inf_p(x.low) || mpfr_inf_p(x.high));
+      break;
+    case Curve::complement: set_unknown(out);  // it depends on the dtype, which `map` has
   }
   out.origin = mixed(256 + static_cast<std::uint64_t>(function), x.origin);
 }

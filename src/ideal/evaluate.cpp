@@ -68,7 +68,7 @@ class Evaluation {
         values.clear();
         for (const spec::Element& member : group) values.push_back(&at(member));
         Interval& out = out_[position];
-        if (grouped.kind != Reduction::argmax && grouped.kind != Reduction::argmin) {
+        if (!is_index(grouped.kind)) {
           reduce(out, grouped.kind, values);
           continue;
         }

@@ -7,6 +7,7 @@
 #include <halfulp/ops.hpp>
 
 #include "graph/recorder.hpp"
+#include "spec/unary.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"
@@ -114,7 +115,7 @@ bool is_exact_in(const Program::Step& step, DType dtype) {
   if (primitive == nullptr || !is_floating(step.type.dtype)) return true;
   return std::visit(
       Overloaded{
-          [](const Map& map) { return map.function == Unary::neg || map.function == Unary::abs; },
+          [](const Map& map) { return spec::record_of(map.function).result == spec::Result::exact; },
           [](const Zip& zip) { return zip.function == Binary::maximum || zip.function == Binary::minimum; },
           [](const Select&) { return true; }, [](const Reshape&) { return true; },
           [](const Broadcast&) { return true; }, [](const auto&) { return false; }},

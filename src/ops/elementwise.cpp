@@ -52,38 +52,6 @@ Value full_like(const Value& like, double number) {
 Value zeros_like(const Value& like) { return full_like(like, 0); }
 
 Value map(Unary function, const Value& x) { return apply_primitive(Map{function}, {x}); }
-Value neg(const Value& x) { return map(Unary::neg, x); }
-Value abs(const Value& x) { return map(Unary::abs, x); }
-Value recip(const Value& x) { return map(Unary::recip, x); }
-Value sqrt(const Value& x) { return map(Unary::sqrt, x); }
-Value rsqrt(const Value& x) { return map(Unary::rsqrt, x); }
-Value exp(const Value& x) { return map(Unary::exp, x); }
-Value expm1(const Value& x) { return map(Unary::expm1, x); }
-Value log(const Value& x) { return map(Unary::log, x); }
-Value log1p(const Value& x) { return map(Unary::log1p, x); }
-Value sin(const Value& x) { return map(Unary::sin, x); }
-Value cos(const Value& x) { return map(Unary::cos, x); }
-Value tan(const Value& x) { return map(Unary::tan, x); }
-Value asin(const Value& x) { return map(Unary::asin, x); }
-Value acos(const Value& x) { return map(Unary::acos, x); }
-Value atan(const Value& x) { return map(Unary::atan, x); }
-Value sinh(const Value& x) { return map(Unary::sinh, x); }
-Value cosh(const Value& x) { return map(Unary::cosh, x); }
-Value tanh(const Value& x) { return map(Unary::tanh, x); }
-Value asinh(const Value& x) { return map(Unary::asinh, x); }
-Value acosh(const Value& x) { return map(Unary::acosh, x); }
-Value atanh(const Value& x) { return map(Unary::atanh, x); }
-Value sigmoid(const Value& x) { return map(Unary::sigmoid, x); }
-Value erf(const Value& x) { return map(Unary::erf, x); }
-Value erfc(const Value& x) { return map(Unary::erfc, x); }
-Value sign(const Value& x) { return map(Unary::sign, x); }
-Value floor(const Value& x) { return map(Unary::floor, x); }
-Value ceil(const Value& x) { return map(Unary::ceil, x); }
-Value trunc(const Value& x) { return map(Unary::trunc, x); }
-Value round(const Value& x) { return map(Unary::round, x); }
-Value isnan(const Value& x) { return map(Unary::isnan, x); }
-Value isinf(const Value& x) { return map(Unary::isinf, x); }
-Value invert(const Value& x) { return map(Unary::invert, x); }
 Value operator-(const Value& x) { return neg(x); }
 Value operator~(const Value& x) { return invert(x); }
 

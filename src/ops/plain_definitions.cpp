@@ -3,7 +3,10 @@
 
 #include <halfulp/nn.hpp>
 
+#include "ops/rules/rules.hpp"
 #include "ops/signature.hpp"
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
 
 namespace halfulp {
 namespace {
@@ -21,14 +24,13 @@ Value filled(A a) {
 
 Definitions elementwise() {
   Definitions rows;
-  for (int i = 0; i < unary_count; ++i) {
-    const auto function = static_cast<Unary>(i);
-    rows.push_back({name_of(function), "", {{value("x")}, [=](A a) { return map(function, a[0]); }}});
+  for (const spec::UnaryRecord& of : spec::unary_records) {
+    rows.push_back(
+        {of.name, of.summary, {{value("x")}, [&of](A a) { return rules::call(of.function, a[0]); }}});
   }
-  for (int i = 0; i < binary_count; ++i) {
-    const auto function = static_cast<Binary>(i);
-    const auto record = [=](A a) { return zip(function, a.operand(0), a.operand(1)); };
-    rows.push_back({name_of(function), "", {{operand("a"), operand("b")}, record}});
+  for (const spec::BinaryRecord& of : spec::binary_records) {
+    const auto record = [&of](A a) { return zip(of.function, a.operand(0), a.operand(1)); };
+    rows.push_back({of.name, of.summary, {{operand("a"), operand("b")}, record}});
   }
   const auto convert = [](A a) {
     return cast(a[0], a.dtype("dtype"), a.flag("saturate") ? Cast::Mode::saturating : Cast::Mode::rounding);

@@ -5,6 +5,8 @@
 
 #include <halfulp/value.hpp>
 
+#include "spec/traits.hpp"
+
 // Checks on operands. `operation` starts the message.
 namespace halfulp {
 
@@ -27,7 +29,6 @@ void require_axis(std::string_view operation, const Value& x, std::int64_t axis)
 /// That `part` broadcasts to the shape of `whole`.
 void require_broadcasts(std::string_view operation, const Value& part, const Shape& whole);
 
-enum class Domain : std::uint8_t { floats, integers, numbers, bits, booleans, any };
 void require_domain(std::string_view operation, const Value& x, Domain domain);
 
 }  // namespace halfulp

@@ -39,8 +39,11 @@ struct Floats {
       case Reduction::mean: return mean(values, dtype);
       case Reduction::prod: return product(values, dtype);
       case Reduction::max: return std::accumulate(values.begin(), values.end(), -highest, maximum);
-      default: return std::accumulate(values.begin(), values.end(), highest, minimum);
+      case Reduction::min: return std::accumulate(values.begin(), values.end(), highest, minimum);
+      case Reduction::argmax:
+      case Reduction::argmin: break;
     }
+    return static_cast<double>(place_of_extreme(values, kind == Reduction::argmax));
   }
   double contract(std::span<const double> a, std::span<const double> b) const { return dot(a, b, dtype); }
   void accumulate(std::span<double> line, bool exclusive) const { prefix_sums(line, exclusive, dtype); }
@@ -78,8 +81,11 @@ struct Integers {
       case Reduction::mean: return zip(Binary::div, fold(Binary::add, 0), std::ssize(values));
       case Reduction::prod: return fold(Binary::mul, 1);
       case Reduction::max: return fold(Binary::maximum, lowest_integer(dtype));
-      default: return fold(Binary::minimum, highest_integer(dtype));
+      case Reduction::min: return fold(Binary::minimum, highest_integer(dtype));
+      case Reduction::argmax:
+      case Reduction::argmin: break;
     }
+    return place_of_extreme(values, kind == Reduction::argmax);
   }
   Integer contract(std::span<const Integer> a, std::span<const Integer> b) const {
     Integer total = 0;
@@ -138,12 +144,9 @@ class Evaluation {
           grouped.members(position, group);
           values.clear();
           for (const Element& member : group) values.push_back(at(member.operand, member.position));
-          if (grouped.kind == Reduction::argmax || grouped.kind == Reduction::argmin) {
-            const std::size_t place = place_of_extreme<Number>(values, grouped.kind == Reduction::argmax);
-            result_.set_bits(position, grouped.index_of(group, place));
-          } else {
-            set(position, arithmetic_.reduce(grouped.kind, values));
-          }
+          const Number result = arithmetic_.reduce(grouped.kind, values);
+          if (!is_index(grouped.kind)) return set(position, result);
+          result_.set_bits(position, grouped.index_of(group, static_cast<std::size_t>(result)));
         });
   }
 

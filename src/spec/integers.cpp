@@ -1,38 +1,20 @@
 #include "spec/integers.hpp"
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
-#include "spec/order.hpp"
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::spec {
 namespace {
 
-using primitive::Binary;
-using primitive::Unary;
-
 int width_of(DType dtype) { return format_of(dtype).bits; }
 
-Integer wrapping_product(Integer a, Integer b) {
-  const std::uint64_t product = static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
-  return product;
-}
-
-Integer nonzero(Binary function, Integer divisor) {
-  if (divisor != 0) return divisor;
-  throw ValueError(fmt::format("{}: integer division by zero; cast to a float dtype to get IEEE's result",
-                               name_of(function)));
-}
-
-Integer power(Integer base, Integer exponent) {
-  if (exponent < 0) return power(1 / nonzero(Binary::pow, base), -exponent);
-  Integer result = 1;
-  for (; exponent > 0; exponent /= 2, base = wrapping_product(base, base)) {
-    if (exponent % 2 == 1) result = wrapping_product(result, base);
-  }
-  return result;
+template <class Record>
+auto integer_definition(const Record& record, DType dtype) {
+  if (record.definition.integer != nullptr) return record.definition.integer;
+  throw DTypeError(fmt::format("{}: takes floats, not {}; cast first", record.name, name_of(dtype)));
 }
 
 }  // namespace
@@ -51,43 +33,37 @@ Integer highest_integer(DType dtype) {
   return (Integer{1} << (width_of(dtype) - (is_signed_integer(dtype) ? 1 : 0))) - 1;
 }
 
-Integer integer_unary(Unary function, Integer x, DType dtype) {
-  switch (function) {
-    case Unary::neg: return -x;
-    case Unary::abs: return x < 0 ? -x : x;
-    case Unary::sign: return std::clamp<Integer>(x, -1, 1);
-    case Unary::floor:
-    case Unary::ceil:
-    case Unary::trunc:
-    case Unary::round: return x;
-    case Unary::isnan:
-    case Unary::isinf: return 0;
-    case Unary::invert: return dtype == boolean ? 1 - x : ~x;
-    default:
-      throw DTypeError(
-          fmt::format("{}: takes floats, not {}; cast first", name_of(function), name_of(dtype)));
-  }
+Integer wrapping_product(Integer a, Integer b) {
+  const std::uint64_t product = static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
+  return product;
 }
 
-Integer integer_binary(Binary function, Integer a, Integer b, DType dtype) {
-  const int shift = b < 0 || b >= width_of(dtype) ? 64 : static_cast<int>(b);
-  switch (function) {
-    case Binary::add: return a + b;
-    case Binary::sub: return a - b;
-    case Binary::mul: return wrapping_product(a, b);
-    case Binary::div: return a / nonzero(function, b);
-    case Binary::pow: return power(a, b);
-    case Binary::maximum: return std::max(a, b);
-    case Binary::minimum: return std::min(a, b);
-    case Binary::mod: return (a % nonzero(function, b) + b) % b;
-    case Binary::fmod: return a % nonzero(function, b);
-    case Binary::bit_and: return a & b;
-    case Binary::bit_or: return a | b;
-    case Binary::bit_xor: return a ^ b;
-    case Binary::shift_left: return wrapping_product(a, Integer{1} << shift);
-    case Binary::shift_right: return a >> shift;
-    default: return compare(function, a, b) ? 1 : 0;
+Integer divisor(std::string_view operation, Integer x) {
+  if (x != 0) return x;
+  throw ValueError(
+      fmt::format("{}: integer division by zero; cast to a float dtype to get IEEE's result", operation));
+}
+
+Integer wrapping_power(Integer base, Integer exponent) {
+  if (exponent < 0) return wrapping_power(1 / divisor("pow", base), -exponent);
+  Integer result = 1;
+  for (; exponent > 0; exponent /= 2, base = wrapping_product(base, base)) {
+    if (exponent % 2 == 1) result = wrapping_product(result, base);
   }
+  return result;
+}
+
+int shift_count(Integer count, DType dtype) {
+  return count < 0 || count >= width_of(dtype) ? 64 : static_cast<int>(count);
+}
+
+Integer integer_unary(primitive::Unary function, Integer x, DType dtype) {
+  return integer_definition(record_of(function), dtype)(x, dtype);
+}
+
+Integer integer_binary(primitive::Binary function, Integer a, Integer b, DType dtype) {
+  if (record_of(function).definition.true_if != 0) return compare(function, a, b) ? 1 : 0;
+  return integer_definition(record_of(function), dtype)(a, b, dtype);
 }
 
 }  // namespace halfulp::spec

@@ -5,9 +5,7 @@
 #include <limits>
 #include <span>
 
-#include <halfulp/primitive.hpp>
-
-// Comparisons, extremes and sorting order, for doubles and for integers.
+// Extremes and sorting order, for doubles and for integers.
 namespace halfulp::spec {
 
 inline double maximum(double a, double b) {
@@ -16,18 +14,6 @@ inline double maximum(double a, double b) {
 }
 
 inline double minimum(double a, double b) { return -maximum(-a, -b); }
-
-template <class Number>
-bool compare(primitive::Binary comparison, Number a, Number b) {
-  switch (comparison) {
-    case primitive::Binary::equal: return a == b;
-    case primitive::Binary::not_equal: return a != b;
-    case primitive::Binary::less: return a < b;
-    case primitive::Binary::less_equal: return a <= b;
-    case primitive::Binary::greater: return a > b;
-    default: return a >= b;
-  }
-}
 
 inline bool is_nan(double x) { return std::isnan(x); }
 template <class Number>

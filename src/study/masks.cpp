@@ -33,8 +33,7 @@ bool has_step(const Node& node, const Test& test) {
 
 bool sums(const Primitive& primitive) {
   const auto* reduce = std::get_if<p::Reduce>(&primitive);
-  return is_any_of<p::MatMul, p::Conv, p::CumSum>(primitive) ||
-         (reduce != nullptr && reduce->kind <= p::Reduction::mean);
+  return is_any_of<p::MatMul, p::Conv, p::CumSum>(primitive) || (reduce != nullptr && is_sum(reduce->kind));
 }
 
 bool exponentiates(const Primitive& primitive) { return primitive == Primitive(p::Map{p::Unary::exp}); }

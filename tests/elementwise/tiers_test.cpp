@@ -9,8 +9,8 @@
 #include "kernels/elementwise/convert.hpp"
 #include "kernels/elementwise/estimates.hpp"
 #include "kernels/elementwise/precise.hpp"
-#include "spec/functions.hpp"
 #include "spec/spec.hpp"
+#include "spec/unary.hpp"
 #include "tensor/parallel.hpp"
 
 namespace halfulp::test {
@@ -53,11 +53,7 @@ std::vector<double> combined(Binary function, const std::vector<double>& x, doub
 double distance_to_tie(Unary function, double x) {
   const spec::Real argument(53, x);
   spec::Real value(200);
-  if (function == Unary::sigmoid) {
-    spec::bound_sigmoid(value, argument, MPFR_RNDD);
-  } else {
-    spec::mpfr_function(function)(value, argument, MPFR_RNDN);
-  }
+  spec::record_of(function).definition.real(value, argument, MPFR_RNDD);
   const double below = mpfr_get_d(value, MPFR_RNDD);
   const double above = mpfr_get_d(value, MPFR_RNDU);
   mpfr_sub_d(value, value, below, MPFR_RNDN);

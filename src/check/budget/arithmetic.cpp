@@ -1,5 +1,8 @@
 #include "check/budget/arithmetic.hpp"
 
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
+
 namespace halfulp::checking {
 
 double rounded_to(const NumberFormat& format, double y, bool truncate) {
@@ -8,14 +11,10 @@ double rounded_to(const NumberFormat& format, double y, bool truncate) {
   return spacing * (truncate ? std::trunc(y / spacing) : std::nearbyint(y / spacing));
 }
 
-Assumptions::Assumptions() {
-  using enum primitive::Unary;
-  allowance(recip) = {2};
-  for (const primitive::Unary function : {sqrt, rsqrt, log}) allowance(function) = {4};
-  // Range reduction leaves an absolute error near the zeros.
-  for (const primitive::Unary function : {sin, cos}) allowance(function) = {4, 1};
-  allowance(sigmoid) = {8, 4};
-  for (const primitive::Unary function : {erf, erfc}) allowance(function) = {8, 8};
+Assumptions::Assumptions()
+    : divide(spec::record_of(primitive::Binary::div).allowance),
+      power(spec::record_of(primitive::Binary::pow).allowance) {
+  for (const spec::UnaryRecord& record : spec::unary_records) allowance(record.function) = record.allowance;
 }
 
 const NumberFormat& Assumptions::stored(DType dtype) const {

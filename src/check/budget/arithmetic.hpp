@@ -9,6 +9,8 @@
 #include <halfulp/numerics.hpp>
 #include <halfulp/primitive.hpp>
 
+#include "spec/traits.hpp"
+
 namespace halfulp::checking {
 
 /// The root mean square of a rounding error, in units of u|y|, for y spread evenly over a binade's logarithm.
@@ -30,11 +32,7 @@ inline bool holds(const NumberFormat& format, double y) {
 /// To nearest even or toward zero, with no overflow.
 double rounded_to(const NumberFormat& format, double y, bool truncate);
 
-/// The error allowed to an elementary function.
-struct Allowance {
-  double ulps = 8;
-  double absolute = 0;  ///< in units of u
-};
+using spec::Allowance;
 
 /// What a backend is taken to do: its machine's arithmetic, its functions' errors, and its other formulas.
 struct Assumptions {
@@ -44,7 +42,7 @@ struct Assumptions {
   /// holds the steps inside a composite. Its flushing changes the reference.
   Emulated machine;
   std::array<Allowance, primitive::unary_count> unary;
-  Allowance divide{2}, power{8};
+  Allowance divide, power;
 
   // These widen the budgets.
   bool one_pass_variance = false;

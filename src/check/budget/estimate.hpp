@@ -182,7 +182,6 @@ Estimate of_composite(Site site, const Composite& composite, std::span<const Est
 Estimate pointwise(const Step& step);
 Estimate linear_sum(const Step& step);
 Estimate contraction(const Step& step);
-constexpr bool is_step_function(primitive::Unary function) { return function >= primitive::Unary::sign; }
 /// A comparison, a step function, an index of an extreme, or integer work.
 Estimate branch(const Step& step);
 /// Adds to a floating-point result what the alternatives of its discrete operands would do to it.

@@ -5,6 +5,8 @@
 #include <numbers>
 
 #include "check/budget/estimate.hpp"
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -21,54 +23,29 @@ enum class Form : std::uint8_t { linear, product, quotient, maximum, minimum, ab
 /// One block of a step, with the slopes by each operand. For a power, `by_a` is the exponent.
 struct Point {
   Form form = Form::linear;
+  bool is_odd = false;  ///< a power that changes its sign with its base
   std::int64_t count = 0;
   const double *a = nullptr, *b = nullptr, *y = nullptr;
   Block by_a, by_b;
 };
 
-double slope(Unary function, double x, double y) {
-  constexpr double erf_scale = 2 * std::numbers::inv_sqrtpi;
-  switch (function) {
-    case Unary::neg: return -1;
-    case Unary::expm1: return y + 1;
-    case Unary::log1p: return 1 / (1 + x);
-    case Unary::sin: return std::cos(x);
-    case Unary::cos: return -std::sin(x);
-    case Unary::tan: return 1 + y * y;
-    case Unary::asin: return 1 / std::sqrt(1 - x * x);
-    case Unary::acos: return -1 / std::sqrt(1 - x * x);
-    case Unary::atan: return 1 / (1 + x * x);
-    case Unary::sinh: return std::hypot(1.0, y);
-    case Unary::cosh: return std::sinh(x);
-    case Unary::tanh: return 1 - y * y;
-    case Unary::asinh: return 1 / std::hypot(1.0, x);
-    case Unary::acosh: return 1 / std::sqrt(x * x - 1);
-    case Unary::atanh: return 1 / (1 - x * x);
-    case Unary::sigmoid: return y * (1 - y);
-    case Unary::erf: return erf_scale * std::exp(-x * x);
-    default: return -erf_scale * std::exp(-x * x);
-  }
-}
-
 void set_slopes(Point& at, Unary function) {
-  const auto power = [&](double exponent) {
-    at.form = Form::power;
-    at.by_a.fill(exponent);
-  };
+  const spec::UnaryRecord& record = spec::record_of(function);
   at.by_b.fill(0);
-  switch (function) {
-    case Unary::abs: at.form = Form::abs; return;
-    case Unary::exp: at.form = Form::exp; return;
-    case Unary::log: at.form = Form::log; return;
-    case Unary::recip: return power(-1);
-    case Unary::sqrt: return power(0.5);
-    case Unary::rsqrt: return power(-0.5);
-    default:
-      // At the end of a domain the slope is infinite, and the change is about the root of the step.
-      for (std::int64_t i = 0; i < at.count; ++i) {
-        const double steep = slope(function, at.a[i], at.y[i]);
-        at.by_a[i] = std::isinf(steep) ? std::copysign(0x1p26, steep) : steep;
-      }
+  if (function == Unary::abs) {
+    at.form = Form::abs;
+  } else if (function == Unary::exp || function == Unary::log) {
+    at.form = function == Unary::exp ? Form::exp : Form::log;
+  } else if (record.slope.exponent != 0) {
+    at.form = Form::power;
+    at.by_a.fill(record.slope.exponent);
+    at.is_odd = record.curve == spec::Curve::rising && record.reals.low < 0;
+  } else {
+    // At the end of a domain the slope is infinite, and the change is about the root of the step.
+    for (std::int64_t i = 0; i < at.count; ++i) {
+      const double steep = record.slope.at(at.a[i], at.y[i]);
+      at.by_a[i] = std::isinf(steep) ? std::copysign(0x1p26, steep) : steep;
+    }
   }
 }
 
@@ -96,22 +73,37 @@ void set_slopes(Point& at, Binary function, bool b_moves) {
         by_a = 1;
         by_b = (y - a) / b;
       });
-    default:
+    case Binary::add:
+    case Binary::sub:
       return each([sign = function == Binary::sub ? -1.0 : 1.0](double a, double b, double, double& by_a,
                                                                 double& by_b) {
         by_a = swallows(b, a) ? 0 : 1;
         by_b = swallows(a, b) ? 0 : sign;
       });
+    case Binary::equal:
+    case Binary::not_equal:
+    case Binary::less:
+    case Binary::less_equal:
+    case Binary::greater:
+    case Binary::greater_equal:
+    case Binary::bit_and:
+    case Binary::bit_or:
+    case Binary::bit_xor:
+    case Binary::shift_left:
+    case Binary::shift_right: return;  // `branch` has those that give no float
   }
 }
 
-double power_change(double x, double y, double exponent, double dx, bool bounding) {
+double power_change(double x, double y, double exponent, bool is_odd, double dx, bool bounding) {
+  const auto raised = [&](double base) {
+    return std::pow(std::abs(base), exponent) * (is_odd && base < 0 ? -1 : 1);
+  };
   if (dx == 0 || exponent == 0) return 0;
-  if (x == 0) return std::pow(std::abs(dx), exponent);
+  if (x == 0) return raised(dx);
   const double t = dx / x;
 
   if (bounding && t <= -1 && exponent < 0) return infinity;
-  return y * (std::pow(std::abs(1 + t), exponent) - 1);
+  return y * (raised(1 + t) - 1);
 }
 
 /// f(a + da, b + db) - f(a, b), without cancellation. When `bounding`, a step across a pole is infinite.
@@ -155,9 +147,11 @@ void change_loops(const Point& at, const double* da, const double* db, bool boun
         const double t = da[i] / a[i];
         return y[i] * at.by_a[i] * t * (1 + (at.by_a[i] - 1) * t / 2) + at.by_b[i] * db[i];
       });
-      return where_far(
-          [&](auto i) { return !(std::abs(da[i] * at.by_a[i]) < 0x1p-8 * std::abs(a[i])); },
-          [&](auto i) { return power_change(a[i], y[i], at.by_a[i], da[i], bounding) + at.by_b[i] * db[i]; });
+      return where_far([&](auto i) { return !(std::abs(da[i] * at.by_a[i]) < 0x1p-8 * std::abs(a[i])); },
+                       [&](auto i) {
+                         return power_change(a[i], y[i], at.by_a[i], at.is_odd, da[i], bounding) +
+                                at.by_b[i] * db[i];
+                       });
   }
 }
 
@@ -200,7 +194,7 @@ class LocalError {
         unit_(stored_.unit() * (step.arithmetic().truncates() ? 2 : 1)),
         certain_(step.is_noiseless() && !step.recipe) {
     if (const auto* map = std::get_if<primitive::Map>(&step.primitive)) {
-      if (map->function == Unary::neg || map->function == Unary::abs) return;
+      if (spec::record_of(map->function).result == spec::Result::exact) return;
       kind_ = Kind::function;
       allowance_ = step.arithmetic().allowance(map->function);
       // Backends build their layers on log(1 + x) and exp(x) - 1.
@@ -209,7 +203,8 @@ class LocalError {
       }
       return;
     }
-    switch (std::get<primitive::Zip>(step.primitive).function) {
+    const Binary function = std::get<primitive::Zip>(step.primitive).function;
+    switch (function) {
       case Binary::maximum:
       case Binary::minimum: return;
       case Binary::add:
@@ -227,11 +222,11 @@ class LocalError {
           allowance_.absolute += output.ulps + output.absolute + 4 * step.output_unit / working_.unit();
         }
         return;
-      case Binary::pow:
+      case Binary::mod:
+      case Binary::fmod: kind_ = Kind::distributed; return;  // as a - floor(a / b) * b
+      default:
         kind_ = Kind::function;
-        allowance_ = step.arithmetic().power;
-        return;
-      default: kind_ = Kind::distributed;  // a remainder, as a - floor(a / b) * b
+        allowance_ = function == Binary::pow ? step.arithmetic().power : spec::record_of(function).allowance;
     }
   }
 
@@ -285,7 +280,7 @@ class LocalError {
  private:
   enum class Kind : std::uint8_t { none, rounding, sum, distributed, quotient, function };
   Kind kind_ = Kind::none;
-  Allowance allowance_;
+  Allowance allowance_{0};
   NumberFormat stored_, working_;
   double unit_;
   bool certain_;

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check/budget/ties/candidates.hpp"
+#include "spec/unary.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -199,23 +200,24 @@ Jumps inherited_jumps(const Step& step) {
 
 Estimate floating_result(const Step& step) {
   const auto reducing = [&](p::Reduction kind) {
-    const bool sums = kind == p::Reduction::sum || kind == p::Reduction::mean;
-    return sums ? linear_sum(step) : reevaluated(step, kind == p::Reduction::prod);
+    return is_sum(kind) ? linear_sum(step) : reevaluated(step, !is_extreme(kind));
   };
   return std::visit(
-      Overloaded{
-          [&](const p::Map& map) { return is_step_function(map.function) ? branch(step) : mapped(step); },
-          [&](const p::Zip&) { return pointwise(step); }, [&](const p::Select&) { return selected(step); },
-          [&](const p::Cast& cast) { return converted(step, cast); },
-          [&](const p::AddAll&) { return linear_sum(step); },
-          [&](const p::CumSum&) { return linear_sum(step); },
-          [&](const p::Fold&) { return linear_sum(step); },
-          [&](const p::Reduce& reduce) { return reducing(reduce.kind); },
-          [&](const p::Scatter& scatter) { return reducing(scatter.kind); },
-          [&](const p::ProdOfOthers&) { return reevaluated(step, true); },
-          [&](const p::MaxPool&) { return reevaluated(step, false); },
-          [&](const p::MatMul&) { return contraction(step); },
-          [&](const p::Conv&) { return contraction(step); }, [&](const auto&) { return moved(step); }},
+      Overloaded{[&](const p::Map& map) {
+                   return spec::record_of(map.function).is_step_function() ? branch(step) : mapped(step);
+                 },
+                 [&](const p::Zip&) { return pointwise(step); },
+                 [&](const p::Select&) { return selected(step); },
+                 [&](const p::Cast& cast) { return converted(step, cast); },
+                 [&](const p::AddAll&) { return linear_sum(step); },
+                 [&](const p::CumSum&) { return linear_sum(step); },
+                 [&](const p::Fold&) { return linear_sum(step); },
+                 [&](const p::Reduce& reduce) { return reducing(reduce.kind); },
+                 [&](const p::Scatter& scatter) { return reducing(scatter.kind); },
+                 [&](const p::ProdOfOthers&) { return reevaluated(step, true); },
+                 [&](const p::MaxPool&) { return reevaluated(step, false); },
+                 [&](const p::MatMul&) { return contraction(step); },
+                 [&](const p::Conv&) { return contraction(step); }, [&](const auto&) { return moved(step); }},
       step.primitive);
 }
 

@@ -1,6 +1,7 @@
 // The functions that the hardware rounds correctly, or that do not round at all.
 #include "kernels/dispatch.hpp"
 #include "kernels/elementwise/spans.hpp"
+#include "kernels/elementwise/table.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/basic.cpp"
@@ -66,19 +67,6 @@ void arithmetic_kernel(const Source* operands, void* result, std::size_t count) 
   }
 }
 
-template <class Element>
-Kernel arithmetic_kernel_of(Binary function) {
-  switch (function) {
-    case Binary::add: return arithmetic_kernel<Element, Binary::add>;
-    case Binary::sub: return arithmetic_kernel<Element, Binary::sub>;
-    case Binary::mul: return arithmetic_kernel<Element, Binary::mul>;
-    case Binary::div: return arithmetic_kernel<Element, Binary::div>;
-    case Binary::maximum: return arithmetic_kernel<Element, Binary::maximum>;
-    case Binary::minimum: return arithmetic_kernel<Element, Binary::minimum>;
-    default: return nullptr;
-  }
-}
-
 /// The remainder is exact. Moving it to the divisor's side takes one addition.
 template <bool sign_of_divisor>
 void remainder_kernel(const Source* operands, void* result, std::size_t count) {
@@ -135,41 +123,55 @@ Kernel select_bits_of(std::size_t size) {
 }
 
 Kernel unary_kernel_of(Unary function) {
-  switch (function) {
-    case Unary::neg: return map_kernel<negate>;
-    case Unary::abs: return map_kernel<absolute>;
-    case Unary::recip: return map_kernel<reciprocal>;
-    case Unary::sqrt: return map_kernel<root>;
-    case Unary::sign: return map_kernel<sign>;
-    case Unary::floor: return map_kernel<round_down>;
-    case Unary::ceil: return map_kernel<round_up>;
-    case Unary::trunc: return map_kernel<round_inward>;
-    case Unary::round: return map_kernel<round_even>;
-    case Unary::isnan: return map_kernel<is_nan>;
-    case Unary::isinf: return map_kernel<is_infinite>;
-    case Unary::invert: return map_kernel<logical_not>;
-    default: return nullptr;
-  }
+  static constexpr Table table(Kernel{}, spec::unary_records, {spec::Speed::basic},
+                               {{Unary::neg, map_kernel<negate>},
+                                {Unary::abs, map_kernel<absolute>},
+                                {Unary::recip, map_kernel<reciprocal>},
+                                {Unary::sqrt, map_kernel<root>},
+                                {Unary::sign, map_kernel<sign>},
+                                {Unary::floor, map_kernel<round_down>},
+                                {Unary::ceil, map_kernel<round_up>},
+                                {Unary::trunc, map_kernel<round_inward>},
+                                {Unary::round, map_kernel<round_even>},
+                                {Unary::isnan, map_kernel<is_nan>},
+                                {Unary::isinf, map_kernel<is_infinite>},
+                                {Unary::invert, map_kernel<logical_not>}});
+  return table[function];
 }
 
 Kernel binary_kernel_of(Binary function) {
-  switch (function) {
-    case Binary::mod: return remainder_kernel<true>;
-    case Binary::fmod: return remainder_kernel<false>;
-    case Binary::equal: return zip_kernel<equal>;
-    case Binary::bit_xor:
-    case Binary::not_equal: return zip_kernel<not_equal>;
-    case Binary::less: return zip_kernel<less>;
-    case Binary::less_equal: return zip_kernel<less_equal>;
-    case Binary::greater: return zip_kernel<greater>;
-    case Binary::greater_equal: return zip_kernel<greater_equal>;
-    case Binary::bit_and: return zip_kernel<logical_and>;
-    case Binary::bit_or: return zip_kernel<logical_or>;
-    default: return arithmetic_kernel_of<double>(function);
-  }
+  static constexpr Table table(Kernel{}, spec::binary_records, {spec::Speed::basic},
+                               {{Binary::mod, remainder_kernel<true>},
+                                {Binary::fmod, remainder_kernel<false>},
+                                {Binary::equal, zip_kernel<equal>},
+                                {Binary::bit_xor, zip_kernel<not_equal>},
+                                {Binary::not_equal, zip_kernel<not_equal>},
+                                {Binary::less, zip_kernel<less>},
+                                {Binary::less_equal, zip_kernel<less_equal>},
+                                {Binary::greater, zip_kernel<greater>},
+                                {Binary::greater_equal, zip_kernel<greater_equal>},
+                                {Binary::bit_and, zip_kernel<logical_and>},
+                                {Binary::bit_or, zip_kernel<logical_or>},
+                                {Binary::add, arithmetic_kernel<double, Binary::add>},
+                                {Binary::sub, arithmetic_kernel<double, Binary::sub>},
+                                {Binary::mul, arithmetic_kernel<double, Binary::mul>},
+                                {Binary::div, arithmetic_kernel<double, Binary::div>},
+                                {Binary::maximum, arithmetic_kernel<double, Binary::maximum>},
+                                {Binary::minimum, arithmetic_kernel<double, Binary::minimum>}});
+  return table[function];
 }
 
-Kernel f32_kernel_of(Binary function) { return arithmetic_kernel_of<float>(function); }
+Kernel f32_kernel_of(Binary function) {
+  switch (function) {
+    case Binary::add: return arithmetic_kernel<float, Binary::add>;
+    case Binary::sub: return arithmetic_kernel<float, Binary::sub>;
+    case Binary::mul: return arithmetic_kernel<float, Binary::mul>;
+    case Binary::div: return arithmetic_kernel<float, Binary::div>;
+    case Binary::maximum: return arithmetic_kernel<float, Binary::maximum>;
+    case Binary::minimum: return arithmetic_kernel<float, Binary::minimum>;
+    default: return nullptr;
+  }
+}
 
 }  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

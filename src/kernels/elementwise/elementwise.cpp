@@ -154,7 +154,7 @@ Tensor zip(Binary function, const Tensor& a, const Tensor& b, const TensorType& 
         left.doubles(context.kernels, piece.begin, piece.count, wide[0].data, spare.data),
         right.doubles(context.kernels, piece.begin, piece.count, wide[1].data, spare.data)};
     if (basic != nullptr) return run_on_doubles(basic, sources, piece, type.dtype, context.kernels);
-    round_power(sources[0], sources[1], dtype, piece.result, piece.count, context);
+    round_function(function, sources[0], sources[1], dtype, piece.result, piece.count, context);
   });
 }
 

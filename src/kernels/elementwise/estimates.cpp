@@ -3,6 +3,7 @@
 
 #include "kernels/dispatch.hpp"
 #include "kernels/elementwise/polynomials.hpp"
+#include "kernels/elementwise/table.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/estimates.cpp"
@@ -159,18 +160,17 @@ constexpr Estimate with_margin(Kernel kernel, double error) { return {kernel, 1.
 
 Estimate estimate_for(primitive::Unary function) {
   using primitive::Unary;
-  switch (function) {
-    case Unary::rsqrt: return with_margin(map_kernel<rsqrt>, rsqrt_error);
-    case Unary::exp: return with_margin(map_kernel<exp>, exp_error);
-    case Unary::expm1: return with_margin(map_kernel<expm1>, expm1_error);
-    case Unary::log: return with_margin(map_kernel<log>, log_error);
-    case Unary::log1p: return with_margin(map_kernel<log1p>, log1p_error);
-    case Unary::tanh: return with_margin(map_kernel<tanh>, tanh_error);
-    case Unary::sigmoid: return with_margin(map_kernel<sigmoid>, sigmoid_error);
-    case Unary::erf: return with_margin(map_kernel<erf>, erf_error);
-    case Unary::erfc: return with_margin(map_kernel<erfc>, erfc_error);
-    default: return {};
-  }
+  static constexpr Table table(Estimate{}, spec::unary_records, {spec::Speed::estimated},
+                               {{Unary::rsqrt, with_margin(map_kernel<rsqrt>, rsqrt_error)},
+                                {Unary::exp, with_margin(map_kernel<exp>, exp_error)},
+                                {Unary::expm1, with_margin(map_kernel<expm1>, expm1_error)},
+                                {Unary::log, with_margin(map_kernel<log>, log_error)},
+                                {Unary::log1p, with_margin(map_kernel<log1p>, log1p_error)},
+                                {Unary::tanh, with_margin(map_kernel<tanh>, tanh_error)},
+                                {Unary::sigmoid, with_margin(map_kernel<sigmoid>, sigmoid_error)},
+                                {Unary::erf, with_margin(map_kernel<erf>, erf_error)},
+                                {Unary::erfc, with_margin(map_kernel<erfc>, erfc_error)}});
+  return table[function];
 }
 
 }  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE

@@ -5,6 +5,7 @@
 #include <cstdlib>
 
 #include "kernels/dispatch.hpp"
+#include "kernels/elementwise/table.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/precise.cpp"
@@ -248,7 +249,9 @@ void whole_power(Source base, int exponent, double* result, std::size_t count) {
   }
 }
 
-}  // namespace
+void decline(const Source* /*operands*/, void* result, std::size_t count) {
+  std::fill_n(static_cast<double*>(result), padded(count), std::numeric_limits<double>::quiet_NaN());
+}
 
 void power_kernel(const Source* operands, void* result, std::size_t count) {
   if (operands[1].repeats()) {
@@ -264,31 +267,30 @@ void power_kernel(const Source* operands, void* result, std::size_t count) {
   zip_kernel<general_power>(operands, result, count);
 }
 
+}  // namespace
+
+Kernel precise_binary_kernel_for(primitive::Binary function) {
+  static constexpr Table table(Kernel{decline}, spec::binary_records,
+                               {spec::Speed::estimated, spec::Speed::precise},
+                               {{primitive::Binary::pow, power_kernel}});
+  return table[function];
+}
+
 Kernel precise_kernel_for(primitive::Unary function) {
   using primitive::Unary;
-  switch (function) {
-    case Unary::rsqrt: return map_kernel<rsqrt>;
-    case Unary::exp: return exp_kernel;
-    case Unary::expm1: return map_kernel<expm1>;
-    case Unary::log: return map_kernel<log>;
-    case Unary::log1p: return map_kernel<log1p>;
-    case Unary::sin: return map_kernel<sin>;
-    case Unary::cos: return map_kernel<cos>;
-    case Unary::tan: return map_kernel<tan>;
-    case Unary::asin: return map_kernel<asin>;
-    case Unary::acos: return map_kernel<acos>;
-    case Unary::atan: return map_kernel<atan>;
-    case Unary::sinh: return map_kernel<sinh>;
-    case Unary::cosh: return map_kernel<cosh>;
-    case Unary::tanh: return map_kernel<tanh>;
-    case Unary::asinh: return map_kernel<asinh>;
-    case Unary::acosh: return map_kernel<acosh>;
-    case Unary::atanh: return map_kernel<atanh>;
-    case Unary::sigmoid: return map_kernel<sigmoid>;
-    case Unary::erf: return map_kernel<erf>;
-    case Unary::erfc: return map_kernel<erfc>;
-    default: return nullptr;
-  }
+  static constexpr Table table(Kernel{decline}, spec::unary_records,
+                               {spec::Speed::estimated, spec::Speed::precise},
+                               {{Unary::rsqrt, map_kernel<rsqrt>}, {Unary::exp, exp_kernel},
+                                {Unary::expm1, map_kernel<expm1>}, {Unary::log, map_kernel<log>},
+                                {Unary::log1p, map_kernel<log1p>}, {Unary::sin, map_kernel<sin>},
+                                {Unary::cos, map_kernel<cos>},     {Unary::tan, map_kernel<tan>},
+                                {Unary::asin, map_kernel<asin>},   {Unary::acos, map_kernel<acos>},
+                                {Unary::atan, map_kernel<atan>},   {Unary::sinh, map_kernel<sinh>},
+                                {Unary::cosh, map_kernel<cosh>},   {Unary::tanh, map_kernel<tanh>},
+                                {Unary::asinh, map_kernel<asinh>}, {Unary::acosh, map_kernel<acosh>},
+                                {Unary::atanh, map_kernel<atanh>}, {Unary::sigmoid, map_kernel<sigmoid>},
+                                {Unary::erf, map_kernel<erf>},     {Unary::erfc, map_kernel<erfc>}});
+  return table[function];
 }
 
 }  // namespace halfulp::kernels::elementwise::HWY_NAMESPACE
@@ -301,7 +303,9 @@ Kernel precise_kernel(Kernels kernels, primitive::Unary function) {
   return HALFULP_DISPATCH(kernels, precise_kernel_for)(function);
 }
 
-Kernel precise_power_kernel(Kernels kernels) { return HALFULP_DISPATCH(kernels, power_kernel); }
+Kernel precise_kernel(Kernels kernels, primitive::Binary function) {
+  return HALFULP_DISPATCH(kernels, precise_binary_kernel_for)(function);
+}
 
 }  // namespace halfulp::kernels::elementwise
 #endif

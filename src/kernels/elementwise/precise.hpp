@@ -6,9 +6,8 @@
 // declines: outside the function's domain, at extreme arguments, and too close to a tie.
 namespace halfulp::kernels::elementwise {
 
-/// For each function that has no `basic_kernel`.
+/// For a function that has no `basic_kernel`. If it has no kernel at all, this one declines everything.
 Kernel precise_kernel(Kernels kernels, primitive::Unary function);
-/// (base, exponent)
-Kernel precise_power_kernel(Kernels kernels);
+Kernel precise_kernel(Kernels kernels, primitive::Binary function);
 
 }  // namespace halfulp::kernels::elementwise

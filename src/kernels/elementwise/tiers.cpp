@@ -12,6 +12,7 @@
 #include "kernels/elementwise/estimates.hpp"
 #include "kernels/elementwise/precise.hpp"
 #include "spec/spec.hpp"
+#include "spec/unary.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::kernels::elementwise {
@@ -32,16 +33,8 @@ std::byte* element(void* elements, DType dtype, std::size_t position) {
 Source from(Source source, std::size_t position) { return {source.at(position), source.index_mask}; }
 
 bool outside_domain(Unary function, double x) {
-  switch (function) {
-    case Unary::rsqrt:
-    case Unary::log: return !(x >= 0);
-    case Unary::log1p: return !(x >= -1);
-    case Unary::acosh: return !(x >= 1);
-    case Unary::asin:
-    case Unary::acos:
-    case Unary::atanh: return !(std::abs(x) <= 1);
-    default: return std::isnan(x);
-  }
+  const auto [low, high] = spec::record_of(function).reals;
+  return std::isnan(x) || x < low || x > high;
 }
 
 /// The last tier's latest result for a first operand of each sign. What it gets in bulk is mostly one value,
@@ -146,15 +139,16 @@ void round_function(Unary function, Source x, DType dtype, void* result, std::si
   }
 }
 
-void round_power(Source base, Source exponent, DType dtype, void* result, std::size_t count,
-                 const Context& context) {
-  const Kernel precise = precise_power_kernel(context.kernels);
-  if (count == 1) exponent = Source::repeating(exponent.data);
+void round_function(primitive::Binary function, Source a, Source b, DType dtype, void* result,
+                    std::size_t count, const Context& context) {
+  const Kernel precise = precise_kernel(context.kernels, function);
+  const bool is_power = function == primitive::Binary::pow;
+  if (count == 1) b = Source::repeating(b.data);
   // The square of a narrower float is exact in f64, and often a tie, which no rounding test could settle.
-  const bool exact = dtype != f64 && exponent.repeats() && *exponent.at(0) == 2;
+  const bool exact = is_power && dtype != f64 && b.repeats() && *b.at(0) == 2;
   Latest latest;
   for (std::size_t done = 0; done < count; done += chunk) {
-    const Source operands[] = {from(base, done), from(exponent, done)};
+    const Source operands[] = {from(a, done), from(b, done)};
     const std::size_t length = std::min(chunk, count - done);
     if (exact) {
       alignas(64) double squares[chunk];
@@ -165,14 +159,14 @@ void round_power(Source base, Source exponent, DType dtype, void* result, std::s
     const auto is_nan = [&](std::size_t i) {
       const double x = *operands[0].at(i);
       const double y = *operands[1].at(i);
-      return (std::isnan(x) && y != 0) || (x < 0 && std::isfinite(x) && y != std::trunc(y));
+      return is_power && ((std::isnan(x) && y != 0) || (x < 0 && std::isfinite(x) && y != std::trunc(y)));
     };
-    round_precisely(
-        precise, operands, dtype, element(result, dtype, done), length, context, is_nan, [&](std::size_t i) {
-          const double x = *operands[0].at(i);
-          const double y = *operands[1].at(i);
-          return latest.of(x, y, [&] { return spec::binary(primitive::Binary::pow, x, y, dtype); });
-        });
+    round_precisely(precise, operands, dtype, element(result, dtype, done), length, context, is_nan,
+                    [&](std::size_t i) {
+                      const double x = *operands[0].at(i);
+                      const double y = *operands[1].at(i);
+                      return latest.of(x, y, [&] { return spec::binary(function, x, y, dtype); });
+                    });
   }
 }
 

@@ -12,7 +12,7 @@ namespace halfulp::kernels::elementwise {
 /// For the functions that have no `basic_kernel`.
 void round_function(primitive::Unary function, Source x, DType dtype, void* result, std::size_t count,
                     const Context& context);
-void round_power(Source base, Source exponent, DType dtype, void* result, std::size_t count,
-                 const Context& context);
+void round_function(primitive::Binary function, Source a, Source b, DType dtype, void* result,
+                    std::size_t count, const Context& context);
 
 }  // namespace halfulp::kernels::elementwise

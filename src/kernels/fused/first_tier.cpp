@@ -30,6 +30,11 @@ double estimate_error(Unary function) {
   return elementwise::estimate_of(Kernels::scalar, function).error * 0x1p53;
 }
 
+template <class Function>
+bool is_among(Function function, std::initializer_list<Function> list) {
+  return std::ranges::count(list, function) != 0;
+}
+
 /// Which nodes are never below zero, whatever the data.
 std::vector<bool> never_negative(const std::vector<Node>& nodes) {
   std::vector<bool> known;
@@ -96,16 +101,18 @@ class Rewrite {
   };
 
   static bool takes_loose_operands(const Node& node) {
-    const auto of_map = [](const Map& map) {
-      const Unary f = map.function;
-      return f <= Unary::exp || f == Unary::log || f == Unary::log1p || f == Unary::tanh ||
-             f == Unary::sigmoid || f == Unary::erf;
+    // Those that `map` and `zip` have a bound for.
+    using enum Unary;
+    using enum Binary;
+    const auto of_map = [](const Map& of) {
+      return is_among(of.function, {neg, abs, recip, sqrt, rsqrt, exp, log, log1p, tanh, sigmoid, erf});
+    };
+    const auto of_zip = [](const Zip& of) {
+      return is_among(of.function, {add, sub, mul, div}) || is_comparison(of.function);
     };
     return std::visit(
-        Overloaded{of_map,
-                   [](const Zip& zip) { return zip.function <= Binary::div || is_comparison(zip.function); },
-                   [](const Select&) { return true; }, [](const Spread&) { return true; },
-                   [](const ReduceRows& reduce) { return reduce.kind <= Reduction::mean; },
+        Overloaded{of_map, of_zip, [](const Select&) { return true; }, [](const Spread&) { return true; },
+                   [](const ReduceRows& reduce) { return is_sum(reduce.kind); },
                    [](const auto&) { return false; }},
         node.action);
   }

@@ -235,7 +235,8 @@ Kernel guarded_kernel_for(Binary function) {
     case Binary::add: return block_kernel<guarded_sum>;
     case Binary::sub: return block_kernel<guarded_difference>;
     case Binary::mul: return block_kernel<guarded_product>;
-    default: return block_kernel<guarded_quotient>;
+    case Binary::div: return block_kernel<guarded_quotient>;
+    default: return nullptr;
   }
 }
 
@@ -251,7 +252,7 @@ using primitive::Reduction;
 void reduce_rows(Kernels kernels, const ReduceRows& reduce, const double* x, std::size_t rows,
                  std::size_t columns, double* result) {
   const Reduction kind = reduce.kind;
-  if (kind == Reduction::sum || kind == Reduction::mean) {
+  if (is_sum(kind)) {
     const double divisor = kind == Reduction::mean ? static_cast<double>(columns) : 1;
     HALFULP_DISPATCH(kernels, quick_sums)(reduce.last_term, divisor, x, rows, columns, result);
     for (std::size_t r = 0; r < rows; ++r) {
@@ -267,8 +268,7 @@ void reduce_rows(Kernels kernels, const ReduceRows& reduce, const double* x, std
     return;
   }
   const bool largest = kind == Reduction::max || kind == Reduction::argmax;
-  const bool places = kind == Reduction::argmax || kind == Reduction::argmin;
-  HALFULP_DISPATCH(kernels, extremes_of_rows)(largest, places, x, rows, columns, result);
+  HALFULP_DISPATCH(kernels, extremes_of_rows)(largest, is_index(kind), x, rows, columns, result);
 }
 
 void spread_rows(Kernels kernels, Source x, std::size_t rows, std::size_t columns, double* result) {

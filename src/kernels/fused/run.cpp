@@ -175,7 +175,7 @@ class Machine {
             [&](const primitive::Zip& zip) {
               if (const Kernel basic = inner_kernel(kernels, zip.function))
                 return basic(operands, place, count);
-              round_power(operands[0], operands[1], f64, place, count, context_);
+              round_function(zip.function, operands[0], operands[1], f64, place, count, context_);
             },
             [&](const primitive::Select&) { select_kernel(kernels)(operands, place, count); },
             [&](const Round& round) {

@@ -5,9 +5,10 @@
 #include <unordered_map>
 #include <utility>
 
-#include "kernels/elementwise/spans.hpp"
 #include "kernels/kernels.hpp"
 
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
 #include "tensor/views.hpp"
 
 namespace halfulp::kernels::fused {
@@ -148,9 +149,10 @@ class RoleFinder {
 
   Role role_of(const Map& map, const Step& step) const {
     const DType dtype = operand(step).dtype;
-    if (is_floating(dtype) && map.function <= Unary::abs) return {cheap};
+    const spec::UnaryRecord& record = spec::record_of(map.function);
+    if (is_floating(dtype) && record.result == spec::Result::exact) return {cheap};
     if (dtype != (map.function == Unary::invert ? boolean : f64)) return {};
-    return {elementwise::basic_kernel(Kernels::scalar, map.function) != nullptr ? cheap : costly};
+    return {record.speed == spec::Speed::basic ? cheap : costly};
   }
 
   Role role_of(const Zip& zip, const Step& step) const {
@@ -161,10 +163,12 @@ class RoleFinder {
       return {!is_integer(dtype) || std::any_of(step.operands.begin(), step.operands.end(), is_small) ? cheap
                                                                                                       : none};
     }
-    if (function >= Binary::bit_and) return {dtype == boolean && function <= Binary::bit_xor ? cheap : none};
+    const spec::BinaryRecord& record = spec::record_of(function);
+    const bool is_basic = record.speed == spec::Speed::basic;
+    if (record.definition.domain == Domain::bits) return {dtype == boolean && is_basic ? cheap : none};
     if (is_floating(dtype) && (function == Binary::maximum || function == Binary::minimum)) return {cheap};
     if (dtype != f64) return {};
-    return {function == Binary::pow || function == Binary::mod || function == Binary::fmod ? costly : cheap};
+    return {!is_basic || function == Binary::mod || function == Binary::fmod ? costly : cheap};
   }
 
   Role role_of(const Reduce& reduce, const Step& step) {
@@ -175,7 +179,8 @@ class RoleFinder {
       return std::binary_search(reduce.axes.begin(), reduce.axes.end(), static_cast<int64_t>(axis));
     });
     const int64_t rows = element_count(step.type.shape);
-    if (from.dtype != f64 || reduce.kind == Reduction::prod || !columns || *columns < 2 ||
+    const bool has_kernel = is_sum(reduce.kind) || is_extreme(reduce.kind) || is_index(reduce.kind);
+    if (from.dtype != f64 || !has_kernel || !columns || *columns < 2 ||
         *columns > (rows < 4 ? longest_of_few_rows : longest_row)) {
       return {};
     }

@@ -63,7 +63,10 @@ std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tenso
           [&](const MatMul&) { return unless_empty([&] { return matmul(call); }); },
           [&](const Conv& of) { return unless_empty([&] { return convolve(of, call); }); },
           [&](const Reduce& of) {
-            if (of.kind == Reduction::mean && !is_floating(dtype)) return Result();
+            const bool has_kernel = of.kind == Reduction::sum || of.kind == Reduction::prod ||
+                                    is_extreme(of.kind) || is_index(of.kind) ||
+                                    (of.kind == Reduction::mean && is_floating(dtype));
+            if (!has_kernel) return Result();
             return unless_empty([&] { return reduce(of, call); });
           },
           [&](const CumSum& of) { return unless_empty([&] { return cumulative_sum(of, call); }); },

@@ -6,6 +6,7 @@
 
 #include "onnx/import/operators.hpp"
 #include "ops/idioms.hpp"
+#include "spec/binary.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::onnx {
@@ -28,16 +29,17 @@ DType carrier(const Primitive& primitive, DType dtype) {
   if (dtype == i32 || is_one_of<Map, Broadcast, Slice, Concat, Gather>(primitive)) return dtype;
   const Zip* zip = std::get_if<Zip>(&primitive);
   if (zip == nullptr || zip->function == Binary::pow) return i64;
-  if (dtype == boolean)
-    return zip->function == Binary::equal || zip->function >= Binary::bit_and ? dtype : i64;
+  const bool is_logical = spec::record_of(zip->function).definition.domain == Domain::bits;
+  if (dtype == boolean) return zip->function == Binary::equal || is_logical ? dtype : i64;
   return size_of(dtype) == 2 && (zip->function == Binary::maximum || zip->function == Binary::minimum)
              ? i64
              : dtype;
 }
 
 bool depends_on_order(const Primitive& primitive) {
-  if (const auto* reduce = std::get_if<Reduce>(&primitive)) return reduce->kind >= Reduction::max;
-  if (const auto* scatter = std::get_if<Scatter>(&primitive)) return scatter->kind >= Reduction::max;
+  if (const auto* reduce = std::get_if<Reduce>(&primitive))
+    return is_extreme(reduce->kind) || is_index(reduce->kind);
+  if (const auto* scatter = std::get_if<Scatter>(&primitive)) return is_extreme(scatter->kind);
   return is_one_of<ArgSort, MaxPool>(primitive);
 }
 

@@ -2,6 +2,8 @@
 
 #include "onnx/export/spellings.hpp"
 #include "onnx/import/operators.hpp"
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
 #include "tensor/overloaded.hpp"
 
 namespace halfulp::onnx {
@@ -9,46 +11,9 @@ namespace {
 
 using namespace primitive;
 
-// The operators by enumerator. A list is the gist of an expansion, for the docs.
-constexpr std::array<const char*, unary_count> unary_operators{"Neg",
-                                                               "Abs",
-                                                               "Reciprocal",
-                                                               "Sqrt",
-                                                               "Sqrt, Reciprocal",
-                                                               "Exp",
-                                                               "Tanh, Exp",
-                                                               "Log",
-                                                               "Log, Div",
-                                                               "Sin",
-                                                               "Cos",
-                                                               "Tan",
-                                                               "Asin",
-                                                               "Acos",
-                                                               "Atan",
-                                                               "Sinh",
-                                                               "Cosh",
-                                                               "Tanh",
-                                                               "Asinh",
-                                                               "Acosh",
-                                                               "Atanh",
-                                                               "Sigmoid",
-                                                               "Erf",
-                                                               "Exp, ReduceSum",
-                                                               "Sign",
-                                                               "Floor",
-                                                               "Ceil",
-                                                               "Floor, Ceil, Where",
-                                                               "Round",
-                                                               "IsNaN",
-                                                               "IsInf",
-                                                               "BitwiseNot"};
-constexpr std::array<const char*, binary_count> binary_operators{
-    "Add",        "Sub",       "Mul",         "Div",      "Pow",
-    "Max",        "Min",       "Mod",         "Mod",      "Equal",
-    "Equal, Not", "Less",      "LessOrEqual", "Greater",  "GreaterOrEqual",
-    "BitwiseAnd", "BitwiseOr", "BitwiseXor",  "BitShift", "BitShift"};
-constexpr std::array<const char*, reduction_count> reduction_operators{
-    "ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax", "ReduceMin", "ArgMax", "ArgMin"};
+constexpr std::array reduction_operators{"ReduceSum", "ReduceMean", "ReduceProd", "ReduceMax",
+                                         "ReduceMin", "ArgMax",     "ArgMin"};
+static_assert(reduction_operators.size() == reduction_count);
 
 template <class Table, class Enum>
 std::string entry(const Table& table, Enum key) {
@@ -58,8 +23,8 @@ std::string entry(const Table& table, Enum key) {
 /// The operator of a primitive, or the gist of its expansion.
 std::string operator_of(const Primitive& primitive) {
   return std::visit(Overloaded{
-                        [](const Map& map) { return entry(unary_operators, map.function); },
-                        [](const Zip& zip) { return entry(binary_operators, zip.function); },
+                        [](const Map& map) { return std::string(spec::record_of(map.function).onnx); },
+                        [](const Zip& zip) { return std::string(spec::record_of(zip.function).onnx); },
                         [](const Reduce& reduce) { return entry(reduction_operators, reduce.kind); },
                         [](const Select&) -> std::string { return "Where"; },
                         [](const Cast&) -> std::string { return "Cast"; },
@@ -136,9 +101,8 @@ struct Details {
 
   void operator()(const Zip& zip) const {
     if (zip.function == Binary::fmod) set("fmod", 1);
-    if (zip.function >= Binary::shift_left) {
-      node.attributes["direction"] = std::string(zip.function == Binary::shift_left ? "LEFT" : "RIGHT");
-    }
+    if (zip.function == Binary::shift_left) node.attributes["direction"] = std::string("LEFT");
+    if (zip.function == Binary::shift_right) node.attributes["direction"] = std::string("RIGHT");
   }
   void operator()(const Cast& cast) const {
     set("to", code_of(cast.dtype));
@@ -147,7 +111,7 @@ struct Details {
   }
   void operator()(const Reduce& reduce) const {
     set("keepdims", reduce.keep);
-    reduce.kind >= Reduction::argmax ? set("axis", reduce.axes[0]) : add(reduce.axes);
+    is_index(reduce.kind) ? set("axis", reduce.axes[0]) : add(reduce.axes);
   }
   void operator()(const CumSum& sums) const {
     node.inputs.emplace_back(Tensor::of_integers({}, {sums.axis}));

@@ -1,4 +1,5 @@
-#include <array>
+#include <algorithm>
+#include <numbers>
 #include <optional>
 
 #include <halfulp/recipe.hpp>
@@ -6,6 +7,8 @@
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "ops/rules/rules.hpp"
+#include "spec/binary.hpp"
+#include "spec/unary.hpp"
 
 namespace halfulp::rules {
 namespace {
@@ -14,7 +17,7 @@ using namespace idioms;
 using V = const Value&;
 
 /// A rule that rounds at most once runs in the operand's dtype; any other is a composite.
-enum Rounds : std::uint8_t { once, more };
+enum Rounds : std::uint8_t { once, more, no_rule };
 
 bool is_jax(V x) { return x.conventions().kinks == Kinks::jax; }
 
@@ -29,47 +32,78 @@ Value asinh_slope(V x) {
   return where(isinf(x), 0.0, scale * rsqrt(scale * scale + scaled * scaled));
 }
 
+Value expm1_by_tanh(V x) { return where(abs(x) < 0x1p-60, x, tanh(0.5 * x) * (exp(x) + 1.0)); }
+
+Value log1p_by_log(V x) {
+  // The second factor corrects for the rounding of the sum.
+  const Value u = 1.0 + x;
+  return where(equal(u, 1.0), x, where(x > 0x1p60, log(x), log(u) * (x / (u - 1.0))));
+}
+
+// For x >= 0, erfc(x) = (2x / pi) exp(-x^2) times the integral over t > 0 of exp(-t^2) / (t^2 + x^2). The
+// midpoint rule with step 1/2 is off by exp(-4 pi^2), about 1e-17, once the pole at t = ix is accounted for:
+// below x = 2 pi it adds 2 / (1 + exp(4 pi x)).
+Value erfc_by_quadrature(V x) {
+  constexpr double two_pi = 2 * std::numbers::pi;
+  const Value a = abs(x);
+  const Value tail = erfc_quadrature(a) + where(a < two_pi, 2.0 / (1.0 + exp(2 * two_pi * a)), 0.0);
+  return where(x < 0.0, 2.0 - tail, tail);
+}
+
 struct UnaryRow {
-  Unary function;
-  Domain domain;
-  Rounds rounds = once;
+  Value (*call)(V x);
+  Rounds rounds;
   Value (*rule)(V g, V x) = nullptr;
+  std::optional<Value (*)(V x)> formula;
 };
 
-constexpr std::array<UnaryRow, unary_count> unary_rows{{
-    {Unary::neg, Domain::numbers, once, [](V g, V) { return -g; }},
-    {Unary::abs, Domain::numbers, once, abs_rule},
-    {Unary::recip, Domain::floats, more, [](V g, V x) { return -g / x / x; }},
-    {Unary::sqrt, Domain::floats, more, [](V g, V x) { return g * (0.5 * rsqrt(x)); }},
-    {Unary::rsqrt, Domain::floats, more, [](V g, V x) { return g * (-0.5 * rsqrt(x)) / x; }},
-    {Unary::exp, Domain::floats, more, [](V g, V x) { return g * exp(x); }},
-    {Unary::expm1, Domain::floats, more, [](V g, V x) { return g * exp(x); }},
-    {Unary::log, Domain::floats, once, [](V g, V x) { return g / x; }},
-    {Unary::log1p, Domain::floats, more, [](V g, V x) { return g / (1.0 + x); }},
-    {Unary::sin, Domain::floats, more, [](V g, V x) { return g * cos(x); }},
-    {Unary::cos, Domain::floats, more, [](V g, V x) { return -g * sin(x); }},
-    {Unary::tan, Domain::floats, more, [](V g, V x) { return g / cos(x) / cos(x); }},
-    {Unary::asin, Domain::floats, more, [](V g, V x) { return g * rsqrt(one_minus_square(x)); }},
-    {Unary::acos, Domain::floats, more, [](V g, V x) { return -g * rsqrt(one_minus_square(x)); }},
-    {Unary::atan, Domain::floats, more, [](V g, V x) { return g / (1.0 + finite(x) * finite(x)); }},
-    {Unary::sinh, Domain::floats, more, [](V g, V x) { return g * cosh(x); }},
-    {Unary::cosh, Domain::floats, more, [](V g, V x) { return g * sinh(x); }},
-    {Unary::tanh, Domain::floats, more, [](V g, V x) { return g * sech_squared(x); }},
-    {Unary::asinh, Domain::floats, more, [](V g, V x) { return g * asinh_slope(x); }},
-    {Unary::acosh, Domain::floats, more, [](V g, V x) { return g * (rsqrt(x - 1.0) * rsqrt(x + 1.0)); }},
-    {Unary::atanh, Domain::floats, more, [](V g, V x) { return g / one_minus_square(x); }},
-    {Unary::sigmoid, Domain::floats, more, [](V g, V x) { return g * sigmoid_slope(x); }},
-    {Unary::erf, Domain::floats, more, [](V g, V x) { return g * erf_slope(x); }},
-    {Unary::erfc, Domain::floats, more, [](V g, V x) { return -g * erf_slope(x); }},
-    {Unary::sign, Domain::numbers},
-    {Unary::floor, Domain::numbers},
-    {Unary::ceil, Domain::numbers},
-    {Unary::trunc, Domain::numbers},
-    {Unary::round, Domain::numbers},
-    {Unary::isnan, Domain::numbers},
-    {Unary::isinf, Domain::numbers},
-    {Unary::invert, Domain::bits},
-}};
+constexpr UnaryRow row_of(Unary function) {
+  switch (function) {
+    case Unary::neg: return {neg, once, [](V g, V) { return -g; }};
+    case Unary::abs: return {abs, once, abs_rule};
+    case Unary::recip: return {recip, more, [](V g, V x) { return -g / x / x; }};
+    case Unary::sqrt: return {sqrt, more, [](V g, V x) { return g * (0.5 * rsqrt(x)); }};
+    case Unary::rsqrt:
+      return {rsqrt, more, [](V g, V x) { return g * (-0.5 * rsqrt(x)) / x; },
+              [](V x) { return recip(sqrt(x)); }};
+    case Unary::exp: return {exp, more, [](V g, V x) { return g * exp(x); }};
+    case Unary::expm1: return {expm1, more, [](V g, V x) { return g * exp(x); }, expm1_by_tanh};
+    case Unary::log: return {log, once, [](V g, V x) { return g / x; }};
+    case Unary::log1p: return {log1p, more, [](V g, V x) { return g / (1.0 + x); }, log1p_by_log};
+    case Unary::sin: return {sin, more, [](V g, V x) { return g * cos(x); }};
+    case Unary::cos: return {cos, more, [](V g, V x) { return -g * sin(x); }};
+    case Unary::tan: return {tan, more, [](V g, V x) { return g / cos(x) / cos(x); }};
+    case Unary::asin: return {asin, more, [](V g, V x) { return g * rsqrt(one_minus_square(x)); }};
+    case Unary::acos: return {acos, more, [](V g, V x) { return -g * rsqrt(one_minus_square(x)); }};
+    case Unary::atan: return {atan, more, [](V g, V x) { return g / (1.0 + finite(x) * finite(x)); }};
+    case Unary::sinh: return {sinh, more, [](V g, V x) { return g * cosh(x); }};
+    case Unary::cosh: return {cosh, more, [](V g, V x) { return g * sinh(x); }};
+    case Unary::tanh: return {tanh, more, [](V g, V x) { return g * sech_squared(x); }};
+    case Unary::asinh: return {asinh, more, [](V g, V x) { return g * asinh_slope(x); }};
+    case Unary::acosh: return {acosh, more, [](V g, V x) { return g * (rsqrt(x - 1.0) * rsqrt(x + 1.0)); }};
+    case Unary::atanh: return {atanh, more, [](V g, V x) { return g / one_minus_square(x); }};
+    case Unary::sigmoid: return {sigmoid, more, [](V g, V x) { return g * sigmoid_slope(x); }};
+    case Unary::erf: return {erf, more, [](V g, V x) { return g * erf_slope(x); }};
+    case Unary::erfc: return {erfc, more, [](V g, V x) { return -g * erf_slope(x); }, erfc_by_quadrature};
+    case Unary::sign: return {sign, no_rule};
+    case Unary::floor: return {floor, no_rule};
+    case Unary::ceil: return {ceil, no_rule};
+    case Unary::trunc:
+      return {trunc, no_rule, nullptr, [](V x) { return where(x < 0.0, ceil(x), floor(x)); }};
+    case Unary::round: return {round, no_rule};
+    case Unary::isnan: return {isnan, no_rule};
+    case Unary::isinf: return {isinf, no_rule};
+    case Unary::invert: return {invert, no_rule};
+  }
+  throw UsageError("no such function");
+}
+
+// A step function has no rule, and any other has one. One that ONNX lacks has a formula.
+static_assert(std::ranges::all_of(spec::unary_records, [](const spec::UnaryRecord& record) {
+  const UnaryRow row = row_of(record.function);
+  return (row.rounds == no_rule) == record.is_step_function() &&
+         row.formula.has_value() != record.has_onnx_operator();
+}));
 
 Value pow_by_base(V g, V a, V b) {
   // x^0 is constant, also where 1/x is not finite. Elsewhere the plain form stays, for the mixed partials.
@@ -96,125 +130,119 @@ Value divisor_rule(V g, V a, V b, V remainder) {
 }
 
 struct BinaryRule {
-  Rounds rounds = once;
-  Value (*rule)(V g, V a, V b) = nullptr;
-};
-struct BinaryRow {
-  Binary function;
-  Domain domain;
-  std::array<BinaryRule, 2> by_operand{};
+  Rounds rounds;
+  Value (*rule)(V g, V a, V b);
 };
 
-constexpr BinaryRule unchanged{once, [](V g, V, V) { return g; }};
-
-constexpr std::array<BinaryRow, binary_count> binary_rows{{
-    {Binary::add, Domain::numbers, {unchanged, unchanged}},
-    {Binary::sub, Domain::numbers, {{unchanged, {once, [](V g, V, V) { return -g; }}}}},
-    {Binary::mul,
-     Domain::numbers,
-     {{{once, [](V g, V, V b) { return g * b; }}, {once, [](V g, V a, V) { return g * a; }}}}},
-    {Binary::div,
-     Domain::numbers,
-     {{{once, [](V g, V, V b) { return g / b; }}, {more, [](V g, V a, V b) { return -g * (a / b) / b; }}}}},
-    {Binary::pow, Domain::numbers, {{{more, pow_by_base}, {more, pow_by_exponent}}}},
-    {Binary::maximum,
-     Domain::any,
-     {{{once, [](V g, V a, V b) { return winner_rule(g, a < b, equal(a, b)); }},
-       {once, [](V g, V a, V b) { return winner_rule(g, b < a, equal(a, b)); }}}}},
-    {Binary::minimum,
-     Domain::any,
-     {{{once, [](V g, V a, V b) { return winner_rule(g, a > b, equal(a, b)); }},
-       {once, [](V g, V a, V b) { return winner_rule(g, b > a, equal(a, b)); }}}}},
-    {Binary::mod,
-     Domain::numbers,
-     {{unchanged, {more, [](V g, V a, V b) { return divisor_rule(g, a, b, mod(a, b)); }}}}},
-    {Binary::fmod,
-     Domain::numbers,
-     {{unchanged, {more, [](V g, V a, V b) { return divisor_rule(g, a, b, fmod(a, b)); }}}}},
-    {Binary::equal, Domain::any},
-    {Binary::not_equal, Domain::any},
-    {Binary::less, Domain::any},
-    {Binary::less_equal, Domain::any},
-    {Binary::greater, Domain::any},
-    {Binary::greater_equal, Domain::any},
-    {Binary::bit_and, Domain::bits},
-    {Binary::bit_or, Domain::bits},
-    {Binary::bit_xor, Domain::bits},
-    {Binary::shift_left, Domain::integers},
-    {Binary::shift_right, Domain::integers},
-}};
-
-template <class Rows>
-constexpr bool is_in_order(const Rows& rows) {
-  for (std::size_t i = 0; i < rows.size(); ++i) {
-    if (static_cast<std::size_t>(rows[i].function) != i) return false;
+/// By the operand at `position`.
+constexpr BinaryRule rule_of(Binary function, std::size_t position) {
+  const auto pair = [&](BinaryRule by_a, BinaryRule by_b) { return position == 0 ? by_a : by_b; };
+  constexpr BinaryRule unchanged{once, [](V g, V, V) { return g; }};
+  switch (function) {
+    case Binary::add: return unchanged;
+    case Binary::sub: return pair(unchanged, {once, [](V g, V, V) { return -g; }});
+    case Binary::mul:
+      return pair({once, [](V g, V, V b) { return g * b; }}, {once, [](V g, V a, V) { return g * a; }});
+    case Binary::div:
+      return pair({once, [](V g, V, V b) { return g / b; }},
+                  {more, [](V g, V a, V b) { return -g * (a / b) / b; }});
+    case Binary::pow: return pair({more, pow_by_base}, {more, pow_by_exponent});
+    case Binary::maximum:
+      return pair({once, [](V g, V a, V b) { return winner_rule(g, a < b, equal(a, b)); }},
+                  {once, [](V g, V a, V b) { return winner_rule(g, b < a, equal(a, b)); }});
+    case Binary::minimum:
+      return pair({once, [](V g, V a, V b) { return winner_rule(g, a > b, equal(a, b)); }},
+                  {once, [](V g, V a, V b) { return winner_rule(g, b > a, equal(a, b)); }});
+    case Binary::mod:
+      return pair(unchanged, {more, [](V g, V a, V b) { return divisor_rule(g, a, b, mod(a, b)); }});
+    case Binary::fmod:
+      return pair(unchanged, {more, [](V g, V a, V b) { return divisor_rule(g, a, b, fmod(a, b)); }});
+    case Binary::equal:
+    case Binary::not_equal:
+    case Binary::less:
+    case Binary::less_equal:
+    case Binary::greater:
+    case Binary::greater_equal:
+    case Binary::bit_and:
+    case Binary::bit_or:
+    case Binary::bit_xor:
+    case Binary::shift_left:
+    case Binary::shift_right: return {no_rule, nullptr};
   }
-  return true;
-}
-static_assert(is_in_order(unary_rows) && is_in_order(binary_rows));
-
-const UnaryRow& row_of(Unary function) { return unary_rows.at(static_cast<std::size_t>(function)); }
-const BinaryRow& row_of(Binary function) { return binary_rows.at(static_cast<std::size_t>(function)); }
-
-const Recipe& recipe_of(Unary function) {
-  static const std::vector<Recipe> recipes = [] {
-    std::vector<Recipe> all;
-    all.reserve(unary_count);
-    for (const UnaryRow& row : unary_rows) {
-      all.emplace_back(std::string(name_of(row.function)) + "_grad",
-                       [&row](const Call& call) { return row.rule(call[0], call[1]); });
-    }
-    return all;
-  }();
-  return recipes[static_cast<std::size_t>(function)];
+  throw UsageError("no such function");
 }
 
-const Recipe& recipe_of(Binary function) {
-  static const std::vector<Recipe> recipes = [] {
-    std::vector<Recipe> all;
-    all.reserve(binary_count);
-    for (const BinaryRow& row : binary_rows) {
-      all.emplace_back(std::string(name_of(row.function)) + "_grad", [&row](const Call& call) {
-        return row.by_operand.at(call.integer("operand")).rule(call[0], call[1], call[2]);
-      });
-    }
-    return all;
-  }();
-  return recipes[static_cast<std::size_t>(function)];
+// The switches have every enumerator, so they show one that was put past the count, and has no record.
+template <int i>
+concept HasUnaryRow = requires { typename std::bool_constant<row_of(static_cast<Unary>(i)).rounds == once>; };
+template <int i>
+concept HasBinaryRule =
+    requires { typename std::bool_constant<rule_of(static_cast<Binary>(i), 0).rounds == once>; };
+static_assert(!HasUnaryRow<unary_count> && !HasBinaryRule<binary_count>);
+
+/// `rule(function, call)` of each function, as a composite.
+template <class Records, class Rule>
+std::vector<Recipe> recipes_of(const Records& records, Rule rule) {
+  std::vector<Recipe> recipes;
+  recipes.reserve(records.size());
+  for (const auto& record : records) {
+    recipes.emplace_back(std::string(record.name) + "_grad",
+                         [&record, rule](const Call& call) { return rule(record.function, call); });
+  }
+  return recipes;
 }
 
 }  // namespace
 
+Value call(Unary function, const Value& x) { return row_of(function).call(x); }
+
+Value formula(Unary function, const Value& x) { return row_of(function).formula.value()(x); }
+
+Value erfc_quadrature(const Value& magnitude) {
+  const Value x = where(magnitude > 30.0, 30.0, magnitude);
+  const Value t = (iota(x, 14, f64) + 0.5) * 0.5;
+  const Value integral = sum(exp(-t * t) / (t * t + unsqueeze(x * x, {-1})), -1);
+  // The square of the leading bits is exact.
+  const Value leading = floor(x * 0x1p20) * 0x1p-20;
+  return x / std::numbers::pi * integral * exp((leading - x) * (leading + x)) * exp(-leading * leading);
+}
+
 TensorType shape(const Map& map, Operands operands) {
   const std::string_view name = name_of(map.function);
   require_count(name, operands, 1, 1);
-  require_domain(name, operands[0], row_of(map.function).domain);
-  const bool tests = map.function == Unary::isnan || map.function == Unary::isinf;
-  return {tests ? boolean : operands[0].dtype(), operands[0].shape()};
+  const spec::UnaryRecord& record = spec::record_of(map.function);
+  require_domain(name, operands[0], record.definition.domain);
+  return {record.result == spec::Result::truth ? boolean : operands[0].dtype(), operands[0].shape()};
 }
 
-bool has_derivative(Unary function) { return row_of(function).rule != nullptr; }
-
 Value derivative(const Map& map, const Edge& edge) {
-  const UnaryRow& row = row_of(map.function);
-  return row.rounds == once ? row.rule(edge.g, edge.operand())
-                            : recipe_of(map.function)({edge.g, edge.operand()});
+  static const std::vector<Recipe> recipes =
+      recipes_of(spec::unary_records,
+                 [](Unary function, const Call& call) { return row_of(function).rule(call[0], call[1]); });
+  const UnaryRow row = row_of(map.function);
+  if (row.rounds == once) return row.rule(edge.g, edge.operand());
+  return recipes[static_cast<std::size_t>(map.function)]({edge.g, edge.operand()});
 }
 
 TensorType shape(const Zip& zip, Operands operands) {
   const std::string_view name = name_of(zip.function);
   require_count(name, operands, 2, 2);
   require_same_type(name, operands[0], operands[1]);
-  require_domain(name, operands[0], row_of(zip.function).domain);
+  require_domain(name, operands[0], spec::record_of(zip.function).definition.domain);
   return {is_comparison(zip.function) ? boolean : operands[0].dtype(), operands[0].shape()};
 }
 
 Value derivative(const Zip& zip, const Edge& edge) {
-  const BinaryRule& by_operand = row_of(zip.function).by_operand.at(edge.position);
+  static const std::vector<Recipe> recipes =
+      recipes_of(spec::binary_records, [](Binary function, const Call& call) {
+        return rule_of(function, call.integer("operand")).rule(call[0], call[1], call[2]);
+      });
+  const BinaryRule by_operand = rule_of(zip.function, edge.position);
   const Value& a = edge.operands[0];
   const Value& b = edge.operands[1];
   if (by_operand.rounds == once) return by_operand.rule(edge.g, a, b);
-  return recipe_of(zip.function)({edge.g, a, b}, {{"operand", static_cast<std::int64_t>(edge.position)}});
+  return recipes[static_cast<std::size_t>(zip.function)](
+      {edge.g, a, b}, {{"operand", static_cast<std::int64_t>(edge.position)}});
 }
 
 TensorType shape(const Select& /*select*/, Operands operands) {

@@ -180,7 +180,7 @@ Value derivative(const Gather& gather, const Edge& edge) {
 
 TensorType shape(const Scatter& scatter, Operands operands) {
   require_count("scatter", operands, 3, 3);
-  const bool selects = scatter.kind == Reduction::max || scatter.kind == Reduction::min;
+  const bool selects = is_extreme(scatter.kind);
   if (!selects && scatter.kind != Reduction::sum && scatter.kind != Reduction::prod) {
     throw ValueError(
         fmt::format("scatter: cannot combine by {}; use sum, prod, max or min", name_of(scatter.kind)));

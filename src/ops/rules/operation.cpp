@@ -2,6 +2,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/rules/rules.hpp"
+#include "spec/unary.hpp"
 
 namespace halfulp {
 namespace {
@@ -20,7 +21,7 @@ class PrimitiveOperation final : public Operation {
   // Indices, conditions and results that are not floats are left out by their dtype.
   bool has_cotangent(std::size_t /*operand*/) const override {
     if (const auto* map = std::get_if<primitive::Map>(&primitive_))
-      return rules::has_derivative(map->function);
+      return !spec::record_of(map->function).is_step_function();
     return !std::holds_alternative<primitive::StopGradient>(primitive_);
   }
 

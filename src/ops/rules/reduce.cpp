@@ -80,10 +80,14 @@ Value derivative(const Reduce& reduce, const Edge& edge) {
       if (x.size() == 0) return broadcast_like(g, x);
       return broadcast_like(mean_grad({g}, {{"count", extent_over(x.shape(), reduce.axes)}}), x);
     case Reduction::prod: return prod_grad({g, x}, {{"axes", reduce.axes}});
-    default:
+    case Reduction::max:
+    case Reduction::min:
       return extreme_grad({g, x},
                           {{"axes", reduce.axes}, {"largest", std::int64_t{reduce.kind == Reduction::max}}});
+    case Reduction::argmax:
+    case Reduction::argmin: break;
   }
+  throw UsageError("an index has no derivative");
 }
 
 TensorType shape(const CumSum& scan, Operands operands) {

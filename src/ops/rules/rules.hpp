@@ -24,7 +24,13 @@ struct Edge {
 // elementwise.cpp
 TensorType shape(const Map& map, Operands operands);
 Value derivative(const Map& map, const Edge& edge);
-bool has_derivative(Unary function);
+/// Through the function of that name in ops.hpp, which therefore cannot be left out.
+Value call(Unary function, const Value& x);
+/// A function that ONNX lacks, in terms of those that it has. In f64 it keeps its relative
+/// accuracy, in the tails too, given that of exp, log, pow and tanh.
+Value formula(Unary function, const Value& x);
+/// The part of erfc's formula that is an integral, for x >= 0.
+Value erfc_quadrature(const Value& magnitude);
 TensorType shape(const Zip& zip, Operands operands);
 Value derivative(const Zip& zip, const Edge& edge);
 TensorType shape(const Select& select, Operands operands);

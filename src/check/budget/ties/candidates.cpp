@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "check/budget/ensemble.hpp"
+#include "spec/unary.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/shape.hpp"
 
@@ -73,7 +74,7 @@ spec::Grouped prefixes(const p::CumSum& scan, const spec::Lines& lines) {
 bool rounding_decides(const Step& step) {
   const auto* map = std::get_if<p::Map>(&step.primitive);
   const bool is_step =
-      map != nullptr ? is_step_function(map->function)
+      map != nullptr ? spec::record_of(map->function).is_step_function()
                      : !is_floating(step.type.dtype) && (std::holds_alternative<p::Zip>(step.primitive) ||
                                                          std::holds_alternative<p::Cast>(step.primitive));
   const Tensor &a = step.operands[0].value, &b = step.operands.back().value;
@@ -103,8 +104,8 @@ ListCandidates followed(const Step& step, bool branches) {
       jumps = jumps || operand.jumps != Jumps::none;
     }
     const bool is_short = terms <= most_noisy_terms * element_count(step.type.shape);
-    return kind == p::Reduction::max || kind == p::Reduction::min ||
-           (kind != p::Reduction::prod && (step.is_noiseless() || (jumps && is_short)));
+    return is_extreme(kind) ||
+           ((is_sum(kind) || is_index(kind)) && (step.is_noiseless() || (jumps && is_short)));
   };
   const auto grouped = [&](p::Reduction kind) {
     return can_combine(kind) ? combined_candidates(step, operands(), std::get<spec::Grouped>(structure()))

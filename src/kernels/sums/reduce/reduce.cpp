@@ -128,7 +128,7 @@ void across_lines(const Reducer& reducer, const Matrix& matrix, std::byte* resul
     width = round_up(ceil_div(lines, blocks), 16);
   }
   const int64_t step = transposes || lines <= 64 ? 64 : 16;
-  const std::size_t size = is_place(reducer.kind) ? 8 : size_of(reducer.dtype);
+  const std::size_t size = is_index(reducer.kind) ? 8 : size_of(reducer.dtype);
   const int64_t grain = ceil_div(task_terms, width * (depth + 4));
   parallel_for(ceil_div(lines, width), grain, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * width; first < std::min(lines, end * width); first += width) {
@@ -170,7 +170,7 @@ void reduce_integers(Reduction kind, DType dtype, const Matrix& matrix, const Te
         }
       });
       if (dtype == boolean) total = total != 0 ? 1 : 0;
-      result.set_bits(line, is_place(kind) ? place : total);
+      result.set_bits(line, is_index(kind) ? place : total);
     }
   });
 }
@@ -179,7 +179,7 @@ void reduce_integers(Reduction kind, DType dtype, const Matrix& matrix, const Te
 
 void reduce_lines(const Reducer& reducer, const Matrix& matrix, std::byte* result) {
   const bool has_long_runs = matrix.depth.run_length() >= AlongLines::shortest_run;
-  if (!is_place(reducer.kind) && (has_long_runs || matrix.lines.count() < 4)) {
+  if (!is_index(reducer.kind) && (has_long_runs || matrix.lines.count() < 4)) {
     AlongLines(reducer, matrix).reduce(result);
   } else {
     across_lines(reducer, matrix, result);

@@ -103,7 +103,7 @@ void Columns::add(const Matrix& matrix, int64_t offset, const Places& lines, con
 }
 
 const std::byte* Columns::finish(const Redo& redo) {
-  if (is_place(reducer_.kind)) {
+  if (is_index(reducer_.kind)) {
     for (int64_t j = 0; j < width_; ++j) {
       const auto place = static_cast<int64_t>(totals_.low[j]);
       std::memcpy(results_ + j * 8, &place, 8);

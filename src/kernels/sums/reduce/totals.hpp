@@ -12,8 +12,6 @@ namespace halfulp::kernels::sums {
 
 using primitive::Reduction;
 
-constexpr bool is_sum(Reduction kind) { return kind == Reduction::sum || kind == Reduction::mean; }
-constexpr bool is_place(Reduction kind) { return kind == Reduction::argmax || kind == Reduction::argmin; }
 /// The factor that turns the search for an extreme into one for the largest.
 constexpr double sign_of(Reduction kind) {
   return kind == Reduction::min || kind == Reduction::argmin ? -1 : 1;
