@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "kernels/elementwise/convert.hpp"
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "kernels/sums/reduce/totals.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/parallel.hpp"
@@ -26,7 +26,7 @@ std::shared_ptr<std::byte> copy_of(const double* values) {
   return row;
 }
 
-/// No number of smaller terms that a graph can hold makes a sum overflow.
+/// Terms below this cannot overflow a sum, however many of them a graph holds.
 bool is_huge(double term) { return std::abs(term) > 0x1p960 && std::isfinite(term); }
 
 }  // namespace
@@ -67,8 +67,8 @@ Tensor RunningSum::total() const {
       std::vector<const std::byte*> rows;
       for (const auto& row : tiles_[i].rows) rows.push_back(row.get());
       for (const auto& row : tiles_[i].huge) rows.push_back(row.get());
-      const auto redo = [&](int64_t j) {
-        Accumulator exact;
+      const auto last_tier = [&](int64_t j) {
+        LongAccumulator exact;
         for (const std::byte* row : rows) exact.add(reinterpret_cast<const double*>(row)[j]);
         return exact.rounded(type_.dtype);
       };
@@ -76,7 +76,7 @@ Tensor RunningSum::total() const {
       Totals totals;
       loops(context_.kernels).doubles.add_rows({rows.data(), std::ssize(rows), count, 0}, totals);
       alignas(64) std::byte rounded[width * sizeof(double)];
-      reducer.finish(totals, count, std::cref(redo), rounded);
+      reducer.finish(totals, count, std::cref(last_tier), rounded);
       std::memcpy(result.data() + i * width * size, rounded, count * size);
     }
   });

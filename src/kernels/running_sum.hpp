@@ -15,7 +15,7 @@ class RunningSum {
   RunningSum(TensorType type, const Context& context);
 
   void add(const Tensor& term);
-  /// Needs a term.
+  /// At least one term must have been added.
   Tensor total() const;
 
  private:

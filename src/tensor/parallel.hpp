@@ -5,8 +5,8 @@
 
 namespace halfulp {
 
-/// Calls `body(begin, end)` on pieces that cover [0, count), in parallel, each under the default
-/// floating-point environment. Pieces are not split once they hold `grain` or fewer.
+/// Calls `body(begin, end)` on ranges that cover [0, count), in parallel, each under the default
+/// floating-point environment. Ranges are not split once they hold `grain` or fewer.
 void parallel_for(std::int64_t count, std::int64_t grain,
                   const std::function<void(std::int64_t begin, std::int64_t end)>& body);
 

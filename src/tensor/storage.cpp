@@ -13,8 +13,8 @@
 #include <halfulp/error.hpp>
 #include <halfulp/limits.hpp>
 
+#include "tensor/page_pool.hpp"
 #include "tensor/pages.hpp"
-#include "tensor/spares.hpp"
 
 namespace halfulp {
 namespace {
@@ -36,8 +36,8 @@ std::int64_t memory_of_process() {
 }
 
 /// Never destroyed, since static tensors may outlive it.
-Spares& spares() {
-  static Spares& of_process = *new Spares(std::min<std::size_t>(1 << 30, memory_of_process() / 16));
+PagePool& pool() {
+  static PagePool& of_process = *new PagePool(std::min<std::size_t>(1 << 30, memory_of_process() / 16));
   return of_process;
 }
 
@@ -45,10 +45,10 @@ Spares& spares() {
 class Storage {
  public:
   explicit Storage(std::size_t bytes) : bytes_(static_cast<std::int64_t>(bytes)) {
-    if (bytes >= Spares::least_bytes() && !under_address_sanitizer) {
-      data_ = spares().take(bytes);
+    if (bytes >= PagePool::least_bytes() && !under_address_sanitizer) {
+      data_ = pool().take(bytes);
     } else if (data_ = small_.emplace(bytes).data(); data_ == nullptr) {
-      spares().unmap_all();
+      pool().unmap_all();
       data_ = small_.emplace(bytes).data();
     }
     const std::int64_t live = live_bytes += bytes_;
@@ -57,7 +57,7 @@ class Storage {
   }
   ~Storage() {
     live_bytes -= bytes_;
-    if (!small_ && data_ != nullptr) spares().give(data_, bytes_);
+    if (!small_ && data_ != nullptr) pool().give(data_, bytes_);
   }
   Storage(const Storage&) = delete;
   Storage& operator=(const Storage&) = delete;
@@ -87,13 +87,13 @@ std::size_t room_after(double bytes) {
 
 }  // namespace
 
-void require_memory(double bytes) { spares().hold_at_most(room_after(bytes)); }
+void require_memory(double bytes) { pool().hold_at_most(room_after(bytes)); }
 
 std::shared_ptr<std::byte> allocate_storage(std::size_t bytes) {
   const std::size_t room = room_after(static_cast<double>(bytes));
   auto storage = std::make_shared<Storage>(bytes);
-  // Only now, since spare pages may have served it. New ones take no memory until they are written.
-  spares().hold_at_most(room);
+  // Only now, since pooled pages may have served it. New ones take no memory until they are written.
+  pool().hold_at_most(room);
   std::byte* memory = storage->data();
   if (memory == nullptr) {
     throw LimitError(fmt::format("the system refused {} bytes of memory; use smaller inputs", bytes));

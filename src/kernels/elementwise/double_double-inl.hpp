@@ -75,7 +75,7 @@ HWY_INLINE Pair square_root(Pair a) {
 }
 
 /// The rounding test: the double nearest to a value within `error` of `y`, or NaN if that is not one double.
-/// The inner sums round by 2^-106·|y|, so `error` has that much to spare.
+/// The inner sums round by 2^-106·|y|, so `error` has that much margin.
 HWY_INLINE V settled_within(Pair y, V error) {
   const V upper = y.high + (y.low + error);
   return or_nan(upper == y.high + (y.low - error), upper);

@@ -6,9 +6,9 @@
 #include <limits>
 #include <vector>
 
+#include "kernels/elementwise/chunk_loader.hpp"
 #include "kernels/elementwise/convert.hpp"
 #include "kernels/elementwise/integers.hpp"
-#include "kernels/elementwise/reader.hpp"
 #include "kernels/elementwise/tiers.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/formats.hpp"
@@ -30,22 +30,22 @@ struct alignas(64) Buffer {
 };
 
 /// A range of the result's positions, and the place of its elements.
-struct Piece {
+struct Chunk {
   std::int64_t begin;
   std::size_t count;
   std::byte* result;
 };
 
-/// Calls `compute(piece)` for each chunk of the result.
+/// Calls `compute(part)` for each chunk of the result.
 template <class Compute>
-Tensor in_pieces(const TensorType& type, std::int64_t grain, const Compute& compute) {
+Tensor in_chunks(const TensorType& type, std::int64_t grain, const Compute& compute) {
   constexpr auto length = static_cast<std::int64_t>(chunk);
   TensorBuffer result(type);
   const std::int64_t size = result.size();
   const auto chunks = [&](std::int64_t first, std::int64_t last) {
     for (std::int64_t begin = first * length; begin < last * length; begin += length) {
       const auto count = static_cast<std::size_t>(std::min(length, size - begin));
-      compute(Piece{begin, count, result.data() + begin * size_of(type.dtype)});
+      compute(Chunk{begin, count, result.data() + begin * size_of(type.dtype)});
     }
   };
   const std::int64_t count = (size + length - 1) / length;
@@ -57,54 +57,54 @@ Tensor in_pieces(const TensorType& type, std::int64_t grain, const Compute& comp
   return std::move(result).finish();
 }
 
-/// Runs a kernel that writes the result's own dtype, without letting it write past the piece.
-void run_into(Kernel kernel, const Source* operands, const Piece& piece, DType dtype) {
-  if (piece.count % block == 0) return kernel(operands, piece.result, piece.count);
+/// Runs a kernel that writes the result's own dtype, without letting it write past the part.
+void run_into(Kernel kernel, const Source* operands, const Chunk& part, DType dtype) {
+  if (part.count % block == 0) return kernel(operands, part.result, part.count);
   Buffer<> whole;
-  kernel(operands, whole.data, piece.count);
-  std::memcpy(piece.result, whole.data, piece.count * size_of(dtype));
+  kernel(operands, whole.data, part.count);
+  std::memcpy(part.result, whole.data, part.count * size_of(dtype));
 }
 
 /// A result narrower than f64 is rounded twice here. That changes nothing for +, -, ×, ÷ and the square root,
 /// because a double has more than twice its precision plus two bits, and a wider range.
-void run_on_doubles(Kernel kernel, const Source* operands, const Piece& piece, DType dtype, Kernels kernels) {
-  if (dtype == f64) return run_into(kernel, operands, piece, dtype);
+void run_on_doubles(Kernel kernel, const Source* operands, const Chunk& part, DType dtype, Kernels kernels) {
+  if (dtype == f64) return run_into(kernel, operands, part, dtype);
   Buffer<> wide;
-  kernel(operands, wide.data, piece.count);
-  narrow(kernels, dtype, wide.data, piece.result, piece.count);
+  kernel(operands, wide.data, part.count);
+  narrow(kernels, dtype, wide.data, part.result, part.count);
 }
 
 Tensor map(Unary function, const Tensor& x, const TensorType& type, const Context& context) {
-  const Reader reader(x);
+  const ChunkLoader loader(x);
   if (!is_floating(x.dtype())) {
-    return in_pieces(type, cheap_grain, [&](const Piece& piece) {
+    return in_chunks(type, cheap_grain, [&](const Chunk& part) {
       Buffer<std::int64_t> values;
-      Buffer<> spare;
-      reader.integers(piece.begin, piece.count, values.data, spare.data);
-      map_integers(function, x.dtype(), values.data, piece.count);
-      store_integers(type.dtype, values.data, piece.result, piece.count);
+      Buffer<> scratch;
+      loader.integers(part.begin, part.count, values.data, scratch.data);
+      map_integers(function, x.dtype(), values.data, part.count);
+      store_integers(type.dtype, values.data, part.result, part.count);
     });
   }
   const Kernel basic = basic_kernel(context.kernels, function);
-  return in_pieces(type, basic != nullptr ? cheap_grain : costly_grain, [&](const Piece& piece) {
+  return in_chunks(type, basic != nullptr ? cheap_grain : costly_grain, [&](const Chunk& part) {
     Buffer<> wide;
-    Buffer<> spare;
-    const Source source = reader.doubles(context.kernels, piece.begin, piece.count, wide.data, spare.data);
-    if (basic != nullptr) return run_on_doubles(basic, &source, piece, type.dtype, context.kernels);
-    round_function(function, source, type.dtype, piece.result, piece.count, context);
+    Buffer<> scratch;
+    const Source source = loader.doubles(context.kernels, part.begin, part.count, wide.data, scratch.data);
+    if (basic != nullptr) return run_on_doubles(basic, &source, part, type.dtype, context.kernels);
+    round_function(function, source, type.dtype, part.result, part.count, context);
   });
 }
 
 Tensor zip_of_integers(Binary function, const Tensor& a, const Tensor& b, const TensorType& type) {
-  const Reader left(a);
-  const Reader right(b);
-  return in_pieces(type, cheap_grain, [&](const Piece& piece) {
+  const ChunkLoader left(a);
+  const ChunkLoader right(b);
+  return in_chunks(type, cheap_grain, [&](const Chunk& part) {
     Buffer<std::int64_t> values[2];
-    Buffer<> spare;
-    left.integers(piece.begin, piece.count, values[0].data, spare.data);
-    right.integers(piece.begin, piece.count, values[1].data, spare.data);
-    zip_integers(function, a.dtype(), values[0].data, values[1].data, piece.count);
-    store_integers(type.dtype, values[0].data, piece.result, piece.count);
+    Buffer<> scratch;
+    left.integers(part.begin, part.count, values[0].data, scratch.data);
+    right.integers(part.begin, part.count, values[1].data, scratch.data);
+    zip_integers(function, a.dtype(), values[0].data, values[1].data, part.count);
+    store_integers(type.dtype, values[0].data, part.result, part.count);
   });
 }
 
@@ -136,66 +136,67 @@ Tensor zip(Binary function, const Tensor& a, const Tensor& b, const TensorType& 
                                                : zip_of_scalars<double>(function, a, b, type);
     if (quick) return std::move(*quick);
   }
-  const Reader left(a);
-  const Reader right(b);
+  const ChunkLoader left(a);
+  const ChunkLoader right(b);
   if (const Kernel native = dtype == f32 ? basic_f32_kernel(context.kernels, function) : nullptr) {
-    return in_pieces(type, cheap_grain, [&](const Piece& piece) {
+    return in_chunks(type, cheap_grain, [&](const Chunk& part) {
       Buffer<float> buffers[2];
-      const Source sources[] = {left.elements(piece.begin, piece.count, buffers[0].data),
-                                right.elements(piece.begin, piece.count, buffers[1].data)};
-      run_into(native, sources, piece, f32);
+      const Source sources[] = {left.elements(part.begin, part.count, buffers[0].data),
+                                right.elements(part.begin, part.count, buffers[1].data)};
+      run_into(native, sources, part, f32);
     });
   }
   const Kernel basic = basic_kernel(context.kernels, function);
-  return in_pieces(type, basic != nullptr ? cheap_grain : costly_grain, [&](const Piece& piece) {
+  return in_chunks(type, basic != nullptr ? cheap_grain : costly_grain, [&](const Chunk& part) {
     Buffer<> wide[2];
-    Buffer<> spare;
+    Buffer<> scratch;
     const Source sources[] = {
-        left.doubles(context.kernels, piece.begin, piece.count, wide[0].data, spare.data),
-        right.doubles(context.kernels, piece.begin, piece.count, wide[1].data, spare.data)};
-    if (basic != nullptr) return run_on_doubles(basic, sources, piece, type.dtype, context.kernels);
-    round_function(function, sources[0], sources[1], dtype, piece.result, piece.count, context);
+        left.doubles(context.kernels, part.begin, part.count, wide[0].data, scratch.data),
+        right.doubles(context.kernels, part.begin, part.count, wide[1].data, scratch.data)};
+    if (basic != nullptr) return run_on_doubles(basic, sources, part, type.dtype, context.kernels);
+    round_function(function, sources[0], sources[1], dtype, part.result, part.count, context);
   });
 }
 
 Tensor select(std::span<const Tensor> operands, const TensorType& type, const Context& context) {
-  const Reader readers[] = {Reader(operands[0]), Reader(operands[1]), Reader(operands[2])};
+  const ChunkLoader readers[] = {ChunkLoader(operands[0]), ChunkLoader(operands[1]),
+                                 ChunkLoader(operands[2])};
   const Kernel kernel = select_bits_kernel(context.kernels, size_of(type.dtype));
-  return in_pieces(type, cheap_grain, [&](const Piece& piece) {
+  return in_chunks(type, cheap_grain, [&](const Chunk& part) {
     Buffer<> buffers[3];
     Source sources[3];
-    for (int k = 0; k < 3; ++k) sources[k] = readers[k].elements(piece.begin, piece.count, buffers[k].data);
-    run_into(kernel, sources, piece, type.dtype);
+    for (int k = 0; k < 3; ++k) sources[k] = readers[k].elements(part.begin, part.count, buffers[k].data);
+    run_into(kernel, sources, part, type.dtype);
   });
 }
 
 Tensor cast(const Cast& to, const Tensor& x, const TensorType& type, const Context& context) {
-  const Reader reader(x);
+  const ChunkLoader loader(x);
   const DType from = x.dtype();
-  return in_pieces(type, cheap_grain, [&](const Piece& piece) {
+  return in_chunks(type, cheap_grain, [&](const Chunk& part) {
     Buffer<> wide;
-    Buffer<> spare;
+    Buffer<> scratch;
     Buffer<std::int64_t> integers;
     const double* values = wide.data;
     if (is_floating(from) || (from == boolean && is_floating(to.dtype))) {
-      const Source source = reader.doubles(context.kernels, piece.begin, piece.count, wide.data, spare.data);
-      values = spread(source, piece.count, wide.data);
+      const Source source = loader.doubles(context.kernels, part.begin, part.count, wide.data, scratch.data);
+      values = spread(source, part.count, wide.data);
     } else {
-      reader.integers(piece.begin, piece.count, integers.data, spare.data);
-      if (!is_floating(to.dtype)) return store_integers(to.dtype, integers.data, piece.result, piece.count);
-      integers_to_doubles(from, integers.data, to.dtype, wide.data, piece.count);
+      loader.integers(part.begin, part.count, integers.data, scratch.data);
+      if (!is_floating(to.dtype)) return store_integers(to.dtype, integers.data, part.result, part.count);
+      integers_to_doubles(from, integers.data, to.dtype, wide.data, part.count);
     }
     if (is_integer(to.dtype)) {
-      doubles_to_integers(values, to.dtype, integers.data, piece.count);
-      return store_integers(to.dtype, integers.data, piece.result, piece.count);
+      doubles_to_integers(values, to.dtype, integers.data, part.count);
+      return store_integers(to.dtype, integers.data, part.result, part.count);
     }
     if (to.mode == Cast::Mode::saturating && is_floating(to.dtype)) {
       const double limit = format_of(to.dtype).largest;
-      std::transform(values, values + piece.count, spare.data,
+      std::transform(values, values + part.count, scratch.data,
                      [limit](double value) { return std::clamp(value, -limit, limit); });
-      values = spare.data;
+      values = scratch.data;
     }
-    narrow(context.kernels, to.dtype, values, piece.result, piece.count);
+    narrow(context.kernels, to.dtype, values, part.result, part.count);
   });
 }
 

@@ -1,6 +1,6 @@
 // A recipe's f64 result is rounded to a narrower dtype, so a value that is provably close to it mostly gives
 // the same bits. The first tier estimates the elementary functions. A node that depends on an estimate is
-// *loose*, and this holds for its value y:
+// *approximate*, and this holds for its value y:
 //
 //   y or its bound is NaN; or the recipe's value has the sign of y and is within bound·2^-53·|y| of it.
 //
@@ -67,20 +67,20 @@ class Rewrite {
  public:
   explicit Rewrite(const Region& region)
       : columns_(region.columns), exact_(region.exact.nodes), never_negative_(never_negative(exact_)) {
-    std::vector<bool> may_be_loose(exact_.size(), true);
+    std::vector<bool> may_be_approximate(exact_.size(), true);
     for (std::size_t id = exact_.size(); id-- > 0;) {
-      if (may_be_loose[id] && takes_loose_operands(exact_[id])) continue;
-      for (const NodeId operand : exact_[id].operands) may_be_loose[operand] = false;
+      if (may_be_approximate[id] && takes_approximate_operands(exact_[id])) continue;
+      for (const NodeId operand : exact_[id].operands) may_be_approximate[operand] = false;
     }
     for (std::size_t id = 0; id < exact_.size(); ++id) {
       is_result_ = id == region.exact.result;
-      values_.push_back(rewrite(exact_[id], may_be_loose[id]));
+      values_.push_back(rewrite(exact_[id], may_be_approximate[id]));
     }
   }
 
   void install(Region& region) {
     const Value result = values_[region.exact.result];
-    if (!result.loose || largest_fixed_ > largest_bound) return;
+    if (!result.approximate || largest_fixed_ > largest_bound) return;
     constexpr double unit = 1.01 * 0x1p-53;
     std::optional<NodeId> more;
     per_row_ = nodes_[result.node].per_row;
@@ -93,14 +93,14 @@ class Rewrite {
  private:
   struct Value {
     NodeId node;
-    bool loose = false;
+    bool approximate = false;
     double fixed = 0;
     std::optional<NodeId> varying;
     /// An absolute bound as well. It serves a later sum even where this one has cancelled to noise.
     std::optional<NodeId> absolute;
   };
 
-  static bool takes_loose_operands(const Node& node) {
+  static bool takes_approximate_operands(const Node& node) {
     // Those that `map` and `zip` have a bound for.
     using enum Unary;
     using enum Binary;
@@ -134,19 +134,19 @@ class Rewrite {
     return emit(RelativeBound{}, {scale, bound, zero, zero, y});
   }
 
-  Value rewrite(const Node& node, bool may_be_loose) {
+  Value rewrite(const Node& node, bool may_be_approximate) {
     per_row_ = node.per_row;
     std::vector<NodeId> operands;
-    bool loose = false;
+    bool approximate = false;
     for (const NodeId operand : node.operands) {
       operands.push_back(values_[operand].node);
-      loose = loose || values_[operand].loose;
+      approximate = approximate || values_[operand].approximate;
     }
     // A function of one value for each row is cheap enough as it is.
     if (const auto* map = std::get_if<Map>(&node.action)) {
-      loose = loose || (may_be_loose && !node.per_row && estimate_error(map->function) > 0);
+      approximate = approximate || (may_be_approximate && !node.per_row && estimate_error(map->function) > 0);
     }
-    if (!loose) return {emit(node.action, std::move(operands))};
+    if (!approximate) return {emit(node.action, std::move(operands))};
 
     const auto operand = [&](std::size_t k) { return values_[node.operands[k]]; };
     const bool same_sign = std::all_of(node.operands.begin(), node.operands.end(),
@@ -171,12 +171,12 @@ class Rewrite {
     const double error = estimate_error(function);
     if (error == 0) return {emit(Map{function}, {x.node}), true, x.fixed + 2, x.varying};
     const NodeId y = emit(Estimated{function}, {x.node});
-    if (x.loose && (function == Unary::exp || function == Unary::sigmoid)) {
+    if (x.approximate && (function == Unary::exp || function == Unary::sigmoid)) {
       return {y, true, error, relative_bound(x.node, bound_of(x), constant(1))};
     }
-    if (x.loose && function == Unary::log)
+    if (x.approximate && function == Unary::log)
       return {y, true, error, relative_bound(constant(1), bound_of(x), y)};
-    if (x.loose && function == Unary::log1p && !never_negative) {
+    if (x.approximate && function == Unary::log1p && !never_negative) {
       const NodeId scale = emit(Zip{Binary::div}, {x.node, emit(Zip{Binary::add}, {x.node, constant(1)})});
       return {y, true, error, relative_bound(scale, bound_of(x), y)};
     }
@@ -234,7 +234,7 @@ class Rewrite {
            std::abs(constant->value) >= 0x1p-8 && std::abs(constant->value) <= 0x1p8;
   }
 
-  /// A loose condition's bound is 0 or NaN.
+  /// An approximate condition's bound is 0 or NaN.
   Value select(const Value& condition, const Value& a, const Value& b) {
     std::optional<NodeId> varying = condition.varying;
     if (a.varying || b.varying) {
@@ -252,15 +252,15 @@ class Rewrite {
 
   /// The roundings of the sum, here and in the recipe, count as more error in each term.
   Value reduce(const ReduceRows& of, Value x, bool same_sign) {
-    const double roundings = loose_sum_depth(columns_) + 1;
+    const double roundings = plain_sum_depth(columns_) + 1;
     x.fixed += roundings;
-    Value sum{emit(LooseSum{of.last_term}, {x.node}), true, x.fixed};
+    Value sum{emit(PlainSum{of.last_term}, {x.node}), true, x.fixed};
     if (!same_sign || x.varying) {
       per_row_ = false;
       const NodeId errors = emit(Zip{Binary::mul}, {emit(Map{Unary::abs}, {x.node}), bound_of(x)});
       per_row_ = true;
       sum.fixed = 0;
-      sum.absolute = emit(LooseSum{std::abs(of.last_term) * roundings}, {errors});
+      sum.absolute = emit(PlainSum{std::abs(of.last_term) * roundings}, {errors});
       sum.varying = relative_bound(*sum.absolute, constant(1), sum.node);
     }
     return of.kind == Reduction::sum ? sum

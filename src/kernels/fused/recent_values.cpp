@@ -11,7 +11,7 @@
 namespace halfulp::kernels::fused {
 namespace {
 
-/// Tensors are immutable, and both are alive.
+/// Addresses are enough, since tensors are immutable and both are alive.
 bool same_elements(const Tensor& a, const Tensor& b) {
   return a.data() == b.data() && a.type() == b.type() && a.strides() == b.strides();
 }

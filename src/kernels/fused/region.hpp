@@ -32,7 +32,7 @@ struct ReduceRows {
   double last_term = -0.0;  ///< one more, for a sum
 };
 
-// The first tier's own actions; see `first_tier_of`.
+// The first tier's own actions; see first_tier.cpp.
 
 /// (x), by its `elementwise::Estimate`.
 struct Estimated {
@@ -42,8 +42,8 @@ struct Estimated {
 struct Guarded {
   primitive::Binary function;
 };
-/// See `add_rows_loosely`.
-struct LooseSum {
+/// See `add_rows_plainly`.
+struct PlainSum {
   double last_term = -0.0;
 };
 /// See `relative_bound_kernel`.
@@ -53,7 +53,7 @@ using NodeId = std::uint32_t;
 
 struct Node {
   using Action = std::variant<Load, Constant, primitive::Map, primitive::Zip, primitive::Select, Round,
-                              Spread, ReduceRows, Estimated, Guarded, LooseSum, RelativeBound>;
+                              Spread, ReduceRows, Estimated, Guarded, PlainSum, RelativeBound>;
   static constexpr std::size_t most_operands = 5;
 
   Action action;

@@ -5,7 +5,7 @@
 #include <span>
 
 #include "kernels/dispatch.hpp"
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "spec/order.hpp"
 #include "tensor/formats.hpp"
 
@@ -84,7 +84,7 @@ struct OffsetSum {
   HWY_INLINE void add(V term) {
     const V before = high;
     high = before + term;
-    // The multipliers are idle, and the adders are not. Products with 1 are exact.
+    // Additions are the bottleneck, so some go to the FMA units, as exact products with 1.
     low = low + hn::NegMulAdd(hn::NegMulAdd(before, all(1), high), all(1), term);
   }
 };
@@ -131,7 +131,7 @@ HWY_INLINE V times(V a, V b) { return a * b; }
 HWY_INLINE V not_above(V x, V limit) { return hn::IfThenElse(x > limit, limit, x); }
 HWY_INLINE V not_below(V x, V limit) { return hn::IfThenElse(x < limit, limit, x); }
 
-/// A block at a time, since for so little work the loop itself counts.
+/// A block at a time, since the loop's overhead would outweigh one operation.
 template <V (*function)(V, V)>
 void block_kernel(const Source* operands, void* result, std::size_t count) {
   const Source a = operands[0];
@@ -146,7 +146,7 @@ void block_kernel(const Source* operands, void* result, std::size_t count) {
   }
 }
 
-/// Against a limit that is neither zero nor NaN, one comparison does.
+/// Against a limit that is neither zero nor NaN, one comparison is enough.
 template <V (*clamp)(V, V), Binary function>
 void clamp_kernel(const Source* operands, void* result, std::size_t count) {
   const bool simple = operands[1].repeats() && std::abs(*operands[1].at(0)) > 0;
@@ -187,7 +187,7 @@ void quick_sums(double last_term, double divisor, const double* x, std::size_t r
   for (std::size_t r = 0; r < rows; ++r) result[r] = quick_sum(x + r * columns, columns, last_term, divisor);
 }
 
-void loose_sums(double last_term, const double* x, std::size_t rows, std::size_t columns, double* result) {
+void plain_sums(double last_term, const double* x, std::size_t rows, std::size_t columns, double* result) {
   constexpr std::size_t stretch = 256;
   for (std::size_t r = 0; r < rows; ++r) {
     V total = all(-0.0);
@@ -257,11 +257,11 @@ void reduce_rows(Kernels kernels, const ReduceRows& reduce, const double* x, std
     HALFULP_DISPATCH(kernels, quick_sums)(reduce.last_term, divisor, x, rows, columns, result);
     for (std::size_t r = 0; r < rows; ++r) {
       if (!std::isnan(result[r])) continue;
-      sums::Accumulator total;
+      sums::LongAccumulator total;
       total.add(reduce.last_term);
-      constexpr std::size_t piece = sums::Accumulator::piece;
-      for (std::size_t i = 0; i < columns; i += piece) {
-        total.add(kernels, x + r * columns + i, static_cast<std::int64_t>(std::min(piece, columns - i)));
+      constexpr std::size_t most_terms = sums::LongAccumulator::most_terms;
+      for (std::size_t i = 0; i < columns; i += most_terms) {
+        total.add(kernels, x + r * columns + i, static_cast<std::int64_t>(std::min(most_terms, columns - i)));
       }
       result[r] = decode_float(total.rounded(f64, static_cast<std::int64_t>(divisor)), f64);
     }
@@ -283,14 +283,14 @@ Kernel guarded_kernel(Kernels kernels, primitive::Binary function) {
   return HALFULP_DISPATCH(kernels, guarded_kernel_for)(function);
 }
 
-void add_rows_loosely(Kernels kernels, const LooseSum& sum, const double* x, std::size_t rows,
+void add_rows_plainly(Kernels kernels, const PlainSum& sum, const double* x, std::size_t rows,
                       std::size_t columns, double* result) {
-  HALFULP_DISPATCH(kernels, loose_sums)(sum.last_term, x, rows, columns, result);
+  HALFULP_DISPATCH(kernels, plain_sums)(sum.last_term, x, rows, columns, result);
 }
 
 /// A chain takes at most 64 + 3 terms of a stretch. Two steps join the chains, each stretch takes one,
 /// three join the lanes, and the last term takes one.
-double loose_sum_depth(std::size_t columns) {
+double plain_sum_depth(std::size_t columns) {
   const auto count = static_cast<double>(columns);
   return std::min(count, 74 + count / 256);
 }

@@ -8,7 +8,7 @@
 // The vector kernels that only fused regions need. Rows lie one after another, with no gaps.
 namespace halfulp::kernels::fused {
 
-/// The bits of the `Reduce` of each row, for any kind but `prod`. A place is given as a double.
+/// The bits of the `Reduce` of each row, for any kind but `prod`. An index is given as a double.
 void reduce_rows(Kernels kernels, const ReduceRows& reduce, const double* x, std::size_t rows,
                  std::size_t columns, double* result);
 
@@ -23,10 +23,10 @@ elementwise::Kernel inner_kernel(Kernels kernels, primitive::Binary function);
 /// fail.
 elementwise::Kernel guarded_kernel(Kernels kernels, primitive::Binary function);
 
-/// Plain sums, guarded in the same way. No term meets more than `loose_sum_depth(columns)` roundings.
-void add_rows_loosely(Kernels kernels, const LooseSum& sum, const double* x, std::size_t rows,
+/// Plain sums, guarded in the same way. No term meets more than `plain_sum_depth(columns)` roundings.
+void add_rows_plainly(Kernels kernels, const PlainSum& sum, const double* x, std::size_t rows,
                       std::size_t columns, double* result);
-double loose_sum_depth(std::size_t columns);
+double plain_sum_depth(std::size_t columns);
 
 /// Bounds are relative, in units of 2^-53, so that no product with one underflows.
 inline constexpr double largest_bound = 0x1p33;

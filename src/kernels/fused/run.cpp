@@ -5,9 +5,9 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include "kernels/elementwise/chunk_loader.hpp"
 #include "kernels/elementwise/convert.hpp"
 #include "kernels/elementwise/estimates.hpp"
-#include "kernels/elementwise/reader.hpp"
 #include "kernels/elementwise/tiers.hpp"
 #include "kernels/fused/rows.hpp"
 #include "kernels/sums/scratch.hpp"
@@ -24,7 +24,7 @@ using std::int64_t;
 /// Small enough that a recipe's live values fit the first-level cache.
 constexpr int64_t tile_elements = 768;
 constexpr int64_t task_elements = 8192;
-/// Redoing this many elements costs about as much as starting another piece.
+/// Redoing this many elements costs about as much as starting another range of rows.
 constexpr int64_t redo_gap = 32;
 
 /// Whether a node's value is the same throughout the tile. Derivative rules get constants, such as the
@@ -46,30 +46,32 @@ bool repeats(const Node& node, const Source* operands) {
 /// Reads a region's inputs. One that is the same in every tile, as a norm's weight is, is widened only once.
 class Inputs {
  public:
-  Inputs(std::span<const Reader> readers, int64_t tile_size, int64_t slot_size)
+  Inputs(std::span<const ChunkLoader> readers, int64_t tile_size, int64_t slot_size)
       : readers_(readers),
         tile_size_(tile_size),
         slot_size_(slot_size),
-        memory_(slot_size * std::ranges::count_if(readers, [this](const Reader& x) { return recurs(x); })),
+        memory_(slot_size *
+                std::ranges::count_if(readers, [this](const ChunkLoader& x) { return recurs(x); })),
         held_(readers.size()) {}
 
   Source read(Kernels kernels, std::size_t input, int64_t begin, std::size_t count, double* buffer,
-              double* spare) {
-    const Reader& reader = readers_[input];
+              double* temporary) {
+    const ChunkLoader& reader = readers_[input];
     if (std::cmp_not_equal(count, tile_size_) || !recurs(reader) || begin % reader.period() != 0) {
-      return reader.doubles(kernels, begin, count, buffer, spare);
+      return reader.doubles(kernels, begin, count, buffer, temporary);
     }
     Source& held = held_[input];
-    if (held.data == nullptr) held = reader.doubles(kernels, 0, count, &memory_[slot_size_ * used_++], spare);
+    if (held.data == nullptr)
+      held = reader.doubles(kernels, 0, count, &memory_[slot_size_ * used_++], temporary);
     return held;
   }
 
  private:
-  bool recurs(const Reader& reader) const {
+  bool recurs(const ChunkLoader& reader) const {
     return reader.period() <= tile_size_ && tile_size_ % reader.period() == 0;
   }
 
-  std::span<const Reader> readers_;
+  std::span<const ChunkLoader> readers_;
   int64_t tile_size_, slot_size_, used_ = 0;
   sums::Scratch<double> memory_;
   boost::container::small_vector<Source, 6> held_;
@@ -78,7 +80,7 @@ class Inputs {
 /// Runs a region's code on ranges of rows, in one thread.
 class Machine {
  public:
-  Machine(const Region& region, std::span<const Reader> readers, int64_t tile_rows, std::byte* result,
+  Machine(const Region& region, std::span<const ChunkLoader> readers, int64_t tile_rows, std::byte* result,
           const Context& context)
       : region_(region),
         estimating_(context.fast ? region.unchecked : region.first_tier),
@@ -117,7 +119,7 @@ class Machine {
   std::byte* results_from(int64_t row) const {
     return result_ + row * results_per_row_ * size_of(region_.type.dtype);
   }
-  double* spare() const { return slots_.data(); }
+  double* temporary() const { return slots_.data(); }
   double* slot(const Code& code, NodeId id) const {
     return slots_.data() + (1 + code.places[id]) * slot_size_;
   }
@@ -125,7 +127,7 @@ class Machine {
   /// Changes no value: a node that repeats fills only the first block of its slot.
   const double* consecutive(const Code& code, NodeId id, std::size_t count) const {
     return spread(values_[id], count,
-                  std::holds_alternative<Constant>(code.nodes[id].action) ? spare() : slot(code, id));
+                  std::holds_alternative<Constant>(code.nodes[id].action) ? temporary() : slot(code, id));
   }
 
   void compute_exactly(int64_t first_row, int64_t rows) {
@@ -165,7 +167,7 @@ class Machine {
             [](const Constant&) {},
             [&](const Load& load) {
               const int64_t begin = node.per_row ? first_row : first_row * region_.columns;
-              value = inputs_.read(kernels, load.input, begin, count, place, spare());
+              value = inputs_.read(kernels, load.input, begin, count, place, temporary());
             },
             [&](const primitive::Map& map) {
               if (const Kernel basic = basic_kernel(kernels, map.function))
@@ -179,8 +181,8 @@ class Machine {
             },
             [&](const primitive::Select&) { select_kernel(kernels)(operands, place, count); },
             [&](const Round& round) {
-              narrow(kernels, round.dtype, operands[0].at(0), spare(), count);
-              widen(kernels, round.dtype, spare(), place, count);
+              narrow(kernels, round.dtype, operands[0].at(0), temporary(), count);
+              widen(kernels, round.dtype, temporary(), place, count);
             },
             [&](const Spread&) {
               if (rows == 1) value = Source::repeating(place);
@@ -191,7 +193,7 @@ class Machine {
             },
             [&](const Estimated& of) { estimate_of(kernels, of.function).kernel(operands, place, count); },
             [&](const Guarded& of) { guarded_kernel(kernels, of.function)(operands, place, count); },
-            [&](const LooseSum& sum) { add_rows_loosely(kernels, sum, whole_rows(), rows, columns, place); },
+            [&](const PlainSum& sum) { add_rows_plainly(kernels, sum, whole_rows(), rows, columns, place); },
             [&](const RelativeBound&) { relative_bound_kernel(kernels)(operands, place, count); }},
         node.action);
     return value;
@@ -203,15 +205,15 @@ class Machine {
   const Context& context_;
   int64_t results_per_row_;
   int64_t slot_size_;
-  sums::Scratch<double> slots_;  // the first is spare
+  sums::Scratch<double> slots_;  // the first is for temporaries
   Inputs inputs_;
   boost::container::small_vector<Source, 64> values_;
 };
 
 /// Without rows to follow, tiles follow the runs of the broadcast inputs, if those are long enough.
-int64_t rows_of_tile(const Region& region, std::span<const Reader> readers) {
+int64_t rows_of_tile(const Region& region, std::span<const ChunkLoader> readers) {
   int64_t run = region.rows;
-  for (const Reader& reader : readers) run = std::min(run, reader.run_length());
+  for (const ChunkLoader& reader : readers) run = std::min(run, reader.run_length());
   if (region.columns == 1 && run < region.rows && run >= tile_elements / 4) {
     for (int64_t parts = 1 + run / (2 * tile_elements); run / parts >= tile_elements / 4; ++parts) {
       if (run % parts == 0) return run / parts;
@@ -223,11 +225,11 @@ int64_t rows_of_tile(const Region& region, std::span<const Reader> readers) {
 }  // namespace
 
 Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context) {
-  boost::container::small_vector<Reader, 6> readers;
+  boost::container::small_vector<ChunkLoader, 6> readers;
   for (const Tensor& input : inputs) readers.emplace_back(input);
   TensorBuffer result(region.type);
 
-  const std::span<const Reader> all_readers(readers.data(), readers.size());
+  const std::span<const ChunkLoader> all_readers(readers.data(), readers.size());
   const int64_t tile_rows = rows_of_tile(region, all_readers);
   const auto compute = [&](int64_t first_tile, int64_t end_tile) {
     Machine machine(region, all_readers, tile_rows, result.data(), context);

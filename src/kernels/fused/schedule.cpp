@@ -145,7 +145,7 @@ class RegionBuilder {
   std::unordered_map<StepId, NodeId> nodes_of_;
 };
 
-/// Its inputs are still steps.
+/// Its inputs are numbered as steps, not yet as stages.
 Schedule::Stage stage_of(const Steps& steps, const Group& group) {
   const Step& step = steps[group.members.front()];
   if (const auto* operand = std::get_if<Program::Operand>(&step.source)) return {*operand};

@@ -15,7 +15,7 @@ struct Schedule {
   struct Single {
     Primitive primitive;
     TensorType type;
-    /// For a contraction whose result is only moved and then rounded to this. See `sums::Call`.
+    /// For a contraction whose result is only moved and then rounded to this. See `sums::KernelCall`.
     std::optional<DType> narrowed_to;
   };
   struct Stage {

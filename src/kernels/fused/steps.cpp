@@ -116,7 +116,7 @@ class RoleFinder {
         for (const std::uint32_t id : step.operands) columns = columns != 0 ? columns : reduced_columns_[id];
       }
       const bool passes_on = role.kind == Role::Kind::identity || role.kind == Role::Kind::spread;
-      is_place_.push_back(role.kind == Role::Kind::reduction || (passes_on && is_place_[step.operands[0]]));
+      is_index_.push_back(role.kind == Role::Kind::reduction || (passes_on && is_index_[step.operands[0]]));
       reduced_columns_.push_back(columns);
       roles.push_back(role);
     }
@@ -159,7 +159,7 @@ class RoleFinder {
     const DType dtype = operand(step).dtype;
     const Binary function = zip.function;
     if (is_comparison(function)) {
-      const auto is_small = [&](std::uint32_t id) { return is_small_integer(steps_[id], is_place_[id]); };
+      const auto is_small = [&](std::uint32_t id) { return is_small_integer(steps_[id], is_index_[id]); };
       return {!is_integer(dtype) || std::any_of(step.operands.begin(), step.operands.end(), is_small) ? cheap
                                                                                                       : none};
     }
@@ -202,7 +202,7 @@ class RoleFinder {
   const Steps& steps_;
   std::vector<int64_t> readers_;
   std::vector<int64_t> reduced_columns_;  // of a reduction that the step follows from, or 0
-  std::vector<bool> is_place_;            // if it is an integer: whether it is an argmax or an argmin
+  std::vector<bool> is_index_;            // if it is an integer: whether it is an argmax or an argmin
 };
 
 }  // namespace

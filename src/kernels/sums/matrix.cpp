@@ -9,13 +9,13 @@ namespace halfulp::kernels::sums {
 
 using std::int64_t;
 
-void Index::push(Axis axis) {
+void OffsetMap::push(Axis axis) {
   for (Axis& outer : axes_) outer.inner *= axis.extent;
   count_ *= axis.extent;
   axes_.push_back(std::move(axis));
 }
 
-void Index::append(int64_t extent, int64_t stride) {
+void OffsetMap::append(int64_t extent, int64_t stride) {
   if (extent == 1) return;
   if (extent > 0 && count_ > 0 && !axes_.empty() && axes_.back().offsets.empty() &&
       step() == stride * extent) {
@@ -28,7 +28,7 @@ void Index::append(int64_t extent, int64_t stride) {
   push({extent, stride});
 }
 
-void Index::append(std::vector<int64_t> offsets) {
+void OffsetMap::append(std::vector<int64_t> offsets) {
   const int64_t extent = std::ssize(offsets);
   const int64_t stride = extent > 1 ? offsets[1] - offsets[0] : 0;
   for (int64_t i = 2; i < extent; ++i) {
@@ -38,7 +38,7 @@ void Index::append(std::vector<int64_t> offsets) {
   append(extent, stride);
 }
 
-int64_t Index::at(int64_t number) const {
+int64_t OffsetMap::at(int64_t number) const {
   int64_t offset = origin_;
   for (const Axis& axis : axes_) {
     if (axis.inner == 1) return offset + axis.at(number);
@@ -48,7 +48,7 @@ int64_t Index::at(int64_t number) const {
   return offset;
 }
 
-void Index::fill(int64_t begin, int64_t count, int64_t* offsets) const {
+void OffsetMap::fill(int64_t begin, int64_t count, int64_t* offsets) const {
   if (count == 0) return;
   if (axes_.empty()) {
     *offsets = origin_;
@@ -57,7 +57,7 @@ void Index::fill(int64_t begin, int64_t count, int64_t* offsets) const {
   }
 }
 
-void Index::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, int64_t*& offsets) const {
+void OffsetMap::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, int64_t*& offsets) const {
   const Axis& own = axes_[axis];
   if (axis + 1 < axes_.size()) {
     const int64_t inner = own.inner;
@@ -90,7 +90,7 @@ void Index::fill(std::size_t axis, int64_t start, int64_t begin, int64_t end, in
   offsets = next;
 }
 
-Places::Places(const Index& index, int64_t begin, int64_t length) : count(length) {
+OffsetList::OffsetList(const OffsetMap& index, int64_t begin, int64_t length) : count(length) {
   index.fill(begin, count, offsets);
   repeated = index.is_even() && index.step() == 0;
   const int64_t run = index.run_length();
@@ -103,12 +103,12 @@ Places::Places(const Index& index, int64_t begin, int64_t length) : count(length
   run_ends[runs++] = static_cast<std::int16_t>(count);
 }
 
-Places::Places(const int64_t* list, int64_t length) : count(length) {
+OffsetList::OffsetList(const int64_t* list, int64_t length) : count(length) {
   std::copy_n(list, count, offsets);
   find_runs();
 }
 
-void Places::find_runs() {
+void OffsetList::find_runs() {
   int64_t found = 0;
   for (int64_t i = 1; i < count; ++i) {
     run_ends[found] = static_cast<std::int16_t>(i);
@@ -121,23 +121,23 @@ void Places::find_runs() {
 namespace {
 
 template <class Element>
-void read_line(const Element* line, const Index& depth, int64_t begin, int64_t count, double* to) {
+void read_line(const Element* line, const OffsetMap& depth, int64_t begin, int64_t count, double* to) {
   if (depth.is_even()) {
     const Element* from = line + depth.at(begin);
     for (int64_t i = 0, step = depth.step(); i < count; ++i) to[i] = from[i * step];
     return;
   }
-  constexpr int64_t piece = 512;
-  int64_t offsets[piece];
-  for (int64_t done = 0; done < count; done += piece) {
-    const int64_t length = std::min(piece, count - done);
+  constexpr int64_t chunk = 512;
+  int64_t offsets[chunk];
+  for (int64_t done = 0; done < count; done += chunk) {
+    const int64_t length = std::min(chunk, count - done);
     depth.fill(begin + done, length, offsets);
     for (int64_t i = 0; i < length; ++i) to[done + i] = line[offsets[i]];
   }
 }
 
 template <int64_t Size>
-void write_each(const std::byte* from, const Places& places, std::byte* to) {
+void write_each(const std::byte* from, const OffsetList& places, std::byte* to) {
   for (int64_t i = 0, count = places.count; i < count; ++i) {
     std::memcpy(to + places.offsets[i] * Size, from + i * Size, Size);
   }
@@ -151,7 +151,7 @@ void Matrix::read(int64_t offset, int64_t begin, int64_t count, double* to) cons
   read_line(elements_of<float>(tensor) + offset, depth, begin, count, to);
 }
 
-void write_places(const std::byte* from, std::size_t size, const Places& places, std::byte* to) {
+void write_places(const std::byte* from, std::size_t size, const OffsetList& places, std::byte* to) {
   if (places.runs * 8 <= places.count) {
     for (int64_t run = 0, begin = 0; run < places.runs; begin = places.run_ends[run++]) {
       std::memcpy(to + places.offsets[begin] * size, from + begin * size,

@@ -6,14 +6,15 @@
 
 #include <halfulp/tensor.hpp>
 
-// Every sum reads its terms as a matrix: a line for each result, and the terms along the depth.
+// Every sum reads its terms as a matrix. A line holds the terms of one result, or a row or column of a factor
+// of a product; the depth is the axis along it, which is summed over.
 namespace halfulp::kernels::sums {
 
 constexpr std::int64_t ceil_div(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
 constexpr std::int64_t round_up(std::int64_t a, std::int64_t unit) { return ceil_div(a, unit) * unit; }
 
 /// Several axes counted as one, in row-major order: the map from a number to an offset in elements.
-class Index {
+class OffsetMap {
  public:
   /// Each new axis varies faster than those before it.
   void append(std::int64_t extent, std::int64_t stride);
@@ -46,11 +47,11 @@ class Index {
 };
 
 /// A short list of offsets, grouped into runs of neighbours.
-struct Places {
+struct OffsetList {
   static constexpr std::int64_t capacity = 544;
 
-  Places(const Index& index, std::int64_t begin, std::int64_t length);
-  Places(const std::int64_t* list, std::int64_t length);
+  OffsetList(const OffsetMap& index, std::int64_t begin, std::int64_t length);
+  OffsetList(const std::int64_t* list, std::int64_t length);
 
   std::int64_t count;
   std::int64_t runs = 0;
@@ -64,7 +65,7 @@ struct Places {
 
 /// Element (batch, line, depth) lies at the sum of the three offsets.
 struct Layout {
-  Index batch, lines, depth;
+  OffsetMap batch, lines, depth;
 };
 
 /// f32 or f64 elements. 64-bit integers may pass for f64, since reading f64 only moves bits.
@@ -80,6 +81,6 @@ struct Matrix : Layout {
 };
 
 /// Copies consecutive elements of `size` bytes to their places.
-void write_places(const std::byte* from, std::size_t size, const Places& places, std::byte* to);
+void write_places(const std::byte* from, std::size_t size, const OffsetList& places, std::byte* to);
 
 }  // namespace halfulp::kernels::sums

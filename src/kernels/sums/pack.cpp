@@ -17,10 +17,10 @@ namespace {
 
 /// Covers each run with vectors of up to `Most` lanes; the last overlaps the one before.
 template <std::size_t Most, class From, class To>
-void copy_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch) {
+void copy_runs(const From* from, const OffsetList& lines, const OffsetList& depth, To* to, int64_t pitch) {
   const hn::CappedTag<To, Most> tag;
   constexpr auto width = static_cast<int64_t>(hn::MaxLanes(tag));
-  std::int16_t vectors[Places::capacity], singles[Places::capacity];
+  std::int16_t vectors[OffsetList::capacity], singles[OffsetList::capacity];
   int64_t vector_count = 0;
   int64_t single_count = 0;
   for (int64_t run = 0, begin = 0; run < lines.runs; begin = lines.run_ends[run++]) {
@@ -36,7 +36,7 @@ void copy_runs(const From* from, const Places& lines, const Places& depth, To* t
   constexpr int64_t rows_ahead = 8;
   for (int64_t k = 0; k < depth.count; ++k, to += pitch) {
     const From* row = from + depth.offsets[k];
-    // The hardware is slow to see a pattern in short runs that lie far apart.
+    // The hardware prefetcher misses short runs that lie far apart.
     const From* ahead = from + depth.offsets[std::min(k + rows_ahead, depth.count - 1)];
     for (int64_t n = 0; n < vector_count; ++n) {
       const int64_t offset = lines.offsets[vectors[n]];
@@ -47,7 +47,7 @@ void copy_runs(const From* from, const Places& lines, const Places& depth, To* t
   }
 }
 
-/// Only widened elements have a use for their squares.
+/// Only the f64 sums of f32 elements need the squares, for their error bound.
 template <class From, class To>
 constexpr bool sums_squares = sizeof(From) < sizeof(To);
 
@@ -100,7 +100,7 @@ HWY_INLINE void transpose_short(const From* const* lines, int64_t offset, int64_
 }
 
 template <class From, class To>
-bool transpose_runs(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch,
+bool transpose_runs(const From* from, const OffsetList& lines, const OffsetList& depth, To* to, int64_t pitch,
                     To* squares) {
   const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
@@ -130,14 +130,15 @@ bool transpose_runs(const From* from, const Places& lines, const Places& depth, 
 }
 
 /// Whether the runs, but for a cut one at each end, are about `width` long or more.
-bool fill_vectors(const Places& places, int64_t width) {
+bool fill_vectors(const OffsetList& places, int64_t width) {
   return places.count >= width &&
          (places.runs <= 2 ||
           places.run_ends[places.runs - 2] - places.run_ends[0] >= (places.runs - 2) * width);
 }
 
 template <class From, class To>
-bool pack(const From* from, const Places& lines, const Places& depth, To* to, int64_t pitch, To* squares) {
+bool pack(const From* from, const OffsetList& lines, const OffsetList& depth, To* to, int64_t pitch,
+          To* squares) {
   const hn::ScalableTag<To> tag;
   constexpr int64_t width = lanes_of<To>;
   constexpr int64_t per_line = 64 / sizeof(To);

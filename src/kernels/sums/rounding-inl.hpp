@@ -27,9 +27,9 @@ HWY_INLINE bool round_ordinary_floats([[maybe_unused]] Reals lower, [[maybe_unus
 /// The rounding test. Rounding is monotonic, so if both ends of an interval give the same bits, so does
 /// everything between them. Each function writes a whole vector of elements, and returns the lanes that it
 /// could not decide as bits.
-class Rounder {
+class RoundingTest {
  public:
-  explicit Rounder(DType dtype) : dtype_(dtype), size_(static_cast<int64_t>(size_of(dtype))) {}
+  explicit RoundingTest(DType dtype) : dtype_(dtype), size_(static_cast<int64_t>(size_of(dtype))) {}
 
   /// Of a number in [lower, upper].
   HWY_INLINE uint64_t between(Reals lower, Reals upper, std::byte* out, int64_t position) const {

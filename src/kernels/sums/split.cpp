@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "kernels/dispatch.hpp"
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/sums/split.cpp"
@@ -44,9 +44,9 @@ double take_leading_bits(double* terms, int64_t count, double& largest) {
 
 }  // namespace
 
-bool split_terms(const double* a, const double* b, int64_t count, bool narrow, Split& split) {
-  static_assert(2 * Accumulator::piece <= 1 << 10);
-  HWY_ALIGN double terms[2 * Accumulator::piece + lanes];
+bool split_terms(const double* a, const double* b, int64_t count, bool narrow, ExactParts& split) {
+  static_assert(2 * LongAccumulator::most_terms <= 1 << 10);
+  HWY_ALIGN double terms[2 * LongAccumulator::most_terms + lanes];
   int64_t stored = 0;
   Reals most = hn::Zero(reals);
   Reals signs = all(-0.0);
@@ -86,7 +86,7 @@ HWY_AFTER_NAMESPACE();
 namespace halfulp::kernels::sums {
 
 bool split_sum(Kernels kernels, const double* a, const double* b, std::int64_t count, bool narrow,
-               Split& split) {
+               ExactParts& split) {
   return HALFULP_DISPATCH(kernels, split_terms)(a, b, count, narrow, split);
 }
 

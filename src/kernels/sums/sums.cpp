@@ -50,7 +50,7 @@ std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tenso
                                std::optional<DType> narrowed_to) {
   using namespace primitive;
   using Result = std::optional<Tensor>;
-  const Call call{operands, result, context, narrowed_to};
+  const KernelCall call{operands, result, context, narrowed_to};
   const auto has_no_terms = [&] {
     return std::any_of(operands.begin(), operands.end(), [](const Tensor& x) { return x.size() == 0; }) ||
            std::find(result.shape.begin(), result.shape.end(), 0) != result.shape.end();

@@ -6,6 +6,10 @@
 #include "kernels/kernels.hpp"
 
 // The kernels that combine or move many elements: contractions, reductions and indexing.
+//
+// A sum goes through tiers. Each computes it with a bound on its error, and settles it if both ends of that
+// interval round alike; else it is undecided, and goes on. The last tier is exact. A narrow dtype is f32 or
+// less.
 namespace halfulp::kernels::sums {
 
 /// Empty for a primitive of another family, and for the few cases that are left to `spec`.
@@ -14,7 +18,7 @@ std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tenso
                                std::optional<DType> narrowed_to = {});
 
 /// What each kernel is given. No operand and no result is empty, except in `Concat` and `Pad`.
-struct Call {
+struct KernelCall {
   std::span<const Tensor> operands;
   const TensorType& result;
   const Context& context;
@@ -22,18 +26,18 @@ struct Call {
   std::optional<DType> narrowed_to;
 };
 
-Tensor matmul(const Call& call);
-Tensor convolve(const primitive::Conv& conv, const Call& call);
-Tensor reduce(const primitive::Reduce& reduce, const Call& call);
-Tensor add_all(const Call& call);
-Tensor cumulative_sum(const primitive::CumSum& sum, const Call& call);
-Tensor max_pool(const primitive::MaxPool& pool, const Call& call);
-Tensor scatter(const primitive::Scatter& scatter, const Call& call);
-Tensor fold(const primitive::Fold& fold, const Call& call);
-Tensor gather(const primitive::Gather& gather, const Call& call);
-Tensor pad(const primitive::Pad& pad, const Call& call);
-Tensor concatenate(const primitive::Concat& concat, const Call& call);
-Tensor sorting_order(const primitive::ArgSort& sort, const Call& call);
+Tensor matmul(const KernelCall& call);
+Tensor convolve(const primitive::Conv& conv, const KernelCall& call);
+Tensor reduce(const primitive::Reduce& reduce, const KernelCall& call);
+Tensor add_all(const KernelCall& call);
+Tensor cumulative_sum(const primitive::CumSum& sum, const KernelCall& call);
+Tensor max_pool(const primitive::MaxPool& pool, const KernelCall& call);
+Tensor scatter(const primitive::Scatter& scatter, const KernelCall& call);
+Tensor fold(const primitive::Fold& fold, const KernelCall& call);
+Tensor gather(const primitive::Gather& gather, const KernelCall& call);
+Tensor pad(const primitive::Pad& pad, const KernelCall& call);
+Tensor concatenate(const primitive::Concat& concat, const KernelCall& call);
+Tensor sorting_order(const primitive::ArgSort& sort, const KernelCall& call);
 
 /// The dtype that a `Matrix` reads in place of `dtype`: f32, f64, or i64 for integers and bool.
 constexpr DType working_dtype(DType dtype) { return dtype == f64 ? f64 : is_floating(dtype) ? f32 : i64; }

@@ -9,7 +9,7 @@
 
 namespace halfulp::kernels::sums {
 
-/// The elements of a row whose rounding is still open.
+/// The elements of a row whose rounding is still undecided.
 class Undecided {
  public:
   /// `bits` holds those from `position`, and does not cross a multiple of 64.
@@ -57,7 +57,7 @@ class Undecided {
   }
 
  private:
-  static constexpr std::int64_t word_count = Places::capacity / 64 + 1;
+  static constexpr std::int64_t word_count = OffsetList::capacity / 64 + 1;
   std::uint64_t words_[word_count] = {};
 };
 

@@ -16,7 +16,7 @@ struct BlockJob {
   DType dtype;
   std::byte* result;
   std::int64_t batch, first_row, rows, first_column, columns;
-  std::optional<DType> narrowed_to;  ///< see `Call`
+  std::optional<DType> narrowed_to;  ///< see `KernelCall`
 };
 
 /// Correctly rounded, through as many tiers as it needs.
@@ -24,10 +24,11 @@ void compute_exactly(const BlockJob& job);
 /// For `fast` floats, and for integers. Fails if there is a NaN that may be padding times an infinity.
 bool compute_plainly(const BlockJob& job);
 
-/// One operand's lines of a block, packed a piece of the depth at a time.
+/// One operand's lines of a block, packed a chunk of the depth at a time.
 template <class Element>
-struct Side {
-  Side(const Matrix& of, std::int64_t batch, std::int64_t first, std::int64_t count, std::int64_t step)
+struct PackedOperand {
+  PackedOperand(const Matrix& of, std::int64_t batch, std::int64_t first, std::int64_t count,
+                std::int64_t step)
       : matrix(of),
         offset(of.batch.at(batch)),
         places(of.lines, first, count),
@@ -37,7 +38,7 @@ struct Side {
   /// Returns whether it has added to `squares`, as `Pack` may.
   bool pack(const Packers& packer, std::int64_t begin, std::int64_t depth, Element* squares = nullptr) {
     panel.depth = depth;
-    return packer(matrix, offset, places, Places(matrix.depth, begin, depth), panel.data, panel.pitch,
+    return packer(matrix, offset, places, OffsetList(matrix.depth, begin, depth), panel.data, panel.pitch,
                   squares);
   }
   void read(std::int64_t line, std::int64_t begin, std::int64_t count, double* to) const {
@@ -46,7 +47,7 @@ struct Side {
 
   const Matrix& matrix;
   std::int64_t offset;
-  Places places;
+  OffsetList places;
   Scratch<Element> memory;
   Panel<Element> panel;
 };
@@ -74,9 +75,9 @@ class Block : public BlockJob {
         addend_columns_(addend_layout().lines, first_column, of.addend ? columns : 0),
         addend_row_(pitch) {}
 
-  /// Packs both sides for each piece of the depth, and calls `visit` with the piece's start.
+  /// Packs both sides for each chunk of the depth, and calls `visit` with the chunk's start.
   template <class Visit>
-  void each_piece(const Visit& visit) {
+  void each_chunk(const Visit& visit) {
     for (std::int64_t begin = 0; begin < depth; begin += step) {
       left.pack(pack, begin, std::min(step, depth - begin));
       right.pack(pack, begin, std::min(step, depth - begin));
@@ -84,9 +85,9 @@ class Block : public BlockJob {
     }
   }
 
-  /// Adds the products of the piece at `begin` to `to`, and each line's sum of squares to the squares if
+  /// Adds the products of the chunk at `begin` to `to`, and each line's sum of squares to the squares if
   /// given.
-  void multiply_piece(std::int64_t begin, Element* to, bool first, Element* row_squares = nullptr,
+  void multiply_chunk(std::int64_t begin, Element* to, bool first, Element* row_squares = nullptr,
                       Element* column_squares = nullptr) {
     const std::int64_t count = std::min(step, depth - begin);
     const auto multiply = [&](const Panel<Element>& strip, Element* sums_of_strip) {
@@ -101,15 +102,16 @@ class Block : public BlockJob {
       pack_and_square(left, begin, count, row_squares);
       return multiply(left.panel, to);
     }
-    // So few columns do not repay transposing the left side. It passes through the first-level cache as it
-    // is.
-    const Places depths(of.left.depth, begin, count);
+    // For so few columns, transposing the left side costs more than it saves. It passes through the
+    // first-level cache as it is.
+    const OffsetList depths(of.left.depth, begin, count);
     const std::int64_t line_step = pitch_for(count, sizeof(Element));
     constexpr std::int64_t height = 16;
     const Scratch<Element> memory(height * line_step);
     for (std::int64_t i = 0; i < rows; i += height) {
       const Panel<Element> strip{memory.data(), std::min(height, rows - i), count, 1, line_step};
-      pack(of.left, left.offset, depths, Places(left.places.offsets + i, strip.lines), strip.data, line_step);
+      pack(of.left, left.offset, depths, OffsetList(left.places.offsets + i, strip.lines), strip.data,
+           line_step);
       std::fill(strip.data + strip.lines * line_step, strip.data + round_up(strip.lines, 8) * line_step, 0);
       prefetch_rows(i + height, std::min(rows, i + 2 * height), depths);
       add_squares(strip, row_squares == nullptr ? nullptr : row_squares + i);
@@ -123,7 +125,8 @@ class Block : public BlockJob {
     }
   }
 
-  void pack_and_square(Side<Element>& side, std::int64_t begin, std::int64_t count, Element* squares) const {
+  void pack_and_square(PackedOperand<Element>& side, std::int64_t begin, std::int64_t count,
+                       Element* squares) const {
     if (!side.pack(pack, begin, count, squares)) add_squares(side.panel, squares);
   }
 
@@ -139,7 +142,7 @@ class Block : public BlockJob {
     if (!of.addend) return nullptr;
     const std::int64_t offset = addend_start_ + addend_rows_.offsets[i];
     if (offset != addend_offset_) {
-      pack(*of.addend, 0, addend_columns_, Places(&offset, 1), addend_row_.data(), pitch);
+      pack(*of.addend, 0, addend_columns_, OffsetList(&offset, 1), addend_row_.data(), pitch);
       addend_offset_ = offset;
     }
     return addend_row_.data();
@@ -147,16 +150,16 @@ class Block : public BlockJob {
 
   const std::int64_t size;  ///< of a result, in bytes
   const Packers& pack;
-  const Tiles& loops;
+  const TileLoops& loops;
   const std::int64_t depth, step;
-  Side<Element> left, right;
+  PackedOperand<Element> left, right;
   const std::int64_t pitch;
   const Scratch<Element> sums;
-  const Places result_columns;
+  const OffsetList result_columns;
 
  private:
-  /// The hardware does not foresee short runs that lie far apart.
-  void prefetch_rows(std::int64_t begin, std::int64_t end, const Places& depths) const {
+  /// The hardware prefetcher misses short runs that lie far apart.
+  void prefetch_rows(std::int64_t begin, std::int64_t end, const OffsetList& depths) const {
     const std::int64_t per_line = of.left.is_wide() ? 8 : 16;
     for (std::int64_t i = begin; i < end; ++i) {
       for (std::int64_t k = 0; k < depths.count; k += per_line) {
@@ -168,21 +171,21 @@ class Block : public BlockJob {
   const Layout& addend_layout() const { return of.addend ? *of.addend : of.result; }
 
   const std::int64_t result_start_;
-  const Places result_rows_;
+  const OffsetList result_rows_;
   const std::int64_t addend_start_;
-  const Places addend_rows_, addend_columns_;
+  const OffsetList addend_rows_, addend_columns_;
   const Scratch<Element> addend_row_;
   std::optional<std::int64_t> addend_offset_;
 };
 
 /// The infinities among a sum's terms. A NaN counts as both.
-struct Unbounded {
+struct Infinities {
   bool above = false, below = false;
 };
 /// Those among the products of each element of the block, row by row.
-void find_unbounded(Block<double>& block, Unbounded* kinds);
+void find_infinities(Block<double>& block, Infinities* kinds);
 
-/// The last tier, for the elements that are still open in each row.
-void accumulate_open(Block<double>& block, const Undecided* open);
+/// The last tier, for the elements that are still undecided in each row.
+void accumulate_undecided(Block<double>& block, const Undecided* open);
 
 }  // namespace halfulp::kernels::sums

@@ -27,7 +27,7 @@ struct Partition {
   int64_t count, unit, units, parts;
 };
 
-DType buffer_dtype(const Call& call) {
+DType buffer_dtype(const KernelCall& call) {
   const DType dtype = call.result.dtype;
   return is_floating(dtype) && !call.context.fast ? dtype : working_dtype(dtype);
 }
@@ -49,7 +49,7 @@ void Contraction::append_columns(int64_t extent, int64_t result_stride, int64_t 
   if (addend) addend->lines.append(extent, addend_stride);
 }
 
-Contractor::Contractor(const Call& call)
+ContractionOperands::ContractionOperands(const KernelCall& call)
     : first(widened(call.operands[0], call.context)),
       second(widened(call.operands[1], call.context)),
       addend(call.operands.size() > 2 ? std::optional(widened(call.operands[2], call.context))
@@ -59,20 +59,20 @@ Contractor::Contractor(const Call& call)
       call_(call),
       result_({buffer_dtype(call), call.result.shape}) {}
 
-void Contractor::run(Contraction contraction, int64_t result_offset) const {
+void ContractionOperands::run(Contraction contraction, int64_t result_offset) const {
   const DType dtype = result_.type().dtype;
   const bool narrow = is_floating(dtype) && dtype != f64;
   // Vectors run along the columns, or along their depth.
   const int64_t few = contraction.right.lines.count();
   if (few < contraction.left.lines.count() && !contraction.presence &&
-      (few <= Thin::most_rows ||
-       (narrow && !call_.context.fast && Thin::goes_along(few, contraction.left)))) {
+      (few <= ThinLoops::most_rows ||
+       (narrow && !call_.context.fast && ThinLoops::goes_along(few, contraction.left)))) {
     std::swap(contraction.left, contraction.right);
     std::swap(contraction.result.lines, contraction.result.depth);
     if (contraction.addend) std::swap(contraction.addend->lines, contraction.addend->depth);
   }
   // With so few rows the time goes into reading the columns, which the exact loops do only once.
-  const bool thin = contraction.left.lines.count() <= Thin::most_rows && narrow;
+  const bool thin = contraction.left.lines.count() <= ThinLoops::most_rows && narrow;
   const bool plain = !is_floating(dtype) || (call_.context.fast && !thin);
   const bool wide = thin || (plain && dtype == f32);
   Partition rows(contraction.left.lines.count(), 8, 256);
@@ -113,22 +113,22 @@ void Contractor::run(Contraction contraction, int64_t result_offset) const {
   });
 }
 
-Tensor Contractor::finish() && {
+Tensor ContractionOperands::finish() && {
   return converted(std::move(result_).finish(), call_.result.dtype, call_.context);
 }
 
-Tensor matmul(const Call& call) {
-  Contractor contractor(call);
-  Contraction product{Matrix(contractor.first), Matrix(contractor.second)};
-  if (contractor.addend) product.addend.emplace(*contractor.addend);
+Tensor matmul(const KernelCall& call) {
+  ContractionOperands operands(call);
+  Contraction product{Matrix(operands.first), Matrix(operands.second)};
+  if (operands.addend) product.addend.emplace(*operands.addend);
   const Shape& shape = call.result.shape;
-  const Strides& left = contractor.first.strides();
-  const Strides& right = contractor.second.strides();
+  const Strides& left = operands.first.strides();
+  const Strides& right = operands.second.strides();
   const std::size_t m = shape.size() - 2;
   const std::size_t n = m + 1;
   for (std::size_t axis = 0; axis <= n; ++axis) {
-    const int64_t in_result = contractor.result_strides[axis];
-    const int64_t in_addend = contractor.addend_strides[axis];
+    const int64_t in_result = operands.result_strides[axis];
+    const int64_t in_addend = operands.addend_strides[axis];
     // A batch axis along which one operand only repeats makes more lines of the other.
     if (axis == m || (axis < m && right[axis] == 0)) {
       product.left.lines.append(shape[axis], left[axis]);
@@ -142,10 +142,10 @@ Tensor matmul(const Call& call) {
       product.append_batch(shape[axis], in_result, in_addend);
     }
   }
-  product.left.depth.append(contractor.first.shape()[n], left[n]);
-  product.right.depth.append(contractor.first.shape()[n], right[m]);
-  contractor.run(std::move(product));
-  return std::move(contractor).finish();
+  product.left.depth.append(operands.first.shape()[n], left[n]);
+  product.right.depth.append(operands.first.shape()[n], right[m]);
+  operands.run(std::move(product));
+  return std::move(operands).finish();
 }
 
 }  // namespace halfulp::kernels::sums

@@ -25,9 +25,9 @@ struct Contraction {
 };
 
 /// The operands of a contraction in their working dtype, and the place for its result.
-class Contractor {
+class ContractionOperands {
  public:
-  explicit Contractor(const Call& call);
+  explicit ContractionOperands(const KernelCall& call);
 
   /// Writes the part of the result that `contraction` covers.
   void run(Contraction contraction, std::int64_t result_offset = 0) const;
@@ -38,7 +38,7 @@ class Contractor {
   const Strides result_strides, addend_strides;
 
  private:
-  const Call& call_;
+  const KernelCall& call_;
   TensorBuffer result_;
 };
 

@@ -7,7 +7,7 @@
 #include "kernels/sums/contract/thin.hpp"
 #include "tensor/formats.hpp"
 
-// The first two tiers of a contraction. Below, u = 2^-53, and the depth is summed in p pieces of at most n
+// The first two tiers of a contraction. Below, u = 2^-53, and the depth is summed in p chunks of at most n
 // terms.
 namespace halfulp::kernels::sums {
 namespace {
@@ -17,22 +17,22 @@ using std::uint64_t;
 
 constexpr double unit_roundoff = 0x1p-53;
 
-/// The memory of one side's `Survey`.
-struct SurveyMemory {
-  SurveyMemory(int64_t words, int64_t pitch)
-      : quantum(pitch),
+/// The memory of one side's `LineBits`.
+struct LineBitsMemory {
+  LineBitsMemory(int64_t words, int64_t pitch)
+      : lowest_bit(pitch),
         masks(3 * words * pitch),
-        survey{quantum.data(), masks.data(), masks.data() + words * pitch, masks.data() + 2 * words * pitch,
-               pitch} {
-    std::fill_n(quantum.data(), pitch, HUGE_VAL);
+        scan_bits{lowest_bit.data(), masks.data(), masks.data() + words * pitch,
+                  masks.data() + 2 * words * pitch, pitch} {
+    std::fill_n(lowest_bit.data(), pitch, HUGE_VAL);
   }
-  Scratch<double> quantum;
+  Scratch<double> lowest_bit;
   Scratch<uint64_t> masks;
-  Survey survey;
+  LineBits scan_bits;
 };
 
 /// A guess from a few elements. Products of widened f32 values have so few bits that many of their sums are
-/// ties in f64, and then the survey is better made before the first rounding than after it.
+/// ties in f64, and then the bits are better scanned before the first rounding than after it.
 bool looks_widened(const Panel<double>& panel) {
   uint64_t bits = 0;
   for (int64_t k = 0; k < std::min<int64_t>(panel.depth, 16); ++k)
@@ -50,39 +50,43 @@ class ExactBlock : Block<double> {
     const Scratch<double> low(dtype == f64 ? sum_count() : 0);
     if (narrowed_to) {
       multiply_for_narrowing();
-      if (is_worth_packing_again(open_)) {
+      if (is_worth_packing_again(undecided_count_)) {
         multiply_compensated(low.data());
         round_again(false);
       }
     } else if (dtype == f64) {
       for (int64_t i = 0; i < rows; ++i) undecided_[i].insert_all(columns);
-      open_ = rows * columns;
+      undecided_count_ = rows * columns;
       multiply_compensated(low.data());
-      if (is_worth_packing_again(open_) && looks_widened(left.panel) && looks_widened(right.panel)) {
-        with_survey([this] { round_again(true); });
+      if (is_worth_packing_again(undecided_count_) && looks_widened(left.panel) &&
+          looks_widened(right.panel)) {
+        with_bits([this] { round_again(true); });
       } else {
         round_again(true);
       }
     } else {
       multiply_and_round();
     }
-    const int64_t after_first = open_;
-    const Scratch<Unbounded> unbounded(rows * columns);
-    const bool has_unbounded = is_worth_packing_again(open_) && is_worth_packing_again(open_and_not_finite());
-    if (has_unbounded) {
-      find_unbounded(*this, unbounded.data());
-      settle(unbounded.data());
+    const int64_t after_first = undecided_count_;
+    const Scratch<Infinities> infinities(rows * columns);
+    const bool has_infinities =
+        is_worth_packing_again(undecided_count_) && is_worth_packing_again(open_and_not_finite());
+    if (has_infinities) {
+      find_infinities(*this, infinities.data());
+      settle(infinities.data());
     }
-    if (is_worth_packing_again(open_)) {
-      survey_and_compensate();
-      if (has_unbounded) settle(unbounded.data());  // those that this has opened again
+    if (is_worth_packing_again(undecided_count_)) {
+      scan_bits_and_compensate();
+      if (has_infinities)
+        settle(infinities.data());  // compensation overwrote these, so they are undecided again
     }
-    count_tiers(context.tiers, rows * columns - after_first, after_first - open_, open_);
-    if (open_ > 0) accumulate_open(*this, undecided_.data());
+    count_tiers(context.tiers, rows * columns - after_first, after_first - undecided_count_,
+                undecided_count_);
+    if (undecided_count_ > 0) accumulate_undecided(*this, undecided_.data());
   }
 
  private:
-  int64_t pieces() const { return ceil_div(depth, step); }
+  int64_t chunks() const { return ceil_div(depth, step); }
   int64_t sum_count() const { return round_up(rows, 8) * pitch; }
   /// An element of the last tier costs about as much as packing four lines.
   bool is_worth_packing_again(int64_t elements) const { return elements * 4 > rows + columns; }
@@ -94,8 +98,8 @@ class ExactBlock : Block<double> {
     return count;
   }
 
-  /// Settles the open elements that have an infinite or NaN product.
-  void settle(const Unbounded* unbounded) {
+  /// Settles the undecided elements that have an infinite or NaN product.
+  void settle(const Infinities* infinities) {
     const uint64_t above = encode_float(HUGE_VAL, dtype);
     const uint64_t below = encode_float(-HUGE_VAL, dtype);
     const uint64_t nan = encode_float(__builtin_nan(""), dtype);
@@ -103,12 +107,12 @@ class ExactBlock : Block<double> {
       const double* addend = addend_row(i);
       Undecided rest;
       undecided_[i].each([&](int64_t j) {
-        Unbounded sum = unbounded[i * columns + j];
+        Infinities sum = infinities[i * columns + j];
         if (!sum.above && !sum.below) return rest.insert(j, 1);
         if (addend != nullptr && !std::isfinite(addend[j]))
           sum = {sum.above || !(addend[j] < 0), sum.below || !(addend[j] > 0)};
         store_bits(result_at(i, j), size, !sum.below ? above : !sum.above ? below : nan);
-        --open_;
+        --undecided_count_;
       });
       undecided_[i] = rest;
     }
@@ -132,40 +136,40 @@ class ExactBlock : Block<double> {
   }
 
   /// Sums the products and the squares in f64, and returns the most roundings that a product passes through.
-  /// Many pieces are summed in groups, to keep that number near n.
+  /// Many chunks are summed in groups, to keep that number near n.
   int64_t multiply() {
-    const int64_t group = pieces() > 48 ? static_cast<int64_t>(std::sqrt(pieces())) : pieces();
-    const Scratch<double> of_group(group < pieces() ? sum_count() : 0);
-    for (int64_t piece = 0; piece < pieces(); ++piece) {
-      multiply_piece(piece * step, piece < group ? sums.data() : of_group.data(), piece % group == 0,
+    const int64_t group = chunks() > 48 ? static_cast<int64_t>(std::sqrt(chunks())) : chunks();
+    const Scratch<double> of_group(group < chunks() ? sum_count() : 0);
+    for (int64_t chunk = 0; chunk < chunks(); ++chunk) {
+      multiply_chunk(chunk * step, chunk < group ? sums.data() : of_group.data(), chunk % group == 0,
                      row_sizes_.data(), column_sizes_.data());
-      if (piece >= group && ((piece + 1) % group == 0 || piece + 1 == pieces())) {
+      if (chunk >= group && ((chunk + 1) % group == 0 || chunk + 1 == chunks())) {
         for (int64_t i = 0; i < rows; ++i) {
           for (int64_t j = i * pitch, end = j + columns; j < end; ++j) sums[j] += of_group[j];
         }
       }
     }
-    return step + group + pieces() / group;
+    return step + group + chunks() / group;
   }
 
   // The same without packing the right side, which a few rows would use too little.
 
   int64_t multiply_across() {
-    std::fill_n(sums.data(), (rows == 1 ? 1 : Thin::most_rows) * pitch, -0.0);
-    for (int64_t begin = 0; begin < depth; begin += Thin::depth_across) {
-      const int64_t count = std::min(Thin::depth_across, depth - begin);
+    std::fill_n(sums.data(), (rows == 1 ? 1 : ThinLoops::most_rows) * pitch, -0.0);
+    for (int64_t begin = 0; begin < depth; begin += ThinLoops::depth_across) {
+      const int64_t count = std::min(ThinLoops::depth_across, depth - begin);
       pack_and_square(left, begin, count, row_sizes_.data());
-      const Places places(of.right.depth, begin, count);
+      const OffsetList places(of.right.depth, begin, count);
       const int64_t ahead = of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
       thin_.multiply_across(left.panel, right_floats(), right.places, places, ahead, sums.data(), pitch,
                             column_sizes_.data());
     }
-    return Thin::depth_across + ceil_div(depth, Thin::depth_across);
+    return ThinLoops::depth_across + ceil_div(depth, ThinLoops::depth_across);
   }
 
   int64_t multiply_along() {
     std::fill_n(sums.data(), rows * pitch, -0.0);
-    const int64_t most = std::min(depth, Thin::depth_along);
+    const int64_t most = std::min(depth, ThinLoops::depth_along);
     const int64_t line_step = pitch_for(most, sizeof(double));
     const Scratch<double> memory(round_up(rows, 4) * line_step);
     for (int64_t begin = 0; begin < depth; begin += most) {
@@ -180,9 +184,9 @@ class ExactBlock : Block<double> {
 
   void pack_along(const Panel<double>& panel, int64_t begin) const {
     constexpr int64_t part = 512;
-    static_assert(part <= Places::capacity);
+    static_assert(part <= OffsetList::capacity);
     for (int64_t k = 0; k < panel.depth; k += part) {
-      pack(of.left, left.offset, Places(of.left.depth, begin + k, std::min(part, panel.depth - k)),
+      pack(of.left, left.offset, OffsetList(of.left.depth, begin + k, std::min(part, panel.depth - k)),
            left.places, panel.data + k, panel.line_step);
     }
     // `add_squares` takes four lines at a time.
@@ -190,7 +194,7 @@ class ExactBlock : Block<double> {
   }
 
   const float* right_floats() const { return reinterpret_cast<const float*>(of.right.element(right.offset)); }
-  bool is_dense_across() const { return rows <= Thin::most_rows && right.places.runs * 24 <= columns; }
+  bool is_dense_across() const { return rows <= ThinLoops::most_rows && right.places.runs * 24 <= columns; }
 
   /// The first tier for narrow dtypes. Each product is exact, so after at most c roundings the error is at
   /// most c u sum|a b| to first order, and sum|a b| <= |a| |b| (Cauchy-Schwarz). The factor 1.001 covers the
@@ -199,9 +203,9 @@ class ExactBlock : Block<double> {
   /// If |a| |b| < 2^53 q, where every product is a multiple of q, then every partial sum is a double.
   void multiply_and_round() {
     clear_sizes();
-    const int64_t roundings = is_dense_across()                  ? multiply_across()
-                              : Thin::goes_along(rows, of.right) ? multiply_along()
-                                                                 : multiply();
+    const int64_t roundings = is_dense_across()                       ? multiply_across()
+                              : ThinLoops::goes_along(rows, of.right) ? multiply_along()
+                                                                      : multiply();
     loops.take_roots(row_sizes_.data(), rows);
     loops.take_roots(column_sizes_.data(), columns);
     row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
@@ -211,7 +215,8 @@ class ExactBlock : Block<double> {
     for (int64_t i = 0; i < rows; ++i) {
       select_row(i);
       row_.upcoming = result_at(std::min(i + 4, rows - 1), 0);
-      open_ += loops.round_bounded(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
+      undecided_count_ +=
+          loops.round_bounded(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
       if (!in_place) write_places(rounded_.data(), size, result_columns, result_row(i));
     }
   }
@@ -220,7 +225,7 @@ class ExactBlock : Block<double> {
   /// interval are doubles, so the correctly rounded sum lies between them too.
   ///
   /// A product may round once more. Underflow costs each square and each product at most 2^-1074, which the
-  /// 2^-480 added to each norm covers. A sum that is not finite may have overflowed, and stays open.
+  /// 2^-480 added to each norm covers. A sum that is not finite may have overflowed, and stays undecided.
   void multiply_for_narrowing() {
     clear_sizes();
     const int64_t roundings = multiply() + 1;
@@ -240,13 +245,13 @@ class ExactBlock : Block<double> {
           undecided_[i].insert(j, 1);
         std::memcpy(result_at(i, j), &sum, sizeof sum);
       }
-      open_ += undecided_[i].count();
+      undecided_count_ += undecided_[i].count();
     }
     row_.dtype = dtype;
   }
 
   /// The first tier for f64, and the second for the others. With m = max|a| max|b| over the whole depth,
-  /// each piece starts from some s <= 4nm, and errs by less than n^2 u^2 s (see `compensate_tile`). With
+  /// each chunk starts from some s <= 4nm, and errs by less than n^2 u^2 s (see `compensate_tile`). With
   /// S = 4npm, the high parts add up to at most S/4, so all low parts together are below r = 2uS (n + p), and
   /// their 2p further additions err by less than 2pu (1.3n + p/4) uS. In all that is below u (n + p) r.
   /// Underflow adds at most 2^-1075 a term, which m >= `least_product` covers.
@@ -256,7 +261,7 @@ class ExactBlock : Block<double> {
     const Scratch<double> left_sizes(left.panel.pitch);
     const Scratch<double> right_sizes(pitch);
     clear_sizes();
-    each_piece([&](int64_t begin) {
+    each_chunk([&](int64_t begin) {
       loops.find_largest(left.panel, left_sizes.data());
       loops.find_largest(right.panel, right_sizes.data());
       for (int64_t i = 0; i < rows; ++i) row_sizes_[i] = std::max(row_sizes_[i], left_sizes[i]);
@@ -264,39 +269,40 @@ class ExactBlock : Block<double> {
       loops.multiply_compensated(left.panel, right.panel, left_sizes.data(), right_sizes.data(),
                                  undecided_.data(), sums.data(), low, begin == 0);
     });
-    const auto chain = static_cast<double>(compensated_depth + pieces());
-    const double low_scale = 8 * unit_roundoff * static_cast<double>(compensated_depth * pieces()) * chain;
+    const auto chain = static_cast<double>(compensated_depth + chunks());
+    const double low_scale = 8 * unit_roundoff * static_cast<double>(compensated_depth * chunks()) * chain;
     row_.error_scale = unit_roundoff * chain * low_scale;
     row_.exact_scale = unit_roundoff * low_scale;
     low_ = low;
   }
 
   template <class Round>
-  void with_survey(const Round& round) {
+  void with_bits(const Round& round) {
     row_.words = ceil_div(depth, 64);
-    const SurveyMemory of_left(row_.words, left.panel.pitch);
-    const SurveyMemory of_right(row_.words, pitch);
+    const LineBitsMemory of_left(row_.words, left.panel.pitch);
+    const LineBitsMemory of_right(row_.words, pitch);
     {
-      std::optional<Side<double>> presence;
+      std::optional<PackedOperand<double>> presence;
       if (of.presence) presence.emplace(*of.presence, batch, first_column, columns, step);
-      each_piece([&](int64_t begin) {
+      each_chunk([&](int64_t begin) {
         if (presence) presence->pack(pack, begin, right.panel.depth);
-        loops.survey(left.panel, nullptr, of_left.survey, begin / 64);
-        loops.survey(right.panel, presence ? presence->panel.data : nullptr, of_right.survey, begin / 64);
+        loops.scan_bits(left.panel, nullptr, of_left.scan_bits, begin / 64);
+        loops.scan_bits(right.panel, presence ? presence->panel.data : nullptr, of_right.scan_bits,
+                        begin / 64);
       });
     }
-    row_.left = &of_left.survey;
-    row_.right = &of_right.survey;
+    row_.left = &of_left.scan_bits;
+    row_.right = &of_right.scan_bits;
     round();
     row_.left = row_.right = nullptr;
   }
 
-  /// The second tier. Exact zeros and ties defeat any bound, so first look for proof that nothing was
-  /// rounded.
-  void survey_and_compensate() {
-    with_survey([this] {
+  /// The second tier. No error bound can settle an exact zero or a tie, so first look for proof that nothing
+  /// was rounded.
+  void scan_bits_and_compensate() {
+    with_bits([this] {
       round_again(false);
-      if (low_ != nullptr || !is_worth_packing_again(open_)) return;
+      if (low_ != nullptr || !is_worth_packing_again(undecided_count_)) return;
       const Scratch<double> low(sum_count());
       multiply_compensated(low.data());
       round_again(false);
@@ -317,15 +323,15 @@ class ExactBlock : Block<double> {
       if (undecided_[i].empty()) continue;
       select_row(i);
       if (rounds_in_place()) {
-        // This may overwrite a settled neighbour of an open sum, and then that is open again.
-        open_ -= undecided_[i].count();
-        undecided_[i] = loops.round_surveyed(row_, undecided_[i], result_at(i, 0));
-        open_ += undecided_[i].count();
+        // This may overwrite a settled neighbour of an undecided sum, and then that is undecided again.
+        undecided_count_ -= undecided_[i].count();
+        undecided_[i] = loops.round_with_bits(row_, undecided_[i], result_at(i, 0));
+        undecided_count_ += undecided_[i].count();
         continue;
       }
       const Undecided decided =
-          undecided_[i].keep_only(loops.round_surveyed(row_, undecided_[i], rounded_.data()));
-      open_ -= decided.count();
+          undecided_[i].keep_only(loops.round_with_bits(row_, undecided_[i], rounded_.data()));
+      undecided_count_ -= decided.count();
       if (whole_rows) {
         write_places(rounded_.data(), size, result_columns, result_row(i));
       } else if (size == 4) {
@@ -338,7 +344,7 @@ class ExactBlock : Block<double> {
     }
   }
 
-  const Thin& thin_ = thin_loops(context.kernels);
+  const ThinLoops& thin_ = thin_loops(context.kernels);
   const Scratch<double> row_sizes_{left.panel.pitch};
   const Scratch<double> column_sizes_{pitch};
   const Scratch<std::byte> rounded_{pitch * size};
@@ -347,7 +353,7 @@ class ExactBlock : Block<double> {
               .columns = columns,
               .column_sizes = column_sizes_.data(),
               .has_padding = of.presence.has_value()};
-  int64_t open_ = 0;
+  int64_t undecided_count_ = 0;
   const double* low_ = nullptr;  // while the sums are compensated
 };
 

@@ -2,8 +2,8 @@
 #include <span>
 #include <utility>
 
-#include "kernels/sums/accumulator.hpp"
 #include "kernels/sums/contract/block.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::kernels::sums {
@@ -11,7 +11,7 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t piece = Accumulator::piece;
+constexpr int64_t chunk = LongAccumulator::most_terms;
 
 struct Element {
   int64_t row, column;
@@ -20,38 +20,38 @@ struct Element {
 /// Remembers the latest of the lines with each remainder modulo 8, so a square of 8 by 8 reads 16 lines.
 class LineCache {
  public:
-  explicit LineCache(const Side<double>& side) : side_(side) {}
+  explicit LineCache(const PackedOperand<double>& side) : side_(side) {}
 
   const double* read(int64_t line, int64_t begin, int64_t count) {
-    double* values = &values_[line % 8 * piece];
+    double* values = &values_[line % 8 * chunk];
     const std::pair wanted(line + 1, begin);
     if (std::exchange(held_[line % 8], wanted) != wanted) side_.read(line, begin, count, values);
     return values;
   }
 
  private:
-  const Side<double>& side_;
-  Scratch<double> values_{8 * piece};
+  const PackedOperand<double>& side_;
+  Scratch<double> values_{8 * chunk};
   std::pair<int64_t, int64_t> held_[8] = {};
 };
 
 /// All elements advance through the depth together, since lines that lie side by side share cache lines.
 void accumulate(Block<double>& block, std::span<const Element> elements) {
-  const Scratch<Accumulator> totals(std::ssize(elements));
-  for (std::size_t n = 0; n < elements.size(); ++n) new (&totals[n]) Accumulator;
+  const Scratch<LongAccumulator> totals(std::ssize(elements));
+  for (std::size_t n = 0; n < elements.size(); ++n) new (&totals[n]) LongAccumulator;
   const Matrix& presence = block.of.presence ? *block.of.presence : block.of.right;
-  const Side<double> present(presence, block.batch, block.first_column, block.columns, 0);
+  const PackedOperand<double> present(presence, block.batch, block.first_column, block.columns, 0);
   LineCache rows(block.left);
   LineCache columns(block.right);
   LineCache presences(present);
-  for (int64_t begin = 0; begin < block.depth; begin += piece) {
-    const int64_t length = std::min(piece, block.depth - begin);
+  for (int64_t begin = 0; begin < block.depth; begin += chunk) {
+    const int64_t length = std::min(chunk, block.depth - begin);
     for (std::size_t n = 0; n < elements.size(); ++n) {
       if (totals[n].is_nan()) continue;
       const double* a = rows.read(elements[n].row, begin, length);
       const double* b = columns.read(elements[n].column, begin, length);
       int64_t count = length;
-      double kept[2][piece];
+      double kept[2][chunk];
       if (block.of.presence) {
         const double* is_term = presences.read(elements[n].column, begin, length);
         count = 0;
@@ -75,7 +75,7 @@ void accumulate(Block<double>& block, std::span<const Element> elements) {
 
 }  // namespace
 
-void accumulate_open(Block<double>& block, const Undecided* open) {
+void accumulate_undecided(Block<double>& block, const Undecided* open) {
   constexpr std::size_t at_once = 128;
   Element elements[at_once];
   std::size_t count = 0;

@@ -35,7 +35,7 @@ template <class Element>
 bool compute_floats(Block<Element>& block) {
   if (block.depth == 0) std::fill_n(block.sums.data(), block.rows * block.pitch, 0);
   for (int64_t begin = 0; begin < block.depth; begin += block.step) {
-    block.multiply_piece(begin, block.sums.data(), begin == 0);
+    block.multiply_chunk(begin, block.sums.data(), begin == 0);
   }
   for (int64_t i = 0; i < block.rows; ++i) {
     Element* row = &block.sums[i * block.pitch];
@@ -57,7 +57,7 @@ void compute_integers(Block<double>& block) {
     }
   };
   std::fill_n(block.sums.data(), block.rows * block.pitch, 0);
-  block.each_piece([&](int64_t /*begin*/) {
+  block.each_chunk([&](int64_t /*begin*/) {
     const Panel<double>& left = block.left.panel;
     for (int64_t i = 0; i < block.rows; ++i) {
       for (int64_t k = 0; k < left.depth; ++k) {

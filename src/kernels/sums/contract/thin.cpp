@@ -18,7 +18,7 @@ namespace {
 
 struct Strip {
   const Panel<double>& left;
-  const Places& depth;
+  const OffsetList& depth;
   int64_t ahead, pitch;
 
   /// Of the first vector, the lanes before `skipped` are left as they are.
@@ -73,8 +73,8 @@ struct Strip {
   }
 };
 
-void multiply_across(const Panel<double>& left, const float* right, const Places& columns,
-                     const Places& depth, int64_t ahead, double* sums, int64_t pitch, double* squares) {
+void multiply_across(const Panel<double>& left, const float* right, const OffsetList& columns,
+                     const OffsetList& depth, int64_t ahead, double* sums, int64_t pitch, double* squares) {
   const Strip strip{left, depth, ahead, pitch};
   for (int64_t run = 0, begin = 0; run < columns.runs; begin = columns.run_ends[run++]) {
     const float* from = right + columns.offsets[begin];
@@ -85,7 +85,7 @@ void multiply_across(const Panel<double>& left, const float* right, const Places
     } else if (left.lines == 1) {
       strip.multiply_run<1, 4>(from, count, sums + begin, squares + begin);
     } else {
-      strip.multiply_run<Thin::most_rows, 2>(from, count, sums + begin, squares + begin);
+      strip.multiply_run<ThinLoops::most_rows, 2>(from, count, sums + begin, squares + begin);
     }
   }
 }
@@ -96,7 +96,7 @@ constexpr int64_t at_once = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
 struct Along {
   const float* from[at_once];
   int64_t columns, depth, line_step, pitch;
-  /// In bytes. The passes over these columns share the fetching of the next, so that it overlaps them all.
+  /// In bytes. Each pass over these columns prefetches a part of the next ones, so that memory is never idle.
   int64_t ahead, ahead_step;
 
   template <int64_t Rows, bool Squares>
@@ -142,7 +142,7 @@ struct Along {
   }
 };
 
-void multiply_along(const Panel<double>& left, const float* right, const Places& columns, double* sums,
+void multiply_along(const Panel<double>& left, const float* right, const OffsetList& columns, double* sums,
                     int64_t pitch, double* squares) {
   constexpr std::array with_squares{&Along::multiply<0, true>, &Along::multiply<1, true>,
                                     &Along::multiply<2, true>, &Along::multiply<3, true>};
@@ -166,8 +166,8 @@ void multiply_along(const Panel<double>& left, const float* right, const Places&
 
 }  // namespace
 
-const Thin& thin_table() {
-  static constexpr Thin table{lanes, multiply_across, multiply_along};
+const ThinLoops& thin_table() {
+  static constexpr ThinLoops table{lanes, multiply_across, multiply_along};
   return table;
 }
 
@@ -177,7 +177,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halfulp::kernels::sums {
 
-const Thin& thin_loops(Kernels kernels) { return HALFULP_DISPATCH(kernels, thin_table)(); }
+const ThinLoops& thin_loops(Kernels kernels) { return HALFULP_DISPATCH(kernels, thin_table)(); }
 
 }  // namespace halfulp::kernels::sums
 #endif

@@ -97,7 +97,7 @@ void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* 
 /// Let n = `compensated_depth`, u = 2^-53 and s = 4n * max|a| * max|b|. The running sum h starts at s, so it
 /// stays within a factor 1.3 of s, and the difference d between two of its values is exact (Sterbenz). Then
 /// a*b + d is exactly what the step lost, at most 1.3us. Rounding those, and summing them in l, errs by less
-/// than n^2 u^2 s. `exact.cpp` adds up this bound over the pieces of the depth.
+/// than n^2 u^2 s. `exact.cpp` adds up this bound over the chunks of the depth.
 template <int64_t Rows>
 HWY_NOINLINE void compensate_tile(const double* left, int64_t left_pitch, const double* right, int64_t pitch,
                                   int64_t depth, const double* left_sizes, Reals right_sizes, double* high,
@@ -195,11 +195,11 @@ HWY_INLINE Words shifted_in(Words mask, Flags bit) {
   return hn::Or(hn::ShiftRight<1>(mask), bits_of(hn::IfThenElseZero(bit, all(-0.0))));
 }
 
-void survey(const Panel<double>& panel, const double* presence, const Survey& survey, int64_t word) {
+void scan_bits(const Panel<double>& panel, const double* presence, const LineBits& scan_bits, int64_t word) {
   for (int64_t begin = 0; begin < panel.depth; begin += 64, ++word) {
     const int64_t end = std::min(begin + 64, panel.depth);
     for (int64_t j = 0; j < panel.lines; j += lanes) {
-      Reals quantum = load(survey.quantum + j);
+      Reals lowest_bit = load(scan_bits.lowest_bit + j);
       Words negative = hn::Zero(words);
       Words nonzero = negative;
       for (int64_t k = begin; k < end; ++k) {
@@ -210,7 +210,7 @@ void survey(const Panel<double>& panel, const double* presence, const Survey& su
         // Clearing the lowest set bit takes off its value; from a power of two, half of it or more.
         const Words bits = bits_of(hn::Abs(x));
         const Reals lowest = from_bits(bits) - from_bits(hn::And(bits, bits - hn::Set(words, 1)));
-        quantum = hn::IfThenElse(counts, hn::Min(quantum, lowest), quantum);
+        lowest_bit = hn::IfThenElse(counts, hn::Min(lowest_bit, lowest), lowest_bit);
       }
       Words present = hn::Set(words, ~uint64_t{0} << (64 - (end - begin)));
       if (presence != nullptr) {
@@ -219,10 +219,10 @@ void survey(const Panel<double>& panel, const double* presence, const Survey& su
           present = shifted_in(present, hn::Not(is_zero(load(presence + k * panel.pitch + j))));
         }
       }
-      store(quantum, survey.quantum + j);
-      hn::StoreU(negative, words, survey.negative + word * survey.pitch + j);
-      hn::StoreU(nonzero, words, survey.nonzero + word * survey.pitch + j);
-      hn::StoreU(present, words, survey.present + word * survey.pitch + j);
+      store(lowest_bit, scan_bits.lowest_bit + j);
+      hn::StoreU(negative, words, scan_bits.negative + word * scan_bits.pitch + j);
+      hn::StoreU(nonzero, words, scan_bits.nonzero + word * scan_bits.pitch + j);
+      hn::StoreU(present, words, scan_bits.present + word * scan_bits.pitch + j);
     }
   }
 }
@@ -232,7 +232,7 @@ void survey(const Panel<double>& panel, const double* presence, const Survey& su
 HWY_NOINLINE uint64_t round_with_care(const SumRow& sums, Reals y, Reals error, std::byte* out, int64_t j) {
   error = hn::IfThenElseZero(is_finite(y), error);
   // Subtracting zero keeps the sign of a zero, and adding it would not.
-  uint64_t open = Rounder(sums.dtype).between(y - error, hn::Neg(hn::Neg(y) - error), out, j);
+  uint64_t open = RoundingTest(sums.dtype).between(y - error, hn::Neg(hn::Neg(y) - error), out, j);
   if (sums.has_padding) {
     open |= lane_bits(reals, sums.row_size < __builtin_inf() ? is_zero(y) : hn::Or(is_zero(y), hn::IsNaN(y)));
   }
@@ -286,15 +286,15 @@ HWY_INLINE void settle_zeros(const SumRow& sums, int64_t j, Reals& high, Reals& 
   error = hn::IfThenZeroElse(hn::And(zero, is_zero(nonzero)), error);
 }
 
-/// The commonest case of `Rounder::near` for compensated sums, with its reach: both ends are one finite
+/// The commonest case of `RoundingTest::near` for compensated sums, with its reach: both ends are one finite
 /// double that is not zero. Returns the vectors that are not so.
-template <bool Surveyed>
+template <bool ProvenSums>
 Undecided round_ordinary_doubles(const SumRow& sums, const Undecided& wanted, double* out) {
   const Reals row_size = all(sums.row_size);
   const Reals error_scale = all(2 * sums.error_scale);
   const Reals exact_scale = all(sums.exact_scale);
-  const Reals row_quantum = all(Surveyed ? sums.left->quantum[sums.row] : 0);
-  const double* quanta = Surveyed ? sums.right->quantum : nullptr;
+  const Reals row_lowest_bit = all(ProvenSums ? sums.left->lowest_bit[sums.row] : 0);
+  const double* lowest_bits = ProvenSums ? sums.right->lowest_bit : nullptr;
   const double *highs = sums.high, *lows = sums.low, *sizes = sums.column_sizes;
   Undecided others;
   for (int64_t j = 0, end = sums.columns; j < end; j += lanes) {
@@ -303,7 +303,8 @@ Undecided round_ordinary_doubles(const SumRow& sums, const Undecided& wanted, do
     const Reals low = load(lows + j);
     const Reals size = hn::Max(row_size * load(sizes + j), all(least_product));
     Reals reach = size * error_scale + hn::Abs(low) * all(0x1p-51);
-    if (Surveyed) reach = hn::IfThenZeroElse(size * exact_scale < row_quantum * load(quanta + j), reach);
+    if (ProvenSums)
+      reach = hn::IfThenZeroElse(size * exact_scale < row_lowest_bit * load(lowest_bits + j), reach);
     const Reals lower = high + (low - reach);
     store(lower, out + j);
     const Flags ordinary = hn::AndNot(is_zero(lower), is_finite(lower));
@@ -312,8 +313,8 @@ Undecided round_ordinary_doubles(const SumRow& sums, const Undecided& wanted, do
   return others;
 }
 
-Undecided round_surveyed(const SumRow& sums, const Undecided& asked, std::byte* out) {
-  const Rounder rounder(sums.dtype);
+Undecided round_with_bits(const SumRow& sums, const Undecided& asked, std::byte* out) {
+  const RoundingTest rounder(sums.dtype);
   const auto round_ordinary =
       sums.left != nullptr ? round_ordinary_doubles<true> : round_ordinary_doubles<false>;
   const Undecided wanted = sums.dtype == f64 && sums.low != nullptr && sums.addend == nullptr
@@ -328,8 +329,8 @@ Undecided round_surveyed(const SumRow& sums, const Undecided& asked, std::byte* 
     const Reals size = hn::Max(all(sums.row_size) * load(sums.column_sizes + j), all(least_product));
     Reals error = size * all(sums.error_scale);
     if (sums.left != nullptr) {
-      const Reals quantum = all(sums.left->quantum[sums.row]) * load(sums.right->quantum + j);
-      error = hn::IfThenZeroElse(size * all(sums.exact_scale) < quantum, error);
+      const Reals lowest_bit = all(sums.left->lowest_bit[sums.row]) * load(sums.right->lowest_bit + j);
+      error = hn::IfThenZeroElse(size * all(sums.exact_scale) < lowest_bit, error);
       settle_zeros(sums, j, high, error);
     }
     if (sums.low == nullptr && sums.addend == nullptr) {
@@ -339,13 +340,13 @@ Undecided round_surveyed(const SumRow& sums, const Undecided& asked, std::byte* 
                               rounder.between(high - error, hn::Neg(hn::Neg(high) - error), out, j));
       continue;
     }
-    Flags unbounded = hn::FirstN(reals, 0);
+    Flags infinities = hn::FirstN(reals, 0);
     if (sums.addend != nullptr) {
       const Reals addend = load(sums.addend + j);
-      unbounded = hn::AndNot(is_finite(addend), is_finite(high));
+      infinities = hn::AndNot(is_finite(addend), is_finite(high));
       error = error + hn::Abs(add_exactly(low, add_exactly(high, addend)));
     }
-    undecided.insert(j, rounder.near(high, low, error, unbounded, out, j));
+    undecided.insert(j, rounder.near(high, low, error, infinities, out, j));
   }
   undecided.trim(sums.columns);
   return undecided;
@@ -353,10 +354,10 @@ Undecided round_surveyed(const SumRow& sums, const Undecided& asked, std::byte* 
 
 }  // namespace
 
-const Tiles& tile_table() {
-  static constexpr Tiles table{multiply<float>, multiply<double>, multiply_compensated,
-                               add_squares,     take_roots,       measure<false>,
-                               survey,          round_bounded,    round_surveyed};
+const TileLoops& tile_table() {
+  static constexpr TileLoops table{multiply<float>, multiply<double>, multiply_compensated,
+                                   add_squares,     take_roots,       measure<false>,
+                                   scan_bits,       round_bounded,    round_with_bits};
   return table;
 }
 
@@ -366,7 +367,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halfulp::kernels::sums {
 
-const Tiles& tiles(Kernels kernels) { return HALFULP_DISPATCH(kernels, tile_table)(); }
+const TileLoops& tiles(Kernels kernels) { return HALFULP_DISPATCH(kernels, tile_table)(); }
 
 }  // namespace halfulp::kernels::sums
 #endif

@@ -10,7 +10,7 @@
 // The vector loops of a contraction. Every array is padded to whole cache lines.
 namespace halfulp::kernels::sums {
 
-/// A packed piece of an operand: element (line j, depth k) is data[k * pitch + j * line_step]. Only the left
+/// A packed chunk of an operand: element (line j, depth k) is data[k * pitch + j * line_step]. Only the left
 /// operand of a product, and of `add_squares`, may have a `line_step`, and then its pitch is 1.
 template <class Element>
 struct Panel {
@@ -32,10 +32,10 @@ inline constexpr double least_product = 0x1p-900;
 /// The compensated tier takes at most this depth at a time.
 inline constexpr std::int64_t compensated_depth = 128;
 
-/// What the survey learns of each line. The masks have a bit for each depth: word w of line j is at
-/// [w * pitch + j].
-struct Survey {
-  double* quantum;  ///< at most the lowest set bit of any element; infinity if all are zero
+/// What a scan of the elements' bits learns of each line, to prove a sum exact or to sign a zero. The masks
+/// have a bit for each depth: word w of line j is at [w * pitch + j].
+struct LineBits {
+  double* lowest_bit;  ///< at most the lowest set bit of any element; infinity if all are zero
   std::uint64_t *negative, *nonzero, *present;
   std::int64_t pitch;
 };
@@ -46,17 +46,17 @@ struct SumRow {
   std::int64_t row, columns;
   const double *high, *low, *addend;  ///< the last two may be null
   /// With m = row_size * column_sizes[j], the error of a sum is at most m * error_scale, and is zero if
-  /// m * exact_scale is below the product of the quanta.
+  /// m * exact_scale is below the product of the lines' lowest bits.
   double row_size;
   const double* column_sizes;
   double error_scale, exact_scale;
   bool has_padding;
-  const Survey *left, *right;  ///< null until the survey is made
+  const LineBits *left, *right;  ///< null until the bits are scanned
   std::int64_t words;
   const std::byte* upcoming;  ///< results that will be written soon
 };
 
-struct Tiles {
+struct TileLoops {
   Multiply<float> multiply_floats;
   Multiply<double> multiply;
   /// Adds left' * right to high + low, at least where `wanted`, given the largest magnitude in each line.
@@ -68,14 +68,15 @@ struct Tiles {
   void (*take_roots)(double* values, std::int64_t count);
   void (*find_largest)(const Panel<double>& panel, double* magnitudes);
   /// Fills the masks from `word` on. `presence` is laid out as the panel, or is null.
-  void (*survey)(const Panel<double>& panel, const double* presence, const Survey& survey, std::int64_t word);
+  void (*scan_bits)(const Panel<double>& panel, const double* presence, const LineBits& scan_bits,
+                    std::int64_t word);
 
-  /// Rounds plain f64 sums to a narrower dtype by their error bound alone. Returns how many stay open.
+  /// Rounds plain f64 sums to a narrower dtype by their error bound alone. Returns how many stay undecided.
   std::int64_t (*round_bounded)(const SumRow& sums, std::byte* out, Undecided& open);
   /// Rounds each vector that has a `wanted` sum, with all that is known of it.
-  Undecided (*round_surveyed)(const SumRow& sums, const Undecided& wanted, std::byte* out);
+  Undecided (*round_with_bits)(const SumRow& sums, const Undecided& wanted, std::byte* out);
 };
 
-const Tiles& tiles(Kernels kernels);
+const TileLoops& tiles(Kernels kernels);
 
 }  // namespace halfulp::kernels::sums

@@ -59,7 +59,7 @@ void require_in_range(std::string_view operation, const Tensor& index, int64_t a
   }
 }
 
-Tensor gather(const primitive::Gather& gather, const Call& call) {
+Tensor gather(const primitive::Gather& gather, const KernelCall& call) {
   const Tensor& x = call.operands[0];
   const Tensor& index = call.operands[1];
   require_in_range("gather", index, gather.axis, x.shape()[gather.axis]);
@@ -73,7 +73,7 @@ Tensor gather(const primitive::Gather& gather, const Call& call) {
   return std::move(result).finish();
 }
 
-Tensor pad(const primitive::Pad& pad, const Call& call) {
+Tensor pad(const primitive::Pad& pad, const KernelCall& call) {
   const Tensor& x = call.operands[0];
   TensorBuffer result(call.result);
   Strides strides = row_major_strides(pad.shape);
@@ -87,7 +87,7 @@ Tensor pad(const primitive::Pad& pad, const Call& call) {
   return std::move(result).finish();
 }
 
-Tensor concatenate(const primitive::Concat& concat, const Call& call) {
+Tensor concatenate(const primitive::Concat& concat, const KernelCall& call) {
   TensorBuffer result(call.result);
   const Strides strides = row_major_strides(call.result.shape);
   int64_t start = 0;

@@ -43,7 +43,7 @@ class Groups {
 /// The lines are the axes along which the index only repeats, so all lines share their groups.
 class Scattering {
  public:
-  Scattering(const primitive::Scatter& scatter, const Call& call, const TensorBuffer& result)
+  Scattering(const primitive::Scatter& scatter, const KernelCall& call, const TensorBuffer& result)
       : reducer_{scatter.kind, call.result.dtype, call.context},
         size_(static_cast<int64_t>(size_of(reducer_.dtype))),
         base_(widened(call.operands[0], call.context)),
@@ -54,7 +54,9 @@ class Scattering {
     const Strides& repeats = index_.tensor.strides();
     const auto lay_out = [&](Layout& layout, const Shape& shape, const Strides& strides) {
       for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-        Index& part = axis == scatter.axis ? layout.depth : repeats[axis] == 0 ? layout.lines : layout.batch;
+        OffsetMap& part = axis == scatter.axis ? layout.depth
+                          : repeats[axis] == 0 ? layout.lines
+                                               : layout.batch;
         part.append(shape[axis], strides[axis]);
       }
     };
@@ -125,18 +127,18 @@ class Scattering {
   }
 
   void combine_elements(const Groups& groups, const Start& start, int64_t first, int64_t last) const {
-    const auto redo = [&](int64_t leader) { return exactly(groups, start, leader); };
-    Queue queue(reducer_, result_.data(), std::cref(redo));
+    const auto last_tier = [&](int64_t leader) { return exactly(groups, start, leader); };
+    ResultQueue queue(reducer_, result_.data(), std::cref(last_tier));
     const bool is_float_sum = is_floating(reducer_.dtype) && reducer_.kind == Reduction::sum;
     for (int64_t leader = first; leader < last; ++leader) {
       if (!groups.leads(leader)) continue;
       const int64_t offset = start.result + groups.target_of(leader) * layout_.depth.step();
       if (is_float_sum) {
-        Enclosure total;
+        CompensatedSum total;
         each_float(groups, start, leader, [&](double term) { total.add(term); });
         queue.push(total, offset, leader);
       } else {
-        result_.set_bits(offset, redo(leader));
+        result_.set_bits(offset, last_tier(leader));
       }
     }
     queue.flush();
@@ -147,24 +149,24 @@ class Scattering {
     const int64_t width = updates_.lines.run_length() < 8 ? 64 : Totals::capacity;
     for (int64_t line = 0; line < base_.lines.count(); line += width) {
       const int64_t count = std::min(width, base_.lines.count() - line);
-      const Places base_lines(base_.lines, line, count);
-      const Places update_lines(updates_.lines, line, count);
-      const Places result_lines(layout_.lines, line, count);
+      const OffsetList base_lines(base_.lines, line, count);
+      const OffsetList update_lines(updates_.lines, line, count);
+      const OffsetList result_lines(layout_.lines, line, count);
       for (int64_t leader = first; leader < last; ++leader) {
         if (!groups.leads(leader)) continue;
         const int64_t target = groups.target_of(leader);
         Columns columns(reducer_, count);
-        columns.add(base_, start.base, base_lines, Places(base_.depth, target, 1));
+        columns.add(base_, start.base, base_lines, OffsetList(base_.depth, target, 1));
         for (int64_t update = leader; update >= 0;) {
           int64_t offsets[16];
           int64_t rows = 0;
           for (; update >= 0 && rows < std::ssize(offsets); update = groups.after(update)) {
             offsets[rows++] = update * updates_.depth.step();
           }
-          columns.add(updates_, start.updates, update_lines, Places(offsets, rows));
+          columns.add(updates_, start.updates, update_lines, OffsetList(offsets, rows));
         }
-        const auto redo = [&](int64_t j) { return exactly(groups, along(start, line + j), leader); };
-        write_places(columns.finish(std::cref(redo)), size_, result_lines,
+        const auto last_tier = [&](int64_t j) { return exactly(groups, along(start, line + j), leader); };
+        write_places(columns.finish(std::cref(last_tier)), size_, result_lines,
                      result_.data() + (start.result + target * layout_.depth.step()) * size_);
       }
     }
@@ -179,7 +181,7 @@ class Scattering {
 
 }  // namespace
 
-Tensor scatter(const primitive::Scatter& scatter, const Call& call) {
+Tensor scatter(const primitive::Scatter& scatter, const KernelCall& call) {
   require_in_range("scatter", call.operands[1], scatter.axis, call.result.shape[scatter.axis]);
   const Tensor base = with_quiet_nans(call.operands[0]);
   TensorBuffer result(call.result);
@@ -190,7 +192,7 @@ Tensor scatter(const primitive::Scatter& scatter, const Call& call) {
 }
 
 /// Each tap is an update of the element that `Unfold` would read it from.
-Tensor fold(const primitive::Fold& fold, const Call& call) {
+Tensor fold(const primitive::Fold& fold, const KernelCall& call) {
   const Tensor& x = call.operands[0];
   const int64_t elements = element_count(fold.image_extents);
   TensorBuffer numbers({i64, fold.image_extents});

@@ -26,7 +26,7 @@ uint64_t key_of(double value, DType dtype) {
 
 }  // namespace
 
-Tensor sorting_order(const primitive::ArgSort& sort, const Call& call) {
+Tensor sorting_order(const primitive::ArgSort& sort, const KernelCall& call) {
   const DType dtype = call.operands[0].dtype();
   const Shape& shape = call.result.shape;
   const Matrix matrix = along_axis(sort.axis, widened(call.operands[0], call.context));

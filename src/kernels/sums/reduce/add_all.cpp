@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cstring>
 
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "kernels/sums/reduce/totals.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/formats.hpp"
@@ -18,17 +18,17 @@ double value_at(const Tensor& x, int64_t position) {
 }
 
 /// For graphs of scalars, where setting up the vector loops would cost more than the sum.
-void add_few(const Call& call, const TensorBuffer& result) {
+void add_few(const KernelCall& call, const TensorBuffer& result) {
   const DType dtype = call.result.dtype;
   for (int64_t position = 0; position < result.size(); ++position) {
-    Enclosure total;
+    CompensatedSum total;
     for (const Tensor& operand : call.operands) total.add(value_at(operand, position));
     if (total.error == 0 && (total.low == 0 || dtype == f64)) {
       result.set(position, total.low == 0 ? total.high : total.high + total.low);
       count_tiers(call.context.tiers, 1, 0, 0);
       continue;
     }
-    Accumulator exact;
+    LongAccumulator exact;
     for (const Tensor& operand : call.operands) exact.add(value_at(operand, position));
     result.set_bits(position, exact.rounded(dtype));
     count_tiers(call.context.tiers, 0, 0, 1);
@@ -56,7 +56,7 @@ Matrix as_lines(const Tensor& x) {
   return matrix;
 }
 
-void add_many(const Call& call, const TensorBuffer& result) {
+void add_many(const KernelCall& call, const TensorBuffer& result) {
   std::vector<Tensor> dense;
   std::vector<Matrix> strided;
   for (const Tensor& operand : call.operands) {
@@ -74,27 +74,27 @@ void add_many(const Call& call, const TensorBuffer& result) {
   const int64_t grain = ceil_div(1 << 15, width * std::ssize(call.operands));
   parallel_for(ceil_div(result.size(), width), grain, [&](int64_t begin, int64_t end) {
     std::vector<const std::byte*> rows(dense.size());
-    const Places one_row(Index(), 0, 1);
+    const OffsetList one_row(OffsetMap(), 0, 1);
     for (int64_t first = begin * width; first < end * width; first += width) {
       const int64_t count = std::min(width, result.size() - first);
       Columns columns(reducer, count);
       for (std::size_t k = 0; k < dense.size(); ++k) rows[k] = dense[k].data() + first * working_size;
       columns.add(rows);
       for (const Matrix& matrix : strided)
-        columns.add(matrix, 0, Places(matrix.lines, first, count), one_row);
-      const auto redo = [&](int64_t j) {
-        Accumulator total;
+        columns.add(matrix, 0, OffsetList(matrix.lines, first, count), one_row);
+      const auto last_tier = [&](int64_t j) {
+        LongAccumulator total;
         for (const Tensor& operand : call.operands) total.add(value_at(operand, first + j));
         return total.rounded(reducer.dtype);
       };
-      std::memcpy(result.data() + first * size, columns.finish(std::cref(redo)), count * size);
+      std::memcpy(result.data() + first * size, columns.finish(std::cref(last_tier)), count * size);
     }
   });
 }
 
 }  // namespace
 
-Tensor add_all(const Call& call) {
+Tensor add_all(const KernelCall& call) {
   if (call.operands.size() == 1) return with_quiet_nans(call.operands[0]);
   if (call.operands.size() == 2 && call.result.dtype != boolean) {
     const Tensor pair[] = {untransposed(call.operands[0]), untransposed(call.operands[1])};

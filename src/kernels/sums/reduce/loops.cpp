@@ -27,7 +27,7 @@ HWY_INLINE hn::Vec<Tag> load_at(Tag tag, const std::byte* elements, int64_t posi
 
 /// f32 terms, added plainly in f64. None passes through more than count / (4 lanes) + 9 roundings, each of
 /// at most 2^-53 of the sum of the magnitudes.
-Enclosure sum_float_run(const std::byte* run, int64_t count) {
+CompensatedSum sum_float_run(const std::byte* run, int64_t count) {
   Reals sum[4], size[4];
   HALFULP_UNROLLED for (int v = 0; v < 4; ++v) {
     sum[v] = all(-0.0);
@@ -38,7 +38,7 @@ Enclosure sum_float_run(const std::byte* run, int64_t count) {
     HALFULP_UNROLLED for (int v = 0; v < 4; ++v) {
       const Reals x = load_as(reals, reinterpret_cast<const float*>(run) + i + v * lanes);
       sum[v] = sum[v] + x;
-      size[v] = hn::MulAdd(hn::Abs(x), all(1), size[v]);  // the multiplier is idle, and the adder is not
+      size[v] = hn::MulAdd(hn::Abs(x), all(1), size[v]);  // an FMA, as the adder is the bottleneck
     }
   }
   for (; i < count; i += lanes) {
@@ -53,7 +53,7 @@ Enclosure sum_float_run(const std::byte* run, int64_t count) {
 
 /// f64 terms. What each addition loses is summed plainly, in at most count / lanes + 2 lanes + 1 roundings of
 /// at most 2^-53 of the sum of its magnitudes. The factor 2^-52 also covers underflow of that product.
-Enclosure sum_double_run(const std::byte* run, int64_t count) {
+CompensatedSum sum_double_run(const std::byte* run, int64_t count) {
   Reals high = all(-0.0);
   Reals low = hn::Zero(reals);
   Reals size = low;
@@ -61,7 +61,7 @@ Enclosure sum_double_run(const std::byte* run, int64_t count) {
   for (int64_t i = 0; i < count; i += lanes) {
     const Reals term = load_at(reals, run, i, count, -0.0);
     const Reals lost = add_exactly(high, term);
-    shrunk = hn::MulAdd(term, all(Enclosure::shrinking), shrunk);
+    shrunk = hn::MulAdd(term, all(CompensatedSum::shrinking), shrunk);
     low = hn::MulAdd(lost, all(1), low);
     size = hn::MulAdd(hn::Abs(lost), all(1), size);
   }
@@ -134,12 +134,13 @@ void add_rows(const Rows& rows, Totals& totals) {
     Reals high = fresh ? load_at<Element>(reals, starts[0], j, width, 0) : load(totals.high + j);
     Reals low = fresh ? hn::Zero(reals) : load(totals.low + j);
     Reals size = sizeof(Element) == 8 ? hn::Zero(reals) : hn::Abs(low);
-    Reals shrunk = fresh || sizeof(Element) == 4 ? high * all(Enclosure::shrinking) : load(totals.shrunk + j);
+    Reals shrunk =
+        fresh || sizeof(Element) == 4 ? high * all(CompensatedSum::shrinking) : load(totals.shrunk + j);
     for (int64_t k = fresh ? 1 : 0; k < count; ++k) {
       const Reals term = load_at<Element>(reals, starts[k], j, width, 0);
       Reals lost = add_exactly(high, term);
       if constexpr (sizeof(Element) == 8) {
-        shrunk = hn::MulAdd(term, all(Enclosure::shrinking), shrunk);
+        shrunk = hn::MulAdd(term, all(CompensatedSum::shrinking), shrunk);
         lost = add_exactly(low, lost);
       } else {
         low = hn::MulAdd(lost, all(1), low);
@@ -207,7 +208,7 @@ HWY_INLINE void divide(Reals& high, Reals& low, Reals& error, Reals divisor) {
 
 Undecided round(const Totals& totals, int64_t count, double divisor, bool plain, DType dtype,
                 std::byte* out) {
-  const Rounder rounder(dtype);
+  const RoundingTest rounder(dtype);
   Undecided undecided;
   for (int64_t j = 0; j < count; j += lanes) {
     Reals high = load(totals.high + j);
@@ -222,9 +223,9 @@ Undecided round(const Totals& totals, int64_t count, double divisor, bool plain,
     // Narrow terms cannot overflow a double, nor can shrunk ones, so an infinite or NaN sum of them is the
     // answer.
     const Reals safe = dtype == f64 ? load(totals.shrunk + j) : high;
-    const Flags unbounded = hn::Not(is_finite(safe));
-    high = hn::IfThenElse(unbounded, safe, high);
-    undecided.insert(j, rounder.near(high, low, error, unbounded, out, j));
+    const Flags infinities = hn::Not(is_finite(safe));
+    high = hn::IfThenElse(infinities, safe, high);
+    undecided.insert(j, rounder.near(high, low, error, infinities, out, j));
   }
   undecided.trim(count);
   return undecided;

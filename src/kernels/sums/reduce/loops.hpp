@@ -3,13 +3,13 @@
 #include <halfulp/dtype.hpp>
 #include <halfulp/numerics.hpp>
 
-#include "kernels/sums/reduce/enclosure.hpp"
+#include "kernels/sums/reduce/compensated_sum.hpp"
 #include "kernels/sums/undecided.hpp"
 
 // The vector loops of reductions.
 namespace halfulp::kernels::sums {
 
-/// Many results side by side. Sums are `Enclosure`s; an extreme is in `high`, and its place in `low`.
+/// Many results side by side. Sums are `CompensatedSum`s; an extreme is in `high`, and its index in `low`.
 struct Totals {
   static constexpr std::int64_t capacity = 512;
   alignas(64) double high[capacity], low[capacity], error[capacity], shrunk[capacity];
@@ -26,7 +26,7 @@ struct Rows {
 struct ElementLoops {
   static constexpr std::int64_t longest_run = 2048;
 
-  Enclosure (*sum_run)(const std::byte* run, std::int64_t count);
+  CompensatedSum (*sum_run)(const std::byte* run, std::int64_t count);
   double (*sum_run_fast)(const std::byte* run, std::int64_t count);
   /// The `maximum` of the elements times `sign`, which is 1 or -1.
   double (*largest_in_run)(const std::byte* run, std::int64_t count, double sign);
@@ -38,7 +38,8 @@ struct ElementLoops {
 
 struct Loops {
   ElementLoops floats, doubles;
-  /// Rounds each total over `divisor`. Where `plain`, the totals are `high` alone and nothing stays open.
+  /// Rounds each total over `divisor`. Where `plain`, the totals are `high` alone and nothing stays
+  /// undecided.
   Undecided (*round)(const Totals& totals, std::int64_t count, double divisor, bool plain, DType dtype,
                      std::byte* out);
   /// Adds `carry` to `sums`, and leaves in it exactly what that lost, or -0. Returns whether anything was

@@ -1,7 +1,7 @@
 #include <algorithm>
 
+#include "kernels/sums/padded_image.hpp"
 #include "kernels/sums/reduce/totals.hpp"
-#include "kernels/sums/staging.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/parallel.hpp"
 
@@ -10,7 +10,7 @@ namespace {
 
 using std::int64_t;
 
-constexpr int64_t staged_elements = 1 << 16;  // for each thread
+constexpr int64_t padded_elements = 1 << 16;  // for each thread
 
 /// Every sum of an entry of `outer` times `extent` and an entry of `inner`, in row-major order.
 std::vector<int64_t> with_axis(const std::vector<int64_t>& outer, int64_t extent,
@@ -24,12 +24,12 @@ std::vector<int64_t> with_axis(const std::vector<int64_t>& outer, int64_t extent
 }
 
 /// Replaces the number of each winning tap by the position of its element in the plane.
-void locate_taps(const std::vector<Reach>& reaches, const Shape& image, const TensorBuffer& result) {
+void locate_taps(const std::vector<AxisTaps>& axis_taps, const Shape& image, const TensorBuffer& result) {
   std::vector<int64_t> taps{0};
   std::vector<int64_t> origins{0};
   std::vector<int64_t> first_elements{0};
-  for (std::size_t axis = 0; axis < reaches.size(); ++axis) {
-    const Reach& reach = reaches[axis];
+  for (std::size_t axis = 0; axis < axis_taps.size(); ++axis) {
+    const AxisTaps& reach = axis_taps[axis];
     std::vector<int64_t> origin;
     std::vector<int64_t> first_element;
     for (int64_t position = 0; position < reach.positions; ++position) {
@@ -53,31 +53,31 @@ void locate_taps(const std::vector<Reach>& reaches, const Shape& image, const Te
   });
 }
 
-Matrix windows_of(const Tensor& image, const std::vector<Reach>& reaches) {
-  const Staged staged = stage(image, reaches, -HUGE_VAL);
-  Matrix windows(staged.tensor);
+Matrix windows_of(const Tensor& image, const std::vector<AxisTaps>& axis_taps) {
+  const PaddedImage padded = with_padding(image, axis_taps, -HUGE_VAL);
+  Matrix windows(padded.tensor);
   for (std::size_t axis = 0; axis < 2; ++axis) {
-    windows.lines.append(image.shape()[axis], staged.tensor.strides()[axis]);
+    windows.lines.append(image.shape()[axis], padded.tensor.strides()[axis]);
   }
-  staged.append_positions(staged.tensor, windows.lines);
-  staged.append_taps(staged.tensor, windows.depth);
+  padded.append_positions(padded.tensor, windows.lines);
+  padded.append_taps(padded.tensor, windows.depth);
   return windows;
 }
 
 }  // namespace
 
-Tensor max_pool(const primitive::MaxPool& pool, const Call& call) {
+Tensor max_pool(const primitive::MaxPool& pool, const KernelCall& call) {
   // Integers of up to 32 bits are doubles.
   const DType dtype = is_floating(call.operands[0].dtype()) ? call.operands[0].dtype() : f64;
   const Tensor image = converted(call.operands[0], working_dtype(dtype), call.context);
-  const std::vector<Reach> reaches = reaches_of(pool.window, call.result.shape);
+  const std::vector<AxisTaps> axis_taps = axis_taps_of(pool.window, call.result.shape);
   const int64_t images = image.shape()[0], channels = image.shape()[1];
   TensorBuffer result({pool.indices ? i64 : dtype, call.result.shape});
   const auto plane_bytes =
       static_cast<int64_t>(size_of(result.type().dtype)) * result.size() / (images * channels);
 
   // A few planes at a time, so that their padded copy is small and stays in the cache.
-  const int64_t planes = ceil_div(thread_count() * staged_elements, image.size() / (images * channels));
+  const int64_t planes = ceil_div(thread_count() * padded_elements, image.size() / (images * channels));
   const int64_t images_at_once = std::max<int64_t>(planes / channels, 1);
   for (int64_t n = 0; n < images; n += images_at_once) {
     for (int64_t c = 0; c < channels; c += planes) {
@@ -86,10 +86,10 @@ Tensor max_pool(const primitive::MaxPool& pool, const Call& call) {
       shape[1] = std::min(planes, channels - c);
       const Tensor part = image.view(shape, image.strides(), n * image.strides()[0] + c * image.strides()[1]);
       reduce_lines({pool.indices ? Reduction::argmax : Reduction::max, dtype, call.context},
-                   windows_of(part, reaches), result.data() + (n * channels + c) * plane_bytes);
+                   windows_of(part, axis_taps), result.data() + (n * channels + c) * plane_bytes);
     }
   }
-  if (pool.indices) locate_taps(reaches, image.shape(), result);
+  if (pool.indices) locate_taps(axis_taps, image.shape(), result);
   return converted(std::move(result).finish(), call.result.dtype, call.context);
 }
 

@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <bit>
 
-#include "kernels/sums/accumulator.hpp"
 #include "kernels/sums/along_axis.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "kernels/sums/reduce/totals.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/parallel.hpp"
@@ -18,15 +18,15 @@ class ExactPrefix {
  public:
   ExactPrefix(const Matrix& matrix, Kernels kernels) : matrix_(matrix), kernels_(kernels) {}
 
-  const Accumulator& of(int64_t line, int64_t terms) {
+  const LongAccumulator& of(int64_t line, int64_t terms) {
     if (line != line_) {
       total_ = {};
       line_ = line;
       added_ = 0;
     }
     while (added_ < terms) {
-      double values[Accumulator::piece];
-      const int64_t count = std::min(Accumulator::piece, terms - added_);
+      double values[LongAccumulator::most_terms];
+      const int64_t count = std::min(LongAccumulator::most_terms, terms - added_);
       matrix_.read(matrix_.lines.at(line), added_, count, values);
       total_.add(kernels_, values, count);
       added_ += count;
@@ -37,13 +37,13 @@ class ExactPrefix {
  private:
   const Matrix& matrix_;
   Kernels kernels_;
-  Accumulator total_;
+  LongAccumulator total_;
   int64_t line_ = -1, added_ = 0;
 };
 
 }  // namespace
 
-Tensor cumulative_sum(const primitive::CumSum& sum, const Call& call) {
+Tensor cumulative_sum(const primitive::CumSum& sum, const KernelCall& call) {
   const DType dtype = call.result.dtype;
   const Shape& shape = call.result.shape;
   const Matrix matrix = along_axis(sum.axis, widened(call.operands[0], call.context), sum.reverse);
@@ -55,16 +55,15 @@ Tensor cumulative_sum(const primitive::CumSum& sum, const Call& call) {
   TensorBuffer result(call.result);
   parallel_for(matrix.lines.count(), ceil_div(1 << 12, depth), [&](int64_t begin, int64_t end) {
     ExactPrefix exact(matrix, call.context.kernels);
-    Queue queue(reducer, result.data(), [&](int64_t ticket) {
-      return exact.of(ticket / depth, ticket % depth + own_term).rounded(dtype);
-    });
+    ResultQueue queue(reducer, result.data(),
+                      [&](int64_t id) { return exact.of(id / depth, id % depth + own_term).rounded(dtype); });
     for (int64_t line = begin; line < end; ++line) {
       int64_t offset = layout.lines.at(line) + layout.depth.at(0);
-      Enclosure total;
+      CompensatedSum total;
       std::uint64_t integer = 0;
-      for (int64_t first = 0; first < depth; first += Accumulator::piece) {
-        double terms[Accumulator::piece];
-        const int64_t count = std::min(Accumulator::piece, depth - first);
+      for (int64_t first = 0; first < depth; first += LongAccumulator::most_terms) {
+        double terms[LongAccumulator::most_terms];
+        const int64_t count = std::min(LongAccumulator::most_terms, depth - first);
         matrix.read(matrix.lines.at(line), first, count, terms);
         for (int64_t i = 0; i < count; ++i, offset += step) {
           if (!is_floating(dtype)) {
@@ -75,7 +74,7 @@ Tensor cumulative_sum(const primitive::CumSum& sum, const Call& call) {
             continue;
           }
           if (!sum.exclusive) total.add(terms[i]);
-          queue.push(first + i + own_term == 0 ? Enclosure{0} : total, offset, line * depth + first + i);
+          queue.push(first + i + own_term == 0 ? CompensatedSum{0} : total, offset, line * depth + first + i);
           if (sum.exclusive) total.add(terms[i]);
         }
       }

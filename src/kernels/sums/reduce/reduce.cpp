@@ -2,7 +2,7 @@
 #include <bit>
 #include <cstring>
 
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "kernels/sums/reduce/totals.hpp"
 #include "kernels/sums/scratch.hpp"
 #include "spec/order.hpp"
@@ -19,21 +19,21 @@ using std::uint64_t;
 /// The terms that are worth waking another thread for.
 constexpr int64_t task_terms = 1 << 15;
 
-/// Calls `visit(values, count)` for the pieces of a line, widened.
+/// Calls `visit(values, count)` for the chunks of a line, widened.
 template <class Visit>
-void read_in_pieces(const Matrix& matrix, int64_t line, const Visit& visit) {
-  double values[Accumulator::piece];
+void read_in_chunks(const Matrix& matrix, int64_t line, const Visit& visit) {
+  double values[LongAccumulator::most_terms];
   const int64_t offset = matrix.lines.at(line);
-  for (int64_t begin = 0, depth = matrix.depth.count(); begin < depth; begin += Accumulator::piece) {
-    const int64_t count = std::min(Accumulator::piece, depth - begin);
+  for (int64_t begin = 0, depth = matrix.depth.count(); begin < depth; begin += LongAccumulator::most_terms) {
+    const int64_t count = std::min(LongAccumulator::most_terms, depth - begin);
     matrix.read(offset, begin, count, values);
     visit(values, count);
   }
 }
 
 uint64_t sum_exactly(const Reducer& reducer, const Matrix& matrix, int64_t line) {
-  Accumulator total;
-  read_in_pieces(matrix, line, [&](const double* terms, int64_t count) {
+  LongAccumulator total;
+  read_in_chunks(matrix, line, [&](const double* terms, int64_t count) {
     total.add(reducer.context.kernels, terms, count);
   });
   return total.rounded(reducer.dtype, reducer.divisor);
@@ -50,10 +50,11 @@ class AlongLines {
   void reduce(std::byte* result) const {
     const int64_t depth = matrix_.depth.count();
     parallel_for(matrix_.lines.count(), ceil_div(task_terms, depth), [&](int64_t begin, int64_t end) {
-      Queue queue(reducer_, result, [this](int64_t line) { return sum_exactly(reducer_, matrix_, line); });
+      ResultQueue queue(reducer_, result,
+                        [this](int64_t line) { return sum_exactly(reducer_, matrix_, line); });
       for (int64_t line = begin; line < end; ++line) {
         const int64_t offset = matrix_.lines.at(line);
-        Enclosure total = depth < 2 * task_terms ? part(offset, 0, depth) : in_parallel(offset);
+        CompensatedSum total = depth < 2 * task_terms ? part(offset, 0, depth) : in_parallel(offset);
         if (!is_sum(reducer_.kind)) total.high *= sign_of(reducer_.kind);
         queue.push(total, line, line);
       }
@@ -62,7 +63,7 @@ class AlongLines {
   }
 
  private:
-  void merge(Enclosure& total, const Enclosure& more) const {
+  void merge(CompensatedSum& total, const CompensatedSum& more) const {
     if (is_sum(reducer_.kind)) {
       total.add(more);
     } else {
@@ -70,39 +71,39 @@ class AlongLines {
     }
   }
 
-  Enclosure of_run(const ElementLoops& loops, const std::byte* run, int64_t count) const {
+  CompensatedSum of_run(const ElementLoops& loops, const std::byte* run, int64_t count) const {
     if (!is_sum(reducer_.kind)) return {loops.largest_in_run(run, count, sign_of(reducer_.kind))};
-    return reducer_.context.fast ? Enclosure{loops.sum_run_fast(run, count)} : loops.sum_run(run, count);
+    return reducer_.context.fast ? CompensatedSum{loops.sum_run_fast(run, count)} : loops.sum_run(run, count);
   }
 
-  Enclosure part(int64_t offset, int64_t begin, int64_t end) const {
+  CompensatedSum part(int64_t offset, int64_t begin, int64_t end) const {
     const int64_t run = matrix_.depth.run_length();
-    Enclosure total;
+    CompensatedSum total;
     for (int64_t at = begin; at < end;) {
       int64_t count = std::min(ElementLoops::longest_run, end - at);
-      Enclosure piece;
+      CompensatedSum chunk;
       if (run >= std::min(shortest_run, end - begin)) {
         count = std::min(count, at == 0 ? run : run - at % run);
-        piece = of_run(loops_.of(matrix_.is_wide()), matrix_.element(offset + matrix_.depth.at(at)), count);
+        chunk = of_run(loops_.of(matrix_.is_wide()), matrix_.element(offset + matrix_.depth.at(at)), count);
       } else {
         double values[ElementLoops::longest_run];
         matrix_.read(offset, at, count, values);
-        piece = of_run(loops_.doubles, reinterpret_cast<const std::byte*>(values), count);
+        chunk = of_run(loops_.doubles, reinterpret_cast<const std::byte*>(values), count);
       }
       if (at == begin) {
-        total = piece;
+        total = chunk;
       } else {
-        merge(total, piece);
+        merge(total, chunk);
       }
       at += count;
     }
     return total;
   }
 
-  Enclosure in_parallel(int64_t offset) const {
+  CompensatedSum in_parallel(int64_t offset) const {
     const int64_t depth = matrix_.depth.count();
     const int64_t length = std::max(task_terms, ceil_div(depth, 1024));
-    std::vector<Enclosure> parts(ceil_div(depth, length));
+    std::vector<CompensatedSum> parts(ceil_div(depth, length));
     parallel_for(std::ssize(parts), 1, [&](int64_t begin, int64_t end) {
       for (int64_t i = begin; i < end; ++i)
         parts[i] = part(offset, i * length, std::min(depth, (i + 1) * length));
@@ -120,7 +121,7 @@ class AlongLines {
 void across_lines(const Reducer& reducer, const Matrix& matrix, std::byte* result) {
   const int64_t lines = matrix.lines.count();
   const int64_t depth = matrix.depth.count();
-  // Lines that need transposing come a few at a time, so that each is read in long pieces.
+  // Lines that need transposing come a few at a time, so that each is read in long chunks.
   const bool transposes = matrix.lines.run_length() < 8 && matrix.depth.run_length() >= 8;
   int64_t width = transposes ? 64 : Totals::capacity;
   if (lines * depth >= 2 * task_terms) {
@@ -132,13 +133,13 @@ void across_lines(const Reducer& reducer, const Matrix& matrix, std::byte* resul
   const int64_t grain = ceil_div(task_terms, width * (depth + 4));
   parallel_for(ceil_div(lines, width), grain, [&](int64_t begin, int64_t end) {
     for (int64_t first = begin * width; first < std::min(lines, end * width); first += width) {
-      const Places places(matrix.lines, first, std::min(width, lines - first));
+      const OffsetList places(matrix.lines, first, std::min(width, lines - first));
       Columns columns(reducer, places.count);
       for (int64_t k = 0; k < depth; k += step) {
-        columns.add(matrix, 0, places, Places(matrix.depth, k, std::min(step, depth - k)));
+        columns.add(matrix, 0, places, OffsetList(matrix.depth, k, std::min(step, depth - k)));
       }
-      const auto redo = [&](int64_t j) { return sum_exactly(reducer, matrix, first + j); };
-      std::memcpy(result + first * size, columns.finish(std::cref(redo)), places.count * size);
+      const auto last_tier = [&](int64_t j) { return sum_exactly(reducer, matrix, first + j); };
+      std::memcpy(result + first * size, columns.finish(std::cref(last_tier)), places.count * size);
     }
   });
 }
@@ -161,7 +162,7 @@ void reduce_integers(Reduction kind, DType dtype, const Matrix& matrix, const Te
       int64_t total = 0;
       int64_t place = 0;
       int64_t seen = 0;
-      read_in_pieces(matrix, line, [&](const double* terms, int64_t count) {
+      read_in_chunks(matrix, line, [&](const double* terms, int64_t count) {
         for (int64_t i = 0; i < count; ++i, ++seen) {
           const auto term = std::bit_cast<int64_t>(terms[i]);
           const int64_t next = seen == 0 ? term : combine(kind, total, term, dtype);
@@ -186,7 +187,7 @@ void reduce_lines(const Reducer& reducer, const Matrix& matrix, std::byte* resul
   }
 }
 
-Tensor reduce(const primitive::Reduce& reduce, const Call& call) {
+Tensor reduce(const primitive::Reduce& reduce, const KernelCall& call) {
   const DType dtype = call.operands[0].dtype();
   Matrix matrix(widened(call.operands[0], call.context));
   const Shape& shape = matrix.tensor.shape();

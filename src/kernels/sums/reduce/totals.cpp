@@ -4,7 +4,7 @@
 #include <cstring>
 #include <numeric>
 
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 #include "kernels/sums/scratch.hpp"
 #include "spec/order.hpp"
 #include "spec/sums.hpp"
@@ -53,7 +53,7 @@ std::optional<uint64_t> quick_product(std::span<const double> factors, DType dty
 
 }  // namespace
 
-void Reducer::finish(const Totals& totals, int64_t count, const Redo& redo, std::byte* out) const {
+void Reducer::finish(const Totals& totals, int64_t count, const LastTier& last_tier, std::byte* out) const {
   const bool plain = context.fast || !is_sum(kind);
   const Undecided undecided =
       loops(context.kernels).round(totals, count, static_cast<double>(divisor), plain, dtype, out);
@@ -61,7 +61,7 @@ void Reducer::finish(const Totals& totals, int64_t count, const Redo& redo, std:
   const std::size_t size = size_of(dtype);
   int64_t redone = 0;
   undecided.each([&](int64_t j) {
-    store_bits(out + j * size, size, redo(j));
+    store_bits(out + j * size, size, last_tier(j));
     ++redone;
   });
   count_tiers(context.tiers, count - redone, 0, redone);
@@ -81,8 +81,8 @@ void Columns::add(std::span<const std::byte* const> starts) {
   }
 }
 
-void Columns::add(const Matrix& matrix, int64_t offset, const Places& lines, const Places& depth) {
-  const std::byte* starts[Places::capacity];
+void Columns::add(const Matrix& matrix, int64_t offset, const OffsetList& lines, const OffsetList& depth) {
+  const std::byte* starts[OffsetList::capacity];
   const int64_t size = matrix.is_wide() ? 8 : 4;
   const int64_t pitch = pitch_for(width_, size);
   const Scratch<std::byte> packed(lines.runs == 1 ? 0 : depth.count * pitch * size);
@@ -102,26 +102,26 @@ void Columns::add(const Matrix& matrix, int64_t offset, const Places& lines, con
   add({starts, static_cast<std::size_t>(depth.count)});
 }
 
-const std::byte* Columns::finish(const Redo& redo) {
+const std::byte* Columns::finish(const LastTier& last_tier) {
   if (is_index(reducer_.kind)) {
     for (int64_t j = 0; j < width_; ++j) {
       const auto place = static_cast<int64_t>(totals_.low[j]);
       std::memcpy(results_ + j * 8, &place, 8);
     }
   } else {
-    reducer_.finish(totals_, width_, redo, results_);
+    reducer_.finish(totals_, width_, last_tier, results_);
   }
   return results_;
 }
 
-void Queue::flush() {
+void ResultQueue::flush() {
   if (count_ == 0) return;
   // The unused lanes of the last vector.
   for (int64_t j = count_; j % 8 != 0; ++j)
     totals_.high[j] = totals_.low[j] = totals_.error[j] = totals_.shrunk[j] = 0;
   alignas(64) std::byte results[Totals::capacity * 8];
-  reducer_.finish(totals_, count_, [this](int64_t j) { return redo_(tickets_[j]); }, results);
-  write_places(results, size_of(reducer_.dtype), Places(offsets_, count_), result_);
+  reducer_.finish(totals_, count_, [this](int64_t j) { return last_tier_(ids_[j]); }, results);
+  write_places(results, size_of(reducer_.dtype), OffsetList(offsets_, count_), result_);
   count_ = 0;
 }
 
@@ -134,9 +134,9 @@ uint64_t combine(Reduction kind, std::span<const double> terms, DType dtype, Ker
     const auto extreme = kind == Reduction::max ? spec::maximum : spec::minimum;
     return encode_float(std::accumulate(terms.begin(), terms.end(), terms[0], extreme), dtype);
   }
-  Accumulator total;
-  for (int64_t done = 0; done < std::ssize(terms); done += Accumulator::piece) {
-    total.add(kernels, &terms[done], std::min(Accumulator::piece, std::ssize(terms) - done));
+  LongAccumulator total;
+  for (int64_t done = 0; done < std::ssize(terms); done += LongAccumulator::most_terms) {
+    total.add(kernels, &terms[done], std::min(LongAccumulator::most_terms, std::ssize(terms) - done));
   }
   return total.rounded(dtype);
 }

@@ -17,8 +17,8 @@ constexpr double sign_of(Reduction kind) {
   return kind == Reduction::min || kind == Reduction::argmin ? -1 : 1;
 }
 
-/// The last tier: the bits of the result that a caller knows by this number.
-using Redo = std::function<std::uint64_t(std::int64_t)>;
+/// Computes one result exactly, by the id that the caller gave it, and returns its bits.
+using LastTier = std::function<std::uint64_t(std::int64_t)>;
 
 /// A reduction other than a product, and the dtype of its operand.
 struct Reducer {
@@ -28,7 +28,7 @@ struct Reducer {
   std::int64_t divisor = 1;
 
   /// Rounds `count` totals to `out`, which has room for whole vectors.
-  void finish(const Totals& totals, std::int64_t count, const Redo& redo, std::byte* out) const;
+  void finish(const Totals& totals, std::int64_t count, const LastTier& last_tier, std::byte* out) const;
 };
 
 /// Up to `Totals::capacity` results that each get one term from every row.
@@ -39,10 +39,10 @@ class Columns {
 
   /// Rows of consecutive elements in the working dtype.
   void add(std::span<const std::byte* const> rows);
-  void add(const Matrix& matrix, std::int64_t offset, const Places& lines, const Places& depth);
+  void add(const Matrix& matrix, std::int64_t offset, const OffsetList& lines, const OffsetList& depth);
 
-  /// The results, which are i64 for a place. They last as long as this object.
-  const std::byte* finish(const Redo& redo);
+  /// The results, which are i64 for argmax and argmin. They last as long as this object.
+  const std::byte* finish(const LastTier& last_tier);
 
  private:
   const Reducer& reducer_;
@@ -53,19 +53,19 @@ class Columns {
   alignas(64) std::byte results_[Totals::capacity * 8];
 };
 
-/// Results that arrive one at a time, in any order. `redo` sees the tickets in the order of arrival.
-class Queue {
+/// Results that arrive one at a time, in any order. `last_tier` sees the ids in the order of arrival.
+class ResultQueue {
  public:
-  Queue(const Reducer& reducer, std::byte* result, Redo redo)
-      : reducer_(reducer), result_(result), redo_(std::move(redo)) {}
+  ResultQueue(const Reducer& reducer, std::byte* result, LastTier last_tier)
+      : reducer_(reducer), result_(result), last_tier_(std::move(last_tier)) {}
 
-  void push(const Enclosure& total, std::int64_t offset, std::int64_t ticket) {
+  void push(const CompensatedSum& total, std::int64_t offset, std::int64_t id) {
     totals_.high[count_] = total.high;
     totals_.low[count_] = total.low;
     totals_.error[count_] = total.error;
     totals_.shrunk[count_] = total.shrunk;
     offsets_[count_] = offset;
-    tickets_[count_] = ticket;
+    ids_[count_] = id;
     if (++count_ == Totals::capacity) flush();
   }
   void flush();
@@ -73,13 +73,13 @@ class Queue {
  private:
   const Reducer& reducer_;
   std::byte* result_;
-  Redo redo_;
+  LastTier last_tier_;
   std::int64_t count_ = 0;
   Totals totals_;
-  std::int64_t offsets_[Totals::capacity], tickets_[Totals::capacity];
+  std::int64_t offsets_[Totals::capacity], ids_[Totals::capacity];
 };
 
-/// The bits of a sum, product, maximum or minimum, by the surest route.
+/// The bits of a sum, product, maximum or minimum, with no approximate tier for a sum.
 std::uint64_t combine(Reduction kind, std::span<const double> terms, DType dtype, Kernels kernels);
 /// Folds one more term into a wrapping integer sum or product, or an extreme.
 std::int64_t combine(Reduction kind, std::int64_t total, std::int64_t term, DType dtype);

@@ -6,10 +6,10 @@ namespace halfulp::kernels::sums {
 
 /// A sum that lies within `error` of high + low. `high` is the plain floating-point sum, so it has the right
 /// sign if all terms are zeros. `error` is the sum of all that was lost, so it is zero if nothing was.
-struct Enclosure {
+struct CompensatedSum {
   double high = -0.0, low = 0, error = 0;
-  /// The sum of the terms times `shrinking`, which cannot overflow. If it is not finite, it is the true sum.
-  /// It is kept only for terms of f64, since narrower ones cannot make `high` overflow.
+  /// The sum of the terms times `shrinking`, which cannot overflow. So if it is not finite, a term is not,
+  /// and it is the result. It is kept only for terms of f64, since narrower ones cannot make `high` overflow.
   double shrunk = 0;
   static constexpr double shrinking = 0x1p-64;
 
@@ -17,7 +17,7 @@ struct Enclosure {
     add_low(add_exactly(high, term));
     shrunk += term * shrinking;
   }
-  void add(const Enclosure& other) {
+  void add(const CompensatedSum& other) {
     add_low(add_exactly(high, other.high));
     shrunk += other.shrunk;
     add_low(other.low);

@@ -10,15 +10,15 @@
 namespace halfulp {
 
 /// Mapped pages that are kept when their tensor dies. Fresh memory costs a fault for every page, which is
-/// more than most kernels spend on it. Free stretches are split and joined, so any sizes can follow each
+/// more than most kernels spend on it. Free ranges are split and joined, so any sizes can follow each
 /// other.
-class Spares {
+class PagePool {
  public:
-  /// At most `capacity` free bytes are kept, but for stretches that are too short to unmap.
-  explicit Spares(std::size_t capacity) : capacity_(capacity) {}
-  ~Spares();
-  Spares(const Spares&) = delete;
-  Spares& operator=(const Spares&) = delete;
+  /// At most `capacity` free bytes are kept, but for ranges that are too short to unmap.
+  explicit PagePool(std::size_t capacity) : capacity_(capacity) {}
+  ~PagePool();
+  PagePool(const PagePool&) = delete;
+  PagePool& operator=(const PagePool&) = delete;
 
   /// Below this, too much of a block's last page would be wasted.
   static std::size_t least_bytes();
@@ -33,7 +33,7 @@ class Spares {
   void unmap_all();
 
  private:
-  struct Stretches {
+  struct FreeRanges {
     void insert(std::byte* start, std::size_t bytes);
     void erase(std::byte* start, std::size_t bytes);
     /// Null if none is that long.
@@ -50,8 +50,8 @@ class Spares {
 
   const std::size_t capacity_;
   std::mutex mutex_;
-  Stretches resident_;
-  Stretches emptied_;  // still mapped, but their memory is the system's again
+  FreeRanges resident_;
+  FreeRanges emptied_;  // still mapped, but their memory is the system's again
   std::size_t used_ = 0, most_used_ = 0;
 };
 

@@ -1,4 +1,4 @@
-#include "kernels/elementwise/reader.hpp"
+#include "kernels/elementwise/chunk_loader.hpp"
 
 #include <algorithm>
 #include <cstring>
@@ -55,7 +55,7 @@ void extend(DType dtype, Source from, Wide* to, std::size_t count) {
 
 }  // namespace
 
-Reader::Reader(const Tensor& tensor)
+ChunkLoader::ChunkLoader(const Tensor& tensor)
     : dtype_(tensor.dtype()), data_(tensor.data()), size_(tensor.size()), period_(size_) {
   if (tensor.is_contiguous() || size_ == 0) return;
   const Shape& shape = tensor.shape();
@@ -66,7 +66,7 @@ Reader::Reader(const Tensor& tensor)
   }
 }
 
-Source Reader::elements(std::int64_t begin, std::size_t count, void* buffer) const {
+Source ChunkLoader::elements(std::int64_t begin, std::size_t count, void* buffer) const {
   const auto size = static_cast<std::int64_t>(size_of(dtype_));
   const auto length = static_cast<std::int64_t>(count);
   auto* to = static_cast<std::byte*>(buffer);
@@ -93,10 +93,10 @@ Source Reader::elements(std::int64_t begin, std::size_t count, void* buffer) con
   return {to};
 }
 
-Source Reader::doubles(Kernels kernels, std::int64_t begin, std::size_t count, double* buffer,
-                       void* spare) const {
+Source ChunkLoader::doubles(Kernels kernels, std::int64_t begin, std::size_t count, double* buffer,
+                            void* scratch) const {
   if (dtype_ == f64) return elements(begin, count, buffer);
-  const Source source = elements(begin, count, spare);
+  const Source source = elements(begin, count, scratch);
   const std::size_t stored = source.repeats() ? block : padded(count);
   if (is_integer(dtype_)) {
     extend(dtype_, source, buffer, stored);
@@ -106,8 +106,8 @@ Source Reader::doubles(Kernels kernels, std::int64_t begin, std::size_t count, d
   return {buffer, source.index_mask};
 }
 
-void Reader::integers(std::int64_t begin, std::size_t count, std::int64_t* to, void* spare) const {
-  extend(dtype_, elements(begin, count, spare), to, count);
+void ChunkLoader::integers(std::int64_t begin, std::size_t count, std::int64_t* to, void* scratch) const {
+  extend(dtype_, elements(begin, count, scratch), to, count);
 }
 
 const double* spread(Source source, std::size_t count, double* buffer) {

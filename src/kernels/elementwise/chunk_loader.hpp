@@ -12,10 +12,10 @@
 namespace halfulp::kernels::elementwise {
 
 /// Hands a range of a tensor's row-major positions to a kernel, in place where the strides allow. Each buffer
-/// that it is given has room for `padded(count)` elements. The tensor outlives the reader.
-class Reader {
+/// that it is given has room for `padded(count)` elements. The tensor outlives the loader.
+class ChunkLoader {
  public:
-  explicit Reader(const Tensor& tensor);
+  explicit ChunkLoader(const Tensor& tensor);
 
   /// A range within one run of this many positions needs no copy.
   std::int64_t run_length() const { return walk_ ? walk_->run_length() : size_; }
@@ -25,9 +25,9 @@ class Reader {
   /// In the tensor's own dtype.
   Source elements(std::int64_t begin, std::size_t count, void* buffer) const;
   /// Exact, except for integers beyond 2^53.
-  Source doubles(Kernels kernels, std::int64_t begin, std::size_t count, double* buffer, void* spare) const;
+  Source doubles(Kernels kernels, std::int64_t begin, std::size_t count, double* buffer, void* scratch) const;
   /// For integers and bool, as `decode_integer` gives them. Fills `to`.
-  void integers(std::int64_t begin, std::size_t count, std::int64_t* to, void* spare) const;
+  void integers(std::int64_t begin, std::size_t count, std::int64_t* to, void* scratch) const;
 
  private:
   DType dtype_;

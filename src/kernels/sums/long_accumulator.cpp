@@ -1,4 +1,4 @@
-#include "kernels/sums/accumulator.hpp"
+#include "kernels/sums/long_accumulator.hpp"
 
 #include <algorithm>
 #include <bit>
@@ -47,7 +47,7 @@ double round_magnitude(Wide integer, int exponent, bool inexact, DType dtype) {
 
 }  // namespace
 
-int64_t Accumulator::carry(Digits& digits, int low, int high) {
+int64_t LongAccumulator::carry(Digits& digits, int low, int high) {
   int64_t carried = 0;
   for (int i = low; i < high; ++i) {
     carried += digits[i];
@@ -57,12 +57,12 @@ int64_t Accumulator::carry(Digits& digits, int low, int high) {
   return carried;
 }
 
-void Accumulator::add(double a, double b) {
+void LongAccumulator::add(double a, double b) {
   const bool negative = std::signbit(a) != std::signbit(b);
   has_terms_ = true;
   all_negative_ = all_negative_ && negative;
   if (!std::isfinite(a) || !std::isfinite(b)) {
-    unbounded_ += a * b;
+    not_finite_ += a * b;
     return;
   }
   if (a == 0 || b == 0) return;
@@ -88,28 +88,28 @@ void Accumulator::add(double a, double b) {
   }
 }
 
-void Accumulator::add(Kernels kernels, const double* terms, int64_t count) {
+void LongAccumulator::add(Kernels kernels, const double* terms, int64_t count) {
   add_products(kernels, terms, nullptr, count, true);
 }
 
-void Accumulator::add_products(Kernels kernels, const double* a, const double* b, int64_t count,
-                               bool narrow) {
+void LongAccumulator::add_products(Kernels kernels, const double* a, const double* b, int64_t count,
+                                   bool narrow) {
   if (is_nan()) return;
-  Split split;
+  ExactParts split;
   if (count < 16 || !split_sum(kernels, a, b, count, narrow, split)) {
     const auto other = [b](int64_t i) { return b == nullptr ? 1 : b[i]; };
     // Beside an infinity or a NaN, the finite terms do not matter.
     for (int64_t i = 0; i < count && !is_nan(); ++i) {
-      if (!std::isfinite(a[i]) || !std::isfinite(other(i))) unbounded_ += a[i] * other(i);
+      if (!std::isfinite(a[i]) || !std::isfinite(other(i))) not_finite_ += a[i] * other(i);
     }
-    for (int64_t i = 0; i < count && unbounded_ == 0; ++i) add(a[i], other(i));
+    for (int64_t i = 0; i < count && not_finite_ == 0; ++i) add(a[i], other(i));
     return;
   }
   for (int i = 0; i < split.count; ++i) add(split.parts[i]);
 }
 
-uint64_t Accumulator::rounded(DType dtype, int64_t divisor) const {
-  if (unbounded_ != 0) return encode_float(unbounded_, dtype);
+uint64_t LongAccumulator::rounded(DType dtype, int64_t divisor) const {
+  if (not_finite_ != 0) return encode_float(not_finite_, dtype);
   // Terms that are all negative sum to zero only if each is -0.
   const double zero = has_terms_ && all_negative_ ? -0.0 : 0.0;
   if (high_ == 0) return encode_float(zero, dtype);

@@ -1,4 +1,4 @@
-#include "tensor/spares.hpp"
+#include "tensor/page_pool.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -8,7 +8,7 @@
 namespace halfulp {
 namespace {
 
-/// A process may have only some 65,000 mappings, so short stretches are neither mapped nor unmapped alone.
+/// A process may have only some 65,000 mappings, so short ranges are neither mapped nor unmapped alone.
 constexpr std::size_t least_mapping = std::size_t{1} << 20;
 
 std::size_t page_bytes() {
@@ -20,11 +20,11 @@ std::size_t whole_pages(std::size_t bytes) { return (bytes + page_bytes() - 1) &
 
 }  // namespace
 
-Spares::~Spares() { unmap_all(); }
+PagePool::~PagePool() { unmap_all(); }
 
-std::size_t Spares::least_bytes() { return 4 * page_bytes(); }
+std::size_t PagePool::least_bytes() { return 4 * page_bytes(); }
 
-std::byte* Spares::take(std::size_t bytes) {
+std::byte* PagePool::take(std::size_t bytes) {
   bytes = whole_pages(bytes);
   const std::lock_guard lock(mutex_);
   std::byte* block = resident_.take(bytes);
@@ -36,7 +36,7 @@ std::byte* Spares::take(std::size_t bytes) {
   return block;
 }
 
-void Spares::give(std::byte* block, std::size_t bytes) {
+void PagePool::give(std::byte* block, std::size_t bytes) {
   bytes = whole_pages(bytes);
   const std::lock_guard lock(mutex_);
   used_ -= bytes;
@@ -44,7 +44,7 @@ void Spares::give(std::byte* block, std::size_t bytes) {
   shrink_to(capacity_);
 }
 
-void Spares::hold_at_most(std::size_t bytes) {
+void PagePool::hold_at_most(std::size_t bytes) {
   if (resident_.total <= bytes) return;
   const std::lock_guard lock(mutex_);
   shrink_to(bytes);
@@ -56,15 +56,15 @@ void Spares::hold_at_most(std::size_t bytes) {
   }
 }
 
-void Spares::unmap_all() {
+void PagePool::unmap_all() {
   const std::lock_guard lock(mutex_);
   resident_.unmap();
   emptied_.unmap();
 }
 
-bool Spares::grow(std::size_t bytes) {
-  // Spares never raise the process's peak by much. Without any slack, they would be dropped just before they
-  // are wanted again.
+bool PagePool::grow(std::size_t bytes) {
+  // The pool never raises the process's peak by much. Without any slack, free pages would be dropped just
+  // before they are wanted again.
   const std::size_t peak = std::max(most_used_, used_ + bytes);
   shrink_to(peak + peak / 32 - used_ - bytes);
   bytes = std::max(bytes, least_mapping);
@@ -84,9 +84,9 @@ bool Spares::grow(std::size_t bytes) {
   return true;
 }
 
-void Spares::shrink_to(std::size_t bytes) {
+void PagePool::shrink_to(std::size_t bytes) {
   while (resident_.total > bytes) {
-    // The shortest first, since a long stretch can serve any size.
+    // The shortest first, since a long range can serve any size.
     const auto shortest = resident_.by_size.lower_bound({least_mapping, nullptr});
     if (shortest == resident_.by_size.end()) return;
     const auto [room, start] = *shortest;
@@ -97,7 +97,7 @@ void Spares::shrink_to(std::size_t bytes) {
   }
 }
 
-void Spares::Stretches::insert(std::byte* start, std::size_t bytes) {
+void PagePool::FreeRanges::insert(std::byte* start, std::size_t bytes) {
   if (const auto after = by_address.find(start + bytes); after != by_address.end()) {
     const auto [next, length] = *after;
     erase(next, length);
@@ -115,23 +115,24 @@ void Spares::Stretches::insert(std::byte* start, std::size_t bytes) {
   total += bytes;
 }
 
-void Spares::Stretches::erase(std::byte* start, std::size_t bytes) {
+void PagePool::FreeRanges::erase(std::byte* start, std::size_t bytes) {
   by_address.erase(start);
   by_size.erase({bytes, start});
   total -= bytes;
 }
 
-std::byte* Spares::Stretches::take(std::size_t bytes) {
+std::byte* PagePool::FreeRanges::take(std::size_t bytes) {
   const auto fitting = by_size.lower_bound({bytes, nullptr});
   if (fitting == by_size.end()) return nullptr;
   const auto [room, start] = *fitting;
   erase(start, room);
-  // From the end, since the system places each new mapping just below the last, where it joins the rest.
+  // Taken from the end, since the system places each new mapping just below the last, where it joins the
+  // rest.
   if (room > bytes) insert(start, room - bytes);
   return start + (room - bytes);
 }
 
-void Spares::Stretches::unmap() {
+void PagePool::FreeRanges::unmap() {
   while (!by_size.empty()) {
     const auto [room, start] = *by_size.rbegin();
     if (munmap(start, room) != 0) return;

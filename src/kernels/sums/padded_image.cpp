@@ -1,4 +1,4 @@
-#include "kernels/sums/staging.hpp"
+#include "kernels/sums/padded_image.hpp"
 
 #include <algorithm>
 #include <numeric>
@@ -13,34 +13,33 @@ namespace {
 using std::int64_t;
 
 /// One axis of the copy: stretches of image elements that lie `stride` apart, end to end.
-struct StagedAxis {
+struct PaddedAxis {
   /// Place i of the stretch is element first + i * stride. Those in [begin, end) are inside the image.
   struct Stretch {
     int64_t first, length, begin = 0, end = 0;
   };
 
-  /// Rewrites `reach` for the copy.
-  StagedAxis(Reach& reach, int64_t image_extent) : stride(reach.stride) {
+  /// Rewrites `taps` for the copy.
+  PaddedAxis(AxisTaps& taps, int64_t image_extent) : stride(taps.stride) {
     const auto phase = [&](int64_t element) { return (element % stride + stride) % stride; };
-    std::vector<int64_t> taps(reach.first.size());
-    std::iota(taps.begin(), taps.end(), 0);
-    std::sort(taps.begin(), taps.end(), [&](int64_t a, int64_t b) {
-      return std::pair(phase(reach.first[a]), reach.first[a]) <
-             std::pair(phase(reach.first[b]), reach.first[b]);
+    std::vector<int64_t> order(taps.first.size());
+    std::iota(order.begin(), order.end(), 0);
+    std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) {
+      return std::pair(phase(taps.first[a]), taps.first[a]) < std::pair(phase(taps.first[b]), taps.first[b]);
     });
-    for (const int64_t tap : taps) {
-      const int64_t first = reach.first[tap];
+    for (const int64_t tap : order) {
+      const int64_t first = taps.first[tap];
       if (stretches.empty() || phase(first) != phase(stretches.back().first) ||
           (first - stretches.back().first) / stride > stretches.back().length) {
         stretches.push_back({first, 0});
       }
       Stretch& stretch = stretches.back();
-      reach.first[tap] = extent - stretch.length + (first - stretch.first) / stride;
-      const int64_t growth = reach.first[tap] + reach.positions - extent;
+      taps.first[tap] = extent - stretch.length + (first - stretch.first) / stride;
+      const int64_t growth = taps.first[tap] + taps.positions - extent;
       stretch.length += growth;
       extent += growth;
     }
-    reach.stride = 1;
+    taps.stride = 1;
     for (Stretch& stretch : stretches) {
       const auto before = [&](int64_t element) {
         return std::min(ceil_div(std::max<int64_t>(element - stretch.first, 0), stride), stretch.length);
@@ -57,14 +56,14 @@ struct StagedAxis {
 
 template <class Element>
 struct PlaneCopy {
-  const std::vector<StagedAxis>& axes;
+  const std::vector<PaddedAxis>& axes;
   const Strides& strides;
   Element fill;
 
   /// Writes the part of the copy from `axis` inwards, which has `size` elements, and returns its end.
   Element* operator()(std::size_t axis, int64_t size, const Element* from, Element* to) const {
     const int64_t inner = size / axes[axis].extent;
-    for (const StagedAxis::Stretch& stretch : axes[axis].stretches) {
+    for (const PaddedAxis::Stretch& stretch : axes[axis].stretches) {
       to = std::fill_n(to, stretch.begin * inner, fill);
       const int64_t count = stretch.end - stretch.begin;
       if (count > 0) {
@@ -87,10 +86,10 @@ struct PlaneCopy {
 };
 
 template <class Element>
-Tensor copy_planes(const Tensor& image, const std::vector<StagedAxis>& axes, Element fill) {
+Tensor copy_planes(const Tensor& image, const std::vector<PaddedAxis>& axes, Element fill) {
   const int64_t channels = image.shape()[1];
   Shape shape{image.shape()[0], channels};
-  for (const StagedAxis& axis : axes) shape.push_back(axis.extent);
+  for (const PaddedAxis& axis : axes) shape.push_back(axis.extent);
   TensorBuffer copy({image.dtype(), shape});
   const int64_t planes = shape[0] * channels;
   const int64_t size = copy.size() / planes;
@@ -107,55 +106,55 @@ Tensor copy_planes(const Tensor& image, const std::vector<StagedAxis>& axes, Ele
 
 }  // namespace
 
-std::vector<Reach> reaches_of(const primitive::Window& window, const Shape& positions) {
-  std::vector<Reach> reaches;
+std::vector<AxisTaps> axis_taps_of(const primitive::Window& window, const Shape& positions) {
+  std::vector<AxisTaps> axis_taps;
   for (std::size_t axis = 0; axis < window.size.size(); ++axis) {
     // A stride that is never taken may be too large to multiply.
-    Reach reach{positions[axis + 2], positions[axis + 2] > 1 ? window.stride[axis] : 1};
+    AxisTaps taps{positions[axis + 2], positions[axis + 2] > 1 ? window.stride[axis] : 1};
     for (int64_t tap = 0; tap < window.size[axis]; ++tap) {
-      reach.first.push_back(tap * window.dilation[axis] - window.pad_before[axis]);
+      taps.first.push_back(tap * window.dilation[axis] - window.pad_before[axis]);
     }
-    reaches.push_back(std::move(reach));
+    axis_taps.push_back(std::move(taps));
   }
-  return reaches;
+  return axis_taps;
 }
 
-void Staged::append_positions(const Tensor& of, Index& index) const {
-  for (std::size_t axis = 0; axis < reaches.size(); ++axis) {
-    index.append(reaches[axis].positions, reaches[axis].stride * of.strides()[axis + 2]);
+void PaddedImage::append_positions(const Tensor& of, OffsetMap& index) const {
+  for (std::size_t axis = 0; axis < axis_taps.size(); ++axis) {
+    index.append(axis_taps[axis].positions, axis_taps[axis].stride * of.strides()[axis + 2]);
   }
 }
 
-void Staged::append_taps(const Tensor& of, Index& index) const {
-  for (std::size_t axis = 0; axis < reaches.size(); ++axis) {
-    std::vector<int64_t> offsets = reaches[axis].first;
+void PaddedImage::append_taps(const Tensor& of, OffsetMap& index) const {
+  for (std::size_t axis = 0; axis < axis_taps.size(); ++axis) {
+    std::vector<int64_t> offsets = axis_taps[axis].first;
     for (int64_t& offset : offsets) offset *= of.strides()[axis + 2];
     index.append(std::move(offsets));
   }
 }
 
-Staged stage(const Tensor& image, std::vector<Reach> reaches, double fill) {
+PaddedImage with_padding(const Tensor& image, std::vector<AxisTaps> axis_taps, double fill) {
   bool padded = false;
-  for (std::size_t axis = 0; axis < reaches.size(); ++axis) {
-    const Reach& reach = reaches[axis];
-    if (reach.first.empty()) return {image, std::move(reaches)};
-    const auto [lowest, highest] = std::minmax_element(reach.first.begin(), reach.first.end());
+  for (std::size_t axis = 0; axis < axis_taps.size(); ++axis) {
+    const AxisTaps& taps = axis_taps[axis];
+    if (taps.first.empty()) return {image, std::move(axis_taps)};
+    const auto [lowest, highest] = std::minmax_element(taps.first.begin(), taps.first.end());
     padded =
-        padded || *lowest < 0 || *highest + (reach.positions - 1) * reach.stride >= image.shape()[axis + 2];
+        padded || *lowest < 0 || *highest + (taps.positions - 1) * taps.stride >= image.shape()[axis + 2];
   }
-  if (!padded) return {image, std::move(reaches)};
+  if (!padded) return {image, std::move(axis_taps)};
 
-  std::vector<StagedAxis> axes;
-  axes.reserve(reaches.size());
-  for (std::size_t axis = 0; axis < reaches.size(); ++axis) {
-    axes.emplace_back(reaches[axis], image.shape()[axis + 2]);
+  std::vector<PaddedAxis> axes;
+  axes.reserve(axis_taps.size());
+  for (std::size_t axis = 0; axis < axis_taps.size(); ++axis) {
+    axes.emplace_back(axis_taps[axis], image.shape()[axis + 2]);
   }
   Tensor copy = image.dtype() == f32 ? copy_planes(image, axes, static_cast<float>(fill))
                                      : copy_planes(image, axes, fill);
   Shape plane = image.shape();
   plane[0] = plane[1] = 1;
   Tensor presence = broadcasted(copy_planes(Tensor::filled({f32, plane}, 1), axes, 0.0F), copy.shape());
-  return {std::move(copy), std::move(reaches), std::move(presence)};
+  return {std::move(copy), std::move(axis_taps), std::move(presence)};
 }
 
 }  // namespace halfulp::kernels::sums

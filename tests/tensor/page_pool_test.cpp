@@ -1,4 +1,4 @@
-#include "tensor/spares.hpp"
+#include "tensor/page_pool.hpp"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -22,43 +22,43 @@ constexpr std::size_t megabyte = 1 << 20;
 
 bool is_mapped(std::byte* block, std::size_t bytes) { return msync(block, bytes, MS_ASYNC) == 0; }
 
-TEST(Spares, AFreedBlockServesSmallerOnesAndThenALargeOneAgain) {
-  Spares spares(64 * megabyte);
-  std::byte* whole = spares.take(8 * megabyte);
-  spares.give(whole, 8 * megabyte);
+TEST(PagePool, AFreedBlockServesSmallerOnesAndThenALargeOneAgain) {
+  PagePool pool(64 * megabyte);
+  std::byte* whole = pool.take(8 * megabyte);
+  pool.give(whole, 8 * megabyte);
   std::vector<std::byte*> parts;
   for (int i = 0; i < 4; ++i) {
-    parts.push_back(spares.take(2 * megabyte));
+    parts.push_back(pool.take(2 * megabyte));
     EXPECT_TRUE(parts[i] >= whole && parts[i] <= whole + 6 * megabyte);
   }
-  for (const int i : {0, 2, 3, 1}) spares.give(parts[i], 2 * megabyte);
-  EXPECT_EQ(spares.take(8 * megabyte), whole);
-  spares.give(whole, 8 * megabyte);
+  for (const int i : {0, 2, 3, 1}) pool.give(parts[i], 2 * megabyte);
+  EXPECT_EQ(pool.take(8 * megabyte), whole);
+  pool.give(whole, 8 * megabyte);
 }
 
-TEST(Spares, ASmallBlockDoesNotHoldOnToTheLargeOneThatItCameFrom) {
-  Spares spares(64 * megabyte);
-  std::byte* large = spares.take(60 * megabyte);
-  std::byte* other = spares.take(60 * megabyte);
-  spares.give(large, 60 * megabyte);
-  std::byte* small = spares.take(megabyte);
-  spares.give(other, 60 * megabyte);
+TEST(PagePool, ASmallBlockDoesNotHoldOnToTheLargeOneThatItCameFrom) {
+  PagePool pool(64 * megabyte);
+  std::byte* large = pool.take(60 * megabyte);
+  std::byte* other = pool.take(60 * megabyte);
+  pool.give(large, 60 * megabyte);
+  std::byte* small = pool.take(megabyte);
+  pool.give(other, 60 * megabyte);
   int mapped = 0;
   for (std::byte* block : {large, other}) {
     for (std::size_t i = 0; i < 60; ++i) mapped += is_mapped(block + i * megabyte, megabyte) ? 1 : 0;
   }
   EXPECT_EQ(mapped, 64 + 1);
   EXPECT_TRUE(is_mapped(small, megabyte));
-  spares.give(small, megabyte);
+  pool.give(small, megabyte);
 }
 
-TEST(Spares, LiveBlocksNeverOverlapAndKeepTheirBytes) {
+TEST(PagePool, LiveBlocksNeverOverlapAndKeepTheirBytes) {
   struct Block {
     std::byte* data;
     std::size_t size;
     std::byte fill;
   };
-  Spares spares(2 * megabyte);
+  PagePool pool(2 * megabyte);
   std::mt19937 random(1);  // NOLINT(cert-msc32-c,cert-msc51-cpp): a fixed sequence is wanted
   std::vector<Block> live(24, Block{});
   for (int step = 0; step < 1500; ++step) {
@@ -66,14 +66,14 @@ TEST(Spares, LiveBlocksNeverOverlapAndKeepTheirBytes) {
     if (block.data != nullptr) {
       for (std::size_t i = 0; i < block.size; i += 1024) ASSERT_EQ(block.data[i], block.fill);
       ASSERT_EQ(block.data[block.size - 1], block.fill);
-      spares.give(block.data, block.size);
+      pool.give(block.data, block.size);
     }
     block.size = 1 + random() % (megabyte << 1 >> step % 7);
-    block.data = spares.take(block.size);
+    block.data = pool.take(block.size);
     block.fill = static_cast<std::byte>(step);
     std::memset(block.data, step, block.size);
   }
-  for (const Block& block : live) spares.give(block.data, block.size);
+  for (const Block& block : live) pool.give(block.data, block.size);
 }
 
 std::size_t resident_bytes(std::byte* block, std::size_t bytes) {
@@ -83,7 +83,7 @@ std::size_t resident_bytes(std::byte* block, std::size_t bytes) {
   return page * std::ranges::count_if(flags, [](unsigned char flag) { return (flag & 1) != 0; });
 }
 
-TEST(Spares, EvenShortStretchesBetweenLiveBlocksYieldToTheMemoryLimit) {
+TEST(PagePool, EvenShortStretchesBetweenLiveBlocksYieldToTheMemoryLimit) {
   constexpr std::size_t size = megabyte / 4;
   std::vector<std::shared_ptr<std::byte>> live;
   std::vector<std::byte*> freed;
@@ -99,24 +99,24 @@ TEST(Spares, EvenShortStretchesBetweenLiveBlocksYieldToTheMemoryLimit) {
   for (int i = 1; i < 64; i += 2) EXPECT_EQ(live[i].get()[size - 1], std::byte{1});
 }
 
-TEST(Spares, EmptiedPagesServeAgain) {
-  Spares spares(64 * megabyte);
-  std::byte* before = spares.take(megabyte / 2);
-  std::byte* block = spares.take(megabyte / 2);
+TEST(PagePool, EmptiedPagesServeAgain) {
+  PagePool pool(64 * megabyte);
+  std::byte* before = pool.take(megabyte / 2);
+  std::byte* block = pool.take(megabyte / 2);
   std::memset(block, 1, megabyte / 2);
-  spares.give(block, megabyte / 2);
-  spares.hold_at_most(0);
+  pool.give(block, megabyte / 2);
+  pool.hold_at_most(0);
   EXPECT_EQ(resident_bytes(block, megabyte / 2), 0);
-  EXPECT_EQ(spares.take(megabyte / 2), block);
-  for (std::byte* each : {before, block}) spares.give(each, megabyte / 2);
+  EXPECT_EQ(pool.take(megabyte / 2), block);
+  for (std::byte* each : {before, block}) pool.give(each, megabyte / 2);
 }
 
-TEST(Spares, GivesNothingForMoreThanTheSystemHasAndGoesOn) {
-  Spares spares(megabyte);
-  EXPECT_EQ(spares.take(std::size_t{1} << 60), nullptr);
-  std::byte* block = spares.take(megabyte);
+TEST(PagePool, GivesNothingForMoreThanTheSystemHasAndGoesOn) {
+  PagePool pool(megabyte);
+  EXPECT_EQ(pool.take(std::size_t{1} << 60), nullptr);
+  std::byte* block = pool.take(megabyte);
   ASSERT_NE(block, nullptr);
-  spares.give(block, megabyte);
+  pool.give(block, megabyte);
 }
 
 }  // namespace

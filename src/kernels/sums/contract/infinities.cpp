@@ -53,18 +53,18 @@ class Factors {
 
 }  // namespace
 
-void find_unbounded(Block<double>& block, Unbounded* kinds) {
-  std::fill_n(kinds, block.rows * block.columns, Unbounded{});
+void find_infinities(Block<double>& block, Infinities* kinds) {
+  std::fill_n(kinds, block.rows * block.columns, Infinities{});
   Factors left(block.rows, block.step);
   Factors right(block.columns, block.step);
   const int64_t pitch = right.signs.pitch;
   const Scratch<float> signs(round_up(block.rows, 8) * pitch);
   const Scratch<float> weights(round_up(block.rows, 8) * pitch);
-  std::optional<Side<double>> presence;
+  std::optional<PackedOperand<double>> presence;
   if (block.of.presence)
     presence.emplace(*block.of.presence, block.batch, block.first_column, block.columns, block.step);
 
-  block.each_piece([&](int64_t begin) {
+  block.each_chunk([&](int64_t begin) {
     const int64_t depth = block.left.panel.depth;
     if (presence) presence->pack(block.pack, begin, depth);
     left.clear();
@@ -79,7 +79,7 @@ void find_unbounded(Block<double>& block, Unbounded* kinds) {
     block.loops.multiply_floats(left.weights, right.weights, weights.data(), true);
     // A term's weight counts toward both infinities unless its sign says which.
     for (int64_t i = 0; i < block.rows; ++i) {
-      Unbounded* row = kinds + i * block.columns;
+      Infinities* row = kinds + i * block.columns;
       for (int64_t j = 0, at = i * pitch; j < block.columns; ++j, ++at) {
         row[j].above |= weights[at] + signs[at] >= heavy;
         row[j].below |= weights[at] - signs[at] >= heavy;
