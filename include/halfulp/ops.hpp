@@ -59,6 +59,7 @@ inline Value atanh(const Value& x) { return map(primitive::Unary::atanh, x); }
 inline Value sigmoid(const Value& x) { return map(primitive::Unary::sigmoid, x); }
 inline Value erf(const Value& x) { return map(primitive::Unary::erf, x); }
 inline Value erfc(const Value& x) { return map(primitive::Unary::erfc, x); }
+inline Value cbrt(const Value& x) { return map(primitive::Unary::cbrt, x); }
 inline Value sign(const Value& x) { return map(primitive::Unary::sign, x); }
 inline Value floor(const Value& x) { return map(primitive::Unary::floor, x); }
 inline Value ceil(const Value& x) { return map(primitive::Unary::ceil, x); }

@@ -41,6 +41,7 @@ enum class Unary : std::uint8_t {
   sigmoid,
   erf,
   erfc,
+  cbrt,
   sign,
   floor,
   ceil,

@@ -19,7 +19,7 @@ Proof. unfold power. now destruct Rlt_dec. Qed.
 Ltac unfold_terms :=
   cbv -[IZR Rplus Rminus Rmult Rdiv Rinv Ropp pow Rlt Rle Rlt_dec Rle_dec Req_EM_T Rcase_abs not PI largest
         exp ln sqrt sin cos tan asin acos atan sinh cosh tanh arcsinh arccosh arctanh sigmoid erf erfc
-        power Rpower is_whole floor trunc round] in *.
+        cbrt power Rpower is_whole floor trunc round] in *.
 
 (** Only the sign of a scale or a threshold matters, and [lra] is slow on its digits. *)
 Ltac forget_large_powers :=
@@ -96,6 +96,7 @@ Ltac check o a b :=
   | Op_acosh => replace (a * a - 1) with ((a - 1) * (a + 1)) by ring; rewrite sqrt_mult by lra; rational
   | Op_asinh => by_scaled_root a
   | Op_atan => by_scaled_root a
+  | Op_cbrt => assert (cbrt a <> 0) by (now apply cbrt_nonzero); rational
   | Op_mod => unfold floor; rewrite round_quotient by easy; each_case; solve [algebra | nra]
   | Op_fmod => unfold trunc; rewrite round_quotient by easy; each_case; solve [algebra | nra]
   | Op_pow => each_case; rewrite ?power_positive, ?Rpower_lowered by easy; algebra

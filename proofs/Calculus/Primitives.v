@@ -22,6 +22,8 @@ Definition finite (x : R) := - largest <= x <= largest.
 Definition sigmoid (x : R) := / (1 + exp (- x)).
 Definition arccosh (x : R) := ln (x + sqrt (x * x - 1)).
 Definition arctanh (x : R) := ln ((1 + x) / (1 - x)) / 2.
+Definition cbrt (x : R) :=
+  if Rlt_dec 0 x then exp (ln x / 3) else if Rlt_dec x 0 then - exp (ln (- x) / 3) else 0.
 Definition floor (x : R) := IZR (Zfloor x).
 Definition trunc (x : R) := IZR (Ztrunc x).
 Definition round (x : R) := IZR (Round_NE.ZnearestE x).
@@ -61,6 +63,7 @@ Definition atanh_ := partial arctanh (fun x => -1 < x < 1).
 Definition sigmoid_ := total sigmoid.
 Definition erf_ := total erf.
 Definition erfc_ := total erfc.
+Definition cbrt_ := total cbrt.
 
 Definition add_ := total2 Rplus.
 Definition sub_ := total2 Rminus.

@@ -56,6 +56,7 @@ Definition textbook (o : operation) : entry :=
   | Op_sigmoid => smooth sigmoid sigmoid'
   | Op_erf => smooth erf (fun x => 2 / sqrt PI * exp (- (x * x)))
   | Op_erfc => smooth erfc (fun x => - 2 / sqrt PI * exp (- (x * x)))
+  | Op_cbrt => unary (fun x => x <> 0) cbrt (fun x => / (3 * cbrt x * cbrt x))
 
   | Op_add => smooth2 Rplus (fun _ _ => 1) (fun _ _ => 1)
   | Op_sub => smooth2 Rminus (fun _ _ => 1) (fun _ _ => -1)
@@ -131,6 +132,29 @@ Proof.
   rewrite <- (sin2_cos2 x) at 3. unfold Rsqr. now field.
 Qed.
 
+Lemma cbrt_cubed x : cbrt x * cbrt x * cbrt x = x.
+Proof.
+  assert (E : forall y, 0 < y -> exp (ln y / 3) * exp (ln y / 3) * exp (ln y / 3) = y).
+  { intros y Hy. rewrite <- !exp_plus. rewrite <- (exp_ln y Hy) at 4. f_equal. field. }
+  unfold cbrt. destruct (Rlt_dec 0 x); [now apply E|]. destruct (Rlt_dec x 0); [|lra].
+  assert (Hx : 0 < - x) by lra. specialize (E _ Hx). lra.
+Qed.
+
+Lemma cbrt_nonzero x : x <> 0 -> cbrt x <> 0.
+Proof. intros H E. apply H. rewrite <- (cbrt_cubed x), E. ring. Qed.
+
+Lemma cbrt_slope x : x <> 0 -> is_derive cbrt x (/ (3 * cbrt x * cbrt x)).
+Proof.
+  intros H. pose proof (cbrt_nonzero x H) as Hroot.
+  replace (/ _) with (cbrt x / (3 * (cbrt x * cbrt x * cbrt x))) by now field.
+  rewrite cbrt_cubed. clear Hroot. unfold cbrt at 2. destruct (Rlt_dec 0 x); [|destruct (Rlt_dec x 0); [|lra]].
+  - apply (is_derive_ext_loc (fun y => exp (ln y / 3))); [|auto_derive; [|unfold Rdiv; field]; lra].
+    apply (locally_interval _ x 0 p_infty); try easy. intros y Hy _. unfold cbrt. now destruct (Rlt_dec 0 y).
+  - apply (is_derive_ext_loc (fun y => - exp (ln (- y) / 3))); [|auto_derive; [|unfold Rdiv; field]; lra].
+    apply (locally_interval _ x m_infty 0); try easy. cbn. intros y _ Hy. unfold cbrt.
+    destruct (Rlt_dec 0 y); [lra|]. now destruct (Rlt_dec y 0).
+Qed.
+
 Lemma flat_between_whole_numbers (f : R -> R) x :
   ~ is_whole x -> (forall y, Zfloor y = Zfloor x -> ~ is_whole y -> f y = f x) -> is_derive f x 0.
 Proof.
@@ -159,6 +183,7 @@ Qed.
 #[local] Instance : UnaryDiff' asin := Build_UnaryDiff' _ _ _ asin_slope.
 #[local] Instance : UnaryDiff' acos := Build_UnaryDiff' _ _ _ acos_slope.
 #[local] Instance : UnaryDiff' tan := Build_UnaryDiff' _ _ _ tan_slope.
+#[local] Instance : UnaryDiff' cbrt := Build_UnaryDiff' _ _ _ cbrt_slope.
 #[local] Instance : UnaryDiff' floor := Build_UnaryDiff' _ (fun _ => 0) _ floor_slope.
 #[local] Instance : UnaryDiff' trunc := Build_UnaryDiff' _ (fun _ => 0) _ trunc_slope.
 #[local] Instance : UnaryDiff arcsinh := Build_UnaryDiff _ _ arcsinh_slope.
@@ -241,6 +266,7 @@ Proof.
   intros k a b c H Ha Hb Hc.
   destruct o; cbn [textbook smooth smooth2 unary binary domain function by_a by_b by_c] in *.
   all: unfold silu', sigmoid', normal_cdf, gelu_argument, Rpower; cbn [pow].
+  all: try lazymatch goal with |- context [cbrt] => pose proof (cbrt_nonzero _ H) end.
   all: try lazymatch type of H with _ /\ _ => destruct H as [H H'] end.
   all: lazymatch goal with
        | |- context [Rabs] => derive_with_kinks

@@ -138,6 +138,8 @@ inline constexpr auto unary_records = [] {
        {[](D x, D) { return erf_scale * std::exp(-x * x); }}, "Erf", "the error function"},
       {Unary::erfc, "erfc", {floats, mpfr_erfc}, rounded, falling, all, estimated, {8, 8},
        {[](D x, D) { return -erf_scale * std::exp(-x * x); }}, "Exp, ReduceSum", "1 - erf(x)"},
+      {Unary::cbrt, "cbrt", {floats, mpfr_cbrt}, rounded, rising, all, precise, {4},
+       power(1.0 / 3), "Abs, Pow, Div", "the real cube root, which has the sign of x"},
       {Unary::sign, "sign", {numbers, signum, [](Integer x, DType) { return std::clamp<Integer>(x, -1, 1); }},
        steps, rising, all, basic, {0}, flat, "Sign", "-1 or 1; a zero or a NaN stays"},
       {Unary::floor, "floor", {numbers, mpfr_rint_floor, same}, steps, rising, all, basic, {0},

@@ -26,13 +26,14 @@ struct Range {
 
 // Between them they cross every branch of every function.
 const Range ranges[] = {
-    {Unary::rsqrt, 0, 9},   {Unary::exp, -700, 700},    {Unary::expm1, -2, 2},      {Unary::log, 0, 3},
-    {Unary::log1p, -1, 2},  {Unary::sin, -9, 9},        {Unary::sin, 1e8, 2e9},     {Unary::cos, -9, 9},
-    {Unary::cos, 0, 1e300}, {Unary::tan, -9, 9},        {Unary::asin, -1, 1},       {Unary::acos, -1, 1},
-    {Unary::atan, -4, 4},   {Unary::sinh, -2, 2},       {Unary::sinh, 1e-8, 3e-8},  {Unary::cosh, -40, 40},
-    {Unary::tanh, -3, 3},   {Unary::asinh, -3, 3},      {Unary::asinh, 1e-8, 3e-8}, {Unary::acosh, 1, 2},
-    {Unary::atanh, -1, 1},  {Unary::atanh, 1e-8, 3e-8}, {Unary::sigmoid, -40, 9},   {Unary::erf, -2, 2},
-    {Unary::erf, 0, 6},     {Unary::erfc, -2, 3},       {Unary::erfc, 0, 26}};
+    {Unary::rsqrt, 0, 9},    {Unary::exp, -700, 700},    {Unary::expm1, -2, 2},      {Unary::log, 0, 3},
+    {Unary::log1p, -1, 2},   {Unary::sin, -9, 9},        {Unary::sin, 1e8, 2e9},     {Unary::cos, -9, 9},
+    {Unary::cos, 0, 1e300},  {Unary::tan, -9, 9},        {Unary::asin, -1, 1},       {Unary::acos, -1, 1},
+    {Unary::atan, -4, 4},    {Unary::sinh, -2, 2},       {Unary::sinh, 1e-8, 3e-8},  {Unary::cosh, -40, 40},
+    {Unary::tanh, -3, 3},    {Unary::asinh, -3, 3},      {Unary::asinh, 1e-8, 3e-8}, {Unary::acosh, 1, 2},
+    {Unary::atanh, -1, 1},   {Unary::atanh, 1e-8, 3e-8}, {Unary::sigmoid, -40, 9},   {Unary::erf, -2, 2},
+    {Unary::erf, 0, 6},      {Unary::erfc, -2, 3},       {Unary::erfc, 0, 26},       {Unary::cbrt, -9, 9},
+    {Unary::cbrt, 0, 1e-308}};
 
 std::vector<double> run(Kernel kernel, const std::vector<double>& x) {
   std::vector<double> y(x.size());

@@ -53,6 +53,7 @@ double libm(Unary function, double x) {
     case Unary::sigmoid: return 1 / (1 + std::exp(-x));
     case Unary::erf: return std::erf(x);
     case Unary::erfc: return std::erfc(x);
+    case Unary::cbrt: return std::cbrt(x);
     case Unary::sign: return std::abs(x) > 0 ? std::copysign(1, x) : x;
     case Unary::floor: return std::floor(x);
     case Unary::ceil: return std::ceil(x);

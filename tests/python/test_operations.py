@@ -15,7 +15,7 @@ import halfulp as hu
 from halfulp.backends import jax_operators, torch_operators
 
 UNARY = "neg abs recip sqrt rsqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh"
-UNARY += " asinh atanh sigmoid erf erfc sign floor ceil trunc round step stop_gradient"
+UNARY += " asinh atanh sigmoid erf erfc cbrt sign floor ceil trunc round step stop_gradient"
 ACTIVATIONS = "relu leaky_relu softplus silu gelu gelu_tanh swiglu softmax safe_softmax log_softmax"
 ACTIVATIONS += " log_sigmoid elu selu celu hard_swish mish scaled_softplus lgamma"
 INDEX = np.array([[2, 0, -1, 2], [1, 1, 0, -3]])

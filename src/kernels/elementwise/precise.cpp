@@ -55,6 +55,28 @@ HWY_INLINE V rsqrt(V x) {
   return settled(Pair{first, first * defect * all(0.5)});
 }
 
+/// |x| = 2^3q·t, with t from 2^-1.5 to 2^1.5. Halley's step from 1 is within 2.6%, and each further one
+/// leaves about 2/3 of the cube of the error: 2^-49 with the roundings. Newton's step on the exact defect
+/// then gives 2^-96.
+HWY_INLINE V cbrt(V x) {
+  const V magnitude = hn::Abs(x);
+  const Mask subnormal = magnitude < all(0x1p-1022);
+  const auto [k, m] = split_at_root_two(magnitude * hn::IfThenElse(subnormal, all(0x1p54), all(1)));
+  const V q = integer_near(k, 1.0 / 3);
+  const V t = m * power_of_two(k - q * all(3));
+  V y = all(1);
+  for (int step = 0; step < 3; ++step) {
+    const V cube = y * y * y;
+    y = y * (cube + t + t) / (cube + cube + t);
+  }
+  const Pair square = exact_product(y, y);
+  const Pair cube = exact_product(square.high, y);
+  const V defect = hn::NegMulAdd(square.low, y, (t - cube.high) - cube.low);
+  const V root = settled(Pair{y, defect / (square.high * all(3))}) *
+                 power_of_two(q - hn::IfThenElseZero(subnormal, all(18)));
+  return hn::IfThenElse(hn::And(magnitude > all(0), magnitude < all(infinity)), hn::CopySign(root, x), x);
+}
+
 /// 2^(j/512) for j from 0 to 511, each to 0.43ε, as a high and a low part.
 struct PowersOfTwo {
   static constexpr int count = 512;
@@ -289,7 +311,8 @@ Kernel precise_kernel_for(primitive::Unary function) {
                                 {Unary::cosh, map_kernel<cosh>},   {Unary::tanh, map_kernel<tanh>},
                                 {Unary::asinh, map_kernel<asinh>}, {Unary::acosh, map_kernel<acosh>},
                                 {Unary::atanh, map_kernel<atanh>}, {Unary::sigmoid, map_kernel<sigmoid>},
-                                {Unary::erf, map_kernel<erf>},     {Unary::erfc, map_kernel<erfc>}});
+                                {Unary::erf, map_kernel<erf>},     {Unary::erfc, map_kernel<erfc>},
+                                {Unary::cbrt, map_kernel<cbrt>}});
   return table[function];
 }
 

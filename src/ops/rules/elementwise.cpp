@@ -50,6 +50,12 @@ Value erfc_by_quadrature(V x) {
   return where(x < 0.0, 2.0 - tail, tail);
 }
 
+/// Newton's step corrects for the rounding of the exponent.
+Value cbrt_by_pow(V x) {
+  const Value y = sign(x) * pow(abs(x), 1.0 / 3);
+  return where(not_equal(x, 0.0) & isfinite(x), y + (x / (y * y) - y) / 3.0, x);
+}
+
 struct UnaryRow {
   Value (*call)(V x);
   Rounds rounds;
@@ -85,6 +91,8 @@ constexpr UnaryRow row_of(Unary function) {
     case Unary::sigmoid: return {sigmoid, more, [](V g, V x) { return g * sigmoid_slope(x); }};
     case Unary::erf: return {erf, more, [](V g, V x) { return g * erf_slope(x); }};
     case Unary::erfc: return {erfc, more, [](V g, V x) { return -g * erf_slope(x); }, erfc_by_quadrature};
+    case Unary::cbrt:
+      return {cbrt, more, [](V g, V x) { return g / (3.0 * cbrt(x) * cbrt(x)); }, cbrt_by_pow};
     case Unary::sign: return {sign, no_rule};
     case Unary::floor: return {floor, no_rule};
     case Unary::ceil: return {ceil, no_rule};

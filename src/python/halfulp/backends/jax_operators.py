@@ -157,7 +157,7 @@ def _scatter(node: Node, base: Array, index: Array, updates: Array, axis: int, k
 _IN_NUMPY = """abs sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sign
     floor ceil trunc round isnan isinf invert add pow maximum minimum mod fmod equal not_equal less
     less_equal greater greater_equal where""".split()
-_IN_LAX = "neg rsqrt erf erfc sub mul div stop_gradient".split()
+_IN_LAX = "neg rsqrt erf erfc cbrt sub mul div stop_gradient".split()
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(jnp, name)) for name in _IN_NUMPY},

@@ -29,6 +29,13 @@ def _wide(x: Tensor) -> Tensor:
     return x.float() if x.is_floating_point() and x.itemsize < 4 else x
 
 
+def _cbrt(node: Node, x: Tensor) -> Tensor:
+    """torch has none. Newton's step corrects for the rounding of the exponent."""
+    sign = torch.ones_like(x, dtype=torch.float64).copysign(x.detach())
+    y = sign * (sign * x.double()) ** (1 / 3)
+    return (y - ((y - x.double() / (y * y)) / 3).nan_to_num(0).detach()).to(x.dtype)
+
+
 def _cast(node: Node, x: Tensor, saturate: bool) -> Tensor:
     if saturate and dtype_of(node).is_floating_point:
         x = x.double().clamp(-torch.finfo(dtype_of(node)).max, torch.finfo(dtype_of(node)).max)
@@ -235,6 +242,7 @@ _OTHER_NAME = {
 PRIMITIVES: dict[str, Callable[..., Any]] = {
     **{name: _plain(getattr(torch, _OTHER_NAME.get(name, name))) for name in [*_SAME_NAME, *_OTHER_NAME]},
     "div": lambda node, a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
+    "cbrt": _cbrt,
     "cast": _cast,
     "add_all": lambda node, *terms: torch.stack(terms).sum(0, dtype=dtype_of(node)),
     "sum": functools.partial(_reduce, torch.sum),
