@@ -1,14 +1,13 @@
 #include "ops/extents.hpp"
 
+#include "ops/idioms.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp::idioms {
 
 Value positions_along(const Value& like, std::int64_t count, std::int64_t axis, std::int64_t rank,
                       DType dtype) {
-  Shape shape(rank, 1);
-  shape[axis] = count;
-  return reshape(iota(like, count, dtype), shape);
+  return along(iota(like, count, dtype), axis, rank);
 }
 
 Shape extents_of(const Value& x, std::int64_t first, std::int64_t last) {

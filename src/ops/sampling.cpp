@@ -179,38 +179,29 @@ Value deform_conv(const Arguments& a) {
                                                         {"offset_groups", a.integer("offset_groups")}}));
 }
 
-struct Alignment {
-  Shape bins;
-  double scale;
-  bool half_pixel;
-};
-
-/// The mean of `counts` samples in each bin of one box (x1, y1, x2, y2) of an image [1, c, h, w].
-Value aligned_box(const Value& image, const Value& box, const Alignment& how, const Shape& counts) {
-  const Shape points{how.bins[0] * counts[0], how.bins[1] * counts[1]};
+/// The mean of the samples in each bin of one box (x1, y1, x2, y2) of an image [1, c, h, w].
+Value roi_align_recipe(const Call& c) {
+  const Value &image = c[0], &box = c[1];
+  const Shape &bins = c.integers("size"), &counts = c.integers("samples");
+  if (image.rank() != 4 || bins.size() != 2 || counts.size() != 2)
+    refuse_shapes("roi_align", {image}, "expected two spatial axes");
+  const bool half_pixel = c.integer("half_pixel") != 0;
+  const Shape points{bins[0] * counts[0], bins[1] * counts[1]};
   const auto flat = [&](const Value& v) { return reshape(broadcast(v, points), {1, element_count(points)}); };
   Values coordinates, near;
   for (int64_t axis = 0; axis < 2; ++axis) {
-    const Value start = slice(box, 0, 1 - axis, 2 - axis) * how.scale;
-    const Value span = slice(box, 0, 3 - axis, 4 - axis) * how.scale - start;
+    const Value start = slice(box, 0, 1 - axis, 2 - axis) * c.real("scale");
+    const Value span = slice(box, 0, 3 - axis, 4 - axis) * c.real("scale") - start;
     // Divided last, so that a sample exactly on the image's edge stays there.
     const Value place = positions_along(box, points[axis], axis, 2, f64) + 0.5;
-    const Value offset =
-        (how.half_pixel ? span : maximum(span, 1.0)) * place / static_cast<double>(points[axis]);
-    coordinates.push_back(flat((how.half_pixel ? start - 0.5 : start) + offset));
+    const Value offset = (half_pixel ? span : maximum(span, 1.0)) * place / static_cast<double>(points[axis]);
+    coordinates.push_back(flat((half_pixel ? start - 0.5 : start) + offset));
     const Value from_start = coordinates.back() >= -1.0;
     near.push_back(from_start & (coordinates.back() <= static_cast<double>(image.extent(2 + axis))));
   }
   const Value samples = sample(image, coordinates, Filter::linear, Outside::border);
-  const Shape binned{image.extent(1), how.bins[0], counts[0], how.bins[1], counts[1]};
+  const Shape binned{image.extent(1), bins[0], counts[0], bins[1], counts[1]};
   return mean(reshape(where(near[0] & near[1], samples, 0.0), binned), {2, 4});
-}
-
-Value roi_align_recipe(const Call& c) {
-  const Shape &bins = c.integers("size"), &counts = c.integers("samples");
-  if (c[0].rank() != 4 || bins.size() != 2 || counts.size() != 2)
-    refuse_shapes("roi_align", {c[0]}, "expected two spatial axes");
-  return aligned_box(c[0], c[1], {bins, c.real("scale"), c.integer("half_pixel") != 0}, counts);
 }
 
 /// A composite for each box, since each has its own number of samples.

@@ -88,12 +88,12 @@ std::vector<Builtin> builtins_of<Family::statistic>() {
        "(x - mean) / (standard_deviation + eps)",
        Form::layer,
        {{"x"}},
-       {integers("axes"), real("eps").or_else(1e-9)}},
+       {integers("axes"), {"eps", 1e-9}}},
       {{"local_response_norm", local_response_norm_recipe},
        "x / (bias + alpha * the mean square of `size` neighbouring channels)^beta",
        Form::layer,
        {{"x"}},
-       {integer("size"), real("alpha").or_else(1e-4), real("beta").or_else(0.75), real("bias").or_else(1.0)}},
+       {integer("size"), {"alpha", 1e-4}, {"beta", 0.75}, {"bias", 1.0}}},
   };
 }
 

@@ -34,23 +34,13 @@ Attributes attributes_from(const std::string& operation, const nb::dict& given) 
 }
 
 void bind_operations(nb::module_& module) {
-  using Kind = Parameter::Kind;
-  nb::enum_<Kind>(module, "ParameterKind")
-      .value("value", Kind::value)
-      .value("operand", Kind::operand)
-      .value("indices", Kind::indices)
-      .value("list", Kind::list)
-      .value("rest", Kind::rest)
-      .value("integer", Kind::integer)
-      .value("flag", Kind::flag)
-      .value("real", Kind::real)
-      .value("integers", Kind::integers)
-      .value("dtype", Kind::dtype)
-      .value("choice", Kind::choice)
-      .value("text", Kind::text);
+  static constexpr std::array kinds{"value", "operand", "indices",  "list",  "rest",   "integer",
+                                    "flag",  "real",    "integers", "dtype", "choice", "text"};
+  static_assert(kinds.size() == static_cast<std::size_t>(Parameter::Kind::text) + 1);
   nb::class_<Parameter>(module, "Parameter")
       .def_ro("name", &Parameter::name)
-      .def_ro("kind", &Parameter::kind)
+      .def_prop_ro("kind",
+                   [](const Parameter& self) { return kinds.at(static_cast<std::size_t>(self.kind)); })
       .def_ro("optional", &Parameter::optional)
       .def_ro("fallback", &Parameter::fallback)
       .def_ro("choices", &Parameter::choices)

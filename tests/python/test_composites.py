@@ -171,6 +171,34 @@ def test_lgamma_at_its_zeros_and_poles():
     np.testing.assert_array_equal(evaluated(hu.lgamma, x)[0], [0, 0, *[np.inf] * 6, np.nan])
 
 
+@pytest.mark.parametrize(
+    ("name", "limits"),
+    [
+        ("erfcx", [math.inf, 1, 0]),
+        ("log_ndtr", [-math.inf, -math.log(2), 0]),
+        ("i0", [math.inf, 1, math.inf]),
+        ("i1", [-math.inf, 0, math.inf]),
+        ("i0e", [0, 1, 0]),
+        ("i1e", [0, 0, 0]),
+        ("sinc", [0, 1, 0]),
+    ],
+)
+def test_special_functions_at_zero_and_the_infinities(name, limits):
+    y = evaluated(getattr(hu, name), np.array([-math.inf, 0, math.inf, math.nan]))[0]
+    np.testing.assert_allclose(y, [*limits, math.nan], 1e-15)
+
+
+def test_sinc_keeps_its_relative_accuracy_beside_its_zeros():
+    x = np.array([1 + 2**-40, -3 - 2**-30, 1e15 + 0.25, 7])
+    np.testing.assert_allclose(evaluated(hu.sinc, x)[0], exactly(mpmath.sincpi, x), 1e-15)
+
+
+def test_prefix_products_of_integers_wrap():
+    tape = hu.Tape()
+    y = hu.cumprod(tape.constant(np.int8([3, 5, 9, -1])), exclusive=True)
+    assert tape.seal().run()[y].tolist() == [1, 3, 15, 135 - 256]
+
+
 @pytest.mark.parametrize("name", ["atan2", "hypot", "logaddexp"])
 def test_functions_of_two_operands_at_special_values(name):
     sizes = [0.0, 5e-324, 1e-200, 0.75, 3.0, 1e200, 1e308, math.inf]

@@ -9,8 +9,6 @@
 namespace halfulp::onnx {
 namespace {
 
-using primitive::Reduction;
-
 /// The row-major positions among x's leading axes that the last axis of `indices` names. The first `batch`
 /// axes are shared by both.
 Value flat_positions(const Site& n, const Value& x, const Value& indices, int64_t batch) {
@@ -54,20 +52,14 @@ Value scattered_integer_mean(const Value& base, const Value& indices, const Valu
   return cast(quotients + (rest - mod(rest, sizes)) / sizes, base.dtype());
 }
 
-Value scattered_mean(const Value& base, const Value& indices, const Value& updates, int64_t axis) {
-  if (!is_floating(base.dtype())) return scattered_integer_mean(base, indices, updates, axis);
-  return halfulp::apply("scatter_mean", {base, indices, updates}, {{"axis", axis}});
-}
-
 Value scattered(const Site& n, const Value& base, const Value& indices, const Value& updates, int64_t axis) {
   const std::string kind = n.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
   if (kind == "none") return scatter(base, indices, updates, axis);
-  if (kind == "mean") return scattered_mean(base, indices, updates, axis);
-  const Reduction reduction = kind == "add"   ? Reduction::sum
-                              : kind == "mul" ? Reduction::prod
-                              : kind == "max" ? Reduction::max
-                                              : Reduction::min;
-  return scatter_reduce(reduction, base, indices, updates, axis);
+  if (kind == "mean" && !is_floating(base.dtype()))
+    return scattered_integer_mean(base, indices, updates, axis);
+  if (kind == "mean") return halfulp::apply("scatter_mean", {base, indices, updates}, {{"axis", axis}});
+  const std::string reduction = kind == "add" ? "sum" : kind == "mul" ? "prod" : kind;
+  return halfulp::apply("scatter_reduce", {base, indices, updates}, {{"kind", reduction}, {"axis", axis}});
 }
 
 Value scatter_elements(const Site& n) { return scattered(n, n[0], n[1], n[2], n.axis(n[0], 0)); }

@@ -24,18 +24,12 @@ Items linear_attention(const Site& n) {
   n.require(counts[0] % counts[1] == 0 && heads % counts[1] == 0 && (stated == 0 || counts[0] == counts[1]),
             "the numbers of heads do not fit each other");
   Values operands{by_token(n, query, counts[0]), by_token(n, key, counts[1]), by_token(n, value, heads)};
-  const int64_t depth = operands[query].extent(3);
   n.require_unrollable(n[query].extent(1) * 32);
-  const Shape state{n[query].extent(0), heads, depth, operands[value].extent(3)};
+  const Shape state{n[query].extent(0), heads, operands[query].extent(3), operands[value].extent(3)};
   operands.push_back(n.has(past_state) ? n[past_state]
                                        : n.constant(Tensor::filled({n[query].dtype(), state}, 0)));
-  n.require(operands[key].extent(3) == depth && operands[past_state].shape() == state,
-            "the keys or the state do not fit the queries");
   if (gated) operands.push_back(by_token(n, decay, heads));
-  n.require(!gated || operands.back().extent(3) == 1 || operands.back().extent(3) == depth,
-            "decay needs an element for each head, or for each element of a key");
   if (delta) operands.push_back(by_token(n, rate, n.ranked(rate, 3, 3).extent(2) == 1 ? 1 : heads));
-  n.require(!delta || operands.back().extent(3) == 1, "beta needs one element, or one for each head");
 
   Items results(3);
   for (std::size_t i = 0; i < results.size(); ++i) {

@@ -43,19 +43,13 @@ Value deformable_convolution(const Site& n) {
                       {"offset_groups", groups[1]}})[0];
 }
 
-struct Alignment {
-  Shape bins;
-  double scale;
-  bool half_pixel;
-};
-
 /// [boxes, (x, y)]: about one sample for each pixel. An empty box has none, and its bins are zeros.
-Value samples_per_bin(const Value& boxes, const Alignment& how) {
+Value samples_per_bin(const Value& boxes, const Shape& size, double scale, bool half_pixel) {
   const Value corners = carried_to(boxes, f64), starts = slice(corners, 1, 0, 2);
-  const Value spans = (slice(corners, 1, 2, 4) - starts) * how.scale;
-  const Value bins = boxes.constant(Tensor::of_integers({2}, {how.bins[1], how.bins[0]}));
+  const Value spans = (slice(corners, 1, 2, 4) - starts) * scale;
+  const Value bins = boxes.constant(Tensor::of_integers({2}, {size[1], size[0]}));
   const Value counts = cast(ceil(spans / cast(bins, f64)), i64);
-  return maximum(counts, how.half_pixel ? 0.0 : 1.0);
+  return maximum(counts, half_pixel ? 0.0 : 1.0);
 }
 
 Value roi_align(const Site& n) {
@@ -66,14 +60,14 @@ Value roi_align(const Site& n) {
   n.require_unrollable(count * 128);
   const bool half_pixel = n.opset() >= 16 && n.choice("coordinate_transformation_mode",
                                                       {"half_pixel", "output_half_pixel"}) == "half_pixel";
-  const Alignment how{
-      n.bounded("the output", {n.integer("output_height", 1), n.integer("output_width", 1)}, 2, 1),
-      n.real("spatial_scale", 1), half_pixel};
+  const Shape size =
+      n.bounded("the output", {n.integer("output_height", 1), n.integer("output_width", 1)}, 2, 1);
+  const double scale = n.real("spatial_scale", 1);
   Shape samples{ratio};
-  if (ratio <= 0) samples = n.known(flip(samples_per_bin(boxes, how), 1)).integers();
+  if (ratio <= 0) samples = n.known(flip(samples_per_bin(boxes, size, scale, half_pixel), 1)).integers();
   return halfulp::apply(
       "roi_align", {x, boxes, n[2]},
-      {{"size", how.bins}, {"samples", samples}, {"scale", how.scale}, {"half_pixel", int64_t{half_pixel}}});
+      {{"size", size}, {"samples", samples}, {"scale", scale}, {"half_pixel", int64_t{half_pixel}}});
 }
 
 /// The area of the intersection over that of the union, of boxes given by two corners or by centre and size.

@@ -7,25 +7,17 @@
 namespace halfulp::onnx {
 namespace {
 
-const Value& signal_of(const Site& n, int64_t least_rank, int64_t most_rank) {
-  const Value& x = n.ranked(0, least_rank, most_rank);
-  n.require(is_floating(x.dtype()) && (x.extent(-1) == 1 || x.extent(-1) == 2),
-            "the signal must be floats with a last extent of 1 or 2");
-  return x;
-}
-
 Value fourier(const Site& n) {
-  const Value& x = signal_of(n, 2, any_rank);
   const int64_t stated = n.has(2) ? n.known_integer(2) : n.integer("axis", n.opset() < 20 ? 1 : -2);
   Attributes attributes{
       {"axis", stated}, {"inverse", int64_t{n.flag("inverse")}}, {"one_sided", int64_t{n.flag("onesided")}}};
   if (n.has(1)) attributes.push_back({"length", n.bounded("dft_length", {n.known_integer(1)}, 1, 1)[0]});
-  return halfulp::apply("dft", {x}, attributes);
+  return halfulp::apply("dft", {n[0]}, attributes);
 }
 
 Value short_time_fourier(const Site& n) {
   // PyTorch's exporters leave out the last axis of a real signal.
-  const Value x = n[0].rank() == 2 ? unsqueeze(n[0], {2}) : signal_of(n, 3, 3);
+  const Value x = n[0].rank() == 2 ? unsqueeze(n[0], {2}) : n.ranked(0, 3, 3);
   const int64_t natural = n.has(2) ? n[2].size() : x.extent(1);
   const Shape sizes =
       n.bounded("the frames", {n.has(3) ? n.known_integer(3) : natural, n.known_integer(1)}, 2, 1);

@@ -1,6 +1,5 @@
 """The extension module: bare handles and positional calls. A dtype is its name, and a path is bytes."""
 
-import enum
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, TypeAlias
 
@@ -54,17 +53,9 @@ class Value:
     symbol: Symbol
     def constant(self, tensor: Tensor, /) -> Value: ...
 
-class ParameterKind(enum.Enum):
-    operand = ...
-    indices = ...
-    list = ...
-    rest = ...
-    flag = ...
-    dtype = ...
-
 class Parameter:
     name: str
-    kind: ParameterKind
+    kind: str
     optional: bool
     fallback: float | list[int] | str | None
     choices: list[str]

@@ -11,8 +11,6 @@ from . import _core
 from .errors import DTypeError
 from .value import Value, apply, apply_all
 
-_Kind = _core.ParameterKind
-
 
 def _signature(parameters: list[_core.Parameter]) -> inspect.Signature:
     made: list[inspect.Parameter] = []
@@ -23,11 +21,11 @@ def _signature(parameters: list[_core.Parameter]) -> inspect.Signature:
         )
         # Python allows none before a parameter that must be given.
         has_default = has_default and each.optional
-        default = bool(each.fallback) if each.kind == _Kind.flag else each.fallback
+        default = bool(each.fallback) if each.kind == "flag" else each.fallback
         made.append(
             inspect.Parameter(
                 each.name,
-                inspect.Parameter.VAR_POSITIONAL if each.kind == _Kind.rest else kind,
+                inspect.Parameter.VAR_POSITIONAL if each.kind == "rest" else kind,
                 default=default if has_default else inspect.Parameter.empty,
             )
         )
@@ -37,7 +35,7 @@ def _signature(parameters: list[_core.Parameter]) -> inspect.Signature:
 def _function(definition: _core.Definition) -> Callable[..., Value | Sequence[Value]]:
     name, count, signature = definition.name, definition.results, _signature(definition.parameters)
     roles = [
-        (each.name, each.kind in (_Kind.list, _Kind.rest), each.is_operand, bool(each.choices))
+        (each.name, each.kind in ("list", "rest"), each.is_operand, bool(each.choices))
         for each in definition.parameters
     ]
     plain = {key: each for key, each in signature.parameters.items() if each.kind != each.VAR_POSITIONAL}

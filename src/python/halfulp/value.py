@@ -168,13 +168,12 @@ Key: TypeAlias = str | Symbol | Value
 Keys: TypeAlias = Key | Sequence[Key]
 
 
-_Kind = _core.ParameterKind
 _PARAMETERS = {definition.name: definition.parameters for definition in _core.definitions()}
 _OPERAND_KINDS = {
     name: dict(enumerate(each.kind for each in all if each.is_operand)) for name, all in _PARAMETERS.items()
 }
 _DTYPE_ATTRIBUTES = {
-    (name, each.name) for name, all in _PARAMETERS.items() for each in all if each.kind == _Kind.dtype
+    (name, each.name) for name, all in _PARAMETERS.items() for each in all if each.kind == "dtype"
 }
 
 
@@ -204,19 +203,19 @@ def _operand(name: str, operands: Sequence[Any], at: int) -> _core.Value | float
     """One that is no Value. What Python writes out takes the dtype of the first Value that is no index."""
     kinds = _OPERAND_KINDS.get(name, {})
     operand, kind = operands[at], kinds.get(at)
-    if kind is _Kind.operand:
+    if kind == "operand":
         operand = operand.item() if isinstance(operand, np.generic) else operand
         if isinstance(operand, float) or (isinstance(operand, int) and abs(operand) <= _EXACT_IN_A_DOUBLE):
             return float(operand)
     values = [(each, kinds.get(place)) for place, each in enumerate(operands) if isinstance(each, Value)]
-    lead = next((value for value, role in values if role != _Kind.indices), None)
+    lead = next((value for value, role in values if role != "indices"), None)
     if lead is not None and isinstance(operand, int | float | np.generic | list | tuple | range):
-        numbers = np.asarray(operand, object).flat if kind == _Kind.indices else [None]
+        numbers = np.asarray(operand, object).flat if kind == "indices" else [None]
         is_index = all(isinstance(number, int | np.integer) for number in numbers)
         return lead.constant(operand, "i64" if is_index else None)._handle
     if values and hasattr(operand, "__dlpack__"):
         return values[0][0].constant(operand)._handle
-    expected = "a Value or a number" if kind == _Kind.operand else "a Value of halfulp"
+    expected = "a Value or a number" if kind == "operand" else "a Value of halfulp"
     raise DTypeError(f"{name}: expected {expected}, but got {repr(operand)[:80]}")
 
 

@@ -123,6 +123,10 @@ class Call:
         return DTYPES[dtype_name(torch.result_type(first, second))]
 
 
+def unary(function: Callable[[Value], Value], call: Call, x: Value) -> Value:
+    return function(call.promoted(x))
+
+
 def holding(dtypes: set[np.dtype[Any]]) -> np.dtype[Any]:
     """The least dtype that holds every value of the floating-point ones."""
     floats = [dtype for dtype in dtypes if is_floating(dtype)]

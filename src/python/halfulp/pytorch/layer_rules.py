@@ -10,7 +10,7 @@ from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import RULES, Call, Ints, broadcast, rule, rules, size, with_axis
+from .call import RULES, Call, Ints, broadcast, rule, rules, size, unary, with_axis
 from .conventions import group_moments_have_gradients
 
 Optional = Value | None
@@ -33,13 +33,9 @@ def _gated(x: Value, gate: Value) -> Value:
     return x * ops.sigmoid(gate)
 
 
-def _activation(function: Any, call: Call, x: Value) -> Any:
-    return function(x)
-
-
-rules(_activation, {"silu": ops.silu, "selu": ops.selu, "mish": ops.mish})
-rules(_activation, {"hardsigmoid": ops.hard_sigmoid, "hardswish": ops.hard_swish})
-rules(_activation, dict.fromkeys(("log_sigmoid", "log_sigmoid_forward"), ops.log_sigmoid))
+rules(unary, {"silu": ops.silu, "selu": ops.selu, "mish": ops.mish})
+rules(unary, {"hardsigmoid": ops.hard_sigmoid, "hardswish": ops.hard_swish})
+rules(unary, dict.fromkeys(("log_sigmoid", "log_sigmoid_forward"), ops.log_sigmoid))
 
 
 def _softmax(function: Any, call: Call, x: Value, dim: int, dtype: Any = None) -> Any:
@@ -214,17 +210,9 @@ def _attention(
 # The kernels that PyTorch chooses among. Their other results are notes for their backward passes.
 @rule("_scaled_dot_product_flash_attention_for_cpu")
 def _attention_for_cpu(
-    call: Call,
-    q: Value,
-    k: Value,
-    v: Value,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    *,
-    attn_mask: Optional = None,
-    scale: float | None = None,
+    call: Call, q: Value, k: Value, v: Value, *options: Any, attn_mask: Optional = None, **named: Any
 ) -> Value:
-    return _attention(call, q, k, v, attn_mask, dropout_p, is_causal, scale=scale)
+    return _attention(call, q, k, v, attn_mask, *options, **named)
 
 
 @rule("_scaled_dot_product_flash_attention")
@@ -255,13 +243,10 @@ def _efficient_attention(
     v: Value,
     attn_bias: Optional,
     compute_log_sumexp: bool,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    return_debug_mask: bool = False,
-    *,
-    scale: float | None = None,
+    *options: Any,
+    **named: Any,
 ) -> Value:
-    return _attention(call, q, k, v, attn_bias, dropout_p, is_causal, scale=scale)
+    return _overrideable_attention(call, q, k, v, attn_bias, *options, **named)
 
 
 @rule("_scaled_dot_product_fused_attention_overrideable")

@@ -10,15 +10,11 @@ import numpy as np
 from .. import ops
 from ..arrays import DTYPES, array, is_floating
 from ..value import Value
-from .call import RULES, Call, Operand, limits, rule, rules, size
+from .call import RULES, Call, Operand, limits, rule, rules, size, unary
 from .conventions import clamp_slope_at_bound, fmax_shares_ties, modified_bessel_has_gradient
 
 Unary = Callable[[Value], Value]
 Binary = Callable[[Value, Value], Value]
-
-
-def _unary(function: Unary, call: Call, x: Value) -> Value:
-    return function(call.promoted(x))
 
 
 def _rounding(function: Unary, call: Call, x: Value) -> Value:
@@ -69,13 +65,13 @@ def _signbit(x: Value) -> Value:
     return (x < 0) | (ops.recip(x) < 0) if is_floating(x.dtype) else ops.cast(x, np.float64) < 0
 
 
-rules(_unary, _named("neg abs sqrt rsqrt exp expm1 log log1p sigmoid erf erfc lgamma digamma"))
-rules(_unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"))
-rules(_unary, {"reciprocal": ops.recip, "square": lambda x: x * x, "sign": _sign, "sgn": _sign})
-rules(_unary, _named("log2 log10 erfinv"))
-rules(_unary, {f"special_{name}": each for name, each in _named("erfcx log_ndtr ndtri i0e i1e").items()})
-rules(_unary, {"exp2": lambda x: 2**x, "bitwise_not": ops.invert, "logical_not": ops.invert})
-rules(_unary, {"deg2rad": lambda x: x / 180 * math.pi, "rad2deg": lambda x: x * 180 / math.pi})
+rules(unary, _named("neg abs sqrt rsqrt exp expm1 log log1p sigmoid erf erfc lgamma digamma"))
+rules(unary, _named("sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh"))
+rules(unary, {"reciprocal": ops.recip, "square": lambda x: x * x, "sign": _sign, "sgn": _sign})
+rules(unary, _named("log2 log10 erfinv"))
+rules(unary, {f"special_{name}": each for name, each in _named("erfcx log_ndtr ndtri i0e i1e").items()})
+rules(unary, {"exp2": lambda x: 2**x, "bitwise_not": ops.invert, "logical_not": ops.invert})
+rules(unary, {"deg2rad": lambda x: x / 180 * math.pi, "rad2deg": lambda x: x * 180 / math.pi})
 rules(_rounding, _named("floor ceil trunc") | {"round.default": ops.round})
 rules(_arithmetic, _named("atan2 hypot logaddexp") | {"true_divide": ops.div})
 rules(_binary, {"fmod": ops.fmod, "remainder": ops.mod})
