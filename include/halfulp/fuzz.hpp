@@ -3,13 +3,16 @@
 #include <cstdint>
 #include <functional>
 #include <limits>
+#include <memory>
 #include <optional>
 #include <string>
+#include <variant>
 #include <vector>
 
+#include <halfulp/check.hpp>
 #include <halfulp/network.hpp>
 
-// Tests derivative rules on random graphs. docs/fuzz.md lists the properties.
+// Tests derivative rules, or another backend, on random graphs. docs/fuzz.md lists the properties.
 namespace halfulp {
 
 /// Seeded choices for one use of an operation in a random graph.
@@ -50,6 +53,41 @@ struct FuzzOperation {
 using Differentiator =
     std::function<Values(Tape& tape, const Value& target, const Value& seed, const Values& wrt)>;
 
+/// A case as a backend gets it. Its result is "y", and its intermediates are named too.
+struct FuzzCase {
+  Network network;
+  NamedTensors inputs;
+  /// Of "y". An output "loss" is the sum of their products.
+  Tensor cotangent;
+  /// "y" or "loss": the value whose gradients are wanted, as grad/<name>.
+  std::optional<std::string> grad;
+};
+
+struct BackendFailure {
+  /// Such as "error", "crash" or "hang". A hang is cut down to one node, but shrunk no further.
+  std::string property;
+  std::string message;
+};
+/// The backend declines the case.
+struct Unsupported {};
+/// The tensors are any of the case's values and gradients, by name.
+using BackendAnswer = std::variant<NamedTensors, Unsupported, BackendFailure>;
+
+/// Another implementation, which `check` judges.
+struct FuzzBackend {
+  /// Called from all the campaign's threads. An exception ends the campaign. To outlive a crash or a hang, do
+  /// the work in another process.
+  std::function<BackendAnswer(const FuzzCase&)> run;
+  Profile profile;
+  /// With `always`, a case without its gradients is inconclusive.
+  enum class Gives : std::uint8_t { never, sometimes, always };
+  Gives gradients = Gives::always;
+  /// Whether it can differentiate only a scalar, so that each case needs the output "loss".
+  bool needs_loss = false;
+  /// Whether it may differ from the contract where mathematics gives no value.
+  bool own_conventions = false;
+};
+
 struct FuzzOptions {
   std::uint64_t seed = 0;
   std::int64_t cases = 1000;
@@ -60,13 +98,16 @@ struct FuzzOptions {
   std::vector<FuzzOperation> operations;
   /// The one under test. By default, `Tape::vjp`.
   Differentiator differentiator;
-  /// If not empty, a shell command that is judged instead. It is given the folder of each case.
-  std::string backend;
+  /// What to judge instead, if anything: a backend, or a shell command that is given the folder of each case.
+  std::variant<std::string, FuzzBackend> backend;
+  /// How long that command may take for a case.
   double backend_seconds = 60;
   /// If not empty, a folder in which each distinct failure is saved.
   std::string out;
   /// The threads share the cases, and progress counts them.
   Execution execution;
+  /// In place of the random graphs. Its inputs have defaults, and its output "y" is floating-point.
+  std::optional<Network> network;
 };
 
 struct FuzzFailure {
@@ -80,6 +121,9 @@ struct FuzzFailure {
   std::string listing;
   /// Empty if it was not saved.
   std::string folder;
+  /// Of a backend's failure: the hypothesis of `check` that explains it, or else the symptom.
+  std::string cause;
+  std::shared_ptr<const FuzzCase> smallest;
 };
 
 struct FuzzReport {
@@ -98,6 +142,8 @@ struct FuzzReport {
   std::vector<Coverage> coverage;
   /// The cases for which `check` could neither pass nor fail a backend. They are not in `coverage`.
   std::int64_t inconclusive = 0;
+  /// Nor are those in which a backend only has another convention.
+  std::int64_t conventions = 0;
 
   std::string text() const;
   std::string json() const;
@@ -105,11 +151,7 @@ struct FuzzReport {
 
 FuzzReport fuzz(const FuzzOptions& options);
 
-/// A case as a backend gets it: a network with the outputs "y" and "loss", and its inputs.
-struct FuzzCase {
-  Network network;
-  NamedTensors inputs;
-};
+/// A case as a shell command gets it, with the outputs "y" and "loss".
 FuzzCase fuzz_case(std::uint64_t seed, std::int64_t number);
 
 }  // namespace halfulp

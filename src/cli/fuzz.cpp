@@ -19,8 +19,7 @@ class FuzzCommand final : public Command {
     options.integer("--cases", 1, most, fuzz_.cases, "How many to try");
     options.integer("--first", 0, most, fuzz_.first,
                     "The number of the first, to replay a case or split a campaign");
-    options.text("--backend", "COMMAND", fuzz_.backend,
-                 "Judge this command, which is given each case's folder");
+    options.text("--backend", "COMMAND", backend_, "Judge this command, which is given each case's folder");
     options.real("--timeout", "SECONDS", fuzz_.backend_seconds, "How long the backend may take for a case");
     options.text("--mutant", "NAME", mutant_, "Test a reverse mode with this planted fault");
     options.flag("--list-mutants", list_mutants_, "Print their names");
@@ -39,10 +38,11 @@ class FuzzCommand final : public Command {
       for (const std::string& name : mutants::names()) print(name + "\n");
       return Status::success;
     }
-    if (!mutant_.empty() && !fuzz_.backend.empty()) throw UsageError("give --mutant or --backend, not both");
+    if (!mutant_.empty() && !backend_.empty()) throw UsageError("give --mutant or --backend, not both");
     if (!(fuzz_.backend_seconds > 0)) throw UsageError("--timeout must be positive");
     if (!mutant_.empty()) fuzz_.differentiator = mutants::named(mutant_);
     if (!fuzz_.out.empty()) io::make_folder(fuzz_.out);
+    fuzz_.backend = backend_;
     fuzz_.seed = static_cast<std::uint64_t>(seed_);
     const FuzzReport report = [&] {
       Progress progress("fuzz");
@@ -58,7 +58,7 @@ class FuzzCommand final : public Command {
   FuzzOptions fuzz_;
   std::int64_t seed_ = 0;
   std::int64_t threads_ = 0;
-  std::string mutant_;
+  std::string backend_, mutant_;
   bool list_mutants_ = false;
   bool json_ = false;
 };

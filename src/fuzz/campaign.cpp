@@ -3,8 +3,7 @@
 
 #include <fmt/core.h>
 
-#include <halfulp/io.hpp>
-
+#include "fuzz/backend.hpp"
 #include "fuzz/catalogue.hpp"
 #include "fuzz/properties.hpp"
 #include "fuzz/random.hpp"
@@ -34,36 +33,24 @@ Complaint tried(const Property& property, const Case& tested) {
   }
 }
 
-struct Failed {
-  std::string property;
-  std::string message;
-  Case smallest;
-};
-
 struct Outcome {
   std::vector<std::size_t> rows;
   std::size_t focus = 0;
   std::array<bool, 3> orders_judged{};
-  bool unsupported = false;
-  bool inconclusive = false;
-  std::optional<Failed> failed;
+  Judgement judgement;
 };
 
+/// One case, against the properties of halfulp's own kernels and of the derivative rules.
 class Trial {
  public:
-  Trial(const FuzzOptions& options, const Differentiator& differentiator, std::int64_t number)
-      : options_(options),
-        differentiator_(differentiator),
-        generated_(generate(options.seed, number, options.operations)),
+  Trial(Generated generated, const Differentiator& differentiator)
+      : differentiator_(differentiator),
+        generated_(std::move(generated)),
         random_(generated_.value.seed, 4),
         outcome_{generated_.rows, generated_.focus} {}
 
   Outcome run() && {
-    if (!options_.backend.empty()) {
-      test_backend();
-    } else if (test_bits()) {
-      test_derivatives();
-    }
+    if (test_bits()) test_derivatives();
     return std::move(outcome_);
   }
 
@@ -72,8 +59,8 @@ class Trial {
     if (!tried(property, tested)) return true;
     Case smallest =
         shrunk(tested, [&](const Case& candidate) { return tried(property, candidate).has_value(); });
-    outcome_.failed = {std::move(name), tried(property, smallest).value_or("it failed only once"),
-                       std::move(smallest)};
+    outcome_.judgement = {Ending::failed, std::move(name), "",
+                          tried(property, smallest).value_or("it failed only once"), std::move(smallest)};
     return false;
   }
 
@@ -141,41 +128,43 @@ class Trial {
     test_against_differences(whole, {way, random_.one_in(4) ? 2 : 1, false}, false);
   }
 
-  void test_backend() {
-    const auto attempt = [&](const Case& tested) {
-      return try_backend(tested, options_.backend, options_.backend_seconds);
-    };
-    BackendVerdict verdict = attempt(generated_.value);
-    outcome_.unsupported = verdict.unsupported;
-    outcome_.inconclusive = verdict.inconclusive;
-    if (!verdict.complaint) return;
-    const auto fails_alike = [&](const Case& candidate) {
-      try {
-        BackendVerdict again = attempt(candidate);
-        if (!again.complaint || again.property != verdict.property) return false;
-        verdict = std::move(again);
-        return true;
-      } catch (const ValueError&) {
-        return false;  // the simplification put an index out of range
-      }
-    };
-    // Each try of a hang would cost the whole time limit.
-    Case smallest = verdict.property == "hang" ? generated_.value : shrunk(generated_.value, fails_alike);
-    outcome_.failed = {verdict.property, *verdict.complaint, std::move(smallest)};
-  }
-
-  const FuzzOptions& options_;
   const Differentiator& differentiator_;
   Generated generated_;
   Random random_;
   Outcome outcome_;
 };
 
-void count(const FuzzOptions& options, Outcome outcome, FuzzReport& report) {
+std::optional<FuzzBackend> backend_of(const FuzzOptions& options) {
+  const auto* command = std::get_if<std::string>(&options.backend);
+  if (command == nullptr) return std::get<FuzzBackend>(options.backend);
+  return command->empty() ? std::nullopt : std::optional(shell_backend(*command, options.backend_seconds));
+}
+
+Outcome run_case(const FuzzOptions& options, const std::optional<FuzzBackend>& backend,
+                 const Differentiator& differentiator, std::int64_t number) {
+  Generated made = options.network ? Generated{{*options.network, Random(options.seed, number).next()}}
+                                   : generate(options.seed, number, options.operations);
+  if (!backend) return Trial(std::move(made), differentiator).run();
+  return {.rows = made.rows, .judgement = test_backend(made.value, *backend)};
+}
+
+void require_case(const Network& network) {
+  const Graph& graph = network.graph();
+  const Node& y = graph.node(graph.named("y"));
+  const auto has_default = [&](NodeId id) { return graph.node(id).value.has_value(); };
+  if (!y.operation || !is_floating(y.type.dtype) || !std::ranges::all_of(graph.inputs(), has_default))
+    throw UsageError("fuzz: the network must compute a floating-point \"y\", from inputs that have defaults");
+}
+
+void count(const FuzzOptions& options, bool with_loss, Outcome outcome, FuzzReport& report) {
   const std::int64_t number = options.first + report.cases++;
-  if (outcome.unsupported || outcome.inconclusive) {
-    ++(outcome.unsupported ? report.unsupported : report.inconclusive);
-    return;
+  const Judgement& judgement = outcome.judgement;
+  switch (judgement.ending) {
+    case Ending::unsupported: ++report.unsupported; return;
+    case Ending::inconclusive: ++report.inconclusive; return;
+    case Ending::convention: ++report.conventions; return;
+    case Ending::passed:
+    case Ending::failed: break;
   }
   std::sort(outcome.rows.begin(), outcome.rows.end());
   outcome.rows.erase(std::unique(outcome.rows.begin(), outcome.rows.end()), outcome.rows.end());
@@ -183,28 +172,35 @@ void count(const FuzzOptions& options, Outcome outcome, FuzzReport& report) {
   for (std::size_t i = 0; i < outcome.orders_judged.size(); ++i) {
     report.coverage[outcome.focus].orders[i] += outcome.orders_judged[i] ? 1 : 0;
   }
-  if (!outcome.failed) return;
+  if (judgement.ending == Ending::passed) return;
 
-  const Case& smallest = outcome.failed->smallest;
-  FuzzFailure failure{outcome.failed->property, outcome.failed->message, number, 1,
-                      smallest.operations(),    smallest.listing()};
+  const Case& smallest = *judgement.smallest;
+  FuzzFailure failure{.property = judgement.property,
+                      .message = judgement.message,
+                      .number = number,
+                      .operations = smallest.operations(),
+                      .listing = smallest.listing(),
+                      .cause = judgement.cause};
   for (FuzzFailure& known : report.failures) {
-    if (known.property != failure.property || known.operations != failure.operations) continue;
+    if (known.property != failure.property || known.operations != failure.operations ||
+        known.cause != failure.cause)
+      continue;
     ++known.occurrences;
     return;
   }
+  failure.smallest = std::make_shared<const FuzzCase>(portable(smallest, with_loss));
   if (!options.out.empty()) {
     failure.folder = fmt::format("{}/seed-{}-case-{}", options.out, options.seed, number);
     const io::DeferredSignals until_whole;
-    save_failure(smallest, failure, options.seed);
+    save_failure(failure, options.seed);
   }
   report.failures.push_back(std::move(failure));
 }
 
-bool has_seen_enough(const FuzzOptions& options, const FuzzReport& report) {
-  std::int64_t failures = 0;
-  for (const FuzzFailure& failure : report.failures) failures += failure.occurrences;
-  return options.backend.empty() && failures >= enough_failures;
+std::int64_t failed_cases(const FuzzReport& report) {
+  std::int64_t count = 0;
+  for (const FuzzFailure& failure : report.failures) count += failure.occurrences;
+  return count;
 }
 
 }  // namespace
@@ -214,6 +210,8 @@ FuzzReport fuzz(const FuzzOptions& options) {
   if (options.cases < 1 || options.first < 0 || options.cases > most || options.first > most) {
     throw ValueError("fuzz: give at least one case, and a first case from 0");
   }
+  if (options.network) require_case(*options.network);
+  const std::optional<FuzzBackend> backend = backend_of(options);
   const Differentiator own = [](Tape& tape, const Value& target, const Value& seed, const Values& wrt) {
     return tape.vjp(target, seed, {wrt.begin(), wrt.end()}).gradients();
   };
@@ -223,18 +221,19 @@ FuzzReport fuzz(const FuzzOptions& options) {
     for (const FuzzOperation& row : *rows) report.coverage.push_back({row.name});
   }
 
+  const auto has_seen_enough = [&] { return !backend && failed_cases(report) >= enough_failures; };
   with_threads(options.execution.threads, [&] {
-    while (report.cases < options.cases && !has_seen_enough(options, report)) {
+    while (report.cases < options.cases && !has_seen_enough()) {
       std::vector<Outcome> outcomes(std::min(batch_size, options.cases - report.cases));
       parallel_for(std::ssize(outcomes), 1, [&](std::int64_t begin, std::int64_t end) {
         with_threads(1, [&] {
           for (std::int64_t i = begin; i < end; ++i) {
-            outcomes[i] = Trial(options, differentiator, options.first + report.cases + i).run();
+            outcomes[i] = run_case(options, backend, differentiator, options.first + report.cases + i);
           }
         });
       });
       for (Outcome& outcome : outcomes) {
-        if (!has_seen_enough(options, report)) count(options, std::move(outcome), report);
+        if (!has_seen_enough()) count(options, backend && backend->needs_loss, std::move(outcome), report);
       }
       if (options.execution.progress) options.execution.progress(report.cases, options.cases);
     }

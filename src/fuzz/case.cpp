@@ -52,7 +52,10 @@ Tensor coarse(const Tensor& tensor) {
 
 }  // namespace
 
-Tensor Case::cotangent() const { return Random(seed, 0).weights(graph().node(target()).type); }
+Tensor Case::cotangent() const {
+  const TensorType& type = graph().node(target()).type;
+  return Random(seed, 0).weights({is_floating(type.dtype) ? type.dtype : f32, type.shape});
+}
 
 std::vector<NodeId> Case::variables() const {
   std::vector<NodeId> ids = graph().inputs();
@@ -126,12 +129,20 @@ Case isolated(const Case& whole, const Run& run, NodeId id) {
   });
 }
 
-Case redrawn(const Case& original, Random& random, Flavour flavour) {
+Case with_leaves(const Case& original, const std::map<NodeId, Tensor>& values) {
   return edited(original, original.target(), [&](Tape& tape, Copier& copier) {
-    for (const NodeId id : original.variables()) {
-      copier.give(id, new_input(tape, random.tensor(original.graph().node(id).type, flavour)));
+    for (const auto& [id, value] : values) {
+      const bool is_input = original.graph().node(id).kind == Node::Kind::input;
+      copier.give(id, is_input ? new_input(tape, value) : tape.constant(value));
     }
   });
+}
+
+Case redrawn(const Case& original, Random& random, Flavour flavour) {
+  std::map<NodeId, Tensor> values;
+  for (const NodeId id : original.variables())
+    values.emplace(id, random.tensor(original.graph().node(id).type, flavour));
+  return with_leaves(original, values);
 }
 
 Case untied(const Case& original) {
@@ -185,8 +196,7 @@ std::vector<Case> simplifications(const Case& failing) {
   for (const NodeId id : failing.variables()) {
     const Tensor rounder = coarse(*graph.node(id).value);
     if (!needed[id] || identical(rounder, *graph.node(id).value)) continue;
-    simpler.push_back(edited(failing, target,
-                             [&](Tape& tape, Copier& copier) { copier.give(id, new_input(tape, rounder)); }));
+    simpler.push_back(with_leaves(failing, {{id, rounder}}));
   }
   return simpler;
 }
@@ -210,12 +220,29 @@ FuzzCase portable(const Case& original, bool with_loss) {
   }
   const Value y = copier.copy_ancestry(target);
   tape.output(y, "y");
+  // Names let `check` judge each node from the backend's own operands. A named broadcast could not be a
+  // convolution's bias.
+  for (NodeId id = 0; id < target; ++id) {
+    const auto& operation = graph.node(id).operation;
+    if (needed[id] && operation && operation->name() != "reshape" && operation->name() != "broadcast")
+      tape.name(copier[id], fmt::format("n{}", tape.graph().id_of(copier[id])));
+  }
+  const Tensor cotangent = original.cotangent();
+  std::optional<std::string> grad;
   if (with_loss) {
     // A backend may always differentiate the loss by something.
-    const Value cotangent = has_variable ? tape.constant(original.cotangent()) : fed(original.cotangent());
-    tape.output(sum(y * cotangent), "loss");
+    const Value weights = has_variable ? tape.constant(cotangent) : fed(cotangent);
+    tape.output(sum((is_floating(y.dtype()) ? y : cast(y, weights.dtype())) * weights), grad.emplace("loss"));
+  } else if (has_variable && is_floating(y.dtype())) {
+    grad = "y";
   }
-  return {std::move(tape).seal(), std::move(inputs)};
+  return {std::move(tape).seal(), std::move(inputs), cotangent, grad};
+}
+
+Feeds feeds_of(const FuzzCase& portable) {
+  Feeds feeds;
+  for (const auto& [name, tensor] : portable.inputs) feeds.push_back({portable.network[name], tensor});
+  return feeds;
 }
 
 bool write_case(const FuzzCase& portable, const std::string& folder) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
@@ -14,7 +15,8 @@
 
 namespace halfulp::fuzzing {
 
-/// A graph with one floating-point output, "y". Its inputs hold their values as defaults.
+/// A graph with one output, "y". Its inputs hold their values as defaults. The output is floating-point,
+/// unless the case is one node that was isolated for a backend.
 struct Case {
   Network network;
   /// Of all that a property chooses at random, the cotangent included.
@@ -52,6 +54,8 @@ class Copier {
 
 /// One node as a case, with a leaf of its own for each operand.
 Case isolated(const Case& whole, const Run& run, NodeId id);
+/// The ancestors of the output, with other values in some of the leaves.
+Case with_leaves(const Case& original, const std::map<NodeId, Tensor>& values);
 /// The same graph with other values in its floating-point inputs.
 Case redrawn(const Case& original, Random& random, Flavour flavour);
 /// The same graph with each `stop_gradient` scaled, so that its result no longer ties with its operand.
@@ -59,8 +63,9 @@ Case untied(const Case& original);
 /// Simpler cases to try in its place, the boldest first.
 std::vector<Case> simplifications(const Case& failing);
 
-/// With inputs that have no defaults, as files want them, and with `loss` if asked.
+/// With inputs that have no defaults, as files want them, with named intermediates, and with `loss` if asked.
 FuzzCase portable(const Case& original, bool with_loss);
+Feeds feeds_of(const FuzzCase& portable);
 /// Writes model.halfulp and inputs.safetensors, and model.onnx if ONNX can say it. Returns whether it could.
 bool write_case(const FuzzCase& portable, const std::string& folder);
 

@@ -42,13 +42,4 @@ bool is_elementwise(const Case& tested);
 Complaint slopes_are_accurate(const Case& tested, const Differentiator& differentiator);
 Complaint unselected_operands_get_nothing(const Case& tested, const Differentiator& differentiator);
 
-/// Whether the command agrees with `check`. Sets `unsupported` if it declined the case.
-struct BackendVerdict {
-  Complaint complaint;
-  std::string property;
-  bool unsupported = false;
-  bool inconclusive = false;
-};
-BackendVerdict try_backend(const Case& tested, const std::string& command, double seconds);
-
 }  // namespace halfulp::fuzzing

@@ -40,16 +40,17 @@ for name in inputs:
 
 }  // namespace
 
-void save_failure(const Case& failing, const FuzzFailure& failure, std::uint64_t seed) {
+void save_failure(const FuzzFailure& failure, std::uint64_t seed) {
   const std::string& folder = failure.folder;
-  const bool of_backend =
-      failure.property.starts_with("backend") || failure.property == "crash" || failure.property == "hang";
-  write_case(portable(failing, of_backend), folder);
-  save_tensors(folder + "/cotangent.safetensors", {{"y", failing.cotangent()}});
+  const FuzzCase& smallest = *failure.smallest;
+  write_case(smallest, folder);
+  save_tensors(folder + "/cotangent.safetensors", {{"y", smallest.cotangent}});
   io::write_file(
       folder + "/failure.txt",
       fmt::format("{}: {}\n\n{}\nTo replay it, repeat the campaign with --seed {} --first {} --cases 1\n",
                   failure.property, failure.message, failure.listing, seed, failure.number));
+  const Graph& graph = smallest.network.graph();
+  if (!is_floating(graph.node(graph.named("y")).type.dtype)) return;  // the programs would find no gradient
   io::write_file(folder + "/reproduce.cpp", in_cpp);
   io::write_file(folder + "/reproduce.py", in_python);
 }

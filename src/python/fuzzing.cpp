@@ -37,6 +37,47 @@ nb::tuple run_fuzzer(const nb::dict& operations, std::uint64_t seed, std::int64_
   return nb::make_tuple(report.text(), report.json());
 }
 
+nb::tuple to_tuple(const FuzzCase& given) {
+  return nb::make_tuple(given.network, to_dict(given.inputs), given.cotangent);
+}
+
+/// `run` gives tensors by name, None if it declines, or a failure's property and message.
+BackendAnswer ask(nb::handle run, const FuzzCase& given) {
+  const nb::gil_scoped_acquire gil;
+  if (!gil.is_valid()) throw UsageError("a backend written in Python was called while Python was exiting");
+  const nb::object answer = run(to_tuple(given), given.grad);
+  if (answer.is_none()) return Unsupported();
+  if (nb::isinstance<nb::dict>(answer)) return named_tensors(nb::cast<nb::dict>(answer));
+  return BackendFailure{nb::cast<std::string>(answer[0]), nb::cast<std::string>(answer[1])};
+}
+
+/// The cases that were not judged, by the reason, and the failures. One thread, since there is one worker.
+nb::tuple fuzz_backend(nb::handle run, std::uint64_t seed, std::int64_t first, std::int64_t cases,
+                       bool gradients, const Profile& profile, const std::optional<Network>& network) {
+  const FuzzBackend backend{.run = [run](const FuzzCase& given) { return ask(run, given); },
+                            .profile = profile,
+                            .gradients = gradients ? FuzzBackend::Gives::always : FuzzBackend::Gives::never,
+                            .own_conventions = true};
+  const FuzzReport report = without_gil([&] {
+    return fuzz({.seed = seed,
+                 .cases = cases,
+                 .first = first,
+                 .backend = backend,
+                 .execution = {.threads = 1},
+                 .network = network});
+  });
+  nb::dict unjudged;
+  unjudged["unsupported"] = report.unsupported;
+  unjudged["inconclusive"] = report.inconclusive;
+  unjudged["convention"] = report.conventions;
+  nb::list failures;
+  for (const FuzzFailure& each : report.failures) {
+    failures.append(nb::make_tuple(each.property, each.operations, each.cause, each.message, each.number,
+                                   each.occurrences, to_tuple(*each.smallest)));
+  }
+  return nb::make_tuple(unjudged, failures);
+}
+
 }  // namespace
 
 void bind_fuzzing(nb::module_& module) {
@@ -48,12 +89,11 @@ void bind_fuzzing(nb::module_& module) {
       .def("of_type", [](const Lent& lent, DType dtype, const Shape& shape, double low, double high) {
         return (*lent).of_type({dtype, shape}, {low, high});
       });
+  const nb::arg any;
   module.def("fuzz", &run_fuzzer)
+      .def("fuzz_backend", &fuzz_backend, any, any, any, any, any, any, nb::arg().none())
       .def("fuzz_case",
-           [](std::uint64_t seed, std::int64_t number) {
-             const FuzzCase made = fuzz_case(seed, number);
-             return nb::make_tuple(made.network, to_dict(made.inputs));
-           })
+           [](std::uint64_t seed, std::int64_t number) { return to_tuple(fuzz_case(seed, number)); })
       .def("apply_again", [](const Network& network, NodeId id, const Values& operands) {
         const auto& operation = network.graph().node(id).operation;
         if (!operation) throw UsageError("a leaf has no operation to apply");

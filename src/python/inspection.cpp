@@ -108,8 +108,7 @@ void bind_inspection(nb::module_& module) {
            [](const Network& network) { return names_of(network.graph(), network.graph().parameters()); })
       .def("input_names",
            [](const Network& network) { return names_of(network.graph(), network.graph().inputs()); })
-      .def("output_names", [](const Network& network) { return network.graph().outputs(); })
-      .def("conventions", [](const Network& network) { return network.graph().conventions(); });
+      .def("output_names", [](const Network& network) { return network.graph().outputs(); });
 }
 
 }  // namespace halfulp::python

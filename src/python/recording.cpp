@@ -104,12 +104,9 @@ void bind_tape(nb::module_& module) {
 
 void bind_recording(nb::module_& module) {
   nb::class_<Conventions>(module, "Conventions")
-      .def("__init__",
-           [](Conventions* self, bool jax, bool zero_annihilates) {
-             new (self) Conventions{jax ? Kinks::jax : Kinks::pytorch, zero_annihilates};
-           })
-      .def_prop_ro("jax", [](const Conventions& self) { return self.kinks == Kinks::jax; })
-      .def_ro("zero_annihilates", &Conventions::zero_annihilates);
+      .def("__init__", [](Conventions* self, bool jax, bool zero_annihilates) {
+        new (self) Conventions{jax ? Kinks::jax : Kinks::pytorch, zero_annihilates};
+      });
   nb::class_<Symbol>(module, "Symbol", "The detached name of a recorded value.")
       .def(
           "__eq__", [](const Symbol& a, const Symbol& b) { return a == b; }, nb::is_operator())

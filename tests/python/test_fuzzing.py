@@ -7,7 +7,6 @@ from distributed import Client, LocalCluster
 
 import halfulp as hu
 from halfulp.command import main
-from halfulp.fuzzing.cases import copied
 
 
 def swish(rule):
@@ -61,24 +60,16 @@ def test_a_hang_is_a_finding():
     assert campaign.outcomes["passed"] > 0
 
 
-@pytest.fixture
-def campaign_on(monkeypatch):
+def campaign_on(backend, function, *operands, dtype="f32"):
     """A campaign of one case that is written out, since a case's number changes with the catalogue."""
-
-    def run(backend, function, *operands, dtype="f32"):
-        tape = hu.Tape()
-        inputs = {f"x{at}": hu.array(operand, dtype) for at, operand in enumerate(operands)}
-        y = tape.output(function(*(tape.input(name, x.shape, dtype) for name, x in inputs.items())), "y")
-        run = tape.seal().run(inputs)
-        nodes = [node for node in run.network.nodes if node.operands]
-        case = copied(run, nodes, np.ones(y.shape, y.dtype))
-        monkeypatch.setattr("halfulp.fuzzing.campaign.generated", lambda seed, number: case)
-        return hu.fuzz_backend(backend, cases=1)
-
-    return run
+    tape = hu.Tape()
+    tape.output(
+        function(*(tape.input(f"x{at}", dtype=dtype, default=x) for at, x in enumerate(operands))), "y"
+    )
+    return hu.fuzz_backend(backend, cases=1, network=tape.seal())
 
 
-def test_another_convention_is_counted_but_is_no_finding_and_hides_none(campaign_on):
+def test_another_convention_is_counted_but_is_no_finding_and_hides_none():
     case = (lambda x: hu.gelu(x * 2)), [-np.inf, 1]
     campaign = campaign_on(faulty_backends.gelu_is_nan_at_minus_infinity, *case)
     assert campaign.outcomes == {"convention": 1} and not campaign.findings and not campaign
@@ -88,7 +79,7 @@ def test_another_convention_is_counted_but_is_no_finding_and_hides_none(campaign
     assert not any(np.isneginf(each).any() for each in finding.smallest.inputs.values())
 
 
-def test_a_campaign_that_judged_nothing_is_no_pass(campaign_on):
+def test_a_campaign_that_judged_nothing_is_no_pass():
     campaign = campaign_on(faulty_backends.honest, hu.exp, [np.nan, np.nan])
     assert campaign.outcomes == {"inconclusive": 1} and not campaign
 
@@ -128,7 +119,7 @@ def scaled_by_whether_nan(x, updates):
         ),
     ],
 )
-def test_a_real_frameworks_convention_is_no_finding(campaign_on, backend, dtype, function, operands):
+def test_a_real_frameworks_convention_is_no_finding(backend, dtype, function, operands):
     campaign = campaign_on(backend, function, *operands, dtype=dtype)
     # Another processor may take another kernel, which agrees with the contract.
     assert campaign.outcomes in ({"convention": 1}, {"passed": 1}), campaign

@@ -8,7 +8,8 @@ import pytest
 from onnx_cases import disagreements, run_onnxruntime
 
 import halfulp as hu
-from halfulp.fuzzing.cases import generated
+from halfulp import _core
+from halfulp.fuzzing.cases import Case
 
 
 def exported(tmp_path, function, x, **conventions):
@@ -138,7 +139,7 @@ def test_odd_names_and_deep_graphs_are_read_back(tmp_path):
 
 def test_every_generated_network_is_read_back_with_its_gradients(tmp_path):
     for number in range(300):
-        case = generated(2, number)
+        case = Case.of(_core.fuzz_case(2, number))
         case.network.save(tmp_path / "model.onnx")
         ours, read = case.network.run(case.inputs), hu.load(tmp_path / "model.onnx").run(case.inputs)
         expected, got = (dict(run.vjp("y", case.cotangent)) | {"y": run["y"]} for run in (ours, read))

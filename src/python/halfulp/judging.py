@@ -66,7 +66,7 @@ def _is_torch(backend: backends.Backend | None) -> bool:
     return _is_torch(backend.func) if isinstance(backend, functools.partial) else backend is backends.torch
 
 
-def _profile(profile: Path | Mapping[str, Any] | None) -> _core.Profile:
+def to_profile(profile: Path | Mapping[str, Any] | None) -> _core.Profile:
     if profile is None:
         return _core.Profile()
     if isinstance(profile, Mapping):
@@ -137,6 +137,6 @@ def check(
             f", but got {type(against).__name__}; to compare two models, use check_export"
         )
     run = network._handle, job.parameters._handle, network._pairs(job.feeds)
-    supplied, allowed = _supplied(network, against), _profile(profile)
+    supplied, allowed = _supplied(network, against), to_profile(profile)
     seeded = None if job.cotangent is None else to_tensor(job.cotangent)
     return Report(_core.check(*run, supplied, job.grad, seeded, allowed, diagnose, seed, execution))

@@ -1,26 +1,23 @@
-"""Campaigns against another framework: random graphs, judged by `check`, with findings grouped by cause."""
+"""The library's backend fuzzer for Python's backends, in shards that an executor may share."""
 
 import collections
 import concurrent.futures
 import dataclasses
 import functools
-import math
 import os
 import pathlib
 import tempfile
 import uuid
 from collections.abc import Callable, Iterable, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import _core, backends
-from ..arrays import to_tensors, type_text
+from ..arrays import to_tensors
 from ..display import counted
-from ..errors import RangeError, UnsupportedError, position_of
-from ..judging import check
-from ..network import Path
-from ..report import Finding
-from .cases import Case, each_node_alone, generated, has_derivatives
-from .conventions import overflows_a_narrow_format, without_open_values
+from ..errors import RangeError, UnsupportedError, expect, position_of
+from ..judging import to_profile
+from ..network import Network, Path
+from .cases import Case
 from .worker import Failure, Worker
 
 _SHARD = 500
@@ -29,9 +26,9 @@ _SECONDS_TO_CANCEL = 10
 
 @dataclasses.dataclass(frozen=True)
 class BackendFinding:
-    #: "value", "gradient", "error" for an exception, "crash" or "hang".
+    #: "value", "gradient", "error" for an exception, "crash", "hang" or "no results".
     kind: str
-    #: The one that fails alone; or else those that `check` blames; or else all those of the graph.
+    #: Those of the shrunk case: one, if it fails alone.
     operations: tuple[str, ...]
     #: The hypothesis of `check` that explains it, or else the symptom.
     cause: str
@@ -76,59 +73,6 @@ class Campaign:
         return "\n".join(map(_core.printable, lines))
 
 
-class _Result(NamedTuple):
-    outcome: str
-    kind: str = ""
-    cause: str = ""
-    message: str = ""
-    #: The operations of the nodes that `check` blames.
-    blamed: tuple[str, ...] = ()
-
-
-def _cause(finding: Finding) -> str:
-    worst = finding.worst
-    if finding.explanations:
-        return next(iter(finding.explanations))
-    if worst is None:
-        return "wrong type"
-    for name, test in (("NaN", math.isnan), ("infinity", math.isinf)):
-        if test(worst.got) != test(worst.expected):
-            return f"{'spurious' if test(worst.got) else 'missing'} {name}"
-    return "out of budget"
-
-
-@dataclasses.dataclass(frozen=True)
-class _Judge:
-    worker: Worker
-    gradients: bool
-    profile: Any
-
-    def __call__(self, case: Case) -> _Result:
-        network = case.network
-        differentiable = self.gradients and has_derivatives(case)
-        grad, cotangent = ("y", case.cotangent) if differentiable else (None, None)
-        try:
-            results = self.worker.run(network, case.inputs, grad, cotangent)
-        except UnsupportedError:
-            return _Result("unsupported")
-        except Failure as failure:
-            return _Result("failed", failure.kind, "no result", failure.message.partition("\n")[0])
-        report = check(
-            network, case.inputs, results, grad=grad, cotangent=cotangent, profile=self.profile, threads=1
-        )
-        if report.first_bad is None:
-            return _Result("passed" if report.passed else "inconclusive")
-        bad = report[report.first_bad]
-        node = network.node(bad.name.removeprefix(backends.GRADIENT))
-        message = f"{bad.name}, {type_text(node.dtype, node.shape)}, is {bad.verdict}: {bad.reason}"
-        if bad.worst is not None:
-            message += f"; at {list(bad.worst.position)} it has {bad.worst.got!r} for {bad.worst.expected!r}"
-        if not bad.name.startswith(backends.GRADIENT):
-            return _Result("failed", "value", _cause(bad), message, (node.operation,))
-        readers = tuple(reader.operation for reader in case.nodes() if node.number in reader.operands)
-        return _Result("failed", "gradient", _cause(bad), message, readers)
-
-
 def _merged(campaigns: Iterable[Campaign]) -> Campaign:
     outcomes: collections.Counter[str] = collections.Counter()
     distinct: dict[tuple[object, ...], BackendFinding] = {}
@@ -141,55 +85,42 @@ def _merged(campaigns: Iterable[Campaign]) -> Campaign:
     return Campaign(dict(outcomes), list(distinct.values()))
 
 
-def _beyond_conventions(judge: _Judge, alone: Case, result: _Result) -> tuple[Case, _Result] | None:
-    """The failure of one node, unless it goes with the values for which the result is a convention."""
-    plain = without_open_values(alone, result.kind)
-    if plain is None:
-        return alone, result
-    again = judge(plain)
-    return (plain, again) if again.outcome == "failed" else None
-
-
-def _cut_down(judge: _Judge, case: Case, result: _Result) -> tuple[Case, _Result] | None:
-    """A node that fails alone, or else the whole graph. None if conventions explain the failure."""
-    if len(case.nodes()) == 1:
-        return _beyond_conventions(judge, case, result)
-    explained = result.kind == "value" and overflows_a_narrow_format(case)
-    for alone in each_node_alone(case):
-        if (again := judge(alone)).kind == result.kind:
-            if failure := _beyond_conventions(judge, alone, again):
-                return failure
-            explained = True
-    return None if explained else (case, result)
-
-
-def _trial(judge: _Judge, seed: int, number: int) -> Campaign:
-    case = generated(seed, number)
-    result = judge(case)
-    if result.outcome != "failed":
-        return Campaign({result.outcome: 1}, [])
-    failure = _cut_down(judge, case, result)
-    if failure is None:
-        return Campaign({"convention": 1}, [])
-    smallest, result = failure
-    operations = tuple(node.operation for node in smallest.nodes())
-    if len(operations) > 1:
-        operations, result = (
-            result.blamed or operations,
-            result._replace(cause=f"{result.cause}, only in a graph"),
-        )
-    return Campaign(
-        {"failed": 1},
-        [BackendFinding(result.kind, operations, result.cause, result.message, number, 1, smallest)],
-    )
+def _answer(
+    worker: Worker, handles: "_core._Case", grad: str | None
+) -> dict[str, _core.Tensor] | tuple[str, str] | None:
+    case = Case.of(handles)
+    try:
+        return to_tensors(worker.run(case.network, case.inputs, grad, case.cotangent if grad else None))
+    except UnsupportedError:
+        return None
+    except Failure as failure:
+        return failure.kind, failure.message.partition("\n")[0].encode(errors="backslashreplace").decode()
 
 
 def _shard(
-    backend: Any, seed: int, gradients: bool, profile: Any, seconds: float, stop: str, numbers: range
+    start: Callable[[], Worker],
+    seed: int,
+    gradients: bool,
+    profile: Any,
+    network: Network | None,
+    numbers: range,
 ) -> Campaign:
-    with Worker(backend, seconds, stop) as worker:
-        judge = _Judge(worker, gradients, profile)
-        return _merged(_trial(judge, seed, number) for number in numbers)
+    allowed = to_profile(profile)
+    handle = None if network is None else expect(network, Network)._handle
+    with start() as worker:
+        run = functools.partial(_answer, worker)
+        outcomes, failures = _core.fuzz_backend(
+            run, seed, numbers.start, len(numbers), gradients, allowed, handle
+        )
+    findings = [
+        BackendFinding(
+            kind.removeprefix("backend "), tuple(operations), cause, message, number, count, Case.of(case)
+        )
+        for kind, operations, cause, message, number, count, case in failures
+    ]
+    outcomes["failed"] = sum(each.occurrences for each in findings)
+    outcomes["passed"] = len(numbers) - sum(outcomes.values())
+    return Campaign({outcome: count for outcome, count in outcomes.items() if count}, findings)
 
 
 def _in_executor(
@@ -223,13 +154,15 @@ def fuzz_backend(
     timeout: float = 60,
     executor: concurrent.futures.Executor | None = None,
     shard: int = _SHARD,
+    network: Network | None = None,
 ) -> Campaign:
     """Runs random graphs on a backend, in a process of its own, and judges them with `check`.
 
     `backend` is a name, or a function of a `backends.Job` that another process can import. A case that takes
     more than `timeout` seconds is a hang. Each `shard` cases get a new process, which frees what the backend
     has cached, and are one task of the `executor`. A case depends only on the seed and its number, so the
-    findings are the same.
+    findings are the same. A `network` takes the place of the random graphs: its inputs have defaults, and its
+    output "y" is floating-point.
     """
     if isinstance(backend, str):
         position_of(backend, tuple(backends.BACKENDS), "backend")
@@ -237,7 +170,8 @@ def fuzz_backend(
         raise RangeError("cases, shard and timeout must be positive, and first and seed at least 0")
     gradients = backend != "onnxruntime" if gradients is None else gradients
     stop = pathlib.Path(tempfile.gettempdir(), f"halfulp-stop-{uuid.uuid4().hex}")
-    run = functools.partial(_shard, backend, seed, gradients, profile, timeout, str(stop))
+    worker = functools.partial(Worker, backend, timeout, str(stop))
+    run = functools.partial(_shard, worker, seed, gradients, profile, network)
     numbers = range(first, first + cases)
     shards = [numbers[start : start + shard] for start in range(0, cases, shard)]
     return _merged(map(run, shards)) if executor is None else _in_executor(executor, run, shards, stop)
