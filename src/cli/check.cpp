@@ -2,6 +2,8 @@
 #include <functional>
 #include <limits>
 
+#include <fmt/format.h>
+
 #include <halfulp/check.hpp>
 
 #include "check/reproducer.hpp"
@@ -32,9 +34,9 @@ class CheckCommand final : public Command {
                  "The value whose gradients the tensors grad/<name> are");
     options.text("--cotangent", "ones|FILE", gradients_.cotangent,
                  "The seed for a --grad value that is not a scalar");
-    options.text(
-        "--profile", "NAME|FILE", profile_,
-        "What the backend may do: default, tf32, f16, bf16, onnxruntime, pytorch, jax or a JSON file");
+    const std::string profiles =
+        fmt::format("What the backend may do: {} or a JSON file", fmt::join(Profile::built_in(), ", "));
+    options.text("--profile", "NAME|FILE", profile_, profiles.c_str());
     options.flag("--all", all_, "List the tensors that pass too");
     options.flag("--json", json_, "Print the report as JSON");
     options.text("--html", "FILE", html_, "Also write the report as one page");
@@ -54,7 +56,8 @@ class CheckCommand final : public Command {
 
   Status run() override {
     if (against_.empty() && backend_.empty()) {
-      throw UsageError("check needs --against FILE, with the backend's tensors");
+      throw UsageError(fmt::format("check needs --against FILE, with the backend's tensors{}",
+                                   backends_.run ? ", or --backend" : ""));
     }
     if (!against_.empty() && !backend_.empty()) {
       throw UsageError("--backend and --against both give the tensors to judge; leave one out");

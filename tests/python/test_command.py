@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -80,6 +81,16 @@ def test_the_command_passes_its_other_flags_on(tmp_path, capfd):
     assert "grad/net.0.weight" in capfd.readouterr().out and (tmp_path / "r.html").exists()
     assert main(["describe", MODEL]) == 0 and "logits" in capfd.readouterr().out
     assert main(["check", "--help"]) == 0 and "--backend" in capfd.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "command", ["run", "check", "fuzz", "study", "describe", "convert", "diff", "verify"]
+)
+def test_the_help_is_the_native_commands_but_for_the_backends_that_python_lends(command, capfd):
+    native = subprocess.run([NATIVE, command, "--help"], capture_output=True, text=True, check=True).stdout
+    assert main([command, "--help"]) == 0
+    lent = re.compile(rf"  --backend {re.escape('|'.join(hu.backends.BACKENDS))}\s+Run .*\n")
+    assert lent.subn("", capfd.readouterr().out) == (native, int(command == "check"))
 
 
 @pytest.mark.parametrize(

@@ -20,9 +20,10 @@ from .errors import (
 from .exports import ExportReport, check_export
 from .files import load_tensors, save_tensors
 from .fuzzing import Draw, fuzz, fuzz_backend
+from .graph import Node
 from .judging import check
 from .model import Model, load
-from .network import Network, Node, Plan
+from .network import Network, Plan, Tape
 from .numerics import Emulated, Ideal, TierCounts, available_kernels, limits
 from .ops import *
 from .pytorch import from_torch
@@ -30,7 +31,6 @@ from .recipe import Recipe
 from .report import Finding, Report, Verdict
 from .run import Adjoints, Enclosure, Gradients, Parameters, Run
 from .sampling import sample_inputs
-from .tape import Tape
 from .value import Symbol, Value
 
 __all__ = [

@@ -14,9 +14,10 @@ from .arrays import Array, array, is_floating
 from .backends import Job
 from .backends.walk import ancestors
 from .errors import UsageError
+from .graph import Graph, Node
 from .judging import check, subject_of
 from .model import Inputs, Model
-from .network import Network, Node
+from .network import Network
 from .report import Report, Verdict
 from .run import Run
 
@@ -75,7 +76,7 @@ def _paired(ours: list[str], theirs: list[str], what: str) -> dict[str, str]:
     return dict(zip(ours, theirs, strict=True))
 
 
-def _computed(network: Network) -> Iterable[Node]:
+def _computed(network: Graph) -> Iterable[Node]:
     return (node for node in network.nodes if node.name and node.operands and is_floating(node.dtype))
 
 
@@ -92,7 +93,7 @@ def _distance(ours: Array, theirs: Array) -> float:
     return float(np.linalg.norm(ours - theirs) / (np.linalg.norm(ours) or 1))
 
 
-def _is_folded(network: Network, node: Node, readers: Mapping[int, list[Node]]) -> bool:
+def _is_folded(network: Graph, node: Node, readers: Mapping[int, list[Node]]) -> bool:
     """Exporters fold a batch norm into the convolution or the product before it."""
     maker = node
     while maker.operation in _MOVES:
@@ -135,7 +136,7 @@ def _matches(source: Run, candidates: _Candidates) -> dict[str, str]:
     return matches
 
 
-def _first_lost(network: Network, matches: Iterable[str]) -> str | None:
+def _first_lost(network: Graph, matches: Iterable[str]) -> str | None:
     # An output that a matched one is computed from was fused away, and is right.
     vouched = {node.number for node in ancestors(network, (network.node(name).number for name in matches))}
     readers = collections.defaultdict(list)

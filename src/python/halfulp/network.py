@@ -1,117 +1,28 @@
-"""Sealed networks, their nodes and their plans."""
+"""Tapes and networks, each of which makes the other, and plans."""
 
-import dataclasses
-import functools
+import contextlib
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterable, Mapping
-from typing import TYPE_CHECKING, Any, TypeAlias, Unpack
-
-import numpy as np
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Self, TypeAlias, Unpack
 
 from . import _core
-from .arrays import DTYPES, Array, ArrayLike, is_floating, is_literal, to_array, to_tensor, type_text
+from .arrays import ArrayLike, DTypeLike, dtype_name, to_tensor, type_text
 from .display import Row, Tabular, counted
-from .errors import DTypeError, Error
-from .numerics import Execution, Numerics, to_numerics
-from .run import Parameters, Run
-from .value import Key, Keys, Symbol, to_key, to_keys
+from .errors import ShapeError, UsageError
+from .graph import Feeds, Graph
+from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
+from .run import Adjoints, Parameters, Run
+from .value import Key, Keys, Value, to_key, to_keys
 
-if TYPE_CHECKING:
-    from .tape import Tape
-
-#: Arrays by name, symbol or value.
-Feeds: TypeAlias = Mapping[Any, ArrayLike]
 #: A whole set, or arrays that replace some of the initial values.
 GivenParameters: TypeAlias = Parameters | Feeds | None
 Path: TypeAlias = str | os.PathLike[str]
 
 
-@dataclasses.dataclass(frozen=True, eq=False)
-class Node:
-    """One node of a network, for code that inspects it."""
-
-    #: Its place in `Network.nodes`.
-    number: int
-    symbol: Symbol
-    #: Its first name, or "".
-    name: str
-    #: "constant", "parameter", "input", or the name of a primitive or a composite.
-    operation: str
-    attributes: Mapping[str, Any]
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    #: The numbers of earlier nodes.
-    operands: tuple[int, ...]
-    #: For each operand.
-    passes_cotangent: tuple[bool, ...]
-    #: A constant's value, a parameter's initial value or an input's default.
-    value: Array | None
-    #: A composite's sub-network in f64. Its inputs are the operands, and its one output is the result.
-    recipe: "Network | None"
-    #: Where it came from: an ONNX node's name and operator, or a module's path and class.
-    label: str
-    label_kind: str
-
-    def __repr__(self) -> str:
-        operands = ", ".join(f"%{number}" for number in self.operands)
-        return f"%{self.number} = {self.operation}({operands}): {type_text(self.dtype, self.shape)}"
-
-
-class Network(Tabular):
+class Network(Graph, Tabular):
     """A sealed tape. Immutable, safe to share, and it pickles."""
-
-    def __init__(self, handle: _core.Network) -> None:
-        self._handle = handle
-
-    @property
-    def input_names(self) -> list[str]:
-        return _core.input_names(self._handle)
-
-    @property
-    def output_names(self) -> list[str]:
-        return _core.output_names(self._handle)
-
-    @property
-    def parameter_names(self) -> list[str]:
-        return _core.parameter_names(self._handle)
-
-    @property
-    def differentiable_names(self) -> list[str]:
-        """Of the floating-point parameters and inputs."""
-        return [
-            name for name in self.parameter_names + self.input_names if is_floating(self.node(name).dtype)
-        ]
-
-    @property
-    def names(self) -> dict[str, int]:
-        """Each name with its node's number, in recording order. A node may have several."""
-        return dict(sorted(_core.names(self._handle).items(), key=lambda entry: entry[1]))
-
-    @functools.cached_property
-    def nodes(self) -> tuple[Node, ...]:
-        """In recording order."""
-        return tuple(map(self._node, range(_core.node_count(self._handle))))
-
-    def node(self, key: Key) -> Node:
-        return self._node(_core.node_number(self._handle, to_key(key)))
-
-    def is_builtin(self, node: Node) -> bool:
-        """Whether it is the library's operation of that name. A user's recipe may have any name."""
-        return _core.is_builtin(self._handle, node.number)
-
-    def symbol(self, key: Key) -> Symbol:
-        return self._handle.symbol(to_key(key))
-
-    __getitem__ = symbol
-
-    def __contains__(self, key: Key) -> bool:
-        try:
-            _core.node_number(self._handle, to_key(key))
-        except Error:
-            return False
-        return True
 
     def parameters(self) -> Parameters:
         """The initial values."""
@@ -119,8 +30,6 @@ class Network(Tabular):
 
     def reopen(self) -> "Tape":
         """A tape that goes on from here. This network, and its runs, plans and symbols, stay as they are."""
-        from .tape import Tape
-
         return Tape._adopt(self._handle.reopen())
 
     def decompose(self) -> "Network":
@@ -182,25 +91,6 @@ class Network(Tabular):
     def __reduce__(self) -> tuple[Callable[[bytes], "Network"], tuple[bytes]]:
         return _from_bytes, (_core.to_bytes(self._handle),)
 
-    def _node(self, number: int) -> Node:
-        fields = _core.node(self._handle, number)
-        for name in ("shape", "operands", "passes_cotangent"):
-            fields[name] = tuple(fields[name])
-        fields["dtype"] = DTYPES[fields["dtype"]]
-        fields["value"] = None if fields["value"] is None else to_array(fields["value"])
-        fields["recipe"] = None if fields["recipe"] is None else Network(fields["recipe"])
-        return Node(number=number, name=_core.first_name(self._handle, number), **fields)
-
-    def _pairs(self, arrays: Feeds | None) -> list[tuple[str | Symbol, _core.Tensor]]:
-        if arrays is None:
-            return []
-        if type(arrays) is not dict and not isinstance(arrays, Mapping):
-            raise DTypeError(f"expected a dict from names to arrays, but got {type(arrays).__name__}")
-        return [
-            (to_key(key), to_tensor(array, self.node(key).dtype if is_literal(array) else None))
-            for key, array in arrays.items()
-        ]
-
     def _given(self, parameters: GivenParameters) -> _core.Parameters | None:
         if parameters is None:
             return None
@@ -250,3 +140,110 @@ class Plan:
 
     def __repr__(self) -> str:
         return f"<Plan of {counted(self._handle.step_count(), 'step')}, peak {self.peak_bytes:,} bytes>"
+
+
+class Tape:
+    """Records a network. It only appends. For one thread at a time.
+
+    `kinks` says whose gradients to give where no derivative exists. With `zero_annihilates`, a zero
+    cotangent times an infinite or NaN slope is zero, so that an unselected branch cannot leak a NaN.
+    """
+
+    def __init__(self, *, kinks: Kinks = "pytorch", zero_annihilates: bool = False) -> None:
+        self._handle = _core.Tape(to_conventions(kinks, zero_annihilates))
+
+    @classmethod
+    def _adopt(cls, handle: _core.Tape) -> Self:
+        tape = cls.__new__(cls)
+        tape._handle = handle
+        return tape
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike = None) -> Value:
+        return Value(self._handle.constant(to_tensor(data, dtype)))
+
+    def parameter(self, name: str, initial: ArrayLike, dtype: DTypeLike = None) -> Value:
+        return Value(self._handle.parameter(name, to_tensor(initial, dtype)))
+
+    def input(
+        self,
+        name: str,
+        shape: Sequence[int] | None = None,
+        dtype: DTypeLike = None,
+        *,
+        default: ArrayLike = None,
+    ) -> Value:
+        """Of a shape and a dtype (f32 if none is given), or of those of its `default`."""
+        if default is not None:
+            tensor = to_tensor(default, dtype)
+            if shape is not None and list(shape) != tensor.shape:
+                raise ShapeError(
+                    f"input {name!r} has shape {list(shape)}, but its default has {tensor.shape}"
+                )
+            return Value(self._handle.input_with_default(name, tensor))
+        if not isinstance(shape, list | tuple):
+            raise UsageError(f"input {name!r} needs a shape, as a tuple of integers, or default=ARRAY")
+        return Value(self._handle.input(name, shape, "f32" if dtype is None else dtype_name(dtype)))
+
+    def name(self, value: Key, name: str) -> Value:
+        """Gives the value one more name. No two values share one."""
+        self._handle.name(to_key(value), name)
+        return self[name]
+
+    def output(self, value: Key, name: str) -> Value:
+        """Names the value, and lists it among the results."""
+        self._handle.output(to_key(value), name)
+        return self[name]
+
+    def __getitem__(self, key: Key) -> Value:
+        """The value of a name or a symbol, such as one recorded before a reopening."""
+        return Value(self._handle.value(to_key(key)))
+
+    def __contains__(self, name: str) -> bool:
+        return self._handle.has_name(name)
+
+    @contextlib.contextmanager
+    def label(self, name: str, kind: str = "") -> Iterator[None]:
+        """The nodes recorded in this scope carry the label, and errors about them name it."""
+        with contextlib.closing(self._handle.label(name, kind)):
+            yield
+
+    @contextlib.contextmanager
+    def no_grad(self) -> Iterator[None]:
+        """The nodes recorded in this scope pass no cotangent to their operands."""
+        with contextlib.closing(self._handle.no_grad()):
+            yield
+
+    def differentiate(self, target: Key, wrt: Keys) -> Adjoints:
+        """Records the gradients of a rank-0 target. Replaying them gives the bits of `Run.backward`."""
+        return Adjoints(self._handle.differentiate(to_key(target), to_keys(wrt)), self._handle)
+
+    def vjp(self, target: Key, seed: Key, wrt: Keys) -> Adjoints:
+        """The same for a target of any shape, from a `seed` of that shape."""
+        return Adjoints(self._handle.vjp(to_key(target), to_key(seed), to_keys(wrt)), self._handle)
+
+    def jvp(self, outputs: Keys, wrt: Keys, tangents: Keys) -> list[Value]:
+        """The change of each output when each of `wrt` changes by its tangent."""
+        return [
+            Value(handle) for handle in self._handle.jvp(to_keys(outputs), to_keys(wrt), to_keys(tangents))
+        ]
+
+    def hvp(self, target: Key, wrt: Keys, vectors: Keys) -> Adjoints:
+        """The Hessian of a rank-0 target times `vectors`, one for each of `wrt`."""
+        return Adjoints(self._handle.hvp(to_key(target), to_keys(wrt), to_keys(vectors)), self._handle)
+
+    def jacobian(self, output: Key, wrt: Key) -> Value:
+        """Of shape [output's extents..., wrt's extents...]."""
+        return Value(self._handle.jacobian(to_key(output), to_key(wrt)))
+
+    def hessian(self, target: Key, wrt: Key) -> Value:
+        return Value(self._handle.hessian(to_key(target), to_key(wrt)))
+
+    def seal(self) -> Network:
+        """Ends the recording. The values still name their nodes in the network and its runs."""
+        return Network(self._handle.seal())
+
+    def __repr__(self) -> str:
+        try:
+            return f"<Tape of {self._handle.size()} nodes>"
+        except UsageError:
+            return "<Tape, sealed>"

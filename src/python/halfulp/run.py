@@ -1,17 +1,15 @@
 """What a computation gives: runs, gradients and parameters. All are immutable, and safe to share."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, Unpack
 
 from . import _core
 from .arrays import Array, ArrayLike, is_literal, to_array, to_tensor
 from .display import Row, Tabular, counted, glimpse
 from .errors import Error, SymbolError, expect
+from .graph import Graph
 from .numerics import Execution
 from .value import Key, Keys, Symbol, Value, to_key, to_keys
-
-if TYPE_CHECKING:
-    from .network import Network
 
 Provenance = Literal["complete", "sliced", "observed", "training"]
 
@@ -57,7 +55,7 @@ class Adjoints:
 class _Arrays(Tabular, Mapping[str, Array]):
     """Arrays of one network. It iterates over names, and is also read by symbol or by value."""
 
-    network: "Network"
+    network: Graph
 
     def _names(self) -> list[str]:
         raise NotImplementedError
@@ -88,7 +86,7 @@ class _Arrays(Tabular, Mapping[str, Array]):
 class Parameters(_Arrays):
     """One array for each parameter of a network."""
 
-    def __init__(self, handle: _core.Parameters, network: "Network") -> None:
+    def __init__(self, handle: _core.Parameters, network: Graph) -> None:
         self._handle = handle
         self.network = network
 
@@ -113,11 +111,9 @@ class Parameters(_Arrays):
         by._handle.require_covering(self.network._handle)
         return self.replace({name: update(self[name], by[name]) for name in self})
 
-    def carried(self, reopened: "Network") -> "Parameters":
+    def carried(self, reopened: Graph) -> "Parameters":
         """These for the parameters that they cover, and initial values for those that `reopened` added."""
-        from .network import Network
-
-        return Parameters(self._handle.carried(expect(reopened, Network)._handle), reopened)
+        return Parameters(self._handle.carried(expect(reopened, Graph, "Network")._handle), reopened)
 
     def _table(self) -> tuple[str, Iterable[Row]]:
         return f"Parameters: {counted(len(self), 'tensor')}", self._rows(self)
@@ -129,7 +125,7 @@ class Gradients(_Arrays):
     Any value can be read. Iteration covers those of `wrt`, or else the floating-point parameters and inputs.
     """
 
-    def __init__(self, handle: _core.Gradients, network: "Network", wrt: list[str | Symbol] | None) -> None:
+    def __init__(self, handle: _core.Gradients, network: Graph, wrt: list[str | Symbol] | None) -> None:
         self._handle = handle
         self.network = network
         self._wrt = wrt
@@ -160,7 +156,7 @@ class Gradients(_Arrays):
 class Run(_Arrays):
     """The values of one pass. Its scans keep its numerics, and by default its threads, kernels and trap."""
 
-    def __init__(self, handle: _core.Run, network: "Network", execution: Execution) -> None:
+    def __init__(self, handle: _core.Run, network: Graph, execution: Execution) -> None:
         self._handle = handle
         self.network = network
         self._execution = execution

@@ -7,8 +7,9 @@ import numpy as np
 
 from .arrays import Array, array, is_floating
 from .errors import RangeError, UsageError
+from .graph import Graph, Node
 from .model import Input, Model
-from .network import Network, Node
+from .network import Network
 
 #: Operations whose result holds elements of these operands unchanged.
 _MOVES = {
@@ -25,10 +26,10 @@ _BATCH, _LENGTH = 2, 7
 class _Use:
     node: Node
     operand: int
-    network: Network
+    network: Graph
 
 
-def _uses(network: Network, start: int) -> Iterator[_Use]:
+def _uses(network: Graph, start: int) -> Iterator[_Use]:
     """The operations that read the elements of a node, after any number of moves."""
     holders = {start}
     for node in network.nodes[start + 1 :]:

@@ -15,9 +15,8 @@ from .cotangents import one_target, random_cotangents
 from .errors import DTypeError, UnsupportedError, UsageError, require
 from .judging import Subject, check, import_subject, is_instance, subject_of
 from .model import Model
-from .network import Network, Path
+from .network import Network, Path, Tape
 from .report import Report, Verdict
-from .tape import Tape
 from .value import Value
 
 

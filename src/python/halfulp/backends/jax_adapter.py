@@ -8,7 +8,7 @@ import jax.numpy as jnp
 
 from ..arrays import Array, array
 from ..errors import UnsupportedError
-from ..network import Node
+from ..graph import Node
 from .jax_operators import COMPOSITES, PRIMITIVES
 from .job import Job
 from .walk import Framework, Request

@@ -11,7 +11,7 @@ import numpy as np
 from jax import Array, lax
 
 from ..arrays import is_floating
-from ..network import Node
+from ..graph import Node
 from .walk import REDUCTIONS, by_channel, causal_mask, shares_heads, span, taps
 
 Ints = list[int]

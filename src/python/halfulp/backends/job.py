@@ -8,8 +8,9 @@ import numpy as np
 
 from ..arrays import Array, ArrayLike, array, is_floating, to_array, type_text
 from ..errors import DTypeError, ShapeError, UsageError
+from ..graph import Node
 from ..model import Inputs, Model
-from ..network import GivenParameters, Network, Node
+from ..network import GivenParameters, Network
 from ..run import Parameters
 
 if TYPE_CHECKING:

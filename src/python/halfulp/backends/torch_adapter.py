@@ -9,7 +9,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..arrays import Array, ArrayLike, array, to_torch
 from ..errors import UnsupportedError
-from ..network import Node
+from ..graph import Node
 from ..pytorch.gradients import CUSTOM_GRADIENT
 from ..pytorch.recording.isolation import plain_modes
 from .job import Job

@@ -9,7 +9,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from ..network import Node
+from ..graph import Node
 from .walk import REDUCTIONS, by_channel, causal_mask, is_last, shares_heads, span, taps
 
 Ints = list[int]

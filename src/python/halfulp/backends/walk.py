@@ -12,9 +12,9 @@ import numpy as np
 from .. import _core
 from ..arrays import Array, is_floating
 from ..errors import UnsupportedError, accepts
-from ..network import Network, Node
+from ..graph import Graph, Node
+from ..network import Tape
 from ..pytorch.gradients import CUSTOM_GRADIENT
-from ..tape import Tape
 from ..value import Value
 from .job import GRADIENT, Job
 
@@ -43,7 +43,7 @@ class Framework(abc.ABC):
 
     def walk(
         self,
-        network: Network,
+        network: Graph,
         leaves: Mapping[int, Any],
         wanted: Iterable[int],
         after: Callable[[Node, Any], Any] = lambda node, value: value,
@@ -60,7 +60,7 @@ class Framework(abc.ABC):
             values[node.number] = after(node, value)
         return values
 
-    def _apply(self, node: Node, operands: list[Any], network: Network) -> Any:
+    def _apply(self, node: Node, operands: list[Any], network: Graph) -> Any:
         stop = self.primitives["stop_gradient"]
         for position, passes in enumerate(node.passes_cotangent):
             if (
@@ -80,7 +80,7 @@ class Framework(abc.ABC):
         result = fused(node, *operands, **node.attributes) if fused and fits else NotImplemented
         return self._follow(node.recipe, node, operands) if result is NotImplemented else result
 
-    def _pull_back(self, node: Node, network: Network, cotangent: Any, operands: Sequence[Any]) -> list[Any]:
+    def _pull_back(self, node: Node, network: Graph, cotangent: Any, operands: Sequence[Any]) -> list[Any]:
         """By the node's own rules, which are no derivative of its recipe."""
         tape, types = Tape(), [network.nodes[number] for number in (node.number, *node.operands)]
         seed, *inputs = (tape.input(f"x{at}", each.shape, each.dtype) for at, each in enumerate(types))
@@ -92,7 +92,7 @@ class Framework(abc.ABC):
         values = self.walk(rules, dict(enumerate([cotangent, *operands])), numbers.values())
         return [values[numbers[at]] if at in numbers else None for at in range(len(operands))]
 
-    def _follow(self, recipe: Network, node: Node, operands: Sequence[Any]) -> Any:
+    def _follow(self, recipe: Graph, node: Node, operands: Sequence[Any]) -> Any:
         """A recipe is written for the range and precision of f64, and so runs in f64 here too."""
         inputs = map(recipe.node, recipe.input_names)
         leaves = {
@@ -102,7 +102,7 @@ class Framework(abc.ABC):
         return self.cast(self.walk(recipe, leaves, [result])[result], node)
 
 
-def ancestors(network: Network, roots: Iterable[int]) -> list[Node]:
+def ancestors(network: Graph, roots: Iterable[int]) -> list[Node]:
     """In recording order, with the roots."""
     needed = set(roots)
     for node in reversed(network.nodes):
@@ -148,7 +148,7 @@ class Request:
         ]
 
 
-def _reached(network: Network, target: Node, sources: set[int]) -> set[int]:
+def _reached(network: Graph, target: Node, sources: set[int]) -> set[int]:
     """The nodes that a cotangent passes on its way from the target to any of the sources."""
 
     def passing(node: Node) -> list[int]:

@@ -6,7 +6,8 @@ from typing import Self
 from .. import _core
 from ..arrays import Array, to_array, to_arrays
 from ..display import glimpse
-from ..network import Network, Node
+from ..graph import Node
+from ..network import Network
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -13,8 +13,7 @@ from typing import IO, Any, NamedTuple, Self
 from .. import backends
 from ..arrays import Array, array
 from ..errors import BackendError, MissingExtraError, UnsupportedError, UsageError
-from ..network import Network
-from ..tape import Tape
+from ..network import Network, Tape
 
 #: Importing a framework is no part of a case's time.
 _SECONDS_TO_START = 600

@@ -6,8 +6,7 @@ from torch import Tensor
 
 from ..arrays import is_floating
 from ..errors import Error, UnsupportedError
-from ..network import Network
-from ..tape import Tape
+from ..network import Network, Tape
 from ..value import Value
 from .gradients import refusing, with_backward
 from .recording.steps import Backward, Layout, Override, Step

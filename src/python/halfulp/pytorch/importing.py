@@ -10,8 +10,7 @@ import torch
 from torch import Tensor
 
 from ..errors import UnsupportedError, UsageError
-from ..network import Network
-from ..tape import Tape
+from ..network import Network, Tape
 from ..value import Value
 from .recording import record
 from .recording.isolation import isolated

@@ -18,8 +18,8 @@ import torch
 from .. import ops
 from ..arrays import is_floating
 from ..errors import DTypeError, RangeError, ShapeError, UnsupportedError, accepts
+from ..network import Tape
 from ..recipe import Recipe
-from ..tape import Tape
 from ..value import Value
 from . import (  # noqa: F401 (they fill RULES)
     indexing_rules,

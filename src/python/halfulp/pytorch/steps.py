@@ -5,7 +5,8 @@ import dataclasses
 import numpy as np
 
 from ..arrays import is_floating
-from ..network import Network, Node
+from ..graph import Node
+from ..network import Network
 
 _MOVES = {*"reshape permute broadcast slice pad concat gather unfold where neg stop_gradient".split()}
 #: Their results need no rounding.

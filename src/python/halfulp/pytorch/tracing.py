@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 from .. import ops
 from ..arrays import DTYPES, dtype_name
 from ..errors import DTypeError, Error, UnsupportedError
-from ..tape import Tape
+from ..network import Tape
 from ..value import Symbol, Value
 from .backwards import redirected
 from .operators import apply_operator

@@ -11,7 +11,7 @@ from torch.utils import _pytree as pytree
 from ...arrays import to_torch
 from ...cotangents import one_target, random_cotangents
 from ...errors import UnsupportedError
-from ...tape import Tape
+from ...network import Tape
 from ..recording.steps import Operation, tensors_in
 from ..recording.writes import running_statistics
 from ..tracing import compute

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from ...arrays import to_torch
 from ...errors import DTypeError, UnsupportedError, UsageError
-from ...tape import Tape
+from ...network import Tape
 from .isolation import Snapshot
 from .steps import ModuleResult
 
