@@ -37,7 +37,8 @@ set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/ch
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check HEADERS study)
 halfulp_layer(fuzz COLD ABOVE check HEADERS fuzz LINKS Boost::headers rapidcheck)
-set_source_files_properties(src/fuzz/process.cpp PROPERTIES COMPILE_DEFINITIONS BOOST_PROCESS_USE_STD_FS)
+set_source_files_properties(src/fuzz/process.cpp PROPERTIES COMPILE_DEFINITIONS
+  "BOOST_PROCESS_USE_STD_FS;BOOST_POSIX_HAS_VFORK")
 halfulp_layer(cli COLD ABOVE check fuzz study LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
                                                        COMPILE_OPTIONS -O0)

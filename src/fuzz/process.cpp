@@ -7,12 +7,12 @@
 #include <filesystem>
 #include <fstream>
 #include <future>
-#include <mutex>
 #include <thread>
 
 #include <boost/process/child.hpp>
 #include <boost/process/extend.hpp>
 #include <boost/process/io.hpp>
+#include <boost/process/posix.hpp>
 
 #include <halfulp/error.hpp>
 
@@ -29,14 +29,11 @@ constexpr Seconds between_signal_checks(0.05);
 
 /// In a session of its own, which marks all that it starts.
 process::child start_shell(const std::string& command, const std::string& argument, const std::string& log) {
-  // Boost learns of the start through a pipe, which a shell that another thread started meanwhile would hold
-  // open.
-  static std::mutex one_at_a_time;
-  const std::lock_guard lock(one_at_a_time);
   try {
     // The argument is a parameter of the shell, so that it is never read as code.
     return process::child("/bin/sh", "-c", command + " \"$1\"", "sh", argument,
                           process::std_in<process::null, (process::std_out & process::std_err)> log,
+                          process::posix::use_vfork,
                           process::extend::on_exec_setup([](auto& /*launcher*/) { setsid(); }));
   } catch (const process::process_error& error) {
     throw FileError(std::string("cannot start /bin/sh: ") + error.what());

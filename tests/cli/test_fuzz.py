@@ -103,6 +103,12 @@ def test_a_backend_may_give_values_alone(halfulp, tmp_path):
     assert report["inconclusive"] + report["unsupported"] < 10
 
 
+def test_a_command_in_quotes_reaches_the_shell_as_it_is(halfulp, tmp_path):
+    (script := tmp_path / "my backend").write_text("#!/bin/sh\nexit 77")
+    script.chmod(0o700)
+    assert report_of(halfulp, "--backend", f'"{script}"', "--cases", "2", status=3)["unsupported"] == 2
+
+
 def test_a_missing_backend_or_mutant_is_a_usage_error(halfulp):
     assert "cannot be run" in halfulp("fuzz", "--backend", "./no-such-backend", status=2).stderr
     assert "--list-mutants" in halfulp("fuzz", "--mutant", "no-such-mutant", status=2).stderr
