@@ -9,11 +9,10 @@ option(HALFULP_WERROR "Treat compiler warnings as errors" OFF)
 include(cmake/Dependencies.cmake)
 # Headers alone, which users of the installed library do not need.
 find_package(CLI11 REQUIRED)
-find_package(nlohmann_json 3.11 REQUIRED)
 include(cmake/Targets.cmake)
 
 # Each layer may use only those that it is above.
-halfulp_layer(tensor HEADERS dtype error limits numerics primitive tensor LINKS OpenSSL::Crypto TBB::tbb)
+halfulp_layer(tensor HEADERS dtype error limits numerics primitive tensor LINKS ICU::uc OpenSSL::Crypto TBB::tbb)
 halfulp_layer(spec ABOVE tensor LINKS Boost::headers PkgConfig::halfulp_mpfr)
 halfulp_layer(kernels ABOVE spec LINKS hwy::hwy)
 halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
@@ -27,10 +26,10 @@ halfulp_layer(ops COLD ABOVE graph HEADERS apply nn ops recipe)
 halfulp_layer(autodiff ABOVE ops)
 halfulp_layer(engine ABOVE autodiff ideal emulated HEADERS run)
 halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
-halfulp_layer(io COLD ABOVE onnx HEADERS dump io
-  LINKS PkgConfig::halfulp_zip $<BUILD_INTERFACE:nlohmann_json::nlohmann_json>)
+halfulp_layer(io COLD ABOVE onnx HEADERS dump io LINKS Boost::json ICU::uc PkgConfig::halfulp_zip)
 halfulp_layer(train ABOVE io HEADERS train)
-halfulp_layer(check COLD ABOVE io HEADERS check)
+halfulp_layer(render COLD ABOVE tensor LINKS ICU::uc)
+halfulp_layer(check COLD ABOVE io render HEADERS check)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
 set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/check/budget/arrays.cpp
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp

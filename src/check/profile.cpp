@@ -34,10 +34,11 @@ constexpr std::array<std::pair<std::string_view, std::string_view>, 7> built_ins
 }
 
 double amount_of(const io::Json& json) {
-  if (!(json.number() >= 0) || !std::isfinite(json.number())) {
-    throw FileError(fmt::format("an allowance is a finite number that is not negative, not {}", json.dump()));
+  if (!(io::as<double>(json) >= 0) || !std::isfinite(io::as<double>(json))) {
+    throw FileError(
+        fmt::format("an allowance is a finite number that is not negative, not {}", io::one_line(json)));
   }
-  return json.number();
+  return io::as<double>(json);
 }
 
 Allowance& allowance_named(checking::Assumptions& arithmetic, std::string_view name) {
@@ -57,7 +58,7 @@ void read_allowance(const io::Json& json, Allowance& allowance) {
     allowance.ulps = amount_of(json);
     return;
   }
-  for (const auto& [key, value] : json.object()) {
+  for (const auto& [key, value] : io::as<io::JsonObject>(json)) {
     if (key != "ulps" && key != "absolute") refuse("key", key, {"ulps", "absolute"});
     (key == "ulps" ? allowance.ulps : allowance.absolute) = amount_of(value);
   }
@@ -72,20 +73,22 @@ const checking::Hypothesis* hypothesis_named(std::string_view name) {
   refuse("hypothesis", name, known);
 }
 
-void read_member(const std::string& key, const io::Json& value, Profile::Data& data) {
+void read_member(std::string_view key, const io::Json& value, Profile::Data& data) {
   Emulated& machine = data.arithmetic.machine;
   if (key == "name") {
-    data.name = value.string();
+    data.name = io::as<std::string>(value);
   } else if (std::ranges::count(emulated::setting_names, key) > 0) {
-    if (!value.is_null()) emulated::set(machine, key, value.is_string() ? value.string() : value.dump());
+    if (!value.is_null())
+      emulated::set(machine, key, value.is_string() ? io::as<std::string>(value) : io::one_line(value));
     // A machine that may flush need not do so in every operation.
     if (std::exchange(machine.flush_subnormals, false))
       data.accepted.push_back(hypothesis_named("flushed-subnormals"));
   } else if (key == "allowances") {
-    for (const auto& [name, amount] : value.object())
+    for (const auto& [name, amount] : io::as<io::JsonObject>(value))
       read_allowance(amount, allowance_named(data.arithmetic, name));
   } else if (key == "accept") {
-    for (const std::string& name : value.strings()) data.accepted.push_back(hypothesis_named(name));
+    for (const std::string& name : io::as<std::vector<std::string>>(value))
+      data.accepted.push_back(hypothesis_named(name));
   } else if (key != "description" && key != "$schema") {
     std::vector<std::string> known{"name", "description", "allowances", "accept"};
     known.insert(known.end(), emulated::setting_names.begin(), emulated::setting_names.end());
@@ -99,9 +102,9 @@ std::shared_ptr<const Profile::Data> data_of(const io::Json& json, const std::st
   io::locating([&] { return place; },
                [&] {
                  const std::string whole = place;
-                 for (const auto& member : json.object()) {
-                   place = whole + ", at " + in_quotes(member.first);
-                   read_member(member.first, member.second, data);
+                 for (const auto& [key, value] : io::as<io::JsonObject>(json)) {
+                   place = whole + ", at " + in_quotes(key);
+                   read_member(key, value, data);
                  }
                });
   return std::make_shared<const Profile::Data>(std::move(data));

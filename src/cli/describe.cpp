@@ -16,7 +16,8 @@ namespace halfulp::cli {
 namespace {
 
 using io::Json;
-using Rows = std::vector<std::vector<std::string>>;
+using io::JsonArray;
+using io::JsonObject;
 
 std::string_view kind_of(const Node& node) {
   switch (node.kind) {
@@ -60,19 +61,19 @@ std::string dot_of(const Graph& graph) {
 class Description {
  public:
   explicit Description(const Model& model) {
-    Json list = Json::Array();
+    JsonArray list;
     Rows rows;
     for (const Model::Input& input : model.inputs()) {
-      Json entry;
-      io::add_type(entry.add("name", input.name), {input.dtype, input.shape});
-      list.push(entry.add("dimensions", input.dimensions).add("has_default", input.has_default));
+      JsonObject entry = io::with_type({{"name", input.name}}, {input.dtype, input.shape});
+      entry.insert({{"dimensions", io::array_of(input.dimensions)}, {"has_default", input.has_default}});
+      list.push_back(std::move(entry));
       rows.push_back({printable(input.name), io::type_text(input), input.has_default ? "optional" : ""});
     }
     add("inputs", std::move(list), "inputs\n" + table(rows, "  "));
   }
 
   void add(const char* key, Json value, const std::string& lines) {
-    json.add(key, std::move(value));
+    json[key] = std::move(value);
     text += lines;
   }
 
@@ -93,27 +94,27 @@ class Description {
     for (NodeId id = 0; id < graph.size(); ++id) ++counts[kind_of(graph.node(id))];
     std::multimap<std::int64_t, std::string_view> commonest;
     for (const auto& [kind, count] : counts) commonest.emplace(-count, kind);
-    Json operations = Json::Object();
+    JsonObject operations;
     Rows rows;
     for (const auto& [negated, kind] : commonest) {
-      operations.add(std::string(kind), -negated);
+      operations[kind] = -negated;
       rows.push_back({printable(kind), std::to_string(-negated)});
     }
     add("nodes", graph.size(), fmt::format("nodes: {}\n", graph.size()));
     add("operations", std::move(operations), table(rows, "  "));
   }
 
-  Json json;
+  JsonObject json;
   std::string text;
 
  private:
   void add_values(const char* key, const Graph& graph, const std::vector<std::string>& names,
                   const std::string& summary = "") {
-    Json list = Json::Array();
+    JsonArray list;
     Rows rows;
     for (const std::string& name : names) {
       const TensorType& type = graph.node(graph.named(name)).type;
-      list.push(io::add_type(Json().add("name", name), type));
+      list.push_back(io::with_type({{"name", name}}, type));
       rows.push_back({printable(name), to_string(type)});
     }
     add(key, std::move(list), fmt::format("{}{}\n{}", key, summary, table(rows, "  ")));
@@ -157,16 +158,16 @@ class DescribeCommand final : public Command {
 
     Description description(model);
     if (!bound) {
-      Json outputs = Json::Array();
+      JsonArray outputs;
       Rows rows;
       for (const std::string& name : model.outputs()) {
-        outputs.push(Json().add("name", name));
+        outputs.push_back(JsonObject{{"name", name}});
         rows.push_back({printable(name)});
       }
       description.add("outputs", std::move(outputs), "outputs\n" + table(rows, "  "));
       warn("the rest needs --inputs or --dim: " + obstacle);
     } else {
-      description.add("assumed", assumed,
+      description.add("assumed", io::array_of(assumed),
                       assumed.empty()
                           ? ""
                           : fmt::format("assuming an extent of 1 for {}; set it with --dim or --inputs\n",
@@ -181,7 +182,7 @@ class DescribeCommand final : public Command {
                                   request.grad.empty() ? "" : " with the gradients",
                                   bytes_text(static_cast<double>(peak))));
     }
-    json_ ? print_json(description.json) : print(description.text);
+    print(json_ ? io::indented(description.json) : description.text);
     return Status::success;
   }
 

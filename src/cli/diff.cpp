@@ -15,7 +15,7 @@
 namespace halfulp::cli {
 namespace {
 
-using io::Json;
+using io::JsonObject;
 
 /// How two tensors of one shape differ. Floats of two dtypes are both rounded to the less precise one.
 class Comparison {
@@ -61,33 +61,33 @@ class Comparison {
 };
 
 struct Finding {
-  Json json;
+  JsonObject json;
   std::string text;  ///< empty if the tensors are the same
 };
 
 Finding compare(const Tensor& a, const Tensor& b) {
   Finding finding;
-  Json& json = finding.json;
+  JsonObject& json = finding.json;
   std::string& text = finding.text;
   if (a.type() != b.type()) text = fmt::format("{} against {}", to_string(a.type()), to_string(b.type()));
   if (a.shape() != b.shape() ||
       (a.dtype() != b.dtype() && !(is_floating(a.dtype()) && is_floating(b.dtype())))) {
-    json.add("status", a.shape() != b.shape() ? "shape" : "dtype");
+    json["status"] = a.shape() != b.shape() ? "shape" : "dtype";
     return finding;
   }
 
   const Comparison found(a, b);
-  json.add("status", !text.empty() ? "dtype" : (found.different > 0 ? "different" : "same"))
-      .add("elements", a.size())
-      .add("different", found.different)
-      .add("lone_nans", found.lone_nans)
-      .add("max_ulp", found.distance);
+  json = {{"status", !text.empty() ? "dtype" : (found.different > 0 ? "different" : "same")},
+          {"elements", a.size()},
+          {"different", found.different},
+          {"lone_nans", found.lone_nans},
+          {"max_ulp", found.distance}};
   if (!text.empty())
     text += fmt::format("; rounded to {}, {}", name_of(found.dtype), found.different > 0 ? "" : "the same");
   if (found.different == 0) return finding;
 
   const Shape index = index_of(found.worst, a.shape());
-  json.add("worst", index);
+  json["worst"] = io::array_of(index);
   text += fmt::format("{} of {} elements differ", found.different, a.size());
   if (found.lone_nans < found.different) {
     text += fmt::format(", by at most {}{}", found.distance, is_floating(found.dtype) ? " ULP" : "");
@@ -125,18 +125,19 @@ class DiffCommand final : public Command {
     TensorFile b = io::open_tensors(b_);
     pair_nameless(a, b);
     const std::set<std::string> names = names_to_compare(a, b);
-    Json tensors = Json::Array();
-    std::vector<std::vector<std::string>> rows;
+    io::JsonArray tensors;
+    Rows rows;
     for (const std::string& name : names) {
       Finding finding = finding_for(name, a, b);
-      tensors.push(std::move(finding.json.add("name", name)));
+      finding.json["name"] = name;
+      tensors.push_back(std::move(finding.json));
       if (!finding.text.empty()) rows.push_back({printable(name), finding.text});
     }
     const bool same_graph = common_ || a.metadata[io::graph_key] == b.metadata[io::graph_key];
     const bool same = rows.empty() && same_graph;
 
     if (json_) {
-      print_json(Json().add("same", same).add("tensors", std::move(tensors)));
+      print(io::indented({{"same", same}, {"tensors", std::move(tensors)}}));
     } else {
       print(table(rows) + (same_graph ? "" : "the graphs differ\n"));
       print(rows.empty() ? fmt::format("all {} tensors have the same bits\n", names.size())
@@ -147,8 +148,8 @@ class DiffCommand final : public Command {
 
  private:
   Finding finding_for(const std::string& name, const TensorFile& a, const TensorFile& b) const {
-    if (!b.entries.contains(name)) return {Json().add("status", "only_a"), "only in " + printable(a_)};
-    if (!a.entries.contains(name)) return {Json().add("status", "only_b"), "only in " + printable(b_)};
+    if (!b.entries.contains(name)) return {JsonObject{{"status", "only_a"}}, "only in " + printable(a_)};
+    if (!a.entries.contains(name)) return {JsonObject{{"status", "only_b"}}, "only in " + printable(b_)};
     return compare(a.entries.at(name).read(), b.entries.at(name).read());
   }
 

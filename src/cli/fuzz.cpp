@@ -49,7 +49,7 @@ class FuzzCommand final : public Command {
       fuzz_.execution = {.threads = static_cast<int>(threads_), .progress = std::ref(progress)};
       return fuzz(fuzz_);
     }();
-    print(json_ ? report.json() + "\n" : report.text());
+    print(json_ ? report.json() : report.text());
     if (!report.failures.empty()) return Status::fault;
     return report.unsupported + report.inconclusive == report.cases ? Status::inconclusive : Status::success;
   }

@@ -9,6 +9,7 @@
 #include "emulated/emulated.hpp"
 #include "io/model.hpp"
 #include "io/network_format.hpp"
+#include "io/schema.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::cli {
@@ -35,11 +36,6 @@ void settings(Of& options, const Visit& visit) {
   visit("kinks", options.model.kinks);
   visit("zero_annihilates", options.model.zero_annihilates);
 }
-
-void read(const Json& json, bool& field) { field = json.boolean(); }
-void read(const Json& json, std::int64_t& field) { field = json.integer(); }
-void read(const Json& json, std::string& field) { field = json.string(); }
-void read(const Json& json, std::vector<std::string>& field) { field = json.strings(); }
 
 std::string relative_to(const std::string& manifest, const std::string& path) {
   if (path.empty()) return path;
@@ -101,60 +97,57 @@ io::Request RunOptions::request() const {
   return request;
 }
 
-Json digest_of(std::string_view name, const Tensor& tensor) {
-  Json json;
-  io::add_type(json.add("name", name), tensor.type()).add("sha256", sha256(tensor));
+io::JsonObject digest_of(std::string_view name, const Tensor& tensor) {
+  io::JsonObject json = io::with_type({{"name", name}}, tensor.type());
+  json["sha256"] = sha256(tensor);
   return json;
 }
 
 Json manifest_of(const std::string& path, const RunOptions& options, const std::string& model_sha256,
                  const Model::Bound& bound, const io::Results& results) {
-  Json run;
   const std::string& cotangent = options.gradient.cotangent;
-  run.add("model", relative_to(path, options.model.path))
-      .add("inputs", relative_to(path, options.model.inputs_path))
-      .add("cotangent", cotangent == "ones" ? cotangent : relative_to(path, cotangent));
-  settings(options, [&](const char* key, const auto& field) { run.add(key, field); });
+  io::JsonObject run{{"model", relative_to(path, options.model.path)},
+                     {"inputs", relative_to(path, options.model.inputs_path)},
+                     {"cotangent", cotangent == "ones" ? cotangent : relative_to(path, cotangent)}};
+  settings(options, [&](const char* key, const auto& field) { run[key] = io::to_json(field); });
 
   const Graph& graph = bound.network.graph();
   const auto digests = [&](const std::vector<Binding>& bindings) {
-    Json list = Json::Array();
+    io::JsonArray list;
     for (const auto& [symbol, tensor] : bindings)
-      list.push(digest_of(graph.name_of(graph.id_of(symbol)), tensor));
+      list.push_back(digest_of(graph.name_of(graph.id_of(symbol)), tensor));
     return list;
   };
-  Json outputs = Json::Array();
+  io::JsonArray outputs;
   for (const auto& [time, result] : in_computing_order(graph, results)) {
-    outputs.push(digest_of(result->name, result->tensor));
+    outputs.push_back(digest_of(result->name, result->tensor));
   }
 
-  Json manifest;
-  manifest.add("halfulp_manifest", manifest_version)
-      .add("contract", contract_version)
-      .add("run", std::move(run))
-      .add("model_sha256", model_sha256)
-      .add("inputs", digests(bound.feeds))
-      .add("parameters", digests(bound.network.parameters().field()))
-      .add("results", std::move(outputs));
-  return manifest;
+  return {{"halfulp_manifest", manifest_version},
+          {"contract", contract_version},
+          {"run", std::move(run)},
+          {"model_sha256", model_sha256},
+          {"inputs", digests(bound.feeds)},
+          {"parameters", digests(bound.network.parameters().field())},
+          {"results", std::move(outputs)}};
 }
 
 RunOptions options_from(const std::string& path, const Json& manifest) {
-  const Json* version = manifest.is_object() ? manifest.find("halfulp_manifest") : nullptr;
+  const Json* version = manifest.is_object() ? io::optional_member(manifest, "halfulp_manifest") : nullptr;
   if (version == nullptr)
     throw FileError("it is not a manifest; write one with `halfulp run --manifest FILE`");
-  if (version->integer() != manifest_version) {
+  if (io::as<std::int64_t>(*version) != manifest_version) {
     throw UnsupportedError(
         fmt::format("it has manifest version {}, and this release reads version {}; use a newer halfulp",
-                    version->integer(), manifest_version));
+                    io::as<std::int64_t>(*version), manifest_version));
   }
-  const Json& run = manifest.at("run");
+  const Json& run = io::member(manifest, "run");
   RunOptions options;
-  options.model.path = resolved_from(path, run.at("model").string());
-  options.model.inputs_path = resolved_from(path, run.at("inputs").string());
-  const std::string& cotangent = run.at("cotangent").string();
+  options.model.path = resolved_from(path, io::field<std::string>(run, "model"));
+  options.model.inputs_path = resolved_from(path, io::field<std::string>(run, "inputs"));
+  const std::string cotangent = io::field<std::string>(run, "cotangent");
   options.gradient.cotangent = cotangent == "ones" ? cotangent : resolved_from(path, cotangent);
-  settings(options, [&](const char* key, auto& field) { read(run.at(key), field); });
+  settings(options, [&]<class Field>(const char* key, Field& field) { field = io::field<Field>(run, key); });
   return options;
 }
 

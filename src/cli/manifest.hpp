@@ -24,7 +24,7 @@ struct RunOptions {
 };
 
 /// A tensor's name, dtype, shape and SHA-256.
-io::Json digest_of(std::string_view name, const Tensor& tensor);
+io::JsonObject digest_of(std::string_view name, const Tensor& tensor);
 
 /// The lists of a manifest, in the order in which a difference would spread.
 inline constexpr const char* digest_lists[] = {"inputs", "parameters", "results"};

@@ -14,6 +14,7 @@ namespace halfulp::cli {
 namespace {
 
 using io::Json;
+using io::JsonArray;
 
 constexpr std::int64_t shown = 6;
 
@@ -36,27 +37,26 @@ Json element_json(const Tensor& tensor, std::int64_t position) {
 }
 
 Json json_of(const io::Result& result) {
-  Json values = Json::Array();
+  JsonArray values;
   for (std::int64_t i = 0; i < std::min(shown, result.tensor.size()); ++i)
-    values.push(element_json(result.tensor, i));
-  Json json = digest_of(result.name, result.tensor);
-  json.add("values", std::move(values));
+    values.push_back(element_json(result.tensor, i));
+  io::JsonObject json = digest_of(result.name, result.tensor);
+  json["values"] = std::move(values);
   if (!result.enclosure) return json;
 
   const Uncertified uncertified(*result.enclosure);
-  Json enclosures = Json::Array();
+  JsonArray enclosures;
   for (const std::int64_t i : uncertified.first) {
-    enclosures.push(Json()
-                        .add("index", index_of(i, result.tensor.shape()))
-                        .add("lower", result.enclosure->lower.at(i))
-                        .add("upper", result.enclosure->upper.at(i)));
+    enclosures.push_back({{"index", io::array_of(index_of(i, result.tensor.shape()))},
+                          {"lower", result.enclosure->lower.at(i)},
+                          {"upper", result.enclosure->upper.at(i)}});
   }
-  json.add("uncertified", uncertified.count).add("enclosures", std::move(enclosures));
+  json.insert({{"uncertified", uncertified.count}, {"enclosures", std::move(enclosures)}});
   return json;
 }
 
 std::string text_of(const io::Results& results) {
-  std::vector<std::vector<std::string>> rows;
+  Rows rows;
   std::string notes;
   for (const auto& [name, tensor, enclosure] : results) {
     const std::string type = to_string(tensor.type());
@@ -128,7 +128,7 @@ class RunCommand final : public Command {
     std::optional<io::OutputFile> manifest;
     if (!manifest_.empty()) {
       manifest.emplace(manifest_);
-      manifest->write(manifest_of(manifest_, what_, model_sha256, bound, results_).stored(2) + '\n');
+      manifest->write(io::stored(manifest_of(manifest_, what_, model_sha256, bound, results_), true));
       manifest->flush();
     }
     if (!out_.empty()) save_tensors(out_, with_enclosures(results_), {{"halfulp.numerics", what_.numerics}});
@@ -163,16 +163,15 @@ class RunCommand final : public Command {
       return fmt::format("{}time: {} runs in {}; median {}, fastest {}\n", text_of(results_), repeat_,
                          seconds_text(total_seconds_), seconds_text(median), seconds_text(seconds_[0]));
     }
-    Json results = Json::Array();
-    for (const io::Result& result : results_) results.push(json_of(result));
-    Json json;
-    json.add("contract", contract_version).add("numerics", what_.numerics).add("results", std::move(results));
+    JsonArray results;
+    for (const io::Result& result : results_) results.push_back(json_of(result));
+    io::JsonObject json{
+        {"contract", contract_version}, {"numerics", what_.numerics}, {"results", std::move(results)}};
     if (repeat_ > 0) {
-      json.add("repeat", repeat_);
-      json.add("seconds",
-               Json().add("total", total_seconds_).add("median", median).add("fastest", seconds_[0]));
+      json["repeat"] = repeat_;
+      json["seconds"] = {{"total", total_seconds_}, {"median", median}, {"fastest", seconds_[0]}};
     }
-    return json.dump(2) + '\n';
+    return io::indented(json);
   }
 
   RunOptions what_;

@@ -29,8 +29,6 @@ void print(std::string_view text) {
   if (report_stream != nullptr) write(report_stream, text);
 }
 
-void print_json(const io::Json& report) { print(report.dump(2) + '\n'); }
-
 void warn(std::string_view text) {
   if (report_stream == nullptr) return;
   std::fflush(stdout);

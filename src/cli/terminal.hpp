@@ -8,8 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "io/json.hpp"
-#include "io/table.hpp"
+#include "render/table.hpp"
 
 // Text from a model or a file must pass through `printable` before it comes here.
 namespace halfulp::cli {
@@ -29,11 +28,11 @@ class PrintingTo {
 
 /// A command's report. Refuses if an input has changed under the command.
 void print(std::string_view text);
-void print_json(const io::Json& report);
 /// A line on standard error.
 void warn(std::string_view text);
 
-using io::table;
+using render::Rows;
+using render::table;
 /// "1.5 MiB"
 std::string bytes_text(double bytes);
 /// "12.3 ms"

@@ -22,17 +22,19 @@ struct Digests {
   };
 
   explicit Digests(const Json& manifest)
-      : contract(manifest.at("contract").integer()), model(lower_case(manifest.at("model_sha256"))) {
+      : contract(io::field<std::int64_t>(manifest, "contract")),
+        model(lower_case(io::field<std::string>(manifest, "model_sha256"))) {
     for (const char* list : digest_lists) {
-      for (const Json& entry : manifest.at(list).array()) {
-        tensors.push_back({list, entry.at("name").string(),
-                           to_string(io::type_from(entry)) + " " + lower_case(entry.at("sha256"))});
+      for (const Json& entry : io::field<io::JsonArray>(manifest, list)) {
+        tensors.push_back(
+            {list, io::field<std::string>(entry, "name"),
+             to_string(io::type_from(entry)) + " " + lower_case(io::field<std::string>(entry, "sha256"))});
       }
     }
   }
 
-  static std::string lower_case(const Json& hex) {
-    std::string text = printable(hex.string());
+  static std::string lower_case(std::string_view hex) {
+    std::string text = printable(hex);
     for (char& digit : text) digit += digit >= 'A' && digit <= 'F' ? 'a' - 'A' : 0;
     return text;
   }
@@ -106,14 +108,13 @@ class VerifyCommand final : public Command {
     // A new contract changes only some results, so the bits decide.
     const bool verified = differences.empty() && same_model;
     if (json_) {
-      Json names = Json::Array();
-      for (const Difference& difference : differences) names.push(difference.name);
-      print_json(Json()
-                     .add("verified", verified)
-                     .add("first_difference", differences.empty() ? Json() : differences[0].name)
-                     .add("differences", std::move(names))
-                     .add("same_model", same_model)
-                     .add("same_contract", same_contract));
+      io::JsonArray names;
+      for (const Difference& difference : differences) names.emplace_back(difference.name);
+      print(io::indented({{"verified", verified},
+                          {"first_difference", names.empty() ? Json() : names[0]},
+                          {"differences", names},
+                          {"same_model", same_model},
+                          {"same_contract", same_contract}}));
       return verified ? Status::success : Status::fault;
     }
 

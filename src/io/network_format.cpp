@@ -7,6 +7,7 @@
 
 #include <fmt/core.h>
 
+#include "io/schema.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/text.hpp"
@@ -39,33 +40,35 @@ Names names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying
 Names names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
 Names names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }
 
-std::size_t position_in(std::span<const std::string_view> names, const Json& name, std::string_view key) {
-  const auto found = std::find(names.begin(), names.end(), name.string());
-  if (found == names.end()) throw FileError(fmt::format("unknown {} {}", key, in_quotes(name.string())));
+std::size_t position_in(std::span<const std::string_view> names, const Json& object, std::string_view key) {
+  const std::string name = field<std::string>(object, key);
+  const auto found = std::find(names.begin(), names.end(), name);
+  if (found == names.end()) throw FileError(fmt::format("unknown {} {}", key, in_quotes(name)));
   return found - names.begin();
 }
 
 // `fields` lists each structure once, for a `Writer` or a `Reader`.
 struct Writer {
-  Json json;
+  JsonObject json;
   template <class Field>
   void operator()(const char* key, const Field& field) {
     if constexpr (std::is_enum_v<Field>) {
-      json.add(key, names_of(field).at(static_cast<std::size_t>(field)));
+      json[key] = names_of(field).at(static_cast<std::size_t>(field));
     } else {
-      json.add(key, field);
+      json[key] = to_json(field);
     }
   }
 };
 
 struct Reader {
   const Json& json;
-  void operator()(const char* key, bool& field) const { field = json.at(key).boolean(); }
-  void operator()(const char* key, std::int64_t& field) const { field = json.at(key).integer(); }
-  void operator()(const char* key, Shape& field) const { field = json.at(key).integers(); }
-  template <class Enum>
-  void operator()(const char* key, Enum& field) const {
-    field = static_cast<Enum>(position_in(names_of(field), json.at(key), key));
+  template <class Field>
+  void operator()(const char* key, Field& into) const {
+    if constexpr (std::is_enum_v<Field>) {
+      into = static_cast<Field>(position_in(names_of(into), json, key));
+    } else {
+      into = field<Field>(json, key);
+    }
   }
 };
 
@@ -130,7 +133,8 @@ std::string hex_of(double value) {
 }
 
 double hex_from(const Json& json) {
-  std::string_view text = json.string();
+  const std::string whole = as<std::string>(json);
+  std::string_view text = whole;
   if (text == "nan") return std::numeric_limits<double>::quiet_NaN();
   const bool negative = text.starts_with('-');
   text.remove_prefix(negative ? 1 : 0);
@@ -142,19 +146,19 @@ double hex_from(const Json& json) {
                           ? std::from_chars(text.data() + 2, end, value, std::chars_format::hex)
                           : std::from_chars_result{};
     if (read.ec != std::errc() || read.ptr != end) {
-      throw FileError(
-          fmt::format("{} is not a hex float such as 0x1.8p+1", in_quotes(json.string().substr(0, 60))));
+      throw FileError(fmt::format("{} is not a hex float such as 0x1.8p+1", in_quotes(whole.substr(0, 60))));
     }
   }
   return negative ? -value : value;
 }
 
-Json& add_type(Json& json, const TensorType& type) {
-  return json.add("dtype", name_of(type.dtype)).add("shape", type.shape);
+JsonObject with_type(JsonObject object, const TensorType& type) {
+  object.insert({{"dtype", name_of(type.dtype)}, {"shape", array_of(type.shape)}});
+  return object;
 }
 
 TensorType type_from(const Json& json) {
-  TensorType type{dtype_named(json.at("dtype").string()), json.at("shape").integers()};
+  TensorType type{dtype_named(field<std::string>(json, "dtype")), field<Shape>(json, "shape")};
   element_count(type.shape);
   return type;
 }
@@ -168,51 +172,47 @@ Json json_of(const Conventions& conventions) {
 Conventions conventions_from(const Json& json) { return read_fields<Conventions>(json); }
 
 Json json_of(const Attributes& attributes) {
-  Json list = Json::Array();
-  for (const Attribute& attribute : attributes) {
-    Json entry;
-    entry.add("name", attribute.name);
-    entry.add(std::holds_alternative<std::string>(attribute.value) ? "text" : "value",
-              std::visit(Overloaded{[](double real) { return Json(hex_of(real)); },
-                                    [](const auto& other) { return Json(other); }},
-                         attribute.value));
-    list.push(std::move(entry));
+  JsonArray list;
+  for (const auto& [name, value] : attributes) {
+    const Overloaded json_of_value{[](double real) { return Json(hex_of(real)); },
+                                   [](const auto& other) { return to_json(other); }};
+    const char* key = std::holds_alternative<std::string>(value) ? "text" : "value";
+    list.push_back(JsonObject{{"name", name}, {key, std::visit(json_of_value, value)}});
   }
   return list;
 }
 
 Attributes attributes_from(const Json& json) {
   Attributes attributes;
-  for (const Json& entry : json.array()) {
-    Attribute& attribute = attributes.emplace_back(Attribute{entry.at("name").string(), {}});
-    if (const Json* text = entry.find("text")) {
-      attribute.value = text->string();
+  for (const Json& entry : as<JsonArray>(json)) {
+    Attribute& attribute = attributes.emplace_back(Attribute{field<std::string>(entry, "name"), {}});
+    if (const Json* text = optional_member(entry, "text")) {
+      attribute.value = as<std::string>(*text);
       continue;
     }
-    const Json& value = entry.at("value");
+    const Json& value = member(entry, "value");
     if (value.is_string()) {
       attribute.value = hex_from(value);
     } else if (value.is_array()) {
-      attribute.value = value.integers();
+      attribute.value = as<Shape>(value);
     } else {
-      attribute.value = value.integer();
+      attribute.value = as<std::int64_t>(value);
     }
   }
   return attributes;
 }
 
-void add_primitive(Json& node, const Primitive& primitive) {
+void add_primitive(JsonObject& node, const Primitive& primitive) {
   Writer writer;
   std::visit([&](const auto& of) { fields(writer, of); }, primitive);
-  node.add("op", family_names.at(primitive.index()));
-  if (!writer.json.is_null()) node.add("attributes", std::move(writer.json));
+  node["op"] = family_names.at(primitive.index());
+  if (!writer.json.empty()) node["attributes"] = std::move(writer.json);
 }
 
 Primitive primitive_from(const Json& node) {
-  const Json none = Json::Object();
-  const Json* attributes = node.find("attributes");
-  return read_family(position_in(family_names, node.at("op"), "op"),
-                     attributes != nullptr ? *attributes : none,
+  const Json none = JsonObject();
+  const Json* attributes = optional_member(node, "attributes");
+  return read_family(position_in(family_names, node, "op"), attributes != nullptr ? *attributes : none,
                      std::make_index_sequence<family_names.size()>());
 }
 

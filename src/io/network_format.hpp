@@ -23,7 +23,7 @@ std::string hex_of(double value);
 double hex_from(const Json& json);
 
 /// Adds "dtype" and "shape".
-Json& add_type(Json& json, const TensorType& type);
+JsonObject with_type(JsonObject object, const TensorType& type);
 TensorType type_from(const Json& json);
 
 Json json_of(const Conventions& conventions);
@@ -33,7 +33,7 @@ Json json_of(const Attributes& attributes);
 Attributes attributes_from(const Json& json);
 
 /// Adds "op" and, if it has any, "attributes".
-void add_primitive(Json& node, const Primitive& primitive);
+void add_primitive(JsonObject& node, const Primitive& primitive);
 Primitive primitive_from(const Json& node);
 
 }  // namespace halfulp::io

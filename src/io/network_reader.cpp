@@ -21,7 +21,7 @@ namespace {
 struct Table {
   std::string path;
   Conventions conventions;
-  Json composites;
+  JsonArray composites;
   NamedTensors tensors;
 };
 
@@ -30,7 +30,7 @@ std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, st
                                    std::size_t operand);
 
 std::size_t index_from(const Json& json, std::size_t count, const char* kind) {
-  const std::int64_t index = json.integer();
+  const std::int64_t index = as<std::int64_t>(json);
   if (index < 0 || static_cast<std::size_t>(index) >= count) {
     throw FileError(fmt::format("it refers to {} {}, which does not come before it", kind, index));
   }
@@ -39,7 +39,7 @@ std::size_t index_from(const Json& json, std::size_t count, const char* kind) {
 
 std::vector<TensorType> operand_types(const Json& composite) {
   std::vector<TensorType> types;
-  for (const Json& operand : composite.at("operands").array()) types.push_back(type_from(operand));
+  for (const Json& operand : field<JsonArray>(composite, "operands")) types.push_back(type_from(operand));
   if (types.empty()) throw FileError("a composite has no operands");
   return types;
 }
@@ -55,17 +55,17 @@ class Replayer {
   explicit Replayer(std::shared_ptr<const Table> table) : table_(std::move(table)) {}
 
   /// `leaf` records a node that is an input or a parameter, and `labels` is null inside a composite.
-  Values nodes(const Json& list, TapeRecorder& recorder, const std::function<Value(const Json&)>& leaf,
+  Values nodes(const JsonArray& list, TapeRecorder& recorder, const std::function<Value(const Json&)>& leaf,
                const std::vector<std::shared_ptr<const Label>>* labels) {
     Values values;
     locating([&] { return fmt::format("node {}", values.size()); },
              [&] {
-               for (const Json& node : list.array()) {
-                 const Json* label = labels != nullptr ? node.find("label") : nullptr;
+               for (const Json& node : list) {
+                 const Json* label = labels != nullptr ? optional_member(node, "label") : nullptr;
                  recorder.current_label =
                      label != nullptr ? (*labels)[index_from(*label, labels->size(), "label")] : nullptr;
-                 const Json* no_grad = node.find("no_grad");
-                 recorder.detached = no_grad != nullptr && no_grad->boolean();
+                 const Json* no_grad = optional_member(node, "no_grad");
+                 recorder.detached = no_grad != nullptr && as<bool>(*no_grad);
                  Value value = record(node, values, recorder, leaf);
                  require_type(type_from(node), value.type());
                  values.push_back(std::move(value));
@@ -80,29 +80,29 @@ class Replayer {
     return Composite::record(types, table_->conventions, [&](const Values& inputs) {
       std::size_t used = 0;
       const auto next_input = [&](const Json& node) {
-        if (node.at("op").string() != "input" || used == inputs.size()) {
+        if (field<std::string>(node, "op") != "input" || used == inputs.size()) {
           throw FileError("a composite's only leaves are its operands and constants");
         }
         return inputs[used++];
       };
       auto& recorder = dynamic_cast<TapeRecorder&>(Recorder::of(inputs[0]));
-      const Values values = nodes(json.at("nodes"), recorder, next_input, nullptr);
-      return values[index_from(json.at("result"), values.size(), "node")];
+      const Values values = nodes(field<JsonArray>(json, "nodes"), recorder, next_input, nullptr);
+      return values[index_from(member(json, "result"), values.size(), "node")];
     });
   }
 
   std::optional<Tensor> value_of(const Json& node) const {
     const TensorType type = type_from(node);
-    if (const Json* fill = node.find("fill")) {
+    if (const Json* fill = optional_member(node, "fill")) {
       return is_floating(type.dtype)
                  ? Tensor::filled(type, hex_from(*fill))
-                 : broadcasted(Tensor::of_integers({}, {fill->integer()}, type.dtype), type.shape);
+                 : broadcasted(Tensor::of_integers({}, {as<std::int64_t>(*fill)}, type.dtype), type.shape);
     }
-    const Json* name = node.find("tensor");
+    const Json* name = optional_member(node, "tensor");
     if (name == nullptr) return std::nullopt;
-    const auto found = table_->tensors.find(name->string());
+    const auto found = table_->tensors.find(as<std::string>(*name));
     if (found == table_->tensors.end()) {
-      throw FileError(fmt::format("the tensor {} is missing", in_quotes(name->string())));
+      throw FileError(fmt::format("the tensor {} is missing", in_quotes(as<std::string>(*name))));
     }
     const Tensor& stored = found->second;
     require_type(type, {stored.dtype(), broadcast_shapes("its tensor", stored.shape(), type.shape)});
@@ -128,18 +128,18 @@ class Replayer {
   Value record(const Json& node, const Values& earlier, TapeRecorder& recorder,
                const std::function<Value(const Json&)>& leaf) {
     ++extent_.nodes;
-    const std::string& op = node.at("op").string();
+    const std::string op = field<std::string>(node, "op");
     if (op == "constant") return recorder.constant(required_value_of(node));
     if (op == "input" || op == "parameter") return leaf(node);
     Values operands;
-    for (const Json& operand : node.at("operands").array()) {
+    for (const Json& operand : field<JsonArray>(node, "operands")) {
       operands.push_back(earlier[index_from(operand, earlier.size(), "node")]);
     }
     if (operands.empty()) throw FileError("it has no operands");
     if (op != "composite") return apply_primitive(primitive_from(node), operands);
 
     const Made& made =
-        composite(index_from(node.at("composite"), table_->composites.array().size(), "composite"));
+        composite(index_from(member(node, "composite"), table_->composites.size(), "composite"));
     extent_ = {extent_.nodes + made.extent.nodes, std::max(extent_.nesting, made.extent.nesting)};
     return Recorder::apply(made.composite, operands);
   }
@@ -152,9 +152,9 @@ class Replayer {
 
     require_nesting(++depth_);
     const Extent outer = std::exchange(extent_, {});
-    const Json& json = table_->composites.array()[index];
+    const Json& json = table_->composites[index];
     const std::vector<TensorType> types = operand_types(json);
-    Network recipe = body(json.at("recipe"), types);
+    Network recipe = body(member(json, "recipe"), types);
     made.extent = {extent_.nodes, extent_.nesting + 1};
     extent_ = outer;
     --depth_;
@@ -167,11 +167,11 @@ class Replayer {
     }
 
     std::vector<bool> has_cotangent;
-    for (const Json& operand : json.at("operands").array())
-      has_cotangent.push_back(operand.at("has_cotangent").boolean());
+    for (const Json& operand : field<JsonArray>(json, "operands"))
+      has_cotangent.push_back(field<bool>(operand, "has_cotangent"));
     made.composite = std::make_shared<const Composite>(Composite::Parts{
-        json.at("name").string(), attributes_from(json.at("attributes")), types, std::move(recipe),
-        std::move(has_cotangent),
+        field<std::string>(json, "name"), attributes_from(member(json, "attributes")), types,
+        std::move(recipe), std::move(has_cotangent),
         [table = table_, index](std::size_t operand) { return stored_rule(table, index, operand); },
         std::shared_ptr<const void>(table_, &json)});
     require_type(type_from(json), made.composite->type());
@@ -203,42 +203,46 @@ void require_version(const TensorFile& file, const char* key, const char* kind, 
 
 Network replay(const Json& document, const std::shared_ptr<const Table>& table) {
   std::vector<std::shared_ptr<const Label>> labels;
-  for (const Json& label : document.at("labels").array()) {
-    labels.push_back(
-        std::make_shared<const Label>(Label{label.at("name").string(), label.at("kind").string()}));
+  for (const Json& label : field<JsonArray>(document, "labels")) {
+    labels.push_back(std::make_shared<const Label>(
+        Label{field<std::string>(label, "name"), field<std::string>(label, "kind")}));
   }
 
   Tape tape(table->conventions);
   Replayer replayer(table);
   const auto leaf = [&](const Json& node) {
-    if (node.at("names").array().empty()) throw FileError("it has no name");
-    const std::string& name = node.at("names").array()[0].string();
-    if (node.at("op").string() == "parameter") return tape.parameter(name, replayer.required_value_of(node));
+    const auto names = field<std::vector<std::string>>(node, "names");
+    if (names.empty()) throw FileError("it has no name");
+    const std::string& name = names[0];
+    if (field<std::string>(node, "op") == "parameter")
+      return tape.parameter(name, replayer.required_value_of(node));
     if (const std::optional<Tensor> value = replayer.value_of(node)) return tape.input(name, *value);
     const TensorType type = type_from(node);
     return tape.input(name, type.shape, type.dtype);
   };
-  const Json& nodes = document.at("nodes");
+  const JsonArray& nodes = field<JsonArray>(document, "nodes");
   const Values values = replayer.nodes(nodes, TapeRecorder::of(tape), leaf, &labels);
   for (std::size_t i = 0; i < values.size(); ++i) {
-    const Json* names = nodes.array()[i].find("names");
+    const Json* names = optional_member(nodes[i], "names");
     if (names == nullptr) continue;
-    for (const std::string& name : names->strings()) {
+    for (const std::string& name : as<std::vector<std::string>>(*names)) {
       if (name.empty() || name != tape.graph().name_of(tape.graph().id_of(values[i])))
         tape.name(values[i], name);
     }
   }
-  for (const std::string& name : document.at("outputs").strings()) tape.output(tape.value(name), name);
+  for (const std::string& name : field<std::vector<std::string>>(document, "outputs"))
+    tape.output(tape.value(name), name);
   return std::move(tape).seal();
 }
 
 std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, std::size_t index,
                                    std::size_t operand) {
   std::optional<Network> rule;
-  const Json& composite = table->composites.array()[index];
-  const Json& json = composite.at("operands").array().at(operand);
-  if (const Json* error = json.find("error")) throw UnsupportedError(printable(error->string()));
-  if (const Json* body = json.find("rule")) {
+  const Json& composite = table->composites[index];
+  const Json& json = field<JsonArray>(composite, "operands")[operand];
+  if (const Json* error = optional_member(json, "error"))
+    throw UnsupportedError(printable(as<std::string>(*error)));
+  if (const Json* body = optional_member(json, "rule")) {
     locating([&] { return fmt::format("{}, a rule of composite {}", in_quotes(table->path), index); },
              [&] {
                std::vector<TensorType> types = operand_types(composite);
@@ -253,9 +257,9 @@ std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, st
 
 Network read_graph(std::string_view text, NamedTensors tensors, const std::string& path) {
   const Json document = parse_json(text, "the graph");
-  return replay(document,
-                std::make_shared<const Table>(Table{path, conventions_from(document.at("conventions")),
-                                                    document.at("composites"), std::move(tensors)}));
+  return replay(document, std::make_shared<const Table>(
+                              Table{path, conventions_from(member(document, "conventions")),
+                                    field<JsonArray>(document, "composites"), std::move(tensors)}));
 }
 
 Network parse_network(const Bytes& bytes) {

@@ -3,7 +3,6 @@
 
 #include <fmt/core.h>
 
-#include "io/json_text.hpp"
 #include "io/model.hpp"
 #include "io/network_format.hpp"
 #include "io/tensor_file.hpp"
@@ -22,47 +21,45 @@ class NodeWriter {
   NamedTensors tensors;
 
   /// A parameter's value is stored by the caller, under its name.
-  Json node(const Graph& graph, NodeId id, const Numbering& number_of) {
+  JsonObject node(const Graph& graph, NodeId id, const Numbering& number_of) {
     const Node& node = graph.node(id);
-    Json json;
+    JsonObject json;
     if (node.kind != Node::Kind::operation) {
-      json.add("op", node.kind == Node::Kind::constant
-                         ? "constant"
-                         : (node.kind == Node::Kind::input ? "input" : "parameter"));
+      json["op"] = node.kind == Node::Kind::constant
+                       ? "constant"
+                       : (node.kind == Node::Kind::input ? "input" : "parameter");
       if (node.kind == Node::Kind::parameter) {
-        json.add("tensor", graph.name_of(id));
+        json["tensor"] = graph.name_of(id);
       } else if (node.value) {
         add_value(json, unrepeated(*node.value));
       }
     } else {
       if (const Composite* composite = node.operation->composite()) {
-        json.add("op", "composite").add("composite", number_of(*composite));
+        json = {{"op", "composite"}, {"composite", number_of(*composite)}};
       } else {
         add_primitive(json, *node.operation->primitive());
       }
-      json.add("operands", Shape(node.operands.begin(), node.operands.end()));
+      json["operands"] = array_of(node.operands);
     }
-    add_type(json, node.type);
-    if (node.detached) json.add("no_grad", true);
+    json = with_type(std::move(json), node.type);
+    if (node.detached) json["no_grad"] = true;
     return json;
   }
 
   Json body(const Network& body, const Numbering& number_of) {
     const Graph& graph = body.graph();
-    Json nodes;
-    for (NodeId id = 0; id < graph.size(); ++id) nodes.push(node(graph, id, number_of));
-    Json json;
-    json.add("nodes", std::move(nodes)).add("result", graph.named(graph.outputs().at(0)));
-    return json;
+    JsonArray nodes;
+    for (NodeId id = 0; id < graph.size(); ++id) nodes.push_back(node(graph, id, number_of));
+    return {{"nodes", std::move(nodes)}, {"result", graph.named(graph.outputs().at(0))}};
   }
 
  private:
-  void add_value(Json& json, const Tensor& value) {
+  void add_value(JsonObject& json, const Tensor& value) {
     // A NaN has bits of its own, and other languages read large integers as doubles.
     if (value.size() == 1 && is_floating(value.dtype()) && !std::isnan(value.at(0))) {
-      json.add("fill", hex_of(value.at(0)));
+      json["fill"] = hex_of(value.at(0));
     } else if (value.size() == 1 && !is_floating(value.dtype()) && std::abs(value.at(0)) < 0x1p53) {
-      json.add("fill", value.integer_at(0));
+      json["fill"] = value.integer_at(0);
     } else {
       const std::string identity = to_string(value.type()) + sha256(value);
       const std::string name = "constant/" + sha256(std::as_bytes(std::span(identity)));
@@ -70,7 +67,7 @@ class NodeWriter {
         throw NameError(
             fmt::format("the name {} is reserved for a constant; rename the parameter", in_quotes(name)));
       }
-      json.add("tensor", name);
+      json["tensor"] = name;
     }
   }
 };
@@ -94,10 +91,10 @@ class CompositeTable {
   std::size_t number_of(const Composite& composite) const { return classes_[positions_.at(&composite)]; }
 
   Json json() const {
-    Json table = Json::Array();
+    JsonArray table;
     for (std::size_t i = 0; i < entries_.size(); ++i) {
-      if (classes_[i] < table.array().size()) continue;
-      table.push(json_of_entry(entries_[i], [this](const Composite& used) { return number_of(used); }));
+      if (classes_[i] < table.size()) continue;
+      table.push_back(json_of_entry(entries_[i], [this](const Composite& used) { return number_of(used); }));
     }
     return table;
   }
@@ -117,7 +114,7 @@ class CompositeTable {
   static Identity identity_of(const Composite& composite) {
     const Composite::Parts& parts = composite.parts();
     if (!parts.origin) return {&composite, {}};
-    std::string arguments = json_of(parts.attributes).dump();
+    std::string arguments = one_line(json_of(parts.attributes));
     for (const TensorType& operand : parts.operands) arguments += to_string(operand);
     return {parts.origin.get(), arguments};
   }
@@ -167,19 +164,18 @@ class CompositeTable {
   Json json_of_entry(const Entry& entry, const Numbering& number_of) const {
     const Composite& composite = *entry.operation->composite();
     const Composite::Parts& parts = composite.parts();
-    Json operands;
+    JsonArray operands;
     for (std::size_t i = 0; i < parts.operands.size(); ++i) {
-      Json operand;
-      add_type(operand, parts.operands[i]).add("has_cotangent", composite.has_cotangent(i));
-      if (entry.rules[i].body) operand.add("rule", writer_.body(*entry.rules[i].body, number_of));
-      if (entry.rules[i].error) operand.add("error", *entry.rules[i].error);
-      operands.push(std::move(operand));
+      JsonObject operand = with_type({}, parts.operands[i]);
+      operand["has_cotangent"] = composite.has_cotangent(i);
+      if (entry.rules[i].body) operand["rule"] = writer_.body(*entry.rules[i].body, number_of);
+      if (entry.rules[i].error) operand["error"] = *entry.rules[i].error;
+      operands.push_back(std::move(operand));
     }
-    Json json;
-    json.add("name", parts.name)
-        .add("attributes", json_of(parts.attributes))
-        .add("operands", std::move(operands));
-    add_type(json, composite.type()).add("recipe", writer_.body(parts.recipe, number_of));
+    JsonObject json = with_type(
+        {{"name", parts.name}, {"attributes", json_of(parts.attributes)}, {"operands", std::move(operands)}},
+        composite.type());
+    json["recipe"] = writer_.body(parts.recipe, number_of);
     return json;
   }
 
@@ -193,7 +189,7 @@ class CompositeTable {
         uses[i].push_back(positions_.at(&used));
         return 0;
       });
-      classes_.push_back(by_text.emplace(json.dump(), by_text.size()).first->second);
+      classes_.push_back(by_text.emplace(one_line(json), by_text.size()).first->second);
     }
     for (std::size_t count = by_text.size(), before = 0; count != before;) {
       std::map<std::vector<std::size_t>, std::size_t> by_uses;
@@ -235,23 +231,23 @@ void write_network(Sink& sink, const Network& network, const std::optional<Param
 
   // The nodes become text one by one, which takes a tenth of the memory.
   std::string nodes;
-  Json labels = Json::Array();
+  JsonArray labels;
   std::map<const Label*, std::size_t> label_numbers;
   for (NodeId id = 0; id < graph.size(); ++id) {
-    Json node = writer.node(graph, id, [&](const Composite& used) { return table.number_of(used); });
-    if (const auto named = names.find(id); named != names.end()) node.add("names", named->second);
+    JsonObject node = writer.node(graph, id, [&](const Composite& used) { return table.number_of(used); });
+    if (const auto named = names.find(id); named != names.end()) node["names"] = array_of(named->second);
     if (const Label* label = graph.node(id).label.get()) {
       const auto [number, is_new] = label_numbers.emplace(label, label_numbers.size());
-      if (is_new) labels.push(Json().add("name", label->name).add("kind", label->kind));
-      node.add("label", number->second);
+      if (is_new) labels.push_back(JsonObject{{"name", label->name}, {"kind", label->kind}});
+      node["label"] = number->second;
     }
-    nodes.append(id > 0 ? "," : "").append(node.dump());
+    nodes.append(id > 0 ? "," : "").append(one_line(std::move(node)));
   }
   Metadata metadata{{format_key, std::to_string(format_version)}};
   metadata[graph_key] =
       fmt::format(R"({{"conventions":{},"outputs":{},"labels":{},"composites":{},"nodes":[{}]}})",
-                  json_of(graph.conventions()).dump(), Json(graph.outputs()).dump(), labels.dump(),
-                  table.json().dump(), std::exchange(nodes, {}));
+                  one_line(json_of(graph.conventions())), one_line(array_of(graph.outputs())),
+                  one_line(std::move(labels)), one_line(table.json()), std::exchange(nodes, {}));
   // Recipes that were recorded one by one can pass a limit together, so only reading tells.
   locating([] { return "the network is not saved, since it could not be read back"; },
            [&] { read_graph(metadata[graph_key], writer.tensors, {}); });

@@ -9,7 +9,7 @@
 
 #include <halfulp/numerics.hpp>
 
-#include "io/json_text.hpp"
+#include "io/json.hpp"
 #include "io/npy.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/text.hpp"

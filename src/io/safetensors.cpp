@@ -6,7 +6,7 @@
 
 #include <halfulp/numerics.hpp>
 
-#include "io/json.hpp"
+#include "io/schema.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/text.hpp"
@@ -43,7 +43,7 @@ std::string_view header_of(const Bytes& bytes) {
 using Range = std::pair<std::int64_t, std::int64_t>;
 
 Range range_of(const Json& description, const TensorType& type) {
-  const std::vector<std::int64_t> offsets = description.at("data_offsets").integers();
+  const std::vector<std::int64_t> offsets = field<Shape>(description, "data_offsets");
   const auto size = element_count(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] || offsets[1] - offsets[0] != size) {
     throw FileError(fmt::format("{} takes {} bytes, which its data_offsets do not span; write the file again",
@@ -82,26 +82,26 @@ bool is_safetensors(const Bytes& bytes) {
 
 TensorFile parse_safetensors(const Bytes& bytes) {
   TensorFile file;
-  const std::string* current = nullptr;
-  Json header;
+  std::optional<std::string> current;
   const auto place = [&] {
-    return in_quotes(bytes.path) + (current != nullptr ? ", tensor " + in_quotes(*current) : "");
+    return in_quotes(bytes.path) + (current ? ", tensor " + in_quotes(*current) : "");
   };
   locating(place, [&] {
     const std::string_view text = header_of(bytes);
     const std::span<const std::byte> data = bytes.data.subspan(length_bytes + text.size());
-    header = parse_json(text, "the header");
+    const Json header = parse_json(text, "the header");
     std::vector<Range> ranges;
-    for (const auto& [name, description] : header.object()) {
-      current = &name;
+    for (const auto& [name, description] : as<JsonObject>(header)) {
+      current = name;
       if (name == metadata_key) {
         if (description.is_null()) continue;
-        for (const auto& [key, value] : description.object()) {
-          file.metadata[key] = value.is_string() ? value.string() : value.dump();
+        for (const auto& [key, value] : as<JsonObject>(description)) {
+          file.metadata[key] = value.is_string() ? as<std::string>(value) : one_line(value);
         }
         continue;
       }
-      const TensorType type{dtype_from(description.at("dtype").string()), description.at("shape").integers()};
+      const TensorType type{dtype_from(field<std::string>(description, "dtype")),
+                            field<Shape>(description, "shape")};
       const auto [begin, end] = ranges.emplace_back(range_of(description, type));
       if (static_cast<std::size_t>(end) > data.size()) truncated(end, data.size(), "the data");
       const auto read = [type, elements = data.subspan(begin, end - begin), bytes] {
@@ -109,7 +109,7 @@ TensorFile parse_safetensors(const Bytes& bytes) {
       };
       file.entries.emplace(name, TensorFile::Entry{type, read});
     }
-    current = nullptr;
+    current.reset();
     require_tiling(std::move(ranges), data.size());
   });
   return file;
@@ -129,8 +129,8 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
   if (total > 0x1p62) throw LimitError("the tensors are too large for one file; write fewer");
 
   metadata.emplace("halfulp.contract", std::to_string(contract_version));
-  Json header;
-  header.add(std::string(metadata_key), Json::Object(metadata.begin(), metadata.end()));
+  JsonObject header;
+  header[metadata_key] = to_json(metadata);
   std::int64_t offset = 0;
   for (const auto* named : order) {
     const auto& [name, tensor] = *named;
@@ -138,14 +138,12 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
       throw NameError("safetensors reserves the name \"__metadata__\"; rename the tensor or write .npz");
     }
     const auto end = offset + tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
-    Json description;
-    description.add("dtype", format_of(tensor.dtype()).names.safetensors)
-        .add("shape", tensor.shape())
-        .add("data_offsets", Shape{offset, end});
-    header.add(name, std::move(description));
+    header[name] = {{"dtype", format_of(tensor.dtype()).names.safetensors},
+                    {"shape", array_of(tensor.shape())},
+                    {"data_offsets", JsonArray{offset, end}}};
     offset = end;
   }
-  std::string text = header.stored();
+  std::string text = stored(std::move(header));
   text.resize((text.size() + 7) / 8 * 8, ' ');
 
   sink.expect(total + static_cast<double>(length_bytes + text.size()));

@@ -1,34 +1,8 @@
-#include <halfulp/check.hpp>
-
-#include "python/binding.hpp"
+#include "check/report/schema.hpp"
+#include "python/records.hpp"
 
 namespace halfulp::python {
 namespace {
-
-/// The fields of Python's `Finding`.
-nb::dict describe_finding(const Finding& finding) {
-  nb::dict fields;
-  fields["name"] = finding.name;
-  fields["node"] = finding.node;
-  fields["operation"] = finding.operation;
-  fields["verdict"] = name_of(finding.verdict);
-  fields["reason"] = finding.reason;
-  fields["statistical"] = finding.statistical;
-  fields["budget_used"] = finding.budget_used;
-  fields["local_error"] = finding.local_error;
-  fields["inherited_error"] = finding.inherited_error;
-  fields["total_error"] = finding.total_error;
-  fields["worst"] = nb::none();
-  if (const auto& worst = finding.worst) {
-    fields["worst"] =
-        nb::make_tuple(worst->index, worst->got, worst->expected, worst->error_ulps, worst->budget_ulps);
-  }
-  nb::dict explanations;
-  for (const auto& [hypothesis, description] : finding.explanations)
-    explanations[nb::cast(hypothesis)] = description;
-  fields["explanations"] = explanations;
-  return fields;
-}
 
 Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, const nb::dict& against,
              const std::optional<std::string>& grad, const std::optional<Tensor>& cotangent,
@@ -52,17 +26,7 @@ void bind_judging(nb::module_& module) {
       .def_static("load", [](const nb::bytes& name) { return Profile::load(to_text(name)); })
       .def_static("from_json", &Profile::from_json);
   nb::class_<Report>(module, "Report")
-      .def_prop_ro("verdict", [](const Report& report) { return name_of(report.verdict); })
-      .def_ro("first_bad", &Report::first_bad)
-      .def_ro("unchecked", &Report::unchecked)
-      .def_ro("unknown", &Report::unknown)
-      .def_ro("warnings", &Report::warnings)
-      .def("findings",
-           [](const Report& report) {
-             nb::list findings;
-             for (const Finding& finding : report.findings) findings.append(describe_finding(finding));
-             return findings;
-           })
+      .def("record", &to_python<Report>)
       .def("text", &Report::text)
       .def("json", &Report::json)
       .def("html", &Report::html)

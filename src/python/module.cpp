@@ -3,6 +3,7 @@
 #include <halfulp/limits.hpp>
 
 #include "python/binding.hpp"
+#include "render/table.hpp"
 #include "tensor/storage.hpp"
 #include "tensor/text.hpp"
 
@@ -116,7 +117,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   nb::register_exception_translator(translate, nb::module_::import_("halfulp.errors").release().ptr());
   module.attr("version") = HALFULP_VERSION;
   module.attr("contract_version") = halfulp::contract_version;
-  module.def("printable", &halfulp::printable);
+  module.def("printable", &halfulp::printable).def("table", &halfulp::render::table);
   bind_limits(module);
   bind_tensors(module);
   bind_recording(module);

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "check/page.hpp"
+#include "render/page.hpp"
 #include "study/report.hpp"
 #include "tensor/formats.hpp"
 

@@ -6,34 +6,30 @@
 #include <fmt/core.h>
 
 #include "emulated/emulated.hpp"
-#include "io/table.hpp"
+#include "study/schema.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::study {
 namespace {
 
-using io::Json;
-
 std::string node_text(const Row* row) {
   return row == nullptr ? "-" : fmt::format("{} ({})", printable(row->name), printable(row->operation));
 }
 
-Json name_or_null(const Row* row) { return row == nullptr ? Json() : Json(row->name); }
+std::optional<std::string> name_or_none(const Row* row) {
+  return row == nullptr ? std::nullopt : std::optional(row->name);
+}
 
-Json row_json(const Row& row) {
-  Json json = Json::Object{
-      {"name", row.name},        {"operation", row.operation}, {"dtype", name_of(row.type.dtype)},
-      {"shape", row.type.shape}, {"result", row.is_result},    {"backward", row.is_backward},
-      {"noise", row.is_noise()}};
-  for (const auto& [key, field] :
-       {std::pair{"bits", &Measurement::bits}, std::pair{"error", &Measurement::error},
-        std::pair{"local_error", &Measurement::local},
-        std::pair{"amplification", &Measurement::amplification}}) {
-    Json values;
-    for (const Measurement& measurement : row.under) values.push(measurement.*field);
-    json.add(key, std::move(values));
+Summary::Tensor summary_of(const Row& row) {
+  Summary::Tensor tensor{row.name,      row.operation,   row.type.dtype, row.type.shape,
+                         row.is_result, row.is_backward, row.is_noise()};
+  for (const Measurement& measurement : row.under) {
+    tensor.bits.push_back(measurement.bits);
+    tensor.error.push_back(measurement.error);
+    tensor.local_error.push_back(measurement.local);
+    tensor.amplification.push_back(measurement.amplification);
   }
-  return json;
+  return tensor;
 }
 
 }  // namespace
@@ -47,12 +43,10 @@ std::string Study::text(bool every_tensor) const {
   for (const Section& section :
        {overview(*this), amplification(*this), surviving_bits(*this, every_tensor)}) {
     text += fmt::format("{}{}\n{}\n{}", text.empty() ? "" : "\n", section.title, section.note,
-                        io::table(section.table, "  "));
+                        render::table(section.table, "  "));
   }
   return text;
 }
-
-std::string Study::json() const { return to_json(*this).dump(2) + '\n'; }
 
 std::string settings_of(const Arithmetic& arithmetic) {
   const auto* settings = std::get_if<Emulated>(&arithmetic.numerics);
@@ -120,30 +114,20 @@ Section amplification(const Study& study) {
   return section;
 }
 
-Json to_json(const Study& study) {
-  Json::Array arithmetics;
-  for (std::size_t k = 0; k < study.arithmetics.size(); ++k) {
-    arithmetics.emplace_back(Json::Object{{"name", study.arithmetics[k].name},
-                                          {"numerics", name_of(study.arithmetics[k].numerics)},
-                                          {"settings", settings_of(study.arithmetics[k])},
-                                          {"first_divergence", name_or_null(study.first_divergence(k))},
-                                          {"main_source", name_or_null(study.main_source(k))},
-                                          {"first_overflow", name_or_null(study.first_overflow(k))},
-                                          {"weakest_output", name_or_null(study.weakest_result(k, false))},
-                                          {"weakest_gradient", name_or_null(study.weakest_result(k, true))}});
+std::string Study::json() const {
+  Summary summary{contract_version, reference};
+  for (std::size_t k = 0; k < arithmetics.size(); ++k) {
+    const Arithmetic& arithmetic = arithmetics[k];
+    summary.arithmetics.push_back(
+        {arithmetic.name, std::string(name_of(arithmetic.numerics)), settings_of(arithmetic),
+         name_or_none(first_divergence(k)), name_or_none(main_source(k)), name_or_none(first_overflow(k)),
+         name_or_none(weakest_result(k, false)), name_or_none(weakest_result(k, true))});
   }
-  Json::Array amplifiers;
-  for (const Row* row : study.amplifiers(listed_amplifiers)) {
-    amplifiers.emplace_back(
-        Json::Object{{"name", row->name}, {"operation", row->operation}, {"factor", row->amplification()}});
+  for (const Row* row : amplifiers(listed_amplifiers)) {
+    summary.amplifiers.push_back({row->name, row->operation, row->amplification()});
   }
-  Json::Array tensors;
-  for (const Row& row : study.rows) tensors.push_back(row_json(row));
-  Json report;
-  report.add("contract", contract_version).add("reference", study.reference);
-  report.add("arithmetics", std::move(arithmetics)).add("amplifiers", std::move(amplifiers));
-  report.add("tensors", std::move(tensors));
-  return report;
+  for (const Row& row : rows) summary.tensors.push_back(summary_of(row));
+  return io::indented(io::to_json(summary));
 }
 
 }  // namespace halfulp::study

@@ -6,7 +6,7 @@
 
 #include <halfulp/study.hpp>
 
-#include "io/json.hpp"
+#include "render/table.hpp"
 
 namespace halfulp::study {
 
@@ -14,7 +14,7 @@ namespace halfulp::study {
 struct Section {
   std::string title;
   std::string note;
-  std::vector<std::vector<std::string>> table;  ///< the headings first; empty if there is nothing to list
+  render::Rows table;  ///< the headings first; empty if there is nothing to list
 };
 
 /// For each arithmetic: the weakest output and gradient, and where divergence starts.
@@ -22,8 +22,6 @@ Section overview(const Study& study);
 /// The bits that survive in each result, or with `all` in each row.
 Section surviving_bits(const Study& study, bool all);
 Section amplification(const Study& study);
-
-io::Json to_json(const Study& study);
 
 /// "21.7", or "lost" if an element became NaN or infinite.
 std::string bits_text(const Measurement& measurement);

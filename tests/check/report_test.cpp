@@ -74,8 +74,8 @@ TEST(Report, KeepsHostileNamesAsText) {
   EXPECT_FALSE(has(report.html(name), "<script"));
   EXPECT_TRUE(has(report.html(), "&#60;script&#62;"));
   const io::Json json = io::parse_json(report.json(), "the report");
-  EXPECT_EQ(json.at("first_bad").string(), name);
-  EXPECT_EQ(json.at("verdict").string(), "wrong");
+  EXPECT_EQ(io::field<std::string>(json, "first_bad"), name);
+  EXPECT_EQ(io::field<std::string>(json, "verdict"), "wrong");
 }
 
 TEST(Report, CountsElementsByTheirUlps) {

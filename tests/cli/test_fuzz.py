@@ -34,7 +34,7 @@ def test_each_of_the_21_mutants_is_caught_and_shrunk(halfulp):
     for name in names:
         report = report_of(halfulp, "--mutant", name, "--seed", "5", "--cases", "3000", status=1)
         assert report["failures"], name
-        assert all(failure["nodes"] <= 6 for failure in report["failures"]), name
+        assert all(len(failure["operations"]) <= 6 for failure in report["failures"]), name
 
 
 def test_a_saved_failure_runs_again(halfulp, tmp_path):

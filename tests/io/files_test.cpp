@@ -175,24 +175,45 @@ TEST(Npz, AChangedElementFailsTheChecksum) {
 }
 
 TEST(Json, WritesWhatAnyParserReadsAndATerminalShows) {
-  Json json;
-  json.add("text", "\x1b[2J \"é\" \\").add("numbers", Json::Array{1, 2.0, 1e300, -inf}).add("none", nullptr);
-  EXPECT_EQ(json.dump(), R"({"text":"\u001b[2J \"\u00e9\" \\","numbers":[1,2.0,1e+300,"-inf"],"none":null})");
-  EXPECT_EQ(parse_json(json.dump(2), "text").dump(), json.dump());
+  const Json json{
+      {"text", "\x1b[2J \"é\" \\ 😀\x7f\xff"}, {"numbers", {1, 2.0, 1e300, -inf}}, {"none", nullptr}};
+  EXPECT_EQ(one_line(json), R"({"text":"\u001b[2J \"\u00e9\" \\ \ud83d\ude00\u007f\ufffd",)"
+                            R"("numbers":[1,2.0,1e+300,"-inf"],"none":null})");
+  EXPECT_EQ(one_line(parse_json(indented(json), "text")), one_line(json));
+}
+
+TEST(Json, ReadsNumbersExactly) {
+  const auto parsed = [](const char* text) { return parse_json(text, "text"); };
+  EXPECT_EQ(as<double>(parsed("0.30000000000000004")), 0.30000000000000004);
+  EXPECT_EQ(as<double>(parsed("[8.98846567431158e307]").at(0)), 0x1p1023);
+  EXPECT_EQ(as<double>(parsed("9007199254740993.0000000000000000001")), 0x1p53 + 2);
+  EXPECT_EQ(as<std::int64_t>(parsed("-9223372036854775807")), -9223372036854775807);
+  EXPECT_EQ(as<std::int64_t>(parsed("3.0")), 3);
+  for (const char* rounded : {"9007199254740993.0", "9223372036854775808", "1e400", "0.5"}) {
+    EXPECT_TRUE(refuses<FileError>([&] { as<std::int64_t>(parsed(rounded)); }, "a whole number")) << rounded;
+  }
+}
+
+TEST(Json, StoredTextIsStrict) {
+  for (const char* text :
+       {"", "[1,]", "[1] 2", "[1] // note", "[NaN]", "[\"\xff\"]", "[\"\\udc00\"]", "{\"a\":"}) {
+    EXPECT_TRUE(refuses<FileError>([&] { parse_json(text, "text"); }, "not valid JSON")) << text;
+  }
 }
 
 TEST(Json, ReadsFilesAsEditorsAndPowerShellSaveThem) {
   using namespace std::string_literals;
   const Folder folder;
-  for (const std::string& text : {"\xef\xbb\xbf[\r\n\"é\"\r\n]\r\n"s, "// note\n[\"é\"]"s,
-                                  "\xff\xfe[\0\"\0\xe9\0\"\0]\0"s, "\xfe\xff\0[\0\"\0\xe9\0\"\0]"s}) {
+  for (const std::string& text :
+       {"\xef\xbb\xbf[\r\n\"é\"\r\n]\r\n"s, "// note\n[\"é\"]"s, "[\"é\", /* more */] // note"s,
+        "\xff\xfe[\0\"\0\xe9\0\"\0]\0"s, "\xfe\xff\0[\0\"\0\xe9\0\"\0]"s}) {
     write_file(folder / "a.json", text);
-    EXPECT_EQ(read_json(folder / "a.json").strings(), std::vector<std::string>{"é"});
+    EXPECT_EQ(as<std::vector<std::string>>(read_json(folder / "a.json")), std::vector<std::string>{"é"});
   }
   write_file(folder / "a.json", "{\n\"a\" 1}");
-  EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json"); }, "line 2"));
+  EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json"); }, "line 2, column 5"));
   write_file(folder / "a.json", R"({"shape": [1, "two"]})");
-  EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json").at("shape").integers(); },
+  EXPECT_TRUE(refuses<FileError>([&] { field<Shape>(read_json(folder / "a.json"), "shape"); },
                                  R"(expected a whole number under "shape", but found "two")"));
 }
 

@@ -129,7 +129,7 @@ TEST(NetworkFile, ARuleThatUsesItsOwnOperationHoldsToAnyOrder) {
   Value y = doubling_exp(tape.parameter("x", Tensor::scalar(0)));
   tape.output(y, "y");
   const Network network = reloaded(reloaded(std::move(tape).seal()));
-  EXPECT_EQ(document_of(network).at("composites").array().size(), 2U);  // in f32, and in f64
+  EXPECT_EQ(document_of(network).at("composites").as_array().size(), 2U);  // in f32, and in f64
 
   Tape longer = network.reopen();
   y = longer.value("y");
@@ -162,7 +162,7 @@ TEST(NetworkFile, OperationsThatDifferOnlyInASecondDerivativeStayApart) {
   const Network network = network_of([&](const Value& x) {
     return with_curvature(3)({x}) + with_curvature(5)({x}) + with_curvature(5)({x});
   });
-  EXPECT_EQ(document_of(network).at("composites").array().size(), 4U);
+  EXPECT_EQ(document_of(network).at("composites").as_array().size(), 4U);
   EXPECT_TRUE(same_bits(derivative(reloaded(network), 2), derivative(network, 2)));
 }
 
@@ -286,21 +286,21 @@ TEST(NetworkFile, NoExtremeAttributeOrExtentCrashes) {
   const Limits found = limits();
   set_limits({.elements = 100'000});
   int ran = 0;
-  for (const Json& node : nodes.array()) {
-    const Json* attributes = node.find("attributes");
-    const std::string text = attributes != nullptr ? attributes->dump() : "";
+  for (const Json& node : as<JsonArray>(nodes)) {
+    const Json* attributes = optional_member(node, "attributes");
+    const std::string text = attributes != nullptr ? one_line(*attributes) : "";
     for (std::size_t at = 0; (at = text.find_first_of("0123456789", at + 1)) != std::string::npos;) {
       if (text[at - 1] != '[' && text[at - 1] != ',' && text[at - 1] != ':') continue;
       for (const char* number :
            {"0", "-1", "5", "4294967296", "9223372036854775807", "-9223372036854775808"}) {
-        Json changed = Json().add("op", node.at("op"));
+        JsonObject changed{{"op", member(node, "op")}};
         const std::size_t length = text.find_first_of(",]}", at) - at;
-        changed.add("attributes", parse_json(std::string(text).replace(at, length, number), "attributes"));
+        changed["attributes"] = parse_json(std::string(text).replace(at, length, number), "attributes");
         const auto run = [&] {
           Tape tape;
           Values operands;
-          for (const std::int64_t operand : node.at("operands").integers()) {
-            operands.push_back(tape.constant(Tensor::filled(type_from(nodes.array()[operand]), 1)));
+          for (const std::int64_t operand : field<Shape>(node, "operands")) {
+            operands.push_back(tape.constant(Tensor::filled(type_from(nodes.at(operand)), 1)));
           }
           const Value result = apply_primitive(primitive_from(changed), operands);
           const Network network = std::move(tape).seal();

@@ -10,7 +10,7 @@
 namespace halfulp::test {
 namespace {
 
-using io::Json;
+using namespace io;
 using V = const Value&;
 using T = const Tape&;
 
@@ -60,22 +60,23 @@ const std::map<std::string, Value (*)(V x, T tape)> programs{
 };
 
 Tensor tensor_of(const Json& shape, const Json& data, DType dtype) {
-  const auto number = [](const Json& text) { return std::strtod(text.string().c_str(), nullptr); };
-  if (data.is_object()) return Tensor::filled({dtype, shape.integers()}, number(data.at("fill")));
+  const auto number = [](const Json& text) { return std::strtod(as<std::string>(text).c_str(), nullptr); };
+  if (data.is_object()) return Tensor::filled({dtype, as<Shape>(shape)}, number(member(data, "fill")));
   std::vector<double> values;
-  for (const Json& text : data.array()) values.push_back(number(text));
-  return Tensor::of(shape.integers(), values, dtype);
+  for (const Json& text : as<JsonArray>(data)) values.push_back(number(text));
+  return Tensor::of(as<Shape>(shape), values, dtype);
 }
 
 Tensor computed(const Json& hard, const Numerics& numerics) {
-  const std::string& id = hard.at("id").string();
+  const std::string id = field<std::string>(hard, "id");
   Tape tape({.zero_annihilates = id == "where-sqrt"});
-  for (const auto& [name, input] : hard.at("inputs").object()) {
-    tape.input(name, tensor_of(input.at("shape"), input.at("data"), dtype_named(input.at("dtype").string())));
+  for (const auto& [name, input] : field<JsonObject>(hard, "inputs")) {
+    tape.input(name, tensor_of(member(input, "shape"), member(input, "data"),
+                               dtype_named(field<std::string>(input, "dtype"))));
   }
   const Value x = tape.value("x");
   const Value y = programs.at(id)(x, tape);
-  const std::string& what = hard.at("what").string();
+  const std::string what = field<std::string>(hard, "what");
   if (what == "value") return run_of(tape, numerics).of(y);
   const Value total = sum(y);
   if (what == "grad") return run_of(tape, numerics).backward(total, {x}).of(x);
@@ -89,12 +90,13 @@ template <class Judge>
 void for_each_case(const Numerics& numerics, const Judge& judge) {
   const Json cases = io::read_json("tests/data/hard-cases.json");
   std::size_t judged = 0;
-  for (const Json& hard : cases.array()) {
-    const Json& right = hard.at("right");
-    if (right.find("hex") == nullptr || hard.at("id").string() == "norm-squared-hessian") continue;
-    SCOPED_TRACE(hard.at("id").string());
-    judge(computed(hard, numerics),
-          tensor_of(right.at("shape"), right.at("hex"), dtype_named(hard.at("dtype").string())));
+  for (const Json& hard : as<JsonArray>(cases)) {
+    const Json& right = member(hard, "right");
+    if (optional_member(right, "hex") == nullptr || field<std::string>(hard, "id") == "norm-squared-hessian")
+      continue;
+    SCOPED_TRACE(field<std::string>(hard, "id"));
+    judge(computed(hard, numerics), tensor_of(member(right, "shape"), member(right, "hex"),
+                                              dtype_named(field<std::string>(hard, "dtype"))));
     ++judged;
   }
   EXPECT_EQ(judged, programs.size());

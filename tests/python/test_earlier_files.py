@@ -64,6 +64,9 @@ def test_pickled_records_keep_their_fields():
     assert records["numerics"] == [hu.Ideal(256), hu.Emulated(operands="bf16", accumulator="f32")]
     assert records["inputs"] == opened("dense.onnx").inputs
     assert records["finding"].name == "product" and "product" in repr(records["finding"])
+    assert (
+        records["finding"].worst.got != records["finding"].worst.expected and records["finding"].worst.index
+    )
     assert not records["campaign"] and "2 failed, 1 passed" in repr(records["campaign"])
     assert records["fuzz"] and records["fuzz"].cases == 1
     assert isinstance(records["error"], hu.ShapeError)

@@ -1,6 +1,8 @@
 """`check` on the real frameworks, and `check_export`."""
 
 import json
+import pickle
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -66,7 +68,7 @@ def test_a_report_has_the_element_the_cause_and_a_reproducer(tmp_path):
     report = hu.check(network, {"x": x}, against)
     assert (report.verdict, str(report.verdict), report.unknown) == ("wrong", "wrong", ["typo"])
     worst = report["y"].worst
-    assert worst.got == against[y][worst.position] and "tanh" in next(iter(report["y"].explanations))
+    assert worst.got == against[y][worst.index] and "tanh" in report["y"].explanations[0].hypothesis
     report.write_reproducer(tmp_path)
     assert any(tmp_path.iterdir())
 
@@ -127,3 +129,21 @@ def test_the_misexported_resnet_is_wrong_at_the_batch_norm_that_lost_its_bias(ex
     report = hu.check_export(exported_resnet, RESNET / "misexported.onnx", INPUTS)
     assert (report.verdict, report.first_bad) == ("wrong", "net.5.bn1")
     assert report.nearest == convolutions[-3].output[0] and report.first_bad in repr(report)
+
+
+def test_json_and_python_have_the_same_fields():
+    def plain(value):
+        if isinstance(value, SimpleNamespace):
+            return {key: plain(field) for key, field in vars(value).items() if not key.startswith("_")}
+        return [plain(each) for each in value] if isinstance(value, list | tuple) else value
+
+    tape = hu.Tape()
+    tape.output(hu.gelu(tape.input("x", (50,), hu.f32)), "y")
+    x = torch.linspace(-3, 3, 50)
+    report = hu.check(tape.seal(), {"x": x}, {"y": torch.nn.functional.gelu(x, approximate="tanh")})
+    written = json.loads(report.json())
+    assert written.pop("contract_version") == hu.contract_version
+    written["findings"] = written.pop("tensors")
+    assert written == plain(report)
+    assert report["y"].verdict is hu.Verdict.wrong and report["y"].type.shape == (50,)
+    assert report["y"].explanations and pickle.loads(pickle.dumps(report.findings)) == report.findings

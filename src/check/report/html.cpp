@@ -3,8 +3,8 @@
 
 #include <fmt/core.h>
 
-#include "check/page.hpp"
 #include "check/report/wording.hpp"
+#include "render/page.hpp"
 
 namespace halfulp {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "check/report/wording.hpp"
 #include "io/model.hpp"
-#include "io/table.hpp"
+#include "render/table.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -14,8 +14,7 @@ using checking::number_text;
 
 std::string table_of(const std::vector<Finding>& findings, bool every_tensor) {
   constexpr std::size_t most_rows = 12;
-  std::vector<std::vector<std::string>> rows{
-      {"verdict", "budget used", "local", "inherited", "total", "operator", "tensor", ""}};
+  render::Rows rows{{"verdict", "budget used", "local", "inherited", "total", "operator", "tensor", ""}};
   std::size_t left_out = 0;
   const bool is_short = findings.size() <= most_rows;
   for (const Finding& finding : findings) {
@@ -32,7 +31,7 @@ std::string table_of(const std::vector<Finding>& findings, bool every_tensor) {
                     printable(note)});
   }
   if (rows.size() == 1) return "";
-  return io::table(rows, "  ") + (left_out > 0 ? fmt::format("  and {} more\n", left_out) : "") + '\n';
+  return render::table(rows, "  ") + (left_out > 0 ? fmt::format("  and {} more\n", left_out) : "") + '\n';
 }
 
 }  // namespace
@@ -40,9 +39,9 @@ std::string table_of(const std::vector<Finding>& findings, bool every_tensor) {
 std::string Report::text(bool every_tensor) const {
   std::string text = fmt::format("{}: {}\n\n", name_of(verdict), checking::headline(*this));
   if (const Finding* lead = checking::leading_finding(*this)) {
-    for (const auto& [heading, value] : checking::details(*lead))
-      text += fmt::format("  {:<14}{}\n", heading, value);
-    text += '\n';
+    render::Rows rows;
+    for (const auto& [heading, value] : checking::details(*lead)) rows.push_back({heading, value});
+    text += render::table(rows, "  ") + '\n';
   }
   text += table_of(findings, every_tensor) + checking::counts_text(*this) + ".\n";
   for (const std::string& remark : checking::remarks(*this)) text += remark + '\n';

@@ -33,9 +33,7 @@ class Tabular(abc.ABC):
 
     def __repr__(self) -> str:
         heading, rows = self._shown()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
-        return "\n  ".join([heading, *lines])
+        return f"{heading}\n{_core.table(rows, '  ', '')}".rstrip("\n")
 
     def _repr_html_(self) -> str:
         heading, rows = self._shown()

@@ -1,12 +1,10 @@
-"""What `check` found."""
+"""What `check` found. The fields are those of the same structures in halfulp/check.hpp, and of the JSON."""
 
-import dataclasses
 import enum
-import functools
 import html
 import os
-from collections.abc import Mapping
-from typing import NamedTuple, NoReturn
+from types import SimpleNamespace
+from typing import NoReturn, Self
 
 from . import _core
 from .errors import SymbolError, UsageError
@@ -31,72 +29,36 @@ class Verdict(enum.StrEnum):
         return self in (Verdict.imprecise, Verdict.wrong)
 
 
-class Element(NamedTuple):
+class Element(SimpleNamespace):
     """The element that takes most of its budget. ULPs are those of the expected value."""
 
-    position: tuple[int, ...]
-    got: float
-    expected: float
-    error_ulps: float
-    budget_ulps: float
+    def __new__(cls, *pickled: object, **_: object) -> Self:
+        """The pickles of contract 1 hold an element as a tuple."""
+        element = super().__new__(cls)
+        vars(element).update(
+            zip(("index", "got", "expected", "error_ulps", "budget_ulps"), pickled, strict=False)
+        )
+        return element
 
 
-@dataclasses.dataclass(frozen=True)
-class Finding:
+class Finding(SimpleNamespace):
     """One tensor. Its region is what lies between it and the supplied tensors before it."""
 
-    name: str
-    #: The model's node that made it, and that node's operator.
-    node: str
-    operation: str
-    verdict: Verdict
-    reason: str
-    #: Judged by the ensemble, which gives no worst case.
-    statistical: bool
-    #: The error over the most that would pass: above 1 is a fault.
-    budget_used: float
-    #: Norms over the norm of the expected tensor: made in the region, brought into it, and both together.
-    local_error: float
-    inherited_error: float
-    total_error: float
-    worst: Element | None
-    #: Named causes under which the tensor would pass, with their descriptions. The best fit is first.
-    explanations: Mapping[str, str]
 
-
-class Report:
+class Report(SimpleNamespace):
     """It prints as the command line's report. `report[name]` is the finding for one tensor."""
 
+    _handle: _core.Report
+    _by_name: dict[str, Finding]
+
     def __init__(self, handle: _core.Report) -> None:
-        self._handle = handle
-        #: The worst of the findings, and no pass if what was asked for was not compared: see `warnings`.
-        self.verdict = Verdict(handle.verdict)
-        #: The first tensor at fault, in the order of computation.
-        self.first_bad: str | None = handle.first_bad
-        #: Outputs, intermediates and requested gradients that were not supplied.
-        self.unchecked: list[str] = handle.unchecked
-        #: Supplied names that the model lacks.
-        self.unknown: list[str] = handle.unknown
-        self.warnings: list[str] = handle.warnings
+        record = handle.record({kind.__name__: kind for kind in (Verdict, Element, Finding)})
+        by_name = {finding.name: finding for finding in record.findings}
+        super().__init__(**vars(record), _handle=handle, _by_name=by_name)
 
     @property
     def passed(self) -> bool:
-        return self.verdict.passed
-
-    @functools.cached_property
-    def findings(self) -> tuple[Finding, ...]:
-        """In the order of computation."""
-        findings = []
-        for fields in self._handle.findings():
-            worst = fields["worst"]
-            fields["worst"] = worst and Element(tuple(worst[0]), *worst[1:])
-            fields["verdict"] = Verdict(fields["verdict"])
-            findings.append(Finding(**fields))
-        return tuple(findings)
-
-    @functools.cached_property
-    def _by_name(self) -> dict[str, Finding]:
-        return {finding.name: finding for finding in self.findings}
+        return Verdict(self.verdict).passed
 
     def __getitem__(self, name: str) -> Finding:
         if name not in self._by_name:

@@ -71,8 +71,8 @@ class FuzzFailure:
     #: The nodes of the shrunk case, and that case with one node a line.
     operations: list[str]
     listing: str
-    #: Where it was saved.
-    folder: str | None
+    #: Where it was saved, if it was.
+    folder: str
 
 
 @dataclasses.dataclass(frozen=True, repr=False)

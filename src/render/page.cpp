@@ -1,4 +1,4 @@
-#include "check/page.hpp"
+#include "render/page.hpp"
 
 #include <algorithm>
 #include <cmath>

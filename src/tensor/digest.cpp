@@ -1,0 +1,25 @@
+#include <array>
+
+#include <fmt/core.h>
+#include <openssl/sha.h>
+
+#include <halfulp/tensor.hpp>
+
+#include "tensor/text.hpp"
+
+namespace halfulp {
+
+std::string sha256(std::span<const std::byte> bytes) {
+  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
+  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  std::string hex;
+  for (const unsigned char byte : digest) hex += fmt::format("{:02x}", byte);
+  return hex;
+}
+
+std::string sha256(const Tensor& tensor) {
+  const Tensor packed = tensor.contiguous();
+  return sha256(std::span(packed.data(), packed.size() * size_of(packed.dtype())));
+}
+
+}  // namespace halfulp
