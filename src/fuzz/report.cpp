@@ -18,12 +18,14 @@ std::string FuzzReport::text() const {
     text += fmt::format("\n{} fails in case {}{}: {}\n{}", failure.property, failure.number,
                         failure.occurrences > 1 ? fmt::format(" and {} more", failure.occurrences - 1) : "",
                         printable(failure.message), failure.listing);
+    if (!failure.cause.empty()) text += fmt::format("cause: {}\n", failure.cause);
     if (!failure.folder.empty()) text += fmt::format("saved in {}\n", printable(failure.folder));
   }
   text += fmt::format("\n{} cases, ", cases);
   if (unsupported > 0) text += fmt::format("{} unsupported, ", unsupported);
   if (inconclusive > 0) text += fmt::format("{} inconclusive, ", inconclusive);
-  if (unsupported + inconclusive == cases) return text + "so nothing was judged\n";
+  if (conventions > 0) text += fmt::format("{} with another convention, ", conventions);
+  if (unsupported + inconclusive + conventions == cases) return text + "so nothing was judged\n";
   return text + fmt::format("{} distinct failure{}\n", failures.size(), failures.size() == 1 ? "" : "s");
 }
 
