@@ -195,8 +195,9 @@ Builtin resizing(const char* name, std::string_view summary) {
 }  // namespace
 
 Value resized(const Value& x, const Resampling& method, std::vector<Stretch> stretches) {
-  std::erase_if(stretches, [](const Stretch& s) {
-    return s.to == s.from && s.numerator == s.denominator && s.roi_start == 0 && s.roi_end == 1;
+  const bool copies = !method.every_tap || method.mode != "cubic";
+  std::erase_if(stretches, [&](const Stretch& s) {
+    return copies && s.to == s.from && s.numerator == s.denominator && s.roi_start == 0 && s.roi_end == 1;
   });
   Shape shape = x.shape();
   for (const Stretch& stretch : stretches) shape[stretch.axis] = stretch.to;

@@ -110,7 +110,7 @@ rules(_binary, {"fmin": functools.partial(_skipping_nan, ops.less_equal)})
 def _without_limit(function: Unary, call: Call, x: Value) -> Value:
     """PyTorch gives NaN at the infinities."""
     x = call.promoted(x)
-    return function(ops.where(ops.isinf(x), math.nan, x))
+    return ops.where(ops.isinf(x), math.nan, function(x))
 
 
 def _modified_bessel(function: Unary, call: Call, x: Value) -> Value:
