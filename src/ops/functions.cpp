@@ -71,6 +71,12 @@ Value logaddexp_recipe(const Call& call) {
   return where(lead < 0.0, b, a) + log1p(exp(-unsigned_part(lead)));
 }
 
+/// Around 1/2 the logarithm of the odds would cancel, and 2p - 1 is exact.
+Value logit_recipe(const Call& call) {
+  const Value &p = call[0], is_middle = abs(p - 0.5) < 0.25;
+  return where(is_middle, 2.0 * atanh(where(is_middle, 2.0 * p - 1.0, 0.0)), log(p / (1.0 - p)));
+}
+
 Value sequence_recipe(const Call& call) {
   if (call[0].rank() > 0 || call[1].rank() > 0)
     refuse_shapes("arithmetic_sequence", call.operands(), "expected two numbers");
@@ -87,6 +93,10 @@ std::vector<Builtin> builtins_of<Family::function>() {
   return {
       of_one({"log2", [](C c) { return log(c[0]) / log(number(c[0], 2)); }}, "log(x) / log(2)"),
       of_one({"log10", [](C c) { return log(c[0]) / log(number(c[0], 10)); }}, "log(x) / log(10)"),
+      {{"logit", logit_recipe, {[](C c, V g) { return g / (c[0] * (1.0 - c[0])); }}},
+       "the inverse of sigmoid",
+       form,
+       {{.name = "p", .low = 0, .high = 1}}},
       {{"atan2", atan2_recipe, {atan2_slope<&Point::second>, atan2_by_x}},
        "the angle of the point (x, y), with IEEE 754's values at zeros and infinities",
        form,

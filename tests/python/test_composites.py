@@ -193,6 +193,25 @@ def test_sinc_keeps_its_relative_accuracy_beside_its_zeros():
     np.testing.assert_allclose(evaluated(hu.sinc, x)[0], exactly(mpmath.sincpi, x), 1e-15)
 
 
+@pytest.mark.parametrize(("dtype", "error"), [("f4", 0), ("f8", 5e-16)])
+def test_logit_and_its_slope(dtype, error):
+    near = np.nextafter(np.array([0.5, 0.5, 1], dtype), np.array([0, 1, 0], dtype))
+    p = np.concatenate([near, [1e-30, 0.25, 0.5, 0.75], np.random.default_rng(4).random(200)]).astype(dtype)
+    y, slope = evaluated(hu.logit, p)
+    np.testing.assert_allclose(y, exactly(lambda a: mpmath.log(a / (1 - a)), p).astype(dtype), error)
+    np.testing.assert_allclose(slope, exactly(lambda a: 1 / (a - a * a), p).astype(dtype), error)
+    ends = evaluated(hu.logit, np.array([0, 1, -0.5, 2], dtype))[0]
+    np.testing.assert_array_equal(ends, [-np.inf, np.inf, np.nan, np.nan])
+
+
+@pytest.mark.parametrize("backend", ["torch", "jax", "onnxruntime"])
+def test_a_backend_runs_a_composite_that_its_adapter_does_not_name(backend):
+    tape, p = hu.Tape(), np.float32([0.01, 0.4, 0.5, 0.9])
+    tape.output(hu.logit(tape.input("p", p.shape)), "y")
+    y = hu.backends.run(backend, tape.seal(), {"p": p})["y"]
+    np.testing.assert_allclose(y, exactly(lambda a: mpmath.log(a / (1 - a)), p), 1e-6)
+
+
 def test_prefix_products_of_integers_wrap():
     tape = hu.Tape()
     y = hu.cumprod(tape.constant(np.int8([3, 5, 9, -1])), exclusive=True)
