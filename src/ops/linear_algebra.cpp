@@ -157,6 +157,14 @@ Value log_abs_det_rule(const Call& c, const Value& g) {
   return solve(transpose(c[0]), triu(tril(broadcast_like(unsqueeze(g, {-2, -1}), c[0]))));
 }
 
+using Examples = std::vector<std::vector<Shape>>;
+
+Builtin on_matrices(Recipe recipe, std::string_view summary, const std::vector<Builtin::Input>& operands,
+                    const Examples& examples, const std::vector<Parameter>& attributes = {},
+                    const std::vector<Attributes>& variants = {}) {
+  return {std::move(recipe), summary, Form::layer, operands, attributes, variants, examples};
+}
+
 }  // namespace
 
 template <>
@@ -164,48 +172,33 @@ std::vector<Builtin> builtins_of<Family::linear_algebra>() {
   using C = const Call&;
   using parameters::flag;
   constexpr int64_t no = 0, yes = 1;
-  const auto factoring = [&](Recipe recipe, std::string_view summary) -> Builtin {
-    return {std::move(recipe),      summary, Form::layer, {{"a"}}, {flag("pivot", true)}, {{{"pivot", no}}},
-            {{{3, 2}}, {{2, 2, 3}}}};
-  };
-  const auto of_square = [](Recipe recipe, std::string_view summary, Builtin::Input a = {"a"}) -> Builtin {
-    return {std::move(recipe), summary, Form::layer, {a}, {}, {}, {{{2, 1, 1}}, {{2, 2}}, {{3, 3}}}};
-  };
-  const std::vector<std::vector<Shape>> systems{{{2, 2, 2}, {2, 2, 1}}, {{3, 3}, {3, 2}}};
+  const Examples oblongs{{{3, 2}}, {{2, 2, 3}}}, squares{{{2, 1, 1}}, {{2, 2}}, {{3, 3}}};
+  const Examples systems{{{2, 2, 2}, {2, 2, 1}}, {{3, 3}, {3, 2}}};
+  const auto factors = [](const char* name, C c) { return determinant_factors(square(name, c)); };
   return {
-      factoring({"lu", lu_recipe<false>}, "L below the diagonal and U in the rest, as LAPACK has them"),
-      factoring({"lu_pivots", lu_recipe<true>}, "the row that `lu` exchanges each row with, from 0"),
-      {{"pivot_order", pivot_order_recipe},
-       "the row of a matrix of `size` rows that each row of its `lu` stands for",
-       Form::layer,
-       {{"pivots", false, Domain::integers, 0, 2}},
-       {parameters::integer("size")},
-       {{{"size", int64_t{3}}}},
-       {{{2, 2}}}},
-      {{"solve_triangular", triangular_recipe, {triangular_by_a, triangular_by_b}},
-       "as solve, by one triangle of a",
-       Form::layer,
-       {{"a"}, {"b"}},
-       {flag("upper"), flag("unit_diagonal")},
-       {{{"upper", yes}}, {{"unit_diagonal", yes}}},
-       systems},
-      {{"solve", solve_recipe, {solve_by_a, solve_by_b}},
-       "the x of matmul(a, x) = b, for a[..., n, n] and b[..., n, k]",
-       Form::layer,
-       {{"a"}, {"b"}},
-       {},
-       {},
-       systems},
-      of_square({"cholesky", cholesky_recipe}, "the lower factor, from the lower triangle of a",
-                {.name = "a", .low = 0}),
-      of_square({"det", [](C c) { return prod(determinant_factors(square("det", c)), -1); }},
-                "the determinant"),
-      of_square({"det_sign", [](C c) { return prod(sign(determinant_factors(square("det_sign", c))), -1); }},
-                "sign(det(a)), even where that is out of range"),
-      of_square({"log_abs_det",
-                 [](C c) { return sum(log(abs(determinant_factors(square("log_abs_det", c)))), -1); },
-                 {log_abs_det_rule}},
-                "log(abs(det(a))), likewise"),
+      on_matrices({"lu", lu_recipe<false>}, "L below the diagonal and U in the rest, as LAPACK has them",
+                  {{"a"}}, oblongs, {flag("pivot", true)}, {{{"pivot", no}}}),
+      on_matrices({"lu_pivots", lu_recipe<true>}, "the row that `lu` exchanges each row with, from 0",
+                  {{"a"}}, oblongs, {flag("pivot", true)}, {{{"pivot", no}}}),
+      on_matrices({"pivot_order", pivot_order_recipe},
+                  "the row of a matrix of `size` rows that each row of its `lu` stands for",
+                  {{"pivots", false, Domain::integers, 0, 2}}, {{{2, 2}}}, {parameters::integer("size")},
+                  {{{"size", int64_t{3}}}}),
+      on_matrices({"solve_triangular", triangular_recipe, {triangular_by_a, triangular_by_b}},
+                  "as solve, by one triangle of a", {{"a"}, {"b"}}, systems,
+                  {flag("upper"), flag("unit_diagonal")}, {{{"upper", yes}}, {{"unit_diagonal", yes}}}),
+      on_matrices({"solve", solve_recipe, {solve_by_a, solve_by_b}},
+                  "the x of matmul(a, x) = b, for a[..., n, n] and b[..., n, k]", {{"a"}, {"b"}}, systems),
+      on_matrices({"cholesky", cholesky_recipe}, "the lower factor, from the lower triangle of a",
+                  {{.name = "a", .low = 0}}, squares),
+      on_matrices({"det", [=](C c) { return prod(factors("det", c), -1); }}, "the determinant", {{"a"}},
+                  squares),
+      on_matrices({"det_sign", [=](C c) { return prod(sign(factors("det_sign", c)), -1); }},
+                  "sign(det(a)), even where that is out of range", {{"a"}}, squares),
+      on_matrices({"log_abs_det",
+                   [=](C c) { return sum(log(abs(factors("log_abs_det", c))), -1); },
+                   {log_abs_det_rule}},
+                  "log(abs(det(a))), likewise", {{"a"}}, squares),
   };
 }
 

@@ -188,9 +188,9 @@ def test_special_functions_at_zero_and_the_infinities(name, limits):
     np.testing.assert_allclose(y, [*limits, math.nan], 1e-15)
 
 
-def test_sinc_keeps_its_relative_accuracy_beside_its_zeros():
-    x = np.array([1 + 2**-40, -3 - 2**-30, 1e15 + 0.25, 7])
-    np.testing.assert_allclose(evaluated(hu.sinc, x)[0], exactly(mpmath.sincpi, x), 1e-15)
+def test_sinc_is_correctly_rounded_in_f32_beside_its_zeros():
+    x = np.float32([1 + 2**-23, -3 - 2**-22, 2**-11, 1000.25, 7, 3e38])
+    np.testing.assert_array_equal(evaluated(hu.sinc, x)[0], exactly(mpmath.sincpi, x).astype("f4"))
 
 
 @pytest.mark.parametrize(("dtype", "error"), [("f4", 0), ("f8", 5e-16)])

@@ -326,6 +326,7 @@ LABELS = torch.arange(16)
 
 @cases(
     number=lambda a, b: a + 0.3,
+    sinc=lambda a, b: a.sinc(),
     alpha=lambda a, b: torch.add(a, b, alpha=0.3),
     cosine_similarity=lambda a, b: F.cosine_similarity(a, b),
     smoothing=lambda a, b: F.cross_entropy(a, LABELS, label_smoothing=0.1, reduction="none"),
@@ -337,3 +338,9 @@ def test_pytorch_may_round_between_the_steps_of_an_operator_but_not_be_wrong(cas
     assert_correct(case, case, (a, b), gradients=False)
     with pytest.raises(AssertionError, match="wrong|imprecise"):
         assert_correct(lambda a, b: case(a, b) * 1.125, case, (a, b), gradients=False)
+
+
+@cases(sinc=lambda a: a.sinc(), norm=lambda a: torch.linalg.vector_norm(a, -2, 1))
+def test_pytorch_may_round_between_the_kernels_of_a_built_ins_gradient(case):
+    a = (torch.rand(12, 12, generator=torch.Generator().manual_seed(0)) * 3 + 0.1).bfloat16()
+    assert_correct(case, case, (a,))
