@@ -16,6 +16,7 @@ from .signature import Type
 
 _Rule = TypeVar("_Rule", bound=Callable[..., Any])
 Operand = Value | float
+Optional = Value | None
 Ints = Sequence[int]
 
 #: By "name.overload", or by "name" for every overload. A rule takes a `Call` and then the operator's

@@ -10,10 +10,8 @@ from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import RULES, Call, Ints, broadcast, rule, rules, size, unary, with_axis
+from .call import RULES, Call, Ints, Optional, broadcast, rule, rules, size, unary, with_axis
 from .conventions import group_moments_have_gradients
-
-Optional = Value | None
 
 RULES["linear"] = lambda call, x, weight, bias=None: (
     ops.linear(x, weight, bias)

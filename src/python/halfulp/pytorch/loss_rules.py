@@ -7,9 +7,7 @@ import numpy as np
 from .. import ops
 from ..arrays import is_floating
 from ..value import Value
-from .call import REDUCTIONS, Call, flat, rule, rules, with_axis
-
-Optional = Value | None
+from .call import REDUCTIONS, Call, Optional, flat, rule, rules, with_axis
 
 
 def _reduced(losses: Value, reduction: int) -> Value:

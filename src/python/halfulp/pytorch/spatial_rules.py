@@ -8,10 +8,8 @@ import numpy as np
 
 from .. import ops
 from ..value import Value
-from .call import RULES, Call, Ints, broadcast, each_axis, rule
+from .call import RULES, Call, Ints, Optional, broadcast, each_axis, rule
 from .gradients import with_gradient_of
-
-Optional = Value | None
 
 
 def _batched(call: Call, x: Value, rank: int, function: Any) -> Value:
