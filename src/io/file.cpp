@@ -1,6 +1,5 @@
 #include "io/file.hpp"
 
-#include <dirent.h>
 #include <fcntl.h>
 #include <linux/magic.h>
 #include <poll.h>
@@ -171,14 +170,10 @@ bool is_folder(const std::string& path) {
 }
 
 std::vector<std::string> list_folder(const std::string& path) {
-  DIR* folder = opendir(path.c_str());
-  if (folder == nullptr) cannot("read", path, errno);
-  const std::shared_ptr<DIR> closer(folder, closedir);
+  std::error_code error;
   std::vector<std::string> names;
-  while (const dirent* entry = readdir(folder)) {
-    const std::string_view name = entry->d_name;
-    if (name != "." && name != "..") names.emplace_back(name);
-  }
+  for (const auto& entry : fs::directory_iterator(path, error)) names.push_back(entry.path().filename());
+  if (error) cannot("read", path, error.value());
   std::sort(names.begin(), names.end());
   return names;
 }
@@ -277,6 +272,15 @@ void OutputFile::write(std::string_view bytes) {
   }
   write_through(std::exchange(pending_, {}));
   write_through(bytes);
+}
+
+void OutputFile::rewrite(std::uint64_t offset, std::string_view bytes) {
+  if (target_.empty()) fail(ESPIPE);
+  is_flushed_ = false;
+  write_through(std::exchange(pending_, {}));
+  if (lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) fail(errno);
+  write_through(bytes);
+  if (lseek(descriptor_, 0, SEEK_END) < 0) fail(errno);
 }
 
 void OutputFile::expect(double bytes) {

@@ -48,6 +48,8 @@ class Sink {
  public:
   virtual ~Sink() = default;
   virtual void write(std::string_view bytes) = 0;
+  /// Replaces bytes that were written. A file that `is_written_directly` refuses.
+  virtual void rewrite(std::uint64_t offset, std::string_view bytes) = 0;
   /// Lets the sink refuse at once what it has no room for.
   virtual void expect(double bytes) = 0;
 };
@@ -55,6 +57,9 @@ class Sink {
 class StringSink final : public Sink {
  public:
   void write(std::string_view bytes) override { content += bytes; }
+  void rewrite(std::uint64_t offset, std::string_view bytes) override {
+    content.replace(offset, bytes.size(), bytes);
+  }
   void expect(double bytes) override;
   std::string content;
 };
@@ -69,6 +74,7 @@ class OutputFile final : public Sink {
   OutputFile& operator=(const OutputFile&) = delete;
 
   void write(std::string_view bytes) override;
+  void rewrite(std::uint64_t offset, std::string_view bytes) override;
   void expect(double bytes) override;
   /// Does all that can fail for want of space, so that several files can then be committed together.
   void flush();

@@ -26,4 +26,7 @@ Tensor read_npy_elements(const ReadBytes& read, const NpyHeader& header);
 
 std::string npy_header_of(const TensorType& type);
 
+/// Whether a member of a zip archive is a folder or a note that an archiver added.
+bool is_archivers_own(const std::string& name);
+
 }  // namespace halfulp::io

@@ -1,15 +1,11 @@
-// A zip archive of .npy files.
+// Reads an .npy file, or a zip archive of them.
 #include <algorithm>
 #include <mutex>
 #include <optional>
 
 #include <fmt/core.h>
 #include <zip.h>
-#include <zlib.h>
 
-#include <halfulp/numerics.hpp>
-
-#include "io/json.hpp"
 #include "io/npy.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/text.hpp"
@@ -80,11 +76,6 @@ class Archive {
   std::mutex mutex_;
 };
 
-/// Archivers add folders and notes of their own.
-bool is_archivers_own(const std::string& name) {
-  return extension_of(name) != ".npy" || name.starts_with("__MACOSX/");
-}
-
 TensorFile parse_npy(const Bytes& bytes) {
   std::span<const std::byte> rest = bytes.data;
   const ReadBytes read = [&](std::span<std::byte> into) {
@@ -98,29 +89,11 @@ TensorFile parse_npy(const Bytes& bytes) {
   return file;
 }
 
-/// Refuses a name that would not be read back.
-std::string member_name(const std::string& key) {
-  require_utf8(key);
-  std::string name = key + ".npy";
-  // libzip takes a name with a control character for damage.
-  const auto is_control = [](unsigned char letter) {
-    return letter < ' ' && letter != '\t' && letter != '\n' && letter != '\r';
-  };
-  if (name.size() > 0xffff || is_archivers_own(name) || std::any_of(name.begin(), name.end(), is_control)) {
-    throw NameError(
-        fmt::format(".npz cannot hold the name {}; write safetensors", in_quotes(key.substr(0, 80))));
-  }
-  return name;
-}
-
-/// The little-endian fields of a zip record, each as (bytes, value).
-std::string record(std::initializer_list<std::pair<int, std::uint64_t>> fields) {
-  std::string bytes;
-  for (const auto& [width, value] : fields) bytes.append(reinterpret_cast<const char*>(&value), width);
-  return bytes;
-}
-
 }  // namespace
+
+bool is_archivers_own(const std::string& name) {
+  return extension_of(name) != ".npy" || name.starts_with("__MACOSX/");
+}
 
 bool is_numpy(const Bytes& bytes) {
   const std::string_view text = bytes.text();
@@ -158,80 +131,6 @@ TensorFile parse_numpy(const Bytes& bytes) {
         fmt::format("{} is a zip archive with no .npy arrays; unpack it first", in_quotes(bytes.path)));
   }
   return file;
-}
-
-// libzip writes only where it can seek. Stored entries need little: the records of sections 4.3.7 to 4.3.16
-// of PKWARE's APPNOTE, always in their 64-bit form, and with a fixed date so that equal tensors give equal
-// files.
-void write_npz(Sink& sink, const NamedTensors& tensors) {
-  constexpr std::uint64_t see_zip64 = 0xffffffff;
-  constexpr std::uint64_t version = 45;
-  double total = 0;
-  // Whatever is refused is refused before the first byte, since a stream cannot be taken back.
-  for (const auto& [key, tensor] : tensors) {
-    total += byte_count(tensor.type()) +
-             static_cast<double>(member_name(key).size() + npy_header_of(tensor.type()).size());
-  }
-  sink.expect(total);
-
-  std::string directory;
-  std::uint64_t offset = 0;
-  for (const auto& [key, tensor] : tensors) {
-    const std::string name = member_name(key);
-    const std::string header = npy_header_of(tensor.type());
-    std::uint64_t checksum = 0;
-    std::uint64_t size = 0;
-    const auto count = [&](std::string_view piece) {
-      checksum = crc32_z(checksum, reinterpret_cast<const Bytef*>(piece.data()), piece.size());
-      size += piece.size();
-    };
-    count(header);
-    for_each_piece(tensor, count);
-
-    const std::string shared = record({{2, version},
-                                       {2, 0x800},     // the name is UTF-8
-                                       {2, 0},         // stored
-                                       {4, 0x210000},  // 1980-01-01
-                                       {4, checksum},
-                                       {4, see_zip64},
-                                       {4, see_zip64},
-                                       {2, name.size()}});
-    const std::string sizes = record({{8, size}, {8, size}});
-    const std::string local =
-        fmt::format("PK\3\4{}{}{}{}{}", shared, record({{2, 20}}), name, record({{2, 1}, {2, 16}}), sizes);
-    directory += fmt::format("PK\1\2{}{}{}{}{}{}{}", record({{2, version}}), shared,
-                             record({{2, 28}, {2, 0}, {2, 0}, {2, 0}, {4, 0}, {4, see_zip64}}), name,
-                             record({{2, 1}, {2, 24}}), sizes, record({{8, offset}}));
-    sink.write(local);
-    sink.write(header);
-    for_each_piece(tensor, [&](std::string_view piece) { sink.write(piece); });
-    offset += local.size() + size;
-  }
-
-  sink.write(directory);
-  const std::uint64_t count = tensors.size();
-  if (count > 0) {  // NumPy knows an empty archive only by the last record
-    sink.write("PK\6\6" + record({{8, 44},
-                                  {2, version},
-                                  {2, version},
-                                  {4, 0},
-                                  {4, 0},
-                                  {8, count},
-                                  {8, count},
-                                  {8, directory.size()},
-                                  {8, offset}}));
-    sink.write("PK\6\7" + record({{4, 0}, {8, offset + directory.size()}, {4, 1}}));
-  }
-  const std::string comment = fmt::format("halfulp.contract={}", contract_version);
-  const std::uint64_t short_count = std::min<std::uint64_t>(count, 0xffff);
-  sink.write("PK\5\6" + record({{2, 0},
-                                {2, 0},
-                                {2, short_count},
-                                {2, short_count},
-                                {4, std::min<std::uint64_t>(directory.size(), see_zip64)},
-                                {4, std::min(offset, see_zip64)},
-                                {2, comment.size()}}));
-  sink.write(comment);
 }
 
 }  // namespace halfulp::io

@@ -151,7 +151,7 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
   sink.write({reinterpret_cast<const char*>(&length), length_bytes});
   sink.write(text);
   for (const auto* named : order) {
-    for_each_piece(named->second, [&](std::string_view piece) { sink.write(piece); });
+    for (const Tensor& piece : pieces_of(named->second)) sink.write(bytes_in(piece.contiguous()));
   }
 }
 

@@ -200,14 +200,11 @@ NamedTensors copy_tensors(const std::string& path, const std::vector<std::string
   return tensors;
 }
 
-void for_each_piece(const Tensor& tensor, const std::function<void(std::string_view piece)>& take) {
+std::vector<Tensor> pieces_of(const Tensor& tensor) {
   constexpr std::int64_t piece_elements = 1 << 20;
-  if (tensor.size() == 0) return;
-  if (tensor.is_contiguous() || tensor.size() <= piece_elements) {
-    const Tensor packed = tensor.contiguous();
-    take({reinterpret_cast<const char*>(packed.data()), packed.size() * size_of(packed.dtype())});
-    return;
-  }
+  if (tensor.size() == 0) return {};
+  if (tensor.is_contiguous() || tensor.size() <= piece_elements) return {tensor};
+  std::vector<Tensor> pieces;
   Shape shape = tensor.shape();
   const auto axis =
       std::find_if(shape.begin(), shape.end(), [](std::int64_t n) { return n > 1; }) - shape.begin();
@@ -215,8 +212,10 @@ void for_each_piece(const Tensor& tensor, const std::function<void(std::string_v
   const std::int64_t step = std::max<std::int64_t>(1, piece_elements / (tensor.size() / extent));
   for (std::int64_t first = 0; first < extent; first += step) {
     shape[axis] = std::min(step, extent - first);
-    for_each_piece(tensor.view(shape, tensor.strides(), first * tensor.strides()[axis]), take);
+    const Tensor part = tensor.view(shape, tensor.strides(), first * tensor.strides()[axis]);
+    std::ranges::move(pieces_of(part), std::back_inserter(pieces));
   }
+  return pieces;
 }
 
 }  // namespace io
@@ -245,10 +244,15 @@ NamedTensors load_tensors(const std::string& path, const std::vector<std::string
 void save_tensors(const std::string& path, const NamedTensors& tensors,
                   const std::map<std::string, std::string>& metadata) {
   io::OutputFile file(path);
-  if (io::extension_of(path) == ".npz") {
-    io::write_npz(file, tensors);
-  } else {
+  if (io::extension_of(path) != ".npz") {
     io::write_safetensors(file, tensors, metadata);
+  } else if (io::is_written_directly(path)) {
+    // libzip goes back to complete each header, which a pipe cannot do.
+    io::StringSink archive;
+    io::write_npz(archive, tensors);
+    file.write(archive.content);
+  } else {
+    io::write_npz(file, tensors);
   }
   file.commit();
 }

@@ -45,8 +45,12 @@ void write_npz(Sink& sink, const NamedTensors& tensors);
 inline double byte_count(const TensorType& type) {
   return static_cast<double>(element_count(type.shape)) * static_cast<double>(size_of(type.dtype));
 }
-/// Gives the row-major bytes in pieces, copying no more than a few megabytes at a time.
-void for_each_piece(const Tensor& tensor, const std::function<void(std::string_view piece)>& take);
+/// Views of its elements in row-major order. Each is contiguous, or takes only a few megabytes to copy.
+std::vector<Tensor> pieces_of(const Tensor& tensor);
+/// Of a contiguous tensor.
+inline std::string_view bytes_in(const Tensor& packed) {
+  return {reinterpret_cast<const char*>(packed.data()), packed.size() * size_of(packed.dtype())};
+}
 
 /// Runs `work`. An error of its own kind then starts with `place`.
 void locating(const std::function<std::string()>& place, const std::function<void()>& work);

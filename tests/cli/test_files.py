@@ -2,9 +2,11 @@
 
 import io
 import json
+import os
 import resource
 import struct
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import ml_dtypes
 import numpy as np
@@ -218,3 +220,28 @@ def test_each_limit_can_be_lowered_and_raised(halfulp, quadratic, tmp_path, limi
     run = ("run", "model.halfulp", "--inputs", "inputs.npz", "--limit")
     assert_refused(halfulp, tmp_path, "limit", *run, limit)
     halfulp(*run, limit + "G" if limit.startswith("memory") else limit + "M")
+
+
+def test_an_archive_is_the_same_in_any_time_zone_and_through_a_pipe(halfulp, tmp_path, monkeypatch):
+    np.savez(tmp_path / "a.npz", **{"é": np.arange(100_000.0), "empty": np.zeros((0, 2))})
+    monkeypatch.setenv("TZ", "AAA-13")
+    halfulp("convert", "a.npz", "b.npz")
+    monkeypatch.setenv("TZ", "BBB11")
+    os.mkfifo(tmp_path / "pipe.npz")
+    with ThreadPoolExecutor() as pool:
+        piped = pool.submit((tmp_path / "pipe.npz").read_bytes)
+        halfulp("convert", "a.npz", "pipe.npz")
+    assert piped.result() == (tmp_path / "b.npz").read_bytes()
+    assert {each.date_time for each in zipfile.ZipFile(tmp_path / "b.npz").infolist()} == {
+        (1980, 1, 1, 12, 0, 0)
+    }
+    assert_same(np.load(tmp_path / "b.npz"), dict(np.load(tmp_path / "a.npz")))
+
+
+def test_a_table_is_aligned_as_a_terminal_shows_its_names(halfulp, tmp_path):
+    names = {"重み": 4, "e\u0301": 1, "plain": 5}  # and the columns that each takes
+    np.savez(tmp_path / "a.npz", **dict.fromkeys(names, 1))
+    np.savez(tmp_path / "b.npz", **dict.fromkeys(names, 2))
+    lines = halfulp("diff", "a.npz", "b.npz", status=1).stdout
+    for name, width in names.items():
+        assert f"{name}{' ' * (7 - width)}1 of 1" in lines
