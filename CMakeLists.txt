@@ -28,7 +28,7 @@ halfulp_layer(engine ABOVE autodiff ideal emulated HEADERS run)
 halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
 halfulp_layer(io COLD ABOVE onnx HEADERS dump io LINKS Boost::json ICU::uc PkgConfig::halfulp_zip)
 halfulp_layer(train ABOVE io HEADERS train)
-halfulp_layer(render COLD ABOVE tensor LINKS ICU::uc)
+halfulp_layer(render COLD ABOVE tensor HEADERS plot LINKS ICU::uc)
 halfulp_layer(check COLD ABOVE io render HEADERS check)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
 set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/check/budget/arrays.cpp

@@ -2,7 +2,8 @@
 // and plots how far the weights drift from those of `exact`.
 #include <cmath>
 #include <fstream>
-#include <sstream>
+
+#include <halfulp/plot.hpp>
 
 #include "fashion_mnist.hpp"
 
@@ -11,7 +12,7 @@ namespace {
 
 struct Curve {
   const char* name;
-  const char* colour;
+  const char* style;
   Emulated arithmetic;
   std::vector<double> drift;  ///< after each step
 };
@@ -31,47 +32,24 @@ double distance(const Parameters& weights, const Parameters& reference) {
   return std::sqrt(apart / length);
 }
 
-/// An SVG with the steps across, and the drift upwards on a logarithmic scale.
-std::string plot(const std::vector<Curve>& curves, std::int64_t steps) {
-  constexpr int decades = 9;
-  const auto x = [&](std::int64_t step) {
-    return 80 + 540 * static_cast<double>(step) / static_cast<double>(steps);
-  };
-  const auto y = [](double drift) { return 50 - 36 * std::clamp<double>(std::log10(drift), -decades, 0); };
-  std::ostringstream svg;
-  const auto text = [&](double across, double down, const std::string& style, const std::string& words) {
-    svg << "<text x='" << across << "' y='" << down << "' " << style << ">" << words << "</text>\n";
-  };
-  svg << "<svg xmlns='http://www.w3.org/2000/svg' viewBox='0 0 760 430' font-family='sans-serif' "
-         "font-size='13'>\n"
-      << "<rect width='760' height='430' fill='white'/>\n";
-  text(80, 28, "font-size='16'", "Relative distance of the weights from exact training, by summation order");
-  for (int decade = 0; decade <= decades; ++decade) {
-    const double level = y(std::pow(10.0, -decade));
-    svg << "<path d='M80 " << level << "h540' stroke='#ddd'/>\n";
-    text(72, level + 4, "text-anchor='end'", decade == 0 ? "1" : "1e-" + std::to_string(decade));
-  }
-  for (std::int64_t step = 0; step <= steps; step += (steps + 5) / 6) {
-    text(x(step), 394, "text-anchor='middle'", std::to_string(step));
-  }
-  text(350, 418, "text-anchor='middle'", "step");
-  double legend = 40;
+std::string svg_of(const std::vector<Curve>& curves, double steps) {
+  plot::Plot drawing{"Drift of the weights, by summation order", 640, 330,
+                     plot::Axis::linear("step", steps, std::ceil(steps / 6)),
+                     plot::Axis::logarithmic("relative distance of the weights from exact training", -9, 0)};
   for (const Curve& curve : curves) {
-    svg << "<polyline fill='none' stroke-width='2' stroke='" << curve.colour << "' points='";
-    for (std::int64_t step = 0; step < steps; ++step)
-      svg << x(step + 1) << ',' << y(curve.drift[step]) << ' ';
-    svg << "'/>\n";
-    text(634, legend += 22, std::string("fill='") + curve.colour + "'", curve.name);
+    plot::Line& line = drawing.lines.emplace_back(plot::Line{.style = curve.style, .name = curve.name});
+    for (const double drift : curve.drift)
+      line.points.push_back({static_cast<double>(line.points.size() + 1), drift});
   }
-  return svg.str() + "</svg>\n";
+  return drawing.svg();
 }
 
 void compare_orders(const std::map<std::string, std::string>& options) {
   using enum Emulated::Order;
-  std::vector<Curve> curves{{"sequential", "#0072b2", {.order = sequential}},
-                            {"pairwise", "#d55e00", {.order = pairwise}},
-                            {"8 lanes", "#009e73", {.order = lanes, .ways = 8}},
-                            {"split in 4", "#cc79a7", {.order = split_k, .ways = 4}}};
+  std::vector<Curve> curves{{"sequential", "good", {.order = sequential}},
+                            {"pairwise", "bad", {.order = pairwise}},
+                            {"8 lanes", "unsure", {.order = lanes, .ways = 8}},
+                            {"split in 4", "other", {.order = split_k, .ways = 4}}};
   const std::int64_t steps = std::max<std::int64_t>(count_from(options.at("--steps")), 1);
   const Dataset examples(options.at("--data"), "train");
   // Emulated sums are slow, so the network is narrow.
@@ -97,7 +75,7 @@ void compare_orders(const std::map<std::string, std::string>& options) {
                 curve.drift.back(), steps);
   }
   const std::string& out = options.at("--out");
-  if (!(std::ofstream(out) << plot(curves, steps) << std::flush))
+  if (!(std::ofstream(out) << svg_of(curves, static_cast<double>(steps)) << std::flush))
     throw std::runtime_error("cannot write " + out);
   std::printf("the plot is in %s\n", out.c_str());
 }

@@ -21,48 +21,63 @@ std::string badge(Verdict verdict) {
   return fmt::format("<span class=\"{}\">{}</span>", style_of(verdict), name_of(verdict));
 }
 
+/// Heights are logarithmic, so that one element among millions shows. A small one has no labels but its tips.
 std::string histogram_of(const Finding& finding, bool small) {
   constexpr std::size_t bins = 24;
   if (finding.histogram.empty()) return "";
-  std::vector<page::Bar> bars;
-  for (std::size_t bin = 0; bin < (small ? bins : finding.histogram.size()); ++bin) {
-    const std::int64_t most = (std::int64_t{1} << bin) / 2;
+  const auto shown = static_cast<double>(small ? bins : finding.histogram.size());
+  plot::Plot plot{"Elements by their error in ULP",
+                  shown * (small ? 6 : 48),
+                  small ? 18.0 : 80.0,
+                  {"", -0.5, shown - 0.5}};
+  for (std::size_t bin = 0; bin < finding.histogram.size(); ++bin) {
+    const std::int64_t most = (std::int64_t{1} << bin) / 2, count = finding.histogram[bin];
     std::string label = most < 1024 ? std::to_string(most) : fmt::format("{}K", most >> 10);
     if (most >= 1 << 20) label = fmt::format("{}M", most >> 20);
     label = bin + 1 == bins ? "more" : "≤" + (bin == 0 ? "½" : label);
-    bars.push_back(
-        {bin < finding.histogram.size() ? finding.histogram[bin] : 0, label + (small ? " ULP" : "")});
+    const double x = static_cast<double>(bin), height = std::log1p(static_cast<double>(count));
+    if (!small) plot.x.ticks.push_back({x, label, false});
+    if (count == 0) continue;
+    plot.y.high = std::max(plot.y.high, height);
+    plot.bars.push_back({x, height, style_of(finding.verdict), fmt::format("{} ULP: {}", label, count)});
+    if (!small)
+      plot.bars.back().label = count < 100'000 ? std::to_string(count) : fmt::format("{}k", count / 1000);
   }
-  return page::histogram(bars, style_of(finding.verdict), small);
+  return page::figure(plot);
 }
 
 std::string card_of(const Finding& finding) {
   auto rows = checking::details(finding);
   for (auto& [heading, value] : rows) value = escaped(value);
   const std::string bars = histogram_of(finding, false);
-  if (!bars.empty()) rows.emplace_back("elements by ULP", "<div class=\"scrolls\">" + bars + "</div>");
+  if (!bars.empty()) rows.emplace_back("elements by ULP", bars);
   return "<div class=\"card\">" + page::facts(rows) + "</div>\n";
 }
 
-std::string chart_of(const std::vector<Finding>& findings, double Finding::* measure, page::Chart chart) {
-  std::vector<page::Mark> marks;
-  for (std::size_t i = 0; i < findings.size(); ++i) {
-    const Finding& finding = findings[i];
-    const double value = finding.*measure;
+/// The vertical axis spans at least the powers of ten from `lowest` to `highest`.
+plot::Plot chart_of(const std::vector<Finding>& findings, double Finding::* measure, const std::string& title,
+                    int lowest, int highest) {
+  plot::Plot plot{title + " of each tensor",
+                  1020,
+                  250,
+                  {"tensors, in the order of computation", -0.5, static_cast<double>(findings.size()) - 0.5}};
+  for (const Finding& finding : findings) {
+    const double value = finding.*measure, x = static_cast<double>(plot.dots.size());
+    const std::string row = fmt::format("t{}", plot.dots.size());
     if (measure == &Finding::total_error &&
         (!is_floating(finding.type.dtype) || finding.smallest_visible >= 1)) {
-      marks.push_back({0, "soft", finding.name + ": no relative error", fmt::format("t{}", i)});
+      plot.dots.push_back({x, 0, "soft", finding.name + ": no relative error", row});
       continue;
     }
     if (std::isfinite(value) && value > 0) {
-      chart.highest =
-          std::max(chart.highest, std::min(9, static_cast<int>(std::ceil(std::log10(value * 1.2)))));
+      highest = std::max(highest, std::min(9, static_cast<int>(std::ceil(std::log10(value * 1.2)))));
     }
-    marks.push_back({value, style_of(finding.verdict),
-                     fmt::format("{} ({}): {}", finding.name, finding.operation, number_text(value)),
-                     fmt::format("t{}", i)});
+    plot.dots.push_back({x, value, style_of(finding.verdict),
+                         fmt::format("{} ({}): {}", finding.name, finding.operation, number_text(value)),
+                         row});
   }
-  return page::log_chart(chart, marks);
+  plot.y = plot::Axis::logarithmic(title, lowest, highest);
+  return plot;
 }
 
 std::string table_of(const std::vector<Finding>& findings) {
@@ -105,24 +120,22 @@ std::string Report::html(std::string_view title) const {
   body += list_of("Not supplied, so not checked", unchecked) + list_of("Not in the model", unknown);
   if (findings.empty()) return page::document(heading, body);
 
-  const std::string x_text = "tensors, in the order of computation";
   const bool all_f64 = std::all_of(findings.begin(), findings.end(), [](const Finding& finding) {
     return finding.type.dtype == f64 || !is_floating(finding.type.dtype);
   });
+  plot::Plot local = chart_of(findings, &Finding::budget_used, "share of the budget", -3, 1);
+  local.lines.push_back({"dashed", {{local.x.low, 1}, {.x = local.x.high, .y = 1, .label = "budget"}}});
   body +=
-      "<h2>Local error against its budget</h2>\n"
-      "<p class=\"soft\">Each tensor is judged from the backend's own values before it. A dot leads to its "
-      "row.</p>\n" +
-      chart_of(findings, &Finding::budget_used, {x_text, "share of the budget", -3, 1, 1, "budget"});
+      page::section("Local error against its budget",
+                    "Each tensor is judged from the backend's own values before it. A dot leads to its row.");
+  body += page::figure(local);
   body +=
-      "<h2>Total error</h2>\n<p class=\"soft\">Against the reference from the model's inputs: what a "
-      "comparison with tolerances sees.</p>\n" +
-      chart_of(findings, &Finding::total_error,
-               {x_text, "relative error", all_f64 ? -18 : -9, all_f64 ? -14 : -5});
-  body +=
-      "<h2>Tensors</h2>\n<p class=\"soft\">Errors are relative norms. A star marks a statistical "
-      "verdict.</p>\n" +
-      table_of(findings);
+      page::section("Total error",
+                    "Against the reference from the model's inputs: what a comparison with tolerances sees.");
+  body += page::figure(
+      chart_of(findings, &Finding::total_error, "relative error", all_f64 ? -18 : -9, all_f64 ? -14 : -5));
+  body += page::section("Tensors", "Errors are relative norms. A star marks a statistical verdict.") +
+          table_of(findings);
   return page::document(heading, body);
 }
 
