@@ -277,6 +277,11 @@ void OutputFile::write(std::string_view bytes) {
 void OutputFile::rewrite(std::uint64_t offset, std::string_view bytes) {
   if (target_.empty()) fail(ESPIPE);
   is_flushed_ = false;
+  const auto written = static_cast<std::uint64_t>(lseek(descriptor_, 0, SEEK_CUR));
+  if (offset >= written) {
+    pending_.replace(offset - written, bytes.size(), bytes);
+    return;
+  }
   write_through(std::exchange(pending_, {}));
   if (lseek(descriptor_, static_cast<off_t>(offset), SEEK_SET) < 0) fail(errno);
   write_through(bytes);

@@ -24,7 +24,7 @@ tr[id] td:first-child { min-width: 14rem; }
 th { color: var(--soft); font-weight: 500; }
 .number { text-align: right; font-variant-numeric: tabular-nums; white-space: nowrap; }
 tr:target { background: var(--card); outline: 2px solid var(--soft); }
-svg { display: block; } summary { cursor: pointer; }
+svg { display: block; } dd svg { max-width: 100%; } summary { cursor: pointer; }
 .panels { display: grid; grid-template-columns: repeat(auto-fill, minmax(min(28rem, 100%), 1fr)); gap: .5rem 1.5rem; }
 .panels figure { margin: 0; } .panels svg { width: 100%; }
 .heat { display: block; padding: 0 .25rem; border-radius: 3px; }

@@ -43,7 +43,7 @@ std::string histogram_of(const Finding& finding, bool small) {
     if (!small)
       plot.bars.back().label = count < 100'000 ? std::to_string(count) : fmt::format("{}k", count / 1000);
   }
-  return page::figure(plot);
+  return plot.svg(false);
 }
 
 std::string card_of(const Finding& finding) {
