@@ -136,10 +136,10 @@ RunOptions options_from(const std::string& path, const Json& manifest) {
   const Json* version = manifest.is_object() ? io::optional_member(manifest, "halfulp_manifest") : nullptr;
   if (version == nullptr)
     throw FileError("it is not a manifest; write one with `halfulp run --manifest FILE`");
-  if (io::as<std::int64_t>(*version) != manifest_version) {
+  if (io::as<std::int64_t>(*version, "halfulp_manifest") != manifest_version) {
     throw UnsupportedError(
         fmt::format("it has manifest version {}, and this release reads version {}; use a newer halfulp",
-                    io::as<std::int64_t>(*version), manifest_version));
+                    io::as<std::int64_t>(*version, "halfulp_manifest"), manifest_version));
   }
   const Json& run = io::member(manifest, "run");
   RunOptions options;
