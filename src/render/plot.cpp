@@ -100,10 +100,11 @@ std::string Plot::svg(bool stands_alone) const {
                              dot.style == "bad" ? 5 : radius)) +
            text_at(across(dot.x), down(dot.y) - 8, "middle", dot.label);
   }
-  return fmt::format(
-      R"(<svg xmlns="http://www.w3.org/2000/svg" width="{0}" viewBox="{1} {2} {0} {3}" role="img" aria-label="{4}">{5}{6}</svg>)",
-      left + width + rim, -left, -rim, rim + height + below + rim / 2, page::escaped(description),
-      stands_alone ? fmt::format("<style>{}</style>", page::drawing_style) : "", svg);
+  if (stands_alone) svg += fmt::format("<style>{}</style>", page::drawing_style);
+  return fmt::format(R"(<svg width="{0}" viewBox="{1} {2} {0} {3}" role="img" aria-label="{4}"{5}>{6}</svg>)",
+                     left + width + rim, -left, -rim, rim + height + below + rim / 2,
+                     page::escaped(description), stands_alone ? R"( xmlns="http://www.w3.org/2000/svg")" : "",
+                     svg);
 }
 
 }  // namespace halfulp::plot
