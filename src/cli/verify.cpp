@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include <fmt/core.h>
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include <halfulp/graph.hpp>
 
@@ -33,11 +34,7 @@ struct Digests {
     }
   }
 
-  static std::string lower_case(std::string_view hex) {
-    std::string text = printable(hex);
-    for (char& digit : text) digit += digit >= 'A' && digit <= 'F' ? 'a' - 'A' : 0;
-    return text;
-  }
+  static std::string lower_case(std::string_view hex) { return boost::to_lower_copy(printable(hex)); }
 
   std::int64_t contract;
   std::string model;

@@ -20,6 +20,7 @@
 #include <utility>
 
 #include <fmt/core.h>
+#include <boost/algorithm/string/case_conv.hpp>
 
 #include <halfulp/error.hpp>
 
@@ -180,13 +181,9 @@ std::vector<std::string> list_folder(const std::string& path) {
 
 void make_folder(const std::string& path) {
   require_valid(path);
-  for (std::size_t end = 0; end != std::string::npos;) {
-    end = path.find('/', end + 1);
-    const std::string part = path.substr(0, end);
-    if (mkdir(part.c_str(), 0777) == 0) continue;
-    const int error = errno;
-    if (!is_folder(part)) cannot("make the folder", part, error);
-  }
+  std::error_code error;
+  fs::create_directories(path, error);
+  if (error) cannot("make the folder", path, error.value());
 }
 
 std::string resolved_path(const std::string& path) {
@@ -197,11 +194,7 @@ std::string resolved_path(const std::string& path) {
 std::string extension_of(std::string_view path) {
   const std::size_t dot = path.find_last_of("./");
   if (dot == std::string_view::npos || path[dot] == '/') return {};
-  std::string extension(path.substr(dot));
-  for (char& letter : extension) {
-    if (letter >= 'A' && letter <= 'Z') letter += 'a' - 'A';
-  }
-  return extension;
+  return boost::to_lower_copy(std::string(path.substr(dot)), std::locale::classic());
 }
 
 void StringSink::expect(double bytes) {

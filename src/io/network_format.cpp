@@ -1,6 +1,5 @@
 #include "io/network_format.hpp"
 
-#include <algorithm>
 #include <array>
 #include <charconv>
 #include <cmath>
@@ -9,6 +8,7 @@
 
 #include "io/schema.hpp"
 #include "tensor/float_environment.hpp"
+#include "tensor/names.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/text.hpp"
 
@@ -40,40 +40,9 @@ Names names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying
 Names names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
 Names names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }
 
-std::size_t position_in(std::span<const std::string_view> names, const Json& object, std::string_view key) {
-  const std::string name = field<std::string>(object, key);
-  const auto found = std::find(names.begin(), names.end(), name);
-  if (found == names.end()) throw FileError(fmt::format("unknown {} {}", key, in_quotes(name)));
-  return found - names.begin();
-}
-
-// `fields` lists each structure once, for a `Writer` or a `Reader`.
-struct Writer {
-  JsonObject json;
-  template <class Field>
-  void operator()(const char* key, const Field& field) {
-    if constexpr (std::is_enum_v<Field>) {
-      json[key] = names_of(field).at(static_cast<std::size_t>(field));
-    } else {
-      json[key] = to_json(field);
-    }
-  }
-};
-
-struct Reader {
-  const Json& json;
-  template <class Field>
-  void operator()(const char* key, Field& into) const {
-    if constexpr (std::is_enum_v<Field>) {
-      into = static_cast<Field>(position_in(names_of(into), json, key));
-    } else {
-      into = field<Field>(json, key);
-    }
-  }
-};
-
+/// Lists each structure once, for writing and for reading.
 template <class Visit, class Of>
-void fields(Visit& visit, Of& of) {
+void fields(Of& of, const Visit& visit) {
   if constexpr (requires { of.function; }) visit("function", of.function);
   if constexpr (requires { of.dtype; }) visit("dtype", of.dtype);
   if constexpr (requires { of.mode; }) visit("mode", of.mode);
@@ -103,11 +72,28 @@ void fields(Visit& visit, Of& of) {
   }
 }
 
+JsonObject written_fields(const auto& of) {
+  JsonObject json;
+  fields(of, [&]<class Field>(const char* key, const Field& from) {
+    if constexpr (std::is_enum_v<Field>) {
+      json[key] = names_of(from).at(static_cast<std::size_t>(from));
+    } else {
+      json[key] = to_json(from);
+    }
+  });
+  return json;
+}
+
 template <class Of>
 Of read_fields(const Json& json) {
   Of of{};
-  const Reader reader{json};
-  fields(reader, of);
+  fields(of, [&]<class Field>(const char* key, Field& into) {
+    if constexpr (std::is_enum_v<Field>) {
+      into = static_cast<Field>(position_of(field<std::string>(json, key), names_of(into), key));
+    } else {
+      into = field<Field>(json, key);
+    }
+  });
   return of;
 }
 
@@ -163,12 +149,7 @@ TensorType type_from(const Json& json) {
   return type;
 }
 
-Json json_of(const Conventions& conventions) {
-  Writer writer;
-  fields(writer, conventions);
-  return std::move(writer.json);
-}
-
+Json json_of(const Conventions& conventions) { return written_fields(conventions); }
 Conventions conventions_from(const Json& json) { return read_fields<Conventions>(json); }
 
 Json json_of(const Attributes& attributes) {
@@ -203,16 +184,16 @@ Attributes attributes_from(const Json& json) {
 }
 
 void add_primitive(JsonObject& node, const Primitive& primitive) {
-  Writer writer;
-  std::visit([&](const auto& of) { fields(writer, of); }, primitive);
+  JsonObject attributes = std::visit([](const auto& of) { return written_fields(of); }, primitive);
   node["op"] = family_names.at(primitive.index());
-  if (!writer.json.empty()) node["attributes"] = std::move(writer.json);
+  if (!attributes.empty()) node["attributes"] = std::move(attributes);
 }
 
 Primitive primitive_from(const Json& node) {
   const Json none = JsonObject();
   const Json* attributes = optional_member(node, "attributes");
-  return read_family(position_in(family_names, node, "op"), attributes != nullptr ? *attributes : none,
+  return read_family(position_of(field<std::string>(node, "op"), family_names, "op"),
+                     attributes != nullptr ? *attributes : none,
                      std::make_index_sequence<family_names.size()>());
 }
 
