@@ -35,7 +35,7 @@ Names first_names(int count) {
 Names names_of(Unary /*tag*/) { return first_names<Unary>(unary_count); }
 Names names_of(Binary /*tag*/) { return first_names<Binary>(binary_count); }
 Names names_of(Reduction /*tag*/) { return first_names<Reduction>(reduction_count); }
-Names names_of(DType /*tag*/) { return first_names<DType>(static_cast<int>(boolean) + 1); }
+Names names_of(DType /*tag*/) { return first_names<DType>(all_dtypes.size()); }
 Names names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying"}; }
 Names names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
 Names names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }

@@ -1,6 +1,7 @@
+#include <algorithm>
 #include <array>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <halfulp/error.hpp>
 #include <halfulp/numerics.hpp>
@@ -20,12 +21,9 @@ constexpr std::array kernels_names{"best"sv, "avx512"sv, "avx2"sv, "neon"sv, "sc
 
 std::size_t position_of(std::string_view name, std::span<const std::string_view> names,
                         std::string_view kind) {
-  std::string choices;
-  for (std::size_t i = 0; i < names.size(); ++i) {
-    if (names[i] == name) return i;
-    choices += fmt::format("{}{}", i > 0 ? ", " : "", names[i]);
-  }
-  throw ValueError(fmt::format("unknown {} {}; use one of {}", kind, in_quotes(name), choices));
+  if (const auto found = std::ranges::find(names, name); found != names.end()) return found - names.begin();
+  throw ValueError(
+      fmt::format("unknown {} {}; use one of {}", kind, in_quotes(name), fmt::join(names, ", ")));
 }
 
 DType dtype_named(std::string_view name) {
