@@ -20,9 +20,16 @@ TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
   const FuzzReport report = fuzz({.seed = 1, .cases = 5200});
   EXPECT_TRUE(report.failures.empty()) << report.text();
   EXPECT_EQ(report.cases, 5200);
-  for (const FuzzReport::Coverage& row : report.coverage) {
+  for (std::size_t i = 0; i < report.coverage.size(); ++i) {
+    FuzzReport::Coverage row = report.coverage[i];
     EXPECT_GT(row.cases, 0) << row.operation;
     if (discrete.contains(row.operation)) continue;
+    // Few of a row's turns reach the third order, and which do changes with every new operation.
+    if (std::ranges::count(row.orders, 0) > 0) {
+      const FuzzReport more = fuzz({.seed = 1, .cases = 200, .operations = {fuzzing::catalogue().rows[i]}});
+      EXPECT_TRUE(more.failures.empty()) << more.text();
+      row = more.coverage.back();
+    }
     for (const std::int64_t judged : row.orders) EXPECT_GT(judged, 0) << row.operation;
   }
 }
