@@ -30,7 +30,8 @@ struct TensorFile {
 };
 
 /// Lends a backend's dump to `work`. `outputs` names the tensors that have only a position. A large file is
-/// mapped, so copy any tensor that is to outlive the call. Throws `FileError` if the file changes meanwhile.
+/// mapped, and this throws `FileError` if it changes meanwhile. The tensors that were read may outlive the
+/// call.
 void with_dump(const std::string& path, const std::vector<std::string>& outputs,
                const std::function<void(const TensorFile&)>& work);
 

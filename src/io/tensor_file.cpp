@@ -40,6 +40,17 @@ TensorFile::Entry entry_of(const Tensor& tensor) {
   return {tensor.type(), [tensor] { return tensor; }};
 }
 
+/// Its tensors have memory of their own, so that nothing done to the file afterwards can touch them.
+TensorFile copying(TensorFile file) {
+  for (auto& named : file.entries) {
+    named.second.read = [from_file = named.second.read] {
+      const Tensor read = from_file().contiguous();
+      return Tensor::copy_of(read.type(), {read.data(), read.size() * size_of(read.dtype())});
+    };
+  }
+  return file;
+}
+
 TensorFile with_positions_named(TensorFile file, const std::vector<std::string>& order) {
   for (std::size_t position = 0; position < order.size(); ++position) {
     const std::string name = fmt::format("arr_{}", position);
@@ -190,13 +201,7 @@ TensorFile open_tensors(const std::string& path, const std::vector<std::string>&
 NamedTensors copy_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
                           const std::vector<std::string>& others) {
   NamedTensors tensors;
-  with_mapped_files([&] {
-    const TensorFile file = open_tensors(path, order, side, others);
-    for (const auto& [name, entry] : file.entries) {
-      const Tensor read = entry.read().contiguous();
-      tensors.emplace(name, Tensor::copy_of(read.type(), {read.data(), read.size() * size_of(read.dtype())}));
-    }
-  });
+  with_mapped_files([&] { tensors = copying(open_tensors(path, order, side, others)).read_all(); });
   return tensors;
 }
 
@@ -234,7 +239,7 @@ NamedTensors TensorFile::read_all() const {
 
 void with_dump(const std::string& path, const std::vector<std::string>& outputs,
                const std::function<void(const TensorFile&)>& work) {
-  io::with_mapped_files([&] { work(io::open_tensors(path, outputs, io::Side::outputs)); });
+  io::with_mapped_files([&] { work(io::copying(io::open_tensors(path, outputs, io::Side::outputs))); });
 }
 
 NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order) {

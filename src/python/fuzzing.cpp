@@ -1,7 +1,6 @@
-#include <halfulp/fuzz.hpp>
-
+#include "fuzz/schema.hpp"
 #include "graph/recorder.hpp"
-#include "python/binding.hpp"
+#include "python/records.hpp"
 
 namespace halfulp::python {
 namespace {
@@ -23,7 +22,7 @@ Value call_back(const nb::object& record, Draw& draw) {
   return nb::cast<Value>(record(lent));
 }
 
-/// The report as text and as JSON.
+/// The report as text and as a record.
 nb::tuple run_fuzzer(const nb::dict& operations, std::uint64_t seed, std::int64_t first, std::int64_t cases,
                      const nb::bytes& out, const nb::dict& keywords) {
   FuzzOptions options{.seed = seed, .cases = cases, .first = first, .out = to_text(out)};
@@ -34,7 +33,7 @@ nb::tuple run_fuzzer(const nb::dict& operations, std::uint64_t seed, std::int64_
          [function = shared_object(record)](Draw& draw) { return call_back(*function, draw); }});
   }
   const FuzzReport report = without_gil([&] { return fuzz(options); });
-  return nb::make_tuple(report.text(), report.json());
+  return nb::make_tuple(report.text(), to_python(report, nb::dict()));
 }
 
 nb::tuple to_tuple(const FuzzCase& given) {
@@ -51,7 +50,7 @@ BackendAnswer ask(nb::handle run, const FuzzCase& given) {
   return BackendFailure{nb::cast<std::string>(answer[0]), nb::cast<std::string>(answer[1])};
 }
 
-/// The cases that were not judged, by the reason, and the failures. One thread, since there is one worker.
+/// The report as a record, and the smallest case of each failure. One thread, since there is one worker.
 nb::tuple fuzz_backend(nb::handle run, std::uint64_t seed, std::int64_t first, std::int64_t cases,
                        bool gradients, const Profile& profile, const std::optional<Network>& network) {
   const FuzzBackend backend{.run = [run](const FuzzCase& given) { return ask(run, given); },
@@ -66,16 +65,9 @@ nb::tuple fuzz_backend(nb::handle run, std::uint64_t seed, std::int64_t first, s
                  .execution = {.threads = 1},
                  .network = network});
   });
-  nb::dict unjudged;
-  unjudged["unsupported"] = report.unsupported;
-  unjudged["inconclusive"] = report.inconclusive;
-  unjudged["convention"] = report.conventions;
-  nb::list failures;
-  for (const FuzzFailure& each : report.failures) {
-    failures.append(nb::make_tuple(each.property, each.operations, each.cause, each.message, each.number,
-                                   each.occurrences, to_tuple(*each.smallest)));
-  }
-  return nb::make_tuple(unjudged, failures);
+  nb::list smallest;
+  for (const FuzzFailure& failure : report.failures) smallest.append(to_tuple(*failure.smallest));
+  return nb::make_tuple(to_python(report, nb::dict()), smallest);
 }
 
 }  // namespace

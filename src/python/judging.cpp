@@ -4,18 +4,27 @@
 namespace halfulp::python {
 namespace {
 
-Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, const nb::dict& against,
+/// `against` is tensors by name, or the path of a dump.
+Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, nb::handle against,
              const std::optional<std::string>& grad, const std::optional<Tensor>& cotangent,
              const Profile& profile, bool diagnose, std::uint64_t seed, const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
-  const NamedTensors supplied = named_tensors(against);
   const CheckOptions options{.grad = grad,
                              .profile = profile,
                              .diagnose = diagnose,
                              .seed = seed,
                              .execution = execution_from(keywords),
                              .cotangent = cotangent};
-  return without_gil([&] { return check(network, parameters, fed, supplied, options); });
+  if (nb::isinstance<nb::dict>(against)) {
+    const NamedTensors supplied = named_tensors(nb::cast<nb::dict>(against));
+    return without_gil([&] { return check(network, parameters, fed, supplied, options); });
+  }
+  const std::string path = to_text(nb::cast<nb::bytes>(against));
+  const nb::gil_scoped_release released;
+  Report report;
+  with_dump(path, network.graph().outputs(),
+            [&](const TensorFile& dump) { report = check_file(network, parameters, fed, dump, options); });
+  return report;
 }
 
 }  // namespace

@@ -46,6 +46,15 @@ TEST_F(Dump, ThatShrinksWhileItIsMappedIsAnErrorAndNoVerdict) {
   EXPECT_THROW(with_dump(path, {}, read_after_shrinking), FileError);
 }
 
+TEST_F(Dump, GivesTensorsThatOutliveItsFile) {
+  const Tensor saved = Tensor::filled({f32, {5'000'000}}, 4).contiguous();
+  save_tensors(path, {{"y", saved}});
+  NamedTensors read;
+  with_dump(path, {}, [&](const TensorFile& dump) { read = dump.read_all(); });
+  std::filesystem::resize_file(path, 4096);
+  EXPECT_TRUE(identical(read.at("y"), saved));
+}
+
 TEST(Library, StudiesGradientsUnderAChosenArithmetic) {
   Tape tape;
   const Value x = tape.input("x", Tensor::of({1, 1}, {1 + 0x1p-12}));

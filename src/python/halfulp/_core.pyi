@@ -226,7 +226,7 @@ def check(
     network: Network,
     parameters: Parameters,
     feeds: _Pairs,
-    against: dict[str, Tensor],
+    against: dict[str, Tensor] | bytes,
     grad: str | None,
     cotangent: Tensor | None,
     profile: Profile,
@@ -249,7 +249,7 @@ def fuzz(
     out: bytes,
     execution: _Keywords,
     /,
-) -> tuple[str, str]: ...
+) -> tuple[str, Any]: ...
 
 #: A network, its inputs, and the cotangent of y.
 _Case: TypeAlias = tuple[Network, dict[str, Tensor], Tensor]
@@ -263,6 +263,6 @@ def fuzz_backend(
     profile: Profile,
     network: Network | None,
     /,
-) -> tuple[dict[str, int], list[tuple[str, list[str], str, str, int, int, _Case]]]: ...
+) -> tuple[Any, list[_Case]]: ...
 def fuzz_case(seed: int, number: int, /) -> _Case: ...
 def apply_again(network: Network, number: int, operands: list[Value], /) -> Value: ...

@@ -11,7 +11,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
 from . import _core, backends
 from .arrays import ArrayLike, is_literal, to_tensor
 from .errors import DTypeError, require
-from .files import load_tensors
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
 from .numerics import Execution
@@ -129,14 +128,14 @@ def check(
     job = job.differentiating(None if grad is None else _name(network, grad), cotangent)
     if backend is not None:
         against = backend(job)
-    elif isinstance(against, str | os.PathLike):
-        against = load_tensors(against, model.output_names, outputs=True, known=network.names)
-    if not isinstance(against, Mapping):
+    if not isinstance(against, Mapping if backend else Mapping | str | os.PathLike):
         raise DTypeError(
             f"against takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)})"
             f", but got {type(against).__name__}; to compare two models, use check_export"
         )
     run = network._handle, job.parameters._handle, network._pairs(job.feeds)
-    supplied, allowed = _supplied(network, against), to_profile(profile)
+    supplied = _supplied(network, against) if isinstance(against, Mapping) else os.fsencode(against)
     seeded = None if job.cotangent is None else to_tensor(job.cotangent)
-    return Report(_core.check(*run, supplied, job.grad, seeded, allowed, diagnose, seed, execution))
+    return Report(
+        _core.check(*run, supplied, job.grad, seeded, to_profile(profile), diagnose, seed, execution)
+    )

@@ -109,16 +109,19 @@ def _shard(
     handle = None if network is None else expect(network, Network)._handle
     with start() as worker:
         run = functools.partial(_answer, worker)
-        outcomes, failures = _core.fuzz_backend(
+        report, smallest = _core.fuzz_backend(
             run, seed, numbers.start, len(numbers), gradients, allowed, handle
         )
-    findings = [
-        BackendFinding(
-            kind.removeprefix("backend "), tuple(operations), cause, message, number, count, Case.of(case)
-        )
-        for kind, operations, cause, message, number, count, case in failures
-    ]
-    outcomes["failed"] = sum(each.occurrences for each in findings)
+    findings = []
+    for each, case in zip(report.failures, smallest, strict=True):
+        group = each.property.removeprefix("backend "), tuple(each.operations), each.cause
+        findings.append(BackendFinding(*group, each.message, each.number, each.occurrences, Case.of(case)))
+    outcomes = {
+        "failed": sum(each.occurrences for each in findings),
+        "unsupported": report.unsupported,
+        "inconclusive": report.inconclusive,
+        "convention": report.conventions,
+    }
     outcomes["passed"] = len(numbers) - sum(outcomes.values())
     return Campaign({outcome: count for outcome, count in outcomes.items() if count}, findings)
 

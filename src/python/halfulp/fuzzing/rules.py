@@ -1,10 +1,10 @@
 """Fuzzing derivative rules, with the engine's fuzzer. docs/fuzz.md lists the properties."""
 
 import dataclasses
-import json
 import math
 import os
 from collections.abc import Callable, Mapping, Sequence
+from types import SimpleNamespace
 from typing import TypeVar, Unpack
 
 from .. import _core
@@ -61,18 +61,8 @@ def _require_order(low: float, high: float) -> None:
         raise RangeError(f"there is nothing to draw from {low} to {high}")
 
 
-@dataclasses.dataclass(frozen=True)
-class FuzzFailure:
-    property: str
-    message: str
-    #: The first case that showed it, and how many did.
-    case: int
-    occurrences: int
-    #: The nodes of the shrunk case, and that case with one node a line.
-    operations: list[str]
-    listing: str
-    #: Where it was saved, if it was.
-    folder: str
+class FuzzFailure(SimpleNamespace):
+    """Its fields are those of the same structure in halfulp/fuzz.hpp."""
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -118,10 +108,6 @@ def fuzz(
     """
     named = {"operation": operations} if callable(operations) else operations or {}
     callbacks = {name: _callback(name, record) for name, record in named.items()}
-    text, written = _core.fuzz(callbacks, seed, first, cases, os.fsencode(out or ""), execution)
-    report = json.loads(written)
-    fields = [field.name for field in dataclasses.fields(FuzzFailure)]
-    failures = [FuzzFailure(*map(failure.get, fields)) for failure in report["failures"]]
-    return FuzzReport(
-        report["cases"], failures, {row["operation"]: row["cases"] for row in report["coverage"]}, text
-    )
+    text, report = _core.fuzz(callbacks, seed, first, cases, os.fsencode(out or ""), execution)
+    failures = [FuzzFailure(**vars(failure)) for failure in report.failures]
+    return FuzzReport(report.cases, failures, {row.operation: row.cases for row in report.coverage}, text)
