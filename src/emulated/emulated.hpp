@@ -14,7 +14,7 @@ namespace halfulp::emulated {
 void check(const Emulated& arithmetic);
 
 inline constexpr auto setting_names = std::to_array<std::string_view>(
-    {"storage", "operands", "accumulator", "order", "ways", "fma", "flush", "rounding", "seed"});
+    {"operands", "accumulator", "storage", "order", "ways", "fma", "flush", "rounding", "seed"});
 
 /// Changes one setting. The command line, Python and `check`'s profiles all come here.
 void set(Emulated& arithmetic, std::string_view name, std::string_view value);

@@ -104,7 +104,13 @@ void bind_numerics(nb::module_& module) {
   const nb::class_<Chosen> handle(module, "Numerics");
   module.def("numerics", [](std::string_view name) { return Chosen{numerics_named(name)}; })
       .def("ideal", [](int max_bits) { return Chosen{Ideal{max_bits}}; })
-      .def("emulated", [](std::string_view settings) { return Chosen{emulated::parse(settings)}; })
+      .def("emulated",
+           [](const nb::dict& settings) {
+             Emulated arithmetic;
+             for (const auto& [name, value] : settings)
+               emulated::set(arithmetic, nb::str(name).c_str(), nb::str(value).c_str());
+             return Chosen{arithmetic};
+           })
       .def("available_kernels", [] {
         std::vector<std::string_view> names;
         for (const Kernels kernels : available_kernels()) names.push_back(name_of(kernels));

@@ -62,7 +62,7 @@ def to_numerics(numerics: Numerics) -> _core.Numerics:
         raise DTypeError(f"numerics is a name, an Ideal or an Emulated, but got {numerics!r}")
     settings = dataclasses.asdict(numerics)
     settings["flush"] = settings.pop("flush_subnormals")
-    return _core.emulated(",".join(f"{name}={value}" for name, value in settings.items()).lower())
+    return _core.emulated({name: str(value).lower() for name, value in settings.items()})
 
 
 def to_conventions(kinks: Kinks, zero_annihilates: bool) -> _core.Conventions:
