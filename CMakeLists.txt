@@ -16,7 +16,7 @@ halfulp_layer(tensor HEADERS dtype error limits numerics primitive tensor LINKS 
 halfulp_layer(spec ABOVE tensor LINKS Boost::headers PkgConfig::halfulp_mpfr)
 halfulp_layer(kernels ABOVE spec LINKS hwy::hwy)
 halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
-halfulp_layer(emulated ABOVE kernels LINKS hwy::hwy PkgConfig::halfulp_mpfr)
+halfulp_layer(emulated ABOVE kernels LINKS Boost::headers hwy::hwy PkgConfig::halfulp_mpfr)
 # Only the instruction sets that `Kernels` names are compiled.
 set_property(TARGET halfulp_kernels halfulp_emulated APPEND PROPERTY COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"

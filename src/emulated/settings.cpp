@@ -1,7 +1,8 @@
-#include <algorithm>
+#include <array>
 #include <charconv>
 
 #include <fmt/core.h>
+#include <boost/algorithm/string.hpp>
 
 #include "emulated/emulated.hpp"
 #include "tensor/names.hpp"
@@ -16,15 +17,13 @@ constexpr std::array order_names{"sequential"sv, "pairwise"sv, "lanes"sv, "split
 constexpr std::array rounding_names{"nearest"sv, "truncate"sv, "stochastic"sv};
 
 std::optional<NumberFormat> format_named(std::string_view name) {
-  std::vector<std::optional<NumberFormat>> formats{NumberFormat::native};
+  std::vector names{"native"sv};
   for (const DType dtype : all_dtypes) {
-    if (is_floating(dtype)) formats.emplace_back(dtype);
+    if (is_floating(dtype)) names.push_back(name_of(dtype));
   }
-  formats.emplace_back(NumberFormat::tf32);
-  std::vector<std::string_view> names(formats.size());
-  std::ranges::transform(formats, names.begin(),
-                         [](const auto& format) { return format ? format->names.own : "native"; });
-  return formats.at(position_of(name, names, "format"));
+  names.push_back(NumberFormat::tf32.names.own);
+  if (position_of(name, names, "format") == 0) return NumberFormat::native;
+  return name == names.back() ? NumberFormat::tf32 : format_of(dtype_named(name));
 }
 
 bool is_on(std::string_view value, std::string_view what) {
@@ -44,12 +43,6 @@ void read(Number& number, std::string_view text, std::string_view setting) {
     throw ValueError(fmt::format("{} in an arithmetic is {}; give a whole number that is not negative",
                                  setting, in_quotes(text)));
   }
-}
-
-std::string_view trimmed(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
 }
 
 }  // namespace
@@ -80,23 +73,22 @@ void set(Emulated& arithmetic, std::string_view name, std::string_view value) {
 
 Emulated parse(std::string_view settings) {
   Emulated arithmetic;
-  while (!settings.empty()) {
-    const std::string_view setting = settings.substr(0, settings.find(','));
-    settings.remove_prefix(std::min(settings.size(), setting.size() + 1));
-    if (trimmed(setting).empty()) continue;
+  std::vector<std::string> each;
+  for (const std::string& setting : boost::split(each, settings, boost::is_any_of(","))) {
+    if (boost::trim_copy(setting).empty()) continue;
     const std::size_t equals = setting.find('=');
     if (equals == std::string_view::npos) {
       throw ValueError(
           fmt::format("{} in an arithmetic has no value; write settings as in operands=bf16,order=pairwise",
                       in_quotes(setting)));
     }
-    set(arithmetic, trimmed(setting.substr(0, equals)), trimmed(setting.substr(equals + 1)));
+    set(arithmetic, boost::trim_copy(setting.substr(0, equals)),
+        boost::trim_copy(setting.substr(equals + 1)));
   }
   return arithmetic;
 }
 
 std::string to_string(const Emulated& arithmetic) {
-  const Emulated plain;
   std::string text;
   const auto add = [&](bool wanted, std::string_view name, const auto& value) {
     if (wanted) text += fmt::format("{}{}={}", text.empty() ? "" : ",", name, value);
@@ -112,7 +104,8 @@ std::string to_string(const Emulated& arithmetic) {
       arithmetic.ways);
   add(!arithmetic.fma, "fma", "off");
   add(arithmetic.flush_subnormals, "flush", "on");
-  add(arithmetic.rounding != plain.rounding, "rounding", named(rounding_names, arithmetic.rounding));
+  add(arithmetic.rounding != Emulated::Rounding::nearest, "rounding",
+      named(rounding_names, arithmetic.rounding));
   add(arithmetic.rounding == Emulated::Rounding::stochastic, "seed", arithmetic.seed);
   return text;
 }

@@ -1,6 +1,5 @@
 // An 8-byte length, a JSON header of that length, then the tensors' bytes with no gaps.
 #include <algorithm>
-#include <array>
 
 #include <fmt/core.h>
 

@@ -9,8 +9,6 @@
 namespace halfulp::spec {
 namespace {
 
-int width_of(DType dtype) { return format_of(dtype).bits; }
-
 template <class Record>
 auto integer_definition(const Record& record, DType dtype) {
   if (record.definition.integer != nullptr) return record.definition.integer;
@@ -29,9 +27,7 @@ std::uint64_t integer_bits(Integer value, DType dtype) {
 
 Integer lowest_integer(DType dtype) { return is_signed_integer(dtype) ? -highest_integer(dtype) - 1 : 0; }
 
-Integer highest_integer(DType dtype) {
-  return (Integer{1} << (width_of(dtype) - (is_signed_integer(dtype) ? 1 : 0))) - 1;
-}
+Integer highest_integer(DType dtype) { return (Integer{1} << format_of(dtype).precision) - 1; }
 
 Integer wrapping_product(Integer a, Integer b) {
   const std::uint64_t product = static_cast<std::uint64_t>(a) * static_cast<std::uint64_t>(b);
@@ -54,7 +50,7 @@ Integer wrapping_power(Integer base, Integer exponent) {
 }
 
 int shift_count(Integer count, DType dtype) {
-  return count < 0 || count >= width_of(dtype) ? 64 : static_cast<int>(count);
+  return count < 0 || count >= format_of(dtype).bits ? 64 : static_cast<int>(count);
 }
 
 Integer integer_unary(primitive::Unary function, Integer x, DType dtype) {

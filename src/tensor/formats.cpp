@@ -5,13 +5,15 @@
 #include <cstring>
 #include <limits>
 
+#include "tensor/widths.hpp"
+
 namespace halfulp {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "files and digests assume a little-endian host");
 
 constexpr std::uint64_t one = 1;
-constexpr std::uint64_t f64_infinity = std::uint64_t{0x7ff} << 52;
+constexpr std::uint64_t f64_infinity = format_of(f64).overflow_bits;
 
 static_assert(std::ranges::all_of(all_dtypes,
                                   [](DType dtype) {
@@ -77,29 +79,20 @@ std::uint64_t encode_float(double value, DType dtype) {
 }
 
 std::int64_t decode_integer(std::uint64_t bits, DType dtype) {
-  const auto unused = 64 - 8 * size_of(dtype);
+  const auto unused = 64 - format_of(dtype).packed_bits;
   if (is_signed_integer(dtype)) return static_cast<std::int64_t>(bits << unused) >> unused;
   return static_cast<std::int64_t>(bits << unused >> unused);
 }
 
 std::uint64_t load_bits(const std::byte* element, std::size_t size) {
-  std::uint64_t bits = 0;
-  switch (size) {
-    case 8: std::memcpy(&bits, element, 8); break;
-    case 4: std::memcpy(&bits, element, 4); break;
-    case 2: std::memcpy(&bits, element, 2); break;
-    default: std::memcpy(&bits, element, 1);
-  }
-  return bits;
+  return with_width(size, [&](auto bits) -> std::uint64_t {
+    std::memcpy(&bits, element, sizeof bits);
+    return bits;
+  });
 }
 
 void store_bits(std::byte* element, std::size_t size, std::uint64_t bits) {
-  switch (size) {
-    case 8: std::memcpy(element, &bits, 8); break;
-    case 4: std::memcpy(element, &bits, 4); break;
-    case 2: std::memcpy(element, &bits, 2); break;
-    default: std::memcpy(element, &bits, 1);
-  }
+  with_width(size, [&](auto narrow) { std::memcpy(element, &bits, sizeof narrow); });
 }
 
 std::int64_t ordinal_of(std::uint64_t bits, DType dtype) {

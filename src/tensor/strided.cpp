@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "tensor/parallel.hpp"
+#include "tensor/widths.hpp"
 
 namespace halfulp {
 namespace {
@@ -121,12 +122,7 @@ Strides row_major_strides(const Shape& shape) {
 
 void copy_strided(const Shape& shape, std::size_t element_size, const std::byte* from,
                   const Strides& from_strides, std::byte* to, const Strides& to_strides) {
-  switch (element_size) {
-    case 8: return copy<8>(shape, from, from_strides, to, to_strides);
-    case 4: return copy<4>(shape, from, from_strides, to, to_strides);
-    case 2: return copy<2>(shape, from, from_strides, to, to_strides);
-    default: return copy<1>(shape, from, from_strides, to, to_strides);
-  }
+  with_width(element_size, [&](auto bits) { copy<sizeof bits>(shape, from, from_strides, to, to_strides); });
 }
 
 }  // namespace halfulp

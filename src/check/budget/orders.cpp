@@ -6,7 +6,6 @@
 #include "check/budget/estimate.hpp"
 #include "emulated/batch.hpp"
 #include "tensor/parallel.hpp"
-#include "tensor/shape.hpp"
 
 namespace halfulp::checking {
 namespace {

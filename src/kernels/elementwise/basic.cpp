@@ -2,6 +2,7 @@
 #include "kernels/dispatch.hpp"
 #include "kernels/elementwise/spans.hpp"
 #include "kernels/elementwise/table.hpp"
+#include "tensor/widths.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/basic.cpp"
@@ -114,12 +115,7 @@ void select_doubles(const Source* operands, void* result, std::size_t count) {
 }
 
 Kernel select_bits_of(std::size_t size) {
-  switch (size) {
-    case 8: return select_bits<std::uint64_t>;
-    case 4: return select_bits<std::uint32_t>;
-    case 2: return select_bits<std::uint16_t>;
-    default: return select_bits<std::uint8_t>;
-  }
+  return with_width(size, []<class Bits>(Bits) -> Kernel { return select_bits<Bits>; });
 }
 
 Kernel unary_kernel_of(Unary function) {

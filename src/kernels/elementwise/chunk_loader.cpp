@@ -4,53 +4,38 @@
 #include <cstring>
 
 #include "kernels/elementwise/convert.hpp"
+#include "tensor/widths.hpp"
 
 namespace halfulp::kernels::elementwise {
 namespace {
 
-template <std::int64_t size>
-void gather(const std::byte* from, std::int64_t step, std::byte* to, std::int64_t count) {
-  constexpr std::int64_t group = 64 / size;
-  std::int64_t i = 0;
-  if (step == 0 && count >= group) {
-    std::byte pattern[group * size];
-    for (std::int64_t k = 0; k < group; ++k) std::memcpy(pattern + k * size, from, size);
-    for (; i + group <= count; i += group) std::memcpy(to + i * size, pattern, sizeof pattern);
-  }
-  for (; i < count; ++i) std::memcpy(to + i * size, from + i * step * size, size);
-}
-
-void gather(std::size_t size, const std::byte* from, std::int64_t step, std::byte* to, std::int64_t count) {
+void gather(std::size_t width, const std::byte* from, std::int64_t step, std::byte* to, std::int64_t count) {
   if (step == 1) {
-    std::memcpy(to, from, count * size);
+    std::memcpy(to, from, count * width);
     return;
   }
-  switch (size) {
-    case 8: return gather<8>(from, step, to, count);
-    case 4: return gather<4>(from, step, to, count);
-    case 2: return gather<2>(from, step, to, count);
-    default: return gather<1>(from, step, to, count);
-  }
-}
-
-template <class Element, class Wide>
-void extend(Source from, Wide* to, std::size_t count) {
-  // NOLINTNEXTLINE(bugprone-signed-char-misuse): i8 is a number
-  for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<Wide>(*from.at<Element>(i));
+  with_width(width, [=](auto bits) {
+    constexpr std::int64_t size = sizeof bits;
+    constexpr std::int64_t group = 64 / size;
+    std::int64_t i = 0;
+    if (step == 0 && count >= group) {
+      std::byte pattern[group * size];
+      for (std::int64_t k = 0; k < group; ++k) std::memcpy(pattern + k * size, from, size);
+      for (; i + group <= count; i += group) std::memcpy(to + i * size, pattern, sizeof pattern);
+    }
+    for (; i < count; ++i) std::memcpy(to + i * size, from + i * step * size, size);
+  });
 }
 
 template <class Wide>
 void extend(DType dtype, Source from, Wide* to, std::size_t count) {
-  const auto as = [&]<class Signed>(Signed /*type*/) {
-    if (is_signed_integer(dtype)) return extend<Signed>(from, to, count);
-    extend<std::make_unsigned_t<Signed>>(from, to, count);
+  const auto from_each = [=]<class Element>(Element) {
+    // NOLINTNEXTLINE(bugprone-signed-char-misuse): i8 is a number
+    for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<Wide>(*from.at<Element>(i));
   };
-  switch (size_of(dtype)) {
-    case 8: return as(std::int64_t{});
-    case 4: return as(std::int32_t{});
-    case 2: return as(std::int16_t{});
-    default: return as(std::int8_t{});
-  }
+  with_width(size_of(dtype), [&]<class Bits>(Bits bits) {
+    is_signed_integer(dtype) ? from_each(std::make_signed_t<Bits>()) : from_each(bits);
+  });
 }
 
 }  // namespace

@@ -4,7 +4,6 @@
 #include <cstring>
 
 #include "kernels/dispatch.hpp"
-#include "tensor/formats.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/convert.cpp"

@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "spec/integers.hpp"
+#include "tensor/widths.hpp"
 
 // The definitions in `spec` use no multiple precision, so the rarer functions call them directly.
 namespace halfulp::kernels::elementwise {
@@ -16,12 +17,6 @@ using std::uint64_t;
 
 spec::Integer value_of(int64_t x, DType dtype) {
   return dtype == u64 ? spec::Integer{static_cast<uint64_t>(x)} : spec::Integer{x};
-}
-
-template <class Element>
-void store_as(const int64_t* from, void* to, std::size_t count) {
-  std::transform(from, from + count, static_cast<Element*>(to),
-                 [](int64_t x) { return static_cast<Element>(x); });
 }
 
 /// Folds the low bits into one sticky bit, so that the conversion is exact. At least 42 bits stay, and
@@ -71,13 +66,8 @@ void zip_integers(Binary function, DType dtype, int64_t* a, const int64_t* b, st
 }
 
 void store_integers(DType dtype, const int64_t* from, void* to, std::size_t count) {
-  if (dtype == boolean) return store_as<bool>(from, to, count);
-  switch (size_of(dtype)) {
-    case 8: return store_as<uint64_t>(from, to, count);
-    case 4: return store_as<std::uint32_t>(from, to, count);
-    case 2: return store_as<std::uint16_t>(from, to, count);
-    default: return store_as<std::uint8_t>(from, to, count);
-  }
+  const auto store = [&]<class Element>(Element) { std::copy_n(from, count, static_cast<Element*>(to)); };
+  dtype == boolean ? store(false) : with_width(size_of(dtype), store);
 }
 
 void integers_to_doubles(DType dtype, const int64_t* from, DType target, double* to, std::size_t count) {

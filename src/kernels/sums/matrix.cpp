@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "tensor/buffer.hpp"
+#include "tensor/widths.hpp"
 
 namespace halfulp::kernels::sums {
 
@@ -136,13 +137,6 @@ void read_line(const Element* line, const OffsetMap& depth, int64_t begin, int64
   }
 }
 
-template <int64_t Size>
-void write_each(const std::byte* from, const OffsetList& places, std::byte* to) {
-  for (int64_t i = 0, count = places.count; i < count; ++i) {
-    std::memcpy(to + places.offsets[i] * Size, from + i * Size, Size);
-  }
-}
-
 }  // namespace
 
 void Matrix::read(int64_t offset, int64_t begin, int64_t count, double* to) const {
@@ -159,12 +153,10 @@ void write_places(const std::byte* from, std::size_t size, const OffsetList& pla
     }
     return;
   }
-  switch (size) {
-    case 8: return write_each<8>(from, places, to);
-    case 4: return write_each<4>(from, places, to);
-    case 2: return write_each<2>(from, places, to);
-    default: return write_each<1>(from, places, to);
-  }
+  with_width(size, [=, offsets = &places.offsets[0], count = places.count](auto bits) {
+    for (int64_t i = 0; i < count; ++i)
+      std::memcpy(to + offsets[i] * sizeof bits, from + i * sizeof bits, sizeof bits);
+  });
 }
 
 }  // namespace halfulp::kernels::sums

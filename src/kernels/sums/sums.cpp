@@ -3,37 +3,26 @@
 #include <algorithm>
 
 #include "tensor/buffer.hpp"
-#include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"
+#include "tensor/widths.hpp"
 
 namespace halfulp::kernels::sums {
-namespace {
-
-template <class Bits>
-Tensor with_quiet_nans(const Tensor& x) {
-  const NumberFormat& format = format_of(x.dtype());
-  const auto nan = static_cast<Bits>(format.nan_bits);
-  const auto last = static_cast<Bits>(format.overflow_bits - (format.has_infinity ? 0 : 1));
-  const auto is_nan = [&](Bits bits) { return (bits & (static_cast<Bits>(-1) >> 1)) > last; };
-  const Tensor distinct = unrepeated(x).contiguous();
-  const Bits* begin = elements_of<Bits>(distinct);
-  if (std::none_of(begin, begin + distinct.size(), is_nan)) return x;
-  TensorBuffer quiet(distinct.type());
-  std::replace_copy_if(begin, begin + distinct.size(), quiet.data<Bits>(), is_nan, nan);
-  return broadcasted(std::move(quiet).finish(), x.shape());
-}
-
-}  // namespace
 
 Tensor with_quiet_nans(const Tensor& x) {
   if (!is_floating(x.dtype())) return x;
-  switch (size_of(x.dtype())) {
-    case 8: return with_quiet_nans<std::uint64_t>(x);
-    case 4: return with_quiet_nans<std::uint32_t>(x);
-    case 2: return with_quiet_nans<std::uint16_t>(x);
-    default: return with_quiet_nans<std::uint8_t>(x);
-  }
+  return with_width(size_of(x.dtype()), [&]<class Bits>(Bits) {
+    const NumberFormat& format = format_of(x.dtype());
+    const auto nan = static_cast<Bits>(format.nan_bits);
+    const auto last = static_cast<Bits>(format.overflow_bits - (format.has_infinity ? 0 : 1));
+    const auto is_nan = [&](Bits bits) { return (bits & (static_cast<Bits>(-1) >> 1)) > last; };
+    const Tensor distinct = unrepeated(x).contiguous();
+    const Bits* begin = elements_of<Bits>(distinct);
+    if (std::none_of(begin, begin + distinct.size(), is_nan)) return x;
+    TensorBuffer quiet(distinct.type());
+    std::replace_copy_if(begin, begin + distinct.size(), quiet.data<Bits>(), is_nan, nan);
+    return broadcasted(std::move(quiet).finish(), x.shape());
+  });
 }
 
 Tensor converted(const Tensor& x, DType dtype, const Context& context) {

@@ -1,4 +1,4 @@
-#include <array>
+#include <map>
 
 #include <fmt/core.h>
 
@@ -13,14 +13,11 @@ std::optional<DType> find_dtype(std::int64_t code) {
 }
 
 std::string name_of_code(std::int64_t code) {
-  // By `TensorProto.DataType`. The ONNX library that Debian has does not know the later ones.
-  static constexpr std::array names{
-      "undefined",      "float",      "uint8",          "int8",       "uint16",    "int16",
-      "int32",          "int64",      "string",         "bool",       "float16",   "double",
-      "uint32",         "uint64",     "complex64",      "complex128", "bfloat16",  "float8e4m3fn",
-      "float8e4m3fnuz", "float8e5m2", "float8e5m2fnuz", "uint4",      "int4",      "float4e2m1",
-      "float8e8m0",     "uint2",      "int2",           "float6e2m3", "float6e3m2"};
-  return code >= 0 && code < std::ssize(names) ? names.at(code) : fmt::format("number {}", code);
+  static const std::map<std::int64_t, std::string> names{
+      {0, "undefined"}, {8, "string"}, {14, "complex64"},  {15, "complex128"},
+      {21, "uint4"},    {22, "int4"},  {23, "float4e2m1"}, {24, "float8e8m0"},
+      {25, "uint2"},    {26, "int2"},  {27, "float6e2m3"}, {28, "float6e3m2"}};
+  return names.contains(code) ? names.at(code) : fmt::format("number {}", code);
 }
 
 DType dtype_of_code(std::int64_t code) {

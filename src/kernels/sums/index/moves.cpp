@@ -8,6 +8,7 @@
 #include "tensor/parallel.hpp"
 #include "tensor/strided.hpp"
 #include "tensor/views.hpp"
+#include "tensor/widths.hpp"
 
 // The primitives that only move elements.
 namespace halfulp::kernels::sums {
@@ -64,12 +65,8 @@ Tensor gather(const primitive::Gather& gather, const KernelCall& call) {
   const Tensor& index = call.operands[1];
   require_in_range("gather", index, gather.axis, x.shape()[gather.axis]);
   TensorBuffer result(call.result);
-  switch (size_of(x.dtype())) {
-    case 8: gather_elements<std::uint64_t>(x, index, gather.axis, result); break;
-    case 4: gather_elements<std::uint32_t>(x, index, gather.axis, result); break;
-    case 2: gather_elements<std::uint16_t>(x, index, gather.axis, result); break;
-    default: gather_elements<std::uint8_t>(x, index, gather.axis, result);
-  }
+  with_width(size_of(x.dtype()),
+             [&]<class Bits>(Bits) { gather_elements<Bits>(x, index, gather.axis, result); });
   return std::move(result).finish();
 }
 
