@@ -115,6 +115,8 @@ void with_mapped_files(const std::function<void()>& work) {
   require_mapped_files_unchanged();
 }
 
+bool is_watching_files() { return current != nullptr; }
+
 void require_mapped_files_unchanged() {
   if (!current) return;
   const std::lock_guard lock(mutex);

@@ -13,6 +13,9 @@ namespace halfulp::io {
 /// `work` gave or threw. Copy any tensor that is to outlive the call.
 void with_mapped_files(const std::function<void()>& work);
 
+/// Whether this thread is inside `with_mapped_files`.
+bool is_watching_files();
+
 /// Throws that error now. For use before a result leaves the process, and during long work.
 void require_mapped_files_unchanged();
 

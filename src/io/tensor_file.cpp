@@ -239,7 +239,12 @@ NamedTensors TensorFile::read_all() const {
 
 void with_dump(const std::string& path, const std::vector<std::string>& outputs,
                const std::function<void(const TensorFile&)>& work) {
-  io::with_mapped_files([&] { work(io::copying(io::open_tensors(path, outputs, io::Side::outputs))); });
+  // A caller that goes on watching the file, as the command line does, needs no copies.
+  const bool stays_watched = io::is_watching_files();
+  io::with_mapped_files([&] {
+    const TensorFile file = io::open_tensors(path, outputs, io::Side::outputs);
+    work(stays_watched ? file : io::copying(file));
+  });
 }
 
 NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order) {
