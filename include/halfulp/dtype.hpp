@@ -30,7 +30,6 @@ enum class DType : std::uint8_t {
   u64,
   boolean
 };
-using enum DType;
 
 // A dtype without a row, like any case left out below, is an error, under any compiler flags.
 #pragma GCC diagnostic push
@@ -124,6 +123,9 @@ struct NumberFormat {
     return std::bit_cast<double>(static_cast<std::uint64_t>(exponent + 1023) << 52);
   }
 };
+
+// After NumberFormat, or Clang takes the same declaration there for a repetition.
+using enum DType;
 
 namespace format_table {
 
