@@ -9,29 +9,14 @@
 #include "kernels/kernels.hpp"
 #include "kernels/program_cache.hpp"
 #include "kernels/sums/sums.hpp"
+#include "spec/spec.hpp"
 #include "tensor/overloaded.hpp"
+#include "tensor/step_through.hpp"
 
 namespace halfulp::kernels {
 namespace {
 
 using boost::container::small_vector;
-
-Tensor step_by_step(const Program& program, std::span<const Tensor> operands, const Context& context) {
-  std::vector<Tensor> values;
-  for (const Program::Step& step : program.steps) {
-    if (const auto* operand = std::get_if<Program::Operand>(&step.source)) {
-      values.push_back(operands[operand->position]);
-    } else if (const auto* constant = std::get_if<Tensor>(&step.source)) {
-      values.push_back(*constant);
-    } else {
-      std::vector<Tensor> inputs;
-      inputs.reserve(step.operands.size());
-      for (const std::uint32_t operand : step.operands) inputs.push_back(values[operand]);
-      values.push_back(evaluate(std::get<Primitive>(step.source), inputs, step.type, context));
-    }
-  }
-  return values.back();
-}
 
 using fused::Schedule;
 
@@ -80,7 +65,7 @@ const Schedule& compiled(const Program& program) {
 }  // namespace
 
 Tensor evaluate(const Program& program, std::span<const Tensor> operands, const Context& context) {
-  if (context.kernels == Kernels::spec) return step_by_step(program, operands, context);
+  if (context.kernels == Kernels::spec) return step_through(program, operands, spec::evaluate);
   const Schedule& schedule = compiled(program);
   small_vector<std::optional<Tensor>, 16> values(schedule.stages.size());
   return stage_by_stage(schedule, {values.data(), values.size()}, false, operands, context);
