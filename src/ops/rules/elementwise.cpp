@@ -57,10 +57,15 @@ Value cbrt_by_pow(V x) {
 }
 
 struct UnaryRow {
-  Value (*call)(V x);
-  Rounds rounds;
+  using Function = Value (*)(V x);
+  constexpr UnaryRow(Function step_function) : call(step_function) {}
+  constexpr UnaryRow(Function f, Rounds how, Value (*by)(V, V), std::optional<Function> in_onnx = {})
+      : call(f), rounds(how), rule(by), formula(in_onnx) {}
+
+  Function call;
+  Rounds rounds = no_rule;
   Value (*rule)(V g, V x) = nullptr;
-  std::optional<Value (*)(V x)> formula;
+  std::optional<Function> formula;
 };
 
 constexpr UnaryRow row_of(Unary function) {
@@ -93,15 +98,15 @@ constexpr UnaryRow row_of(Unary function) {
     case Unary::erfc: return {erfc, more, [](V g, V x) { return -g * erf_slope(x); }, erfc_by_quadrature};
     case Unary::cbrt:
       return {cbrt, more, [](V g, V x) { return g / (3.0 * cbrt(x) * cbrt(x)); }, cbrt_by_pow};
-    case Unary::sign: return {sign, no_rule};
-    case Unary::floor: return {floor, no_rule};
-    case Unary::ceil: return {ceil, no_rule};
+    case Unary::sign: return {sign};
+    case Unary::floor: return {floor};
+    case Unary::ceil: return {ceil};
     case Unary::trunc:
       return {trunc, no_rule, nullptr, [](V x) { return where(x < 0.0, ceil(x), floor(x)); }};
-    case Unary::round: return {round, no_rule};
-    case Unary::isnan: return {isnan, no_rule};
-    case Unary::isinf: return {isinf, no_rule};
-    case Unary::invert: return {invert, no_rule};
+    case Unary::round: return {round};
+    case Unary::isnan: return {isnan};
+    case Unary::isinf: return {isinf};
+    case Unary::invert: return {invert};
   }
   throw UsageError("no such function");
 }
