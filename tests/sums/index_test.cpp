@@ -12,7 +12,7 @@ using Offsets = std::vector<std::int64_t>;
 
 TEST(Index, EveryRangeHoldsTheOffsetsOfNestedLoops) {
   const Offsets uneven{7, 40, 31};
-  Index index;
+  OffsetMap index;
   index.append(4, 1000);
   index.append(uneven);
   index.append(2, -200);
