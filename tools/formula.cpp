@@ -8,6 +8,7 @@
 #include <fmt/core.h>
 
 #include "ops/composite.hpp"
+#include "ops/declarations.hpp"
 #include "tensor/views.hpp"
 
 namespace halfulp::tools {
@@ -73,7 +74,7 @@ class Formula {
 
   std::size_t applied(const Operation& operation, const std::vector<std::size_t>& operands, bool in_recipe) {
     const std::string_view name = operation.name();
-    if (name == "broadcast" || name == "reshape") return operands[0];
+    if (name == "broadcast" || name == "reshape" || declaration_of(operation)) return operands[0];
     if (const auto* slice =
             name == "slice" && in_recipe ? std::get_if<primitive::Slice>(operation.primitive()) : nullptr) {
       return interned({"slice", {operands[0], interned({"from " + to_string(slice->start), {}})}});

@@ -2,6 +2,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
+#include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 
@@ -11,7 +12,7 @@ namespace {
 using namespace idioms;
 
 /// x times a gate that vanishes at -inf, where the product tends to -0.
-Value gated(const Value& x, const Value& gate) { return maximum(x, -largest) * gate; }
+Value gated(const Value& x, const Value& gate) { return computed_as(maximum(x, -largest), x) * gate; }
 
 Value leaky_relu_recipe(const Call& call) {
   const Value& x = call[0];
@@ -40,7 +41,7 @@ Value gelu_rule(const Call& call, const Value& g) {
 /// (1 + tanh(u)) / 2 is sigmoid(2u), which does not cancel. This is 2u and its slope.
 struct GeluArgument {
   explicit GeluArgument(const Value& unbounded)
-      : x(minimum(maximum(unbounded, -0x1p100), 0x1p100)),
+      : x(computed_as(minimum(maximum(unbounded, -0x1p100), 0x1p100), unbounded)),
         scale(sqrt(8.0 / pi(x))),
         cubic(number(x, 44715) / 1e6 * (x * x)) {}
   Value value() const { return scale * x * (1.0 + cubic); }

@@ -99,6 +99,7 @@ enum class Family : std::uint8_t {
   recurrent,
   linear_attention,
   indexing,
+  declaration,
   count
 };
 template <Family>

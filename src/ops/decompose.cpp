@@ -8,6 +8,7 @@
 
 #include "graph/recorder.hpp"
 #include "spec/unary.hpp"
+#include "ops/declarations.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"
@@ -29,11 +30,13 @@ bool has_gradient_of_its_own(const Composite& composite) {
   return false;
 }
 
+/// What stays beside the arithmetic.
+enum class Keeps : std::uint8_t { nothing, gradients, declarations };
+
 /// Records operations as primitives, and each distinct one only once.
 class Expander {
  public:
-  /// Without `differentiable`, what only stops cotangents is left out.
-  Expander(Tape& tape, bool differentiable) : tape_(tape), differentiable_(differentiable) {}
+  Expander(Tape& tape, Keeps keeps) : tape_(tape), keeps_(keeps) {}
 
   Value constant(const Tensor& tensor) {
     if (unrepeated(tensor).size() != 1) return tape_.constant(tensor);
@@ -47,7 +50,8 @@ class Expander {
     const Composite* composite = node.operation->composite();
     const Value result = [&] {
       if (composite == nullptr) return emit(*node.operation->primitive(), operands);
-      if (differentiable_ && !node.detached && has_gradient_of_its_own(*composite)) {
+      if (keeps_ == Keeps::declarations) return declared(node, std::move(operands), nested);
+      if (keeps_ == Keeps::gradients && !node.detached && has_gradient_of_its_own(*composite)) {
         return Recorder::apply(node.operation, operands);
       }
       return expand(*composite, std::move(operands), nested);
@@ -83,11 +87,26 @@ class Expander {
   }
 
  private:
+  Shape key_of(std::int64_t kind, const Values& operands) const {
+    Shape key{kind};
+    for (const Value& operand : operands) key.push_back(tape_.graph().id_of(operand));
+    return key;
+  }
+
+  Value declared(const Node& node, Values operands, bool nested) {
+    if (const std::optional<Declaration> declaration = declaration_of(*node.operation)) {
+      Values& known = emitted_[key_of(-1 - static_cast<std::int64_t>(*declaration), operands)];
+      return known.empty() ? known.emplace_back(Recorder::apply(node.operation, operands)) : known[0];
+    }
+    const std::shared_ptr<const Label> outer = TapeRecorder::of(tape_).current_label;
+    const Tape::Scope scope = tape_.label(outer ? outer->name : "", std::string(node.operation->name()));
+    return expand(*node.operation->composite(), std::move(operands), nested);
+  }
+
   Value emit(const Primitive& primitive, const Values& operands) {
-    if (!differentiable_ && std::holds_alternative<StopGradient>(primitive)) return operands[0];
+    if (keeps_ != Keeps::gradients && std::holds_alternative<StopGradient>(primitive)) return operands[0];
     const Graph& graph = tape_.graph();
-    Shape key{static_cast<std::int64_t>(primitive.index())};
-    for (const Value& operand : operands) key.push_back(graph.id_of(operand));
+    Shape key = key_of(static_cast<std::int64_t>(primitive.index()), operands);
     // An unrolled loop takes many slices of one value.
     if (const auto* slice = std::get_if<Slice>(&primitive))
       key.insert(key.end(), slice->start.begin(), slice->start.end());
@@ -99,7 +118,7 @@ class Expander {
   }
 
   Tape& tape_;
-  bool differentiable_;
+  Keeps keeps_;
   std::map<std::tuple<DType, Shape, std::uint64_t>, Value> fills_;
   std::map<Shape, Values> emitted_;
 };
@@ -156,7 +175,7 @@ std::unique_ptr<const Program> flatten(const Composite& composite) {
     operands.push_back(tape.input(std::to_string(operands.size()), type.shape, type.dtype));
   }
   const Graph& graph = tape.graph();
-  const NodeId result = graph.id_of(Expander(tape, false).expand(composite, operands, false));
+  const NodeId result = graph.id_of(Expander(tape, Keeps::nothing).expand(composite, operands, false));
   const std::vector<bool> needed = graph.needed_for({&result, 1});
 
   auto program = std::make_unique<Program>();
@@ -175,10 +194,12 @@ std::unique_ptr<const Program> flatten(const Composite& composite) {
   return program;
 }
 
-Network decompose(const Network& network) {
+namespace {
+
+Network expanded(const Network& network, Keeps keeps) {
   const Graph& graph = network.graph();
   Tape tape(graph.conventions());
-  Expander expander(tape, true);
+  Expander expander(tape, keeps);
   const auto copy = [&](NodeId id, const Values& values) {
     const Node& node = graph.node(id);
     std::string name(graph.name_of(id));
@@ -204,5 +225,10 @@ Network decompose(const Network& network) {
   for (const std::string& name : graph.outputs()) tape.output(values[graph.named(name)], name);
   return std::move(tape).seal();
 }
+
+}  // namespace
+
+Network decompose(const Network& network) { return expanded(network, Keeps::gradients); }
+Network unfolded(const Network& network) { return expanded(network, Keeps::declarations); }
 
 }  // namespace halfulp

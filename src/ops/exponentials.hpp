@@ -9,5 +9,7 @@ namespace halfulp::idioms {
 Value below_top(const Value& x, std::int64_t axis);
 /// The sum along `axis` less one, rounded once. If one term is 1, it is the sum of the others.
 Value sum_less_one(const Value& terms, std::int64_t axis);
+/// The logarithm of the sum along `axis`, accurate also where one term is 1 and the others are tiny.
+Value log_of_sum(const Value& terms, std::int64_t axis);
 
 }  // namespace halfulp::idioms

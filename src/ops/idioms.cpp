@@ -4,6 +4,7 @@
 
 #include <halfulp/recipe.hpp>
 
+#include "ops/declarations.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
 
@@ -32,21 +33,27 @@ Value number(const Value& like, double value) { return like.constant(Tensor::sca
 
 Value pi(const Value& like) { return acos(number(like, -1)); }
 
-Value finite(const Value& x) { return minimum(maximum(x, -largest), largest); }
+Value finite(const Value& x) { return computed_as(minimum(maximum(x, -largest), largest), x); }
 
 Value unsigned_part(const Value& x) { return where(x < 0.0, -x, x); }
 
 Value sech_squared(const Value& x) {
   static const Recipe recipe(
       "sech_squared",
-      [](const Call& call) { return 4.0 * logistic_density(exp(-2.0 * unsigned_part(call[0]))); },
+      [](const Call& call) {
+        const Value y = stored(tanh(call[0]));
+        return computed_as(4.0 * logistic_density(exp(-2.0 * unsigned_part(call[0]))), 1.0 - y * y);
+      },
       {[](const Call& call, const Value& g) { return g * (-2.0 * tanh(call[0]) * sech_squared(call[0])); }});
   return recipe({x});
 }
 
 Value sigmoid_slope(const Value& x) {
   static const Recipe recipe(
-      "sigmoid_slope", [](const Call& call) { return logistic_density(exp(-unsigned_part(call[0]))); },
+      "sigmoid_slope", [](const Call& call) {
+        const Value y = stored(sigmoid(call[0]));
+        return computed_as(logistic_density(exp(-unsigned_part(call[0]))), y * (1.0 - y));
+      },
       {[](const Call& call, const Value& g) { return g * (tanh(-0.5 * call[0]) * sigmoid_slope(call[0])); }});
   return recipe({x});
 }

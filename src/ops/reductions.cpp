@@ -2,6 +2,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
+#include "ops/declarations.hpp"
 #include "ops/exponentials.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
@@ -93,12 +94,13 @@ Value logsumexp_recipe(const Call& call) {
   const Value x = merged_last(call[0], axes);
   const Value top = stop_gradient(max(x, -1, true));
   const Value shift = where(isinf(top), 0.0, top);
-  return reshape(shift + log1p(sum_less_one(exp(x - shift), -1)), kept_shape(call[0].shape(), axes));
+  return reshape(shift + log_of_sum(exp(x - shift), -1), kept_shape(call[0].shape(), axes));
 }
 
 Value logsumexp_rule(const Call& call, const Value& g) {
   const Axes& axes = call.integers("axes");
-  return g * unmerged(softmax(merged_last(call[0], axes)), call[0].shape(), axes);
+  const Value weights = unmerged(softmax(merged_last(call[0], axes)), call[0].shape(), axes);
+  return g * computed_as(weights, exp(call[0] - stored(logsumexp_recipe(call))));
 }
 
 Value log_sum_recipe(const Call& call) {
@@ -114,13 +116,18 @@ Value log_sum_recipe(const Call& call) {
 }  // namespace
 
 Value idioms::below_top(const Value& x, std::int64_t axis) {
-  const Value bounded = minimum(x, largest);
+  const Value bounded = computed_as(minimum(x, largest), x);
   return bounded - stop_gradient(max(bounded, axis, true));
 }
 
 Value idioms::sum_less_one(const Value& terms, std::int64_t axis) {
   const Shape one_term = kept_shape(terms.shape(), {normal_axis("sum", axis, terms.shape())});
   return sum(concat({terms, terms.constant(Tensor::filled({f64, one_term}, -1))}, axis), axis, true);
+}
+
+Value idioms::log_of_sum(const Value& terms, std::int64_t axis) {
+  const Value accurate = log1p(sum_less_one(terms, axis));
+  return computed_as(accurate, log(sum(terms, axis, true)));
 }
 
 Axes Over::resolve(std::string_view operation, const Shape& shape) const {

@@ -5,6 +5,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
+#include "ops/declarations.hpp"
 #include "ops/extents.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/storage.hpp"
@@ -75,6 +76,19 @@ double weight_at(const Resampling& method, const Ratio& distance) {
   return d < 2 * one ? a * (d - one) * (d - 2 * one) * (d - 2 * one) : 0;
 }
 
+/// A backend rounds the positions at which it interpolates, so its weights err by u times the extent of the
+/// image. Any neighbour may get that weight, so the error goes by the size of all the elements.
+Value at_rounded_positions(const Value& x, double extent) {
+  static const Recipe recipe(
+      "at_rounded_positions",
+      [](const Call& c) {
+        const Value size = where(abs(c[0]) < 0x1p500, abs(c[0]), 0.0);
+        return off_by(c[0], c.real("extent") * (sqrt(mean(size * size)) / 2.0 + max(size) / 8.0));
+      },
+      {[](const Call& c, const Value& g) { return at_rounded_positions(g, c.real("extent")); }});
+  return recipe({x}, {{"extent", extent}});
+}
+
 /// Each element of the result is a weighted mean of a few neighbours along the axis.
 Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
   const bool widens = method.antialias && s.numerator < s.denominator;
@@ -84,9 +98,11 @@ Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
   require_memory(32.0 * static_cast<double>(element_count(shape)));
   Shape indices;
   std::vector<double> weights;
+  bool has_short_positions = true;
   for (int64_t i = 0; i < s.to; ++i) {
     Ratio source = source_of(method, s, i);
     if (method.every_tap && reach == 1) source.numerator = std::max(source.numerator, 0.0);
+    has_short_positions &= std::fmod(source.value(), 0x1p-10) == 0;
     const int64_t first = static_cast<int64_t>(std::floor(source.value())) - reach + 1;
     for (int64_t tap = first; tap < first + 2 * reach; ++tap) {
       indices.push_back(std::clamp<int64_t>(tap, 0, s.from - 1));
@@ -97,7 +113,8 @@ Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
     }
   }
   const Value weight = x.constant(Tensor::of(joined(shape, Shape(x.rank() - 1 - s.axis, 1)), weights, f64));
-  const Value taps = gather(x, x.constant(Tensor::of_integers(shape, indices)), s.axis);
+  const Value image = has_short_positions ? x : at_rounded_positions(x, static_cast<double>(s.from));
+  const Value taps = gather(image, x.constant(Tensor::of_integers(shape, indices)), s.axis);
   return sum(
       (method.every_tap ? taps : where(equal(weight, 0.0), -0.0, taps)) * (weight / sum(weight, 1, true)),
       s.axis + 1);

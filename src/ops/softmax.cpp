@@ -1,6 +1,7 @@
 #include <halfulp/nn.hpp>
 
 #include "ops/builtin.hpp"
+#include "ops/declarations.hpp"
 #include "ops/exponentials.hpp"
 #include "ops/idioms.hpp"
 
@@ -21,7 +22,8 @@ Value softmax_rule(const Call& call, const Value& g) {
   const std::int64_t axis = call.integer("axis");
   const Value y = softmax(call[0], axis);
   const Value centred = g - sum(g * y, axis, true);
-  return y * (centred - sum(centred * y, axis, true));
+  const Value twice_centred = centred - sum(centred * y, axis, true);
+  return y * computed_as(twice_centred, g - sum(g * stored(y), axis, true));
 }
 
 Value safe_softmax_recipe(const Call& call) {
@@ -33,7 +35,7 @@ Value safe_softmax_recipe(const Call& call) {
 Value log_softmax_recipe(const Call& call) {
   const std::int64_t axis = call.integer("axis");
   const Value shifted = below_top(call[0], axis);
-  return shifted - log1p(sum_less_one(exp(shifted), axis));
+  return shifted - log_of_sum(exp(shifted), axis);
 }
 
 // g - y * sum(g). Where y is nearly 1 that cancels, and 1 - y is formed from the other terms instead.
@@ -45,7 +47,8 @@ Value log_softmax_rule(const Call& call, const Value& g) {
   const Value share = total / (1.0 + others);
   const Value dominant = powers > 0.5 + 0.5 * others;
   const Value rest = sum(where(dominant, 0.0, g), axis, true);
-  return where(dominant, share * sum(where(dominant, 0.0, powers), axis, true) - rest, g - share * powers);
+  const Value accurate = where(dominant, share * sum(where(dominant, 0.0, powers), axis, true) - rest, g - share * powers);
+  return computed_as(accurate, g - exp(log_softmax_recipe(call)) * total);
 }
 
 }  // namespace

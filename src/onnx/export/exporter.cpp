@@ -205,20 +205,27 @@ class Exporter {
     auto native = natives_.find(&composite);
     if (native == natives_.end()) native = natives_.emplace(&composite, spelling_of(operation)).first;
     if (native->second) return write_spelling(*native->second, operands, composite.type());
-    const Network& recipe = composite.parts().recipe;
-    const std::vector<bool> reached = Composite::reached_inputs(recipe);
+    const std::vector<bool> reached = Composite::reached_inputs(composite.parts().recipe);
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (reached[i] && !composite.has_cotangent(i)) operands[i] = stopped(operands[i]);
-      operands[i] = converted(operands[i], widened(operands[i].type).dtype);
     }
-    const std::string& function = function_of(composite);
-    const Wire wide = function.empty() ? write_body(recipe, operands)
-                                       : write_spelling(plain_spelling(function, operands.size()), operands,
-                                                        widened(composite.type()));
-    return converted(wide, composite.type().dtype);
+    const auto in_f64 = [&, function = function_of(composite)](Wires wires) {
+      for (Wire& wire : wires) wire = converted(wire, widened(wire.type).dtype);
+      const Wire wide = write_spelling(plain_spelling(function, wires.size()), wires, widened(composite.type()));
+      return converted(wide, composite.type().dtype);
+    };
+    const std::vector<TensorType> types = types_of(operands);
+    if (std::ranges::all_of(types, [](const TensorType& type) { return type == widened(type); }))
+      return in_f64(operands);
+    std::string& rounded = functions_[std::string(rounded_tag) + identity_of(composite)];
+    if (rounded.empty()) {
+      rounded = own_function(rounded_tag, functions_.size());
+      define(rounded, types, in_f64);
+    }
+    return write_spelling(plain_spelling(rounded, operands.size()), operands, composite.type());
   }
 
-  /// The function that a composite is written as, so that its rules can be. Empty if it has no closed form.
+  /// The function that a composite's recipe is written as. Its rules follow later.
   const std::string& function_of(const Composite& composite) {
     // Some rules make new operations at every order.
     constexpr int highest_order = 4;
@@ -226,7 +233,7 @@ class Exporter {
     const auto [place, is_new] = functions_.try_emplace(identity_of(composite));
     std::string& function = place->second;
     if (!is_new) return function;
-    const std::string name = own_function(std::string(recipe_tag) + parts.name, functions_.size());
+    function = own_function(std::string(recipe_tag) + parts.name, functions_.size());
     for (std::size_t i = 0; parts.rule && is_floating(composite.type().dtype) && i < parts.operands.size();
          ++i) {
       if (!composite.has_cotangent(i) || !is_floating(parts.operands[i].dtype)) continue;
@@ -239,10 +246,9 @@ class Exporter {
       } catch (const Error&) {
         rule.reset();  // it fails again when a gradient needs it
       }
-      rules_.push_back({name, i, order_ < highest_order ? rule : std::nullopt, order_ + 1});
-      function = name;
+      rules_.push_back({function, i, order_ < highest_order ? rule : std::nullopt, order_ + 1});
     }
-    if (!function.empty()) define(function, parts.recipe);
+    define(function, parts.recipe);
     return function;
   }
 
@@ -344,7 +350,7 @@ class Exporter {
   std::vector<bool> stops_;
   ModelData model_{.opset = export_opset};
   std::map<const Composite*, std::optional<Spelling>> natives_;
-  std::map<std::string, std::string> functions_;  ///< by the identity of an operation; empty if it needs none
+  std::map<std::string, std::string> functions_;  ///< by the identity of an operation
   std::deque<PendingRule> rules_;  ///< also keeps their composites, and so those identities, alive
   int order_ = 0;                  ///< of the derivative that is being written
   std::string stem_;               ///< of the names of helper tensors

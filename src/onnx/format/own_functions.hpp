@@ -6,17 +6,18 @@
 
 #include <halfulp/primitive.hpp>
 
-// ONNX has no way to state a derivative. So an operation whose formula would have another one is exported as
-// a model-local function, whose name tells the importer more. Any other reader inlines it.
+// ONNX has no way to state a derivative, or that some steps are one operation. So such an operation is
+// exported as a model-local function, whose name tells the importer more. Any other reader inlines it.
 //
 //   halfulp.<primitive>_<number>     a formula for that primitive, such as `stop_gradient` or `erf`
 //   halfulp.recipe_<name>_<number>   a composite in f64
 //   <that>_rule_<operand>            its closed-form rule, of (cotangent, operands...); no node calls it
 //   <that>_lost_<operand>            the rule exists, but could not be exported
+//   halfulp.rounded_<number>         a call of such a composite, between casts from and to a narrower dtype
 namespace halfulp::onnx {
 
 inline constexpr std::string_view own_domain = "halfulp";
-inline constexpr std::string_view recipe_tag = "recipe_";
+inline constexpr std::string_view recipe_tag = "recipe_", rounded_tag = "rounded";
 
 /// The `NodeData::op_type` of a function. What is no letter or digit in `tag` becomes an underscore.
 std::string own_function(std::string_view tag, std::size_t number);

@@ -43,19 +43,27 @@ Rule stored_rule(const std::shared_ptr<Functions>& functions, const std::string&
   };
 }
 
+const std::string& recipe_called_by(const Functions& functions, const std::string& rounded) {
+  for (const NodeData& node : functions.at(rounded).body.nodes) {
+    if (tag_of(node.op_type).starts_with(recipe_tag) && functions.contains(node.op_type)) return node.op_type;
+  }
+  throw FileError(fmt::format("the function {} calls no recipe; export the model again", in_quotes(rounded)));
+}
+
 }  // namespace
 
 std::optional<Value> Importer::call_own_function(const Site& site) {
-  const std::string& name = site.op_type();
+  if (tag_of(site.op_type()).empty()) return std::nullopt;
+  const bool is_rounded = tag_of(site.op_type()) == rounded_tag;
+  const std::string& name = is_rounded ? recipe_called_by(*model_.functions, site.op_type()) : site.op_type();
   const std::string_view tag = tag_of(name);
-  if (tag.empty()) return std::nullopt;
   const Values operands = site.tensors();
   if (!tag.starts_with(recipe_tag)) {
     const std::optional<Primitive> primitive = primitive_tagged(tag);
     return primitive ? std::optional(apply_primitive(*primitive, operands)) : std::nullopt;
   }
-  site.require(std::ranges::all_of(operands, [](const Value& x) { return x.type() == widened(x.type()); }),
-               "its floats must be f64");
+  const auto is_wide = [](const Value& x) { return x.type() == widened(x.type()); };
+  site.require(is_rounded || std::ranges::all_of(operands, is_wide), "its floats must be f64");
   if (!recipes_.contains(name)) {
     std::vector<Rule> rules;
     rules.reserve(operands.size());
@@ -63,7 +71,7 @@ std::optional<Value> Importer::call_own_function(const Site& site) {
     const auto forward = [functions = model_.functions, name](const Call& call) {
       return inlined(functions, name, call.operands());
     };
-    recipes_.emplace(name, Recipe(std::string(tag), forward, std::move(rules)));
+    recipes_.emplace(name, Recipe(std::string(tag.substr(recipe_tag.size())), forward, std::move(rules)));
   }
   return recipes_.at(name)(operands);
 }

@@ -1,0 +1,46 @@
+#include "ops/declarations.hpp"
+
+#include "ops/builtin.hpp"
+#include "ops/composite.hpp"
+
+namespace halfulp {
+namespace {
+
+Value first_operand(const Call& call) { return call[0]; }
+
+}  // namespace
+
+/// In the order of `Declaration`.
+template <>
+std::vector<Builtin> builtins_of<Family::declaration>() {
+  constexpr auto form = Form::elementwise;
+  return {{{"computed_as", first_operand},
+           "x; tells `check` that backends compute it by `formula`",
+           form,
+           {{"x"}, {"formula"}}},
+          {{"stored", first_operand}, "x; tells `check` that even a fused kernel rounds it", form, {{"x"}}},
+          {{"off_by", first_operand},
+           "x; tells `check` that backends err by about `size` times their unit roundoff more",
+           form,
+           {{"x"}, {"size"}}}};
+}
+
+std::optional<Declaration> declaration_of(const Operation& operation) {
+  static const std::vector<Builtin> rows = builtins_of<Family::declaration>();
+  const Composite* composite = operation.composite();
+  for (std::size_t i = 0; composite != nullptr && i < rows.size(); ++i) {
+    // A user's recipe may have the name and mean something else.
+    const Graph& body = composite->parts().recipe.graph();
+    if (composite->name() == rows[i].recipe.name() && body.inputs().size() == rows[i].operands.size() &&
+        body.named(body.outputs()[0]) == body.inputs()[0]) {
+      return static_cast<Declaration>(i);
+    }
+  }
+  return std::nullopt;
+}
+
+Value computed_as(const Value& x, const Value& formula) { return record_builtin("computed_as", {x, formula}); }
+Value stored(const Value& x) { return record_builtin("stored", {x}); }
+Value off_by(const Value& x, const Value& size) { return record_builtin("off_by", {x, size}); }
+
+}  // namespace halfulp

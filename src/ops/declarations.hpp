@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <halfulp/graph.hpp>
+
+// What a recipe tells `check` about the way that honest backends compute it. Each declaration is an operation
+// whose value is its first operand, so it changes no bit, and goes wherever the recipe is saved or exported.
+namespace halfulp {
+
+enum class Declaration : std::uint8_t { computed_as, stored, off_by };
+
+/// Empty for any other operation.
+std::optional<Declaration> declaration_of(const Operation& operation);
+
+/// `x`, which backends compute by `formula`, and so with its rounding errors.
+Value computed_as(const Value& x, const Value& formula);
+/// `x`, which even a fused kernel reads back from memory, rounded to the dtype.
+Value stored(const Value& x);
+/// `x`, with one more error, of about `size` times the unit roundoff of the backend's arithmetic.
+Value off_by(const Value& x, const Value& size);
+
+}  // namespace halfulp
