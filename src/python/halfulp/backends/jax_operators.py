@@ -12,13 +12,7 @@ from jax import Array, lax
 
 from ..arrays import is_floating
 from ..graph import Node
-from .walk import REDUCTIONS, by_channel, causal_mask, shares_heads, span, taps
-
-Ints = list[int]
-
-
-def _plain(function: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda node, *operands: function(*operands)
+from .walk import REDUCTIONS, Ints, Window, by_channel, causal_mask, plain, shares_heads, span, taps, windowed
 
 
 def _in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -61,75 +55,50 @@ def _cumsum(node: Node, x: Array, axis: int, reverse: bool, exclusive: bool) -> 
     return lax.cumsum(x, axis, reverse)
 
 
-def _conv(
-    node: Node,
-    x: Array,
-    weight: Array,
-    stride: Ints,
-    dilation: Ints,
-    pad_before: Ints,
-    pad_after: Ints,
-    groups: int,
-    **_: Ints,
-) -> Array:
-    padding = list(zip(pad_before, pad_after, strict=True))
+def _conv(node: Node, x: Array, weight: Array, window: Window) -> Array:
+    padding = list(zip(window.pad_before, window.pad_after, strict=True))
     return lax.conv_general_dilated(
-        x, weight, stride, padding, rhs_dilation=dilation, feature_group_count=groups
+        x, weight, window.stride, padding, rhs_dilation=window.dilation, feature_group_count=window.groups
     )
 
 
-def _transposed(function: Callable[[Array], Array], node: Node, cotangent: Array) -> Array:
-    result: Array = jax.linear_transpose(function, jax.ShapeDtypeStruct(node.shape, cotangent.dtype))(
-        cotangent
-    )[0]
-    return result
+def _conv_transpose(node: Node, y: Array, weight: Array, window: Window) -> Array:
+    image = jax.ShapeDtypeStruct(node.shape, y.dtype)
+    return jax.linear_transpose(lambda x: _conv(node, x, weight, window), image)(y)[0]
 
 
-def _windows(
-    function: Any,
-    x: Array,
-    start: Any,
-    size: Ints,
-    stride: Ints,
-    dilation: Ints,
-    pad_before: Ints,
-    pad_after: Ints,
-) -> Array:
-    padding = [(0, 0), (0, 0), *zip(pad_before, pad_after, strict=True)]
-    result: Array = lax.reduce_window(
-        x, start, function, (1, 1, *size), (1, 1, *stride), padding, None, (1, 1, *dilation)
-    )
-    return result
+def _conv_filter(node: Node, x: Array, y: Array, window: Window) -> Array:
+    weights = jax.ShapeDtypeStruct(node.shape, y.dtype)
+    return jax.linear_transpose(lambda weight: _conv(node, x, weight, window), weights)(y)[0]
 
 
-def _unfold(node: Node, x: Array, **window: Any) -> Array:
-    image = x.shape[x.ndim - len(window["size"]) :]
-    return x.reshape(*x.shape[: x.ndim - len(image)], math.prod(image))[..., taps(image, **window)]
+def _unfold(node: Node, x: Array, window: Window) -> Array:
+    image = x.shape[x.ndim - len(window.size) :]
+    return x.reshape(*x.shape[: x.ndim - len(image)], math.prod(image))[..., taps(image, window)]
 
 
-def _fold(node: Node, x: Array, **window: Any) -> Array:
-    rank = len(window["size"])
+def _fold(node: Node, x: Array, window: Window) -> Array:
+    rank = len(window.size)
     zeros = jnp.zeros((*node.shape[:-rank], math.prod(node.shape[-rank:])), x.dtype)
-    return zeros.at[..., taps(node.shape[-rank:], **window)].add(x).reshape(node.shape)
+    return zeros.at[..., taps(node.shape[-rank:], window)].add(x).reshape(node.shape)
 
 
-def _max_pool_indices(node: Node, x: Array, **window: Any) -> Array:
+def _max_pool_indices(node: Node, x: Array, window: Window) -> Array:
     places = np.arange(math.prod(x.shape[2:])).reshape(x.shape[2:])
     # A tap in the padding stands for the window's last real one, and so never wins before it.
-    padded = np.pad(
-        places, list(zip(window["pad_before"], window["pad_after"], strict=True)), constant_values=-1
-    )
-    tapped = padded.flatten()[taps(padded.shape, **window)].reshape(*node.shape[2:], -1)
+    padded = np.pad(places, list(zip(window.pad_before, window.pad_after, strict=True)), constant_values=-1)
+    tapped = padded.flatten()[taps(padded.shape, window)].reshape(*node.shape[2:], -1)
     tapped = np.sort(np.where(tapped < 0, tapped.max(-1, keepdims=True), tapped))
     winners = x.reshape(*x.shape[:2], places.size)[..., tapped].argmax(-1, keepdims=True)
     return jnp.take_along_axis(tapped[None, None], winners, -1)[..., 0]
 
 
-def _max_pool(node: Node, x: Array, **window: Any) -> Array:
-    if set(window["dilation"]) == {1} and is_floating(x.dtype):
-        return _windows(lax.max, x, -math.inf, **window)
+def _max_pool(node: Node, x: Array, window: Window) -> Array:
+    if set(window.dilation) == {1} and is_floating(x.dtype):
+        padding = [(0, 0), (0, 0), *zip(window.pad_before, window.pad_after, strict=True)]
+        return lax.reduce_window(x, -math.inf, lax.max, (1, 1, *window.size), (1, 1, *window.stride), padding)
     # JAX cannot differentiate a dilated window.
-    places = _max_pool_indices(node, x, **window).reshape(*x.shape[:2], math.prod(node.shape[2:]))
+    places = _max_pool_indices(node, x, window).reshape(*x.shape[:2], math.prod(node.shape[2:]))
     return jnp.take_along_axis(x.reshape(*x.shape[:2], math.prod(x.shape[2:])), places, -1).reshape(
         node.shape
     )
@@ -148,10 +117,7 @@ def _pad(node: Node, x: Array, fill: Array, start: Ints, step: Ints) -> Array:
 def _scatter(node: Node, base: Array, index: Array, updates: Array, axis: int, kind: str) -> Array:
     places: list[Any] = list(np.indices(index.shape, sparse=True))
     places[axis] = index
-    result: Array = getattr(base.at[tuple(places)], {"sum": "add", "prod": "multiply"}.get(kind, kind))(
-        updates
-    )
-    return result
+    return getattr(base.at[tuple(places)], {"sum": "add", "prod": "multiply"}.get(kind, kind))(updates)
 
 
 _IN_NUMPY = """abs sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh sign
@@ -160,16 +126,16 @@ _IN_NUMPY = """abs sqrt exp expm1 log log1p sin cos tan asin acos atan sinh cosh
 _IN_LAX = "neg rsqrt erf erfc cbrt sub mul div stop_gradient".split()
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
-    **{name: _plain(getattr(jnp, name)) for name in _IN_NUMPY},
-    **{name: _plain(getattr(lax, name)) for name in _IN_LAX},
-    **{f"bit_{name}": _plain(getattr(jnp, f"bitwise_{name}")) for name in ("and", "or", "xor")},
+    **{name: plain(getattr(jnp, name)) for name in _IN_NUMPY},
+    **{name: plain(getattr(lax, name)) for name in _IN_LAX},
+    **{f"bit_{name}": plain(getattr(jnp, f"bitwise_{name}")) for name in ("and", "or", "xor")},
     **{
         name: functools.partial(_reduce, getattr(jnp, name)) for name in ("sum", "mean", "prod", "max", "min")
     },
-    "recip": _plain(jnp.reciprocal),
-    "sigmoid": _plain(jax.nn.sigmoid),
-    "shift_left": _plain(jnp.left_shift),
-    "shift_right": _plain(jnp.right_shift),
+    "recip": plain(jnp.reciprocal),
+    "sigmoid": plain(jax.nn.sigmoid),
+    "shift_left": plain(jnp.left_shift),
+    "shift_right": plain(jnp.right_shift),
     "cast": _cast,
     "add_all": lambda node, *terms: jnp.stack(terms).sum(0).astype(node.dtype),
     "argmax": lambda node, x, axes, keep: jnp.argmax(x, axes[0], keepdims=keep),
@@ -180,17 +146,13 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     ),
     "argsort": lambda node, x, axis, descending: jnp.argsort(x, axis, descending=descending).astype(np.int64),
     "matmul": _with_addend(lambda node, a, b: a @ b),
-    "conv": _with_addend(_conv),
-    "conv_transpose": _with_addend(
-        lambda node, y, weight, **form: _transposed(lambda x: _conv(node, x, weight, **form), node, y)
-    ),
-    "conv_filter": _with_addend(
-        lambda node, x, y, **form: _transposed(lambda weight: _conv(node, x, weight, **form), node, y)
-    ),
-    "max_pool": _max_pool,
-    "max_pool_indices": _max_pool_indices,
-    "unfold": _unfold,
-    "fold": _in_f32(_fold),
+    "conv": windowed(_with_addend(_conv)),
+    "conv_transpose": windowed(_with_addend(_conv_transpose)),
+    "conv_filter": windowed(_with_addend(_conv_filter)),
+    "max_pool": windowed(_max_pool),
+    "max_pool_indices": windowed(_max_pool_indices),
+    "unfold": windowed(_unfold),
+    "fold": windowed(_in_f32(_fold)),
     "reshape": lambda node, x: x.reshape(node.shape),
     "permute": lambda node, x, order: x.transpose(order),
     "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
@@ -264,8 +226,7 @@ def _attention(
 
 
 def _reduced(losses: Array, reduction: int) -> Array:
-    result: Array = losses if REDUCTIONS[reduction] == "none" else getattr(losses, REDUCTIONS[reduction])()
-    return result
+    return losses if REDUCTIONS[reduction] == "none" else getattr(losses, REDUCTIONS[reduction])()
 
 
 def _cross_entropy(node: Node, x: Array, labels: Array, *, reduction: int, ignore: Ints) -> Array:
@@ -276,11 +237,9 @@ def _cross_entropy(node: Node, x: Array, labels: Array, *, reduction: int, ignor
     counts = labels.astype(np.int64) != ignore[0] if ignore else jnp.ones(labels.shape, bool)
     picked = jnp.take_along_axis(scores, jnp.expand_dims(jnp.where(counts, labels, 0), axis), axis)
     losses = jnp.where(counts, -picked.squeeze(axis), 0)
-    return (
-        losses.sum() / counts.sum().astype(x.dtype)
-        if REDUCTIONS[reduction] == "mean"
-        else _reduced(losses, reduction)
-    )
+    if REDUCTIONS[reduction] == "mean":
+        return losses.sum() / counts.sum().astype(x.dtype)
+    return _reduced(losses, reduction)
 
 
 _COMPOSED: dict[str, Callable[..., Any]] = {

@@ -131,8 +131,6 @@ def run_job(job: Job, providers: list[str]) -> dict[str, Array]:
             outputs = _run(_model_path(job, folder), job, providers, options)
         except (NoKernel, InvalidGraph) as error:
             raise UnsupportedError(f"onnxruntime cannot run this model: {error}") from error
-        return (
-            _capture(options.optimized_model_filepath, job, providers, outputs)
-            if job.intermediates
-            else outputs
-        )
+        if job.intermediates:
+            return _capture(options.optimized_model_filepath, job, providers, outputs)
+        return outputs

@@ -10,18 +10,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from ..graph import Node
-from .walk import REDUCTIONS, by_channel, causal_mask, is_last, shares_heads, span, taps
-
-Ints = list[int]
+from .walk import REDUCTIONS, Ints, Window, by_channel, causal_mask, plain, shares_heads, span, taps, windowed
 
 
 def dtype_of(node: Node) -> torch.dtype:
     dtype: torch.dtype = getattr(torch, node.dtype.name)
     return dtype
-
-
-def _plain(function: Callable[..., Tensor]) -> Callable[..., Tensor]:
-    return lambda node, *operands: function(*operands)
 
 
 def _wide(x: Tensor) -> Tensor:
@@ -93,82 +87,43 @@ def _bias_of(addend: Tensor | None) -> Tensor | None:
     return addend[(0, slice(None), *[0] * (addend.ndim - 2))]
 
 
-def _with_addend(
-    function: Callable[..., Tensor],
-    node: Node,
-    a: Tensor,
-    b: Tensor,
-    addend: Tensor | None = None,
-    **form: Any,
-) -> Tensor:
-    bias = _bias_of(addend) if function is not _conv_filter else None
-    if addend is None or bias is not None:
-        return function(node, a, b, bias, **form)
-    return (function(node, _wide(a), _wide(b), None, **form) + addend).to(a.dtype)
+def _with_addend(function: Callable[..., Tensor]) -> Callable[..., Any]:
+    def added(node: Node, a: Tensor, b: Tensor, addend: Tensor | None = None, *, window: Window) -> Tensor:
+        bias = _bias_of(addend) if function is not _conv_filter else None
+        if addend is None or bias is not None:
+            return function(node, a, b, bias, window)
+        return (function(node, _wide(a), _wide(b), None, window) + addend).to(a.dtype)
+
+    return windowed(added)
 
 
-def _conv(
-    node: Node,
-    x: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    size: Ints,
-    stride: Ints,
-    dilation: Ints,
-    pad_before: Ints,
-    pad_after: Ints,
-    groups: int,
-) -> Tensor:
+def _conv(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+    size, stride, dilation, pad_before, pad_after, groups = window
     if pad_before != pad_after:
         x, pad_before = _padded(x, pad_before, pad_after), [0] * len(size)
     return torch.convolution(x, weight, bias, stride, pad_before, dilation, False, [0] * len(size), groups)
 
 
-def _conv_transpose(
-    node: Node,
-    y: Tensor,
-    weight: Tensor,
-    bias: Tensor | None,
-    size: Ints,
-    stride: Ints,
-    dilation: Ints,
-    pad_before: Ints,
-    pad_after: Ints,
-    groups: int,
-) -> Tensor:
+def _conv_transpose(node: Node, y: Tensor, weight: Tensor, bias: Tensor | None, window: Window) -> Tensor:
+    size, stride, dilation, pad_before, pad_after, groups = window
     axes = range(len(size))
     reach = [(y.shape[2 + i] - 1) * stride[i] + (size[i] - 1) * dilation[i] + 1 for i in axes]
     extra = [node.shape[2 + i] + pad_before[i] + pad_after[i] - reach[i] for i in axes]
     shared = list(map(min, pad_before, pad_after))
     image = torch.convolution(y, weight, bias, stride, shared, dilation, True, extra, groups)
-    return image[
-        (
-            ...,
-            *(slice(pad_before[i] - shared[i], pad_before[i] - shared[i] + node.shape[2 + i]) for i in axes),
-        )
-    ]
+    starts = [pad_before[i] - shared[i] for i in axes]
+    return image[..., *(slice(starts[i], starts[i] + node.shape[2 + i]) for i in axes)]
 
 
-def _conv_filter(
-    node: Node,
-    x: Tensor,
-    y: Tensor,
-    _: None,
-    size: Ints,
-    stride: Ints,
-    dilation: Ints,
-    pad_before: Ints,
-    pad_after: Ints,
-    groups: int,
-) -> Tensor:
+def _conv_filter(node: Node, x: Tensor, y: Tensor, _: None, window: Window) -> Tensor:
+    size, stride, dilation, pad_before, pad_after, groups = window
     gradient = getattr(torch.nn.grad, f"conv{len(size)}d_weight")
     result: Tensor = gradient(_padded(x, pad_before, pad_after), node.shape, y, stride, 0, dilation, groups)
     return result
 
 
-def _max_pool(
-    node: Node, x: Tensor, size: Ints, stride: Ints, dilation: Ints, pad_before: Ints, pad_after: Ints
-) -> Any:
+def _max_pool(node: Node, x: Tensor, window: Window) -> Any:
+    size, stride, dilation, pad_before, pad_after, _ = window
     pool = getattr(F, f"max_pool{len(size)}d")
     indices = node.operation == "max_pool_indices"
     if pad_before == pad_after and all(
@@ -186,16 +141,17 @@ def _max_pool(
     return _padded(places, pad_before, pad_after).flatten()[pooled[1]]
 
 
-def _unfold(node: Node, x: Tensor, size: Ints, stride: Ints, dilation: Ints, **_: Ints) -> Tensor:
+def _unfold(node: Node, x: Tensor, window: Window) -> Tensor:
+    size, stride, dilation, *_ = window
     for axis, (extent, step, gap) in enumerate(zip(size, stride, dilation, strict=True), x.ndim - len(size)):
         x = x.unfold(axis, (extent - 1) * gap + 1, step)[..., ::gap]
     return x
 
 
-def _fold(node: Node, x: Tensor, **window: Any) -> Tensor:
-    rank = len(window["size"])
+def _fold(node: Node, x: Tensor, window: Window) -> Tensor:
+    rank = len(window.size)
     image = node.shape[-rank:]
-    places = torch.tensor(taps(image, **window).flatten(), device=x.device)
+    places = torch.tensor(taps(image, window).flatten(), device=x.device)
     zeros = _wide(x).new_zeros(*node.shape[:-rank], math.prod(image))
     return zeros.index_add(-1, places, _wide(x).flatten(-2 * rank)).reshape(node.shape).to(x.dtype)
 
@@ -240,7 +196,7 @@ _OTHER_NAME = {
 }
 
 PRIMITIVES: dict[str, Callable[..., Any]] = {
-    **{name: _plain(getattr(torch, _OTHER_NAME.get(name, name))) for name in [*_SAME_NAME, *_OTHER_NAME]},
+    **{name: plain(getattr(torch, _OTHER_NAME.get(name, name))) for name in [*_SAME_NAME, *_OTHER_NAME]},
     "div": lambda node, a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
     "cbrt": _cbrt,
     "cast": _cast,
@@ -256,13 +212,13 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "prod_of_others": _prod_of_others,
     "argsort": lambda node, x, axis, descending: x.argsort(dim=axis, descending=descending, stable=True),
     "matmul": _matmul,
-    "conv": functools.partial(_with_addend, _conv),
-    "conv_transpose": functools.partial(_with_addend, _conv_transpose),
-    "conv_filter": functools.partial(_with_addend, _conv_filter),
-    "max_pool": _max_pool,
-    "max_pool_indices": _max_pool,
-    "unfold": _unfold,
-    "fold": _fold,
+    "conv": _with_addend(_conv),
+    "conv_transpose": _with_addend(_conv_transpose),
+    "conv_filter": _with_addend(_conv_filter),
+    "max_pool": windowed(_max_pool),
+    "max_pool_indices": windowed(_max_pool),
+    "unfold": windowed(_unfold),
+    "fold": windowed(_fold),
     "reshape": lambda node, x: x.reshape(node.shape),
     "permute": lambda node, x, order: x.permute(order),
     "broadcast": lambda node, x: x.expand(node.shape),
@@ -277,10 +233,10 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
 def _norm_over(
     function: Callable[..., Tensor], node: Node, x: Tensor, *affine: Tensor, axes: Ints, eps: float
 ) -> Any:
-    shape = x.shape[x.ndim - len(axes) :]
-    if not is_last(axes, x.ndim) or any(each.ndim > len(axes) for each in affine):
+    first = x.ndim - len(axes)
+    if not axes or axes != list(range(first, x.ndim)) or any(each.ndim > len(axes) for each in affine):
         return NotImplemented
-    return function(x, shape, *(each.expand(shape) for each in affine), eps=eps)
+    return function(x, x.shape[first:], *(each.expand(x.shape[first:]) for each in affine), eps=eps)
 
 
 def _attention(
@@ -309,11 +265,6 @@ def _attention(
     if mask is not None:
         scores = torch.where(mask, scores, -math.inf) if mask.dtype == torch.bool else scores + mask
     return (torch._safe_softmax(scores, -1) @ _wide(v)).to(q.dtype)
-
-
-def _elu(node: Node, x: Tensor, alpha: float, scale: float, input_scale: float) -> Tensor:
-    result: Tensor = torch.ops.aten.elu(x, alpha, scale, input_scale)
-    return result
 
 
 def _scaled_matmul_add(
@@ -369,11 +320,9 @@ def _pair_loss(
 
 def _batch_norm(node: Node, x: Tensor, *affine: Tensor, eps: float) -> Any:
     # PyTorch refuses a batch of one value a channel.
-    return (
-        NotImplemented
-        if x.numel() <= x.shape[1]
-        else F.batch_norm(x, None, None, *affine, training=True, eps=eps)
-    )
+    if x.numel() <= x.shape[1]:
+        return NotImplemented
+    return F.batch_norm(x, None, None, *affine, training=True, eps=eps)
 
 
 def _batch_norm_inference(
@@ -406,14 +355,14 @@ COMPOSITES: dict[str, Callable[..., Any]] = {
     "log_softmax": lambda node, x, axis: x.log_softmax(axis),
     "attention": _attention,
     "scaled_matmul_add": _scaled_matmul_add,
-    "elu": _elu,
-    "selu": lambda node, x, alpha, gamma: _elu(node, x, alpha, gamma, 1),
+    "elu": lambda node, x, alpha, scale, input_scale: torch.ops.aten.elu(x, alpha, scale, input_scale),
+    "selu": lambda node, x, alpha, gamma: torch.ops.aten.elu(x, alpha, gamma, 1),
     "celu": lambda node, x, alpha: F.celu(x, alpha),
     "hard_swish": lambda node, x: F.hardswish(x),
     "mish": lambda node, x: F.mish(x),
     "log_sigmoid": lambda node, x: F.logsigmoid(x),
     "scaled_softplus": lambda node, x, beta, threshold: F.softplus(x, beta, min(threshold, 40)),
-    **{name: _plain(getattr(torch, name)) for name in ("atan2", "hypot", "logaddexp", "lgamma", "digamma")},
+    **{name: plain(getattr(torch, name)) for name in ("atan2", "hypot", "logaddexp", "lgamma", "digamma")},
     "cumprod": lambda node, x, axis, reverse, exclusive: (
         NotImplemented if reverse or exclusive else x.cumprod(axis).to(x.dtype)
     ),

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
@@ -20,6 +20,28 @@ from .job import GRADIENT, Job
 
 #: `function(node, *operands, **attributes)`. For a composite, NotImplemented leaves it to its recipe.
 Operators: TypeAlias = Mapping[str, Callable[..., Any]]
+Ints: TypeAlias = list[int]
+
+
+class Window(NamedTuple):
+    """The attributes of a convolution, a pooling or a fold."""
+
+    size: Ints
+    stride: Ints
+    dilation: Ints
+    pad_before: Ints
+    pad_after: Ints
+    groups: int = 1
+
+
+def plain(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The operator of a function that takes only the operands."""
+    return lambda node, *operands: function(*operands)
+
+
+def windowed(function: Callable[..., Any]) -> Callable[..., Any]:
+    """The operator of `function(node, *operands, window)`."""
+    return lambda node, *operands, **attributes: function(node, *operands, window=Window(**attributes))
 
 
 class Framework(abc.ABC):
@@ -119,6 +141,8 @@ class Request:
     #: By their grad/<name>.
     gradients: dict[str, int]
     target: int | None
+    #: All of those.
+    roots: list[int]
     #: The parameters and inputs that are needed or differentiated by.
     leaves: dict[int, Array]
 
@@ -137,15 +161,7 @@ class Request:
         roots = [*values.values(), *gradients.values(), *([] if target is None else [target.number])]
         variables = (node for node in ancestors(network, roots) if node.operation in ("parameter", "input"))
         leaves = {node.number: job.leaf(node) for node in variables if not node.operands}
-        return cls(values, gradients, None if target is None else target.number, leaves)
-
-    @property
-    def roots(self) -> list[int]:
-        return [
-            *self.values.values(),
-            *self.gradients.values(),
-            *([] if self.target is None else [self.target]),
-        ]
+        return cls(values, gradients, None if target is None else target.number, roots, leaves)
 
 
 def _reached(network: Graph, target: Node, sources: set[int]) -> set[int]:
@@ -164,7 +180,7 @@ def _reached(network: Graph, target: Node, sources: set[int]) -> set[int]:
     return (above & below) - {target.number}
 
 
-def span(start: list[int], step: list[int], shape: Sequence[int]) -> tuple[tuple[slice, ...], list[int]]:
+def span(start: Ints, step: Ints, shape: Sequence[int]) -> tuple[tuple[slice, ...], Ints]:
     """The elements start + i * step as slices that ascend, and the axes to flip after taking them."""
     slices = []
     for first, stride, count in zip(start, step, shape, strict=True):
@@ -173,11 +189,11 @@ def span(start: list[int], step: list[int], shape: Sequence[int]) -> tuple[tuple
     return tuple(slices), [axis for axis, stride in enumerate(step) if stride < 0]
 
 
-def taps(image: Sequence[int], size: list[int], stride: list[int], dilation: list[int], **_: Any) -> Array:
+def taps(image: Sequence[int], window: Window) -> Array:
     """[positions..., taps...]: the row-major place in the image of each tap of a window with no padding."""
-    reach = [(extent - 1) * step + 1 for extent, step in zip(size, dilation, strict=True)]
+    reach = [(extent - 1) * step + 1 for extent, step in zip(window.size, window.dilation, strict=True)]
     windows = np.lib.stride_tricks.sliding_window_view(np.arange(math.prod(image)).reshape(image), reach)
-    return windows[tuple(slice(None, None, step) for step in [*stride, *dilation])]
+    return windows[tuple(slice(None, None, step) for step in [*window.stride, *window.dilation])]
 
 
 def by_channel(vector: Any, rank: int) -> Any:
@@ -193,10 +209,6 @@ def shares_heads(q: Any, other: Any) -> bool:
 def causal_mask(queries: int, keys: int, window: int) -> Array:
     seen = np.tri(queries, keys, dtype=bool)
     return seen & ~np.tri(queries, keys, -window, dtype=bool) if window else seen
-
-
-def is_last(axes: Sequence[int], rank: int) -> bool:
-    return bool(axes) and list(axes) == list(range(rank - len(axes), rank))
 
 
 #: By a loss's attribute "reduction".
