@@ -112,11 +112,17 @@ class Call:
 
     def spread(self, operand: Operand) -> Value:
         """In the result's dtype and shape."""
-        return broadcast(self.promoted(operand), self.shape)
+        return ops.broadcast(self.promoted(operand), self.shape)
 
     def widest(self, *operands: Value) -> np.dtype[Any]:
         """The least dtype that holds the result's floats and the operands'."""
         return holding({self.dtype, *(each.dtype for each in operands)})
+
+    def in_widest(self, function: Callable[..., Value], *operands: Optional, **options: Any) -> Value:
+        """PyTorch lets a narrow input have f32 weights and statistics."""
+        dtype = self.widest(*(each for each in operands if each is not None))
+        widened = [None if each is None else self.promoted(each, dtype) for each in operands]
+        return self.promoted(function(*widened, **options))
 
     def common_dtype(self, a: Operand, b: Operand) -> np.dtype[Any]:
         """By PyTorch's promotion."""
@@ -145,10 +151,6 @@ def limits(dtype: np.dtype[Any]) -> tuple[float, float]:
     return (False, True) if dtype == np.bool_ else (np.iinfo(dtype).min, np.iinfo(dtype).max)
 
 
-def broadcast(x: Value, shape: Ints) -> Value:
-    return x if x.shape == tuple(shape) else ops.broadcast(x, shape)
-
-
 def with_axis(x: Value) -> Value:
     """For ATen a tensor of rank 0 has an axis 0."""
     return x if x.ndim else x.reshape(1)
@@ -167,11 +169,6 @@ def each_axis(amount: int | Ints, rank: int) -> list[int]:
 def along(vector: Value, axis: int, rank: int) -> Value:
     """Shaped to broadcast along that axis."""
     return vector.reshape([vector.shape[0] if at == axis % rank else 1 for at in range(rank)])
-
-
-def positions(x: Value) -> Value:
-    """The place of each element in row-major order."""
-    return ops.iota(x, size(x)).reshape(x.shape)
 
 
 def size(x: Value) -> int:

@@ -23,15 +23,11 @@ def _first(value: Value, *_: Value) -> Value:
     return value
 
 
-def _as(value: Value, dtype: object) -> Value:
-    return value if value.dtype == dtype else value.astype(dtype)
-
-
 def in_one_dtype(values: Sequence[Value]) -> list[Value]:
     """As a recipe needs its floats. No value changes."""
     floats = {each.dtype for each in values if is_floating(each.dtype)}
     wide = DTYPES["f64"] if DTYPES["f64"] in floats else DTYPES["f32"]
-    return [_as(each, wide) if len(floats) > 1 and is_floating(each.dtype) else each for each in values]
+    return [each.astype(wide) if len(floats) > 1 and is_floating(each.dtype) else each for each in values]
 
 
 _WITH_GRADIENT_OF = Recipe(CUSTOM_GRADIENT, _first, [False, lambda cotangent, *_: cotangent])
@@ -58,16 +54,22 @@ def _applied(recipe: Recipe, outputs: Sequence[Value], operands: Sequence[Value]
     widened = in_one_dtype([*outputs, *operands])
     packed = recipe(_packed(widened[: len(outputs)]), *widened[len(outputs) :])
     results = _unpacked(packed, [each.shape for each in outputs])
-    return [_as(result, output.dtype) for result, output in zip(results, outputs, strict=True)]
+    return [result.astype(output.dtype) for result, output in zip(results, outputs, strict=True)]
+
+
+def refusal(reason: str) -> Callable[..., NoReturn]:
+    """A rule or a hook that makes the gradient through it an error."""
+
+    def refuse(*_: object) -> NoReturn:
+        raise UnsupportedError(reason)
+
+    return refuse
 
 
 def refusing(reason: str, outputs: Sequence[Value], inputs: Sequence[Value]) -> list[Value]:
     """`outputs`, with an error for any gradient that would go through them to `inputs`."""
-
-    def refuse(*_: Value) -> NoReturn:
-        raise UnsupportedError(reason)
-
-    return _applied(Recipe(CUSTOM_GRADIENT, _first, [False, *[refuse] * len(inputs)]), outputs, inputs)
+    rules: list[_Rule] = [refusal(reason)] * len(inputs)
+    return _applied(Recipe(CUSTOM_GRADIENT, _first, [False, *rules]), outputs, inputs)
 
 
 def _replayed(network: Network, output: str, argument: Callable[[int], Value], beside: Value) -> Value:
@@ -83,12 +85,12 @@ def _replayed(network: Network, output: str, argument: Callable[[int], Value], b
             value = Value(_core.apply_again(network._handle, node.number, operands))
             if is_floating(node.dtype) and not any(node.passes_cotangent):
                 value = ops.stop_gradient(value)
+        elif node.value is None:
+            value = argument(node.number).astype(node.dtype)
         else:
-            value = (
-                _as(argument(node.number), node.dtype) if node.value is None else beside.constant(node.value)
-            )
+            value = beside.constant(node.value)
         values[node.number] = value
-    return _as(value, DTYPES["f64"])
+    return value.astype("f64")
 
 
 def with_backward(

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,20 +11,7 @@ from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import (
-    RULES,
-    Call,
-    Operand,
-    along,
-    broadcast,
-    flat,
-    limits,
-    positions,
-    rule,
-    rules,
-    size,
-    with_axis,
-)
+from .call import RULES, Call, Operand, along, flat, limits, rule, rules, size, with_axis
 from .gradients import with_gradient_of
 from .reduction_rules import insertion_points
 
@@ -43,14 +30,15 @@ def _put(x: Value, places: Value, updates: Value, accumulate: bool) -> Value:
     # The updates may have more axes than the places, if their extents are 1.
     updates = updates.reshape(updates.shape[max(updates.ndim - places.ndim, 0) :])
     put = ops.scatter_add if accumulate else ops.scatter
-    return _by_numbers(put, flat(x), flat(places), flat(broadcast(updates, places.shape)), 0).reshape(x.shape)
+    return _by_numbers(put, flat(x), flat(places), flat(ops.broadcast(updates, places.shape)), 0).reshape(
+        x.shape
+    )
 
 
-def _by_numbers(function: Any, x: Value, index: Value, updates: Value, dim: int) -> Value:
+def _by_numbers(function: Callable[..., Value], x: Value, index: Value, updates: Value, dim: int) -> Value:
     """Bools have no sums or products of their own."""
     if x.dtype != np.bool_:
-        result: Value = function(x, index, updates, dim)
-        return result
+        return function(x, index, updates, dim)
     return ops.cast(function(ops.cast(x, np.int64), index, ops.cast(updates, np.int64), dim), np.bool_)
 
 
@@ -79,11 +67,13 @@ def _scatter_reduce(
         return x
     x, index, src = with_axis(x), with_axis(index), call.promoted(src)
     # The source may be larger than the index.
-    updates = broadcast(src[tuple(map(slice, index.shape[: src.ndim]))], index.shape)
+    updates = ops.broadcast(src[tuple(map(slice, index.shape[: src.ndim]))], index.shape)
     if reduce is None:
         return ops.scatter(x, index, updates, dim)
     if reduce == "mean" or not include_self:
-        zeros, ones = (broadcast(x.constant(n, np.int64), like.shape) for n, like in enumerate((x, index)))
+        zeros, ones = (
+            ops.broadcast(x.constant(n, np.int64), like.shape) for n, like in enumerate((x, index))
+        )
         counts = ops.scatter_add(zeros, index, ones, dim)
         x = x if include_self else ops.where(counts > 0, x.constant(_identity(reduce, x)), x)
     kind: Any = {"mean": "sum", "amax": "max", "amin": "min"}.get(reduce, reduce)
@@ -118,7 +108,7 @@ def _index_reduce(
 ) -> Value:
     shape = list(with_axis(x).shape)
     shape[dim] = size(index)
-    spread = broadcast(along(flat(index), dim, len(shape)), shape)
+    spread = ops.broadcast(along(flat(index), dim, len(shape)), shape)
     return _scatter_reduce(call, x, dim, spread, source, reduce, include_self=include_self)
 
 
@@ -136,7 +126,7 @@ RULES["index_fill"] = RULES["index_copy"]
 def _counts(indices: Value, extent: int) -> Value:
     """How often each place is named."""
     places = ops.cast(flat(indices), np.int64)
-    return ops.scatter_add(broadcast(places.constant(0), [extent]), places, ops.full_like(places, 1), 0)
+    return ops.scatter_add(ops.broadcast(places.constant(0), [extent]), places, ops.full_like(places, 1), 0)
 
 
 def _is_mask(index: Value) -> bool:
@@ -187,7 +177,8 @@ def _index_put(call: Call, x: Value, indices: Indices, values: Value, accumulate
         return x
     if _is_mask(first) and not others:
         return _put_under_mask(call, x, axis, first, call.promoted(values), accumulate)
-    return _put(x, _index(call, positions(x), indices), call.promoted(values), accumulate)
+    places = _index(call, ops.iota(x, size(x)).reshape(x.shape), indices)
+    return _put(x, places, call.promoted(values), accumulate)
 
 
 def _clamped(x: Value, indices: Indices) -> Indices:
@@ -197,11 +188,9 @@ def _clamped(x: Value, indices: Indices) -> Indices:
 
 @rule("_unsafe_masked_index")
 def _masked_index(call: Call, x: Value, mask: Value, indices: Indices, fill: float) -> Value:
-    return (
-        ops.where(mask, _index(call, x, _clamped(x, indices)), call.promoted(fill))
-        if size(x)
-        else call.spread(fill)
-    )
+    if size(x) == 0:
+        return call.spread(fill)
+    return ops.where(mask, _index(call, x, _clamped(x, indices)), call.promoted(fill))
 
 
 @rule("_unsafe_masked_index_put_accumulate")
@@ -224,7 +213,7 @@ def _histc(call: Call, x: Value, bins: int = 100, min: float = 0, max: float = 0
 
 @rule("masked_scatter")
 def _masked_scatter(call: Call, x: Value, mask: Value, source: Value) -> Value:
-    x, mask = broadcast(x, call.shape), broadcast(mask, call.shape)
+    x, mask = ops.broadcast(x, call.shape), ops.broadcast(mask, call.shape)
     return _put_under_mask(call, x, 0, mask, flat(source), False) if size(source) else x
 
 
@@ -297,11 +286,11 @@ def _embedding_bag(
         )
     rows = ops.embedding(weight, indices)
     rows = rows if per_sample_weights is None else rows * per_sample_weights[:, None]
-    index = broadcast(bag[:, None], rows.shape)
+    index = ops.broadcast(bag[:, None], rows.shape)
 
     def combined(kind: Any, start: float, terms: Value) -> Value:
         """One more bag takes what belongs to none."""
-        base = broadcast(terms.constant(start), (bags + 1, terms.shape[1]))
+        base = ops.broadcast(terms.constant(start), (bags + 1, terms.shape[1]))
         return ops.scatter_reduce(kind, base, index[:, : terms.shape[1]], terms, 0)
 
     if mode == 2:

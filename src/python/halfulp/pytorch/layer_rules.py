@@ -10,7 +10,7 @@ from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import RULES, Call, Ints, Optional, broadcast, rule, rules, size, unary, with_axis
+from .call import RULES, Call, Ints, Optional, rule, rules, size, unary, with_axis
 from .conventions import group_moments_have_gradients
 
 RULES["linear"] = lambda call, x, weight, bias=None: (
@@ -90,13 +90,6 @@ def _softplus(call: Call, x: Value, beta: float = 1, threshold: float = 20) -> V
     return ops.softplus(x) if is_usual else ops.scaled_softplus(x, beta, threshold)
 
 
-def _normalised(call: Call, function: Any, x: Value, *operands: Optional, **options: Any) -> Value:
-    """PyTorch lets a narrow input have f32 weights and statistics."""
-    dtype = call.widest(*(each for each in (x, *operands) if each is not None))
-    widened = [None if each is None else call.promoted(each, dtype) for each in (x, *operands)]
-    return call.promoted(function(*widened, **options))
-
-
 @rule("layer_norm")
 def _layer_norm(
     call: Call,
@@ -107,14 +100,14 @@ def _layer_norm(
     eps: float = 1e-5,
     cudnn_enable: bool = True,
 ) -> Value:
-    return _normalised(call, ops.layer_norm, x, weight, bias, eps=eps, axes=range(-len(shape), 0))
+    return call.in_widest(ops.layer_norm, x, weight, bias, eps=eps, axes=range(-len(shape), 0))
 
 
 @rule("rms_norm")
 def _rms_norm(call: Call, x: Value, shape: Ints, weight: Optional = None, eps: float | None = None) -> Value:
     default = 2.0**-52 if call.result.dtype == np.float64 else 2.0**-23
-    return _normalised(
-        call, ops.rms_norm, x, weight, eps=default if eps is None else eps, axes=range(-len(shape), 0)
+    return call.in_widest(
+        ops.rms_norm, x, weight, eps=default if eps is None else eps, axes=range(-len(shape), 0)
     )
 
 
@@ -128,7 +121,7 @@ def _group_norm(
     eps: float = 1e-5,
     cudnn_enabled: bool = True,
 ) -> Value:
-    return _normalised(call, lambda x, *affine: ops.group_norm(x, groups, *affine, eps=eps), x, weight, bias)  # type: ignore[misc]
+    return call.in_widest(lambda x, *affine: ops.group_norm(x, groups, *affine, eps=eps), x, weight, bias)  # type: ignore[misc]
 
 
 def _moments(call: Call, x: Value, eps: float, have_gradients: bool = False) -> list[Value]:
@@ -142,11 +135,9 @@ def _moments(call: Call, x: Value, eps: float, have_gradients: bool = False) -> 
 def _native_layer_norm(
     call: Call, x: Value, shape: Ints, weight: Optional, bias: Optional, eps: float
 ) -> Any:
-    return (
-        [_layer_norm(call, x, shape, weight, bias, eps), *_moments(call, x, eps)]
-        if size(x)
-        else NotImplemented
-    )
+    if not size(x):
+        return NotImplemented
+    return [_layer_norm(call, x, shape, weight, bias, eps), *_moments(call, x, eps)]
 
 
 @rule("native_group_norm")
@@ -163,16 +154,16 @@ def _native_group_norm(
 def _statistical(per_instance: bool, call: Call, x: Value, *arguments: Any) -> Value:
     weight, bias, mean, variance, from_input, _, eps, _ = arguments
     if not from_input:
-        return _normalised(call, ops.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
+        return call.in_widest(ops.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
     if per_instance:
         return _group_norm(call, x, x.shape[1], weight, bias, eps)
-    return _normalised(call, ops.batch_norm, x, weight, bias, eps=eps)
+    return call.in_widest(ops.batch_norm, x, weight, bias, eps=eps)
 
 
 RULES["batch_norm"] = functools.partial(_statistical, False)
 RULES["instance_norm"] = functools.partial(_statistical, True)
 RULES["_native_batch_norm_legit_no_training"] = lambda call, x, weight, bias, mean, variance, momentum, eps: (
-    _normalised(call, ops.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
+    call.in_widest(ops.batch_norm_inference, x, mean, variance, weight, bias, eps=eps)
 )
 
 
@@ -192,14 +183,15 @@ def _attention(
     """Without `enable_gqa`, PyTorch has already refused heads that are shared in groups."""
     if dropout_p > 0:
         raise UnsupportedError("its dropout is random; call module.eval() first")
-    adds = attn_mask is not None and is_floating(attn_mask.dtype)
-    # Narrow operands may have an f32 mask.
-    dtype = call.widest(q, attn_mask) if attn_mask is not None and adds else q.dtype
-    mask = call.promoted(attn_mask, dtype) if attn_mask is not None and adds else attn_mask
+    dtype, mask = q.dtype, attn_mask
+    if mask is not None and is_floating(mask.dtype):
+        # Narrow operands may have an f32 mask.
+        dtype = call.widest(q, mask)
+        mask = call.promoted(mask, dtype)
 
     def spread(x: Value, keeps_heads: bool) -> Value:
         batch = (*call.shape[:-3], x.shape[-3]) if keeps_heads and x.ndim > 2 else call.shape[:-2]
-        return broadcast(call.promoted(x, dtype), (*batch, *x.shape[-2:]))
+        return ops.broadcast(call.promoted(x, dtype), (*batch, *x.shape[-2:]))
 
     q, k, v = spread(q, False), spread(k, True), spread(v, True)
     return call.promoted(ops.attention(q, k, v, causal=is_causal, mask=mask, scale=scale))
@@ -278,7 +270,6 @@ def _attention_math(
     enable_gqa: bool = False,
 ) -> Value:
     # This one adds its mask, whatever the dtype.
-    mask = (
-        call.promoted(attn_mask) if attn_mask is not None and not is_floating(attn_mask.dtype) else attn_mask
-    )
-    return _attention(call, q, k, v, mask, dropout_p, is_causal, scale=scale)
+    if attn_mask is not None and not is_floating(attn_mask.dtype):
+        attn_mask = call.promoted(attn_mask)
+    return _attention(call, q, k, v, attn_mask, dropout_p, is_causal, scale=scale)

@@ -9,13 +9,13 @@ from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
 from ..value import Value
-from .call import RULES, Call, Ints, broadcast, flat, rule, rules, size, with_axis
+from .call import RULES, Call, Ints, flat, rule, rules, size, with_axis
 
 
 @rule(*"view.default _unsafe_view reshape flatten unflatten squeeze unsqueeze view_as reshape_as".split())
 def _reshape(call: Call, x: Value, *_: Any, **__: Any) -> Value:
     """The other arguments say nothing that the result's shape does not."""
-    return x if x.shape == call.shape else x.reshape(call.shape)
+    return x.reshape(call.shape)
 
 
 @rule("alias", "clone", "contiguous", "lift_fresh_copy", "lift_fresh", "to", "_to_copy", "type_as")
@@ -25,7 +25,7 @@ def _convert(call: Call, x: Value, *_: Any, **__: Any) -> Value:
 
 @rule("expand", "expand_as", "broadcast_to")
 def _expand(call: Call, x: Value, *_: Any) -> Value:
-    return broadcast(x, call.shape)
+    return ops.broadcast(x, call.shape)
 
 
 @rule("dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout")
@@ -167,7 +167,7 @@ def _diagonal_places(x: Value, offset: int, dim1: int, dim2: int) -> Any:
 
 
 @rule("diagonal.default")
-def _diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
+def diagonal(call: Call, x: Value, offset: int = 0, dim1: int = 0, dim2: int = 1) -> Value:
     return ops.gather(flat(x), _diagonal_places(x, offset, dim1, dim2))
 
 

@@ -6,20 +6,13 @@ import numpy as np
 
 from .. import ops
 from ..value import Value
-from .call import RULES, Call, broadcast, rule
+from .call import RULES, Call, rule
 from .gradients import with_gradient_of
+from .layout_rules import diagonal
 
 
 def _identity(a: Value) -> Value:
     return ops.triu(ops.tril(ops.full_like(a, 1)))
-
-
-def _diagonal(a: Value) -> Value:
-    return ops.gather(
-        a.reshape(*a.shape[:-2], a.shape[-2] * a.shape[-1]),
-        np.arange(min(a.shape[-2:])) * (a.shape[-1] + 1),
-        -1,
-    )
 
 
 def _order(lu: Value, pivots: Value) -> Value:
@@ -28,12 +21,12 @@ def _order(lu: Value, pivots: Value) -> Value:
 
 
 def _rows_at(a: Value, order: Value) -> Value:
-    return ops.gather_elements(a, broadcast(order[..., None], a.shape), -2)
+    return ops.gather_elements(a, ops.broadcast(order[..., None], a.shape), -2)
 
 
 def _same_batch(a: Value, b: Value) -> tuple[Value, Value]:
     batch = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
-    return broadcast(a, (*batch, *a.shape[-2:])), broadcast(b, (*batch, *b.shape[-2:]))
+    return ops.broadcast(a, (*batch, *a.shape[-2:])), ops.broadcast(b, (*batch, *b.shape[-2:]))
 
 
 def _first(flags: Value) -> Value:
@@ -64,7 +57,7 @@ def _triangular_solve(
 @rule("linalg_lu_factor_ex")
 def _lu_factor(call: Call, a: Value, *, pivot: bool = True, check_errors: bool = False) -> list[Value]:
     lu = ops.lu(a, pivot)
-    return [lu, ops.cast(ops.lu_pivots(a, pivot) + 1, np.int32), _first(_diagonal(lu) == 0)]
+    return [lu, ops.cast(ops.lu_pivots(a, pivot) + 1, np.int32), _first(diagonal(call, lu, 0, -2, -1) == 0)]
 
 
 @rule("lu_unpack")
@@ -123,7 +116,7 @@ def _cholesky(
 ) -> tuple[Value, Value]:
     """It reads one triangle, but PyTorch's gradient is that of a symmetric matrix."""
     lower = ops.cholesky(with_gradient_of(a.mT if upper else a, (a + a.mT) / 2))
-    return lower.mT if upper else lower, _first(~(_diagonal(lower) > 0))
+    return lower.mT if upper else lower, _first(~(diagonal(call, lower, 0, -2, -1) > 0))
 
 
 RULES["cholesky"] = lambda call, a, upper=False: _cholesky(call, a, upper=upper)[0]

@@ -62,15 +62,10 @@ def _binary_cross_entropy_with_logits(
     pos_weight: Optional = None,
     reduction: int = 1,
 ) -> Value:
-    given = [each for each in (x, target, weight, pos_weight) if each is not None]
-    dtype = call.widest(*given)
-    weight, pos_weight = (
-        each if each is None else call.promoted(each, dtype) for each in (weight, pos_weight)
-    )
-    x, target = call.promoted(x, dtype), call.promoted(target, dtype)
-    return call.promoted(
-        ops.binary_cross_entropy_with_logits(x, target, REDUCTIONS[reduction], weight, pos_weight)
-    )
+    def loss(x: Value, target: Value, *weights: Optional) -> Value:
+        return ops.binary_cross_entropy_with_logits(x, target, REDUCTIONS[reduction], *weights)
+
+    return call.in_widest(loss, x, target, weight, pos_weight)
 
 
 @rule("soft_margin_loss")

@@ -33,7 +33,7 @@ from . import (  # noqa: F401 (they fill RULES)
     resampling_rules,
     spatial_rules,
 )
-from .call import RULES, Call, Recorder, broadcast, holding
+from .call import RULES, Call, Recorder, holding
 from .decompositions import decomposition, derivative, is_implicit
 from .signature import Signature, Unknown, filled, leaves
 from .steps import Steps
@@ -78,7 +78,8 @@ def _function(signature: Signature) -> _Function:
 
 def _empty(signature: Signature, recorder: Recorder, _: Sequence[Value]) -> list[Value]:
     return [
-        broadcast(recorder.constant(0, recorder.held(each.dtype)), each.shape) for each in signature.results
+        ops.broadcast(recorder.constant(0, recorder.held(each.dtype)), each.shape)
+        for each in signature.results
     ]
 
 
@@ -176,11 +177,11 @@ class _Operation:
         dtypes = [recorder.held(each.dtype) for each in self._results]
         # A recipe's floats have one dtype, which is that of its result.
         common = holding({*dtypes, *(each.dtype for each in operands)})
-        given = [_cast(each, common) if is_floating(each.dtype) else each for each in operands]
+        given = [ops.cast(each, common) if is_floating(each.dtype) else each for each in operands]
         if not any(is_floating(each.dtype) for each in given):
             given.append(recorder.constant(0, common))
         recipes = self._differentiated if recorder.is_differentiated else self._undifferentiated
-        return [_cast(recipe(*given), dtype) for recipe, dtype in zip(recipes, dtypes, strict=True)]
+        return [ops.cast(recipe(*given), dtype) for recipe, dtype in zip(recipes, dtypes, strict=True)]
 
     def _steps(self, recorder: Recorder, operands: Sequence[Value]) -> list[Value]:
         results = self._definition(recorder, operands)
@@ -188,7 +189,7 @@ class _Operation:
         for result, wanted in zip(results, self._signature.results, strict=False):
             if result.dtype != recorder.held(wanted.dtype) or _longer(result.shape) != _longer(wanted.shape):
                 raise UnsupportedError(f"this form gives {wanted.dtype}{list(wanted.shape)}, not {result!r}")
-            fitted.append(result if result.shape == wanted.shape else result.reshape(wanted.shape))
+            fitted.append(result.reshape(wanted.shape))
         return fitted
 
     def _tried(self) -> Steps | None:
@@ -202,12 +203,11 @@ class _Operation:
         count = len(self._signature.operands)
 
         def forward(*operands: Value) -> Value:
-            return self._steps(Recorder(operands[0].constant, True, is_differentiated), operands[:count])[
-                result
-            ]
+            recorder = Recorder(operands[0].constant, True, is_differentiated)
+            return self._steps(recorder, operands[:count])[result]
 
         # `check` knows by the prefix "aten." that PyTorch may round between the steps.
-        return Recipe(self._signature.name, forward, rules)
+        return Recipe(str(self._signature.target.overloadpacket), forward, rules)
 
     @functools.cached_property
     def _undifferentiated(self) -> list[Recipe]:
@@ -230,10 +230,6 @@ class _Operation:
         except UnsupportedError as error:
             raise UnsupportedError("its derivative cannot be followed") from error
         return lambda *given: graph(Recorder(given[0].constant, True, False), given)[0]
-
-
-def _cast(x: Value, dtype: Any) -> Value:
-    return x if x.dtype == dtype else ops.cast(x, dtype)
 
 
 def _longer(shape: Sequence[int]) -> list[int]:

@@ -9,7 +9,7 @@ import numpy as np
 from .. import ops
 from ..arrays import is_floating
 from ..value import Over, Value
-from .call import RULES, Call, Operand, along, axes_of, broadcast, flat, rule, rules, size, with_axis
+from .call import RULES, Call, Operand, along, axes_of, flat, rule, rules, size, with_axis
 
 
 def _reduction(
@@ -84,18 +84,11 @@ def _norm(x: Value, order: float, axes: Over) -> Value:
     return ops.norm(x, axes, True) if order == 2 else ops.lp_norm(x, axes, True, order if size(x) else 0)
 
 
-@rule("linalg_vector_norm")
+@rule("linalg_vector_norm", "norm")
 def _vector_norm(
-    call: Call, x: Value, ord: float = 2, dim: Over = None, keepdim: bool = False, *, dtype: Any = None
+    call: Call, x: Value, ord: float | None = 2, dim: Over = None, keepdim: bool = False, *, dtype: Any = None
 ) -> Value:
-    return _norm(call.promoted(x), ord, axes_of(x, dim))
-
-
-@rule("norm")
-def _old_norm(
-    call: Call, x: Value, p: float | None = 2, dim: Over = None, keepdim: bool = False, *, dtype: Any = None
-) -> Value:
-    return _vector_norm(call, x, 2 if p is None else p, dim)
+    return _norm(call.promoted(x), 2 if ord is None else ord, axes_of(x, dim))
 
 
 RULES["dist"] = lambda call, a, other, p=2: _norm(call.promoted(a) - call.promoted(other), p, None)
@@ -129,7 +122,7 @@ def _weight_norm(call: Call, v: Value, g: Value, dim: int = 0) -> Value:
 @rule("cosine_similarity")
 def _cosine_similarity(call: Call, a: Value, b: Value, dim: int = 1, eps: float = 1e-8) -> Value:
     def unit(x: Value) -> Value:
-        x = with_axis(broadcast(call.promoted(x), np.broadcast_shapes(a.shape, b.shape)))
+        x = with_axis(ops.broadcast(call.promoted(x), np.broadcast_shapes(a.shape, b.shape)))
         length = ops.norm(x, dim, True)
         # PyTorch raises a short length to eps without telling autograd.
         return x / ops.where(length < eps, eps + (length - ops.stop_gradient(length)), length)
@@ -138,7 +131,7 @@ def _cosine_similarity(call: Call, a: Value, b: Value, dim: int = 1, eps: float 
 
 
 def _places(x: Value, dim: int) -> Value:
-    return broadcast(along(ops.iota(x, x.shape[dim]), dim, x.ndim), x.shape)
+    return ops.broadcast(along(ops.iota(x, x.shape[dim]), dim, x.ndim), x.shape)
 
 
 RULES["cumsum"] = lambda call, x, dim, dtype=None: ops.cumsum(with_axis(call.promoted(x)), dim)
@@ -241,7 +234,7 @@ def _cov(
 ) -> Value:
     x = call.promoted(x if x.ndim == 2 else flat(x)[None])
     counts, trust = (call.promoted(1 if each is None else each) for each in (fweights, aweights))
-    weights = broadcast(counts * trust, x.shape[1:])
+    weights = ops.broadcast(counts * trust, x.shape[1:])
     total = weights.sum()
     centred = x - (x * weights).sum(1, True) / total
     freedom = total - (correction if aweights is None else correction * (weights * trust).sum() / total)
@@ -271,7 +264,7 @@ def _mode(call: Call, x: Value, dim: int = -1, keepdim: bool = False) -> tuple[V
 def insertion_points(sequence: Value, values: Value, right: bool) -> Value:
     """Along the last axis. It is PyTorch's bisection, so NaNs and unsorted sequences give its answers too."""
     extent = sequence.shape[-1]
-    start, end = (broadcast(values.constant(bound, np.int64), values.shape) for bound in (0, extent))
+    start, end = (ops.broadcast(values.constant(bound, np.int64), values.shape) for bound in (0, extent))
     for _ in range(extent.bit_length()):
         middle = start + (end - start) / 2
         pivot = ops.gather_elements(sequence, ops.minimum(middle, extent - 1), -1)

@@ -17,8 +17,6 @@ from ..value import Value
 from .call import RULES, Call, Ints, rule
 from .gradients import with_gradient_of
 
-Scales = Sequence[float | None]
-
 
 def _scales(x: Value, given: Sequence[Any]) -> list[float | None]:
     """One for each axis. They come as one list, or one by one."""

@@ -1,7 +1,6 @@
 """An ATen operator at fixed types and numbers."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -73,11 +72,6 @@ class Signature:
         self.results: list[Type] = leaves(self.result, Type)
         # As text, since 1, 1.0 and True are equal, and so are the two zeros.
         self._key = repr((target, self.arguments, self.result))
-
-    @functools.cached_property
-    def name(self) -> str:
-        """Such as "aten.elu"."""
-        return str(self.target.overloadpacket)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Signature) and self._key == other._key

@@ -2,20 +2,20 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from .. import ops
 from ..value import Value
-from .call import RULES, Call, Ints, Optional, broadcast, each_axis, rule
+from .call import RULES, Call, Ints, Optional, each_axis, rule
 from .gradients import with_gradient_of
 
 
-def _batched(call: Call, x: Value, rank: int, function: Any) -> Value:
+def _batched(call: Call, x: Value, rank: int, function: Callable[[Value], Value]) -> Value:
     """PyTorch's spatial layers also take one image with no batch axis."""
-    result: Value = function(x) if x.ndim == rank + 2 else function(x[None]).reshape(call.shape)
-    return result
+    return function(x) if x.ndim == rank + 2 else function(x[None]).reshape(call.shape)
 
 
 @rule("conv1d", "conv2d", "conv3d")
@@ -147,7 +147,7 @@ def _adaptive_max_pool(rank: int, call: Call, x: Value, _: Ints) -> tuple[Value,
         table = (table[:, None, :, None] * old + _bins(old, new)[0][:, None]).reshape(len(table) * new, -1)
     planes = _planes(x, rank)
     windows = ops.gather(planes, table, -1)
-    places = broadcast(call.constant(table, np.int64), windows.shape)
+    places = ops.broadcast(call.constant(table, np.int64), windows.shape)
     chosen = ops.gather_elements(places, ops.argmax(windows, -1, True), -1)[..., 0]
     return ops.gather_elements(planes, chosen, -1).reshape(call.shape), chosen.reshape(call.shape)
 

@@ -6,7 +6,6 @@ to it. A `History` has the way back for gradients: a tensor shares it with its v
 """
 
 import dataclasses
-import math
 
 import numpy as np
 
@@ -16,10 +15,6 @@ from ..errors import UnsupportedError
 from ..value import Value
 from .gradients import with_gradient_of
 from .recording.steps import Layout
-
-
-def _shaped(value: Value, shape: tuple[int, ...]) -> Value:
-    return value if value.shape == shape else value.reshape(shape)
 
 
 def _taken(flat: Value, numbers: Array) -> Value:
@@ -59,7 +54,7 @@ class Contents:
 
     def _flat(self, piece: int) -> Value:
         if piece not in self._flattened:
-            self._flattened[piece] = _shaped(self._pieces[piece], (math.prod(self._pieces[piece].shape),))
+            self._flattened[piece] = self._pieces[piece].reshape(-1)
         return self._flattened[piece]
 
     def read(self, layout: Layout) -> Value:
@@ -77,7 +72,7 @@ class Contents:
             for group in groups
         ]
         flat = parts[0] if len(parts) == 1 else _taken(ops.concat(parts), np.argsort(order))
-        value = _shaped(flat, layout.shape)
+        value = flat.reshape(layout.shape)
         if layout == self._layout:
             self._restart(value, layout)
         return value

@@ -10,11 +10,12 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from .. import ops
-from ..arrays import DTYPES, dtype_name
+from ..arrays import DTYPES
 from ..errors import DTypeError, Error, UnsupportedError
 from ..network import Tape
 from ..value import Symbol, Value
 from .backwards import redirected
+from .gradients import in_one_dtype
 from .operators import apply_operator
 from .recording.steps import (
     Alias,
@@ -27,7 +28,6 @@ from .recording.steps import (
     Step,
 )
 from .recording.writes import running_statistics
-from .statistics import updated_statistic
 from .storage import Slot
 
 #: They address the storage, and not their operand's elements.
@@ -53,10 +53,20 @@ def compute(
 
 
 def _converted(value: Value, layout: Layout) -> Value:
-    dtype = DTYPES[dtype_name(layout.dtype)]
     if value.shape != layout.shape:
         raise UnsupportedError(f"it writes {list(value.shape)} elements to {list(layout.shape)}")
-    return value if value.dtype == dtype else value.astype(dtype)
+    return value.astype(layout.dtype)
+
+
+def _updated_statistic(call: Invocation, of_variance: bool, old: Value, x: Value) -> Value:
+    """A running statistic, after a normalisation in training."""
+    if 0 in x.shape:
+        return old
+    named, (x, wide) = call.named(), in_one_dtype([x, old])
+    momentum = float(named["momentum" if "momentum" in named else "exponential_average_factor"])
+    given = ops.stop_gradient(x), ops.stop_gradient(wide), momentum, True, call.name == "instance_norm"
+    new = ops.running_variance(*given, correction=1) if of_variance else ops.running_mean(*given)
+    return new.astype(old.dtype)
 
 
 class Tracer:
@@ -212,7 +222,7 @@ class Tracer:
         for tensor in running_statistics(call):
             slot, x = self.slot(tensor), self.slot(call.arguments[0])
             of_variance = tensor is call.named()["running_var"]
-            slot.write(updated_statistic(call, of_variance, slot.read(False), x.read(False)), False, False)
+            slot.write(_updated_statistic(call, of_variance, slot.read(False), x.read(False)), False, False)
 
     def _parent(self, step: Operation, at: int) -> Slot | None:
         """The operand whose storage that result has."""

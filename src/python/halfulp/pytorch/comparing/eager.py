@@ -204,12 +204,10 @@ def gradients_by(sources: Sequence[Any], roots: Sequence[Any], seeds: Sequence[T
         found = [each.grad for each in sources]
     elif roots and sources:
         found = torch.autograd.grad(roots, sources, seeds, allow_unused=True)
-    absent = [
-        torch.zeros_like(each) if part is None and isinstance(each, Tensor) else None
-        for each, part in zip(sources, found, strict=True)
-    ]
+    gradients = [part if part is None else part.detach().to_dense() for part in found]
     return [
-        zeros if part is None else part.detach().to_dense() for part, zeros in zip(found, absent, strict=True)
+        torch.zeros_like(each) if part is None and isinstance(each, Tensor) else part
+        for each, part in zip(sources, gradients, strict=True)
     ]
 
 

@@ -11,7 +11,8 @@ from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.overrides import TorchFunctionMode
 
 from ...errors import UnsupportedError
-from .overrides import Overrides, refusal
+from ..gradients import refusal
+from .overrides import Overrides
 from .recorder import StepRecorder
 from .steps import DataAssignment, Invocation, Leaf
 

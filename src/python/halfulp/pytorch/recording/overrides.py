@@ -7,7 +7,7 @@ would run it then.
 import contextlib
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, NamedTuple
 from unittest import mock
 
 import torch
@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import BackwardHook
 
-from ...errors import UnsupportedError
+from ..gradients import refusal
 from .functions import Applications, Joined
 from .recorder import StepRecorder, cause_of
 from .steps import (
@@ -72,15 +72,6 @@ class _Pending:
         self.inputs, self.outputs = list(map(_Type.of, step.inputs)), list(map(_Type.of, step.outputs))
 
 
-def refusal(reason: str) -> Callable[..., NoReturn]:
-    """A hook that makes the gradient through it an error."""
-
-    def refuse(*_: Any) -> NoReturn:
-        raise UnsupportedError(reason)
-
-    return refuse
-
-
 def _is_float(each: Any) -> bool:
     return isinstance(each, Tensor) and each.is_floating_point()
 
@@ -111,11 +102,8 @@ class Overrides:
         thread = threading.get_ident()
 
         def module_hooks(*arguments: Any) -> Any:
-            return (
-                _ModuleHooks(self, *arguments)
-                if threading.get_ident() == thread
-                else BackwardHook(*arguments)
-            )
+            is_ours = threading.get_ident() == thread
+            return _ModuleHooks(self, *arguments) if is_ours else BackwardHook(*arguments)
 
         with (
             Applications(self._recorder, self._function).intercepting(),
