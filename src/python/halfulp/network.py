@@ -1,7 +1,6 @@
 """Tapes and networks, each of which makes the other, and plans."""
 
 import contextlib
-import itertools
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -101,12 +100,8 @@ class Network(Graph, Tabular):
         groups = {"input": self.input_names, "output": self.output_names, "parameter": self.parameter_names}
         weights = sum(math.prod(self.node(name).shape) for name in groups["parameter"])
         heading = f"Network: {counted(_core.node_count(self._handle), 'node')}, {counted(weights, 'weight')}"
-        named = itertools.chain.from_iterable(
-            ((role, name) for name in names) for role, names in groups.items()
-        )
-        return heading, (
-            (role, name, type_text(self.node(name).dtype, self.node(name).shape)) for role, name in named
-        )
+        nodes = ((role, name, self.node(name)) for role, names in groups.items() for name in names)
+        return heading, ((role, name, type_text(node.dtype, node.shape)) for role, name, node in nodes)
 
 
 def _from_bytes(file: bytes) -> Network:

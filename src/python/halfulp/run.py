@@ -79,6 +79,9 @@ class _Arrays(Tabular, Mapping[str, Array]):
     def __hash__(self) -> int:
         return id(self)
 
+    def _table(self) -> tuple[str, Iterable[Row]]:
+        return f"{type(self).__name__}: {counted(len(self), 'tensor')}", self._rows(self)
+
     def _rows(self, names: Iterable[str]) -> Iterable[Row]:
         return ((name, glimpse(self[name])) for name in names)
 
@@ -115,9 +118,6 @@ class Parameters(_Arrays):
         """These for the parameters that they cover, and initial values for those that `reopened` added."""
         return Parameters(self._handle.carried(expect(reopened, Graph, "Network")._handle), reopened)
 
-    def _table(self) -> tuple[str, Iterable[Row]]:
-        return f"Parameters: {counted(len(self), 'tensor')}", self._rows(self)
-
 
 class Gradients(_Arrays):
     """The result of one reverse scan. A value that the target does not depend on reads as +0.
@@ -148,9 +148,6 @@ class Gradients(_Arrays):
     def parameters(self) -> Parameters:
         """The gradients of the parameters; zeros for those that `wrt` left out."""
         return Parameters(self._handle.parameters(), self.network)
-
-    def _table(self) -> tuple[str, Iterable[Row]]:
-        return f"Gradients: {counted(len(self), 'tensor')}", self._rows(self)
 
 
 class Run(_Arrays):

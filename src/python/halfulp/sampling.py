@@ -87,22 +87,14 @@ def sample_inputs(model: Model | Network, seed: int = 0) -> dict[str, Array]:
     wanted = [declared for declared in model.inputs if not declared.has_default]
     extents = dict(model._options.dimensions)
 
-    def shape_of(declared: Input) -> list[int]:
-        shape = []
-        for axis, extent in enumerate(declared.shape):
-            usual = _LENGTH if axis > 0 else _BATCH
-            shape.append(
-                extent
-                if isinstance(extent, int)
-                else usual
-                if extent == "?"
-                else extents.setdefault(extent, usual)
-            )
-        return shape
+    def sampled_extent(axis: int, declared: int | str) -> int:
+        if isinstance(declared, int):
+            return declared
+        usual = _LENGTH if axis > 0 else _BATCH
+        return usual if declared == "?" else extents.setdefault(declared, usual)
 
-    network, feeds = model.bind(
-        {declared.name: np.ones(shape_of(declared), declared.dtype) for declared in wanted}
-    )
+    shapes = {each.name: [sampled_extent(*axis) for axis in enumerate(each.shape)] for each in wanted}
+    network, feeds = model.bind({each.name: np.ones(shapes[each.name], each.dtype) for each in wanted})
     random = np.random.default_rng(seed)
     samples = {each.name: _sample(each, network, random) if each.name in feeds else None for each in wanted}
     unknown = [name for name, sample in samples.items() if sample is None]

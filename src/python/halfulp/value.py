@@ -60,6 +60,7 @@ class Value:
     __add__, __radd__ = _binary("add"), _binary("add", True)
     __sub__, __rsub__ = _binary("sub"), _binary("sub", True)
     __mul__, __rmul__ = _binary("mul"), _binary("mul", True)
+    __matmul__, __rmatmul__ = _binary("matmul"), _binary("matmul", True)
     __truediv__, __rtruediv__ = _binary("div"), _binary("div", True)
     __pow__, __rpow__ = _binary("pow"), _binary("pow", True)
     __mod__, __rmod__ = _binary("mod"), _binary("mod", True)
@@ -74,12 +75,6 @@ class Value:
 
     def __hash__(self) -> int:
         return id(self)
-
-    def __matmul__(self, other: Operand) -> "Value":
-        return apply("matmul", self, other)
-
-    def __rmatmul__(self, other: Operand) -> "Value":
-        return apply("matmul", other, self)
 
     def __neg__(self) -> "Value":
         return apply("neg", self)
