@@ -30,9 +30,8 @@ def _put(x: Value, places: Value, updates: Value, accumulate: bool) -> Value:
     # The updates may have more axes than the places, if their extents are 1.
     updates = updates.reshape(updates.shape[max(updates.ndim - places.ndim, 0) :])
     put = ops.scatter_add if accumulate else ops.scatter
-    return _by_numbers(put, flat(x), flat(places), flat(ops.broadcast(updates, places.shape)), 0).reshape(
-        x.shape
-    )
+    spread = ops.broadcast(updates, places.shape)
+    return _by_numbers(put, flat(x), flat(places), flat(spread), 0).reshape(x.shape)
 
 
 def _by_numbers(function: Callable[..., Value], x: Value, index: Value, updates: Value, dim: int) -> Value:

@@ -167,7 +167,7 @@ RULES["_native_batch_norm_legit_no_training"] = lambda call, x, weight, bias, me
 )
 
 
-@rule("scaled_dot_product_attention")
+@rule("scaled_dot_product_attention", "_scaled_dot_product_fused_attention_overrideable")
 def _attention(
     call: Call,
     q: Value,
@@ -176,6 +176,7 @@ def _attention(
     attn_mask: Optional = None,
     dropout_p: float = 0,
     is_causal: bool = False,
+    debug_or_dropout_mask: Any = None,
     *,
     scale: float | None = None,
     enable_gqa: bool = True,
@@ -236,40 +237,14 @@ def _efficient_attention(
     *options: Any,
     **named: Any,
 ) -> Value:
-    return _overrideable_attention(call, q, k, v, attn_bias, *options, **named)
-
-
-@rule("_scaled_dot_product_fused_attention_overrideable")
-def _overrideable_attention(
-    call: Call,
-    q: Value,
-    k: Value,
-    v: Value,
-    attn_bias: Optional = None,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    return_debug_mask: bool = False,
-    *,
-    scale: float | None = None,
-) -> Value:
-    return _attention(call, q, k, v, attn_bias, dropout_p, is_causal, scale=scale)
+    return _attention(call, q, k, v, attn_bias, *options, **named)
 
 
 @rule("_scaled_dot_product_attention_math")
 def _attention_math(
-    call: Call,
-    q: Value,
-    k: Value,
-    v: Value,
-    attn_mask: Optional = None,
-    dropout_p: float = 0,
-    is_causal: bool = False,
-    dropout_mask: Optional = None,
-    *,
-    scale: float | None = None,
-    enable_gqa: bool = False,
+    call: Call, q: Value, k: Value, v: Value, attn_mask: Optional = None, *options: Any, **named: Any
 ) -> Value:
     # This one adds its mask, whatever the dtype.
     if attn_mask is not None and not is_floating(attn_mask.dtype):
         attn_mask = call.promoted(attn_mask)
-    return _attention(call, q, k, v, attn_mask, dropout_p, is_causal, scale=scale)
+    return _attention(call, q, k, v, attn_mask, *options, **named)
