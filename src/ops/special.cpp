@@ -1,8 +1,7 @@
 // Special functions, by series and iterations that are carried to the precision of f64, under `ideal` too. A
 // branch that is not taken is given a harmless argument, so that it adds no NaN to a gradient.
-#include <numbers>
-
 #include "ops/builtin.hpp"
+#include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp {
@@ -91,14 +90,14 @@ Value i1_rule(const Call& c, const Value& g) {
   return g * bessel_unscaled(x, bessel_near(0, x) - bessel_near(1, x) / 2.0, distant);
 }
 
-/// The angle is rounded, as backends round it, but the zeros are exact. Near 0 the quotient's slope would
-/// cancel.
+/// The angle is reduced exactly, so the zeros are exact. Near 0 the quotient's slope would cancel.
 Value sinc_recipe(const Call& c) {
-  constexpr double half_turn = std::numbers::pi;
-  const Value is_small = abs(c[0]) < 0x1p-10, x = where(is_small, 1.0, clip(c[0], -0x1p1000, 0x1p1000));
-  const Value sine = sin(half_turn * x), square = pow(half_turn * where(is_small, c[0], 0.0), 2.0);
+  const Value is_small = abs(c[0]) < 0x1p-10, x = where(is_small, 1.0, finite(c[0])), turns = round(x);
+  // Backends round the whole angle. That is declared of the argument, so that it reaches the slope too.
+  const Value rest = computed_as(x, pi(x) * x / pi(x)) - turns;
+  const Value square = pow(pi(x) * where(is_small, c[0], 0.0), 2.0);
   return where(is_small, series(square, 3, [](double k) { return -1 / (2 * k * (2 * k + 1)); }),
-               (sine - stop_gradient(where(equal(x, round(x)), sine, 0.0))) / half_turn / x);
+               sin(pi(x) * where(equal(mod(turns, 2.0), 0.0), rest, -rest)) / pi(x) / x);
 }
 
 }  // namespace

@@ -188,6 +188,13 @@ def test_special_functions_at_zero_and_the_infinities(name, limits):
     np.testing.assert_allclose(y, [*limits, math.nan], 1e-15)
 
 
+def test_sinc_keeps_its_relative_accuracy_in_f64_beside_its_zeros():
+    x = np.array([1 + 2**-40, 1 - 2**-53, -3 - 2**-30, 0.5, 1e15 + 0.25, 7, 1e300])
+    y, slope = evaluated(hu.sinc, x)
+    np.testing.assert_allclose(y, exactly(mpmath.sincpi, x), 1e-15)
+    np.testing.assert_allclose(slope, exactly(lambda x: (mpmath.cospi(x) - mpmath.sincpi(x)) / x, x), 1e-14)
+
+
 def test_sinc_is_correctly_rounded_in_f32_beside_its_zeros():
     x = np.float32([1 + 2**-23, -3 - 2**-22, 2**-11, 1000.25, 7, 3e38])
     np.testing.assert_array_equal(evaluated(hu.sinc, x)[0], exactly(mpmath.sincpi, x).astype("f4"))

@@ -340,6 +340,14 @@ def test_pytorch_may_round_between_the_steps_of_an_operator_but_not_be_wrong(cas
         assert_correct(lambda a, b: case(a, b) * 1.125, case, (a, b), gradients=False)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_pytorch_may_round_the_angle_of_sinc(dtype):
+    x = torch.linspace(-1000, 1000, 512, dtype=dtype)
+    assert_correct(torch.sinc, torch.sinc, (x,))
+    with pytest.raises(AssertionError, match="wrong|imprecise"):
+        assert_correct(lambda x: torch.sinc(x * 1.0001), torch.sinc, (x,))
+
+
 @cases(sinc=lambda a: a.sinc(), norm=lambda a: torch.linalg.vector_norm(a, -2, 1))
 def test_pytorch_may_round_between_the_kernels_of_a_built_ins_gradient(case):
     a = (torch.rand(12, 12, generator=torch.Generator().manual_seed(0)) * 3 + 0.1).bfloat16()
