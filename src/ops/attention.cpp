@@ -2,7 +2,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
-#include "ops/declarations.hpp"
+#include "ops/exponentials.hpp"
 #include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
@@ -109,18 +109,11 @@ Value scores_of(const Call& call, std::size_t mask_operand) {
   return scores;
 }
 
-/// A fused kernel keeps only each row's log-sum-exp, and forms the weights as exp(s - lse). The roundings of
-/// those two, which are near the row's top score, are then relative errors of even the largest weight.
-Value from_log_sum_exp(const Value& weights, const Value& scores) {
-  // A row that is masked throughout has a huge top, which must not excuse everything.
-  return off_by(weights, weights * minimum(abs(max(scores, -1, true)), 4096.0));
-}
-
 Value attention_recipe(const Call& call) {
   require_attention(call[0], call[1], call[2]);
   const Value scores = scores_of(call, 3);
   const bool hides = call.size() > 3 || call.integer("causal") != 0 || call.integer("window") > 0;
-  return by_heads(from_log_sum_exp(hides ? safe_softmax(scores) : softmax(scores), scores), call[2], {});
+  return by_heads(attention_weights(scores, hides), call[2], {});
 }
 
 Value attention_scores_recipe(const Call& call) {

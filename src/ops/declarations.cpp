@@ -39,7 +39,9 @@ std::optional<Declaration> declaration_of(const Operation& operation) {
   return std::nullopt;
 }
 
-Value computed_as(const Value& x, const Value& formula) { return record_builtin("computed_as", {x, formula}); }
+Value computed_as(const Value& x, const Value& formula) {
+  return record_builtin("computed_as", {x, formula});
+}
 Value stored(const Value& x) { return record_builtin("stored", {x}); }
 Value off_by(const Value& x, const Value& size) { return record_builtin("off_by", {x, size}); }
 

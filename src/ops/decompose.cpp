@@ -7,8 +7,8 @@
 #include <halfulp/ops.hpp>
 
 #include "graph/recorder.hpp"
-#include "spec/unary.hpp"
 #include "ops/declarations.hpp"
+#include "spec/unary.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"

@@ -12,4 +12,8 @@ Value sum_less_one(const Value& terms, std::int64_t axis);
 /// The logarithm of the sum along `axis`, accurate also where one term is 1 and the others are tiny.
 Value log_of_sum(const Value& terms, std::int64_t axis);
 
+/// `softmax` along the last axis, or if the scores `hide` keys `safe_softmax`, as flash attention computes
+/// it.
+Value attention_weights(const Value& scores, bool hide);
+
 }  // namespace halfulp::idioms

@@ -50,7 +50,8 @@ Value sech_squared(const Value& x) {
 
 Value sigmoid_slope(const Value& x) {
   static const Recipe recipe(
-      "sigmoid_slope", [](const Call& call) {
+      "sigmoid_slope",
+      [](const Call& call) {
         const Value y = stored(sigmoid(call[0]));
         return computed_as(logistic_density(exp(-unsigned_part(call[0]))), y * (1.0 - y));
       },

@@ -18,18 +18,48 @@ Value softmax_recipe(const Call& call) {
 
 // y * (g - sum(g * y)) cancels where y is nearly 1. The weights add up to 1, so centring g a second time
 // changes nothing in real arithmetic, and recovers what the first rounding lost.
+Value centred_twice(const Value& g, const Value& y, std::int64_t axis) {
+  const Value centred = g - sum(g * y, axis, true);
+  return centred - sum(centred * y, axis, true);
+}
+
 Value softmax_rule(const Call& call, const Value& g) {
   const std::int64_t axis = call.integer("axis");
   const Value y = softmax(call[0], axis);
-  const Value centred = g - sum(g * y, axis, true);
-  const Value twice_centred = centred - sum(centred * y, axis, true);
-  return y * computed_as(twice_centred, g - sum(g * stored(y), axis, true));
+  return y * computed_as(centred_twice(g, y, axis), g - sum(g * stored(y), axis, true));
 }
 
-Value safe_softmax_recipe(const Call& call) {
+/// Gives zeros for a row of -inf.
+Value safely(Value (*weights)(const Value&, std::int64_t), const Value& x, std::int64_t axis) {
+  const Value sees_nothing = equal(max(x, axis, true), -infinity);
+  return where(sees_nothing, 0.0, weights(where(sees_nothing, 0.0, x), axis));
+}
+
+Value safe_softmax_recipe(const Call& call) { return safely(softmax, call[0], call.integer("axis")); }
+
+Value flash_softmax(const Value& x, std::int64_t axis);
+
+// The kernel keeps only each row's log-sum-exp, and forms the weights as exp(s - lse). The roundings of those
+// two, which are near the row's top score, are then relative errors of even the largest weight.
+Value flash_recipe(const Call& call) {
+  const Value weights = softmax_recipe(call);
+  // A row that is masked throughout has a huge top, which must not excuse everything.
+  return off_by(weights, weights * minimum(abs(max(call[0], call.integer("axis"), true)), 4096.0));
+}
+
+// It takes sum(g * y) from the stored output, as dO . O. That errs by a rounding of its terms, however small
+// the sum is. Their size is added, stored and taken off again, with no errors of its own.
+Value flash_rule(const Call& call, const Value& g) {
   const std::int64_t axis = call.integer("axis");
-  const Value sees_nothing = equal(max(call[0], axis, true), -infinity);
-  return where(sees_nothing, 0.0, softmax(where(sees_nothing, 0.0, call[0]), axis));
+  const Value y = flash_softmax(call[0], axis);
+  const Value size = sqrt(mean(g * g, axis, true) * sum(y * y, axis, true));
+  const Value terms = computed_as(size, full_like(size, 0));
+  return y * computed_as(centred_twice(g, y, axis), g - (stored(sum(g * y, axis, true) + terms) - terms));
+}
+
+Value flash_softmax(const Value& x, std::int64_t axis) {
+  static const Recipe recipe("softmax_of_scores", flash_recipe, {flash_rule});
+  return recipe({x}, {{"axis", axis}});
 }
 
 Value log_softmax_recipe(const Call& call) {
@@ -47,7 +77,8 @@ Value log_softmax_rule(const Call& call, const Value& g) {
   const Value share = total / (1.0 + others);
   const Value dominant = powers > 0.5 + 0.5 * others;
   const Value rest = sum(where(dominant, 0.0, g), axis, true);
-  const Value accurate = where(dominant, share * sum(where(dominant, 0.0, powers), axis, true) - rest, g - share * powers);
+  const Value accurate =
+      where(dominant, share * sum(where(dominant, 0.0, powers), axis, true) - rest, g - share * powers);
   return computed_as(accurate, g - exp(log_softmax_recipe(call)) * total);
 }
 
@@ -59,6 +90,11 @@ std::vector<Builtin> builtins_of<Family::softmax>() {
   return {{{"softmax", softmax_recipe, {softmax_rule}}, "exp(x) over its sum along the axis", form, {{"x"}}},
           {{"safe_softmax", safe_softmax_recipe}, "the same, but zeros for a row of -inf", form, {{"x"}}},
           {{"log_softmax", log_softmax_recipe, {log_softmax_rule}}, "log(softmax(x))", form, {{"x"}}}};
+}
+
+Value idioms::attention_weights(const Value& scores, bool hide) {
+  const std::int64_t axis = scores.rank() - 1;
+  return hide ? safely(flash_softmax, scores, axis) : flash_softmax(scores, axis);
 }
 
 Value softmax(const Value& x, std::int64_t axis) { return apply("softmax", {x}, {{"axis", axis}}); }
