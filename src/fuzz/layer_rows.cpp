@@ -2,7 +2,6 @@
 #include <halfulp/nn.hpp>
 
 #include "fuzz/catalogue.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp::fuzzing {
@@ -78,9 +77,7 @@ Value local_response(Draw& d) {
 Value image(Draw& d) {
   if (d.flag()) return d.floats(3);
   const std::int64_t rank = d.between(1, 3);
-  Shape shape = list_between(d, rank, 1, 5 - rank);
-  shape.insert(shape.begin(), {1, 2});
-  return floats_shaped(d, shape);
+  return floats_shaped(d, idioms::joined({1, 2}, list_between(d, rank, 1, 5 - rank)));
 }
 
 /// One that fits the image, and has a tap on it everywhere.
@@ -103,10 +100,8 @@ Value convolution(Draw& d) {
   const Window window = window_on(d, x);
   const std::int64_t groups = x.extent(1) % 2 == 0 && d.flag() ? 2 : 1;
   const std::int64_t outputs = groups == 2 ? 2 : d.between(1, 2);
-  Shape shape = window.size;
-  shape.insert(shape.begin(),
-               {Transposed ? x.extent(1) : outputs, (Transposed ? outputs : x.extent(1)) / groups});
-  const Value filter = beside(d, x, shape);
+  const Shape channels{Transposed ? x.extent(1) : outputs, (Transposed ? outputs : x.extent(1)) / groups};
+  const Value filter = beside(d, x, idioms::joined(channels, window.size));
   const OptionalValue bias = perhaps(d, x, {outputs});
   ConvOptions options{window.stride, window.dilation, window.pad_before, window.pad_after, groups};
   if (!Transposed) return conv(x, filter, bias, options);

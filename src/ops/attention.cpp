@@ -2,8 +2,6 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
-#include "ops/exponentials.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"

@@ -5,7 +5,6 @@
 
 #include "graph/recorder.hpp"
 #include "ops/composite.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "tensor/shape.hpp"
 

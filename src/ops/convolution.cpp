@@ -22,11 +22,6 @@ Shape spatial(std::string_view operation, const Value& x) {
   return {x.shape().begin() + 2, x.shape().end()};
 }
 
-Shape image_shape(std::int64_t batch, std::int64_t channels, Shape extents) {
-  extents.insert(extents.begin(), {batch, channels});
-  return extents;
-}
-
 Window filter_window(std::string_view operation, const Value& x, const Value& filter,
                      const ConvOptions& options) {
   if (x.rank() != filter.rank()) refuse_shapes(operation, {x, filter}, "the filter needs the same rank");
@@ -52,10 +47,6 @@ Window unpadded(Window window) {
 Shape for_all_axes(const Value& x, Shape amounts) {
   amounts.insert(amounts.begin(), x.rank() - std::ssize(amounts), 0);
   return amounts;
-}
-
-std::int64_t span_of(const Window& window, std::size_t axis) {
-  return (window.size[axis] - 1) * window.dilation[axis] + 1;
 }
 
 /// The window with the padding after it that makes room for a last partial position.
@@ -208,7 +199,7 @@ Value conv_transpose(const Value& x, const Value& filter, const OptionalValue& b
     const Shape computed = rules::shape(form, operands).shape;
     if (bias) operands.push_back(per_channel(name, *bias, computed));
     Value image = apply_primitive(form, operands);
-    const Shape result = image_shape(computed[0], computed[1], extents);
+    const Shape result = joined({computed[0], computed[1]}, extents);
     if (result == computed) return image;
     const Value margin =
         bias ? per_channel(name, *bias, result) : x.constant(Tensor::filled({x.dtype(), result}, 0));

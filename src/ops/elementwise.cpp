@@ -2,6 +2,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
+#include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "tensor/shape.hpp"
 
@@ -132,14 +133,8 @@ Value where(const Value& condition, const Operand& a, const Operand& b) {
 Value add_all(const Values& terms) {
   if (terms.empty()) throw ShapeError("add_all: there are no terms");
   return atomically(terms[0], [&] {
-    Shape shape;
-    for (const Value& term : terms) {
-      Recorder::require_same(terms[0], term);
-      shape = broadcast_shapes("add_all", shape, term.shape());
-    }
-    Values stretched_terms;
-    for (const Value& term : terms) stretched_terms.push_back(broadcast(term, shape));
-    return apply_primitive(AddAll{}, stretched_terms);
+    for (const Value& term : terms) Recorder::require_same(terms[0], term);
+    return apply_primitive(AddAll{}, idioms::broadcast_together("add_all", terms));
   });
 }
 

@@ -1,12 +1,11 @@
 // Fourier transforms, as matrix products in f64.
-#include "ops/fourier.hpp"
 
 #include <algorithm>
 
 #include <halfulp/nn.hpp>
 
 #include "ops/builtin.hpp"
-#include "ops/extents.hpp"
+#include "ops/idioms.hpp"
 
 namespace halfulp {
 namespace {
@@ -72,7 +71,7 @@ Value stft_recipe(const Call& c) {
 
 }  // namespace
 
-Value sine_of_quarters(const Value& quarters, std::int64_t n) {
+Value idioms::sine_of_quarters(const Value& quarters, std::int64_t n) {
   const auto right = static_cast<double>(n);
   const Value reduced = right - abs(mod(quarters + right, 4 * right) - 2 * right);
   return sin(acos(quarters.constant(Tensor::scalar(0, f64))) * (cast(reduced, f64) / right));

@@ -19,6 +19,8 @@ Value pi(const Value& like);
 Value finite(const Value& x);
 /// |x|, as a branch on the sign: a formula that holds on both sides then keeps its derivatives at 0.
 Value unsigned_part(const Value& x);
+/// sin(pi/2 * quarters / n) in f64. The angle is reduced in integers, so the zeros are exact.
+Value sine_of_quarters(const Value& quarters, std::int64_t n);
 
 // These have closed-form rules, which keep higher derivatives accurate near 0 and finite in the tails.
 Value sech_squared(const Value& x);
@@ -28,6 +30,17 @@ Value sigmoid_slope(const Value& x);
 Value gaussian(const Value& x, double rate);
 Value one_minus_square(const Value& x);
 
+// What softmax, log_softmax and logsumexp share.
+/// x less its largest value along `axis`. A +inf counts as the largest finite value, which gives the limit.
+Value below_top(const Value& x, std::int64_t axis);
+/// The sum along `axis` less one, rounded once. If one term is 1, it is the sum of the others.
+Value sum_less_one(const Value& terms, std::int64_t axis);
+/// The logarithm of the sum along `axis`, accurate also where one term is 1 and the others are tiny.
+Value log_of_sum(const Value& terms, std::int64_t axis);
+/// `softmax` along the last axis, or if the scores `hide` keys `safe_softmax`, as flash attention computes
+/// it.
+Value attention_weights(const Value& scores, bool hide);
+
 /// `shape` with extent 1 along `axes`.
 Shape kept_shape(Shape shape, const Axes& axes);
 /// `shape` without `axes`, or `kept_shape`.
@@ -36,6 +49,14 @@ Shape reduced_shape(const Shape& shape, const Axes& axes, bool keep);
 std::int64_t extent_over(const Shape& shape, const Axes& axes);
 /// A vector as a value of `rank` that runs along `axis`.
 Value along(const Value& vector, std::int64_t axis, std::int64_t rank);
+/// 0, 1, ... along one axis of a shape of this rank whose other extents are 1.
+Value positions_along(const Value& like, std::int64_t count, std::int64_t axis, std::int64_t rank,
+                      DType dtype = i64);
+/// The extents of axes [first, last).
+Shape extents_of(const Value& x, std::int64_t first, std::int64_t last);
+Shape joined(Shape first, const Shape& second);
+/// The operands broadcast to one shape. `operation` starts the message if they do not fit.
+Values broadcast_together(std::string_view operation, Values operands);
 /// x with `axes` moved to the end and merged into one.
 Value merged_last(const Value& x, const Axes& axes);
 /// Undoes `merged_last` of a value of `shape`.
@@ -49,5 +70,7 @@ Value non_negative_index(const Value& indices, std::int64_t extent);
 Value whole_number(std::string_view operation, const Value& like, const Operand& number);
 /// Fills in the lists that were left empty, for `rank` spatial axes.
 Window completed(Window window, std::size_t rank);
+/// From the first tap to the last, along one axis.
+std::int64_t span_of(const Window& window, std::size_t axis);
 
 }  // namespace halfulp::idioms

@@ -1,7 +1,6 @@
 // The linear algebra that ends in a fixed number of steps: LU, Cholesky and what is solved by them. A matrix
 // that is singular, or not positive definite, gives infinities or NaNs.
 #include "ops/builtin.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp {

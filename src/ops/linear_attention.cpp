@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "ops/builtin.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp {

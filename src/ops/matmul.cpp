@@ -9,13 +9,9 @@
 namespace halfulp {
 namespace {
 
-Shape batch_of(const Value& matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
+using idioms::joined;
 
-Shape with_matrix(Shape batch, std::int64_t rows, std::int64_t columns) {
-  batch.push_back(rows);
-  batch.push_back(columns);
-  return batch;
-}
+Shape batch_of(const Value& matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
 
 Value product(const Value& left, const Value& right, const std::optional<Value>& addend,
               Transposes transposes) {
@@ -31,15 +27,15 @@ Value product(const Value& left, const Value& right, const std::optional<Value>&
   if (left.rank() > 1) result.push_back(rows);
   if (right.rank() > 1) result.push_back(columns);
 
-  Shape computed = with_matrix(batch, rows, columns);
+  Shape computed = joined(batch, {rows, columns});
   if (element_count(batch_of(b)) == 1) {
     // One tall product, so that the gradient of the shared matrix is one sum, rounded once.
-    computed = {element_count(with_matrix(batch, rows, 1)), columns};
+    computed = {element_count(joined(batch, {rows, 1})), columns};
     a = reshape(a, {computed[0], inner});
     b = reshape(b, {inner, columns});
   } else {
-    a = broadcast(a, with_matrix(batch, rows, inner));
-    b = broadcast(b, with_matrix(batch, inner, columns));
+    a = broadcast(a, joined(batch, {rows, inner}));
+    b = broadcast(b, joined(batch, {inner, columns}));
   }
   Values operands{a, b};
   if (addend) {

@@ -15,9 +15,7 @@ Value narrowing_recipe(const Call& c) {
 
 }  // namespace
 
-Value carried_to(const Value& x, DType dtype) {
-  return x.dtype() == dtype ? x : cast(x, dtype, primitive::Cast::Mode::carrying);
-}
+Value carried_to(const Value& x, DType dtype) { return cast(x, dtype, primitive::Cast::Mode::carrying); }
 
 Value apply_as(DType dtype, const std::string& name, Values operands, Attributes attributes) {
   DType common = dtype;

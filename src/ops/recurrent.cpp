@@ -9,7 +9,6 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "tensor/text.hpp"
 

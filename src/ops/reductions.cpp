@@ -3,7 +3,6 @@
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
 #include "ops/declarations.hpp"
-#include "ops/exponentials.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "ops/squares.hpp"

@@ -6,7 +6,7 @@
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
 #include "ops/declarations.hpp"
-#include "ops/extents.hpp"
+#include "ops/idioms.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/storage.hpp"
 

@@ -5,7 +5,6 @@
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "ops/rules/rules.hpp"
 

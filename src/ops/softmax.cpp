@@ -2,7 +2,6 @@
 
 #include "ops/builtin.hpp"
 #include "ops/declarations.hpp"
-#include "ops/exponentials.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp {

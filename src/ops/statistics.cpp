@@ -2,7 +2,6 @@
 #include <halfulp/nn.hpp>
 
 #include "ops/builtin.hpp"
-#include "ops/extents.hpp"
 #include "ops/idioms.hpp"
 #include "ops/squares.hpp"
 #include "tensor/shape.hpp"

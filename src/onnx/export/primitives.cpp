@@ -134,8 +134,7 @@ struct Details {
     if (conv.side != Conv::Side::image) return;
     Shape unreached = conv.image_extents;
     for (std::size_t axis = 0; axis < unreached.size(); ++axis) {
-      const int64_t reach = (operands[0].shape[axis + 2] - 1) * window.stride[axis] +
-                            (window.size[axis] - 1) * window.dilation[axis] + 1;
+      const int64_t reach = (operands[0].shape[axis + 2] - 1) * window.stride[axis] + span_of(window, axis);
       unreached[axis] += window.pad_before[axis] + window.pad_after[axis] - reach;
     }
     node.attributes["output_padding"] = unreached;

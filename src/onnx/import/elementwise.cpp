@@ -8,8 +8,6 @@ namespace {
 using primitive::Binary;
 using primitive::Unary;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
-
 template <Unary function>
 Value unary(const Site& n) {
   return map(function, n[0]);
@@ -51,7 +49,7 @@ Value clipped(const Site& n) {
     const Value raised = n.has(1) ? maximum(x, n[1]) : x;
     return n.has(2) ? minimum(raised, n[2]) : raised;
   }
-  const double none = n.opset() < 11 ? std::numeric_limits<float>::max() : infinity;
+  const double none = n.opset() < 11 ? std::numeric_limits<float>::max() : idioms::infinity;
   // One bound is still a clip, whose gradient at the bound differs from that of a maximum.
   return clip(x, n.has(1) ? Operand(n[1]) : n.real("min", -none),
               n.has(2) ? Operand(n[2]) : n.real("max", none));

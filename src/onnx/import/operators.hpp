@@ -7,7 +7,7 @@
 #include <halfulp/apply.hpp>
 
 #include "onnx/import/site.hpp"
-#include "ops/extents.hpp"
+#include "ops/idioms.hpp"
 #include "ops/mixed.hpp"
 
 namespace halfulp::onnx {
@@ -15,6 +15,7 @@ namespace halfulp::onnx {
 using idioms::extents_of;
 using idioms::joined;
 using idioms::positions_along;
+using idioms::span_of;
 
 struct Operator {
   std::string_view name;

@@ -1,7 +1,6 @@
 #include <algorithm>
 
 #include "onnx/import/operators.hpp"
-#include "ops/fourier.hpp"
 
 // Fourier transforms and their windows.
 namespace halfulp::onnx {
@@ -32,7 +31,7 @@ Value short_time_fourier(const Site& n) {
 Value squared_sines(const Site& n) {
   const int64_t size = n.bounded("the size", {n.known_integer(0)}, 1, 0)[0];
   const int64_t period = std::max<int64_t>(1, n.flag("periodic", true) ? size : size - 1);
-  const Value sine = sine_of_quarters(iota(n[0], size) * 2.0, period);
+  const Value sine = idioms::sine_of_quarters(iota(n[0], size) * 2.0, period);
   return sine * sine;
 }
 

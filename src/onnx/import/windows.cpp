@@ -13,9 +13,6 @@ std::string auto_pad(const Site& n) {
   return n.choice("auto_pad", {"NOTSET", "SAME_UPPER", "SAME_LOWER", "VALID"});
 }
 Shape spatial_extents(const Value& x) { return extents_of(x, 2, x.rank()); }
-int64_t span_of(const Window& window, std::size_t axis) {
-  return (window.size[axis] - 1) * window.dilation[axis] + 1;
-}
 
 /// With the padding of `pads` alone.
 Window stated_window(const Site& n, const Shape& image, const Shape& size) {

@@ -3,7 +3,7 @@
 
 #include <fmt/core.h>
 
-#include "ops/extents.hpp"
+#include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "ops/rules/rules.hpp"
 
