@@ -74,8 +74,6 @@ NamedTensor parse_tensor(std::span<const std::byte> bytes, const std::string& pa
 /// A serialised model that computes the network's outputs, with its names. Parameters are initializers.
 std::string export_model(const Network& network, const std::optional<Parameters>& parameters = {});
 
-/// The operators that `ParsedModel` takes, sorted.
-std::vector<std::string> supported_operators();
 /// The ONNX operators that an operation of this name is exported as, such as "Sqrt, Reciprocal". Empty for a
 /// composite that is exported as its recipe.
 std::string lowering_of(std::string_view operation);

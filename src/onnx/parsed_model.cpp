@@ -4,7 +4,6 @@
 
 #include "onnx/import/importer.hpp"
 #include "onnx/import/operators.hpp"
-#include "onnx/import/settings.hpp"
 #include "onnx/onnx.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/parallel.hpp"

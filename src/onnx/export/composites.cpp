@@ -117,8 +117,7 @@ constexpr Native natives[] = {
 };
 
 const Native* find_native(std::string_view composite) {
-  const auto* found = std::find_if(std::begin(natives), std::end(natives),
-                                   [&](const Native& native) { return native.composite == composite; });
+  const auto* found = std::ranges::find(natives, composite, &Native::composite);
   return found == std::end(natives) ? nullptr : found;
 }
 

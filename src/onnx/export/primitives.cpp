@@ -22,69 +22,44 @@ std::string entry(const Table& table, Enum key) {
 
 /// The operator of a primitive, or the gist of its expansion.
 std::string operator_of(const Primitive& primitive) {
-  return std::visit(Overloaded{
-                        [](const Map& map) { return std::string(spec::record_of(map.function).onnx); },
-                        [](const Zip& zip) { return std::string(spec::record_of(zip.function).onnx); },
-                        [](const Reduce& reduce) { return entry(reduction_operators, reduce.kind); },
-                        [](const Select&) -> std::string { return "Where"; },
-                        [](const Cast&) -> std::string { return "Cast"; },
-                        [](const StopGradient&) -> std::string { return "Floor, Mul, Where"; },
-                        [](const AddAll&) -> std::string { return "Sum"; },
-                        [](const CumSum&) -> std::string { return "CumSum"; },
-                        [](const ProdOfOthers&) -> std::string { return "Pad, Slice, Mul"; },
-                        [](const ArgSort&) -> std::string { return "TopK"; },
-                        [](const MatMul&) -> std::string { return "MatMul"; },
-                        [](const Conv& conv) {
-                          return entry(std::array{"Conv", "ConvTranspose", "GatherElements, MatMul"},
-                                       conv.side);
-                        },
-                        [](const MaxPool& pool) -> std::string {
-                          return pool.indices ? "GatherElements, ArgMax" : "MaxPool";
-                        },
-                        [](const Unfold&) -> std::string { return "GatherElements"; },
-                        [](const Fold&) -> std::string { return "ScatterElements"; },
-                        [](const Reshape&) -> std::string { return "Reshape"; },
-                        [](const Permute&) -> std::string { return "Transpose"; },
-                        [](const Broadcast&) -> std::string { return "Expand"; },
-                        [](const Slice&) -> std::string { return "Slice"; },
-                        [](const Pad&) -> std::string { return "Pad"; },
-                        [](const Concat&) -> std::string { return "Concat"; },
-                        [](const Gather&) -> std::string { return "GatherElements"; },
-                        [](const Scatter&) -> std::string { return "ScatterElements"; },
-                    },
-                    primitive);
+  return std::visit<std::string>(
+      Overloaded{[](const Map& map) { return std::string(spec::record_of(map.function).onnx); },
+                 [](const Zip& zip) { return std::string(spec::record_of(zip.function).onnx); },
+                 [](const Reduce& reduce) { return entry(reduction_operators, reduce.kind); },
+                 [](const Select&) { return "Where"; },
+                 [](const Cast&) { return "Cast"; },
+                 [](const StopGradient&) { return "Floor, Mul, Where"; },
+                 [](const AddAll&) { return "Sum"; },
+                 [](const CumSum&) { return "CumSum"; },
+                 [](const ProdOfOthers&) { return "Pad, Slice, Mul"; },
+                 [](const ArgSort&) { return "TopK"; },
+                 [](const MatMul&) { return "MatMul"; },
+                 [](const Conv& conv) {
+                   return entry(std::array{"Conv", "ConvTranspose", "GatherElements, MatMul"}, conv.side);
+                 },
+                 [](const MaxPool& pool) { return pool.indices ? "GatherElements, ArgMax" : "MaxPool"; },
+                 [](const Unfold&) { return "GatherElements"; },
+                 [](const Fold&) { return "ScatterElements"; },
+                 [](const Reshape&) { return "Reshape"; },
+                 [](const Permute&) { return "Transpose"; },
+                 [](const Broadcast&) { return "Expand"; },
+                 [](const Slice&) { return "Slice"; },
+                 [](const Pad&) { return "Pad"; },
+                 [](const Concat&) { return "Concat"; },
+                 [](const Gather&) { return "GatherElements"; },
+                 [](const Scatter&) { return "ScatterElements"; }},
+      primitive);
 }
 
 /// One of each primitive that has a name or an operator of its own.
 std::vector<Primitive> every_primitive() {
-  std::vector<Primitive> all{Select{},
-                             Cast{},
-                             StopGradient{},
-                             AddAll{},
-                             CumSum{},
-                             ProdOfOthers{},
-                             ArgSort{},
-                             MatMul{},
-                             Conv{Conv::Side::response},
-                             Conv{Conv::Side::image},
-                             Conv{Conv::Side::filter},
-                             MaxPool{},
-                             MaxPool{{}, true},
-                             Unfold{},
-                             Fold{},
-                             Reshape{},
-                             Permute{},
-                             Broadcast{},
-                             Slice{},
-                             Pad{},
-                             Concat{},
-                             Gather{}};
+  auto all = []<std::size_t... Family>(std::index_sequence<Family...>) {
+    return std::vector{Primitive(std::in_place_index<Family>)...};
+  }(std::make_index_sequence<std::variant_size_v<Primitive>>());
+  all.insert(all.end(), {Conv{Conv::Side::image}, Conv{Conv::Side::filter}, MaxPool{{}, true}});
   for (int i = 0; i < unary_count; ++i) all.emplace_back(Map{static_cast<Unary>(i)});
   for (int i = 0; i < binary_count; ++i) all.emplace_back(Zip{static_cast<Binary>(i)});
   for (int i = 0; i < reduction_count; ++i) all.emplace_back(Reduce{static_cast<Reduction>(i)});
-  for (const Reduction kind : {Reduction::sum, Reduction::prod, Reduction::max, Reduction::min}) {
-    all.emplace_back(Scatter{0, kind});
-  }
   return all;
 }
 
@@ -171,8 +146,8 @@ struct Details {
 
 }  // namespace
 
-Spelling plain_spelling(std::string op_type, std::size_t count, AttributeMap attributes) {
-  Spelling spelling{std::move(op_type), std::move(attributes)};
+Spelling plain_spelling(std::string op_type, std::size_t count) {
+  Spelling spelling{std::move(op_type)};
   for (std::size_t i = 0; i < count; ++i) spelling.inputs.emplace_back(i);
   return spelling;
 }
@@ -195,12 +170,10 @@ Spelling spelling_of(const Primitive& primitive, const std::vector<TensorType>& 
 }
 
 std::string lowering_of(std::string_view operation) {
-  std::string operators;
   for (const Primitive& primitive : every_primitive()) {
-    if (name_of(primitive) != operation || operators == operator_of(primitive)) continue;
-    operators += (operators.empty() ? "" : "; ") + operator_of(primitive);
+    if (name_of(primitive) == operation) return operator_of(primitive);
   }
-  return operators.empty() ? std::string(native_operator(operation)) : operators;
+  return std::string(native_operator(operation));
 }
 
 }  // namespace halfulp::onnx

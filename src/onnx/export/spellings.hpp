@@ -29,7 +29,7 @@ Spelling spelling_of(const Primitive& primitive, const std::vector<TensorType>& 
 std::optional<Spelling> spelling_of(const std::shared_ptr<const Operation>& operation);
 
 /// All `count` operands, in order.
-Spelling plain_spelling(std::string op_type, std::size_t count, AttributeMap attributes = {});
+Spelling plain_spelling(std::string op_type, std::size_t count);
 /// The attributes of Conv and of the pooling operators.
 AttributeMap window_attributes(const primitive::Window& window);
 /// The operator that composites of this name may be exported as; empty if there is none.

@@ -128,12 +128,6 @@ class Survey {
 
 void require_supported(const ModelData& model) { Survey(model).report(); }
 
-std::vector<std::string> supported_operators() {
-  std::vector<std::string> names;
-  for (const auto& [name, entry] : operators()) names.emplace_back(name);
-  return names;
-}
-
 Items lower(const Site& site) {
   const Operator& entry = *operators().at(site.op_type());
   site.require(site.items().size() <= entry.most_inputs, "it has too many inputs");

@@ -47,8 +47,16 @@ Operators quantization_operators();
 Operators packing_operators();
 Operators control_operators();
 
+/// The window of this size that the node's strides, dilations, pads and auto_pad slide over `image`.
+Window window_of(const Site& site, const Shape& image, const Shape& size);
+/// `Conv`, with the node's attributes, of other operands than its own.
+Value convolve(const Site& site, const Value& x, const Value& filter, const OptionalValue& bias);
+
 Items lower(const Site& site);
 /// Lists everything in the model that cannot be imported. Refuses functions that nest or expand too far.
 void require_supported(const ModelData& model);
+/// The tensors that are read only as what training must leave alone: running statistics, the scales of Resize
+/// and of quantisation, bounds, and tables. The model's nodes must be sorted.
+std::set<std::string> settings_of(const ModelData& model);
 
 }  // namespace halfulp::onnx

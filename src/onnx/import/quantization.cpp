@@ -1,5 +1,4 @@
 #include "onnx/import/operators.hpp"
-#include "onnx/import/windows.hpp"
 
 namespace halfulp::onnx {
 namespace {

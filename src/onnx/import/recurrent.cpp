@@ -31,11 +31,8 @@ Items recurrent(const Site& n, std::string_view name, std::size_t activation_cou
   n.require(n.integer("hidden_size", width) == width, "hidden_size is not that of the weights");
   std::vector<GivenOperand> operands{x, n[input_weights]};
   for (std::size_t i = state_weights; i < n.items().size(); ++i) {
-    if (!n.has(i)) {
-      operands.emplace_back();
-    } else {
-      operands.emplace_back(i == hidden || i == memory ? swapped(n.ranked(i, 3, 3)) : n[i]);
-    }
+    const bool is_state = n.has(i) && (i == hidden || i == memory);
+    operands.emplace_back(is_state ? swapped(n.ranked(i, 3, 3)) : n.maybe(i));
   }
   attributes.push_back({"direction", way});
   attributes.push_back(

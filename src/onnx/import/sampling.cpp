@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "onnx/import/operators.hpp"
-#include "onnx/import/windows.hpp"
 #include "ops/signature.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/storage.hpp"

@@ -1,7 +1,8 @@
-#include "onnx/import/settings.hpp"
 
 #include <algorithm>
 #include <ranges>
+
+#include "onnx/import/operators.hpp"
 
 namespace halfulp::onnx {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "tensor/formats.hpp"
 #include "tensor/shape.hpp"
@@ -143,9 +143,8 @@ std::string Site::text(std::string_view name) const { return typed<std::string>(
 std::string Site::choice(std::string_view name, std::initializer_list<std::string_view> choices) const {
   std::string chosen = typed<std::string>(name, std::string(*choices.begin()), "a string");
   if (std::find(choices.begin(), choices.end(), chosen) != choices.end()) return chosen;
-  std::string known;
-  for (const std::string_view option : choices) known += fmt::format(", {}", option);
-  unsupported(fmt::format("{} {}", name, in_quotes(chosen)), "use one of" + known.substr(1));
+  unsupported(fmt::format("{} {}", name, in_quotes(chosen)),
+              fmt::format("use one of {}", fmt::join(choices, ", ")));
 }
 
 Shape Site::integers(std::string_view name, const std::optional<Shape>& otherwise) const {

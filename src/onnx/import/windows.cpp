@@ -1,4 +1,3 @@
-#include "onnx/import/windows.hpp"
 
 #include <algorithm>
 
