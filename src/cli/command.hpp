@@ -39,7 +39,7 @@ class Command {
   virtual ~Command() = default;
   virtual void declare(Options& options) = 0;
   /// All that `run` may write, besides what it prints. Called once the arguments are read.
-  virtual void list_outputs(io::Outputs& outputs) const = 0;
+  virtual void list_outputs(io::Outputs& /*outputs*/) const {}
   /// An exception becomes a message on standard error, and `Status::unusable`.
   virtual Status run() = 0;
 };

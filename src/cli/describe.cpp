@@ -18,15 +18,7 @@ namespace {
 using io::Json;
 using io::JsonArray;
 using io::JsonObject;
-
-std::string_view kind_of(const Node& node) {
-  switch (node.kind) {
-    case Node::Kind::constant: return "constant";
-    case Node::Kind::parameter: return "parameter";
-    case Node::Kind::input: return "input";
-    default: return node.operation->name();
-  }
-}
+using io::kind_of;
 
 /// For a quoted label, in which Graphviz reads backslashes and HTML entities.
 std::string dot_text(std::string_view text) {
@@ -129,8 +121,6 @@ class DescribeCommand final : public Command {
     options.flag("--dot", dot_, "Print the graph for Graphviz");
     options.flag("--json", json_, "Print JSON");
   }
-
-  void list_outputs(io::Outputs& /*outputs*/) const override {}
 
   Status run() override {
     if (dot_ && json_) throw UsageError("choose one of --dot and --json");

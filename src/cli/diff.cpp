@@ -104,9 +104,7 @@ void pair_nameless(TensorFile& a, TensorFile& b) {
     return file.lone_path || (file.entries.size() == 1 && file.entries.contains("arr_0"));
   };
   if (!is_nameless(a) || !is_nameless(b)) return;
-  auto entry = b.entries.extract(b.entries.begin());
-  entry.key() = a.entries.begin()->first;
-  b.entries.insert(std::move(entry));
+  b.entries = {{a.entries.begin()->first, b.entries.begin()->second}};
 }
 
 class DiffCommand final : public Command {
@@ -117,8 +115,6 @@ class DiffCommand final : public Command {
     options.flag("--common", common_, "Compare only the names that both hold");
     options.flag("--json", json_, "Print JSON");
   }
-
-  void list_outputs(io::Outputs& /*outputs*/) const override {}
 
   Status run() override {
     TensorFile a = io::open_tensors(a_);

@@ -84,8 +84,6 @@ class VerifyCommand final : public Command {
     options.flag("--json", json_, "Print JSON");
   }
 
-  void list_outputs(io::Outputs& /*outputs*/) const override {}
-
   Status run() override {
     const Json manifest = io::read_json(path_);
     RunOptions what;

@@ -9,7 +9,6 @@
 
 #include <halfulp/graph.hpp>
 
-#include "io/external.hpp"
 #include "io/outputs.hpp"
 #include "io/tensor_file.hpp"
 #include "onnx/onnx.hpp"
@@ -229,8 +228,6 @@ std::string model_file(const std::string& path) { return is_folder(path) ? path 
 std::vector<onnx::ExternalTensor> external_tensors(const Model& model) {
   return Model::Source::of(model).external();
 }
-
-Model parse_model(const Bytes& bytes) { return parse_model(bytes, {}); }
 
 Model parse_model(const Bytes& bytes, const std::vector<onnx::ExternalTensor>& held) {
   if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));

@@ -6,11 +6,14 @@
 #include <halfulp/io.hpp>
 
 #include "io/file.hpp"
+#include "onnx/onnx.hpp"
 
 namespace halfulp::io {
 
-/// `Model::load`, from memory. ONNX external data is looked for beside `bytes.path`.
-Model parse_model(const Bytes& bytes);
+/// The tensors that an ONNX model keeps in files beside its own, as they were read when it was loaded.
+std::vector<onnx::ExternalTensor> external_tensors(const Model& model);
+/// `Model::load`, from memory. ONNX external data is looked for beside `bytes.path`, unless it is `held`.
+Model parse_model(const Bytes& bytes, const std::vector<onnx::ExternalTensor>& held = {});
 /// The model in a folder that holds model.onnx; else `path` itself.
 std::string model_file(const std::string& path);
 

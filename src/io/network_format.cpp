@@ -40,38 +40,6 @@ Names names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying
 Names names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
 Names names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }
 
-/// Lists each structure once, for writing and for reading.
-template <class Visit, class Of>
-void fields(Of& of, const Visit& visit) {
-  if constexpr (requires { of.function; }) visit("function", of.function);
-  if constexpr (requires { of.dtype; }) visit("dtype", of.dtype);
-  if constexpr (requires { of.mode; }) visit("mode", of.mode);
-  if constexpr (requires { of.kind; }) visit("kind", of.kind);
-  if constexpr (requires { of.axis; }) visit("axis", of.axis);
-  if constexpr (requires { of.axes; }) visit("axes", of.axes);
-  if constexpr (requires { of.keep; }) visit("keep", of.keep);
-  if constexpr (requires { of.reverse; }) visit("reverse", of.reverse);
-  if constexpr (requires { of.exclusive; }) visit("exclusive", of.exclusive);
-  if constexpr (requires { of.descending; }) visit("descending", of.descending);
-  if constexpr (requires { of.side; }) visit("side", of.side);
-  if constexpr (requires { of.groups; }) visit("groups", of.groups);
-  if constexpr (requires { of.image_extents; }) visit("image_extents", of.image_extents);
-  if constexpr (requires { of.indices; }) visit("indices", of.indices);
-  if constexpr (requires { of.order; }) visit("order", of.order);
-  if constexpr (requires { of.start; }) visit("start", of.start);
-  if constexpr (requires { of.step; }) visit("step", of.step);
-  if constexpr (requires { of.shape; }) visit("shape", of.shape);
-  if constexpr (requires { of.kinks; }) visit("kinks", of.kinks);
-  if constexpr (requires { of.zero_annihilates; }) visit("zero_annihilates", of.zero_annihilates);
-  if constexpr (requires { of.window; }) {
-    visit("size", of.window.size);
-    visit("stride", of.window.stride);
-    visit("dilation", of.window.dilation);
-    visit("pad_before", of.window.pad_before);
-    visit("pad_after", of.window.pad_after);
-  }
-}
-
 JsonObject written_fields(const auto& of) {
   JsonObject json;
   fields(of, [&]<class Field>(const char* key, const Field& from) {
@@ -195,6 +163,11 @@ Primitive primitive_from(const Json& node) {
   return read_family(position_of(field<std::string>(node, "op"), family_names, "op"),
                      attributes != nullptr ? *attributes : none,
                      std::make_index_sequence<family_names.size()>());
+}
+
+std::string_view kind_of(const Node& node) {
+  constexpr std::array leaves{"constant", "parameter", "input"};
+  return node.operation ? node.operation->name() : leaves.at(static_cast<std::size_t>(node.kind));
 }
 
 }  // namespace halfulp::io

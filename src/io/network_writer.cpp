@@ -25,9 +25,7 @@ class NodeWriter {
     const Node& node = graph.node(id);
     JsonObject json;
     if (node.kind != Node::Kind::operation) {
-      json["op"] = node.kind == Node::Kind::constant
-                       ? "constant"
-                       : (node.kind == Node::Kind::input ? "input" : "parameter");
+      json["op"] = kind_of(node);
       if (node.kind == Node::Kind::parameter) {
         json["tensor"] = graph.name_of(id);
       } else if (node.value) {

@@ -33,25 +33,6 @@ const TensorType& floating_type(const Graph& graph, const std::string& name, con
   return type;
 }
 
-/// Records the gradient for each of `wrt`, some of which may name one value.
-Values record_gradients(Tape& tape, const Network& network, const Request& request,
-                        const std::vector<std::string>& wrt) {
-  std::set<NodeId> seen;
-  Symbols distinct;
-  for (const std::string& name : wrt) {
-    if (seen.insert(network.graph().named(name)).second) distinct.push_back(network[name]);
-  }
-  const Value seed = tape.constant(seed_of(network, request));
-  const Adjoints adjoints = tape.vjp(network[request.grad], seed, distinct);
-  std::map<NodeId, Value> by_node;
-  for (std::size_t i = 0; i < distinct.size(); ++i) {
-    by_node.emplace(network.graph().id_of(distinct[i]), adjoints.gradients()[i]);
-  }
-  Values gradients;
-  for (const std::string& name : wrt) gradients.push_back(by_node.at(network.graph().named(name)));
-  return gradients;
-}
-
 }  // namespace
 
 std::vector<std::string> value_names(const Graph& graph, const Request& request) {
@@ -129,7 +110,10 @@ Network with_requested_outputs(const Network& network, const Request& request) {
     if (!listed.contains(name)) tape.output(network[name], name);
   }
   if (!wrt.empty()) {
-    const Values gradients = record_gradients(tape, network, request, wrt);
+    Symbols symbols;
+    for (const std::string& name : wrt) symbols.push_back(network[name]);
+    const Values gradients =
+        tape.vjp(network[request.grad], tape.constant(seed_of(network, request)), symbols).gradients();
     for (std::size_t i = 0; i < wrt.size(); ++i) tape.output(gradients[i], gradient_name(graph, wrt[i]));
   }
   return std::move(tape).seal();

@@ -3,7 +3,6 @@
 #include <halfulp/io.hpp>
 
 #include "cli/cli.hpp"
-#include "io/external.hpp"
 #include "io/model.hpp"
 #include "io/reproducer.hpp"
 #include "io/tensor_file.hpp"
@@ -12,10 +11,6 @@
 
 namespace halfulp::python {
 namespace {
-
-std::optional<Parameters> optional_parameters(const Parameters* parameters) {
-  return parameters != nullptr ? std::optional(*parameters) : std::nullopt;
-}
 
 nb::list inputs_of(const Model& model) {
   nb::list inputs;
@@ -80,9 +75,9 @@ void bind_saving(nb::module_& module) {
   const auto optional = nb::arg().none();
   module.def(
       "save",
-      [](const nb::bytes& path, const Network& network, const Parameters* parameters) {
+      [](const nb::bytes& path, const Network& network, const std::optional<Parameters>& parameters) {
         const std::string name = to_text(path);
-        without_gil([&] { save(name, network, optional_parameters(parameters)); });
+        without_gil([&] { save(name, network, parameters); });
       },
       any, any, optional);
   module

@@ -1,7 +1,7 @@
-#include <array>
 
 #include <nanobind/stl/variant.h>
 
+#include "io/network_format.hpp"
 #include "ops/builtin.hpp"
 #include "ops/composite.hpp"
 #include "python/binding.hpp"
@@ -12,27 +12,12 @@ namespace {
 /// The fields of a primitive that its name and its result's type do not give.
 nb::dict fields_of(const Primitive& operation) {
   nb::dict attributes;
-  std::visit(
-      [&](const auto& of) {
-        if constexpr (requires { of.axis; }) attributes["axis"] = of.axis;
-        if constexpr (requires { of.axes; }) attributes["axes"] = of.axes;
-        if constexpr (requires { of.keep; }) attributes["keep"] = of.keep;
-        if constexpr (requires { of.reverse; }) attributes["reverse"] = of.reverse;
-        if constexpr (requires { of.exclusive; }) attributes["exclusive"] = of.exclusive;
-        if constexpr (requires { of.descending; }) attributes["descending"] = of.descending;
-        if constexpr (requires { of.groups; }) attributes["groups"] = of.groups;
-        if constexpr (requires { of.order; }) attributes["order"] = of.order;
-        if constexpr (requires { of.start; }) attributes["start"] = of.start;
-        if constexpr (requires { of.step; }) attributes["step"] = of.step;
-        if constexpr (requires { of.window; }) {
-          attributes["size"] = of.window.size;
-          attributes["stride"] = of.window.stride;
-          attributes["dilation"] = of.window.dilation;
-          attributes["pad_before"] = of.window.pad_before;
-          attributes["pad_after"] = of.window.pad_after;
-        }
-      },
-      operation);
+  const auto add = [&]<class Field>(const std::string& key, const Field& field) {
+    if constexpr (!std::is_enum_v<Field>) {
+      if (key != "shape" && key != "image_extents" && key != "indices") attributes[key.c_str()] = field;
+    }
+  };
+  std::visit([&](const auto& of) { io::fields(of, add); }, operation);
   if (const auto* cast = std::get_if<primitive::Cast>(&operation)) {
     attributes["saturate"] = cast->mode == primitive::Cast::Mode::saturating;
   }
@@ -44,21 +29,17 @@ nb::dict fields_of(const Primitive& operation) {
 
 /// The fields of Python's `Node`.
 nb::dict describe_node(const Network& network, NodeId id) {
-  constexpr std::array leaves{"constant", "parameter", "input"};
   const Node& node = network.graph().node(id);
   nb::dict fields;
   nb::dict attributes;
   fields["recipe"] = nb::none();
-  if (node.operation == nullptr) {
-    fields["operation"] = leaves.at(static_cast<std::size_t>(node.kind));
-  } else if (const Composite* composite = node.operation->composite()) {
-    fields["operation"] = composite->name();
+  fields["operation"] = io::kind_of(node);
+  if (const Composite* composite = node.operation ? node.operation->composite() : nullptr) {
     fields["recipe"] = Network(composite->parts().recipe);
     for (const Attribute& attribute : composite->parts().attributes) {
       attributes[nb::cast(attribute.name)] = attribute.value;
     }
-  } else {
-    fields["operation"] = node.operation->name();
+  } else if (node.operation) {
     attributes = fields_of(*node.operation->primitive());
   }
   std::vector<bool> passes(node.operands.size());
