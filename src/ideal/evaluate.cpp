@@ -2,9 +2,9 @@
 #include <cmath>
 
 #include "ideal/choices.hpp"
-#include "ideal/parallel.hpp"
 #include "ideal/real_tensor.hpp"
 #include "ideal/scalar.hpp"
+#include "spec/heartbeat.hpp"
 #include "spec/spec.hpp"
 #include "spec/structure.hpp"
 #include "tensor/step_through.hpp"
@@ -48,34 +48,29 @@ class Evaluation {
   }
 
   void operator()(const spec::Elementwise&) const {
-    for_each_index(size_, 128, [&](int64_t position) {
+    spec::for_each_index(size_, 128, [&](int64_t position) {
       elementwise(out_[position], position);
       name_if_point(out_[position]);
     });
   }
 
   void operator()(const spec::Moved& moved) const {
-    for_each_index(size_, 1024, [&](int64_t position) { set(out_[position], at(moved.source(position))); });
+    spec::for_each_index(size_, 1024,
+                         [&](int64_t position) { set(out_[position], at(moved.source(position))); });
   }
 
   void operator()(const spec::Grouped& grouped) const {
-    spec::Heartbeat::share_out(size_, 16, [&](int64_t begin, int64_t end) {
-      std::vector<spec::Element> group;
-      std::vector<const Interval*> values;
-      for (int64_t position = begin; position < end; ++position) {
-        spec::Heartbeat::step();
-        grouped.members(position, group);
-        values.clear();
-        for (const spec::Element& member : group) values.push_back(&at(member));
-        Interval& out = out_[position];
-        if (!is_index(grouped.kind)) {
-          reduce(out, grouped.kind, values);
-          continue;
-        }
-        const Places places = places_of_extreme(values, grouped.kind == Reduction::argmax);
-        set_index(out, {grouped.index_of(group, places.first), grouped.index_of(group, places.last)});
-      }
-    });
+    const auto visit = [&, group = std::vector<spec::Element>(),
+                        values = std::vector<const Interval*>()](int64_t position) mutable {
+      grouped.members(position, group);
+      values.clear();
+      for (const spec::Element& member : group) values.push_back(&at(member));
+      Interval& out = out_[position];
+      if (!is_index(grouped.kind)) return reduce(out, grouped.kind, values);
+      const Places places = places_of_extreme(values, grouped.kind == Reduction::argmax);
+      set_index(out, {grouped.index_of(group, places.first), grouped.index_of(group, places.last)});
+    };
+    spec::for_each_index(size_, 16, visit);
   }
 
   void operator()(const spec::Contracted& contracted) const {
@@ -98,7 +93,7 @@ class Evaluation {
   }
 
   void operator()(const spec::Lines& lines) const {
-    for_each_index(lines.count, 1, [&](int64_t line) {
+    spec::for_each_index(lines.count, 1, [&](int64_t line) {
       std::vector<const Interval*> values;
       std::vector<Interval*> results;
       for (int64_t i = 0; i < lines.length; ++i) {
@@ -236,7 +231,7 @@ RealTensor evaluate(const Primitive& primitive, std::span<const RealTensor> oper
     if (operands[1].known() == nullptr) {
       index_loosely(primitive, enclosed, out);
       if (!is_floating(result.dtype)) {
-        for_each_index(out.size(), 1024, [&](int64_t i) { wrap(out.intervals()[i], result.dtype); });
+        spec::for_each_index(out.size(), 1024, [&](int64_t i) { wrap(out.intervals()[i], result.dtype); });
       }
       return out.simplified();
     }

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <new>
 
-#include "ideal/parallel.hpp"
 #include "ideal/scalar.hpp"
+#include "spec/heartbeat.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/storage.hpp"
 
@@ -51,7 +51,7 @@ RealTensor RealTensor::enclosed(int bits) const {
   const RealTensor result(type_, bits);
   const Tensor values = known()->contiguous();
   Interval* out = result.intervals();
-  for_each_index(size(), light_grain, [&](std::int64_t i) {
+  spec::for_each_index(size(), light_grain, [&](std::int64_t i) {
     if (is_floating(type_.dtype)) return set(out[i], values.at(i));
     set_integer(out[i], spec::integer_value(values.bits_at(i), type_.dtype));
   });

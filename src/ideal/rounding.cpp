@@ -6,8 +6,8 @@
 
 #include <fmt/core.h>
 
-#include "ideal/parallel.hpp"
 #include "ideal/scalar.hpp"
+#include "spec/heartbeat.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/formats.hpp"
 
@@ -45,7 +45,7 @@ Rounded round(const RealTensor& x, const Rounded* earlier) {
   TensorBuffer upper({f64, type.shape});
   std::atomic<bool> doubtful = false;
   const Interval* elements = x.intervals();
-  for_each_index(values.size(), 512, [&](std::int64_t i) {
+  spec::for_each_index(values.size(), 512, [&](std::int64_t i) {
     const Interval& element = elements[i];
     const bool settled = earlier != nullptr && earlier->doubt->undecided.bits_at(i) == 0;
     const std::optional<std::uint64_t> bits =

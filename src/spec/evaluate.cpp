@@ -194,16 +194,7 @@ class Evaluation {
   }
   void set(int64_t position, Number value) const { result_.set_bits(position, arithmetic_.bits(value)); }
 
-  /// Each piece of the work has its own copy of `visit`, and so of any scratch space in it.
-  void each_position(const std::function<void(int64_t)>& visit) const {
-    Heartbeat::share_out(result_.size(), 64, [&](int64_t begin, int64_t end) {
-      const std::function<void(int64_t)> own = visit;  // NOLINT(performance-unnecessary-copy-initialization)
-      for (int64_t position = begin; position < end; ++position) {
-        Heartbeat::step();
-        own(position);
-      }
-    });
-  }
+  void each_position(const auto& visit) const { for_each_index(result_.size(), 64, visit); }
 
   uint64_t elementwise(int64_t position) const {
     const Number x = at(0, position);

@@ -44,4 +44,17 @@ class Heartbeat {
   Clock::time_point last_beat_ = Clock::now();
 };
 
+/// Calls `visit(i)` for each i below `count`, through `share_out`. Each piece of the work has its own copy of
+/// `visit`, and so of any scratch space in it.
+template <class Visit>
+void for_each_index(std::int64_t count, std::int64_t grain, const Visit& visit) {
+  Heartbeat::share_out(count, grain, [&](std::int64_t begin, std::int64_t end) {
+    Visit own = visit;
+    for (std::int64_t i = begin; i < end; ++i) {
+      Heartbeat::step();
+      own(i);
+    }
+  });
+}
+
 }  // namespace halfulp::spec
