@@ -4,9 +4,7 @@
 #include <cmath>
 
 #include "engine/ideal.hpp"
-#include "ops/composite.hpp"
 #include "tensor/buffer.hpp"
-#include "tensor/step_through.hpp"
 
 namespace halfulp::study {
 namespace {
@@ -18,27 +16,7 @@ Tensor in_f64(const Tensor& x, const kernels::Context& context) {
   return kernels::evaluate(Cast{f64}, {&x, 1}, {f64, x.shape()}, context);
 }
 
-Tensor widened_step(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
-                    const kernels::Context& context) {
-  std::vector<Tensor> wide;
-  for (const Tensor& operand : operands) wide.push_back(in_f64(operand, context));
-  const auto* cast = std::get_if<Cast>(&primitive);
-  if (cast == nullptr) return kernels::evaluate(primitive, wide, widened(result), context);
-  if (cast->mode != Cast::Mode::carrying || !is_floating(cast->dtype)) {
-    return kernels::evaluate(primitive, wide, result, context);
-  }
-  return wide[0].dtype() == f64 ? wide[0] : kernels::evaluate(Cast{f64}, wide, widened(result), context);
-}
-
 }  // namespace
-
-Tensor evaluate_widened(const Node& node, std::span<const Tensor> operands, const kernels::Context& context) {
-  const auto step = [&](const Primitive& primitive, std::span<const Tensor> inputs, const TensorType& type) {
-    return widened_step(primitive, inputs, type, context);
-  };
-  if (const Primitive* primitive = node.operation->primitive()) return step(*primitive, operands, node.type);
-  return step_through(node.operation->composite()->program(), operands, step);
-}
 
 Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bool>& needed,
                    const Execution& execution) {

@@ -3,12 +3,9 @@
 #include <span>
 
 #include "engine/pass.hpp"
-#include "kernels/kernels.hpp"
+#include "engine/widened.hpp"
 
 namespace halfulp::study {
-
-/// One operation with f64 in place of every floating-point dtype. A cast that the user recorded still rounds.
-Tensor evaluate_widened(const Node& node, std::span<const Tensor> operands, const kernels::Context& context);
 
 /// The `needed` nodes under `ideal`. An uncertified element gets its lower bound.
 Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bool>& needed,
