@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include "engine/ideal.hpp"
 #include "engine/state.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/text.hpp"

@@ -1,7 +1,6 @@
 #include "engine/evaluator.hpp"
 
 #include "emulated/emulated.hpp"
-#include "engine/trap.hpp"
 #include "ops/composite.hpp"
 
 namespace halfulp {

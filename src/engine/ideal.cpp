@@ -1,4 +1,4 @@
-#include "engine/ideal.hpp"
+#include "engine/pass.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include "engine/ideal.hpp"
 #include "engine/state.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/text.hpp"

@@ -1,6 +1,5 @@
 #include <algorithm>
 
-#include "engine/ideal.hpp"
 #include "engine/state.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/schedule.hpp"

@@ -1,4 +1,4 @@
-#include "engine/trap.hpp"
+#include "engine/evaluator.hpp"
 
 #include <algorithm>
 #include <cmath>

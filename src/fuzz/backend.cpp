@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "fuzz/case.hpp"
 #include "fuzz/conventions.hpp"
-#include "fuzz/shrink.hpp"
 #include "io/request.hpp"
 #include "tensor/text.hpp"
 

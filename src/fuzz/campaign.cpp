@@ -4,11 +4,10 @@
 #include <fmt/core.h>
 
 #include "fuzz/backend.hpp"
+#include "fuzz/case.hpp"
 #include "fuzz/catalogue.hpp"
 #include "fuzz/properties.hpp"
 #include "fuzz/random.hpp"
-#include "fuzz/reproduction.hpp"
-#include "fuzz/shrink.hpp"
 #include "io/signals.hpp"
 #include "tensor/parallel.hpp"
 

@@ -62,12 +62,16 @@ Case redrawn(const Case& original, Random& random, Flavour flavour);
 Case untied(const Case& original);
 /// Simpler cases to try in its place, the boldest first.
 std::vector<Case> simplifications(const Case& failing);
+/// A case that still fails, and none of whose simplifications does.
+Case shrunk(const Case& failing, const std::function<bool(const Case&)>& fails);
 
 /// With inputs that have no defaults, as files want them, with named intermediates, and with `loss` if asked.
 FuzzCase portable(const Case& original, bool with_loss);
 Feeds feeds_of(const FuzzCase& portable);
 /// Writes model.halfulp and inputs.safetensors, and model.onnx if ONNX can say it. Returns whether it could.
 bool write_case(const FuzzCase& portable, const std::string& folder);
+/// Fills `failure.folder` with the case, its cotangent, what went wrong, and two short programs that run it.
+void save_failure(const FuzzFailure& failure, std::uint64_t seed);
 
 struct Generated {
   Case value;

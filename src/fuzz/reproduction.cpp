@@ -1,4 +1,4 @@
-#include "fuzz/reproduction.hpp"
+#include "fuzz/case.hpp"
 
 #include <fmt/core.h>
 

@@ -1,4 +1,4 @@
-#include "fuzz/shrink.hpp"
+#include "fuzz/case.hpp"
 
 #include <rapidcheck/Seq.h>
 #include <rapidcheck/Shrinkable.h>

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/ideal.hpp"
+#include "engine/pass.hpp"
 #include "tensor/buffer.hpp"
 
 namespace halfulp::study {
