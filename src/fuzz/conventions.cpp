@@ -2,16 +2,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <limits>
 
 #include <halfulp/ops.hpp>
 
 #include "ops/builtin.hpp"
+#include "ops/idioms.hpp"
 
 namespace halfulp::fuzzing {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+using idioms::infinity;
 /// In the domain of each operation below, and exact in each dtype.
 constexpr double plain = 0.5;
 

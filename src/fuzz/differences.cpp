@@ -216,11 +216,10 @@ std::vector<Tensor> exact_gradients(const Case& tested, const Differentiator& di
   return results;
 }
 
-template <class Change>
-Tensor changed(const Tensor& tensor, DType dtype, const Change& change) {
+Tensor times(double factor, const Tensor& tensor) {
   std::vector<double> values = tensor.values();
-  std::transform(values.begin(), values.end(), values.begin(), change);
-  return Tensor::of(tensor.shape(), values, dtype);
+  for (double& value : values) value *= factor;
+  return Tensor::of(tensor.shape(), values, tensor.dtype());
 }
 
 Comparison compare_along_a_line(const Case& tested, const Differentiator& differentiator, const Probe& probe,
@@ -377,10 +376,8 @@ Complaint unselected_operands_get_nothing(const Case& tested, const Differentiat
   const auto value_with = [&](NodeId scaled, double factor) {
     Tape tape(graph.conventions());
     Copier copier(graph, tape);
-    for (const auto& [id, value] : leaves) {
-      const double by = id == scaled ? factor : 1;
-      copier.give(id, tape.constant(changed(value, value.dtype(), [by](double x) { return x * by; })));
-    }
+    for (const auto& [id, value] : leaves)
+      copier.give(id, tape.constant(times(id == scaled ? factor : 1, value)));
     const Value y = copier.copy_ancestry(tested.target());
     const Network network = std::move(tape).seal();
     return network.forward(network.parameters()).of(y).values();

@@ -107,15 +107,6 @@ class CompositeTable {
     std::shared_ptr<const Operation> operation;
     std::vector<SavedRule> rules;
   };
-  using Identity = std::pair<const void*, std::string>;
-
-  static Identity identity_of(const Composite& composite) {
-    const Composite::Parts& parts = composite.parts();
-    if (!parts.origin) return {&composite, {}};
-    std::string arguments = one_line(json_of(parts.attributes));
-    for (const TensorType& operand : parts.operands) arguments += to_string(operand);
-    return {parts.origin.get(), arguments};
-  }
 
   /// Enters the composites of `graph` and of their recipes.
   void discover(const Graph& graph) {
@@ -204,7 +195,7 @@ class CompositeTable {
 
   NodeWriter& writer_;
   std::deque<Entry> entries_;
-  std::map<Identity, std::size_t> by_identity_;
+  std::map<std::string, std::size_t> by_identity_;
   std::map<const Composite*, std::size_t> positions_;
   std::vector<std::size_t> classes_;  // by entry; numbered in order of first appearance
 };

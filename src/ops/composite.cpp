@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include <halfulp/limits.hpp>
 #include <halfulp/ops.hpp>
@@ -10,6 +10,7 @@
 #include "graph/recorder.hpp"
 #include "ops/decompose.hpp"
 #include "tensor/float_environment.hpp"
+#include "tensor/overloaded.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -81,6 +82,22 @@ bool same_step(const Program::Step& a, const Program::Step& b) {
 
 bool has_same_steps(const Composite& a, const Composite& b) {
   return &a == &b || std::ranges::equal(a.program().steps, b.program().steps, same_step);
+}
+
+std::string identity_of(const Composite& composite) {
+  const Composite::Parts& parts = composite.parts();
+  std::string text =
+      fmt::format("{}", parts.origin ? parts.origin.get() : static_cast<const void*>(&composite));
+  for (const TensorType& operand : parts.operands) text += to_string(operand);
+  for (const Attribute& attribute : parts.attributes) {
+    const auto value =
+        Overloaded{[](std::int64_t whole) { return std::to_string(whole); },
+                   [](double real) { return fmt::format("{:a}", real); },
+                   [](const Shape& list) { return to_string(list); },
+                   [](const std::string& words) { return std::to_string(words.size()) + ":" + words; }};
+    text += fmt::format(" {}={}", attribute.name, std::visit(value, attribute.value));
+  }
+  return text;
 }
 
 TensorType widened(TensorType type) {

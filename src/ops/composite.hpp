@@ -87,6 +87,8 @@ class Composite final : public Operation {
 
 /// Whether two composites flatten to the same primitives. Their rules may differ.
 bool has_same_steps(const Composite& a, const Composite& b);
+/// Equal for composites that are alike to any order.
+std::string identity_of(const Composite& composite);
 
 /// The type that an operand has inside a recipe.
 TensorType widened(TensorType type);

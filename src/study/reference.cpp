@@ -3,20 +3,10 @@
 #include <algorithm>
 #include <cmath>
 
-#include "engine/pass.hpp"
+#include "kernels/sums/sums.hpp"
 #include "tensor/buffer.hpp"
 
 namespace halfulp::study {
-namespace {
-
-using primitive::Cast;
-
-Tensor in_f64(const Tensor& x, const kernels::Context& context) {
-  if (x.dtype() == f64 || !is_floating(x.dtype())) return x;
-  return kernels::evaluate(Cast{f64}, {&x, 1}, {f64, x.shape()}, context);
-}
-
-}  // namespace
 
 Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bool>& needed,
                    const Execution& execution) {
@@ -38,8 +28,8 @@ Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bo
 
 double relative_error(const Tensor& got, const Tensor& reference, double mask_level,
                       const kernels::Context& context) {
-  const Tensor wide_got = in_f64(got, context).contiguous();
-  const Tensor wide_reference = in_f64(reference, context).contiguous();
+  const Tensor wide_got = kernels::sums::converted(got, f64, context).contiguous();
+  const Tensor wide_reference = kernels::sums::converted(reference, f64, context).contiguous();
   const double* y = elements_of<double>(wide_got);
   const std::span<const double> right(elements_of<double>(wide_reference), reference.size());
   const bool all_masked = std::none_of(right.begin(), right.end(), [&](double x) { return x > mask_level; });

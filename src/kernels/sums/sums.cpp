@@ -40,35 +40,25 @@ std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tenso
   using namespace primitive;
   using Result = std::optional<Tensor>;
   const KernelCall call{operands, result, context, narrowed_to};
-  const auto has_no_terms = [&] {
-    return std::any_of(operands.begin(), operands.end(), [](const Tensor& x) { return x.size() == 0; }) ||
-           std::find(result.shape.begin(), result.shape.end(), 0) != result.shape.end();
-  };
-  const auto unless_empty = [&](const auto& kernel) { return has_no_terms() ? Result() : Result(kernel()); };
+  if (const auto* of = std::get_if<Pad>(&primitive)) return pad(*of, call);
+  if (const auto* of = std::get_if<Concat>(&primitive)) return concatenate(*of, call);
+  const auto is_empty = [](const Tensor& x) { return x.size() == 0; };
+  if (std::ranges::any_of(operands, is_empty) || std::ranges::count(result.shape, 0) > 0) return std::nullopt;
   const DType dtype = operands[0].dtype();
-  return std::visit(
+  return std::visit<Result>(
       Overloaded{
-          [&](const AddAll&) { return unless_empty([&] { return add_all(call); }); },
-          [&](const MatMul&) { return unless_empty([&] { return matmul(call); }); },
-          [&](const Conv& of) { return unless_empty([&] { return convolve(of, call); }); },
+          [&](const AddAll&) { return add_all(call); },
+          [&](const MatMul&) { return matmul(call); },
+          [&](const Conv& of) { return convolve(of, call); },
           [&](const Reduce& of) {
-            const bool has_kernel = of.kind == Reduction::sum || of.kind == Reduction::prod ||
-                                    is_extreme(of.kind) || is_index(of.kind) ||
-                                    (of.kind == Reduction::mean && is_floating(dtype));
-            if (!has_kernel) return Result();
-            return unless_empty([&] { return reduce(of, call); });
+            return of.kind == Reduction::mean && !is_floating(dtype) ? Result() : reduce(of, call);
           },
-          [&](const CumSum& of) { return unless_empty([&] { return cumulative_sum(of, call); }); },
-          [&](const MaxPool& of) {
-            if (dtype == i64 || dtype == u64) return Result();
-            return unless_empty([&] { return max_pool(of, call); });
-          },
-          [&](const Scatter& of) { return unless_empty([&] { return scatter(of, call); }); },
-          [&](const Fold& of) { return unless_empty([&] { return fold(of, call); }); },
-          [&](const Gather& of) { return unless_empty([&] { return gather(of, call); }); },
-          [&](const ArgSort& of) { return unless_empty([&] { return sorting_order(of, call); }); },
-          [&](const Pad& of) { return Result(pad(of, call)); },
-          [&](const Concat& of) { return Result(concatenate(of, call)); },
+          [&](const CumSum& of) { return cumulative_sum(of, call); },
+          [&](const MaxPool& of) { return dtype == i64 || dtype == u64 ? Result() : max_pool(of, call); },
+          [&](const Scatter& of) { return scatter(of, call); },
+          [&](const Fold& of) { return fold(of, call); },
+          [&](const Gather& of) { return gather(of, call); },
+          [&](const ArgSort& of) { return sorting_order(of, call); },
           [](const auto&) { return Result(); },
       },
       primitive);

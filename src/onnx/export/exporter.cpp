@@ -8,7 +8,6 @@
 #include "onnx/export/spellings.hpp"
 #include "onnx/format/own_functions.hpp"
 #include "tensor/float_environment.hpp"
-#include "tensor/overloaded.hpp"
 #include "tensor/views.hpp"
 
 namespace halfulp::onnx {
@@ -48,22 +47,6 @@ std::vector<bool> ends_of_no_grad(const Graph& graph) {
     }
   }
   return ends;
-}
-
-/// Equal for composites that are alike to any order.
-std::string identity_of(const Composite& composite) {
-  const Composite::Parts& parts = composite.parts();
-  std::string text =
-      fmt::format("{}", parts.origin ? parts.origin.get() : static_cast<const void*>(&composite));
-  for (const TensorType& operand : parts.operands) text += to_string(operand);
-  for (const Attribute& attribute : parts.attributes) {
-    const auto value = Overloaded{[](std::int64_t whole) { return std::to_string(whole); },
-                                  [](double real) { return fmt::format("{:a}", real); },
-                                  [](const Shape& list) { return to_string(list); },
-                                  [](const std::string& words) { return words; }};
-    text += fmt::format(" {}={}", attribute.name, std::visit(value, attribute.value));
-  }
-  return text;
 }
 
 /// A closed-form rule that is still to be written.

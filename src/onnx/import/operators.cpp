@@ -95,7 +95,11 @@ class Survey {
     }
     double count = 0;
     for (const NodeData& node : graph.nodes) {
-      count += 1 + walk_subgraphs(node.attributes, opset, depth);
+      ++count;
+      for (const auto& [name, value] : node.attributes) {
+        if (const auto* subgraph = std::get_if<std::shared_ptr<GraphData>>(&value))
+          count += walk(**subgraph, opset, depth + 1);
+      }
       const auto found = model_.functions->find(node.op_type);
       if (found == model_.functions->end()) {
         inspect(node, opset);
@@ -105,16 +109,6 @@ class Survey {
       if (!sizes_.contains(&function))
         sizes_.emplace(&function, walk(function.body, function.opset, depth + 1));
       count += sizes_[&function];
-    }
-    return count;
-  }
-
-  double walk_subgraphs(const AttributeMap& attributes, int64_t opset, int64_t depth) {
-    double count = 0;
-    for (const auto& [name, value] : attributes) {
-      if (const auto* graph = std::get_if<std::shared_ptr<GraphData>>(&value)) {
-        count += walk(**graph, opset, depth + 1);
-      }
     }
     return count;
   }
