@@ -4,7 +4,6 @@
 #include <boost/container/small_vector.hpp>
 
 #include "kernels/fused/recent_values.hpp"
-#include "kernels/fused/run.hpp"
 #include "kernels/fused/schedule.hpp"
 #include "kernels/kernels.hpp"
 #include "kernels/program_cache.hpp"

@@ -1,6 +1,6 @@
 // Size alone does not make a mask, since real values may be as low. A mask is also not the result of a sum,
 // is added to or selected into scores that are, and goes nowhere but into an exponential.
-#include "study/masks.hpp"
+#include "study/reference.hpp"
 
 #include <algorithm>
 #include <cmath>

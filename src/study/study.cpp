@@ -8,7 +8,6 @@
 #include "engine/evaluator.hpp"
 #include "io/request.hpp"
 #include "spec/spec.hpp"
-#include "study/masks.hpp"
 #include "study/reference.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"

@@ -7,7 +7,7 @@
 // The bound is a constant, plus a node where it depends on the data. An operation adds 2 for its rounding
 // here and in the recipe. Bounds stay below 2^-19 in relative terms, so over `most_nodes` operations the
 // terms of second order stay within the hundredth that is added at the end.
-#include "kernels/fused/first_tier.hpp"
+#include "kernels/fused/region.hpp"
 
 #include <algorithm>
 #include <cmath>

@@ -9,6 +9,7 @@
 #include <halfulp/primitive.hpp>
 
 #include "kernels/elementwise/spans.hpp"
+#include "kernels/kernels.hpp"
 
 // A region is a part of a program that is computed tile by tile, in cache. Its values are rows of doubles, or
 // one double for each row. Without a reduction, a row is one element.
@@ -86,5 +87,9 @@ struct Region {
   /// Estimates the result of `exact`, with and without bounds on the distance.
   std::optional<Code> first_tier, unchecked;
 };
+
+/// Gives `region` a first tier, if its result is narrower than f64 and it has a function worth estimating.
+void add_first_tier(Region& region);
+Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context);
 
 }  // namespace halfulp::kernels::fused

@@ -1,4 +1,4 @@
-#include "kernels/fused/run.hpp"
+#include "kernels/fused/region.hpp"
 
 #include <algorithm>
 #include <utility>

@@ -4,7 +4,6 @@
 #include <ranges>
 #include <unordered_map>
 
-#include "kernels/fused/first_tier.hpp"
 #include "kernels/fused/steps.hpp"
 
 namespace halfulp::kernels::fused {
