@@ -63,8 +63,7 @@ std::vector<NodeId> reordered(const Graph& graph, Random& random) {
     std::vector<NodeId> ready;
     for (NodeId id = 0; id < graph.size(); ++id) {
       const std::vector<NodeId>& operands = graph.node(id).operands;
-      if (!placed[id] &&
-          std::all_of(operands.begin(), operands.end(), [&](NodeId operand) { return placed[operand]; })) {
+      if (!placed[id] && std::ranges::all_of(operands, [&](NodeId operand) { return placed[operand]; })) {
         ready.push_back(id);
       }
     }

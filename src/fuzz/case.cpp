@@ -33,8 +33,7 @@ Case edited(const Case& original, NodeId target, const std::function<void(Tape&,
 Value leaf_for(NodeId id, const Run& run, Tape& tape) {
   const Graph& graph = run.network().graph();
   const std::vector<bool> needed = graph.needed_for({&id, 1});
-  const bool varies =
-      std::any_of(graph.inputs().begin(), graph.inputs().end(), [&](NodeId input) { return needed[input]; });
+  const bool varies = std::ranges::any_of(graph.inputs(), [&](NodeId input) { return needed[input]; });
   const Tensor& value = run.of(graph.symbol(id));
   return varies ? new_input(tape, value) : tape.constant(value);
 }

@@ -105,8 +105,7 @@ Run evaluated(const Network& network, const Symbols& wanted, const Resolution& r
 Run decided(const Network& network, const Symbols& flags, int order, const Resolution& resolution) {
   if (order <= 2 && resolution.step == usual.step) {
     Run quick = evaluated(network, flags, {usual.step, {.max_bits = 190}});
-    if (std::none_of(flags.begin(), flags.end(),
-                     [&](Symbol flag) { return quick.enclosure(flag).has_value(); }))
+    if (std::ranges::none_of(flags, [&](Symbol flag) { return quick.enclosure(flag).has_value(); }))
       return quick;
   }
   return evaluated(network, flags, resolution);
@@ -350,7 +349,7 @@ bool is_elementwise(const Case& tested) {
   if (graph.size() != node.operands.size() + 1) return false;
   if (const Primitive* primitive = node.operation->primitive()) return pointwise(*primitive);
   const std::vector<Program::Step>& steps = node.operation->composite()->program().steps;
-  return std::all_of(steps.begin(), steps.end(), [&](const Program::Step& step) {
+  return std::ranges::all_of(steps, [&](const Program::Step& step) {
     const auto* primitive = std::get_if<Primitive>(&step.source);
     return primitive == nullptr || pointwise(*primitive) || std::holds_alternative<Cast>(*primitive) ||
            (std::holds_alternative<Broadcast>(*primitive) && steps[step.operands[0]].type.shape.empty());

@@ -84,7 +84,7 @@ class Generator final : public Draw {
     const std::int64_t rank = std::max<std::int64_t>(least_rank, one_of({0, 1, 1, 2, 2, 2, 2, 3, 3, 4}));
     Shape shape(rank);
     for (std::int64_t& extent : shape) extent = one_of({1, 2, 2, 3, 3, 4, 5});
-    while (element_count(shape) > most_elements) --*std::max_element(shape.begin(), shape.end());
+    while (element_count(shape) > most_elements) --*std::ranges::max_element(shape);
     if (may_be_empty && rank > 0 && random_.one_in(30)) shape[between(0, rank - 1)] = 0;
     return shape;
   }
@@ -98,7 +98,7 @@ class Generator final : public Draw {
   template <class Fits>
   std::optional<Value> any_that(const Fits& fits) {
     Values fitting;
-    std::copy_if(pool_.begin(), pool_.end(), std::back_inserter(fitting), fits);
+    std::ranges::copy_if(pool_, std::back_inserter(fitting), fits);
     return fitting.empty() ? std::nullopt : std::optional(fitting[between(0, std::ssize(fitting) - 1)]);
   }
 
@@ -114,8 +114,7 @@ class Generator final : public Draw {
                                          : node.value.value());
     }
     const std::vector<double> values = computed_[graph.id_of(value)].values();
-    return std::all_of(values.begin(), values.end(),
-                       [&](double x) { return x >= range.low && x <= range.high; });
+    return std::ranges::all_of(values, [&](double x) { return x >= range.low && x <= range.high; });
   }
 
   Random random_;

@@ -9,9 +9,8 @@
 namespace halfulp {
 
 std::uint64_t Graph::origin_of(NodeId id) const {
-  const auto later =
-      std::upper_bound(lineage_.begin(), lineage_.end(), id,
-                       [](NodeId node, const Segment& segment) { return node < segment.first; });
+  const auto later = std::ranges::upper_bound(
+      lineage_, id, [](NodeId node, const Segment& segment) { return node < segment.first; });
   return std::prev(later)->origin;
 }
 

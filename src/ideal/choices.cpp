@@ -65,7 +65,7 @@ Places places_of_extreme(std::span<const Interval* const> values, bool largest) 
 
 std::vector<Places> sorted_places(std::span<const Interval* const> values, bool descending) {
   const auto count = static_cast<int64_t>(values.size());
-  if (std::any_of(values.begin(), values.end(), [](auto* x) { return x->may_be_nan && !x->is_nan(); })) {
+  if (std::ranges::any_of(values, [](auto* x) { return x->may_be_nan && !x->is_nan(); })) {
     return std::vector<Places>(count, {0, count - 1});
   }
   const Direction direction{descending};
@@ -77,8 +77,7 @@ std::vector<Places> sorted_places(std::span<const Interval* const> values, bool 
     if (a.is_nan() || b.is_nan()) return a.is_nan() != b.is_nan() && a.is_nan() == descending;
     return direction.before(direction.start(a), direction.start(b));
   };
-  std::sort(order.begin(), order.end(),
-            [&](int64_t i, int64_t j) { return i < j ? !before(j, i) : before(i, j); });
+  std::ranges::sort(order, [&](int64_t i, int64_t j) { return i < j ? !before(j, i) : before(i, j); });
 
   // Within a run of overlapping intervals the order is open, unless they are all one number.
   std::vector<Places> places(count);

@@ -138,8 +138,7 @@ std::optional<Bytes> try_mapping(int descriptor, const std::string& path) {
   }
   const auto size = static_cast<std::size_t>(status.st_size);
   const std::lock_guard lock(mutex);
-  auto* const range =
-      std::find_if(ranges.begin(), ranges.end(), [](const Range& each) { return each.start == nullptr; });
+  auto* const range = std::ranges::find_if(ranges, [](const Range& each) { return each.start == nullptr; });
   if (range == ranges.end()) return std::nullopt;
   const int kept = fcntl(descriptor, F_DUPFD_CLOEXEC, 3);
   void* memory = kept < 0 ? MAP_FAILED : mmap(nullptr, size, PROT_READ, MAP_PRIVATE, kept, 0);

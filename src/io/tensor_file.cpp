@@ -33,7 +33,7 @@ std::optional<std::size_t> number_in(std::string_view name, std::string_view pre
 }
 
 bool lists(const std::vector<std::string>& order, const std::string& name) {
-  return std::find(order.begin(), order.end(), name) != order.end();
+  return std::ranges::find(order, name) != order.end();
 }
 
 TensorFile::Entry entry_of(const Tensor& tensor) {
@@ -211,8 +211,7 @@ std::vector<Tensor> pieces_of(const Tensor& tensor) {
   if (tensor.is_contiguous() || tensor.size() <= piece_elements) return {tensor};
   std::vector<Tensor> pieces;
   Shape shape = tensor.shape();
-  const auto axis =
-      std::find_if(shape.begin(), shape.end(), [](std::int64_t n) { return n > 1; }) - shape.begin();
+  const auto axis = std::ranges::find_if(shape, [](std::int64_t n) { return n > 1; }) - shape.begin();
   const std::int64_t extent = shape[axis];
   const std::int64_t step = std::max<std::int64_t>(1, piece_elements / (tensor.size() / extent));
   for (std::int64_t first = 0; first < extent; first += step) {

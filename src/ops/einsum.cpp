@@ -23,9 +23,7 @@ struct Term {
   Labels labels;
 };
 
-bool has(const Labels& labels, int label) {
-  return std::find(labels.begin(), labels.end(), label) != labels.end();
-}
+bool has(const Labels& labels, int label) { return std::ranges::find(labels, label) != labels.end(); }
 
 template <class Keep>
 Labels those(Labels labels, const Keep& keep) {
@@ -41,7 +39,7 @@ Labels joined(Labels a, const Labels& b) {
 Axes axes_of(const Term& term, const Labels& labels) {
   Axes axes;
   for (const int label : labels) {
-    axes.push_back(std::find(term.labels.begin(), term.labels.end(), label) - term.labels.begin());
+    axes.push_back(std::ranges::find(term.labels, label) - term.labels.begin());
   }
   return axes;
 }
@@ -99,8 +97,7 @@ class Einsum {
   }
 
   std::vector<Term> read_terms(std::string_view text) {
-    if (std::count(text.begin(), text.end(), ',') + 1 != std::ssize(operands_))
-      refuse("each operand needs one term");
+    if (std::ranges::count(text, ',') + 1 != std::ssize(operands_)) refuse("each operand needs one term");
     std::vector<Term> terms;
     for (const Value& operand : operands_) {
       const std::string_view own = text.substr(0, text.find(','));
@@ -131,7 +128,7 @@ class Einsum {
   Labels read_output(const std::string& text) const {
     const Labels output = read_labels(text, std::distance(uses_.begin(), uses_.lower_bound(0)));
     for (const int label : output) {
-      if (!uses_.contains(label) || std::count(output.begin(), output.end(), label) > 1) {
+      if (!uses_.contains(label) || std::ranges::count(output, label) > 1) {
         refuse("each label of the result must come from an operand, and appear once");
       }
     }

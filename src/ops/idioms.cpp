@@ -11,13 +11,11 @@
 namespace halfulp::idioms {
 namespace {
 
-bool contains(const Axes& axes, std::int64_t axis) {
-  return std::find(axes.begin(), axes.end(), axis) != axes.end();
-}
+bool contains(const Axes& axes, std::int64_t axis) { return std::ranges::find(axes, axis) != axes.end(); }
 
 Axes others_then(const Axes& axes, std::int64_t rank) {
   Axes order = axis_range(0, rank);
-  std::stable_partition(order.begin(), order.end(), [&](std::int64_t axis) { return !contains(axes, axis); });
+  std::ranges::stable_partition(order, [&](std::int64_t axis) { return !contains(axes, axis); });
   return order;
 }
 

@@ -58,11 +58,10 @@ std::int64_t border_source(std::int64_t position, std::int64_t extent, Border bo
 
 Value reshape(const Value& x, Shape shape) {
   return atomically(x, [&] {
-    if (const auto open = std::find(shape.begin(), shape.end(), -1); open != shape.end()) {
+    if (const auto open = std::ranges::find(shape, -1); open != shape.end()) {
       const std::string asked = to_string(shape);
       *open = 1;
-      const bool negative =
-          std::any_of(shape.begin(), shape.end(), [](std::int64_t extent) { return extent < 0; });
+      const bool negative = std::ranges::any_of(shape, [](std::int64_t extent) { return extent < 0; });
       const std::int64_t known = negative ? 0 : element_count(shape);
       if (known == 0 || x.size() % known != 0)
         refuse_shapes("reshape", {x}, "no one extent completes " + asked);

@@ -122,9 +122,8 @@ class Recipe::Cache {
  public:
   std::shared_ptr<const Composite> find(const Values& operands, const Attributes& attributes) {
     const std::lock_guard lock(mutex_);
-    const auto found = std::find_if(entries_.begin(), entries_.end(), [&](const auto& entry) {
-      return was_made_for(*entry, operands, attributes);
-    });
+    const auto found = std::ranges::find_if(
+        entries_, [&](const auto& entry) { return was_made_for(*entry, operands, attributes); });
     if (found == entries_.end()) return nullptr;
     std::rotate(entries_.begin(), found, found + 1);
     return entries_.front();

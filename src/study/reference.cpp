@@ -32,7 +32,7 @@ double relative_error(const Tensor& got, const Tensor& reference, double mask_le
   const Tensor wide_reference = kernels::sums::converted(reference, f64, context).contiguous();
   const double* y = elements_of<double>(wide_got);
   const std::span<const double> right(elements_of<double>(wide_reference), reference.size());
-  const bool all_masked = std::none_of(right.begin(), right.end(), [&](double x) { return x > mask_level; });
+  const bool all_masked = std::ranges::none_of(right, [&](double x) { return x > mask_level; });
   const auto counts = [&](double x) { return std::isfinite(x) && (all_masked || x > mask_level); };
 
   double largest = 0x1p-1000;
@@ -44,8 +44,7 @@ double relative_error(const Tensor& got, const Tensor& reference, double mask_le
     if (counts(right[i])) largest = std::max({largest, std::abs(right[i]), std::abs(y[i])});
   }
   const auto is_nan = [](double x) { return std::isnan(x); };
-  if (std::any_of(right.begin(), right.end(), is_nan) && std::none_of(right.begin(), right.end(), counts))
-    return 1;
+  if (std::ranges::any_of(right, is_nan) && std::ranges::none_of(right, counts)) return 1;
   const double scale = std::ldexp(1.0, -std::ilogb(largest));  // so that no square overflows
   double errors = 0;
   double sizes = 0;

@@ -52,15 +52,14 @@ std::vector<Group> groups_of(const Steps& steps) {
 
   for (StepId id = steps.size(); id-- > 0;) {
     std::vector<StepId>& homes = readers[id];
-    std::sort(homes.begin(), homes.end());
+    std::ranges::sort(homes);
     homes.erase(std::unique(homes.begin(), homes.end()), homes.end());
     if (homes.empty() && !must_store[id]) continue;
 
     const Role& role = roles[id];
     const std::size_t copies = role.kind == costly || role.kind == reduction ? 1 : most_copies;
-    const bool stored =
-        must_store[id] || role.kind == none || homes.size() > copies ||
-        !std::all_of(homes.begin(), homes.end(), [&](StepId home) { return groups[home].admits(role); });
+    const bool stored = must_store[id] || role.kind == none || homes.size() > copies ||
+                        !std::ranges::all_of(homes, [&](StepId home) { return groups[home].admits(role); });
     if (stored) homes = {id};
     for (const StepId home : homes) groups[home].add(id, role);
     for (const StepId operand : steps[id].operands) {

@@ -160,8 +160,7 @@ class RoleFinder {
     const Binary function = zip.function;
     if (is_comparison(function)) {
       const auto is_small = [&](std::uint32_t id) { return is_small_integer(steps_[id], is_index_[id]); };
-      return {!is_integer(dtype) || std::any_of(step.operands.begin(), step.operands.end(), is_small) ? cheap
-                                                                                                      : none};
+      return {!is_integer(dtype) || std::ranges::any_of(step.operands, is_small) ? cheap : none};
     }
     const spec::BinaryRecord& record = spec::record_of(function);
     const bool is_basic = record.speed == spec::Speed::basic;
@@ -176,7 +175,7 @@ class RoleFinder {
     const bool absorbs = readers_[terms] == 1 && last_term(step, steps_);
     const TensorType& from = operand(absorbs ? steps_[terms] : step);
     const std::optional<int64_t> columns = trailing_count(from.shape, [&](std::size_t axis) {
-      return std::binary_search(reduce.axes.begin(), reduce.axes.end(), static_cast<int64_t>(axis));
+      return std::ranges::binary_search(reduce.axes, static_cast<int64_t>(axis));
     });
     const int64_t rows = element_count(step.type.shape);
     const bool has_kernel = is_sum(reduce.kind) || is_extreme(reduce.kind) || is_index(reduce.kind);

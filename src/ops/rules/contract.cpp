@@ -52,9 +52,7 @@ bool every_window_has_a_tap(const Window& window, std::size_t axis, std::int64_t
 }
 
 void require_unpadded(std::string_view name, const Window& window, Operands operands) {
-  const auto is_padded = [](const Shape& pads) {
-    return std::count(pads.begin(), pads.end(), 0) != std::ssize(pads);
-  };
+  const auto is_padded = [](const Shape& pads) { return std::ranges::count(pads, 0) != std::ssize(pads); };
   if (is_padded(window.pad_before) || is_padded(window.pad_after)) {
     refuse_shapes(name, operands, "the primitive takes no padding");
   }
@@ -66,7 +64,7 @@ void require_window(std::string_view operation, const Window& window, const Shap
   constexpr std::int64_t most = std::int64_t{1} << 30;  // so that their products cannot overflow
   const auto require = [&](const Shape& list, std::int64_t least, const char* what) {
     const auto outside = [&](std::int64_t entry) { return entry < least || entry > most; };
-    if (list.size() != extents.size() || std::any_of(list.begin(), list.end(), outside)) {
+    if (list.size() != extents.size() || std::ranges::any_of(list, outside)) {
       throw ShapeError(
           fmt::format("{}: the {} {} needs one entry from {} to 2^30 for each axis of the image {}",
                       operation, what, to_string(list), least, to_string(extents)));
@@ -85,7 +83,7 @@ Shape window_positions(std::string_view operation, const Window& window, const S
   Shape positions;
   for (std::size_t axis = 0; axis < extents.size(); ++axis)
     positions.push_back(window.positions(axis, extents[axis]));
-  if (std::count(positions.begin(), positions.end(), 0) > 0) {
+  if (std::ranges::count(positions, 0) > 0) {
     throw ShapeError(fmt::format("{}: the window {} with dilation {} is larger than the padded image {}",
                                  operation, to_string(window.size), to_string(window.dilation),
                                  to_string(extents)));
