@@ -7,7 +7,7 @@
 #include <halfulp/graph.hpp>
 
 #include "emulated/emulated.hpp"
-#include "io/model.hpp"
+#include "io/file.hpp"
 #include "io/network_format.hpp"
 #include "io/schema.hpp"
 #include "tensor/text.hpp"

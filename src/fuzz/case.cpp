@@ -7,7 +7,6 @@
 
 #include <halfulp/io.hpp>
 #include <halfulp/ops.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "graph/recorder.hpp"
 #include "io/file.hpp"

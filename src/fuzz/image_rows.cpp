@@ -1,6 +1,5 @@
 // Operations that read an image between its elements.
 #include <halfulp/apply.hpp>
-#include <halfulp/nn.hpp>
 
 #include "fuzz/catalogue.hpp"
 

@@ -1,6 +1,5 @@
 // Operations along time.
 #include <halfulp/apply.hpp>
-#include <halfulp/nn.hpp>
 
 #include "fuzz/catalogue.hpp"
 

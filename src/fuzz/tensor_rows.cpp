@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include <halfulp/apply.hpp>
 #include <halfulp/ops.hpp>

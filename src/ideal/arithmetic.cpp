@@ -1,4 +1,3 @@
-#include <algorithm>
 
 #include "ideal/scalar.hpp"
 #include "spec/binary.hpp"

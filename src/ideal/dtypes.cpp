@@ -2,7 +2,6 @@
 #include <cmath>
 
 #include "ideal/scalar.hpp"
-#include "tensor/formats.hpp"
 
 namespace halfulp::ideal {
 namespace {

@@ -1,5 +1,4 @@
 #include <algorithm>
-#include <cmath>
 
 #include "ideal/choices.hpp"
 #include "ideal/real_tensor.hpp"

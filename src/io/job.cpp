@@ -1,7 +1,5 @@
 #include "io/job.hpp"
 
-#include <halfulp/graph.hpp>
-
 namespace halfulp::io {
 
 NamedTensors tensors_of(const Results& results) {

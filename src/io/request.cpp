@@ -1,12 +1,10 @@
 #include "io/request.hpp"
 
-#include <algorithm>
 #include <set>
 
 #include <fmt/core.h>
 
 #include <halfulp/graph.hpp>
-#include <halfulp/ops.hpp>
 
 #include "io/model.hpp"
 #include "tensor/text.hpp"

@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
 #include "ops/signature.hpp"
 #include "tensor/overloaded.hpp"

@@ -4,7 +4,6 @@
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
-#include "tensor/shape.hpp"
 
 namespace halfulp {
 namespace {

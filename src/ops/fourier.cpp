@@ -2,8 +2,6 @@
 
 #include <algorithm>
 
-#include <halfulp/nn.hpp>
-
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 

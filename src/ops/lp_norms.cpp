@@ -2,8 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <halfulp/nn.hpp>
-
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/squares.hpp"

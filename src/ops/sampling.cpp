@@ -1,8 +1,6 @@
 // Operations that read an image at computed coordinates.
 #include <algorithm>
 
-#include <halfulp/nn.hpp>
-
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"

@@ -7,7 +7,6 @@
 #include "spec/binary.hpp"
 #include "spec/spec.hpp"
 #include "spec/unary.hpp"
-#include "tensor/formats.hpp"
 
 namespace halfulp::spec {
 namespace {

@@ -1,7 +1,6 @@
 #include "spec/structure.hpp"
 
 #include <algorithm>
-#include <numeric>
 #include <utility>
 
 #include <fmt/core.h>

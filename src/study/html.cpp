@@ -4,7 +4,6 @@
 
 #include "render/page.hpp"
 #include "study/report.hpp"
-#include "tensor/formats.hpp"
 
 namespace halfulp::study {
 namespace {

@@ -1,6 +1,5 @@
 #include "study/report.hpp"
 
-#include <algorithm>
 #include <cmath>
 
 #include <fmt/core.h>

@@ -9,7 +9,6 @@
 #include "io/request.hpp"
 #include "spec/spec.hpp"
 #include "study/reference.hpp"
-#include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/schedule.hpp"
 

@@ -7,7 +7,6 @@
 #include "onnx/import/operators.hpp"
 #include "ops/idioms.hpp"
 #include "spec/binary.hpp"
-#include "tensor/formats.hpp"
 
 namespace halfulp::onnx {
 namespace {

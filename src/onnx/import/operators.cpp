@@ -1,13 +1,10 @@
 #include "onnx/import/operators.hpp"
 
-#include <algorithm>
-
 #include <fmt/core.h>
 
 #include <halfulp/limits.hpp>
 
 #include "tensor/overloaded.hpp"
-#include "tensor/shape.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::onnx {

@@ -5,7 +5,6 @@
 #include <string_view>
 
 #include <halfulp/nn.hpp>
-#include <halfulp/recipe.hpp>
 
 #include "onnx/import/importer.hpp"
 

@@ -7,7 +7,6 @@
 #include "kernels/sums/scratch.hpp"
 #include "spec/order.hpp"
 #include "tensor/buffer.hpp"
-#include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"
 
 namespace halfulp::kernels::sums {
