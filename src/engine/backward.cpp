@@ -190,12 +190,11 @@ Gradients Run::scan(Symbol target, const Tensor* seed, const Symbols* wrt) const
   if (seed == nullptr) require_scalar_target(graph, id);
   if (seed != nullptr) require_seed(graph, id, seed->type());
 
-  const auto* training = std::get_if<State::Training>(&state_->origin);
   Scan scan{network(),
             numerics(),
-            training != nullptr ? training->saved : state_->readable.slots,
+            provenance() == Provenance::training ? state_->saved : state_->readable.slots,
             {{id, seed != nullptr ? *seed : Tensor::scalar(1, graph.node(id).type.dtype)}},
-            resolve_wrt(graph, wrt, training != nullptr ? training->wrt : Wrt()),
+            resolve_wrt(graph, wrt, state_->wrt),
             std::nullopt,
             execution_};
   if (scan.wrt) scan.kept = mask_of(graph, *scan.wrt);

@@ -131,7 +131,7 @@ Run Network::forward(const Parameters& parameters, const Feeds& feeds, const Num
   Results results =
       compute_all(*graph_, std::vector<bool>(graph_->size(), true), parameters, feeds, numerics, execution);
   return {std::make_shared<const Run::State>(
-              Run::State{*this, numerics, Run::State::Complete{}, std::move(results)}),
+              Run::State{*this, numerics, Provenance::complete, std::move(results)}),
           execution};
 }
 
@@ -140,7 +140,7 @@ Run Network::interpret(const Entry& entry, const Parameters& parameters, const F
   Results results = compute_all(*graph_, graph_->needed_for(wanted_by(*graph_, entry)), parameters, feeds,
                                 entry.numerics, execution);
   return {std::make_shared<const Run::State>(
-              Run::State{*this, entry.numerics, Run::State::Sliced{}, std::move(results)}),
+              Run::State{*this, entry.numerics, Provenance::sliced, std::move(results)}),
           execution};
 }
 

@@ -134,11 +134,13 @@ Run Plan::run(const Parameters& parameters, const Feeds& feeds, const Execution&
     readable.slots.resize(graph.size());
     for (const NodeId id : plan.wanted) readable.slots[id] = slots[id];
   });
-  Run::State::Origin origin = Run::State::Observed{};
-  if (plan.saved) origin = Run::State::Training{std::move(slots), plan.wrt};
-  return {std::make_shared<const Run::State>(
-              Run::State{plan.network, plan.numerics, std::move(origin), std::move(readable)}),
-          execution};
+  Run::State state{plan.network, plan.numerics, Provenance::observed, std::move(readable)};
+  if (plan.saved) {
+    state.provenance = Provenance::training;
+    state.saved = std::move(slots);
+    state.wrt = plan.wrt;
+  }
+  return {std::make_shared<const Run::State>(std::move(state)), execution};
 }
 
 }  // namespace halfulp

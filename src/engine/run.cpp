@@ -47,7 +47,7 @@ Run Run::with(Execution execution) const {
   return run;
 }
 
-Provenance Run::provenance() const { return static_cast<Provenance>(state_->origin.index()); }
+Provenance Run::provenance() const { return state_->provenance; }
 const Numerics& Run::numerics() const { return state_->numerics; }
 const Network& Run::network() const { return state_->network; }
 

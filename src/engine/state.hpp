@@ -1,7 +1,5 @@
 #pragma once
 
-#include <variant>
-
 #include "autodiff/sweep.hpp"
 #include "engine/evaluator.hpp"
 #include "engine/pass.hpp"
@@ -9,20 +7,13 @@
 namespace halfulp {
 
 struct Run::State {
-  struct Complete {};
-  struct Sliced {};
-  struct Observed {};
-  struct Training {
-    Slots saved;  ///< what the rules read
-    Wrt wrt;      ///< the gradients that it was planned for
-  };
-  /// In the order of `Provenance`.
-  using Origin = std::variant<Complete, Sliced, Observed, Training>;
-
   Network network;
   Numerics numerics;
-  Origin origin;
+  Provenance provenance;
   Results readable;
+  // Of a training run.
+  Slots saved;  ///< what the rules read
+  Wrt wrt;      ///< the gradients that it was planned for
 };
 
 struct Gradients::State {
