@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "kernels/kernels.hpp"
+#include "spec/structure.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/text.hpp"
 
@@ -36,9 +37,7 @@ Severity worst_of(const Tensor& tensor) {
 
 bool is_elementwise(const Operation& operation) {
   const Primitive* primitive = operation.primitive();
-  return primitive != nullptr &&
-         (std::holds_alternative<Map>(*primitive) || std::holds_alternative<Zip>(*primitive) ||
-          std::holds_alternative<Cast>(*primitive) || std::holds_alternative<AddAll>(*primitive));
+  return primitive != nullptr && spec::is_any_of<Map, Zip, Cast, AddAll>(*primitive);
 }
 
 }  // namespace

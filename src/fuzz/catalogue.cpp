@@ -79,11 +79,6 @@ Value many_terms(Draw& d) {
   return add_all(terms);
 }
 
-template <Value (*Activation)(const Value&)>
-Value activation(Draw& d) {
-  return Activation(any_floats(d));
-}
-
 }  // namespace
 
 Value any_floats(Draw& d, std::int64_t least_rank) { return d.floats(least_rank, Draw::anywhere, true); }
@@ -142,8 +137,8 @@ Catalogue catalogue_with(const std::vector<DType>& small_floats) {
                            {"where", selection},
                            {"cast", [small_floats](Draw& d) { return conversion(d, small_floats); }},
                            {"add_all", many_terms},
-                           {"step", activation<step>},
-                           {"stop_gradient", activation<stop_gradient>}});
+                           {"step", [](Draw& d) { return step(any_floats(d)); }},
+                           {"stop_gradient", [](Draw& d) { return stop_gradient(any_floats(d)); }}});
   std::vector<FuzzOperation> written;
   for (const auto& part : {tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
     written.insert(written.end(), part.begin(), part.end());

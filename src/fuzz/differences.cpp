@@ -11,6 +11,7 @@
 #include "fuzz/random.hpp"
 #include "graph/recorder.hpp"
 #include "ops/composite.hpp"
+#include "spec/structure.hpp"
 #include "tensor/formats.hpp"
 
 // Under `ideal` a step of 2^-56 is a real step, so central differences are good to some 30 digits. Each
@@ -337,10 +338,7 @@ Comparison derivatives_match(const Case& tested, const Differentiator& different
 bool is_elementwise(const Case& tested) {
   const Graph& graph = tested.graph();
   const Node& node = graph.node(tested.target());
-  const auto pointwise = [](const Primitive& primitive) {
-    return std::holds_alternative<Map>(primitive) || std::holds_alternative<Zip>(primitive) ||
-           std::holds_alternative<Select>(primitive);
-  };
+  constexpr auto pointwise = spec::is_any_of<Map, Zip, Select>;
   if (tested.operations().size() != 1 || tested.variables().empty()) return false;
   for (const NodeId operand : node.operands) {
     if (graph.node(operand).type.shape != node.type.shape) return false;

@@ -15,17 +15,12 @@ namespace {
 using namespace primitive;
 using std::int64_t;
 
-template <class... Kinds>
-bool is_one_of(const Primitive& primitive) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
-
 /// Whether `exact` gives the real-number result, on operands that are known.
 bool never_rounds(const Primitive& primitive, DType from, DType to) {
   if (const auto* cast = std::get_if<Cast>(&primitive); cast && is_floating(to)) {
     return cast->mode != Cast::Mode::carrying || (is_floating(from) && (to == f64 || to == from));
   }
-  return !is_floating(to) || is_one_of<Select, Pad, Concat, Gather, MaxPool>(primitive);
+  return !is_floating(to) || spec::is_any_of<Select, Pad, Concat, Gather, MaxPool>(primitive);
 }
 
 void set_index(Interval& out, const Places& places) {
@@ -209,7 +204,7 @@ std::optional<RealTensor> shortcut(const Primitive& primitive, std::span<const R
   }
   const auto* cast = std::get_if<Cast>(&primitive);
   const bool carried = cast && cast->mode == Cast::Mode::carrying && is_floating(result.dtype);
-  if (carried || is_one_of<Reshape, StopGradient>(primitive)) return x.retyped(result);
+  if (carried || spec::is_any_of<Reshape, StopGradient>(primitive)) return x.retyped(result);
   return std::nullopt;
 }
 

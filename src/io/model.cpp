@@ -269,14 +269,7 @@ void require_inputs(const Model& model, const NamedTensors& inputs) {
 }
 
 std::string type_text(const Model::Input& input) {
-  std::string extents;
-  for (std::size_t axis = 0; axis < input.shape.size(); ++axis) {
-    const bool named = axis < input.dimensions.size() && !input.dimensions[axis].empty();
-    extents += axis > 0 ? ", " : "";
-    extents += input.shape[axis] >= 0 ? std::to_string(input.shape[axis])
-                                      : (named ? printable(input.dimensions[axis]) : "?");
-  }
-  return fmt::format("{}[{}]", name_of(input.dtype), extents);
+  return std::string(name_of(input.dtype)) + onnx::shape_text(input.shape, input.dimensions);
 }
 
 std::string name_list(const std::vector<std::string>& names) {

@@ -62,6 +62,9 @@ class ParsedModel {
   std::shared_ptr<const ModelData> data_;
 };
 
+/// "[batch, 3, ?]"
+std::string shape_text(const Shape& shape, const std::vector<std::string>& dimensions);
+
 struct NamedTensor {
   std::string name;  ///< may be empty
   Tensor tensor;

@@ -12,19 +12,6 @@
 namespace halfulp::onnx {
 namespace {
 
-/// "[batch, 3, ?]"
-std::string declared_shape(const Declaration& input) {
-  std::string text;
-  for (std::size_t axis = 0; axis < input.shape->size(); ++axis) {
-    const int64_t extent = (*input.shape)[axis];
-    const std::string& name = input.dimensions[axis];
-    text += (axis == 0 ? "" : ", ") + (extent >= 0    ? std::to_string(extent)
-                                       : name.empty() ? "?"
-                                                      : printable(name));
-  }
-  return "[" + text + "]";
-}
-
 std::set<std::string_view> initializer_names(const GraphData& graph) {
   std::set<std::string_view> names;
   for (const NamedTensor& initializer : graph.initializers) names.insert(initializer.name);
@@ -74,7 +61,7 @@ class Signature {
     if (!std::equal(input.shape->begin(), input.shape->end(), type.shape.begin(), type.shape.end(),
                     [](int64_t declared, int64_t extent) { return declared < 0 || declared == extent; })) {
       throw ShapeError(fmt::format("input {} is {}, but the model takes {}", in_quotes(input.name),
-                                   to_string(type.shape), declared_shape(input)));
+                                   to_string(type.shape), shape_text(*input.shape, input.dimensions)));
     }
     for (std::size_t axis = 0; axis < type.shape.size(); ++axis) {
       const std::string& dimension = input.dimensions[axis];
@@ -98,7 +85,7 @@ class Signature {
       const auto extent = extents_.find(dimension);
       if (extent == extents_.end()) {
         throw UsageError(fmt::format("input {} is {}; give that input{}", in_quotes(input.name),
-                                     declared_shape(input),
+                                     shape_text(*input.shape, input.dimensions),
                                      dimension.empty() ? "" : ", or an extent for " + in_quotes(dimension)));
       }
       shape[axis] = extent->second;
@@ -146,6 +133,16 @@ Imported record(const ModelData& model, const Signature& signature, const NamedT
 }
 
 }  // namespace
+
+std::string shape_text(const Shape& shape, const std::vector<std::string>& dimensions) {
+  std::string extents;
+  for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+    const bool named = axis < dimensions.size() && !dimensions[axis].empty();
+    extents += axis > 0 ? ", " : "";
+    extents += shape[axis] >= 0 ? std::to_string(shape[axis]) : (named ? printable(dimensions[axis]) : "?");
+  }
+  return "[" + extents + "]";
+}
 
 ParsedModel::ParsedModel(std::span<const std::byte> bytes, const std::string& path,
                          const std::vector<ExternalTensor>& held) {

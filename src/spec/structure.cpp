@@ -172,10 +172,6 @@ Contracted matrix_product(const Signature& signature) {
 
 }  // namespace
 
-bool takes_index(const Primitive& primitive) {
-  return std::holds_alternative<Gather>(primitive) || std::holds_alternative<Scatter>(primitive);
-}
-
 Signature signature_of(const Primitive& primitive, std::span<const Tensor> operands, const Shape& result) {
   Signature signature{{}, result};
   for (const Tensor& operand : operands) signature.operands.push_back(operand.shape());

@@ -70,7 +70,12 @@ struct Signature {
   std::optional<Tensor> index;  ///< the second operand of a `Gather` or a `Scatter`
 };
 
-bool takes_index(const Primitive& primitive);
+template <class... Kinds>
+bool is_any_of(const Primitive& primitive) {
+  return (std::holds_alternative<Kinds>(primitive) || ...);
+}
+
+inline bool takes_index(const Primitive& of) { return is_any_of<primitive::Gather, primitive::Scatter>(of); }
 Signature signature_of(const Primitive& primitive, std::span<const Tensor> operands, const Shape& result);
 
 /// Throws `ValueError` for the first index that is out of range.

@@ -6,6 +6,7 @@
 #include <cmath>
 
 #include "ops/composite.hpp"
+#include "spec/structure.hpp"
 
 namespace halfulp::study {
 namespace {
@@ -15,11 +16,6 @@ namespace p = primitive;
 /// Models use -1e4 or lower.
 constexpr double highest_mask = -8192;
 constexpr double no_mask = -HUGE_VAL;
-
-template <class... Kinds>
-bool is_any_of(const Primitive& primitive) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
 
 template <class Test>
 bool has_step(const Node& node, const Test& test) {
@@ -33,13 +29,16 @@ bool has_step(const Node& node, const Test& test) {
 
 bool sums(const Primitive& primitive) {
   const auto* reduce = std::get_if<p::Reduce>(&primitive);
-  return is_any_of<p::MatMul, p::Conv, p::CumSum>(primitive) || (reduce != nullptr && is_sum(reduce->kind));
+  return spec::is_any_of<p::MatMul, p::Conv, p::CumSum>(primitive) ||
+         (reduce != nullptr && is_sum(reduce->kind));
 }
 
 bool exponentiates(const Primitive& primitive) { return primitive == Primitive(p::Map{p::Unary::exp}); }
 
 /// The steps that lie between a mask and its softmax: scaling, clamping, moving, and taking off the largest.
-bool keeps_a_mask(const Node& node) { return !has_step(node, sums) && !has_step(node, is_any_of<p::Map>); }
+bool keeps_a_mask(const Node& node) {
+  return !has_step(node, sums) && !has_step(node, spec::is_any_of<p::Map>);
+}
 
 /// The level of the masks that `x` holds, with room for the scores that are added to them. `sign` is -1 if it
 /// is subtracted.

@@ -8,6 +8,7 @@
 #include "engine/evaluator.hpp"
 #include "io/request.hpp"
 #include "spec/spec.hpp"
+#include "spec/structure.hpp"
 #include "study/reference.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/schedule.hpp"
@@ -19,9 +20,7 @@ namespace {
 bool only_rearranges(const Node& node) {
   using namespace primitive;
   const Primitive* primitive = node.operation->primitive();
-  return primitive != nullptr &&
-         (std::holds_alternative<Reshape>(*primitive) || std::holds_alternative<Permute>(*primitive) ||
-          std::holds_alternative<Broadcast>(*primitive) || std::holds_alternative<StopGradient>(*primitive));
+  return primitive != nullptr && spec::is_any_of<Reshape, Permute, Broadcast, StopGradient>(*primitive);
 }
 
 double surviving_bits(double error, DType dtype) {

@@ -6,26 +6,24 @@
 
 #include "onnx/import/operators.hpp"
 #include "ops/idioms.hpp"
+#include "ops/rules/rules.hpp"
 #include "spec/binary.hpp"
+#include "spec/structure.hpp"
 
 namespace halfulp::onnx {
 namespace {
 
 using namespace primitive;
+using spec::is_any_of;
 using Expansion = std::optional<Value>;
-
-template <class... Kinds>
-bool is_one_of(const Primitive& primitive) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
 
 /// The dtype that the operator runs in: this one if ONNX Runtime takes it, else a wider one.
 DType carrier(const Primitive& primitive, DType dtype) {
-  if (is_one_of<Cast, StopGradient, Reshape, Permute>(primitive)) return dtype;
+  if (is_any_of<Cast, StopGradient, Reshape, Permute>(primitive)) return dtype;
   if (is_floating(dtype)) {
-    return dtype == f64 || (dtype == f16 && !is_one_of<Scatter>(primitive)) ? dtype : f32;
+    return dtype == f64 || (dtype == f16 && !is_any_of<Scatter>(primitive)) ? dtype : f32;
   }
-  if (dtype == i32 || is_one_of<Map, Broadcast, Slice, Concat, Gather>(primitive)) return dtype;
+  if (dtype == i32 || is_any_of<Map, Broadcast, Slice, Concat, Gather>(primitive)) return dtype;
   const Zip* zip = std::get_if<Zip>(&primitive);
   if (zip == nullptr || zip->function == Binary::pow) return i64;
   const bool is_logical = spec::record_of(zip->function).definition.domain == Domain::bits;
@@ -39,7 +37,7 @@ bool depends_on_order(const Primitive& primitive) {
   if (const auto* reduce = std::get_if<Reduce>(&primitive))
     return is_extreme(reduce->kind) || is_index(reduce->kind);
   if (const auto* scatter = std::get_if<Scatter>(&primitive)) return is_extreme(scatter->kind);
-  return is_one_of<ArgSort, MaxPool>(primitive);
+  return is_any_of<ArgSort, MaxPool>(primitive);
 }
 
 Value carried(const Primitive& primitive, Values operands, DType dtype, DType wide) {
@@ -47,7 +45,7 @@ Value carried(const Primitive& primitive, Values operands, DType dtype, DType wi
   // Flipping the top bit gives u64 the order of i64.
   const bool flips = dtype == u64 && depends_on_order(primitive);
   const auto flipped = [&](const Value& x) { return flips ? x ^ 0x1p63 : x; };
-  for (std::size_t i = is_one_of<Select>(primitive) ? 1 : 0; i < operands.size(); ++i) {
+  for (std::size_t i = is_any_of<Select>(primitive) ? 1 : 0; i < operands.size(); ++i) {
     if (operands[i].dtype() == dtype) operands[i] = cast(flipped(operands[i]), wide);
   }
   const Value y = apply_primitive(primitive, operands);
@@ -134,18 +132,11 @@ Expansion expand(const MatMul& product, const Values& v) {
   return apply_primitive(product, {v[0], v[1]}) + v[2];
 }
 
-Shape positions_in(const Window& window, const Shape& image) {
-  Shape positions;
-  for (std::size_t axis = 0; axis < image.size(); ++axis)
-    positions.push_back(window.positions(axis, image[axis]));
-  return positions;
-}
-
 /// Any side of a convolution, as a matrix product for each group.
 Value conv_by_matmul(const Conv& form, const Value& a, const Value& b, const Shape& result) {
   const Shape& image_shape = form.side == Conv::Side::image ? result : a.shape();
   const Shape& filter_shape = form.side == Conv::Side::filter ? result : b.shape();
-  const Shape positions = positions_in(form.window, form.image_extents);
+  const Shape positions = rules::window_positions("conv", form.window, form.image_extents);
   const int64_t n = image_shape[0], g = form.groups, c = filter_shape[1], o = filter_shape[0] / g;
   const int64_t p = element_count(positions), t = element_count(form.window.size);
   const auto columns = [&](const Value& image) {
@@ -177,7 +168,7 @@ Expansion expand(const Conv& form, const Values& v) {
 /// [positions..., taps...]: the row-major position in the image of each tap. There is no padding.
 Value tap_positions(const Value& like, const Window& window, const Shape& image) {
   const int64_t rank = std::ssize(image);
-  const Shape positions = positions_in(window, image);
+  const Shape positions = rules::window_positions("unfold", window, image);
   Value flat = like.constant(Tensor::scalar(0, i64));
   for (int64_t axis = 0; axis < rank; ++axis) {
     const Value start = positions_along(like, positions[axis], axis, 2 * rank);
@@ -268,12 +259,12 @@ Expansion expand(const Kind& /*kind*/, const Values& v) {
 bool runs_wider(const Primitive& primitive, DType dtype) { return carrier(primitive, dtype) != dtype; }
 
 std::optional<Value> expansion(const Primitive& primitive, const Values& operands) {
-  const DType dtype = operands[is_one_of<Select>(primitive) ? 1 : 0].dtype();
+  const DType dtype = operands[is_any_of<Select>(primitive) ? 1 : 0].dtype();
   if (const DType wide = carrier(primitive, dtype); wide != dtype)
     return carried(primitive, operands, dtype, wide);
   // Where the addend is a second operator, the product alone could overflow f16.
-  const bool adds_apart = operands.size() == 3 && (is_one_of<Conv>(primitive) ||
-                                                   (is_one_of<MatMul>(primitive) && operands[0].rank() > 2));
+  const bool adds_apart = operands.size() == 3 && (is_any_of<Conv>(primitive) ||
+                                                   (is_any_of<MatMul>(primitive) && operands[0].rank() > 2));
   if (dtype == f16 && adds_apart) return carried(primitive, operands, dtype, f32);
   return std::visit([&](const auto& kind) { return expand(kind, operands); }, primitive);
 }
