@@ -42,8 +42,7 @@ struct Digests {
 };
 
 /// The constants that were parameters when the manifest was written, as running statistics were under
-/// contract
-/// 1. Their bits and their gradients' are still compared.
+/// contract 1. Their bits and their gradients' are still compared.
 std::vector<Digests::Tensor> former_parameters(const Digests& recorded, const Graph& graph) {
   std::vector<Digests::Tensor> constants;
   for (const auto& [list, name, digest] : recorded.tensors) {

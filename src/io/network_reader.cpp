@@ -237,20 +237,18 @@ Network replay(const Json& document, const std::shared_ptr<const Table>& table) 
 
 std::optional<Network> stored_rule(const std::shared_ptr<const Table>& table, std::size_t index,
                                    std::size_t operand) {
-  std::optional<Network> rule;
   const Json& composite = table->composites[index];
   const Json& json = field<JsonArray>(composite, "operands")[operand];
   if (const Json* error = optional_member(json, "error"))
     throw UnsupportedError(printable(as<std::string>(*error)));
-  if (const Json* body = optional_member(json, "rule")) {
-    locating([&] { return fmt::format("{}, a rule of composite {}", in_quotes(table->path), index); },
-             [&] {
-               std::vector<TensorType> types = operand_types(composite);
-               types.insert(types.begin(), type_from(composite));
-               rule = Replayer(table).body(*body, types);
-             });
-  }
-  return rule;
+  const Json* body = optional_member(json, "rule");
+  if (body == nullptr) return std::nullopt;
+  const auto place = [&] { return fmt::format("{}, a rule of composite {}", in_quotes(table->path), index); };
+  return locating(place, [&] {
+    std::vector<TensorType> types = operand_types(composite);
+    types.insert(types.begin(), type_from(composite));
+    return Replayer(table).body(*body, types);
+  });
 }
 
 }  // namespace
@@ -264,17 +262,15 @@ Network read_graph(std::string_view text, NamedTensors tensors, const std::strin
 
 Network parse_network(const Bytes& bytes) {
   TensorFile file = parse_safetensors(bytes);
-  std::optional<Network> network;
-  locating([&] { return in_quotes(bytes.path); },
-           [&] {
-             if (!file.metadata.contains(format_key)) {
-               throw FileError("it holds tensors but no graph; give an ONNX or .halfulp file as the model");
-             }
-             require_version(file, format_key, ".halfulp format", format_version);
-             require_version(file, "halfulp.contract", "contract", contract_version);
-             network = read_graph(file.metadata[graph_key], file.read_all(), bytes.path);
-           });
-  return *std::move(network);
+  const auto place = [&] { return in_quotes(bytes.path); };
+  return locating(place, [&] {
+    if (!file.metadata.contains(format_key)) {
+      throw FileError("it holds tensors but no graph; give an ONNX or .halfulp file as the model");
+    }
+    require_version(file, format_key, ".halfulp format", format_version);
+    require_version(file, "halfulp.contract", "contract", contract_version);
+    return read_graph(file.metadata[graph_key], file.read_all(), bytes.path);
+  });
 }
 
 }  // namespace halfulp::io

@@ -1,7 +1,6 @@
 // Reads an .npy file, or a zip archive of them.
 #include <algorithm>
 #include <mutex>
-#include <optional>
 
 #include <fmt/core.h>
 #include <zip.h>
@@ -36,26 +35,26 @@ class Archive {
     return name != nullptr ? name : "";
   }
 
-  /// Calls `use` with the header of an array, and the stream that stands at its elements.
-  void visit(std::int64_t index, const std::function<void(const NpyHeader&, const ReadBytes&)>& use) {
+  /// Calls `use` with the stream that stands at the elements of an array, and its header.
+  template <class Use>
+  auto visit(std::int64_t index, const Use& use) {
     const std::lock_guard lock(mutex_);
-    locating([&] { return fmt::format("{}, array {}", in_quotes(bytes_.path), in_quotes(name(index))); },
-             [&] {
-               zip_stat_t status;
-               const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(
-                   zip_fopen_index(zip_.get(), index, 0), zip_fclose);
-               if (!file || zip_stat_index(zip_.get(), index, 0, &status) != 0)
-                 fail(zip_strerror(zip_.get()));
-               std::uint64_t left = status.size;
-               const ReadBytes read = [&](std::span<std::byte> into) {
-                 left -= into.size();
-                 fill(file.get(), into);
-                 // The library compares the checksum when it meets the end.
-                 char beyond = 0;
-                 if (left == 0 && zip_fread(file.get(), &beyond, 1) != 0) fail(zip_file_strerror(file.get()));
-               };
-               use(read_npy_header(read, status.size), read);
-             });
+    const auto place = [&] { return in_quotes(bytes_.path) + ", array " + in_quotes(name(index)); };
+    return locating(place, [&] {
+      zip_stat_t status;
+      const std::unique_ptr<zip_file_t, decltype(&zip_fclose)> file(zip_fopen_index(zip_.get(), index, 0),
+                                                                    zip_fclose);
+      if (!file || zip_stat_index(zip_.get(), index, 0, &status) != 0) fail(zip_strerror(zip_.get()));
+      std::uint64_t left = status.size;
+      const ReadBytes read = [&](std::span<std::byte> into) {
+        left -= into.size();
+        fill(file.get(), into);
+        // The library compares the checksum when it meets the end.
+        char beyond = 0;
+        if (left == 0 && zip_fread(file.get(), &beyond, 1) != 0) fail(zip_file_strerror(file.get()));
+      };
+      return use(read, read_npy_header(read, status.size));
+    });
   }
 
  private:
@@ -82,11 +81,9 @@ TensorFile parse_npy(const Bytes& bytes) {
     std::copy_n(rest.begin(), into.size(), into.begin());
     rest = rest.subspan(into.size());
   };
-  TensorFile file;
-  locating(
+  return locating(
       [&] { return in_quotes(bytes.path); },
-      [&] { file = lone_tensor(read_npy_elements(read, read_npy_header(read, rest.size())), bytes.path); });
-  return file;
+      [&] { return lone_tensor(read_npy_elements(read, read_npy_header(read, rest.size())), bytes.path); });
 }
 
 }  // namespace
@@ -113,14 +110,8 @@ TensorFile parse_numpy(const Bytes& bytes) {
     }
     if (is_archivers_own(name)) continue;
     name.resize(name.size() - 4);
-    const auto read = [archive, index] {
-      std::optional<Tensor> tensor;
-      archive->visit(index, [&](const NpyHeader& header, const ReadBytes& elements) {
-        tensor = read_npy_elements(elements, header);
-      });
-      return *tensor;
-    };
-    archive->visit(index, [&](const NpyHeader& header, const ReadBytes& /*elements*/) {
+    const auto read = [archive, index] { return archive->visit(index, read_npy_elements); };
+    archive->visit(index, [&](const ReadBytes& /*elements*/, const NpyHeader& header) {
       if (!file.entries.emplace(name, TensorFile::Entry{header.type, read}).second) {
         throw FileError("the archive holds it twice; remove one");
       }

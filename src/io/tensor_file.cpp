@@ -146,22 +146,7 @@ TensorFile open_test_data(const std::string& folder, const std::vector<std::stri
   return file;
 }
 
-template <class Kind, class... Others>
-[[noreturn]] void rethrow_as_its_kind(const Error& error, const std::string& message) {
-  if (dynamic_cast<const Kind*>(&error) != nullptr) throw Kind(message);
-  if constexpr (sizeof...(Others) > 0) rethrow_as_its_kind<Others...>(error, message);
-  throw FileError(message);
-}
-
 }  // namespace
-
-void locating(const std::function<std::string()>& place, const std::function<void()>& work) {
-  try {
-    work();
-  } catch (const Error& error) {
-    rethrow_as_its_kind<LimitError, UnsupportedError>(error, fmt::format("{}: {}", place(), error.what()));
-  }
-}
 
 void name_lone_tensor(TensorFile& file, const std::vector<std::string>& order, Side side,
                       const std::vector<std::string>& others) {

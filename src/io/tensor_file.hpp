@@ -51,7 +51,18 @@ inline std::string_view bytes_in(const Tensor& packed) {
   return {reinterpret_cast<const char*>(packed.data()), packed.size() * size_of(packed.dtype())};
 }
 
-/// Runs `work`. An error of its own kind then starts with `place`.
-void locating(const std::function<std::string()>& place, const std::function<void()>& work);
+/// Gives what `work` does. An error of its own kind then starts with `place()`.
+auto locating(const auto& place, const auto& work) {
+  const auto located = [&](const Error& error) { return std::string(place()) + ": " + error.what(); };
+  try {
+    return work();
+  } catch (const LimitError& error) {
+    throw LimitError(located(error));
+  } catch (const UnsupportedError& error) {
+    throw UnsupportedError(located(error));
+  } catch (const Error& error) {
+    throw FileError(located(error));
+  }
+}
 
 }  // namespace halfulp::io
