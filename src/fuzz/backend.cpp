@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "fuzz/case.hpp"
 #include "fuzz/conventions.hpp"
 #include "io/request.hpp"
 #include "tensor/text.hpp"

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 
 #include "fuzz/backend.hpp"
-#include "fuzz/case.hpp"
 #include "fuzz/catalogue.hpp"
 #include "fuzz/properties.hpp"
 #include "fuzz/random.hpp"

@@ -1,4 +1,3 @@
-
 #include <halfulp/apply.hpp>
 #include <halfulp/ops.hpp>
 

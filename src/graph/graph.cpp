@@ -9,8 +9,7 @@
 namespace halfulp {
 
 std::uint64_t Graph::origin_of(NodeId id) const {
-  const auto later = std::ranges::upper_bound(
-      lineage_, id, [](NodeId node, const Segment& segment) { return node < segment.first; });
+  const auto later = std::ranges::upper_bound(lineage_, id, {}, &Segment::first);
   return std::prev(later)->origin;
 }
 

@@ -1,4 +1,3 @@
-
 #include "ideal/scalar.hpp"
 #include "spec/binary.hpp"
 

@@ -1,5 +1,4 @@
 // Fourier transforms, as matrix products in f64.
-
 #include <algorithm>
 
 #include "ops/builtin.hpp"

@@ -1,5 +1,4 @@
 // The statistics that norms report, and the less common norms.
-
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/squares.hpp"

@@ -1,4 +1,3 @@
-
 #include <nanobind/stl/variant.h>
 
 #include "io/network_format.hpp"
@@ -12,9 +11,9 @@ namespace {
 /// The fields of a primitive that its name and its result's type do not give.
 nb::dict fields_of(const Primitive& operation) {
   nb::dict attributes;
-  const auto add = [&]<class Field>(const std::string& key, const Field& field) {
+  const auto add = [&]<class Field>(std::string_view key, const Field& field) {
     if constexpr (!std::is_enum_v<Field>) {
-      if (key != "shape" && key != "image_extents" && key != "indices") attributes[key.c_str()] = field;
+      if (key != "shape" && key != "image_extents" && key != "indices") attributes[nb::cast(key)] = field;
     }
   };
   std::visit([&](const auto& of) { io::fields(of, add); }, operation);

@@ -1,4 +1,3 @@
-
 #include "spec/structure.hpp"
 
 namespace halfulp::spec {
