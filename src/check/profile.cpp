@@ -8,6 +8,7 @@
 #include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/model.hpp"
+#include "io/tensor_file.hpp"
 #include "spec/unary.hpp"
 #include "tensor/text.hpp"
 
