@@ -31,7 +31,8 @@ halfulp_layer(train ABOVE io HEADERS train)
 halfulp_layer(render COLD ABOVE tensor HEADERS plot LINKS ICU::uc)
 halfulp_layer(check COLD ABOVE io render HEADERS check)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
-set_source_files_properties(src/check/measure.cpp src/check/yardstick.cpp src/check/budget/arrays.cpp
+set_source_files_properties(src/check/measure.cpp src/check/tally.cpp src/check/shape/errors.cpp src/check/shape/outliers.cpp src/check/causes/steps.cpp src/check/budget/casts.cpp
+  src/check/tolerance.cpp src/check/budget/arrays.cpp
   src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check HEADERS study)

@@ -18,8 +18,8 @@ enum class Verdict : std::uint8_t {
   exact,         ///< the bits of `exact`, from the same values at the start of the region
   ok,            ///< inside the budget, and of the expected size
   inconclusive,  ///< the budget is too wide to say, or nothing was compared
-  imprecise,     ///< far above the expected rounding error
-  wrong,         ///< more than rounding can do; or the wrong shape, NaN or infinity
+  imprecise,     ///< more error than honest rounding makes
+  wrong,         ///< another function, or more than any rounding can do
 };
 std::string_view name_of(Verdict verdict);
 constexpr bool is_fault(Verdict verdict) { return verdict >= Verdict::imprecise; }
@@ -44,6 +44,12 @@ class Profile {
   std::shared_ptr<const Data> data_;
 };
 
+/// The least that is demanded in bf16, f16 and fp8.
+enum class Precision : std::uint8_t {
+  eager,  ///< each step of the textbook formula may be rounded to the dtype
+  fused,  ///< f32 inside, but for the factors of matrix products, and rounded once
+};
+
 struct CheckOptions {
   /// The value whose gradients the tensors named grad/<name> are.
   std::optional<std::string> grad;
@@ -55,6 +61,7 @@ struct CheckOptions {
   Execution execution;
   /// The seed of those gradients. Needed if `grad` has more than one element.
   std::optional<Tensor> cotangent;
+  Precision precision = Precision::eager;
 };
 
 /// What `check` found in one tensor. Its region is what lies between it and the supplied tensors before it.
@@ -87,17 +94,43 @@ struct Finding {
   double rms_z = 0;
   /// Norms over the norm of the expected tensor: made in the region, brought into it, and both together.
   double local_error = 0, inherited_error = 0, total_error = 0;
-  /// The least error, in that measure, that would have failed.
+  /// What a pass is worth: an error of this size, in that measure, would not have passed. At most 0.1 for a
+  /// pass, unless the tensor is zero or one rounding is coarser. 0 for an intermediate that is `exact`.
   double smallest_visible = 0;
   /// Counts of local errors up to 1/2, 1, 2, 4, ... ULP. The last count holds all the rest.
   std::vector<std::int64_t> histogram;
 
-  /// A named cause under which the tensor would pass.
+  /// A cause that predicts the error.
   struct Explanation {
     std::string hypothesis, description;
+    /// The fitted factor, if the cause has one.
+    std::optional<double> figure;
+    /// Of the squared error.
+    double share = 0;
   };
-  /// The best fit first.
+  /// The best fit first. Empty if no known cause fits.
   std::vector<Explanation> explanations;
+  /// Whether a cause was looked for. That is done for the first few faults only.
+  bool is_diagnosed = false;
+
+  /// Whether the backend computes this function, however precisely. Empty if that cannot be told.
+  std::optional<bool> same_function;
+  /// In bf16, f16 and fp8, where its noise lies: "fused", "between", "eager" or "worse than eager".
+  std::string precision;
+  /// The ends of that range, as `local_error` is measured: one rounding, and one at every step.
+  double fused_error = 0, eager_error = 0;
+
+  /// For a fault, where the error lies, by axis.
+  std::string where;
+  /// The same as a picture, with all axes but the last as its rows.
+  struct Map {
+    std::int64_t rows_per_cell = 1, columns_per_cell = 1;
+    /// The error over the expected error.
+    std::vector<std::vector<double>> cells;
+  };
+  Map map;
+  /// Tensors inside the region. Supplied, they would sharpen the verdict.
+  std::vector<std::string> sharpened_by;
 };
 
 struct Report {

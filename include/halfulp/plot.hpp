@@ -18,6 +18,8 @@ struct Axis {
   double low = 0, high = 1;
   std::vector<Tick> ticks;
   bool is_logarithmic = false;
+  /// The labels of a horizontal axis are slanted, as long names need.
+  bool is_slanted = false;
 
   /// From 0 to `high`, with a tick at each multiple of `step`.
   static Axis linear(std::string title, double high, double step);
@@ -48,6 +50,8 @@ struct Plot {
   std::vector<Mark> dots;
   /// Each is one unit of `x` wide.
   std::vector<Mark> bars;
+  /// A heat map that fills the frame, its first row at the top. A cell's strength is from 0 to 1.
+  std::vector<std::vector<double>> heat;
 
   /// A file that stands alone, with its own colours. Inside a report, the page gives them.
   std::string svg(bool stands_alone = true) const;

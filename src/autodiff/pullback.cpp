@@ -6,6 +6,7 @@
 #include <halfulp/recipe.hpp>
 
 #include "autodiff/sweep.hpp"
+#include "graph/recorder.hpp"
 #include "ops/composite.hpp"
 #include "ops/idioms.hpp"
 #include "tensor/text.hpp"
@@ -97,6 +98,27 @@ Value pullback(const Value& node, std::size_t operand, const Value& cotangent) {
     for (const NodeId each : graph.node(id).operands) operands.push_back(recorder.value(each));
     return pullback(*graph.node(id).operation, operand, cotangent, operands);
   });
+}
+
+bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shared_ptr<const Operation>& b) {
+  const Composite::Parts &ours = a->composite()->parts(), &theirs = b->composite()->parts();
+  if (ours.origin == theirs.origin) return true;
+  if (ours.has_cotangent != theirs.has_cotangent) return false;
+  Tape tape;
+  Values operands;
+  for (const TensorType& type : ours.operands) {
+    operands.push_back(tape.input(std::to_string(operands.size()), type.shape, type.dtype));
+  }
+  const Value first = Recorder::apply(a, operands), second = Recorder::apply(b, operands);
+  const Graph& graph = tape.graph();
+  for (std::size_t i = 0; i < operands.size(); ++i) {
+    if (!graph.passes_cotangent(graph.id_of(first), i)) continue;
+    const auto rule_of = [&](const Value& result) -> const Composite& {
+      return *graph.node(graph.id_of(pullback(result, i, first))).operation->composite();
+    };
+    if (!has_same_steps(rule_of(first), rule_of(second))) return false;
+  }
+  return true;
 }
 
 }  // namespace halfulp

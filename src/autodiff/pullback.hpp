@@ -11,4 +11,8 @@ namespace halfulp {
 Value pullback(const Operation& operation, std::size_t operand, const Value& cotangent,
                std::span<const Value> operands);
 
+/// Of two composites with the same steps. A recipe may have a built-in one's name and steps, and a rule of
+/// its own.
+bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shared_ptr<const Operation>& b);
+
 }  // namespace halfulp

@@ -5,9 +5,12 @@
 
 #include <fmt/core.h>
 
+#include "check/causes/diagnosis.hpp"
 #include "check/coverage.hpp"
 #include "check/hypotheses.hpp"
+#include "check/real_values.hpp"
 #include "check/region.hpp"
+#include "check/tolerance.hpp"
 #include "io/model.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/float_environment.hpp"
@@ -17,25 +20,24 @@ namespace halfulp {
 namespace checking {
 namespace {
 
-/// Diagnosis costs a dozen sweeps of a region, and later failures mostly share the cause of the first.
+/// Diagnosis costs many runs of a region, and later failures mostly share the cause of the first.
 constexpr int most_diagnoses = 6;
 /// The regions of gradients overlap, so to count them all in full would be quadratic in the depth.
 constexpr std::size_t most_counted_operands = 400;
 
 class Checker {
  public:
-  Checker(const Subject& subject, const CheckOptions& options) : subject_(subject), options_(options) {}
+  Checker(const Subject& subject, const CheckOptions& options, bool fused = false)
+      : subject_(subject), options_(options), fused_(fused) {}
 
   void judge() {
     Claims claims;
     for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
       if (subject_.has_shape(subject_.claims()[i])) claims.push_back(i);
     }
-    const Assumptions& arithmetic = options_.profile.data().arithmetic;
-    results_ = sweep(subject_, claims, {arithmetic}, options_).measurements;
-    retry_carefully();
+    judge(claims);
     confirm_zeros();
-    retry_as_accepted();
+    if (options_.precision == Precision::fused) demand_fused();
   }
 
   void fill(Report& report) const {
@@ -53,11 +55,14 @@ class Checker {
         report.failing_region = extract_region(subject_, claim);
       }
       const bool is_costly = subject_.is_deep(claim.node) && diagnosed > 0;
-      if (options_.diagnose && is_fault(finding.verdict) && results_.contains(i) &&
+      if (options_.diagnose && is_fault(finding.verdict) && results_.contains(i) && !not_fused_.contains(i) &&
           is_floating(finding.type.dtype) && diagnosed < most_diagnoses && !is_costly) {
-        finding.explanations = diagnose(subject_, i, results_.at(i), options_);
+        explain(i, finding);
         ++diagnosed;
       }
+      if (finding.verdict <= Verdict::ok) finding.same_function = true;
+      if (finding.verdict > Verdict::ok && (is_first_of_its_kind || finding.verdict == Verdict::inconclusive))
+        finding.sharpened_by = names_inside(claim, is_first_of_its_kind);
       has_numbers.push_back(finding.verdict > Verdict::ok || results_.at(i).numbers > 0);
       report.verdict = std::max(report.verdict, finding.verdict);
       report.findings.push_back(std::move(finding));
@@ -68,6 +73,92 @@ class Checker {
   }
 
  private:
+  Trial trial(Effort effort = Effort::quick) const {
+    return {
+        .assumptions = options_.profile.data().assumptions, .effort = effort, .fused = fused_, .fits = true};
+  }
+
+  void judge(const Claims& claims) {
+    results_ = sweep(subject_, claims, trial(), options_).judgements;
+    allow_for_branches();
+    retry_carefully();
+    retry_as_accepted();
+  }
+
+  /// A tensor that passed would have been excused more, had it failed, and its pass is worth no more than
+  /// that.
+  void allow_for_branches() {
+    Claims claims;
+    for (const auto& [claim, result] : results_) {
+      if (result.may_branch && result.finding.verdict <= Verdict::ok && subject_.claims()[claim].is_gradient)
+        claims.push_back(claim);
+    }
+    Trial loose = trial(Effort::branches_as_noise);
+    loose.closest_miss = infinity;
+    loose.fits = loose.with_history = false;
+    const Sweep widest = sweep(subject_, claims, loose, options_);
+    for (const auto& [claim, result] : widest.judgements) {
+      double& floor = results_.at(claim).finding.smallest_visible;
+      if (widest.untracked_flips) floor = std::max(floor, result.finding.smallest_visible);
+    }
+  }
+
+  void demand_fused() {
+    Claims claims;
+    for (const auto& [claim, result] : results_) {
+      if (!is_fault(result.finding.verdict) && is_floating(subject_.claims()[claim].dtype))
+        claims.push_back(claim);
+    }
+    Checker strict(subject_, options_, true);
+    strict.judge(claims);
+    for (const auto& [claim, result] : strict.results_) {
+      Finding &finding = results_.at(claim).finding, tight = result.finding;
+      if (std::max(tight.verdict, finding.verdict) <= Verdict::ok)
+        finding.smallest_visible = tight.smallest_visible;
+      if (!is_fault(tight.verdict)) continue;
+      tight.verdict = tight.local_error < gross_error ? Verdict::imprecise : Verdict::wrong;
+      tight.reason = "it is not as precise as a fused kernel: " + tight.reason;
+      tight.same_function = finding.verdict <= Verdict::ok ? std::optional(true) : std::nullopt;
+      tight.precision = finding.precision;
+      tight.eager_error = finding.eager_error;
+      finding = std::move(tight);
+      not_fused_.insert(claim);
+    }
+  }
+
+  void explain(std::size_t claim, Finding& finding) const {
+    const Judgement& failure = results_.at(claim);
+    // With the branches that the backend took, if it took any otherwise.
+    Trial again = trial(failure.flips + failure.kinks > 0 ? Effort::follow_branches : Effort::quick);
+    again.closest_miss = infinity;
+    Diagnosis diagnosis = diagnose(subject_, claim, again, options_);
+    finding.is_diagnosed = true;
+    if (diagnosis.explanations.empty()) return;
+    finding.explanations = std::move(diagnosis.explanations);
+    finding.same_function = !diagnosis.is_logic;
+    if (diagnosis.is_logic) finding.verdict = Verdict::wrong;
+    if (!diagnosis.is_logic && failure.is_narrow && finding.local_error < gross_error)
+      finding.verdict = Verdict::imprecise;
+  }
+
+  /// A few names, evenly through the claim's region.
+  std::vector<std::string> names_inside(const Claim& claim, bool in_full) const {
+    constexpr std::size_t most = 3;
+    std::vector<std::string> all, chosen;
+    for (const NodeId id : region_of(claim, in_full).inside) {
+      const std::string_view name = subject_.graph().name_of(id);
+      if (id != claim.node && !name.empty()) all.emplace_back(name);
+    }
+    if (all.size() <= most) return all;
+    for (std::size_t k = 1; k <= most; ++k) chosen.push_back(all[k * all.size() / (most + 1)]);
+    return chosen;
+  }
+
+  RegionNodes region_of(const Claim& claim, bool in_full) const {
+    return in_full ? subject_.region_of({claim.node})
+                   : subject_.region_of({claim.node}, most_counted_operands);
+  }
+
   Claims failures() const {
     Claims claims;
     for (const auto& [claim, result] : results_) {
@@ -76,9 +167,9 @@ class Checker {
     return claims;
   }
 
-  Sweep sweep_failures(Care care) const {
+  Sweep sweep_failures(Effort effort) const {
     Claims claims = failures();
-    if (care == Care::loose)
+    if (effort == Effort::branches_as_noise)
       std::erase_if(claims, [&](std::size_t claim) { return !results_.at(claim).has_unfollowed_flips; });
     double closest = std::numeric_limits<double>::infinity();
     for (const std::size_t claim : claims) {
@@ -87,13 +178,15 @@ class Checker {
       closest = std::min(closest, is_float ? results_.at(claim).finding.budget_used : 0);
     }
     // A fragile branch may be most of the miss, and the order of a sum the rest.
-    if (care == Care::loose) closest = 0;
-    return sweep(subject_, claims, {options_.profile.data().arithmetic, care, closest}, options_);
+    if (effort == Effort::branches_as_noise) closest = 0;
+    Trial careful = trial(effort);
+    careful.closest_miss = closest;
+    return sweep(subject_, claims, careful, options_);
   }
 
   void retry_carefully() {
-    Sweep fitted = sweep_failures(Care::fitted);
-    for (auto& [claim, result] : fitted.measurements) {
+    Sweep fitted = sweep_failures(Effort::follow_branches);
+    for (auto& [claim, result] : fitted.judgements) {
       if (result.finding.verdict == Verdict::ok && result.kinks > 0) {
         result.finding.reason = "it has another valid gradient where no derivative exists";
       } else if (result.finding.verdict == Verdict::ok && result.flips > 0) {
@@ -104,7 +197,7 @@ class Checker {
     }
     if (!fitted.untracked_flips) return;
 
-    for (auto& [claim, result] : sweep_failures(Care::loose).measurements) {
+    for (auto& [claim, result] : sweep_failures(Effort::branches_as_noise).judgements) {
       Finding& finding = result.finding;
       if (is_fault(finding.verdict)) continue;
       const double before = results_.at(claim).finding.smallest_visible;
@@ -112,9 +205,8 @@ class Checker {
       if (finding.verdict != Verdict::inconclusive)
         finding.reason = fmt::format(
             "too many branches are fragile to follow each{}",
-            finding.statistical
-                ? fmt::format(": an error would show only at {:.2g} of the values", finding.smallest_visible)
-                : ", so either way was allowed");
+            finding.statistical ? ": an error would show only from " + percent_text(finding.smallest_visible)
+                                : ", so either way was allowed");
       if (is_blind) finding.verdict = Verdict::inconclusive;
       results_[claim] = std::move(result);
     }
@@ -144,9 +236,10 @@ class Checker {
     for (const Hypothesis* hypothesis : profile.accepted) choices.push_back({hypothesis});
     if (choices.size() > 1) choices.push_back(profile.accepted);
     for (const std::vector<const Hypothesis*>& choice : choices) {
-      Trial trial{.arithmetic = profile.arithmetic, .care = Care::fitted, .with_history = false};
-      for (const Hypothesis* hypothesis : choice) hypothesis->assume(trial.arithmetic);
-      for (auto& [claim, result] : sweep(subject_, failures(), trial, options_).measurements) {
+      Trial trial = this->trial(Effort::follow_branches);
+      trial.with_history = false;
+      for (const Hypothesis* hypothesis : choice) hypothesis->assume(trial.assumptions);
+      for (auto& [claim, result] : sweep(subject_, failures(), trial, options_).judgements) {
         Finding& finding = result.finding;
         if (is_fault(finding.verdict)) continue;
         finding.inherited_error = results_.at(claim).finding.inherited_error;
@@ -162,10 +255,8 @@ class Checker {
   }
 
   std::int64_t region_size(const Claim& claim, bool in_full) const {
-    const RegionNodes region =
-        in_full ? subject_.region_of({claim.node}) : subject_.region_of({claim.node}, most_counted_operands);
     std::set<const void*> sources;
-    for (const NodeId id : region.inside) {
+    for (const NodeId id : region_of(claim, in_full).inside) {
       const Node& inner = subject_.graph().node(id);
       sources.insert(inner.label ? static_cast<const void*>(inner.label.get()) : &inner);
     }
@@ -181,6 +272,7 @@ class Checker {
       finding = found->second.finding;
     } else {
       finding.verdict = Verdict::wrong;
+      finding.same_function = false;
       finding.budget_used = std::numeric_limits<double>::infinity();
       finding.reason = fmt::format("its shape is {}, and the model's is {}",
                                    to_string(claim.tensor.type.shape), to_string(node.type.shape));
@@ -206,7 +298,9 @@ class Checker {
 
   const Subject& subject_;
   const CheckOptions& options_;
-  std::map<std::size_t, Measurement> results_;
+  bool fused_;
+  std::map<std::size_t, Judgement> results_;
+  std::set<std::size_t> not_fused_;
 };
 
 void add_warnings(const Subject& subject, const CheckOptions& options, Report& report) {
@@ -215,9 +309,9 @@ void add_warnings(const Subject& subject, const CheckOptions& options, Report& r
         fmt::format("The model has no tensor named {}.", io::name_list(report.unknown)));
   std::vector<std::string> narrower;
   for (const Claim& claim : subject.claims()) {
-    const DType own = subject.graph().node(claim.node).type.dtype, given = claim.tensor.type.dtype;
+    const DType own = claim.dtype, given = claim.tensor.type.dtype;
     if (is_floating(own) && is_floating(given) &&
-        format_of(given).precision < options.profile.data().arithmetic.stored(own).precision) {
+        format_of(given).precision < options.profile.data().assumptions.stored(own).precision) {
       narrower.push_back(claim.name);
     }
   }

@@ -5,6 +5,6 @@
 namespace halfulp::checking {
 
 /// Integers and booleans are right or wrong, except at a tie.
-Measurement measure_discrete(const Evidence& evidence);
+Judgement measure_discrete(const Evidence& evidence);
 
 }  // namespace halfulp::checking

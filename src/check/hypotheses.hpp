@@ -5,33 +5,35 @@
 #include <string_view>
 #include <vector>
 
-#include "check/sweep.hpp"
+#include <halfulp/check.hpp>
+
+#include "check/budget/arithmetic.hpp"
 
 namespace halfulp {
 namespace checking {
 
 /// A way in which backends are known to depart from the model's arithmetic.
 struct Hypothesis {
+  enum class Kind : std::uint8_t {
+    logic,     ///< another formula, which changes the reference
+    rounding,  ///< another rounding, which changes it too
+    widens,    ///< a wider budget, which a profile may grant but which predicts no error
+  };
   std::string_view name;
   std::string_view description;
-  /// It changes the reference, so a fit is strong evidence. The others only widen the budget.
-  bool is_sharp;
+  Kind kind;
   /// Whether it could touch a region that has this primitive.
   bool (*touches)(const Primitive& primitive);
-  void (*assume)(Assumptions& arithmetic);
+  void (*assume)(Assumptions& assumptions);
 };
 
 std::span<const Hypothesis> hypotheses();
-
-/// What would make a failed claim pass, the best fit first.
-std::vector<Finding::Explanation> diagnose(const Subject& subject, std::size_t claim,
-                                           const Measurement& failure, const CheckOptions& options);
 
 }  // namespace checking
 
 struct Profile::Data {
   std::string name;
-  checking::Assumptions arithmetic;
+  checking::Assumptions assumptions;
   /// A tensor that fails is tried again under these, and passes if they explain it.
   std::vector<const checking::Hypothesis*> accepted;
 };

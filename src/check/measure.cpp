@@ -1,4 +1,4 @@
-// Holds one tensor against its budget.
+// Asks two things of a tensor: whether it is this function, and how precisely it is computed.
 #include "check/measure.hpp"
 
 #include <algorithm>
@@ -6,331 +6,340 @@
 
 #include <fmt/core.h>
 
+#include "check/causes/fit.hpp"
 #include "check/discrete.hpp"
+#include "check/shape/location.hpp"
+#include "check/shape/outliers.hpp"
+#include "check/tally.hpp"
 #include "check/ties.hpp"
-#include "check/yardstick.hpp"
-#include "tensor/formats.hpp"
-#include "tensor/parallel.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp::checking {
 namespace {
 
 /// The ensemble has no worst case. This far past the limit, an error is taken to be beyond it.
-constexpr double gross = 256;
-constexpr std::size_t histogram_bins = 24;
+constexpr double far_past_limit = 256;
+/// No narrower accumulator or operand makes this many times the error of eager code.
+constexpr double beyond_imprecision = 8;
+/// Below this relative error, the roundings to 16 bits are lost among those of f32.
+constexpr double least_narrow_error = 0x1p-15;
+/// For the fit of one tensor: about a fifth of a second.
+constexpr double most_fitting_work = 1.5e8;
+/// Errors up to this many times those of one rounding have no room for a direction.
+constexpr double one_rounding = 1.1;
 
-/// A sum of squares that cannot overflow.
-class Norm {
- public:
-  void add(double x) {
-    if (std::abs(x) <= 0x1p400) [[likely]] {
-      plain_ += square(x);
-    } else {
-      large_ += square(x * 0x1p-600);
-    }
-  }
-  void add(const Norm& other) {
-    plain_ += other.plain_;
-    large_ += other.large_;
-  }
-  double over(const Norm& whole) const {
-    const double part = root();
-    return part == 0 ? 0 : part / whole.root();
-  }
-
- private:
-  static double square(double x) { return x * x; }
-  double root() const { return large_ > 0 ? std::sqrt(large_) * 0x1p600 : std::sqrt(plain_); }
-  double plain_ = 0, large_ = 0;
-};
-
-struct Tally {
-  std::int64_t numbers = 0, counted = 0, unjudged = 0, beyond = 0, specials = 0;
-  bool same_as_exact = true, all_rounded_right = true, has_nan = false;
-  /// Sums over the counted elements of z and of the reference r, both in units of the expected error.
-  double zz = 0, zr = 0, rr = 0, uncut_rr = 0, signed_z = 0;
-  Norm size, local, inherited, total;
-  double largest_value = 0, largest_error = 0;
-  std::array<std::int64_t, histogram_bins> histogram{};
-  double most_used = -1, its_budget = 0;
-  std::int64_t its_position = 0;
-
-  void add(const Tally& other) {
-    counted += other.counted, unjudged += other.unjudged, beyond += other.beyond, specials += other.specials;
-    numbers += other.numbers;
-    largest_value = std::max(largest_value, other.largest_value);
-    largest_error = std::max(largest_error, other.largest_error);
-    has_nan = has_nan || other.has_nan;
-    same_as_exact = same_as_exact && other.same_as_exact;
-    all_rounded_right = all_rounded_right && other.all_rounded_right;
-    zz += other.zz, zr += other.zr, rr += other.rr, uncut_rr += other.uncut_rr, signed_z += other.signed_z;
-    size.add(other.size), local.add(other.local), inherited.add(other.inherited), total.add(other.total);
-    for (std::size_t bin = 0; bin < histogram_bins; ++bin) histogram[bin] += other.histogram[bin];
-    note(other.most_used, other.its_budget, other.its_position);
-  }
-  void note(double used, double budget, std::int64_t position) {
-    if (used <= most_used) return;
-    most_used = used;
-    its_budget = budget;
-    its_position = position;
-  }
-};
-
-struct Sample {
-  double got, centre, exact, uncut, worst, sigma;
-};
-
-class Judge {
- public:
-  explicit Judge(const Evidence& evidence)
-      : precision_(evidence.dtype),
-        largest_(format_of(evidence.dtype).largest),
-        least_sigma_(typical_rounding * evidence.pass.arithmetic.stored(evidence.dtype).unit()),
-        deep_(evidence.deep),
-        is_gradient_(evidence.is_gradient),
-        excuses_nan_(evidence.pass.arithmetic.one_pass_variance),
-        // Past a near tie, `exact` and the reference may each be right, and a mixture of them wrong.
-        trusts_exact_(evidence.pass.care != Care::quick && evidence.estimate.jumps != Jumps::followed) {}
-
-  void add(const Sample& x, std::int64_t position, Tally& tally) const {
-    const bool same = std::bit_cast<std::uint64_t>(x.got) == std::bit_cast<std::uint64_t>(x.exact) ||
-                      (std::isnan(x.got) && std::isnan(x.exact));
-    tally.same_as_exact = tally.same_as_exact && same;
-    const double error = x.got - x.centre;
-    if (!std::isfinite(error)) return add_special(x, same, position, tally);
-
-    const double sigma = std::max(x.sigma, least_sigma_ * std::abs(x.centre));
-    const double worst = deep_ ? infinity : x.worst * (1 + 0x1p-20);
-    const double budget = std::min(worst, z_limit * sigma);
-    double size = std::abs(error);
-    // What `exact` gives is honest, however far an overflow on the way has taken it.
-    if (same && trusts_exact_ && size > std::min(worst, rms_z_limit * sigma)) size = std::min(worst, sigma);
-    const double ulps = size / precision_.ulp(x.centre);
-    const int exponent = static_cast<int>((std::bit_cast<std::uint64_t>(ulps) - 1) >> 52) - 1021;
-    ++tally.histogram[ulps <= 0.5 ? 0 : std::min<std::size_t>(exponent, histogram_bins - 1)];
-    tally.all_rounded_right = tally.all_rounded_right && (same || (ulps <= 0.5 && (x.got != 0 || size == 0)));
-    tally.largest_value = std::max(tally.largest_value, std::abs(x.centre));
-    tally.largest_error = std::max(tally.largest_error, size);
-    tally.size.add(x.centre);
-    tally.local.add(error);
-    if (std::isfinite(x.uncut)) {
-      tally.inherited.add(x.centre - x.uncut);
-      tally.total.add(x.got - x.uncut);
-    }
-    if (budget == infinity) {
-      ++tally.unjudged;
-      return;
-    }
-    ++tally.numbers;
-    tally.beyond += size > worst ? 1 : 0;
-    // One honest rounding can fill its worst case, so that counts only once it is exceeded.
-    tally.note(size == 0 ? 0 : size / (size > worst ? budget : z_limit * sigma), budget, position);
-    if (size == 0 && x.centre == 0) return;
-    const double per_sigma = 1 / std::max(sigma, 0x1p-1022), z = std::copysign(size * per_sigma, error);
-    const double r = x.centre * per_sigma, uncut_r = x.uncut * per_sigma;
-    ++tally.counted;
-    tally.zz += z * z;
-    tally.zr += z * r;
-    tally.rr += r * r;
-    tally.uncut_rr += uncut_r * uncut_r;
-    tally.signed_z += x.centre < 0 ? -z : z;
-  }
-
- private:
-  void add_special(const Sample& x, bool same, std::int64_t position, Tally& tally) const {
-    const double reach = std::abs(x.centre) + (deep_ ? z_limit * x.sigma : x.worst);
-    const bool overflows = !std::isfinite(x.got) && std::isfinite(x.centre) && reach > largest_ &&
-                           reach < infinity &&
-                           (std::isnan(x.got) ? std::isnan(x.exact) : (x.got > 0) == (x.centre > 0));
-    tally.has_nan = tally.has_nan || std::isnan(x.got);
-    if (same || overflows || x.got == x.centre || (std::isnan(x.got) && std::isnan(x.centre))) {
-      ++tally.histogram[0];
-      return tally.note(0, 0, position);
-    }
-    tally.all_rounded_right = false;
-    // Where the chain rule gives no number, a backend may know better.
-    if ((is_gradient_ && std::isnan(x.centre)) ||
-        (excuses_nan_ && reach == infinity && std::isfinite(x.centre))) {
-      ++tally.unjudged;
-      return;
-    }
-    ++tally.specials;
-    ++tally.histogram.back();
-    tally.note(infinity, std::isfinite(x.centre) ? reach - std::abs(x.centre) : 0, position);
-  }
-
-  NumberFormat precision_;
-  double largest_, least_sigma_;
-  bool deep_, is_gradient_, excuses_nan_, trusts_exact_;
-};
-
-Tally tally_of(const Evidence& evidence, const Tensor& got, const Yardstick& stick, const Tensor& uncut) {
-  const std::array<Reader, 6> readers{
-      Reader(got),   Reader(stick.centre), Reader(evidence.pass.arrays.wide(evidence.exact)),
-      Reader(uncut), Reader(stick.worst),  Reader(stick.sigma)};
-  const Judge judge(evidence);
-  // Fixed parts, added in order, so that the threads change nothing.
-  constexpr std::int64_t part_size = 32 * block_size;
-  std::vector<Tally> parts((got.size() + part_size - 1) / part_size);
-  parallel_for(static_cast<std::int64_t>(parts.size()), 1, [&](std::int64_t begin, std::int64_t end) {
-    std::array<Block, 6> spare;
-    std::array<const double*, 6> x{};
-    for (std::int64_t part = begin; part < end; ++part) {
-      Tally tally;
-      const std::int64_t last = std::min(got.size(), (part + 1) * part_size);
-      for (std::int64_t first = part * part_size; first < last; first += block_size) {
-        const std::int64_t count = std::min(block_size, last - first);
-        for (std::size_t k = 0; k < x.size(); ++k) x[k] = readers[k].read(first, count, spare[k]);
-        for (std::int64_t i = 0; i < count; ++i) {
-          judge.add({x[0][i], x[1][i], x[2][i], x[3][i], x[4][i], x[5][i]}, first + i, tally);
-        }
-      }
-      parts[part] = tally;
-    }
-  });
-  Tally whole;
-  for (const Tally& part : parts) whole.add(part);
-  return whole;
+/// The most that the error may be, over the expected error, in a tensor with so many independent errors.
+///
+/// An f32 backend's order of summation and its functions are unknown, and only bounded. Roundings to a narrow
+/// format outweigh both, and the ensemble makes them as a backend does. What is left then is a few more steps
+/// than the textbook formula has, and chance: a lone number may be six standard deviations out.
+double limit_of(bool is_narrow, bool fused, double freedom) {
+  if (!is_narrow) return rms_z_limit * (1 + 1 / freedom);
+  const double least = fused ? 1.2 : 1.65;
+  return least + (6 - least) / std::sqrt(freedom);
 }
 
 /// The most that rounding in the reference leaves of a zero, in units of the backend's expected error.
 double residue_of_zero(const Evidence& evidence) {
   // f64 has 29 bits more than the f32 in which sums are made. The other 9 are a margin.
-  if (evidence.dtype != f64) return 0x1p-20;
+  if (evidence.claim.dtype != f64) return 0x1p-20;
   return evidence.ideal ? 0x1p-100 : 1;
 }
 
-void decide(const Evidence& evidence, const Tally& tally, double limit, Measurement& result) {
-  Finding& finding = result.finding;
-  const auto give = [&](Verdict verdict, std::string reason) {
-    finding.verdict = verdict;
-    finding.reason = std::move(reason);
-  };
-  const std::int64_t size = evidence.got.size();
-  const auto count = static_cast<double>(std::max<std::int64_t>(tally.counted, 1));
-  // A value that is zero in real arithmetic has no size to be held against, only its terms.
-  const double residue = count * residue_of_zero(evidence) * residue_of_zero(evidence);
-  const bool is_zero = std::min(tally.rr, tally.uncut_rr) < residue;
-
-  if (tally.same_as_exact) return give(Verdict::exact, "");
-  if (tally.specials > 0) {
-    return give(Verdict::wrong, count_text(tally.specials, size) + " NaN or infinite on one side only");
-  }
-  if (tally.beyond > 0) {
-    return give(Verdict::wrong, count_text(tally.beyond, size) + " outside the worst case of any rounding");
-  }
-  if (finding.budget_used > 1) {
-    const bool far = evidence.deep && (finding.budget_used > gross || finding.local_error > 0.25);
-    const bool spread = finding.rms_z > limit;
-    return give(
-        far ? Verdict::wrong : Verdict::imprecise,
-        fmt::format("the error{} is {:.3g} times the expected rounding error, and {:.2g} times is allowed",
-                    spread ? "" : " of one element", spread ? finding.rms_z : tally.most_used * z_limit,
-                    spread ? limit : z_limit));
-  }
-  // Noise that stands for a jump excuses any error of that size, and not only the jump.
-  if (evidence.pass.care == Care::loose && !evidence.is_gradient &&
-      tally.largest_error > tally.largest_value / 10) {
-    return give(Verdict::inconclusive, std::string(unfollowed_branch));
-  }
-  if (2 * tally.unjudged > size) {
-    return give(Verdict::inconclusive,
-                count_text(tally.unjudged, size) + " without a finite budget, or without a derivative");
-  }
-  if (finding.smallest_visible >= 1 && !is_zero && !tally.all_rounded_right) {
-    return give(
-        Verdict::inconclusive,
-        fmt::format(
-            "rounding alone may exceed the values: an error would show only at {:.3g} times their size; "
-            "supply more intermediates, or choose inputs that cancel less",
-            finding.smallest_visible));
-  }
-  result.passes_as_zero =
-      tally.rr < residue && result.flips + result.kinks == 0 && evidence.pass.care != Care::loose;
-  give(Verdict::ok, tally.unjudged > 0 ? count_text(tally.unjudged, size) + " not judged" : "");
-}
-
 /// Moves the centre to the candidates that the backend took. Empty if they cannot be listed.
-std::optional<TieFit> follow_ties(const Evidence& evidence, const Tensor& got, Yardstick& stick) {
+std::optional<TieFit> follow_ties(const Evidence& evidence, const Tensor& got, Tolerance& tolerance) {
   if (!evidence.estimate.candidates) return {};
-  // Under `loose` the budget holds the jumps, so the candidates' own ranges must do.
-  const bool is_strict =
-      evidence.pass.care == Care::loose || evidence.estimate.is_noiseless(evidence.pass.members);
-  const std::optional<TieFit> fit = fit_ties(evidence.estimate, got, evidence.exact, [&](std::int64_t i) {
-    return is_strict ? 0 : std::min(stick.worst ? stick.worst->at(i) : infinity, z_limit * stick.sigma.at(i));
-  });
+  // Under `branches_as_noise` the budget holds the jumps, so the candidates' own ranges must do.
+  const bool is_strict = evidence.state.effort == Effort::branches_as_noise ||
+                         evidence.estimate.is_noiseless(evidence.state.members);
+  // Narrow arithmetic makes near ties in most rows, which are too many to list. Its ensemble is accurate.
+  const bool is_narrow = evidence.storage.precision < 24 && !is_strict;
+  const auto allowed = [&, sigmas = is_narrow ? 5 : z_limit](std::int64_t i) {
+    return is_strict ? 0
+                     : std::min(tolerance.worst ? tolerance.worst->at(i) : infinity,
+                                sigmas * tolerance.sigma.at(i));
+  };
+  const std::optional<TieFit> fit = fit_ties(evidence.estimate, got, evidence.exact, allowed, is_narrow);
   if (!fit || fit->taken.empty()) return fit;
-  std::vector<double> centre = stick.centre.values();
+  std::vector<double> centre = tolerance.centre.values();
   for (const auto& [position, value] : fit->taken) centre[position] = static_cast<double>(value);
-  stick.centre = Tensor::of(got.shape(), centre, f64);
+  tolerance.centre = Tensor::of(got.shape(), centre, f64);
+  // Beside an element that took another way, one may have stayed within its tolerance by chance.
+  Elements doubt = tolerance.doubt ? tolerance.doubt->values() : Elements(got.size());
+  const std::int64_t columns = got.rank() > 0 ? got.shape().back() : 1;
+  for (std::int64_t row = 0; is_narrow && row < got.size(); row += columns) {
+    const auto next = fit->taken.lower_bound(row);
+    if (next == fit->taken.end() || next->first >= row + columns) continue;
+    for (std::int64_t i = row; i < row + columns; ++i)
+      doubt[i] = std::max(std::abs(doubt[i]), 2 * tolerance.sigma.at(i));
+  }
+  tolerance.doubt = Tensor::of(got.shape(), doubt, f64);
   return fit;
 }
 
-Measurement measure_floats(const Evidence& evidence) {
-  const Arrays& arrays = evidence.pass.arrays;
-  const Tensor got = arrays.wide(evidence.got);
-  Measurement result;
-  Yardstick stick = yardstick_of(evidence);
-  const Tensor frozen = stick.centre;
-  const std::optional<TieFit> ties = follow_ties(evidence, got, stick);
-  if (ties) {
-    result.flips = std::ssize(ties->taken);
-  } else {
-    follow_flips(evidence, got, stick, result);
+class Judge {
+ public:
+  explicit Judge(const Evidence& evidence)
+      : evidence_(evidence),
+        got_(evidence.state.arrays.wide(evidence.got)),
+        tolerance_(tolerance_of(evidence)),
+        frozen_(tolerance_.centre),
+        uncut_(evidence.uncut ? evidence.state.arrays.wide(*evidence.uncut) : frozen_) {}
+
+  Judgement judge() && {
+    const std::optional<TieFit> ties = follow_ties(evidence_, got_, tolerance_);
+    if (ties) {
+      result_.flips = std::ssize(ties->taken);
+    } else {
+      follow_flips(evidence_, got_, tolerance_, result_);
+    }
+    if (evidence_.keeps_errors || (evidence_.storage.precision < 24 && !tolerance_.members.empty()))
+      errors_ = std::make_shared<Errors>();
+    tally_ = tally_of(evidence_, got_, tolerance_, uncut_, errors_.get());
+    count_ = static_cast<double>(std::max<std::int64_t>(tally_.counted, 1));
+    note_sizes();
+    if (evidence_.keeps_errors) keep_errors();
+    if (result_.is_narrow) examine_shape();
+    finding_.budget_used = std::max({tally_.most_used, finding_.rms_z / limit_,
+                                     outliers_.worst / outliers_.limit, direction_ ? direction_->excess : 0});
+    finding_.smallest_visible = smallest_visible();
+    decide();
+    note_worst_element();
+    if (ties) add_tie_verdict(*ties, got_, frozen_, finding_);
+    if (is_fault(finding_.verdict)) note_location();
+    return std::move(result_);
   }
-  const Tensor uncut = evidence.uncut ? arrays.wide(*evidence.uncut) : frozen;
-  const Tally tally = tally_of(evidence, got, stick, uncut);
 
-  Finding& finding = result.finding;
-  const auto count = static_cast<double>(std::max<std::int64_t>(tally.counted, 1));
-  const double limit = rms_z_limit * (1 + 1 / std::min(count, stick.freedom));
-  finding.statistical = evidence.deep;
-  finding.rms_z = std::sqrt(tally.zz / count);
-  finding.budget_used = std::max(tally.most_used, finding.rms_z / limit);
-  finding.local_error = tally.specials > 0 ? infinity : tally.local.over(tally.size);
-  finding.inherited_error = tally.inherited.over(tally.size);
-  finding.total_error = tally.specials > 0 ? infinity : tally.total.over(tally.size);
-  finding.smallest_visible = tally.rr > 0 ? limit / std::sqrt(tally.rr / count) : 0;
-  finding.histogram.assign(tally.histogram.begin(), tally.histogram.end());
-  while (!finding.histogram.empty() && finding.histogram.back() == 0) finding.histogram.pop_back();
-  result.numbers = tally.numbers;
-  result.has_nan = tally.has_nan;
-  decide(evidence, tally, limit, result);
+ private:
+  void note_sizes() {
+    finding_.statistical = evidence_.deep;
+    finding_.local_error = tally_.specials > 0 ? infinity : tally_.local.over(tally_.size);
+    finding_.inherited_error = tally_.inherited.over(tally_.size);
+    finding_.total_error = tally_.specials > 0 ? infinity : tally_.total.over(tally_.size);
+    finding_.fused_error = tally_.one_rounding.over(tally_.size);
+    finding_.histogram.assign(tally_.histogram.begin(), tally_.histogram.end());
+    while (!finding_.histogram.empty() && finding_.histogram.back() == 0) finding_.histogram.pop_back();
+    result_.numbers = tally_.numbers;
+    result_.has_nan = tally_.has_nan;
 
-  if (tally.most_used >= 0) {
-    const std::int64_t at = tally.its_position;
-    const double centre = stick.centre.at(at), ulp = format_of(evidence.dtype).ulp(centre);
-    const auto in_ulps = [&](double x) {
-      return x == 0 || (tally.most_used == 0 && std::isnan(x)) ? 0 : std::abs(x) / ulp;
+    if (errors_ && evidence_.storage.precision < 24 && !tolerance_.members.empty()) {
+      Norm noise;
+      for (std::size_t m = 0; m < tolerance_.members.size(); ++m) {
+        for (const double x : errors_->member(m)) noise.add(x);
+      }
+      finding_.eager_error =
+          noise.over(tally_.size) / std::sqrt(static_cast<double>(tolerance_.members.size()));
+      result_.is_narrow = finding_.eager_error > least_narrow_error && errors_->expected_squares() > 0;
+    }
+    freedom_ = std::min(count_, tolerance_.freedom);
+    limit_ = limit_of(result_.is_narrow, evidence_.state.fused, freedom_);
+    finding_.rms_z =
+        result_.is_narrow ? errors_->level_of(errors_->error) : std::sqrt(tally_.error_squares / count_);
+  }
+
+  void keep_errors() {
+    result_.errors = errors_;
+    result_.is_noise = [errors = errors_, is_narrow = result_.is_narrow, limit = limit_, count = count_,
+                        is_gradient = evidence_.claim.is_gradient,
+                        format = format_of(evidence_.claim.dtype)](const Elements& part) {
+      if (!is_narrow) return errors->dot(part, part) <= count * limit * limit;
+      Errors rest = *errors;
+      rest.error = part;
+      // What is left of a fault that is far larger may have the few roundings that come with it.
+      const double level = errors->level_of(part),
+                   most = 10 * level < errors->level_of(errors->error) ? limit : 0.5 + limit / 3;
+      return level <= most && !outliers_in(rest, format, is_gradient).are_found();
     };
-    finding.worst = {index_of(at, got.shape()),
-                     got.at(at),
-                     centre,
-                     in_ulps(got.at(at) - centre),
-                     in_ulps(tally.its_budget),
-                     in_ulps(frozen.at(at) - uncut.at(at))};
   }
-  if (ties) add_tie_verdict(*ties, got, frozen, finding);
-  result.bias = tally.signed_z / count;
-  const double left = tally.zz - tally.zr * tally.zr / tally.rr;
-  if (tally.counted >= 4 && tally.specials == 0 && left < std::min(count * limit * limit, tally.zz / 16)) {
-    result.scale = tally.zr / tally.rr;
+
+  /// Fits the error to the directions that faults take, and then looks for parts that stand out.
+  void examine_shape() {
+    const NumberFormat& format = evidence_.state.assumptions.stored(evidence_.claim.dtype);
+    const double roundings = std::sqrt(tally_.error_squares / tally_.rounding_squares);
+    const bool has_direction =
+        roundings > one_rounding && finding_.rms_z < beyond_imprecision && tally_.specials == 0;
+    if (evidence_.steps && has_direction) {
+      Suspects suspects = result_suspects(*errors_, format, false);
+      const std::optional<Steps> steps = evidence_.steps();
+      if (steps) {
+        std::ranges::move(logic_suspects(*steps), std::back_inserter(suspects));
+        keep_affordable(suspects, steps->work(), most_fitting_work);
+      }
+      direction_ = fault_among(suspects, evidence_.storage, *errors_);
+      finding_.rms_z = errors_->level_of(errors_->error);
+    }
+    if (!tally_.all_rounded_right && !evidence_.state.fused)
+      outliers_ = outliers_in(*errors_, format, evidence_.claim.is_gradient);
+    const double rest =
+        finding_.rms_z *
+        std::sqrt(direction_ && direction_->explanation.figure ? 1 - direction_->explanation.share : 1);
+    const double level = outliers_.are_found() ? std::min(outliers_.own_level, rest) : rest;
+    const double own_roundings = finding_.rms_z > 0 ? roundings * level / finding_.rms_z : 0;
+    finding_.precision = own_roundings <= one_rounding ? "fused"
+                         : level < 0.5                 ? "between"
+                         : level <= limit_             ? "eager"
+                                                       : "worse than eager";
   }
-  return result;
-}
+
+  /// The least relative error that cannot pass: as even noise, as noise in proportion, or as a factor.
+  double smallest_visible() const {
+    const double mean_square =
+        std::pow(tally_.size.root(), 2) / static_cast<double>(std::max<std::int64_t>(tally_.numbers, 1));
+    if (tally_.value_squares == 0) return 0;
+    // The backend's own error may cancel a part, where the elements are few.
+    const double own = 2 * finding_.local_error / std::sqrt(freedom_);
+    if (!result_.is_narrow) {
+      // A failure is tried again with the real order of its sums, which may widen the budget by this much.
+      constexpr double retried = 1.75;
+      return retried * limit_ *
+             std::sqrt(count_ / std::fmin(tally_.value_squares, tally_.unit_squares * mean_square));
+    }
+    const Elements ones(errors_->error.size(), std::sqrt(mean_square));
+    const double by_size =
+        1.1 * limit_ / std::min(errors_->level_of(errors_->centre), errors_->level_of(ones));
+    const double excused = 2.1 * rounded_number * evidence_.storage.unit();
+    return std::max(by_size + excused / std::sqrt(freedom_), excused) + (is_within_budget() ? own : 0);
+  }
+
+  bool is_within_budget() const { return tally_.specials + tally_.beyond == 0 && finding_.budget_used <= 1; }
+
+  void give(Verdict verdict, std::string reason) {
+    finding_.verdict = verdict;
+    finding_.reason = std::move(reason);
+  }
+
+  void decide() {
+    if (tally_.same_as_exact && !evidence_.state.fused) {
+      give(Verdict::exact, "");
+    } else if (is_within_budget()) {
+      decide_on_pass();
+    } else {
+      decide_on_fault();
+    }
+    // One rounding to fp8 may be a gross error itself.
+    const double most_hidden = std::max(gross_error, 2.5 * finding_.fused_error);
+    if (finding_.verdict > Verdict::ok || is_zero() || finding_.smallest_visible <= most_hidden) return;
+    if (finding_.local_error <= 0.8 * most_hidden) {
+      finding_.smallest_visible = most_hidden;
+    } else if (!tally_.all_rounded_right) {
+      give(
+          Verdict::inconclusive,
+          fmt::format(
+              "it is off by {}, but rounding alone could make it so, up to {}; supply more intermediates, or "
+              "choose inputs that cancel less",
+              percent_text(finding_.local_error), percent_text(finding_.smallest_visible)));
+    }
+  }
+
+  /// A value that is zero in real arithmetic has no size to be held against, only its terms.
+  bool is_zero() const { return std::min(tally_.value_squares, tally_.uncut_squares) < residue(); }
+  double residue() const { return count_ * std::pow(residue_of_zero(evidence_), 2); }
+
+  void decide_on_pass() {
+    const std::int64_t size = got_.size();
+    // Noise that stands for a jump excuses any error of that size, and not only the jump.
+    if (evidence_.state.effort == Effort::branches_as_noise && !evidence_.claim.is_gradient &&
+        tally_.largest_error > tally_.largest_value * gross_error)
+      return give(Verdict::inconclusive, std::string(unfollowed_branch));
+    if (2 * tally_.unjudged > size)
+      return give(Verdict::inconclusive,
+                  count_text(tally_.unjudged, size) + " without a finite budget, or without a derivative");
+    result_.passes_as_zero = tally_.value_squares < residue() && result_.flips + result_.kinks == 0 &&
+                             evidence_.state.effort != Effort::branches_as_noise;
+    give(Verdict::ok, tally_.unjudged > 0 ? count_text(tally_.unjudged, size) + " not judged" : "");
+  }
+
+  void decide_on_fault() {
+    const std::int64_t size = got_.size();
+    const bool is_gross = finding_.local_error >= gross_error, is_spread = finding_.rms_z > limit_;
+    const auto give_other_function = [&](std::string reason) {
+      finding_.same_function = false;
+      give(Verdict::wrong, std::move(reason));
+    };
+    if (tally_.specials > 0)
+      return give_other_function(count_text(tally_.specials, size) + " NaN or infinite on one side only");
+    if (direction_ && !direction_->explanation.hypothesis.starts_with("truncat")) {
+      return give_other_function(
+          fmt::format("{} of its squared error lies along one direction, which rounding does not do",
+                      percent_text(direction_->explanation.share)));
+    }
+    if (direction_) return give(Verdict::imprecise, "its errors all point toward zero");
+    if (outliers_.are_found()) {
+      return give_other_function(fmt::format(
+          "a part of it errs {:.3g} times as much as the backend does elsewhere, and {:.2g} times is allowed",
+          outliers_.worst, outliers_.limit));
+    }
+    if (tally_.beyond > 0 && !(result_.is_narrow && is_spread && count_ >= 8))
+      return give(Verdict::wrong,
+                  count_text(tally_.beyond, size) + " outside the worst case of any rounding");
+    const bool is_far = result_.is_narrow ? finding_.rms_z >= beyond_imprecision || !is_spread
+                                          : evidence_.deep && finding_.budget_used > far_past_limit;
+    const std::string_view expected = !result_.is_narrow      ? "the expected rounding error"
+                                      : evidence_.state.fused ? "that of a fused kernel"
+                                                              : "that of eager code";
+    give(is_gross || is_far ? Verdict::wrong : Verdict::imprecise,
+         fmt::format("the error{} is {:.3g} times {}, and {:.2g} times is allowed",
+                     is_spread ? "" : " of one element",
+                     is_spread ? finding_.rms_z : tally_.most_used * z_limit, expected,
+                     is_spread ? limit_ : z_limit));
+    if (is_gross) finding_.same_function = false;
+  }
+
+  void note_worst_element() {
+    if (tally_.most_used < 0) return;
+    const std::int64_t at = tally_.its_position;
+    const double centre = tolerance_.centre.at(at), ulp = format_of(evidence_.claim.dtype).ulp(centre);
+    const auto in_ulps = [&](double x) {
+      return x == 0 || (tally_.most_used == 0 && std::isnan(x)) ? 0 : std::abs(x) / ulp;
+    };
+    finding_.worst = {index_of(at, got_.shape()),
+                      got_.at(at),
+                      centre,
+                      in_ulps(got_.at(at) - centre),
+                      in_ulps(tally_.its_budget),
+                      in_ulps(frozen_.at(at) - uncut_.at(at))};
+  }
+
+  void note_location() {
+    if (!errors_) tally_of(evidence_, got_, tolerance_, uncut_, (errors_ = std::make_shared<Errors>()).get());
+    Elements squares(errors_->error.size());
+    for (std::size_t i = 0; i < squares.size(); ++i) {
+      const double error = errors_->error[i];
+      const double z = outliers_.are_found() && error != 0 ? error / std::sqrt(outliers_.variance[i])
+                                                           : error * errors_->weight[i];
+      squares[i] = std::min(z * z, 1e12);
+    }
+    for (const std::int64_t position : errors_->specials) squares[position] = 1e12;
+    locate(errors_->shape, squares, finding_);
+  }
+
+  const Evidence& evidence_;
+  Tensor got_;
+  Tolerance tolerance_;
+  /// The reference with every branch as it falls in real arithmetic, from the cuts and from the model's
+  /// inputs.
+  Tensor frozen_, uncut_;
+  Judgement result_;
+  Finding& finding_ = result_.finding;
+
+  Tally tally_;
+  std::shared_ptr<Errors> errors_;
+  double count_ = 1, freedom_ = 1, limit_ = 0;
+  Outliers outliers_;
+  std::optional<Direction> direction_;
+};
 
 }  // namespace
 
-Measurement measure_exact(const Arrays& arrays, const Tensor& got, const std::optional<Tensor>& uncut) {
-  Measurement result;
+Judgement measure_exact(const Arrays& arrays, const Tensor& got, const std::optional<Tensor>& uncut) {
+  Judgement result;
   Finding& finding = result.finding;
   finding.verdict = Verdict::exact;
   result.numbers = got.size();
   if (!is_floating(got.dtype()) || got.size() == 0) return result;
   finding.histogram = {got.size()};
   const Tensor wide = arrays.wide(got);
-  const Reader values(wide), references(uncut ? arrays.wide(*uncut) : wide);
+  const BlockReader values(wide), references(uncut ? arrays.wide(*uncut) : wide);
   struct Part {
     Norm size, error;
     std::int64_t specials = 0;
@@ -363,11 +372,16 @@ Measurement measure_exact(const Arrays& arrays, const Tensor& got, const std::op
   return result;
 }
 
-Measurement measure(const Evidence& evidence) {
-  Measurement result = is_floating(evidence.dtype) ? measure_floats(evidence) : measure_discrete(evidence);
-  result.has_unfollowed_flips |= evidence.is_gradient || evidence.estimate.jumps == Jumps::entangled;
+Judgement measure(const Evidence& evidence) {
+  Judgement result = is_floating(evidence.claim.dtype) ? Judge(evidence).judge() : measure_discrete(evidence);
+  result.has_unfollowed_flips |= evidence.claim.is_gradient || evidence.estimate.jumps == Jumps::entangled;
+  result.may_branch = evidence.estimate.may_branch;
   result.passes_as_zero &= result.finding.verdict == Verdict::ok;
   return result;
+}
+
+std::string percent_text(double share) {
+  return share < 9.995 ? fmt::format("{:.3g}%", 100 * share) : fmt::format("{:.3g} times its size", share);
 }
 
 std::string count_text(std::int64_t count, std::int64_t of) {

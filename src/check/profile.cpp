@@ -42,13 +42,13 @@ double amount_of(const io::Json& json) {
   return io::as<double>(json);
 }
 
-Allowance& allowance_named(checking::Assumptions& arithmetic, std::string_view name) {
+Allowance& allowance_named(checking::Assumptions& assumptions, std::string_view name) {
   std::vector<std::string> known{"div", "pow"};
-  if (name == "div") return arithmetic.divide;
-  if (name == "pow") return arithmetic.power;
+  if (name == "div") return assumptions.divide;
+  if (name == "pow") return assumptions.power;
   for (const spec::UnaryRecord& record : spec::unary_records) {
     if (record.result != spec::Result::rounded) continue;
-    if (name == record.name) return arithmetic.allowance(record.function);
+    if (name == record.name) return assumptions.allowance(record.function);
     known.emplace_back(record.name);
   }
   refuse("function", name, known);
@@ -75,7 +75,7 @@ const checking::Hypothesis* hypothesis_named(std::string_view name) {
 }
 
 void read_member(std::string_view key, const io::Json& value, Profile::Data& data) {
-  Emulated& machine = data.arithmetic.machine;
+  Emulated& machine = data.assumptions.machine;
   if (key == "name") {
     data.name = io::as<std::string>(value);
   } else if (std::ranges::count(emulated::setting_names, key) > 0) {
@@ -86,7 +86,7 @@ void read_member(std::string_view key, const io::Json& value, Profile::Data& dat
       data.accepted.push_back(hypothesis_named("flushed-subnormals"));
   } else if (key == "allowances") {
     for (const auto& [name, amount] : io::as<io::JsonObject>(value))
-      read_allowance(amount, allowance_named(data.arithmetic, name));
+      read_allowance(amount, allowance_named(data.assumptions, name));
   } else if (key == "accept") {
     for (const std::string& name : io::as<std::vector<std::string>>(value))
       data.accepted.push_back(hypothesis_named(name));

@@ -1,24 +1,9 @@
 #include "check/region.hpp"
 
-#include <cmath>
-
-#include <fmt/core.h>
-
-#include <halfulp/io.hpp>
-#include <halfulp/ops.hpp>
-#include <halfulp/run.hpp>
-
-#include "check/budget/arrays.hpp"
 #include "graph/recorder.hpp"
-#include "ops/composite.hpp"
 
-namespace halfulp {
-namespace checking {
-namespace {
+namespace halfulp::checking {
 
-using Recorded = std::map<NodeId, Value>;
-
-/// Records the region's nodes again. `start` gives the values of its boundary.
 Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, const Recorded& start) {
   Recorded computed;
   for (const NodeId id : region.inside) {
@@ -33,84 +18,6 @@ Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, c
   }
   return computed;
 }
-
-/// In interval multiplications, roughly.
-double ideal_work(const Primitive& primitive, const std::vector<Shape>& operands, const Shape& result) {
-  const auto size = [](const Shape& shape) { return static_cast<double>(element_count(shape)); };
-  double largest = size(result);
-  for (const Shape& operand : operands) largest = std::max(largest, size(operand));
-  const auto* conv = std::get_if<primitive::Conv>(&primitive);
-  if (conv == nullptr && !std::holds_alternative<primitive::MatMul>(primitive))
-    return largest * (std::holds_alternative<primitive::Map>(primitive) ? 30 : 1);
-  if (conv == nullptr) return largest + size(result) * static_cast<double>(operands[0].back());
-  return largest + std::sqrt(size(result) * size(operands[0]) * size(operands[1]) * size(conv->window.size));
-}
-
-double ideal_work(const Graph& graph, const RegionNodes& region) {
-  double work = 0;
-  std::vector<Shape> shapes;
-  for (const NodeId id : region.inside) {
-    const Node& node = graph.node(id);
-    if (const Primitive* primitive = node.operation->primitive()) {
-      shapes.clear();
-      for (const NodeId operand : node.operands) shapes.push_back(graph.node(operand).type.shape);
-      work += ideal_work(*primitive, shapes, node.type.shape);
-      continue;
-    }
-    const std::vector<Program::Step>& steps = node.operation->composite()->program().steps;
-    for (const Program::Step& step : steps) {
-      shapes.clear();
-      for (const std::uint32_t operand : step.operands) shapes.push_back(steps[operand].type.shape);
-      if (const auto* primitive = std::get_if<Primitive>(&step.source))
-        work += ideal_work(*primitive, shapes, step.type.shape);
-    }
-  }
-  return work;
-}
-
-/// A few seconds' worth. Most transformers have a gradient that is zero, so a deep zero gets far less.
-constexpr double most_ideal_work = 2e7, most_work_for_deep_zeros = 2e5;
-
-/// Real arithmetic keeps such a rounding, and a backend makes it from other values.
-bool has_narrowing_cast(const Graph& graph, const RegionNodes& region) {
-  return std::ranges::any_of(region.inside, [&](NodeId id) {
-    const Node& node = graph.node(id);
-    const Primitive* primitive = node.operation->primitive();
-    return primitive != nullptr && std::holds_alternative<primitive::Cast>(*primitive) &&
-           size_of(node.type.dtype) < size_of(graph.node(node.operands[0]).type.dtype) &&
-           is_floating(graph.node(node.operands[0]).type.dtype);
-  });
-}
-
-struct IdealValue {
-  Tensor rounded;
-  std::optional<Enclosure> open;
-};
-
-std::map<NodeId, IdealValue> in_real_arithmetic(const Subject& subject, const std::vector<NodeId>& nodes,
-                                                double most_work, const Execution& execution) {
-  const RegionNodes region = subject.region_of(nodes);
-  if (nodes.empty() || ideal_work(subject.graph(), region) > most_work) return {};
-  Tape tape(subject.graph().conventions());
-  Recorded start;
-  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(subject.boundary_value(id)));
-  const Recorded computed = replay(subject, region, tape, start);
-  Entry entry{.numerics = Ideal{.max_bits = 256}};
-  for (const NodeId id : nodes) entry.roots.push_back(computed.at(id));
-  const Network network = std::move(tape).seal();
-
-  std::map<NodeId, IdealValue> values;
-  try {
-    const Run run = network.plan(entry).run(network.parameters(), {}, {execution.kernels, execution.threads});
-    for (const NodeId id : nodes)
-      values.emplace(id, IdealValue{run.of(computed.at(id)), run.enclosure(computed.at(id))});
-  } catch (const ValueError&) {
-    return {};  // a supplied index is out of range, which the sweep reports
-  }
-  return values;
-}
-
-}  // namespace
 
 std::string boundary_name(const Subject& subject, NodeId id) {
   const Claim* cut = subject.cut_at(id);
@@ -146,50 +53,4 @@ std::shared_ptr<const Report::Region> extract_region(const Subject& subject, con
       Report::Region{std::move(tape).seal(), std::move(inputs), claim.name, claim.tensor.read()});
 }
 
-std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<NodeId>& nodes,
-                                      const Execution& execution) {
-  std::map<NodeId, Tensor> values;
-  const Arrays arrays(execution.kernels);
-  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, most_ideal_work, execution)) {
-    Tensor value = ideal.rounded;
-    if (const std::optional<Enclosure>& open = ideal.open) {
-      // A result that is zero, or a tie, never settles, though its enclosure is far narrower than a budget.
-      const Tensor middle = arrays.each(open->lower, open->upper, [](double low, double high) {
-        return high - low <= 0x1p-51 * std::abs(low) + 0x1p-150 ? low / 2 + high / 2 : std::nan("");
-      });
-      const std::array choice{open->uncertified, middle, value};
-      value = arrays.exactly(primitive::Select{}, choice, value.type());
-      bool is_open = false;
-      for (std::int64_t i = 0; i < value.size(); ++i) {
-        is_open = is_open || (open->uncertified.integer_at(i) != 0 && std::isnan(value.at(i)));
-      }
-      if (is_open) continue;
-    }
-    values.emplace(id, std::move(value));
-  }
-  return values;
-}
-
-std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeId>& nodes,
-                                 const Execution& execution) {
-  std::vector<NodeId> shallow, deep;
-  for (const NodeId id : nodes) (subject.is_deep(id) ? deep : shallow).push_back(id);
-  std::map<NodeId, IdealValue> values = in_real_arithmetic(subject, shallow, most_ideal_work, execution);
-  if (!has_narrowing_cast(subject.graph(), subject.region_of(deep)))
-    values.merge(in_real_arithmetic(subject, deep, most_work_for_deep_zeros, execution));
-
-  std::set<NodeId> found;
-  for (const auto& [id, ideal] : values) {
-    const auto& [rounded, open] = ideal;
-    for (std::int64_t i = 0; i < rounded.size() && !found.contains(id); ++i) {
-      const bool is_open = open && open->uncertified.integer_at(i) != 0;
-      const bool is_number = std::isfinite(rounded.at(i)) && rounded.at(i) != 0;
-      if (is_open ? open->lower.at(i) > 0 || open->upper.at(i) < 0 : is_number) found.insert(id);
-    }
-  }
-  return found;
-}
-
-}  // namespace checking
-
-}  // namespace halfulp
+}  // namespace halfulp::checking

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <map>
-#include <set>
 #include <string>
 #include <vector>
 
@@ -22,14 +21,9 @@ namespace checking {
 
 std::shared_ptr<const Report::Region> extract_region(const Subject& subject, const Claim& claim);
 
-/// The values of `nodes` in real arithmetic from the cuts before them. Empty if that would take more than a
-/// few seconds.
-std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<NodeId>& nodes,
-                                      const Execution& execution);
-
-/// Those of `nodes` that real arithmetic shows, in the same time, to have an element other than zero.
-std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeId>& nodes,
-                                 const Execution& execution);
+using Recorded = std::map<NodeId, Value>;
+/// Records the region's nodes again. `start` gives the values of its boundary.
+Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, const Recorded& start);
 
 /// The name under which the backend supplied a cut; else the node's own, which may be empty.
 std::string boundary_name(const Subject& subject, NodeId id);

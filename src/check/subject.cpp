@@ -6,9 +6,12 @@
 
 #include <fmt/core.h>
 
+#include "autodiff/pullback.hpp"
 #include "check/budget/arrays.hpp"
+#include "graph/recorder.hpp"
 #include "io/model.hpp"
 #include "io/request.hpp"
+#include "ops/builtin.hpp"
 #include "ops/composite.hpp"
 #include "tensor/overloaded.hpp"
 
@@ -36,16 +39,24 @@ bool may_round(const Primitive* primitive) {
          std::holds_alternative<p::Zip>(*primitive) || std::holds_alternative<p::AddAll>(*primitive);
 }
 
-}  // namespace
-
-DType working_dtype(const Graph& graph, NodeId id) {
-  const Node& node = graph.node(id);
-  if (is_floating(node.type.dtype)) return node.type.dtype;
-  for (const NodeId operand : node.operands) {
-    if (is_floating(graph.node(operand).type.dtype)) return graph.node(operand).type.dtype;
+/// A file holds its own recipes, as they were when it was saved. Where one is today's built-in, what that
+/// declares of backends holds for it too.
+Network with_declarations(const Network& network) {
+  const Graph& graph = network.graph();
+  std::map<const Operation*, std::shared_ptr<const Operation>> twins;
+  Tape tape = network.reopen();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    const std::shared_ptr<const Operation>& operation = graph.node(id).operation;
+    if (!operation || operation->composite() == nullptr) continue;
+    const auto [twin, is_new] = twins.try_emplace(operation.get());
+    if (is_new) twin->second = builtin_like(*operation->composite());
+    if (is_new && twin->second && !same_derivatives(operation, twin->second)) twin->second = nullptr;
+    if (twin->second) TapeRecorder::of(tape).substitute(id, twin->second);
   }
-  return f32;
+  return std::move(tape).seal();
 }
+
+}  // namespace
 
 std::vector<const Primitive*> primitives_of(const Operation& operation) {
   if (operation.primitive() != nullptr) return {operation.primitive()};
@@ -58,7 +69,7 @@ std::vector<const Primitive*> primitives_of(const Operation& operation) {
 
 Subject::Subject(const Network& network, const Parameters& parameters, const Feeds& feeds,
                  const TensorFile& against, const CheckOptions& options, Report& report)
-    : network_(network), first_backward_(network.graph().size()) {
+    : network_(with_declarations(network)), first_backward_(network.graph().size()) {
   parameters.require_covering(network.graph());
   const auto& names = network.graph().names();
   std::vector<bool> is_output(network.graph().size());
@@ -84,7 +95,31 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
     if (!known.contains(name)) report.unknown.push_back(name);
   }
   leaves_ = bind_leaves(graph(), graph().needed_for(nodes), parameters.carried(network_), feeds);
+  settle_dtypes();
   measure_depths();
+  storage_ = storage_of(*this);
+}
+
+void Subject::settle_dtypes() {
+  DType narrowest = f64;
+  for (const auto* leaves : {&graph().inputs(), &graph().parameters()}) {
+    for (const NodeId id : *leaves) {
+      if (is_floating(graph().node(id).type.dtype))
+        narrowest = coarser(narrowest, graph().node(id).type.dtype);
+    }
+  }
+  for (Claim& claim : claims_) {
+    claim.dtype = graph().node(claim.node).type.dtype;
+    const DType given = claim.tensor.type.dtype;
+    const bool may_be_narrower = is_floating(claim.dtype) && is_floating(given) &&
+                                 size_of(given) >= std::max<std::size_t>(size_of(narrowest), 2);
+    if (may_be_narrower && size_of(given) < size_of(claim.dtype)) claim.dtype = given;
+  }
+}
+
+bool Subject::is_cast(NodeId id) const {
+  const Node& node = graph().node(id);
+  return node.operation && std::get_if<p::Cast>(node.operation->primitive()) != nullptr;
 }
 
 void Subject::record_gradients(const TensorFile& against, const CheckOptions& options, Report& report) {

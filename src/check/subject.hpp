@@ -7,6 +7,7 @@
 
 #include <halfulp/check.hpp>
 
+#include "check/storage.hpp"
 #include "engine/pass.hpp"
 #include "io/tensor_file.hpp"
 
@@ -19,6 +20,8 @@ struct Claim {
   TensorFile::Entry tensor;
   bool is_gradient = false;
   bool is_output = false;
+  /// The node's, or the tensor's if that is narrower and so is one of the model's inputs or weights.
+  DType dtype = f64;
 };
 
 /// The nodes between a claim and the cuts and leaves before it.
@@ -46,6 +49,9 @@ class Subject {
   Tensor boundary_value(NodeId id) const;
   bool is_backward(NodeId id) const { return id >= first_backward_; }
 
+  const NodeStorage& storage(NodeId id) const { return storage_[id]; }
+  bool is_cast(NodeId id) const;
+
   /// Whether the node's region is too long for error bounds, and needs the ensemble.
   bool is_deep(NodeId id) const;
   /// Whether every float that is computed in the node's region is an f64.
@@ -57,6 +63,7 @@ class Subject {
  private:
   void record_gradients(const TensorFile& against, const CheckOptions& options, Report& report);
   void list_unchecked(const Graph& forward, const TensorFile& against, Report& report) const;
+  void settle_dtypes();
   void measure_depths();
 
   /// The most that any path from the start of a node's region holds.
@@ -72,10 +79,9 @@ class Subject {
   std::vector<std::optional<std::size_t>> cuts_;
   Slots leaves_;
   std::vector<Depth> depths_;
+  std::vector<NodeStorage> storage_;
 };
 
-/// The node's dtype if that is floating-point; else that of its operands; else f32.
-DType working_dtype(const Graph& graph, NodeId id);
 /// The primitives that an operation consists of.
 std::vector<const Primitive*> primitives_of(const Operation& operation);
 

@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/region.hpp"
+#include "check/real_values.hpp"
 #include "engine/evaluator.hpp"
+#include "engine/widened.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -41,12 +42,11 @@ class Sweeper {
         claims_(claims),
         trial_(trial),
         options_(options),
-        pass_{Arrays(options.execution.kernels), trial.arithmetic, trial.care},
-        plain_pass_{pass_.arrays, Assumptions()},
+        state_{Arrays(options.execution.kernels), trial.assumptions, trial.effort, trial.fused},
         evaluator_(Exact{}, {.kernels = options.execution.kernels}),
         lanes_(graph_.size()) {
     // No order of k terms errs by much more than sqrt(k) times a random one.
-    pass_.fewest_ordered_terms = trial.closest_miss * trial.closest_miss;
+    state_.fewest_ordered_terms = trial.closest_miss * trial.closest_miss;
     schedule();
   }
 
@@ -64,26 +64,53 @@ class Sweeper {
       Lanes here = compute(id, supplied);
       const auto precise = ideal.find(id);
       for (const Supplied& one : supplied) {
-        result.measurements[one.claim] =
+        result.judgements[one.claim] =
             judge(id, here, one, precise != ideal.end() ? std::optional(precise->second) : std::nullopt);
       }
       hand_on(id, std::move(here), supplied);
     }
-    result.untracked_flips = pass_.untracked_flips;
+    result.untracked_flips = state_.untracked_flips;
     return result;
   }
 
  private:
   NodeId node_of(std::size_t claim) const { return subject_.claims()[claim].node; }
 
-  Measurement judge(NodeId id, const Lanes& here, const Supplied& one,
-                    const std::optional<Tensor>& ideal) const {
+  const NumberFormat& coarsest(const Claim& claim) const {
+    const DType inside = subject_.storage(claim.node).coarsest;
+    return state_.assumptions.stored(is_floating(claim.dtype) && (size_of(claim.dtype) > 1 || inside == f64)
+                                         ? coarser(inside, claim.dtype)
+                                         : inside);
+  }
+  bool is_narrow(const Claim& claim) const {
+    return is_floating(claim.dtype) && coarsest(claim).precision < 24;
+  }
+
+  /// The regions of gradients overlap, so to fit them all would be quadratic in the depth.
+  std::optional<Steps> steps_of(NodeId id) {
+    constexpr std::size_t most_times_over = 8, few_nodes = 100;
+    const std::size_t left =
+        most_times_over * graph_.size() - std::min(fitted_nodes_, most_times_over * graph_.size());
+    const std::size_t most = std::max(left, few_nodes),
+                      size = subject_.region_of({id}, 8 * most).inside.size();
+    if (size > most) return {};
+    fitted_nodes_ += size;
+    return Steps::of(subject_, id, state_.arrays);
+  }
+
+  Judgement judge(NodeId id, const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal) {
     if (!here.exact)
       return {{.reason = "its region cannot be computed from the supplied tensors: " + unusable_}};
-    if (!here.estimate) return measure_exact(pass_.arrays, one.got, here.uncut);
-    return measure({pass_, graph_.node(id).type.dtype, subject_.is_deep(id),
-                    subject_.claims()[one.claim].is_gradient, one.got, *here.estimate, *here.exact, ideal,
-                    here.follows_cut ? here.uncut : std::nullopt});
+    if (!here.estimate) return measure_exact(state_.arrays, one.got, here.uncut);
+    const Claim& claim = subject_.claims()[one.claim];
+    const Estimate estimate =
+        held_in(context_of(id, own_needs_[id], 2), *here.estimate, state_.assumptions.stored(claim.dtype));
+    Evidence evidence{state_,          claim,   subject_.is_deep(id),
+                      coarsest(claim), one.got, estimate,
+                      *here.exact,     ideal,   here.follows_cut ? here.uncut : std::nullopt};
+    evidence.keeps_errors = trial_.for_diagnosis;
+    if (trial_.fits && !trial_.for_diagnosis) evidence.steps = [&] { return steps_of(id); };
+    return measure(evidence);
   }
 
   void schedule() {
@@ -93,7 +120,8 @@ class Sweeper {
     std::vector<NodeId> nodes;
     for (const std::size_t claim : claims_) {
       const bool deep = subject_.is_deep(node_of(claim));
-      own_needs_[node_of(claim)].include({true, !deep, deep || trial_.care != Care::quick});
+      own_needs_[node_of(claim)].include(
+          {true, !deep, deep || trial_.effort != Effort::quick || is_narrow(subject_.claims()[claim])});
       nodes.push_back(node_of(claim));
     }
     in_history_ = trial_.with_history ? graph_.needed_for(nodes) : std::vector<bool>(graph_.size());
@@ -108,12 +136,12 @@ class Sweeper {
         last_use_[operand] = std::max(last_use_[operand], id);
       }
     }
-    pass_.members = ensemble_elements < 4e6 ? 16 : 8;
+    state_.members = ensemble_elements < 4e6 ? 16 : 8;
   }
 
   std::map<NodeId, Tensor> ideal_values() const {
-    // A hypothesis is tried against its own reference, and `loose` moves the reference.
-    if (!trial_.with_history || trial_.care == Care::loose) return {};
+    // A hypothesis is tried against its own reference, and `branches_as_noise` moves the reference.
+    if (!trial_.with_history || trial_.effort == Effort::branches_as_noise) return {};
     std::vector<NodeId> nodes;
     for (const std::size_t claim : claims_) {
       const Node& node = graph_.node(node_of(claim));
@@ -124,33 +152,39 @@ class Sweeper {
     return checking::ideal_values(subject_, nodes, options_.execution);
   }
 
-  Site site_of(NodeId id, const Needs& needs, std::uint64_t purpose) {
-    return {&pass_, needs.bounds, needs.members, mixed(mixed(options_.seed, purpose), id),
-            subject_.is_backward(id)};
+  StepContext context_of(NodeId id, const Needs& needs, std::uint64_t purpose) {
+    const NodeStorage& storage = subject_.storage(id);
+    return {.state = &state_,
+            .bounds = needs.bounds,
+            .members = needs.members,
+            .salt = mixed(mixed(options_.seed, purpose), id),
+            .backward = subject_.is_backward(id),
+            .dtype = storage.dtype,
+            .ends_wide = storage.ends_wide && !trial_.fused,
+            .is_result = storage.is_result,
+            .rounds_to_storage = !storage.ends_wide && !trial_.fused,
+            .may_be_regrouped = storage.is_scaled};
   }
 
   /// The backend's own copy of a leaf or a cut, as its readers see it.
-  Estimate as_read(NodeId id, const Tensor& value, bool is_cut) {
+  Estimate as_read(NodeId id, const Tensor& value, const Claim* cut) {
     const Node& node = graph_.node(id);
-    if (!is_floating(node.type.dtype)) return {pass_.arrays.converted(value, node.type.dtype)};
-    Estimate estimate{value.dtype() == node.type.dtype ? value : pass_.arrays.wide(value)};
-    if (const auto& narrowing = trial_.narrowing;
-        narrowing && std::count(narrowing->nodes.begin(), narrowing->nodes.end(), id) > 0) {
-      estimate.value = pass_.arrays.each(
-          value, [&](double x) { return rounded_to(narrowing->precision, x, narrowing->truncates); });
-    }
-    const NumberFormat stored = pass_.arithmetic.stored(node.type.dtype);
-    const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
-    const bool is_product =
-        primitive != nullptr && *primitive == Primitive(primitive::Zip{primitive::Binary::mul});
+    if (!is_floating(node.type.dtype)) return {state_.arrays.converted(value, node.type.dtype)};
+    const DType dtype = cut != nullptr ? cut->dtype : node.type.dtype;
+    Estimate estimate = Estimate::given(value);
+    if (value.dtype() != node.type.dtype) estimate.value = state_.arrays.wide(value);
+    estimate.digits = std::min(estimate.digits, format_of(dtype).precision);
+    const NumberFormat& stored = state_.assumptions.stored(dtype);
+    const StepContext context = context_of(id, cut != nullptr ? users_needs_[id] : own_needs_[id], 1);
+    if (!node.operation) return held_in(context, estimate, stored);
     // A fusing compiler writes a value out rounded, and goes on with what it has in its registers.
-    const bool may_be_unrounded =
-        is_cut && trial_.care != Care::quick && node.operation && (stored.precision < 24 || is_product);
-    const bool is_narrowed = !node.operation && stored.precision < format_of(node.type.dtype).precision;
-    if (!may_be_unrounded && !is_narrowed) return estimate;
-    estimate = loosened(site_of(id, is_cut ? users_needs_[id] : own_needs_[id], 1), estimate, stored);
-    estimate.is_cast = primitive != nullptr && std::holds_alternative<primitive::Cast>(*primitive) &&
-                       !pass_.arithmetic.machine.storage;
+    const auto* zip = std::get_if<primitive::Zip>(node.operation->primitive());
+    const bool is_fused_product =
+        zip != nullptr && zip->function == primitive::Binary::mul && trial_.effort != Effort::quick;
+    if (size_of(dtype) == 1 || (stored.precision >= 24 && !is_fused_product)) return estimate;
+    estimate = loosened(context, estimate, stored);
+    estimate.digits = std::min(estimate.digits, stored.precision);
+    estimate.is_cast = subject_.is_cast(id) && !state_.assumptions.machine.storage;
     return estimate;
   }
 
@@ -160,7 +194,7 @@ class Sweeper {
     if (!own_needs_[id].value && !in_history_[id]) return here;
     if (node.kind != Node::Kind::operation) {
       here.exact = here.uncut = subject_.leaf(id);
-      if (own_needs_[id].value) here.estimate = as_read(id, subject_.leaf(id), false);
+      if (own_needs_[id].value) here.estimate = as_read(id, subject_.leaf(id), nullptr);
       return here;
     }
     for (const NodeId operand : node.operands)
@@ -190,10 +224,14 @@ class Sweeper {
     }
     try {
       here.exact = evaluator_(*node.operation, exact, node.type);
-      const auto is_exact = [&](const Supplied& one) { return identical(one.got, *here.exact); };
+      // An intermediate with the bits of `exact` needs no budget. A result is told what its pass is worth.
+      const auto is_exact = [&](const Supplied& one) {
+        const Claim& claim = subject_.claims()[one.claim];
+        return !claim.is_output && !claim.is_gradient && !trial_.fused && !trial_.for_diagnosis &&
+               identical(one.got, *here.exact);
+      };
       if (!supplied.empty() && std::all_of(supplied.begin(), supplied.end(), is_exact)) return;
-      here.estimate = propagate(site_of(id, own_needs_[id], 0), *node.operation, estimates, node.type,
-                                working_dtype(graph_, id));
+      here.estimate = propagate(context_of(id, own_needs_[id], 0), graph_, node, estimates);
     } catch (const ValueError& error) {
       // An index out of range may be the backend's doing, and is then found at its own tensor.
       if (!here.follows_cut) throw;
@@ -204,10 +242,11 @@ class Sweeper {
 
   Tensor compute_uncut(NodeId id) {
     const Node& node = graph_.node(id);
-    std::vector<Estimate> operands;
+    std::vector<Tensor> operands;
     operands.reserve(node.operands.size());
-    for (const NodeId operand : node.operands) operands.push_back({*lanes_[operand].uncut});
-    return propagate({&plain_pass_}, *node.operation, operands, node.type, working_dtype(graph_, id)).value;
+    for (const NodeId operand : node.operands) operands.push_back(*lanes_[operand].uncut);
+    // The quick kernels are no better than an f64 backend.
+    return evaluate_widened(node, operands, state_.arrays.context(node.type.dtype != f64));
   }
 
   /// Keeps what later nodes read: at a cut, the backend's tensor.
@@ -218,8 +257,8 @@ class Sweeper {
       if (users_needs_[id].value) {
         const bool is_read = !supplied.empty() && &subject_.claims()[supplied[0].claim] == cut;
         const Tensor got = is_read ? supplied[0].got : cut->tensor.read();
-        here.estimate = as_read(id, got, true);
-        here.exact = pass_.arrays.converted(got, graph_.node(id).type.dtype);
+        here.estimate = as_read(id, got, cut);
+        here.exact = state_.arrays.converted(got, graph_.node(id).type.dtype);
       }
     }
     lanes_[id] = std::move(here);
@@ -230,7 +269,7 @@ class Sweeper {
   const Claims& claims_;
   const Trial& trial_;
   const CheckOptions& options_;
-  Pass pass_, plain_pass_;
+  SweepState state_;
   Evaluator evaluator_;
 
   /// Of the value that a node computes, and of the one that it hands on. They differ at a cut.
@@ -239,6 +278,7 @@ class Sweeper {
   std::vector<NodeId> last_use_;  // 0 if nothing reads it
   std::vector<Lanes> lanes_;
   std::string unusable_;
+  std::size_t fitted_nodes_ = 0;
 };
 
 }  // namespace

@@ -10,19 +10,17 @@ namespace halfulp::checking {
 
 /// What one sweep assumes of the backend.
 struct Trial {
-  Assumptions arithmetic;
-  Care care = Care::quick;
+  Assumptions assumptions;
+  Effort effort = Effort::quick;
   /// The least share of its budget that any of the claims used before. Above 1, it spares hopeless work.
   double closest_miss = 0;
 
-  /// Cuts and leaves that the backend is taken to have rounded before it read them.
-  struct Narrowing {
-    std::vector<NodeId> nodes;
-    NumberFormat precision;
-    bool truncates;
-  };
-  std::optional<Narrowing> narrowing;
-
+  /// As in `SweepState`.
+  bool fused = false;
+  /// Whether to fit the errors of narrow tensors to the directions of faults.
+  bool fits = true;
+  /// Keeps the errors as they are, with nothing fitted.
+  bool for_diagnosis = false;
   /// Whether to compute the uncut reference too, for the inherited and total errors.
   bool with_history = true;
 };
@@ -31,7 +29,7 @@ struct Trial {
 using Claims = std::vector<std::size_t>;
 
 struct Sweep {
-  std::map<std::size_t, Measurement> measurements;
+  std::map<std::size_t, Judgement> judgements;
   bool untracked_flips = false;
 };
 

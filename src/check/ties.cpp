@@ -10,7 +10,7 @@
 namespace halfulp::checking {
 namespace {
 
-constexpr std::int64_t queries_at_once = 1024;
+constexpr std::size_t queries_at_once = 1024;
 constexpr std::size_t most_orders = 4096;
 /// Fewer comparisons than this may all lie at their thresholds by design.
 constexpr std::int64_t many_comparisons = 8;
@@ -172,15 +172,22 @@ bool may_be_either(const CandidateList& list) {
 }  // namespace
 
 std::optional<TieFit> fit_ties(const Estimate& estimate, const Tensor& got, const Tensor& exact,
-                               const std::function<double(std::int64_t position)>& tolerance) {
+                               const std::function<double(std::int64_t position)>& tolerance, bool by_rows) {
   const DType dtype = estimate.value.dtype();
   WorkLimit work(20'000'000 + 32 * got.size());
   Fitter fitter;
   std::int64_t open_flags = 0;
-  for (std::int64_t first = 0; first < got.size(); first += queries_at_once) {
-    std::vector<Query> queries;
-    for (std::int64_t i = first; i < std::min(first + queries_at_once, got.size()); ++i)
-      queries.push_back({i, is_floating(dtype) ? std::nullopt : std::optional(number_at(got, i))});
+  std::vector<Query> all;
+  const std::int64_t columns = got.rank() > 0 ? got.shape().back() : 1;
+  for (std::int64_t row = 0; row < got.size(); row += columns) {
+    bool is_off = !by_rows;
+    for (std::int64_t i = row; !is_off && i < row + columns; ++i)
+      is_off = !(std::abs(got.at(i) - estimate.value.at(i)) <= tolerance(i));
+    for (std::int64_t i = row; is_off && i < row + columns; ++i)
+      all.push_back({i, is_floating(dtype) ? std::nullopt : std::optional(number_at(got, i))});
+  }
+  for (std::size_t first = 0; first < all.size(); first += queries_at_once) {
+    const Queries queries = std::span(all).subspan(first, std::min(queries_at_once, all.size() - first));
     std::vector<CandidateList> lists;
     try {
       lists = estimate.candidates->list(queries, work);
@@ -206,6 +213,7 @@ void add_tie_verdict(const TieFit& fit, const Tensor& got, const Tensor& expecte
   if (const std::optional<std::int64_t> at = fit.misfit) {
     finding.verdict = Verdict::wrong;
     finding.reason = fit.reason;
+    finding.same_function = false;
     finding.budget_used = HUGE_VAL;
     finding.worst = {index_of(*at, got.shape()), got.at(*at), expected.at(*at), HUGE_VAL};
   } else if (fit.excuses_most && !fit.taken.empty()) {

@@ -23,9 +23,11 @@ struct TieFit {
 };
 
 /// Empty if the candidates cannot be listed. `exact` is honest whatever the candidates are, and an element
-/// may be `tolerance(position)` away from its candidate.
+/// may be `tolerance(position)` away from its candidate. With `by_rows`, a row that is that close to the
+/// reference throughout is taken to have gone the reference's way.
 std::optional<TieFit> fit_ties(const Estimate& estimate, const Tensor& got, const Tensor& exact,
-                               const std::function<double(std::int64_t position)>& tolerance);
+                               const std::function<double(std::int64_t position)>& tolerance,
+                               bool by_rows = false);
 /// Overrules a pass that the fit does not bear out.
 void add_tie_verdict(const TieFit& fit, const Tensor& got, const Tensor& expected, Finding& finding);
 

@@ -36,6 +36,8 @@ class CheckCommand final : public Command {
     const std::string profiles =
         fmt::format("What the backend may do: {} or a JSON file", fmt::join(Profile::built_in(), ", "));
     options.text("--profile", "NAME|FILE", profile_, profiles.c_str());
+    options.choice("--precision", {"eager", "fused"}, precision_,
+                   "In bf16, f16 and fp8: whether each step may be rounded, or only the result");
     options.flag("--all", all_, "List the tensors that pass too");
     options.flag("--json", json_, "Print the report as JSON");
     options.text("--html", "FILE", html_, "Also write the report as one page");
@@ -81,7 +83,8 @@ class CheckCommand final : public Command {
                          .diagnose = !no_diagnosis_,
                          .seed = static_cast<std::uint64_t>(seed_),
                          .execution = execution_.execution(),
-                         .cotangent = gradients_.request().cotangent};
+                         .cotangent = gradients_.request().cotangent,
+                         .precision = precision_ == "fused" ? Precision::fused : Precision::eager};
     if (!gradients_.grad.empty()) options.grad = gradients_.grad;
     if (options.cotangent && !options.grad) throw UsageError("--cotangent needs --grad");
 
@@ -127,7 +130,7 @@ class CheckCommand final : public Command {
   ModelOptions model_;
   GradientOptions gradients_;
   ExecutionOptions execution_;
-  std::string against_, backend_, profile_ = "default", html_, reproducer_;
+  std::string against_, backend_, profile_ = "default", precision_ = "eager", html_, reproducer_;
   bool all_ = false, json_ = false, no_diagnosis_ = false;
   std::int64_t seed_ = 0;
 };

@@ -18,7 +18,7 @@ constexpr double plain = 0.5;
 bool is_one_of(const Node& node, std::initializer_list<std::string_view> names) {
   const Composite* composite = node.operation->composite();
   return std::ranges::count(names, node.operation->name()) > 0 &&
-         (composite == nullptr || is_builtin(*composite));
+         (composite == nullptr || builtin_like(*composite));
 }
 
 bool is_padded_convolution(const Node& node) {

@@ -62,6 +62,8 @@ class TapeRecorder final : public Recorder {
   Value leaf(Node::Kind kind, std::string name, TensorType type, std::optional<Tensor> value);
   void name(NodeId id, std::string name);
   void output(NodeId id, std::string name);
+  /// Gives a node another operation, which must be the same function of the same operands.
+  void substitute(NodeId id, std::shared_ptr<const Operation> operation);
   std::shared_ptr<const Graph> seal();
 
   // What the nodes recorded from now on carry.

@@ -34,6 +34,11 @@ Tape TapeRecorder::for_recipe(Conventions conventions) {
   return tape;
 }
 
+void TapeRecorder::substitute(NodeId id, std::shared_ptr<const Operation> operation) {
+  require_open();
+  graph_->nodes_.at(id).operation = std::move(operation);
+}
+
 void TapeRecorder::require_open() const {
   if (sealed_) throw UsageError("the tape is sealed; reopen its network to record more");
 }

@@ -105,7 +105,7 @@ Value softsign_recipe(const Call& call) {
 
 Value softsign_rule(const Call& call, const Value& g) {
   const Value divisor = 1.0 + abs(call[0]);
-  return g / divisor / divisor;
+  return computed_as(g / divisor / divisor, g / divisor - g * abs(call[0]) / divisor / divisor);
 }
 
 Value scaled_softplus_recipe(const Call& call) {

@@ -142,9 +142,9 @@ Value record_builtin(std::string_view name, const Values& operands, Attributes a
   });
 }
 
-bool is_builtin(const Composite& composite) {
+std::shared_ptr<const Operation> builtin_like(const Composite& composite) {
   const Composite::Parts& parts = composite.parts();
-  if (builtin_named(parts.name) == nullptr) return false;
+  if (builtin_named(parts.name) == nullptr) return nullptr;
   Tape scratch(parts.recipe.graph().conventions());
   Values operands;
   for (const TensorType& type : parts.operands) {
@@ -153,11 +153,12 @@ bool is_builtin(const Composite& composite) {
   try {
     record_builtin(parts.name, operands, parts.attributes);
   } catch (const Error&) {
-    return false;  // the built-in takes other operands or attributes
+    return nullptr;  // the built-in takes other operands or attributes
   }
   // The first node that it records is the composite, unless the operands had to be broadcast.
-  const Composite* recorded = scratch.graph().node(operands.size()).operation->composite();
-  return recorded != nullptr && has_same_steps(*recorded, composite);
+  std::shared_ptr<const Operation> recorded = scratch.graph().node(operands.size()).operation;
+  return recorded->composite() != nullptr && has_same_steps(*recorded->composite(), composite) ? recorded
+                                                                                               : nullptr;
 }
 
 }  // namespace halfulp

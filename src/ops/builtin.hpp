@@ -71,8 +71,9 @@ Signature signature_of(const Builtin& builtin);
 /// Records one from the operands and attributes of its recipe.
 Value record_builtin(std::string_view name, const Values& operands, Attributes attributes = {});
 
-/// Whether a composite computes what the built-in of its name does. A user's recipe may have the same name.
-bool is_builtin(const Composite& composite);
+/// The built-in of a composite's name, if that has the same steps; else null. A user's recipe may have the
+/// name.
+std::shared_ptr<const Operation> builtin_like(const Composite& composite);
 
 /// One for each file that lists composites. A list that is not named here does not compile, and a name that
 /// has no list does not link.

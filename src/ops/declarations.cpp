@@ -8,6 +8,16 @@ namespace {
 
 Value first_operand(const Call& call) { return call[0]; }
 
+/// A user's recipe may have a declaration's name and mean something else. An import from ONNX adds a reshape.
+bool gives_first_of(std::size_t operands, const Composite& composite) {
+  const Graph& body = composite.parts().recipe.graph();
+  const Node* node = &body.node(body.named(body.outputs()[0]));
+  if (node->operation && std::get_if<primitive::Reshape>(node->operation->primitive()) != nullptr)
+    node = &body.node(node->operands[0]);
+  return body.inputs().size() == operands && node == &body.node(body.inputs()[0]) &&
+         node->type.shape == composite.type().shape;
+}
+
 }  // namespace
 
 /// In the order of `Declaration`.
@@ -29,12 +39,8 @@ std::optional<Declaration> declaration_of(const Operation& operation) {
   static const std::vector<Builtin> rows = builtins_of<Family::declaration>();
   const Composite* composite = operation.composite();
   for (std::size_t i = 0; composite != nullptr && i < rows.size(); ++i) {
-    // A user's recipe may have the name and mean something else.
-    const Graph& body = composite->parts().recipe.graph();
-    if (composite->name() == rows[i].recipe.name() && body.inputs().size() == rows[i].operands.size() &&
-        body.named(body.outputs()[0]) == body.inputs()[0]) {
+    if (composite->name() == rows[i].recipe.name() && gives_first_of(rows[i].operands.size(), *composite))
       return static_cast<Declaration>(i);
-    }
   }
   return std::nullopt;
 }

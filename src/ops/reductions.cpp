@@ -99,7 +99,7 @@ Value logsumexp_recipe(const Call& call) {
 Value logsumexp_rule(const Call& call, const Value& g) {
   const Axes& axes = call.integers("axes");
   const Value weights = unmerged(softmax(merged_last(call[0], axes)), call[0].shape(), axes);
-  return g * computed_as(weights, exp(call[0] - stored(logsumexp_recipe(call))));
+  return g * computed_as(weights, exp(call[0] - logsumexp_recipe(call)));
 }
 
 Value log_sum_recipe(const Call& call) {

@@ -70,7 +70,7 @@ void bind_inspection(nb::module_& module) {
            [](const Network& network, NodeId id) {
              const Node& node = network.graph().node(id);
              return node.operation &&
-                    (node.operation->composite() == nullptr || is_builtin(*node.operation->composite()));
+                    (node.operation->composite() == nullptr || builtin_like(*node.operation->composite()));
            })
       .def("node_count", [](const Network& network) { return network.graph().size(); })
       .def("node_number",

@@ -7,14 +7,16 @@ namespace {
 /// `against` is tensors by name, or the path of a dump.
 Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, nb::handle against,
              const std::optional<std::string>& grad, const std::optional<Tensor>& cotangent,
-             const Profile& profile, bool diagnose, std::uint64_t seed, const nb::dict& keywords) {
+             const Profile& profile, bool fused, bool diagnose, std::uint64_t seed,
+             const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
   const CheckOptions options{.grad = grad,
                              .profile = profile,
                              .diagnose = diagnose,
                              .seed = seed,
                              .execution = execution_from(keywords),
-                             .cotangent = cotangent};
+                             .cotangent = cotangent,
+                             .precision = fused ? Precision::fused : Precision::eager};
   if (nb::isinstance<nb::dict>(against)) {
     const NamedTensors supplied = named_tensors(nb::cast<nb::dict>(against));
     return without_gil([&] { return check(network, parameters, fed, supplied, options); });
@@ -42,7 +44,8 @@ void bind_judging(nb::module_& module) {
       .def("write_reproducer",
            [](const Report& report, const nb::bytes& folder) { report.write_reproducer(to_text(folder)); });
   const nb::arg any;
-  module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any);
+  module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any,
+             any);
 }
 
 }  // namespace halfulp::python

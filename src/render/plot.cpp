@@ -60,11 +60,20 @@ std::string Plot::svg(bool stands_alone) const {
   const auto across = [&](double value) { return width * share_of(x, value); };
   const auto down = [&](double value) { return height * (1 - share_of(y, value)); };
   const double rim = x.ticks.empty() && y.ticks.empty() ? 1 : line_height;
-  double left = 0, below = x.ticks.empty() ? 0 : line_height, legend = 0;
+  double left = 0, below = x.ticks.empty() ? 0 : line_height, legend = 0, overhang = 0;
   std::string svg = rule(0, height, width, height);
   for (const auto& [at, label, has_line] : x.ticks) {
-    svg += (has_line ? rule(across(at), 0, across(at), height) : "") +
-           text_at(across(at), height + 15, "middle", label);
+    svg += has_line ? rule(across(at), 0, across(at), height) : "";
+    if (!x.is_slanted) {
+      svg += text_at(across(at), height + 15, "middle", label);
+      continue;
+    }
+    const double length = letter_width * static_cast<double>(label.size());
+    svg +=
+        text_at(0, 0, "end", label,
+                fmt::format("transform=\"translate({:.1f} {:.1f}) rotate(-35)\"", across(at), height + 12));
+    below = std::max(below, 12 + 0.55 * length);
+    overhang = std::max(overhang, 0.8 * length - across(at));
   }
   for (const auto& [at, label, has_line] : y.ticks) {
     svg += (has_line ? rule(0, down(at), width, down(at)) : "") + text_at(-8, down(at) + 4, "end", label);
@@ -73,7 +82,18 @@ std::string Plot::svg(bool stands_alone) const {
   if (!x.title.empty()) svg += text_at(width / 2, height + (below += line_height), "middle", x.title);
   if (!y.title.empty())
     svg += text_at(-height / 2, 14 - (left += line_height), "middle", y.title, "transform=\"rotate(-90)\"");
+  left = std::max(left, overhang);
 
+  for (std::size_t row = 0; row < heat.size(); ++row) {
+    const double high = height / static_cast<double>(heat.size()),
+                 wide = width / static_cast<double>(heat[row].size());
+    for (std::size_t column = 0; column < heat[row].size(); ++column) {
+      if (heat[row][column] <= 0) continue;
+      svg += fmt::format(
+          R"(<rect class="bad" x="{:.1f}" y="{:.1f}" width="{:.1f}" height="{:.1f}" opacity="{:.2f}" shape-rendering="crispEdges"/>)",
+          wide * static_cast<double>(column), high * static_cast<double>(row), wide, high, heat[row][column]);
+    }
+  }
   for (const Line& line : lines) {
     std::string points;
     for (const Mark& point : line.points) {

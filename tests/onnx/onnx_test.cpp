@@ -107,7 +107,11 @@ TEST(OnnxExport, TakesAnOperatorForARecipeNotForItsName) {
   const Recipe impostor("relu", [](const Call& call) { return abs(call[0]); });
   EXPECT_EQ(operators_of([](const Value& x) { return relu(x); }), std::vector<std::string>{"Relu"});
   EXPECT_EQ(operators_of([&](const Value& x) { return impostor({x}); }),
-            (std::vector<std::string>{"Cast", "Abs", "Cast"}));
+            std::vector<std::string>{"halfulp.rounded_2"});
+  Tape tape;
+  tape.output(impostor({tape.constant(Tensor::of({2}, {-1, 2}))}), "y");
+  const Network read = parsed(export_model(std::move(tape).seal())).import({}).network;
+  EXPECT_TRUE(same_bits(read.forward(read.parameters()).of("y"), Tensor::of({2}, {1, 2})));
 }
 
 TEST(OnnxExport, RefusesANetworkWithoutOutputs) {

@@ -239,7 +239,8 @@ def measured(case, backend):
     run, read = network.run(), "grad/x" if case.gradient else "y"
     ours = run.backward("y")["x"] if case.gradient else run["y"]
     theirs = hu.backends.run(backend, network, grad=grad)[read]
-    report = hu.check(network, {}, {read: theirs}, grad=grad)
+    # Several of these are the roundings of eager code, which only this setting refuses.
+    report = hu.check(network, {}, {read: theirs}, grad=grad, precision="fused")
     return confirmed(case, x), ours.flat[0], theirs.flat[0], report
 
 

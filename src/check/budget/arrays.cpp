@@ -15,14 +15,9 @@ void for_blocks(std::int64_t size, const std::function<void(std::int64_t, std::i
   });
 }
 
-Tensor Arrays::quickly(const Primitive& primitive, std::span<const Tensor> operands,
-                       const TensorType& result) const {
-  return kernels::evaluate(primitive, operands, result, {kernels_, true});
-}
-
 Tensor Arrays::exactly(const Primitive& primitive, std::span<const Tensor> operands,
                        const TensorType& result) const {
-  return kernels::evaluate(primitive, operands, result, {kernels_, false});
+  return kernels::evaluate(primitive, operands, result, context(false));
 }
 
 Tensor Arrays::converted(const Tensor& x, DType dtype) const {
@@ -47,7 +42,7 @@ Tensor Arrays::added(const Tensor& a, const Tensor& b, double scale) const {
   return each(a, b, [scale](double x, double y) { return x + scale * y; });
 }
 
-Reader::Reader(const std::optional<Tensor>& x) {
+BlockReader::BlockReader(const std::optional<Tensor>& x) {
   if (!x || x->size() == 0) return;
   const Tensor distinct = unrepeated(*x);
   if (distinct.size() == 1 && distinct.bits_at(0) == 0) return;
@@ -55,7 +50,7 @@ Reader::Reader(const std::optional<Tensor>& x) {
   if (!x->is_contiguous()) walk_.emplace(x->shape(), std::array{&x->strides()});
 }
 
-const double* Reader::read(std::int64_t first, std::int64_t count, Block& spare) const {
+const double* BlockReader::read(std::int64_t first, std::int64_t count, Block& spare) const {
   static constexpr Block nothing{};
   if (!tensor_) return nothing.data();
   const auto* elements = elements_of<double>(*tensor_);

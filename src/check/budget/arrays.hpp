@@ -26,9 +26,8 @@ class Arrays {
  public:
   explicit Arrays(Kernels kernels) : kernels_(kernels::resolve(kernels)) {}
 
-  /// In native precision, in any order.
-  Tensor quickly(const Primitive& primitive, std::span<const Tensor> operands,
-                 const TensorType& result) const;
+  /// `quickly` is in native precision and in any order.
+  kernels::Context context(bool quickly) const { return {kernels_, quickly}; }
   /// Rounded once.
   Tensor exactly(const Primitive& primitive, std::span<const Tensor> operands,
                  const TensorType& result) const;
@@ -55,10 +54,10 @@ class Arrays {
 inline Tensor zeros(const Shape& shape) { return Tensor::filled({f64, shape}, 0); }
 
 /// Reads an f64 tensor of any strides, a block at a time. With no tensor it reads zeros.
-class Reader {
+class BlockReader {
  public:
-  Reader() = default;
-  explicit Reader(const std::optional<Tensor>& x);
+  BlockReader() = default;
+  explicit BlockReader(const std::optional<Tensor>& x);
 
   explicit operator bool() const { return tensor_.has_value(); }
   /// The elements from `first` on, in place or in `spare`.
@@ -78,7 +77,7 @@ Tensor Arrays::each(const Tensor& x, const Function& function) const {
 
 template <class Function>
 Tensor Arrays::each(const Tensor& a, const Tensor& b, const Function& function) const {
-  const Reader left(wide(a)), right(wide(b));
+  const BlockReader left(wide(a)), right(wide(b));
   TensorBuffer result({f64, a.shape()});
   for_blocks(result.size(), [&](std::int64_t first, std::int64_t count) {
     Block spare_a, spare_b;

@@ -6,6 +6,8 @@
 #include <limits>
 
 #include "check/budget/ties/candidates.hpp"
+#include "engine/widened.hpp"
+#include "spec/unary.hpp"
 #include "tensor/formats.hpp"
 
 namespace halfulp::checking {
@@ -129,7 +131,7 @@ void break_ties(const Step& step, Outcomes& outcomes) {
 /// jitter parts them, as another tiling in the backend could.
 void try_members(const Step& step, double scale, Outcomes& outcomes) {
   const Arrays& arrays = step.arrays();
-  for (int member = 0; member < std::min(step.pass->members, 8); ++member) {
+  for (int member = 0; member < std::min(step.state->members, 8); ++member) {
     std::vector<std::optional<Tensor>> moves;
     for (const Estimate& operand : step.operands) {
       std::optional<Tensor> move = operand.deviation(member);
@@ -156,7 +158,7 @@ std::vector<Alternative> alternatives_of(const Step& step, const Tensor& value) 
   const bool equality = zip != nullptr && (zip->function == primitive::Binary::equal ||
                                            zip->function == primitive::Binary::not_equal);
   const bool ranks = gives_indices(step.primitive);
-  if ((is_floating(step.operands[0].value.dtype()) || ranks) && !step.smooth) {
+  if (is_floating(step.operands[0].value.dtype()) || ranks) {
     Outcomes outcomes(value);
     if (ranks || (step.backward && (map == nullptr || map->function == primitive::Unary::sign))) {
       outcomes.begin(1, step.backward, equality);
@@ -175,7 +177,7 @@ std::vector<Alternative> alternatives_of(const Step& step, const Tensor& value) 
       std::vector<Tensor> tensors = step.values();
       tensors[k] = other.value;
       try {
-        other.value = step.reference(std::move(tensors));
+        other.value = step.reference(tensors);
       } catch (const ValueError&) {
         continue;  // no backend that gave a result went this way
       }
@@ -187,7 +189,7 @@ std::vector<Alternative> alternatives_of(const Step& step, const Tensor& value) 
       }
     }
   }
-  for (Alternative& other : alternatives) other.id = ++step.pass->alternatives;
+  for (Alternative& other : alternatives) other.id = ++step.state->alternatives;
   return alternatives;
 }
 
@@ -197,26 +199,27 @@ using Effect = std::function<Tensor(const Tensor& discrete, std::optional<int> c
 /// Gives each fragile element a channel that holds its effect.
 void add_flips(const Step& step, const Tensor& taken, const Alternative& other, const Effect& jump_of,
                Estimate& result) {
-  Pass& pass = *step.pass;
+  SweepState& state = *step.state;
   const auto add = [&](const Tensor& discrete, std::int64_t position) {
-    if (const auto known = pass.flip_channels.find({other.id, position}); known != pass.flip_channels.end()) {
+    if (const auto known = state.flip_channels.find({other.id, position});
+        known != state.flip_channels.end()) {
       result.deviations.insert_or_assign(known->second, jump_of(discrete, known->second));
       return;
     }
-    if (pass.flips.size() == most_flips) {
-      pass.untracked_flips = true;
+    if (state.flips.size() > most_flips) {
+      state.untracked_flips = true;
       result.jumps = Jumps::entangled;
       return;
     }
     const Tensor jump = jump_of(discrete, {});
     if (is_zero(jump)) return;
-    const int channel = pass.members + static_cast<int>(pass.flips.size());
-    pass.flip_channels.emplace(std::pair(other.id, position), channel);
-    pass.flips.push_back(
+    const int channel = state.members + static_cast<int>(state.flips.size());
+    state.flip_channels.emplace(std::pair(other.id, position), channel);
+    state.flips.push_back(
         {other.shared && other.kink ? -1.0 : 0.0, other.shared && !other.kink ? 2.0 : 1.0, other.kink});
     result.deviations.emplace(channel, jump);
     // What flips on the way forward moves the margins of later branches.
-    if (!step.backward) pass.untracked_flips = true;
+    if (!step.backward) state.untracked_flips = true;
   };
   // The copies that a broadcast makes of an element flip together.
   const bool repeats = unrepeated(taken).shape() == unrepeated(other.value).shape();
@@ -226,7 +229,7 @@ void add_flips(const Step& step, const Tensor& taken, const Alternative& other, 
   const bool too_many = positions.size() > (other.kink ? most_single_kinks : most_flips);
   if (too_many || (other.kink && other.shared && positions.size() > 1)) add(other.value, -1);
   if (too_many) {
-    pass.untracked_flips = true;
+    state.untracked_flips = true;
     result.jumps = Jumps::entangled;
     return;
   }
@@ -239,17 +242,20 @@ void add_as_noise(const Step& step, const Alternative& other, const Tensor& jump
                   Estimate& result) {
   const bool centres = other.kink && !other.shared;
   if (centres) result.value = step.arrays().added(result.value, jump, 0.5);
-  const Reader jumps(jump);
-  Site site = step;
-  site.salt = salt;
-  result = with_local(site, result, [&](Piece& piece) {
+  const BlockReader jumps(jump);
+  StepContext context = step;
+  context.salt = salt;
+  result = with_local(context, result, [&](Tile& tile) {
     Block spare;
-    const double* by = jumps.read(piece.first, piece.count, spare);
-    for (std::int64_t i = 0; i < piece.count; ++i) {
-      piece.local_worst[i] = std::abs(by[i]) * (centres ? 0.5 : 1) * (1 + 0x1p-6);
-      piece.local_sigma[i] = piece.local_worst[i] * std::max(other.weight, step.bounds ? 0.5 : 0);
+    const double* by = jumps.read(tile.first, tile.count, spare);
+    for (std::int64_t i = 0; i < tile.count; ++i) {
+      tile.local_worst[i] = std::abs(by[i]) * (centres ? 0.5 : 1) * (1 + 0x1p-6);
+      tile.local_sigma[i] = tile.local_worst[i] * std::max(other.weight, step.bounds ? 0.5 : 0);
     }
   });
+  const int doubt = step.state->doubt();
+  const Tensor before = result.deviation(doubt).value_or(zeros(jump.shape()));
+  result.deviations.insert_or_assign(doubt, step.arrays().added(before, jump, salt % 2 == 0 ? 1 : -1));
 }
 
 void add_effects(const Step& step, const Tensor& taken, const std::vector<Alternative>& alternatives,
@@ -270,10 +276,12 @@ void add_effects(const Step& step, const Tensor& taken, const std::vector<Altern
       if (is_zero(jump)) continue;
       const bool is_complete = alternatives.size() < most_complete_alternatives;
       result.jumps = std::max(result.jumps, is_complete ? Jumps::followed : Jumps::entangled);
-      if (step.pass->care == Care::fitted) {
+      if (step.state->effort == Effort::follow_branches) {
         add_flips(step, taken, other, jump_of, result);
       } else {
         add_as_noise(step, other, jump, salt, result);
+        step.state->fragile_elements += differences(unrepeated(jump), zeros(unrepeated(jump).shape())).size();
+        step.state->untracked_flips |= !step.backward || step.state->fragile_elements > most_single_kinks;
       }
     } catch (const ValueError&) {
       continue;  // an index out of range: no backend that gave a result went this way
@@ -285,7 +293,9 @@ void add_effects(const Step& step, const Tensor& taken, const std::vector<Altern
 
 Estimate branch(const Step& step) {
   Estimate result{step.reference(step.values())};
-  if (step.pass->care == Care::quick || !step.members || result.value.size() == 0) return result;
+  const bool compares = step.type.dtype == boolean;
+  result.may_branch = !step.is_certain() && (step.backward || !compares);
+  if (step.state->effort == Effort::quick || !step.members || result.value.size() == 0) return result;
   std::vector<Alternative> alternatives = alternatives_of(step, result.value);
   if (is_floating(step.type.dtype) && !alternatives.empty()) {
     add_effects(
@@ -295,6 +305,39 @@ Estimate branch(const Step& step) {
     result.alternatives = std::move(alternatives);
   }
   return result;
+}
+
+std::vector<Tensor> samples_of(const Step& step) {
+  constexpr int count = 4;
+  if (!step.members || step.state->effort == Effort::quick) return {};
+  const auto* map = std::get_if<primitive::Map>(&step.primitive);
+  const bool casts = std::holds_alternative<primitive::Cast>(step.primitive);
+  const bool quantises = map != nullptr ? spec::record_of(map->function).is_step_function()
+                                        : casts && is_integer(step.type.dtype);
+  const bool follows =
+      std::ranges::any_of(step.operands, [](const Estimate& x) { return !x.samples.empty(); });
+  const bool is_elementwise =
+      casts || map != nullptr || std::holds_alternative<primitive::Zip>(step.primitive) ||
+      (only_moves(step.primitive) && !std::holds_alternative<primitive::Gather>(step.primitive));
+  if (follows ? !is_elementwise : !quantises || step.is_certain()) return {};
+  std::vector<Tensor> samples;
+  for (int member = 0; member < count; ++member) {
+    std::vector<Tensor> tensors = step.values();
+    for (std::size_t k = 0; k < tensors.size(); ++k) {
+      const Estimate& x = step.operands[k];
+      if (!x.samples.empty()) {
+        tensors[k] = x.samples[member];
+      } else if (const std::optional<Tensor> by = x.deviation(member)) {
+        tensors[k] = step.arrays().added(x.value, *by);
+      }
+    }
+    try {
+      samples.push_back(step.reference(tensors));
+    } catch (const ValueError&) {
+      return {};  // a division by zero: no backend that gave a result went this way
+    }
+  }
+  return samples;
 }
 
 void add_jumps(const Step& step, Estimate& result) {
@@ -308,7 +351,7 @@ void add_jumps(const Step& step, Estimate& result) {
           tensors[j] = step.arrays().added(tensors[j], *by);
       }
       tensors[k] = discrete;
-      return step.reference(std::move(tensors));
+      return step.reference(tensors);
     };
     if (!operand.alternatives.empty())
       add_effects(step, operand.value, operand.alternatives, evaluate, result);

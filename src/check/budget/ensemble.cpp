@@ -5,10 +5,10 @@
 
 namespace halfulp::checking {
 
-std::vector<Tensor> members_of(const Pass& pass, const Estimate& x) {
+std::vector<Tensor> members_of(const SweepState& state, const Estimate& x) {
   std::vector<Tensor> members;
   for (const auto& [channel, deviation] : x.deviations) {
-    if (channel < pass.members) members.push_back(deviation.contiguous());
+    if (channel < state.members) members.push_back(deviation.contiguous());
   }
   return members;
 }
@@ -54,9 +54,9 @@ double typical_sigma(const Tensor& sigma, double negligible) {
   return std::ldexp(std::sqrt(squares / kept), median - 1023);
 }
 
-Tensor honest_reach(const Site& site, const Estimate& x, double sigmas) {
-  const Arrays& arrays = site.arrays();
-  Tensor reach = spread_of(members_of(*site.pass, x), x.value.shape());
+Tensor honest_reach(const StepContext& context, const Estimate& x, double sigmas) {
+  const Arrays& arrays = context.arrays();
+  Tensor reach = spread_of(members_of(*context.state, x), x.value.shape());
   if (x.worst) {
     reach = arrays.each(reach, *x.sigma, [](double a, double b) { return z_limit * std::max(a, b); });
     reach = arrays.each(reach, *x.worst, [](double a, double b) { return std::min(a, b); });
@@ -67,7 +67,7 @@ Tensor honest_reach(const Site& site, const Estimate& x, double sigmas) {
     });
   }
   for (const auto& [channel, effect] : x.deviations) {
-    if (channel >= site.pass->members && !x.candidates)
+    if (channel >= context.state->members && !x.candidates)
       reach = arrays.added(reach, arrays.magnitudes(effect));
   }
   return reach;

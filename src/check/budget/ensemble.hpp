@@ -12,7 +12,7 @@ namespace halfulp::checking {
 inline constexpr double z_limit = 32, rms_z_limit = 4;
 
 /// Their deviations, contiguous.
-std::vector<Tensor> members_of(const Pass& pass, const Estimate& x);
+std::vector<Tensor> members_of(const SweepState& state, const Estimate& x);
 /// The root mean square of each element over the members.
 Tensor spread_of(const std::vector<Tensor>& members, const Shape& shape);
 /// The root mean square of the expected errors, leaving out those of another order, as at a mask.
@@ -20,6 +20,6 @@ double typical_sigma(const Tensor& sigma, double negligible);
 
 /// How far an honest backend may be from `x`: as far as would pass if `x` were supplied, or without a worst
 /// case `sigmas` times the spread. To that come the flips that its candidates do not list.
-Tensor honest_reach(const Site& site, const Estimate& x, double sigmas);
+Tensor honest_reach(const StepContext& context, const Estimate& x, double sigmas);
 
 }  // namespace halfulp::checking

@@ -7,6 +7,8 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include "engine/widened.hpp"
+
 namespace halfulp::checking {
 namespace {
 
@@ -19,12 +21,12 @@ std::uint64_t leading_bits(double x, int dropped) {
 
 /// Noise is a function of the value and not of its place, as rounding is. So equal elements err alike, and
 /// their errors pile up in a later sum as they really do on constant data. One hash serves eight members.
-void add_noise(const Piece& piece, const double* y, std::uint64_t salt, int members) {
+void add_noise(const Tile& tile, const double* y, std::uint64_t salt, int members) {
   constexpr double per_level = 1 / 73.9;  // the standard deviation of a byte
-  const std::int64_t count = piece.count;
+  const std::int64_t count = tile.count;
   std::array<std::uint64_t, block_size> hashes;
   Block scale;
-  for (std::int64_t i = 0; i < count; ++i) scale[i] = std::copysign(piece.local_sigma[i] * per_level, y[i]);
+  for (std::int64_t i = 0; i < count; ++i) scale[i] = std::copysign(tile.local_sigma[i] * per_level, y[i]);
   for (int member = 0; member < members; ++member) {
     if (member % 8 == 0) {
       const std::uint64_t key = mixed(salt, member);
@@ -32,7 +34,7 @@ void add_noise(const Piece& piece, const double* y, std::uint64_t salt, int memb
         hashes[i] = mixed(leading_bits(y[i], 20) ^ leading_bits(scale[i], 36) << 37, key);
       }
     }
-    double* out = piece.deviations[member];
+    double* out = tile.deviations[member];
     const int shift = member % 8 * 8;
     for (std::int64_t i = 0; i < count; ++i) {
       // The byte becomes the low bits of 2^52, which is a conversion that every vector unit has.
@@ -44,25 +46,25 @@ void add_noise(const Piece& piece, const double* y, std::uint64_t salt, int memb
   }
 }
 
-void add_bounds(const Piece& piece) {
-  for (std::int64_t i = 0, count = piece.count; i < count; ++i) {
-    const double worst = piece.worst[i] + piece.local_worst[i];
-    const double variance = piece.sigma[i] * piece.sigma[i] + piece.local_sigma[i] * piece.local_sigma[i];
-    piece.worst[i] = worst <= largest ? worst : infinity;
+void add_bounds(const Tile& tile) {
+  for (std::int64_t i = 0, count = tile.count; i < count; ++i) {
+    const double worst = tile.worst[i] + tile.local_worst[i];
+    const double variance = tile.sigma[i] * tile.sigma[i] + tile.local_sigma[i] * tile.local_sigma[i];
+    tile.worst[i] = worst <= largest ? worst : infinity;
     // Where the squares leave f64's range, only the worst case is known.
     const double sigma = std::sqrt(variance);
-    piece.sigma[i] = ((variance >= 0x1p-1000) & (variance <= largest)) ? sigma : piece.worst[i];
+    tile.sigma[i] = ((variance >= 0x1p-1000) & (variance <= largest)) ? sigma : tile.worst[i];
   }
 }
 
 /// A NaN or an infinity is compared as it is, and hands on no uncertainty.
-void clear_where_not_finite(const Piece& piece, const double* y) {
+void clear_where_not_finite(const Tile& tile, const double* y) {
   std::int64_t finite = 0;
-  for (std::int64_t i = 0; i < piece.count; ++i) finite += std::abs(y[i]) <= largest ? 1 : 0;
-  for (std::int64_t i = 0; finite < piece.count && i < piece.count; ++i) {
+  for (std::int64_t i = 0; i < tile.count; ++i) finite += std::abs(y[i]) <= largest ? 1 : 0;
+  for (std::int64_t i = 0; finite < tile.count && i < tile.count; ++i) {
     if (std::abs(y[i]) <= largest) continue;
-    if (piece.worst != nullptr) piece.worst[i] = piece.sigma[i] = 0;
-    for (double* deviations : piece.deviations) deviations[i] = 0;
+    if (tile.worst != nullptr) tile.worst[i] = tile.sigma[i] = 0;
+    for (double* deviations : tile.deviations) deviations[i] = 0;
   }
 }
 
@@ -71,6 +73,21 @@ bool any_nonzero(const double* values, std::int64_t count) {
 }
 
 }  // namespace
+
+Estimate Estimate::given(const Tensor& value) {
+  Estimate estimate{value};
+  if (!is_floating(value.dtype()) || value.size() == 0) return estimate;
+  // A zero, a mask or a power of two is in every format.
+  const double first = value.at(0);
+  const bool is_short = unrepeated(value).size() == 1 && (!(std::abs(first) < 1e30) || holds(bf16, first));
+  estimate.digits = is_short ? 1 : format_of(value.dtype()).precision;
+  return estimate;
+}
+
+const NumberFormat& StepContext::stored() const {
+  const NumberFormat& kept = rounds_to_storage || !is_narrow() ? storage() : format_of(f32);
+  return in_recipe && working().precision < kept.precision ? working() : kept;
+}
 
 std::optional<Tensor> Estimate::deviation(int channel) const {
   const auto found = deviations.find(channel);
@@ -82,29 +99,21 @@ bool Step::is_certain() const {
 }
 
 bool Step::is_noiseless() const {
-  return std::ranges::all_of(operands, [&](const Estimate& x) { return x.is_noiseless(pass->members); });
+  return std::ranges::all_of(operands, [&](const Estimate& x) { return x.is_noiseless(state->members); });
 }
 
 namespace {
 
-std::vector<int> channels_of(const Site& site, std::span<const Estimate> operands) {
+std::vector<int> channels_of(const StepContext& context, std::span<const Estimate> operands) {
   std::vector<int> channels;
-  if (!site.members) return channels;
-  for (int member = 0; member < site.pass->members; ++member) channels.push_back(member);
+  if (!context.members) return channels;
+  for (int member = 0; member < context.state->members; ++member) channels.push_back(member);
   for (const Estimate& operand : operands) {
     for (const auto& [channel, deviation] : operand.deviations) channels.push_back(channel);
   }
   std::sort(channels.begin(), channels.end());
   channels.erase(std::unique(channels.begin(), channels.end()), channels.end());
   return channels;
-}
-
-TensorType widen_all(const Step& step, std::vector<Tensor>& tensors) {
-  for (Tensor& x : tensors) {
-    if (is_floating(x.dtype())) x = step.arrays().wide(x);
-  }
-  const bool keeps = !is_floating(step.type.dtype) || std::holds_alternative<primitive::Cast>(step.primitive);
-  return {keeps ? step.type.dtype : f64, step.type.shape};
 }
 
 }  // namespace
@@ -118,16 +127,14 @@ std::vector<Tensor> Step::values() const {
   return values;
 }
 
-Tensor Step::apply(std::vector<Tensor> tensors) const {
-  const TensorType result = widen_all(*this, tensors);
-  return arrays().quickly(primitive, tensors, result);
+Tensor Step::apply(const std::vector<Tensor>& tensors) const {
+  return evaluate_widened(primitive, tensors, type, arrays().context(true));
 }
 
-Tensor Step::reference(std::vector<Tensor> tensors) const {
+Tensor Step::reference(const std::vector<Tensor>& tensors) const {
   // The quick kernels are no better than an f64 backend.
-  if (is_floating(type.dtype) && working().precision < 53) return apply(std::move(tensors));
-  const TensorType result = widen_all(*this, tensors);
-  return arrays().exactly(primitive, tensors, result);
+  const bool quickly = is_floating(type.dtype) && working().precision < 53;
+  return evaluate_widened(primitive, tensors, type, arrays().context(quickly));
 }
 
 Tensor Step::apply_to(const std::function<std::optional<Tensor>(const Estimate&)>& pick) const {
@@ -137,41 +144,41 @@ Tensor Step::apply_to(const std::function<std::optional<Tensor>(const Estimate&)
     const std::optional<Tensor> picked = pick(operands[i]);
     tensors[i] = picked ? *picked : zeros(tensors[i].shape());
   }
-  return apply(std::move(tensors));
+  return apply(tensors);
 }
 
-Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channels,
-                  const std::function<void(Piece&)>& fill) {
-  if (!site.carries()) return {std::move(value)};
-  const Reader values(site.arrays().wide(value));
+Estimate assemble(const StepContext& context, Tensor value, const std::vector<int>& channels,
+                  const std::function<void(Tile&)>& fill) {
+  if (!context.carries()) return {std::move(value)};
+  const BlockReader values(context.arrays().wide(value));
   std::vector<TensorBuffer> buffers;
-  const std::size_t wanted = channels.size() + (site.bounds ? 2 : 0);
+  const std::size_t wanted = channels.size() + (context.bounds ? 2 : 0);
   buffers.reserve(wanted);
   while (buffers.size() < wanted) buffers.emplace_back(TensorType{f64, value.shape()});
 
   const auto is_flip = [&](std::size_t i) {
-    return i < channels.size() && channels[i] >= site.pass->members;
+    return i < channels.size() && channels[i] >= context.state->members;
   };
   std::atomic<bool> noisy = false;
   for_blocks(value.size(), [&](std::int64_t first, std::int64_t count) {
     boost::container::small_vector<double*, 20> outputs;
     for (const TensorBuffer& buffer : buffers) outputs.push_back(buffer.data<double>() + first);
-    Piece piece;
-    piece.first = first;
-    piece.count = count;
-    piece.worst = site.bounds ? outputs[wanted - 2] : nullptr;
-    piece.sigma = site.bounds ? outputs[wanted - 1] : nullptr;
-    piece.deviations = {outputs.data(), channels.size()};
-    fill(piece);
+    Tile tile;
+    tile.first = first;
+    tile.count = count;
+    tile.worst = context.bounds ? outputs[wanted - 2] : nullptr;
+    tile.sigma = context.bounds ? outputs[wanted - 1] : nullptr;
+    tile.deviations = {outputs.data(), channels.size()};
+    fill(tile);
 
     Block spare;
     const double* y = values.read(first, count, spare);
     on_vectors([&] {
-      if (site.bounds) add_bounds(piece);
-      if (site.members) add_noise(piece, y, site.salt, site.pass->members);
-      clear_where_not_finite(piece, y);
+      if (context.bounds) add_bounds(tile);
+      if (context.members) add_noise(tile, y, context.salt, context.state->members);
+      clear_where_not_finite(tile, y);
     });
-    for (std::size_t flip = site.pass->members; flip < channels.size(); ++flip) {
+    for (std::size_t flip = context.state->members; flip < channels.size(); ++flip) {
       std::replace_if(outputs[flip], outputs[flip] + count, [](double x) { return !std::isfinite(x); }, 0.0);
     }
     for (std::size_t i = 0; i < outputs.size() && !noisy.load(std::memory_order_relaxed); ++i) {
@@ -184,61 +191,52 @@ Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channe
     if (is_flip(i) ? any_nonzero(buffers[i].data<double>(), result.value.size()) : noisy.load())
       result.deviations.emplace(channels[i], std::move(buffers[i]).finish());
   }
-  if (site.bounds && noisy) {
+  if (context.bounds && noisy) {
     result.worst = std::move(buffers[wanted - 2]).finish();
     result.sigma = std::move(buffers[wanted - 1]).finish();
   }
   return result;
 }
 
-Estimate with_local(const Site& site, const Estimate& inherited, const std::function<void(Piece&)>& fill) {
-  const std::vector<int> channels = channels_of(site, {&inherited, 1});
-  const Reader worst(inherited.worst), sigma(inherited.sigma);
-  std::vector<Reader> deviations;
+Estimate with_local(const StepContext& context, const Estimate& inherited,
+                    const std::function<void(Tile&)>& fill) {
+  const std::vector<int> channels = channels_of(context, {&inherited, 1});
+  const BlockReader worst(inherited.worst), sigma(inherited.sigma);
+  std::vector<BlockReader> deviations;
   deviations.reserve(channels.size());
   for (const int channel : channels) deviations.emplace_back(inherited.deviation(channel));
-  Estimate result = assemble(site, inherited.value, channels, [&](Piece& piece) {
+  Estimate result = assemble(context, inherited.value, channels, [&](Tile& tile) {
     Block spare;
-    const auto copy = [&](const Reader& from, double* to) {
-      std::copy_n(from.read(piece.first, piece.count, spare), piece.count, to);
+    const auto copy = [&](const BlockReader& from, double* to) {
+      std::copy_n(from.read(tile.first, tile.count, spare), tile.count, to);
     };
-    if (site.bounds) {
-      copy(worst, piece.worst);
-      copy(sigma, piece.sigma);
+    if (context.bounds) {
+      copy(worst, tile.worst);
+      copy(sigma, tile.sigma);
     }
-    for (std::size_t i = 0; i < channels.size(); ++i) copy(deviations[i], piece.deviations[i]);
-    fill(piece);
+    for (std::size_t i = 0; i < channels.size(); ++i) copy(deviations[i], tile.deviations[i]);
+    fill(tile);
   });
   result.jumps = inherited.jumps;
   result.candidates = inherited.candidates;
+  result.samples = inherited.samples;
+  result.digits = inherited.digits;
+  result.may_branch = inherited.may_branch;
+  result.role = inherited.role;
+  result.centre = inherited.centre;
   return result;
 }
 
-Tensor reach_of(const Site& site, const Estimate& x) {
+Tensor reach_of(const StepContext& context, const Estimate& x) {
   if (x.worst) return *x.worst;
   Tensor reach = zeros(x.value.shape());
   for (int member = 0; member < 4; ++member) {
     if (const std::optional<Tensor> by = x.deviation(member)) {
-      reach = site.arrays().each(reach, *by,
-                                 [](double most, double d) { return std::max(most, 4 * std::abs(d)); });
+      reach = context.arrays().each(reach, *by,
+                                    [](double most, double d) { return std::max(most, 4 * std::abs(d)); });
     }
   }
   return reach;
-}
-
-Estimate loosened(const Site& site, const Estimate& x, const NumberFormat& precision) {
-  if (!site.carries()) return x;
-  const Reader values(site.arrays().wide(x.value));
-  const double scale = site.arithmetic().truncates() ? 1 : 0.5;
-  return with_local(site, x, [&](Piece& piece) {
-    Block spare;
-    const double* y = values.read(piece.first, piece.count, spare);
-    for (std::int64_t i = 0; i < piece.count; ++i) {
-      const double reach = std::abs(y[i]) + (site.bounds ? piece.worst[i] : 0);
-      piece.local_worst[i] = reach == 0 ? 0 : scale * precision.ulp(reach);
-      piece.local_sigma[i] = y[i] == 0 ? 0 : scale * precision.ulp(y[i]) / std::sqrt(3.0);
-    }
-  });
 }
 
 }  // namespace halfulp::checking

@@ -9,6 +9,7 @@
 #include <vector>
 
 #include <halfulp/graph.hpp>
+#include <halfulp/network.hpp>
 
 #include "check/budget/arithmetic.hpp"
 #include "check/budget/arrays.hpp"
@@ -54,6 +55,9 @@ struct Estimate {
   /// a sample of them, which can also be carried through sums and rules.
   std::shared_ptr<const Candidates> candidates;
 
+  /// If it is a rounding to whole numbers, element by element: what a few of the members gave.
+  std::vector<Tensor> samples;
+
   /// How far the value is on the way to a variance.
   enum class Role : std::uint8_t { none, mean, centred, squared };
   Role role = Role::none;
@@ -63,6 +67,14 @@ struct Estimate {
   /// The model rounded this value by a cast. Arithmetic may have read it unrounded, but another cast must
   /// not.
   bool is_cast = false;
+
+  /// The backend has rounded it to this many digits already.
+  int digits = 53;
+  /// It depends on a branch, other than a forward `where`, whose operands the backend has rounded.
+  bool may_branch = false;
+
+  /// A tensor that the backend has as it is.
+  static Estimate given(const Tensor& value);
 
   bool is_certain() const { return !worst && deviations.empty(); }
   /// Certain, but for its flips. `members` is the size of the ensemble.
@@ -74,10 +86,11 @@ struct Estimate {
 
 /// How much work goes into giving the backend the benefit of the doubt. Only a failure needs more than
 /// `quick`.
-enum class Care : std::uint8_t {
-  quick,   ///< sums in random order, and branches frozen
-  fitted,  ///< sums in their real order; each fragile branch has a channel, to be fitted to the error
-  loose,   ///< fragile branches count as noise
+enum class Effort : std::uint8_t {
+  quick,              ///< sums in random order, and branches frozen
+  follow_branches,    ///< sums in their real order; each fragile branch has a channel, to be fitted to the
+                      ///< error
+  branches_as_noise,  ///< fragile branches count as noise
 };
 
 /// The range of the coefficient with which a fragile branch's channel may be added.
@@ -87,55 +100,64 @@ struct Flip {
 };
 
 /// What the steps of one pass over the graph share.
-struct Pass {
+struct SweepState {
   Arrays arrays;
-  Assumptions arithmetic;
-  Care care = Care::quick;
+  Assumptions assumptions;
+  Effort effort = Effort::quick;
+  /// The backend must keep all but the factors of its products in f32, and round once.
+  bool fused = false;
   int members = 8;
   /// Contractions of fewer terms keep the quick budget, since no order of theirs could explain the failure.
   double fewest_ordered_terms = 0;
 
-  std::vector<Flip> flips;
+  /// The first is no branch. Its channel, `doubt`, adds up the jumps that are counted as noise, so that only
+  /// what depends on them is excused.
+  std::vector<Flip> flips{{0, 0, false}};
+  int doubt() const { return members; }
   /// The channel of an alternative's change at a position; -1 stands for all its changes together.
   std::map<std::pair<int, std::int64_t>, int> flip_channels;
   int alternatives = 0, branches = 0;  ///< how many have been numbered
   /// Some fragile branches got no channel of their own, or may have upset later ones.
   bool untracked_flips = false;
+  std::size_t fragile_elements = 0;  ///< of the branches that were counted as noise
+
+  /// The steps of each composite that has been met.
+  std::map<const Operation*, Network> unfolded;
 };
 
 /// Where a step stands, and what is wanted of it.
-struct Site {
-  Pass* pass;
+struct StepContext {
+  SweepState* state;
   bool bounds = false;   ///< `worst` and `sigma`
   bool members = false;  ///< the ensemble
   std::uint64_t salt = 0;
   bool backward = false;
-  /// Inside a composite: the format of its steps.
-  std::optional<NumberFormat> recipe;
-  /// How a backend's usual formula is worse than the recipe at this step.
-  enum class Rewrite : std::uint8_t {
-    none,
-    distributed,  ///< a sum multiplied out or regrouped, as in x*s + (bias - mean*s)
-    from_output,  ///< a slope formed as y (1 - y) or 1 - y^2
-  };
-  Rewrite rewrite = Rewrite::none;
-  /// Inside a composite: u of the format in which the backend kept the outputs that its rules read.
-  double output_unit = 0;
-  /// The composite's comparisons only choose among forms of one smooth function.
-  bool smooth = false;
+  /// As in `NodeStorage`.
+  DType dtype = f32;
+  bool ends_wide = false, is_result = false;
+  /// The step's result may be written to memory, as eager code does.
+  bool rounds_to_storage = true;
+  bool in_recipe = false;
+  /// A sum may be multiplied out or regrouped, as in x*s + (bias - mean*s).
+  bool may_be_regrouped = false;
 
-  const Arrays& arrays() const { return pass->arrays; }
-  const Assumptions& arithmetic() const { return pass->arithmetic; }
+  /// The format of the backend's tensors, and that of its registers.
+  const NumberFormat& storage() const { return assumptions().stored(dtype); }
+  const NumberFormat& working() const { return assumptions().working(dtype); }
+  /// The one that this step's result is rounded to.
+  const NumberFormat& stored() const;
+  bool is_narrow() const { return storage().precision < 24; }
+
+  const Arrays& arrays() const { return state->arrays; }
+  const Assumptions& assumptions() const { return state->assumptions; }
   bool carries() const { return bounds || members; }
 };
 
-struct Step : Site {
+struct Step : StepContext {
   const Primitive& primitive;
   std::span<const Estimate> operands;
   const TensorType& type;
 
-  const NumberFormat& stored() const { return recipe ? *recipe : arithmetic().stored(type.dtype); }
-  const NumberFormat& working() const { return recipe ? *recipe : arithmetic().working(type.dtype); }
   bool is_certain() const;
   bool is_noiseless() const;
   /// The channels that the result needs.
@@ -143,47 +165,53 @@ struct Step : Site {
   std::vector<Tensor> values() const;
 
   /// The primitive on `tensors`, with floats in f64.
-  Tensor apply(std::vector<Tensor> tensors) const;
+  Tensor apply(const std::vector<Tensor>& tensors) const;
   /// The primitive with `pick(operand)` in place of each floating-point operand; zeros if that is empty.
   Tensor apply_to(const std::function<std::optional<Tensor>(const Estimate&)>& pick) const;
   /// As `apply`, but good enough to be the reference.
-  Tensor reference(std::vector<Tensor> tensors) const;
+  Tensor reference(const std::vector<Tensor>& tensors) const;
 };
 
-/// The result of one node. `working` is the floating-point dtype of its result, or else of its operands.
-Estimate propagate(const Site& site, const Operation& operation, std::span<const Estimate> operands,
-                   const TensorType& type, DType working);
+/// The result of one node.
+Estimate propagate(const StepContext& context, const Graph& graph, const Node& node,
+                   std::span<const Estimate> operands);
+/// `x`, after the backend may have put it into `format`. Nothing is added if it is there already.
+Estimate held_in(const StepContext& context, const Estimate& x, const NumberFormat& format);
 /// `x`, after the backend may have rounded it to `precision` once more or once less.
-Estimate loosened(const Site& site, const Estimate& x, const NumberFormat& precision);
+Estimate loosened(const StepContext& context, const Estimate& x, const NumberFormat& precision);
 
 /// How far the backend may be from `x`, going by its worst case or else by a few members.
-Tensor reach_of(const Site& site, const Estimate& x);
+Tensor reach_of(const StepContext& context, const Estimate& x);
 
 // What the rules are built from.
 
 /// A block of a result in the making. A rule writes what the operands' errors amount to, and what the step
 /// itself adds.
-struct Piece {
+struct Tile {
   std::int64_t first, count;
   double *worst, *sigma;          ///< null unless bounds are wanted
   std::span<double*> deviations;  ///< in the order of the channels
   Block local_worst, local_sigma;
 };
-Estimate assemble(const Site& site, Tensor value, const std::vector<int>& channels,
-                  const std::function<void(Piece&)>& fill);
+Estimate assemble(const StepContext& context, Tensor value, const std::vector<int>& channels,
+                  const std::function<void(Tile&)>& fill);
 /// `inherited` with the local errors that `fill` writes.
-Estimate with_local(const Site& site, const Estimate& inherited, const std::function<void(Piece&)>& fill);
+Estimate with_local(const StepContext& context, const Estimate& inherited,
+                    const std::function<void(Tile&)>& fill);
 
 // The rules, by family.
 Estimate of_primitive(const Step& step);
-/// `working` is as for `propagate`.
-Estimate of_composite(Site site, const Composite& composite, std::span<const Estimate> operands,
-                      DType working);
+Estimate of_composite(StepContext context, const Graph& graph, const Node& node,
+                      std::span<const Estimate> operands);
+Estimate converted(const Step& step, const primitive::Cast& cast);
 Estimate pointwise(const Step& step);
 Estimate linear_sum(const Step& step);
 Estimate contraction(const Step& step);
 /// A comparison, a step function, an index of an extreme, or integer work.
 Estimate branch(const Step& step);
+std::vector<Tensor> samples_of(const Step& step);
+/// Whether a float that it gives may need rounding.
+bool rounds(const Primitive& primitive);
 /// Adds to a floating-point result what the alternatives of its discrete operands would do to it.
 void add_jumps(const Step& step, Estimate& result);
 

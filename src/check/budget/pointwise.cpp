@@ -191,16 +191,18 @@ class LocalError {
   explicit LocalError(const Step& step)
       : stored_(step.stored()),
         working_(step.working()),
-        unit_(stored_.unit() * (step.arithmetic().truncates() ? 2 : 1)),
-        certain_(step.is_noiseless() && !step.recipe) {
+        unit_(stored_.unit() * (step.assumptions().truncates() ? 2 : 1)),
+        certain_(step.is_noiseless() && !step.in_recipe) {
     if (const auto* map = std::get_if<primitive::Map>(&step.primitive)) {
       if (spec::record_of(map->function).result == spec::Result::exact) return;
       kind_ = Kind::function;
-      allowance_ = step.arithmetic().allowance(map->function);
+      allowance_ = step.assumptions().allowance(map->function);
       // Backends build their layers on log(1 + x) and exp(x) - 1.
-      if (step.recipe && (map->function == Unary::log1p || map->function == Unary::expm1)) {
+      if (step.in_recipe && (map->function == Unary::log1p || map->function == Unary::expm1)) {
         allowance_.absolute = std::max(allowance_.absolute, 8.0);
       }
+      // Eager code rounds the terms of such a form, as of 1 + erf(x), to its storage.
+      if (step.in_recipe && allowance_.absolute > 0) cancelled_ = stored_.unit() - working_.unit();
       return;
     }
     const Binary function = std::get<primitive::Zip>(step.primitive).function;
@@ -209,31 +211,25 @@ class LocalError {
       case Binary::minimum: return;
       case Binary::add:
       case Binary::sub:
-        kind_ = step.rewrite == Site::Rewrite::distributed ? Kind::distributed : Kind::sum;
+        kind_ = step.in_recipe && step.may_be_regrouped ? Kind::distributed : Kind::sum;
         return;
       case Binary::mul: kind_ = Kind::rounding; return;
       case Binary::div:
         kind_ = Kind::quotient;
-        allowance_ = step.arithmetic().divide;
-        if (step.rewrite == Site::Rewrite::from_output) {
-          // The output is a sigmoid or a tanh, as it was stored.
-          const Allowance output = step.arithmetic().allowance(Unary::sigmoid);
-          kind_ = Kind::function;
-          allowance_.absolute += output.ulps + output.absolute + 4 * step.output_unit / working_.unit();
-        }
+        allowance_ = step.assumptions().divide;
         return;
       case Binary::mod:
-      case Binary::fmod: kind_ = Kind::distributed; return;  // as a - floor(a / b) * b
+      case Binary::fmod: kind_ = Kind::distributed, is_remainder_ = true; return;  // as a - floor(a / b) * b
       default:
         kind_ = Kind::function;
-        allowance_ = function == Binary::pow ? step.arithmetic().power : spec::record_of(function).allowance;
+        allowance_ = function == Binary::pow ? step.assumptions().power : spec::record_of(function).allowance;
     }
   }
 
   bool is_none() const { return kind_ == Kind::none; }
 
-  void write(const Point& at, Piece& piece) const {
-    double *worst = piece.local_worst.data(), *sigma = piece.local_sigma.data();
+  void write(const Point& at, Tile& tile) const {
+    double *worst = tile.local_worst.data(), *sigma = tile.local_sigma.data();
     if (kind_ == Kind::none) {
       std::fill_n(worst, at.count, 0.0);
       std::fill_n(sigma, at.count, 0.0);
@@ -244,10 +240,11 @@ class LocalError {
     // A narrow result is rounded twice.
     const bool narrow = stored_.precision < working_.precision;
     const double unit = unit_ + (narrow ? working_.unit() : 0);
-    const double* first = kind_ == Kind::distributed ? at.a : at.y;
-    const double* second = kind_ == Kind::distributed ? at.b : no_change.data();
+    // What a backend regroups, it keeps in registers.
+    const double terms =
+        kind_ == Kind::distributed ? (is_remainder_ ? 1 : working_.unit() / stored_.unit()) : 0;
     for (std::int64_t i = 0; i < at.count; ++i) {
-      const double size = std::abs(first[i]) + std::abs(second[i]);
+      const double size = std::max(std::abs(at.y[i]), terms * (std::abs(at.a[i]) + std::abs(at.b[i])));
       const double floor = size != 0 ? tiny : 0;
       worst[i] = unit * size + floor;
       sigma[i] = typical_rounding * unit * size + floor;
@@ -259,8 +256,8 @@ class LocalError {
       for (std::int64_t i = 0; i < at.count; ++i) {
         const double allowed = ulps * working.ulp(at.y[i]) + absolute;
         const double counts = (keeps_zero & (at.a[i] == 0)) ? 0 : 1;
-        worst[i] = std::max(worst[i] * roundings, counts * (allowed + tiny));
-        sigma[i] = std::max(sigma[i], counts * (allowed / 8 + tiny));
+        worst[i] = std::max(worst[i] * roundings, counts * (allowed + tiny)) + cancelled_;
+        sigma[i] = std::max({sigma[i], counts * (allowed / 8 + tiny), cancelled_ / 5});
       }
     } else if (kind_ != Kind::distributed && (certain_ || kind_ == Kind::sum)) {
       const bool certain = certain_;
@@ -273,8 +270,8 @@ class LocalError {
       }
     }
     // What the backend rounds is its own value, which may be larger.
-    if (piece.worst == nullptr || certain_) return;
-    for (std::int64_t i = 0; i < at.count; ++i) worst[i] += (unit + 0x1p-12) * piece.worst[i];
+    if (tile.worst == nullptr || certain_) return;
+    for (std::int64_t i = 0; i < at.count; ++i) worst[i] += (unit + 0x1p-12) * tile.worst[i];
   }
 
  private:
@@ -282,43 +279,34 @@ class LocalError {
   Kind kind_ = Kind::none;
   Allowance allowance_{0};
   NumberFormat stored_, working_;
-  double unit_;
-  bool certain_;
+  double unit_, cancelled_ = 0;
+  bool certain_, is_remainder_ = false;
 };
 
 struct OperandReaders {
   OperandReaders() = default;
   OperandReaders(const Tensor& wide, const Estimate& x) : value(wide), worst(x.worst), sigma(x.sigma) {}
-  Reader value, worst, sigma;
-  std::vector<Reader> deviations;
+  BlockReader value, worst, sigma;
+  std::vector<BlockReader> deviations;
 };
 
 void inherit_bounds(const Point& at, const OperandReaders& a, const OperandReaders& b, bool same_operand,
-                    const Piece& piece) {
+                    const Tile& tile) {
   Block spare_a, spare_b, from_b;
-  const auto read = [&](const Reader& reader, Block& spare) {
-    return reader ? reader.read(piece.first, piece.count, spare) : nullptr;
+  const auto read = [&](const BlockReader& reader, Block& spare) {
+    return reader ? reader.read(tile.first, tile.count, spare) : nullptr;
   };
-  largest_change(at, read(a.worst, spare_a), read(b.worst, spare_b), piece.worst);
+  largest_change(at, read(a.worst, spare_a), read(b.worst, spare_b), tile.worst);
   const double *sigma_a = read(a.sigma, spare_a), *sigma_b = read(b.sigma, spare_b);
   if (same_operand || sigma_a == nullptr || sigma_b == nullptr) {
-    return largest_change(at, sigma_a, sigma_b, piece.sigma);
+    return largest_change(at, sigma_a, sigma_b, tile.sigma);
   }
-  largest_change(at, sigma_a, nullptr, piece.sigma);
+  largest_change(at, sigma_a, nullptr, tile.sigma);
   largest_change(at, nullptr, sigma_b, from_b.data());
-  for (std::int64_t i = 0; i < piece.count; ++i) {
+  for (std::int64_t i = 0; i < tile.count; ++i) {
     const double both = at.form == Form::product ? sigma_a[i] * sigma_b[i] : 0;
-    piece.sigma[i] = std::sqrt(piece.sigma[i] * piece.sigma[i] + from_b[i] * from_b[i]) + both;
+    tile.sigma[i] = std::sqrt(tile.sigma[i] * tile.sigma[i] + from_b[i] * from_b[i]) + both;
   }
-}
-
-/// Whether the step is a recipe's clamp to the finite range, which found nothing to clamp.
-bool only_guards(const Step& step, const Tensor& y) {
-  const bool clamps = step.primitive == Primitive(primitive::Zip{Binary::minimum}) ||
-                      step.primitive == Primitive(primitive::Zip{Binary::maximum});
-  if (!clamps || !step.recipe || !step.operands[1].is_certain()) return false;
-  const Tensor bound = unrepeated(step.operands[1].value);
-  return bound.size() == 1 && std::abs(bound.item()) >= 0x1p99 && identical(y, step.operands[0].value);
 }
 
 /// GELU is x (1 + erf(x / sqrt 2)) / 2. This is what its tanh form puts in the place of erf.
@@ -336,15 +324,13 @@ Estimate pointwise(const Step& step) {
   std::vector<Tensor> values = step.values();
   const bool same_operand = map == nullptr && values[0].data() == values[1].data();
   for (Tensor& x : values) x = step.arrays().wide(x);
-  const bool replaced = step.arithmetic().tanh_gelu && map != nullptr &&
+  const bool replaced = step.assumptions().tanh_gelu && map != nullptr &&
                         (map->function == Unary::erf || map->function == Unary::erfc);
   const Tensor y =
       replaced ? tanh_for_erf(step, values[0], map->function == Unary::erfc) : step.reference(values);
   const LocalError local(step);
   const bool certain = step.is_certain();
   if (!step.carries() || (certain && local.is_none())) return {y};
-
-  if (only_guards(step, y)) return step.operands[0];
 
   const std::vector<int> channels = step.channels();
   std::array<OperandReaders, 2> readers;
@@ -355,31 +341,31 @@ Estimate pointwise(const Step& step) {
       readers[k].deviations.emplace_back(present ? step.operands[k].deviation(channel) : std::nullopt);
     }
   }
-  const Reader results(y);
+  const BlockReader results(y);
 
-  return assemble(step, y, channels, [&](Piece& piece) {
+  return assemble(step, y, channels, [&](Tile& tile) {
     const auto& [a, b] = readers;
     Block spare_a, spare_b, spare_y, spare_da, spare_db;
     Point at;
-    at.count = piece.count;
-    at.a = a.value.read(piece.first, piece.count, spare_a);
-    at.b = b.value.read(piece.first, piece.count, spare_b);
-    at.y = results.read(piece.first, piece.count, spare_y);
+    at.count = tile.count;
+    at.a = a.value.read(tile.first, tile.count, spare_a);
+    at.b = b.value.read(tile.first, tile.count, spare_b);
+    at.y = results.read(tile.first, tile.count, spare_y);
     if (!certain && map != nullptr) set_slopes(at, map->function);
     if (!certain && map == nullptr) {
       const Binary function = std::get<primitive::Zip>(step.primitive).function;
       on_vectors([&] { set_slopes(at, function, !step.operands[1].is_certain()); });
     }
-    if (step.bounds) on_vectors([&] { inherit_bounds(at, readers[0], readers[1], same_operand, piece); });
+    if (step.bounds) on_vectors([&] { inherit_bounds(at, readers[0], readers[1], same_operand, tile); });
     for (std::size_t k = 0; k < channels.size(); ++k) {
       if (!a.deviations[k] && !b.deviations[k]) {
-        std::fill_n(piece.deviations[k], piece.count, 0.0);
+        std::fill_n(tile.deviations[k], tile.count, 0.0);
         continue;
       }
-      change(at, a.deviations[k].read(piece.first, piece.count, spare_da),
-             b.deviations[k].read(piece.first, piece.count, spare_db), false, piece.deviations[k]);
+      change(at, a.deviations[k].read(tile.first, tile.count, spare_da),
+             b.deviations[k].read(tile.first, tile.count, spare_db), false, tile.deviations[k]);
     }
-    on_vectors([&] { local.write(at, piece); });
+    on_vectors([&] { local.write(at, tile); });
   });
 }
 

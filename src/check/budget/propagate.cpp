@@ -3,8 +3,8 @@
 #include <cmath>
 
 #include "check/budget/ties/candidates.hpp"
+#include "engine/widened.hpp"
 #include "spec/unary.hpp"
-#include "tensor/formats.hpp"
 #include "tensor/overloaded.hpp"
 
 namespace halfulp::checking {
@@ -15,14 +15,7 @@ using Role = Estimate::Role;
 
 /// A primitive that only moves elements moves their errors with them.
 Estimate moved(const Step& step) {
-  const std::vector<Tensor> values = step.values();
-  const auto is_unwidened = [&](const Tensor& x) {
-    return !is_floating(x.dtype()) || x.dtype() == step.type.dtype;
-  };
-  // An embedding table is not widened for the sake of a few rows.
-  Estimate result{std::all_of(values.begin(), values.end(), is_unwidened)
-                      ? step.arrays().exactly(step.primitive, values, step.type)
-                      : step.apply(values)};
+  Estimate result{step.apply(step.values())};
   const auto any = [&](const auto& has) {
     return std::any_of(step.operands.begin(), step.operands.end(), has);
   };
@@ -54,9 +47,11 @@ Estimate selected(const Step& step) {
     return moved({step, step.primitive, operands, step.type});
   };
   if (step.is_certain()) return result;
-  // A rule's firm branch stops the noise of a cotangent, however small that cotangent is.
-  const bool only_if_fragile = step.backward && !step.smooth;
-  if (!only_if_fragile || (step.pass->care == Care::loose && !condition.alternatives.empty())) {
+  // In a derivative rule, a side that is surely not taken passes on no error, even if both sides are near
+  // zero.
+  const bool only_if_fragile = step.backward;
+  if (!only_if_fragile ||
+      (step.state->effort == Effort::branches_as_noise && !condition.alternatives.empty())) {
     Tensor gap = arrays.magnitudes(arrays.added(a.value, b.value, -1));
     if (only_if_fragile) {
       Tensor changes = zeros(step.type.shape);
@@ -66,9 +61,8 @@ Estimate selected(const Step& step) {
       gap =
           arrays.each(gap, changes, [](double apart, double count) { return count > 0 ? apart : HUGE_VAL; });
     }
-    // In a softmax the first side is the special case, which means nothing where it is not taken.
-    const Tensor noisier = arrays.each(step.smooth ? zeros(step.type.shape) : reach_of(step, a),
-                                       reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
+    const Tensor noisier =
+        arrays.each(reach_of(step, a), reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
     const Tensor vote = arrays.each(
         gap, noisier, [](double apart, double reach) { return apart < std::abs(reach) ? reach : 0; });
     const Tensor side =
@@ -77,14 +71,14 @@ Estimate selected(const Step& step) {
     result.worst = errors.worst;
     result.sigma = errors.sigma;
     for (auto& [channel, deviation] : errors.deviations) {
-      if (channel < step.pass->members) result.deviations.insert_or_assign(channel, deviation);
+      if (channel < step.state->members) result.deviations.insert_or_assign(channel, deviation);
     }
   }
   // A rule may set its value at a tie apart, as abs's does. The flips of what that hides are valid there too.
   for (const Alternative& other : condition.alternatives) {
     if (!other.kink || !other.shared) continue;
     for (const auto& [channel, hidden] : by_condition(other.value).deviations) {
-      if (channel < step.pass->members) continue;
+      if (channel < step.state->members) continue;
       Tensor& shown = result.deviations.at(channel);
       shown = arrays.each(shown, hidden, [](double x, double y) { return x != 0 ? x : y; });
     }
@@ -132,45 +126,17 @@ Estimate reevaluated(const Step& step, bool multiplies) {
     const bool reduces = std::holds_alternative<p::Reduce>(step.primitive);
     count = static_cast<double>(reduces ? x.size() / result.value.size() : x.shape().back());
   }
-  const Reader values(result.value);
+  const BlockReader values(result.value);
   const NumberFormat stored = step.stored();
-  return with_local(step, result, [&](Piece& piece) {
+  return with_local(step, result, [&](Tile& tile) {
     Block spare;
-    const double* y = values.read(piece.first, piece.count, spare);
-    for (std::int64_t i = 0; i < piece.count; ++i) {
+    const double* y = values.read(tile.first, tile.count, spare);
+    for (std::int64_t i = 0; i < tile.count; ++i) {
       const double tiny = multiplies && y[i] != 0 ? underflow(stored) : 0;
-      piece.local_worst[i] = std::expm1(count * stored.unit()) * std::abs(y[i]) + tiny;
-      piece.local_sigma[i] = typical_rounding * std::sqrt(count) * stored.unit() * std::abs(y[i]) + tiny;
+      tile.local_worst[i] = std::expm1(count * stored.unit()) * std::abs(y[i]) + tiny;
+      tile.local_sigma[i] = typical_rounding * std::sqrt(count) * stored.unit() * std::abs(y[i]) + tiny;
     }
   });
-}
-
-Estimate converted(const Step& step, const p::Cast& cast) {
-  const Estimate& x = step.operands[0];
-  const Arrays& arrays = step.arrays();
-  if (step.recipe && cast.mode == p::Cast::Mode::carrying && is_floating(x.value.dtype())) return x;
-  const NumberFormat target(cast.dtype), stored = step.arithmetic().stored(cast.dtype);
-  if (x.is_certain() || x.is_cast) {
-    // The backend has the same operand, so there is one right answer. Truncation must not pass.
-    Tensor value = x.value;
-    if (step.arithmetic().truncates_casts && is_floating(value.dtype())) {
-      value = arrays.each(value, [&](double a) { return rounded_to(target, a, true); });
-    }
-    Estimate rounded{arrays.exactly(cast, {&value, 1}, step.type)};
-    if (stored.precision < target.precision) return loosened(step, rounded, stored);
-    if (step.pass->care == Care::quick || target.precision >= 24) return rounded;
-    Estimate result = loosened(step, rounded, stored);
-    result.is_cast = true;
-    return result;
-  }
-  if (cast.dtype == f64) return x;
-  Estimate result = x;
-  Tensor rounded = arrays.exactly(cast, {&x.value, 1}, step.type);
-  result.value =
-      arrays.each(x.value, rounded, [largest = format_of(cast.dtype).largest](double a, double near) {
-        return std::abs(a) > largest ? near : a;
-      });
-  return loosened(step, result, stored);
 }
 
 /// A flip is too long a step for the slope of a function, so the function is evaluated at its end.
@@ -181,7 +147,7 @@ Estimate mapped(const Step& step) {
   if (step.backward || !step.members || x.jumps == Jumps::none) return result;
   const Tensor here = step.apply({x.value});
   for (const auto& [channel, by] : x.deviations) {
-    if (channel < step.pass->members) continue;
+    if (channel < step.state->members) continue;
     const Tensor there = step.apply({arrays.added(x.value, by)});
     result.deviations.insert_or_assign(channel, arrays.each(there, here, [](double a, double b) {
       return std::isfinite(a - b) ? a - b : 0;
@@ -227,7 +193,7 @@ void follow_variance(const Step& step, Estimate& result) {
   if (const auto* reduce = std::get_if<p::Reduce>(&step.primitive)) {
     if (reduce->kind != p::Reduction::mean && reduce->kind != p::Reduction::sum) return;
     result.role = a.role == Role::squared ? Role::none : Role::mean;
-    if (a.role == Role::squared && step.arithmetic().unbiased_variance &&
+    if (a.role == Role::squared && step.assumptions().unbiased_variance &&
         a.value.size() > result.value.size()) {
       const auto count = static_cast<double>(a.value.size()) / static_cast<double>(result.value.size());
       result.value = step.arrays().each(result.value, [count](double x) { return x * count / (count - 1); });
@@ -251,36 +217,71 @@ void follow_variance(const Step& step, Estimate& result) {
   }
 }
 
-Estimate flushed(const Site& site, Estimate x, DType dtype) {
+Estimate flushed(const StepContext& context, Estimate x) {
   if (!is_floating(x.value.dtype())) return x;
-  const double smallest = site.arithmetic().working(dtype).smallest_normal();
-  x.value = site.arrays().each(x.value, [smallest](double a) { return std::abs(a) < smallest ? 0 * a : a; });
+  const double smallest = context.working().smallest_normal();
+  x.value =
+      context.arrays().each(x.value, [smallest](double a) { return std::abs(a) < smallest ? 0 * a : a; });
   return x;
 }
 
 }  // namespace
 
-Estimate of_primitive(const Step& step) {
+bool rounds(const Primitive& primitive) {
+  if (const auto* map = std::get_if<p::Map>(&primitive))
+    return spec::record_of(map->function).result != spec::Result::exact;
+  if (const auto* reduce = std::get_if<p::Reduce>(&primitive)) return !is_extreme(reduce->kind);
+  return !only_moves(primitive) && !std::holds_alternative<p::Cast>(primitive) &&
+         !std::holds_alternative<p::MaxPool>(primitive) &&
+         primitive != Primitive(p::Zip{p::Binary::maximum}) &&
+         primitive != Primitive(p::Zip{p::Binary::minimum});
+}
+
+Estimate of_primitive(const Step& given) {
+  // Eager code reads narrow tensors, and a matrix unit narrow factors.
+  std::vector<Estimate> operands(given.operands.begin(), given.operands.end());
+  const bool computes = is_floating(given.type.dtype) && rounds(given.primitive);
+  const bool contracts =
+      std::holds_alternative<p::MatMul>(given.primitive) || std::holds_alternative<p::Conv>(given.primitive);
+  for (std::size_t k = 0; computes && given.is_narrow() && k < operands.size(); ++k) {
+    StepContext context = given;
+    context.salt = mixed(given.salt, 3);
+    if (given.rounds_to_storage || (contracts && k < 2))
+      operands[k] = held_in(context, operands[k], given.storage());
+  }
+  const Step step{given, given.primitive, operands, given.type};
+
   Estimate result = is_floating(step.type.dtype) ? floating_result(step) : branch(step);
   result.jumps = std::max(result.jumps, inherited_jumps(step));
   result.candidates = candidates_of(step);
-  if (!is_floating(step.type.dtype)) return result;
+  result.samples = samples_of(step);
+  if (!std::holds_alternative<p::Cast>(step.primitive))
+    result.digits = computes ? step.stored().precision : 1;
+  for (const Estimate& operand : operands) {
+    result.may_branch = result.may_branch || operand.may_branch;
+    if (!computes && !std::holds_alternative<p::Cast>(step.primitive) && is_floating(operand.value.dtype()))
+      result.digits = std::max(result.digits, operand.digits);
+  }
+  if (!is_floating(step.type.dtype)) {
+    result.digits = 53;
+    return result;
+  }
   add_jumps(step, result);
-  if (step.arithmetic().one_pass_variance || step.arithmetic().unbiased_variance)
+  if (step.assumptions().one_pass_variance || step.assumptions().unbiased_variance)
     follow_variance(step, result);
   return result;
 }
 
-Estimate propagate(const Site& site, const Operation& operation, std::span<const Estimate> operands,
-                   const TensorType& type, DType working) {
+Estimate propagate(const StepContext& context, const Graph& graph, const Node& node,
+                   std::span<const Estimate> operands) {
   std::vector<Estimate> without_subnormals;
-  if (site.arithmetic().machine.flush_subnormals) {
-    for (const Estimate& operand : operands) without_subnormals.push_back(flushed(site, operand, working));
+  if (context.assumptions().machine.flush_subnormals) {
+    for (const Estimate& operand : operands) without_subnormals.push_back(flushed(context, operand));
     operands = without_subnormals;
   }
-  if (const Primitive* primitive = operation.primitive())
-    return of_primitive({site, *primitive, operands, type});
-  return of_composite(site, *operation.composite(), operands, working);
+  if (const Primitive* primitive = node.operation->primitive())
+    return of_primitive({context, *primitive, operands, node.type});
+  return of_composite(context, graph, node, operands);
 }
 
 }  // namespace halfulp::checking

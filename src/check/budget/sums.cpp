@@ -28,23 +28,23 @@ struct Terms {
 /// (j/k)^2 S^2 + (j/k)(1 - j/k) Q, and these add up to k (S^2/3 + Q/6).
 Estimate with_sum_error(const Step& step, const Estimate& inherited, const Terms& terms) {
   const Arrays& arrays = step.arrays();
-  const Reader values(inherited.value), counts(arrays.wide(terms.count)), squares(terms.squares);
-  const Reader magnitudes(terms.magnitudes), ordered(terms.ordered), extra(terms.extra);
-  const bool truncates = step.arithmetic().truncates();
+  const BlockReader values(inherited.value), counts(arrays.wide(terms.count)), squares(terms.squares);
+  const BlockReader magnitudes(terms.magnitudes), ordered(terms.ordered), extra(terms.extra);
+  const bool truncates = step.assumptions().truncates();
   const double unit = terms.accumulator.unit() * (truncates ? 2 : 1), share = 1 / terms.divisor;
   const NumberFormat stored = step.stored();
   const double last_unit =
       stored.precision < terms.accumulator.precision ? stored.unit() * (truncates ? 2 : 1) : 0;
   const double tiny = underflow(terms.accumulator), last_tiny = underflow(stored);
 
-  return with_local(step, inherited, [&](Piece& piece) {
+  return with_local(step, inherited, [&](Tile& tile) {
     std::array<Block, 6> spare;
-    const auto read = [&](const Reader& reader, int k) {
-      return reader.read(piece.first, piece.count, spare[k]);
+    const auto read = [&](const BlockReader& reader, int k) {
+      return reader.read(tile.first, tile.count, spare[k]);
     };
     const double *y = read(values, 0), *k = read(counts, 1), *q = read(squares, 2);
     const double *magnitude = read(magnitudes, 3), *in_order = read(ordered, 4), *more = read(extra, 5);
-    for (std::int64_t i = 0; i < piece.count; ++i) {
+    for (std::int64_t i = 0; i < tile.count; ++i) {
       const double sum = y[i] * terms.divisor, size = std::abs(y[i]);
       double sigma =
           typical_rounding * unit * std::sqrt(q[i] + sum * sum + k[i] * (sum * sum / 3 + q[i] / 6));
@@ -53,16 +53,23 @@ Estimate with_sum_error(const Step& step, const Estimate& inherited, const Terms
       sigma =
           std::max(sigma, in_order[i]) * share + typical_rounding * last_unit * size + more[i] + last_tiny;
       const bool rounds = k[i] + terms.more_roundings > 1 && (q[i] != 0 || size != 0 || magnitude[i] != 0);
-      piece.local_sigma[i] = rounds ? sigma : 0;
+      tile.local_sigma[i] = rounds ? sigma : 0;
       if (!step.bounds) continue;
       const double growth = (k[i] - 1 + terms.more_roundings) * unit;
       const double relative = growth < 0x1p-8 ? growth * (1 + growth) : std::expm1(growth);
-      const double worst = relative * (magnitude[i] * share + piece.worst[i]) + k[i] * tiny;
-      piece.local_worst[i] = rounds ? worst + last_unit * (size + worst + piece.worst[i]) + last_tiny +
-                                          terms.extra_reach * more[i]
-                                    : 0;
+      const double worst = relative * (magnitude[i] * share + tile.worst[i]) + k[i] * tiny;
+      tile.local_worst[i] = rounds ? worst + last_unit * (size + worst + tile.worst[i]) + last_tiny +
+                                         terms.extra_reach * more[i]
+                                   : 0;
     }
   });
+}
+
+/// Eager code may write a few terms out, as a short filter's taps, and then rounds each addition.
+const NumberFormat& accumulator_of(const Step& step, double count) {
+  constexpr double most_written_out = 10;
+  return count <= most_written_out && step.stored().precision < step.working().precision ? step.stored()
+                                                                                         : step.working();
 }
 
 Tensor constant(const Shape& shape, double value) { return Tensor::filled({f64, shape}, value); }
@@ -153,21 +160,26 @@ Estimate linear_sum(const Step& step) {
               .squares = total([&](const Estimate& x) { return arrays.squares(x.value); }),
               .divisor = is_mean ? count : 1,
               .more_roundings = is_mean ? 3.0 : 0.0,
-              .accumulator = in_registers ? step.working() : step.stored()};
-  const bool careful = step.pass->care != Care::quick;
-  if (step.bounds || careful) {
+              .accumulator = !in_registers       ? step.stored()
+                             : reduce != nullptr ? accumulator_of(step, count)
+                                                 : step.working()};
+  const bool careful = step.state->effort != Effort::quick;
+  if (step.bounds) {
     terms.magnitudes = total([&](const Estimate& x) { return arrays.magnitudes(x.value); });
   }
   if (careful && in_registers) {
     const Tensor wide = arrays.wide(step.operands[0].value);
     terms.ordered = ordered_sigma(step, {&wide, 1});
-  } else if (careful) {
-    // The order is not known, so this allows for the drift of equal terms.
-    terms.ordered = arrays.each(terms.count, *terms.magnitudes, [&](double k, double size) {
-      return terms.accumulator.unit() * k * size / 16;
+  } else if (!in_registers) {
+    // The order is not known, so this allows for the drift of equal terms. Those of random signs have none.
+    const Tensor of_one_sign = arrays.each(result.value, terms.squares, [](double sum, double squares) {
+      return std::max(std::abs(sum) - 3 * std::sqrt(squares), 0.0);
+    });
+    terms.ordered = arrays.each(terms.count, of_one_sign, [&](double k, double size) {
+      return terms.accumulator.unit() * k * size / 12;
     });
   }
-  if (reduce != nullptr && step.arithmetic().one_pass_variance &&
+  if (reduce != nullptr && step.assumptions().one_pass_variance &&
       step.operands[0].role == Estimate::Role::squared) {
     allow_one_pass(step, count, terms);
   }
@@ -201,34 +213,44 @@ Estimate contraction(const Step& step) {
   Terms terms{.count = constant(step.type.shape, count),
               .squares = step.apply(squares),
               .more_roundings = 4,
-              .accumulator = step.working()};
+              .accumulator = accumulator_of(step, count)};
   if (step.bounds) terms.magnitudes = step.apply(magnitudes);
-  if (step.pass->care != Care::quick && count >= step.pass->fewest_ordered_terms) {
+  if (step.state->effort != Effort::quick && count >= step.state->fewest_ordered_terms) {
     terms.ordered = ordered_sigma(step, values);
   }
   const auto add_extra = [&](const Tensor& more, double scale) {
     terms.extra = arrays.added(terms.extra ? *terms.extra : zeros(step.type.shape), more, scale);
   };
 
-  const std::optional<NumberFormat>& narrowed = step.arithmetic().machine.operands;
+  const std::optional<NumberFormat>& narrowed = step.assumptions().machine.operands;
   if (narrowed && narrowed->precision < step.stored().precision) {
     for (const std::size_t k : {0, 1}) {
-      Site site = step;
-      site.salt = mixed(step.salt, k + 1);
-      x[k] = loosened(site, x[k], *narrowed);
+      StepContext context = step;
+      context.salt = mixed(step.salt, k + 1);
+      x[k] = loosened(context, x[k], *narrowed);
       // Tensor cores may truncate instead, which doubles the worst case and shrinks every product.
       if (x[k].worst) x[k].worst = arrays.added(*x[k].worst, arrays.magnitudes(x[k].value), narrowed->unit());
     }
     add_extra(arrays.magnitudes(result.value), narrowed->unit() / 2);
   }
-  const double stored_unit = step.recipe ? step.output_unit : step.stored().unit();
+  if (step.may_be_regrouped && step.stored().precision < 24 && step.bounds) {
+    // A scale that follows may be put on the factors instead, which are then rounded.
+    StepContext context = step;
+    context.members = false;
+    for (const std::size_t k : {0, 1}) {
+      const Estimate scaled = loosened(context, x[k], step.stored());
+      x[k].worst = scaled.worst;
+      x[k].sigma = scaled.sigma;
+    }
+  }
+  const double stored_unit = step.stored().unit();
   if (x.size() > 2 && stored_unit > step.working().unit()) {
     // The product may be rounded before the addend meets it.
     add_extra(arrays.magnitudes(arrays.added(result.value, values[2], -1)), stored_unit / 4);
     if (!narrowed) terms.extra_reach = 4;
   }
   const auto* conv = std::get_if<primitive::Conv>(&step.primitive);
-  if (step.arithmetic().winograd && conv != nullptr && could_be_winograd(*conv)) {
+  if (step.assumptions().winograd && conv != nullptr && could_be_winograd(*conv)) {
     // The transforms spread the error of a whole tile over each of its elements.
     double total = 0;
     for (const double q : terms.squares.values()) total += std::isfinite(q) ? q : 0;

@@ -5,6 +5,7 @@
 
 #include "check/report/wording.hpp"
 #include "render/page.hpp"
+#include "tensor/shape.hpp"
 
 namespace halfulp {
 namespace {
@@ -46,19 +47,70 @@ std::string histogram_of(const Finding& finding, bool small) {
   return plot.svg(false);
 }
 
+/// The tensor as a matrix, shaded by its error. Its rows are named by their indices along the leading axes.
+std::string map_of(const Finding& finding) {
+  const Shape& shape = finding.type.shape;
+  const Finding::Map& map = finding.map;
+  if (map.cells.empty() || element_count(shape) == 1) return "";
+  const Shape leading(shape.begin(), shape.end() - 1);
+  const std::int64_t rows = std::ssize(map.cells) * map.rows_per_cell,
+                     columns = std::ssize(map.cells[0]) * map.columns_per_cell;
+  plot::Plot plot{"Where the error lies",
+                  512,
+                  std::clamp(16.0 * static_cast<double>(map.cells.size()), 24.0, 256.0),
+                  {fmt::format("axis {}", leading.size()), 0, static_cast<double>(columns)},
+                  {leading.empty()       ? ""
+                   : leading.size() == 1 ? "axis 0"
+                                         : fmt::format("axes 0 to {}", leading.size() - 1),
+                   static_cast<double>(rows), 0}};
+  for (std::int64_t column = 0; column < shape.back(); column += (shape.back() + 7) / 8)
+    plot.x.ticks.push_back({static_cast<double>(column), std::to_string(column)});
+  const std::int64_t count = element_count(leading);
+  for (std::int64_t row = 0; !leading.empty() && row < count; row += (count + 7) / 8)
+    plot.y.ticks.push_back({static_cast<double>(row),
+                            leading.size() == 1 ? std::to_string(row) : to_string(index_of(row, leading))});
+  double strongest = 0;
+  for (const std::vector<double>& row : map.cells) strongest = std::max(strongest, std::ranges::max(row));
+  plot.heat = map.cells;
+  for (std::vector<double>& row : plot.heat) {
+    for (double& cell : row)
+      cell = std::log1p(cell * cell) / std::log1p(std::max(strongest * strongest, 1.0));
+  }
+  return page::figure(plot) +
+         fmt::format("<span class=\"soft\">The deepest red is {} times the expected error.</span>",
+                     number_text(strongest));
+}
+
 std::string card_of(const Finding& finding) {
   auto rows = checking::details(finding);
   for (auto& [heading, value] : rows) value = escaped(value);
+  if (std::string map = map_of(finding); !map.empty()) rows.emplace_back("map", std::move(map));
   const std::string bars = histogram_of(finding, false);
   if (!bars.empty()) rows.emplace_back("elements by ULP", bars);
   return "<div class=\"card\">" + page::facts(rows) + "</div>\n";
+}
+
+/// As many names as fit, the first fault's among them. A long one keeps its end, which tells layers apart.
+std::vector<plot::Axis::Tick> names_of(const std::vector<Finding>& findings) {
+  constexpr std::size_t most_names = 32, most_letters = 36;
+  const std::size_t step = (findings.size() + most_names - 1) / most_names;
+  const std::size_t fault = std::ranges::find_if(findings, is_fault, &Finding::verdict) - findings.begin();
+  std::vector<plot::Axis::Tick> ticks;
+  for (std::size_t i = fault % step; i < findings.size(); i += step) {
+    const std::string& name = findings[i].name;
+    std::size_t start = name.size() > most_letters ? name.size() - most_letters : 0;
+    while (start > 0 && (static_cast<unsigned char>(name[start]) & 0xc0) == 0x80)
+      --start;  // inside a character
+    ticks.push_back({static_cast<double>(i), (start > 0 ? "…" : "") + name.substr(start)});
+  }
+  return ticks;
 }
 
 /// The vertical axis spans at least the powers of ten from `lowest` to `highest`.
 plot::Plot chart_of(const std::vector<Finding>& findings, double Finding::* measure, const std::string& title,
                     int lowest, int highest) {
   plot::Plot plot{title + " of each tensor",
-                  1020,
+                  940,
                   250,
                   {"tensors, in the order of computation", -0.5, static_cast<double>(findings.size()) - 0.5}};
   for (const Finding& finding : findings) {
@@ -76,6 +128,8 @@ plot::Plot chart_of(const std::vector<Finding>& findings, double Finding::* meas
                          fmt::format("{} ({}): {}", finding.name, finding.operation, number_text(value)),
                          row});
   }
+  plot.x.ticks = names_of(findings);
+  plot.x.is_slanted = true;
   plot.y = plot::Axis::logarithmic(title, lowest, highest);
   return plot;
 }

@@ -5,6 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "check/measure.hpp"
+#include "io/model.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::checking {
@@ -35,7 +37,13 @@ const Finding* leading_finding(const Report& report) {
 }
 
 std::string headline(const Report& report) {
-  if (report.first_bad) return "the first bad tensor is " + in_quotes(*report.first_bad);
+  if (report.first_bad) {
+    const std::optional<bool> same = report.find(*report.first_bad)->same_function;
+    return "the first bad tensor is " + in_quotes(*report.first_bad) +
+           (!same   ? ""
+            : *same ? ", which is this function, computed too coarsely"
+                    : ", which is not this function");
+  }
   if (const Finding* open = leading_finding(report)) return in_quotes(open->name) + " cannot be judged";
   if (report.verdict == Verdict::inconclusive) return "not all that was asked for was compared";
   const std::string all = counted(report.findings.size(), "tensor");
@@ -50,10 +58,27 @@ std::vector<std::pair<std::string, std::string>> details(const Finding& finding)
       "node", finding.node.empty() ? operation : fmt::format("{} ({})", in_quotes(finding.node), operation));
   rows.emplace_back("type", to_string(finding.type));
   if (finding.region_size > 1) {
-    rows.emplace_back("region",
-                      fmt::format("{} nodes; supply their tensors to narrow it down", finding.region_size));
+    const std::string such =
+        finding.sharpened_by.empty() ? "" : ", such as " + io::name_list(finding.sharpened_by);
+    rows.emplace_back("region", fmt::format("{} nodes; to narrow it down, supply their tensors{}",
+                                            finding.region_size, such));
   }
   rows.emplace_back(name_of(finding.verdict), printable(finding.reason));
+  for (const Finding::Explanation& explanation : finding.explanations) {
+    rows.emplace_back(
+        &explanation == finding.explanations.data() ? "cause" : "or",
+        fmt::format("{} ({}); that explains {} of the squared error", printable(explanation.description),
+                    explanation.hypothesis, percent_text(explanation.share)));
+  }
+  if (finding.explanations.empty() && finding.is_diagnosed)
+    rows.emplace_back("cause", "no known cause predicts this error");
+  if (!finding.where.empty()) rows.emplace_back("where", finding.where);
+  if (!finding.precision.empty() &&
+      (finding.precision != "worse than eager" || finding.same_function != false)) {
+    rows.emplace_back("precision",
+                      fmt::format("{}; rounding makes from {} (fused) to {} (eager)", finding.precision,
+                                  percent_text(finding.fused_error), percent_text(finding.eager_error)));
+  }
   if (const auto& worst = finding.worst) {
     const DType dtype = finding.type.dtype;
     rows.emplace_back("worst",
@@ -68,10 +93,6 @@ std::vector<std::pair<std::string, std::string>> details(const Finding& finding)
           fmt::format("relative error {} local, {} inherited, {} in total", number_text(finding.local_error),
                       number_text(finding.inherited_error), number_text(finding.total_error)));
     }
-  }
-  for (const Finding::Explanation& explanation : finding.explanations) {
-    rows.emplace_back(&explanation == finding.explanations.data() ? "explained by" : "or by",
-                      fmt::format("{} ({})", printable(explanation.description), explanation.hypothesis));
   }
   return rows;
 }
@@ -98,8 +119,9 @@ std::vector<std::string> remarks(const Report& report) {
                           (finding.worst || finding.total_error < 1);
     if (has_size) last = &finding;
     statistical += finding.statistical ? 1 : 0;
-    if (has_size && finding.statistical &&
-        (bluntest == nullptr || finding.smallest_visible > bluntest->smallest_visible)) {
+    // A pass with a larger floor than any dtype's is that of a zero.
+    if (has_size && finding.verdict <= Verdict::ok && finding.smallest_visible <= 0.25 &&
+        finding.smallest_visible > (bluntest != nullptr ? bluntest->smallest_visible : 0)) {
       bluntest = &finding;
     }
   }
@@ -108,8 +130,8 @@ std::vector<std::string> remarks(const Report& report) {
                                 counted(statistical, "tensor")));
   }
   if (bluntest != nullptr) {
-    lines.push_back(fmt::format("There a relative error would show from {} on, at the worst in {}.",
-                                number_text(bluntest->smallest_visible), in_quotes(bluntest->name)));
+    lines.push_back(fmt::format("No tensor that passed could hide an error of {}; the least sharp is {}.",
+                                percent_text(bluntest->smallest_visible), in_quotes(bluntest->name)));
   }
   if (last != nullptr) {
     lines.push_back(fmt::format("From the model's inputs on, {} is off by a relative {}.",

@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "graph/recorder.hpp"
+#include "autodiff/pullback.hpp"
 #include "onnx/export/spellings.hpp"
 #include "onnx/import/operators.hpp"
 #include "tensor/formats.hpp"
@@ -131,28 +131,6 @@ bool keeps_attributes(const Spelling& spelling) {
     const double stored = round_to(*real, f32);
     return stored == *real || (!has_thresholds && std::isnormal(static_cast<float>(stored)));
   });
-}
-
-/// A recipe may have a built-in one's name and steps, and a rule of its own.
-bool same_derivatives(const std::shared_ptr<const Operation>& a, const std::shared_ptr<const Operation>& b) {
-  const Composite::Parts &ours = a->composite()->parts(), &theirs = b->composite()->parts();
-  if (ours.origin == theirs.origin) return true;
-  if (ours.has_cotangent != theirs.has_cotangent) return false;
-  Tape tape;
-  Values operands;
-  for (const TensorType& type : ours.operands) {
-    operands.push_back(tape.input(std::to_string(operands.size()), type.shape, type.dtype));
-  }
-  const Value first = Recorder::apply(a, operands), second = Recorder::apply(b, operands);
-  const Graph& graph = tape.graph();
-  for (std::size_t i = 0; i < operands.size(); ++i) {
-    if (!graph.passes_cotangent(graph.id_of(first), i)) continue;
-    const auto rule_of = [&](const Value& result) -> const Composite& {
-      return *graph.node(graph.id_of(pullback(result, i, first))).operation->composite();
-    };
-    if (!has_same_steps(rule_of(first), rule_of(second))) return false;
-  }
-  return true;
 }
 
 bool imports_as(const Spelling& spelling, const std::shared_ptr<const Operation>& operation) {

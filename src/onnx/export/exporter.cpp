@@ -194,7 +194,8 @@ class Exporter {
     }
     const auto in_f64 = [&, function = function_of(composite)](Wires wires) {
       for (Wire& wire : wires) wire = converted(wire, widened(wire.type).dtype);
-      const Wire wide = write_spelling(plain_spelling(function, wires.size()), wires, widened(composite.type()));
+      const Wire wide =
+          write_spelling(plain_spelling(function, wires.size()), wires, widened(composite.type()));
       return converted(wide, composite.type().dtype);
     };
     const std::vector<TensorType> types = types_of(operands);

@@ -230,6 +230,7 @@ def check(
     grad: str | None,
     cotangent: Tensor | None,
     profile: Profile,
+    fused: bool,
     diagnose: bool,
     seed: int,
     execution: _Keywords,

@@ -6,11 +6,11 @@ import json
 import os
 import sys
 from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple, Unpack
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _core, backends
 from .arrays import ArrayLike, is_literal, to_tensor
-from .errors import DTypeError, require
+from .errors import DTypeError, UsageError, require
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
 from .numerics import Execution
@@ -102,6 +102,7 @@ def check(
     cotangent: ArrayLike = None,
     parameters: GivenParameters = None,
     profile: Path | Mapping[str, Any] | None = None,
+    precision: Literal["eager", "fused"] = "eager",
     diagnose: bool = True,
     seed: int = 0,
     **execution: Unpack[Execution],
@@ -111,11 +112,14 @@ def check(
     `against` is arrays by name, a file of them, or a backend to run: "onnxruntime", "torch",
     "torch-compiled", "jax", or a function from a `backends.Job` to arrays. A backend that is given no inputs
     gets seeded ones. Arrays named grad/<name> are gradients of the value `grad`, which needs a `cotangent`
-    unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict.
+    unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict. In bf16, f16
+    and fp8, `precision="fused"` demands f32 inside and one rounding.
 
     If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and its gradients must
     be the derivatives of its forward pass.
     """
+    if precision not in ("eager", "fused"):
+        raise UsageError(f'precision is "eager" or "fused", but got {precision!r}')
     backend = against if callable(against) else None
     if isinstance(against, str):
         backend = backends.BACKENDS.get(against)
@@ -137,5 +141,15 @@ def check(
     supplied = _supplied(network, against) if isinstance(against, Mapping) else os.fsencode(against)
     seeded = None if job.cotangent is None else to_tensor(job.cotangent)
     return Report(
-        _core.check(*run, supplied, job.grad, seeded, to_profile(profile), diagnose, seed, execution)
+        _core.check(
+            *run,
+            supplied,
+            job.grad,
+            seeded,
+            to_profile(profile),
+            precision == "fused",
+            diagnose,
+            seed,
+            execution,
+        )
     )

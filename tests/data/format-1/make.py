@@ -52,6 +52,12 @@ def built_in():
     return tape.seal(), {"x": normal(1, 2, 3, 4), "labels": np.arange(6) % 3}
 
 
+def softmax():
+    tape = hu.Tape()
+    tape.output(hu.softmax(tape.input("x", (12, 48), "f32")), "y")
+    tape.seal().save("softmax.halfulp")
+
+
 def own():
     # Neither rule is its recipe's derivative, so a file that lost one would show it.
     rounding = hu.Recipe("straight_through", hu.round, [lambda g, x: g])
@@ -138,3 +144,4 @@ records = {
     "error": hu.ShapeError("the extents differ"),
 }
 dump("records", records)
+softmax()

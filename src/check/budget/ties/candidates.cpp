@@ -159,9 +159,9 @@ Number number_at(const Tensor& x, std::int64_t position) {
                           : static_cast<Number>(x.integer_at(position));
 }
 
-CandidateOperand::CandidateOperand(const Site& site, const Estimate& x, double sigmas)
+CandidateOperand::CandidateOperand(const StepContext& context, const Estimate& x, double sigmas)
     : value(x.value), candidates(x.candidates) {
-  if (!x.is_certain()) reach = honest_reach(site, x, sigmas);
+  if (!x.is_certain()) reach = honest_reach(context, x, sigmas);
 }
 
 Candidate CandidateOperand::firm(std::int64_t position) const {
@@ -233,7 +233,8 @@ Lists lists_of(std::span<const CandidateOperand> operands, std::span<const Eleme
 }
 
 std::shared_ptr<const Candidates> candidates_of(const Step& step) {
-  if (step.pass->care == Care::quick || !step.members || step.backward || element_count(step.type.shape) == 0)
+  if (step.state->effort == Effort::quick || !step.members || step.backward ||
+      element_count(step.type.shape) == 0)
     return nullptr;
   int steps = 1;
   bool has_unlisted_jump = false;
@@ -242,8 +243,8 @@ std::shared_ptr<const Candidates> candidates_of(const Step& step) {
     has_unlisted_jump |=
         !operand.candidates && (operand.jumps != Jumps::none || !operand.alternatives.empty());
   }
-  const bool ranks = !step.smooth && gives_indices(step.primitive);
-  const bool branches = !step.smooth && rounding_decides(step);
+  const bool ranks = gives_indices(step.primitive);
+  const bool branches = rounding_decides(step);
   // A new branch takes the jumps of a float as part of its reach.
   const bool starts_anew = (ranks || branches) && is_floating(step.operands[0].value.dtype());
   if ((has_unlisted_jump && !starts_anew) || (steps == 1 && !ranks && !branches)) return nullptr;

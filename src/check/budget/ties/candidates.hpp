@@ -81,7 +81,7 @@ std::shared_ptr<const Candidates> candidates_of(const Step& step);
 /// What a step keeps of an operand until it is asked.
 struct CandidateOperand {
   /// An operand without a worst case may be off by `sigmas` times the spread of the ensemble.
-  CandidateOperand(const Site& site, const Estimate& x, double sigmas);
+  CandidateOperand(const StepContext& context, const Estimate& x, double sigmas);
   /// The element, given that it depends on no branch.
   Candidate firm(std::int64_t position) const;
 

@@ -20,7 +20,7 @@ class Elementwise {
         primitive_(step.primitive),
         operands_(std::move(operands)),
         dtype_(step.type.dtype),
-        branch_(branches ? ++step.pass->branches : 0) {
+        branch_(branches ? ++step.state->branches : 0) {
     const bool narrower_than_cast =
         is_floating(dtype_) && step.stored().precision < format_of(dtype_).precision;
     if (is_floating(dtype_) && !branches && (!casts() || narrower_than_cast)) rounding_.emplace(step);

@@ -197,7 +197,7 @@ ListCandidates tied_indices(const Step& step) {
   const CandidateOperand operand(step, step.operands[0], sigmas);
   const spec::Structure structure =
       spec::structure_of(step.primitive, {{operand.value.shape()}, step.type.shape});
-  const int branch = ++step.pass->branches;
+  const int branch = ++step.state->branches;
   const std::int64_t long_line = step.operands[0].jumps != Jumps::none && !operand.candidates ? 3 : 16;
   if (const auto* sort = std::get_if<p::ArgSort>(&step.primitive)) {
     return one_by_one(Orders({operand, sort->descending, sort->descending, long_line},

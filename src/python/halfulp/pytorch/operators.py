@@ -206,7 +206,6 @@ class _Operation:
             recorder = Recorder(operands[0].constant, True, is_differentiated)
             return self._steps(recorder, operands[:count])[result]
 
-        # `check` knows by the prefix "aten." that PyTorch may round between the steps.
         return Recipe(str(self._signature.target.overloadpacket), forward, rules)
 
     @functools.cached_property

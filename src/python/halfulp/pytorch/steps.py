@@ -11,8 +11,6 @@ from ..network import Network
 _MOVES = {*"reshape permute broadcast slice pad concat gather unfold where neg stop_gradient".split()}
 #: Their results need no rounding.
 _EXACT = _MOVES | {*"abs sign floor ceil trunc round max min maximum minimum relu clip max_pool".split()}
-#: PyTorch takes several kernels for their gradients, and rounds after each.
-_SEVERAL = {"sinc", "lp_norm"}
 #: Linear in each operand, so they have neither a kink nor an infinite slope.
 _MULTILINEAR = _MOVES | {*"cast add sub mul add_all sum mean cumsum scatter fold matmul conv".split()}
 
@@ -32,7 +30,7 @@ class Steps:
         is_multilinear = True
         for node in nodes:
             before = max((roundings[operand] for operand in node.operands), default=0)
-            roundings.append(before + _rounds(node, nodes) + (node.operation in _SEVERAL))
+            roundings.append(before + _rounds(node, nodes))
             reads_floats = any(varies[operand] for operand in node.operands)
             varies.append(is_floating(node.dtype) and (reads_floats or node.operation == "input"))
             is_linear = node.operation in _MULTILINEAR and node.attributes.get("kind", "sum") == "sum"

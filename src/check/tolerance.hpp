@@ -10,15 +10,17 @@ namespace halfulp::checking {
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// What the elements are held against. All are f64.
-struct Yardstick {
+struct Tolerance {
   Tensor centre;
   std::optional<Tensor> worst;  ///< empty in a deep region
   Tensor sigma;
+  std::vector<Tensor> members;
+  std::optional<Tensor> doubt;
   double freedom = infinity;  ///< how many independent errors the tensor has, if fewer than its elements
 };
 
-Yardstick yardstick_of(const Evidence& evidence);
+Tolerance tolerance_of(const Evidence& evidence);
 /// Moves the centre by the fragile branches that fit the error, and counts them in `result`.
-void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick, Measurement& result);
+void follow_flips(const Evidence& evidence, const Tensor& got, Tolerance& tolerance, Judgement& result);
 
 }  // namespace halfulp::checking

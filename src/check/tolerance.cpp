@@ -1,4 +1,4 @@
-#include "check/yardstick.hpp"
+#include "check/tolerance.hpp"
 
 #include <algorithm>
 #include <cmath>
@@ -97,66 +97,72 @@ std::vector<double> fit_flips(std::span<const double> error, std::span<const dou
 
 }  // namespace
 
-Yardstick yardstick_of(const Evidence& evidence) {
-  const Arrays& arrays = evidence.pass.arrays;
+Tolerance tolerance_of(const Evidence& evidence) {
+  const Arrays& arrays = evidence.state.arrays;
   const Estimate& estimate = evidence.estimate;
   const Shape& shape = evidence.got.shape();
-  const NumberFormat precision(evidence.dtype);
-  Yardstick stick{arrays.wide(evidence.ideal ? *evidence.ideal : estimate.value),
-                  {},
-                  estimate.sigma ? *estimate.sigma : zeros(shape)};
-  const std::vector<Tensor> members = members_of(evidence.pass, estimate);
-  const auto larger = [](double a, double b) { return std::max(a, b); };
-  if (evidence.deep) {
+  const NumberFormat precision(evidence.claim.dtype);
+  Tolerance tolerance{arrays.wide(evidence.ideal ? *evidence.ideal : estimate.value),
+                      {},
+                      estimate.sigma ? *estimate.sigma : zeros(shape)};
+  tolerance.members = members_of(evidence.state, estimate);
+  tolerance.doubt = estimate.deviation(evidence.state.doubt());
+  if (!evidence.deep) tolerance.worst = estimate.worst ? *estimate.worst : zeros(shape);
+  if (evidence.deep || !tolerance.members.empty()) {
     // A few members tell little of one element, so none is held to less than is typical of the tensor.
-    const Tensor spread = spread_of(members, shape);
+    const Tensor spread = spread_of(tolerance.members, shape);
     const double floor = typical_sigma(spread, precision.precision < 24 ? 0 : 0x1p16 * underflow(precision));
-    stick.sigma = arrays.each(spread, [floor](double x) { return std::max(x, floor); }).contiguous();
-    stick.freedom = freedom_of(members, stick.sigma);
-  } else {
-    stick.worst = estimate.worst ? *estimate.worst : zeros(shape);
+    const Tensor floored = arrays.each(spread, [floor](double x) { return std::max(x, floor); }).contiguous();
+    const bool by_members = evidence.deep || evidence.storage.precision < 24;
+    if (by_members) tolerance.freedom = freedom_of(tolerance.members, floored);
     // The members see errors that move together, which the bounds take to be independent.
-    if (!members.empty()) stick.sigma = arrays.each(stick.sigma, spread_of(members, shape), larger);
+    const bool has_narrow_result =
+        !evidence.deep && evidence.state.assumptions.stored(evidence.claim.dtype).precision < 24;
+    tolerance.sigma =
+        evidence.deep || has_narrow_result
+            ? floored
+            : arrays.each(tolerance.sigma, spread, [](double a, double b) { return std::max(a, b); });
   }
 
   const auto widen = [&](const auto& how) {
-    if (stick.worst) stick.worst = arrays.each(*stick.worst, stick.centre, how);
+    if (tolerance.worst) tolerance.worst = arrays.each(*tolerance.worst, tolerance.centre, how);
   };
-  if (evidence.dtype == f64 && evidence.ideal) {
+  if (evidence.claim.dtype == f64 && evidence.ideal) {
     widen([&](double worst, double y) { return worst > 0 ? worst + precision.ulp(y) / 2 : 0; });
-  } else if (evidence.dtype == f64) {
+  } else if (evidence.claim.dtype == f64) {
     // The reference is `exact`, which has rounding errors of its own within the same budget.
     widen([](double worst, double) { return 2 * worst; });
-    stick.sigma = arrays.each(stick.sigma, [](double x) { return 1.25 * x; });
+    tolerance.sigma = arrays.each(tolerance.sigma, [](double x) { return 1.25 * x; });
   } else if (!is_floating(evidence.got.dtype()) ||
              format_of(evidence.got.dtype()).precision > precision.precision) {
     // A backend that works in a wider format has not rounded where the model does.
     widen([&](double worst, double y) { return std::max(worst, precision.ulp(y) / 2); });
   }
-  return stick;
+  return tolerance;
 }
 
-void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick, Measurement& result) {
+void follow_flips(const Evidence& evidence, const Tensor& got, Tolerance& tolerance, Judgement& result) {
   std::vector<Tensor> effects;
   std::vector<Flip> ranges;
   for (const auto& [channel, deviation] : evidence.estimate.deviations) {
-    if (channel < evidence.pass.members) continue;
+    if (channel <= evidence.state.doubt()) continue;
     effects.push_back(deviation.contiguous());
-    ranges.push_back(evidence.pass.flips[channel - evidence.pass.members]);
+    ranges.push_back(evidence.state.flips[channel - evidence.state.members]);
   }
   if (effects.empty()) return;
-  const Arrays& arrays = evidence.pass.arrays;
-  const double unit = evidence.pass.arithmetic.stored(evidence.dtype).unit();
+  const Arrays& arrays = evidence.state.arrays;
+  const double unit = evidence.state.assumptions.stored(evidence.claim.dtype).unit();
   // The backend rounds on the other way too, which the frozen ensemble has not seen.
   const auto with_rounding = [&](const Tensor& budget, const Tensor& effect, double share) {
     const double typical = typical_sigma(arrays.magnitudes(effect).contiguous(), 0);
     return arrays.each(budget, effect,
                        [=](double x, double e) { return e == 0 ? x : x + share * (std::abs(e) + typical); });
   };
-  Tensor weights = stick.sigma;
+  Tensor weights = tolerance.sigma;
   for (const Tensor& effect : effects) weights = with_rounding(weights, effect, unit);
-  const std::vector<double> coefficients = fit_flips(
-      arrays.added(got, stick.centre, -1).values(), weights.values(), effects, ranges, !evidence.is_gradient);
+  const std::vector<double> coefficients =
+      fit_flips(arrays.added(got, tolerance.centre, -1).values(), weights.values(), effects, ranges,
+                !evidence.claim.is_gradient);
 
   Tensor total = zeros(got.shape());
   for (std::size_t j = 0; j < effects.size(); ++j) {
@@ -164,12 +170,12 @@ void follow_flips(const Evidence& evidence, const Tensor& got, Yardstick& stick,
     if (std::abs(coefficients[j]) > 0x1p-10) ++(ranges[j].kink ? result.kinks : result.flips);
   }
   // The search for whole coefficients can miss the right ones.
-  result.has_unfollowed_flips |= !evidence.is_gradient && result.flips > 1;
+  result.has_unfollowed_flips |= !evidence.claim.is_gradient && result.flips > 1;
   // Two flips on one path make more than the sum of their effects.
   const double share = evidence.deep && result.flips > 1 ? std::max(0x1p-9, 2 * unit) : 2 * unit;
-  stick.centre = arrays.added(stick.centre, total);
-  stick.sigma = with_rounding(stick.sigma, total, share);
-  if (stick.worst) stick.worst = with_rounding(*stick.worst, total, z_limit * share);
+  tolerance.centre = arrays.added(tolerance.centre, total);
+  tolerance.sigma = with_rounding(tolerance.sigma, total, share);
+  if (tolerance.worst) tolerance.worst = with_rounding(*tolerance.worst, total, z_limit * share);
 }
 
 }  // namespace halfulp::checking

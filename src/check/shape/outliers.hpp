@@ -1,0 +1,25 @@
+#pragma once
+
+#include <halfulp/dtype.hpp>
+
+#include "check/shape/errors.hpp"
+
+namespace halfulp::checking {
+
+/// A backend shows its own precision in most of a tensor, and is held to that in the rest.
+struct Outliers {
+  /// The median row's error over the ensemble's.
+  double own_level = 0;
+  /// The error of the row, column, head or tile that stands out most, and the most that would pass. Both are
+  /// multiples of the backend's own noise.
+  double worst = 0, limit = 1;
+  /// The variance that each element is held to.
+  Elements variance;
+
+  bool are_found() const { return worst > limit; }
+};
+
+/// `errors` has members, and was rounded to `format` in the end.
+Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_gradient);
+
+}  // namespace halfulp::checking
