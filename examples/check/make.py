@@ -7,13 +7,14 @@ From the root of the repository: .venv/bin/python -m examples.check.make
 from pathlib import Path
 
 import onnx
-from bench import dumps, verdict_networks
+from bench import dumps
+from bench.verdicts import networks
 from safetensors.numpy import save_file
 
 HERE = Path(__file__).parent
 VICTIM = "/net/net.1/mlp/mlp.1/MatMul"
 
-network = verdict_networks.build("transformer", seed=0)
+network = networks.build("transformer", seed=0)
 model = network.model
 position = [node.name for node in model.graph.node].index(VICTIM)
 faulty = dumps.planted(model, position, dumps.narrow_operand())

@@ -7,8 +7,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-from bench import dumps, verdict_networks
-from bench.verdicts import write_arrays, write_model
+from bench import dumps
+from bench.verdicts import networks
+from bench.verdicts.program import write_arrays, write_model
 from onnx.helper import make_node
 from safetensors.numpy import load_file
 
@@ -52,9 +53,9 @@ def test_onnxruntime_passes_with_and_without_its_optimiser(check, folder):
     assert check(model, inputs, dumps.everything(model, inputs))["unchecked"] == []
 
 
-@pytest.mark.parametrize("kind", verdict_networks.KINDS)
+@pytest.mark.parametrize("kind", networks.KINDS)
 def test_pytorchs_gradients_pass_and_a_slightly_scaled_one_does_not(check, kind):
-    net = verdict_networks.build(kind, seed=0)
+    net = networks.build(kind, seed=0)
     check(net.model, net.inputs, net.gradients, "--grad", "loss")
     name = next(name for name in net.gradients if name.endswith("weight"))
     scaled = net.gradients | {name: net.gradients[name] * np.float32(1 + 2e-4)}

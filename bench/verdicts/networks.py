@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from .dumps import Arrays
+from ..dumps import Arrays
 
 
 class Block(nn.Module):
