@@ -2,14 +2,14 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import torch
 from torch import Tensor
 
 #: From tensors to a tensor or a tuple of them.
 Kernel = Callable[..., Any]
-DType = torch.dtype
+DType: TypeAlias = torch.dtype
 DTYPES = {"bf16": torch.bfloat16, "f16": torch.float16, "f32": torch.float32}
 
 # Descriptions that predict the same error are equally true: a constant with another value is also that

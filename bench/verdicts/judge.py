@@ -77,7 +77,7 @@ def judge_by(
         start, supplied = time.process_time(), dict(zip(names, tensors, strict=True))
         try:
             report = halfulp.check(network, feeds, supplied, seed=seed, threads=1, **gradient, **options)
-        except (halfulp.Error, TypeError) as error:
+        except halfulp.Error as error:
             return Answer("refused", reason=str(error))
         return _answer(json.loads(report.json()), names, time.process_time() - start)
 

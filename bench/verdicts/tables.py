@@ -124,12 +124,17 @@ def print_floors(trials: Trials) -> None:
     print_table(
         ["an error of `smallest_visible`", "trials", "did not pass", "of those, inconclusive"],
         (
-            [form, len(part), len(part) - count(part, "ok"), count(part, "inconclusive")]
+            [
+                form,
+                len(part),
+                len(part) - count(part, "ok") - count(part, "refused"),
+                count(part, "inconclusive"),
+            ]
             for form, part in parts.items()
         ),
     )
     print_names(
-        "Passed",
-        (t for t in trials if t.answer.verdict == "ok"),
+        "Passed or refused",
+        (t for t in trials if t.answer.verdict in ("ok", "refused")),
         lambda t: f"{t.excess:.2f} of the floor in all",
     )

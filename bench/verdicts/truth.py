@@ -66,7 +66,9 @@ class Truth:
 
     def excess(self, name: str, over: Iterable[str]) -> float:
         """Its error over that of the worst of those kernels, in the measure where that ratio is largest."""
-        noise = map(max, zip(*(errors(self.got[each], self.true) for each in over), strict=True))
+        noise: list[float] = list(
+            map(max, zip(*(errors(self.got[each], self.true) for each in over), strict=True))
+        )
         return max(error / most for error, most in zip(errors(self.got[name], self.true), noise, strict=True))
 
     @cached_property

@@ -204,9 +204,9 @@ def gqa_decoding(dtype: DType) -> Family:
         {
             "heads_interleaved": logic(fused(split, shared=lambda head: head % 2)),
             "merged_in_base_two": logic(fused(split, shares=lambda logs: (logs * 0.693147).softmax(0))),
-            "reads_past_the_length": logic(fused(lambda *xs: split(*xs[:3], xs[3] + 1)), "shifted-mask"),
+            "reads_past_the_length": logic(fused(lambda q, k, v, n: split(q, k, v, n + 1)), "shifted-mask"),
             "newest_key_unread": logic(
-                fused(lambda *xs: split(*xs[:3], xs[3] - 1)), "shifted-mask", "dropped-term"
+                fused(lambda q, k, v, n: split(q, k, v, n - 1)), "shifted-mask", "dropped-term"
             ),
             "scale_3_percent": logic(fused(split, scale=0.125 * 1.03), *CONSTANT),
             "last_head_unwritten": logic(fused(lambda *xs: zero_tail(split(*xs), 1, 1)), "zeros"),

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from ..family import CONSTANT, FACTOR, DType, Family, logic, precision
+from ..family import CONSTANT, FACTOR, DType, Family, Kernel, logic, precision
 from ..imitation import (
     accumulated,
     fused,
@@ -105,7 +105,7 @@ def layer_norm_with_residual(dtype: DType) -> Family:
         return functional.layer_norm(h, (width,), w, b), h
 
     def steps(
-        x: Tensor, residual: Tensor, w: Tensor, b: Tensor, norm: Any = normalised, **options: Any
+        x: Tensor, residual: Tensor, w: Tensor, b: Tensor, norm: Kernel = normalised, **options: Any
     ) -> tuple[Tensor, Tensor]:
         h = x + residual
         return norm(h, **options) * w + b, h
@@ -114,6 +114,9 @@ def layer_norm_with_residual(dtype: DType) -> Family:
         """The lanes past the row are not masked again after the mean is taken off."""
         centred = functional.pad(h, (0, 32)) - h.mean(-1, keepdim=True)
         return centred[:, :width] * torch.rsqrt(centred.square().sum(-1, keepdim=True) / width + 1e-5)
+
+    def stored_sum(fault: str = "") -> Kernel:
+        return lambda *xs: AddAndNorm.apply(*xs, fault)
 
     return Family(
         formula,
@@ -124,14 +127,14 @@ def layer_norm_with_residual(dtype: DType) -> Family:
             variable(dtype, width, scale=0.3),
         ],
         {"fused": fused(formula), "one_pass_in_f32": fused(steps, norm=normalised_in_one_pass)},
-        {"eager": formula, "stepwise": steps, "stored_sum": lambda *xs: AddAndNorm.apply(*xs, "")},
+        {"eager": formula, "stepwise": steps, "stored_sum": stored_sum()},
         {
             "unbiased_variance": logic(fused(steps, correction=1), "unbiased-variance", *CONSTANT),
             "other_eps": logic(fused(steps, eps=1e-4), *CONSTANT),
             "padding_in_variance": logic(fused(steps, norm=padding_in_variance)),
-            "dx_lacks_mean": logic(lambda *xs: AddAndNorm.apply(*xs, "no mean"), "scaled-step"),
-            "dx_lacks_residual": logic(lambda *xs: AddAndNorm.apply(*xs, "no residual"), "scaled-step"),
-            "db_lacks_last_row": logic(lambda *xs: AddAndNorm.apply(*xs, "short db"), "dropped-term"),
+            "dx_lacks_mean": logic(stored_sum("no mean"), "scaled-step"),
+            "dx_lacks_residual": logic(stored_sum("no residual"), "scaled-step"),
+            "db_lacks_last_row": logic(stored_sum("short db"), "dropped-term"),
             "narrow_sum": precision(fused(steps, norm=lambda h: normalised(held(h, low))), *held_in(low)),
         },
         steps,
