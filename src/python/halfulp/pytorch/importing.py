@@ -15,6 +15,7 @@ from ..value import Value
 from .recording import record
 from .recording.isolation import isolated
 from .recording.program import Program
+from .recording.recorder import StepRecorder
 from .recording.source import Source, unused
 from .recording.steps import Layout, Leaf, ModuleResult, Operation, Recording, operands_of
 from .storage import Slot
@@ -99,7 +100,14 @@ def convert(
     is_program = isinstance(module, torch.export.ExportedProgram)
     with isolated():
         source = Program(module) if is_program else Source(module, example_inputs)
-        recording = record(source, honours_backwards)
+        return convert_source(source, StepRecorder(), output_names, honours_backwards)
+
+
+def convert_source(
+    source: Source, recorder: StepRecorder, output_names: Sequence[str] | None, honours_backwards: bool
+) -> Imported:
+    with isolated():
+        recording = record(source, recorder, honours_backwards)
         _refuse_written_aliases(recording)
         tape = Tape()
         constants = {id(leaf.tensor): leaf for leaf in recording.leaves if leaf.role == "constant"}

@@ -30,19 +30,12 @@ class _Overridden(torch.autograd.Function):
         return None, None, None, *context.backward_of(cotangents)
 
 
-class Replay:
-    def __init__(self, imported: Imported, wrt: Sequence[str]) -> None:
-        self._imported = imported
+class RealTensors:
+    """A real tensor for each fake one of the steps that it has run."""
+
+    def __init__(self) -> None:
         #: By the `id` of the fake ones.
         self._tensors: dict[int, Tensor] = {}
-        self._leaves: dict[str, Tensor] = {}
-        for leaf in imported.recording.leaves:
-            original = leaf.originals[0]
-            tensor = copied(original) if needs_copy(leaf, imported.recording) else original.detach()
-            if leaf.names and leaf.names[0] in wrt:
-                self._leaves[leaf.names[0]] = tensor.requires_grad_()
-                tensor = Joined.apply(tensor)
-            self._tensors[id(leaf.tensor)] = tensor
 
     def real(self, tensor: Tensor) -> Tensor:
         return self._tensors[id(tensor)]
@@ -81,7 +74,7 @@ class Replay:
         def gradients(cotangents: Sequence[Tensor]) -> list[Tensor | None]:
             assert isinstance(backward, Backward)
             self._tensors.update(zip(map(id, backward.cotangents), map(torch.clone, cotangents), strict=True))
-            self._run(backward.steps, lambda inner: Replay.execute(self, inner))
+            self._run(backward.steps, lambda inner: RealTensors.execute(self, inner))
             return [None if each is None else self.real(each) for each in backward.gradients]
 
         inputs = [self.real(each) for each in step.inputs]
@@ -99,6 +92,20 @@ class Replay:
                 ]
                 results = _Overridden.apply(gradients, results, in_place, *inputs)
         self._tensors.update(zip(map(id, step.results), results, strict=True))
+
+
+class Replay(RealTensors):
+    def __init__(self, imported: Imported, wrt: Sequence[str]) -> None:
+        super().__init__()
+        self._imported = imported
+        self._leaves: dict[str, Tensor] = {}
+        for leaf in imported.recording.leaves:
+            original = leaf.originals[0]
+            tensor = copied(original) if needs_copy(leaf, imported.recording) else original.detach()
+            if leaf.names and leaf.names[0] in wrt:
+                self._leaves[leaf.names[0]] = tensor.requires_grad_()
+                tensor = Joined.apply(tensor)
+            self._tensors[id(leaf.tensor)] = tensor
 
     def run(self, cotangents: Mapping[str, Array]) -> Results:
         recording = self._imported.recording

@@ -66,8 +66,7 @@ def _tracing(recorder: StepRecorder, overrides: Overrides, methods: Methods) -> 
         yield
 
 
-def record(source: Source, honours_backwards: bool) -> Recording:
-    recorder = StepRecorder()
+def record(source: Source, recorder: StepRecorder, honours_backwards: bool) -> Recording:
     overrides = Overrides(recorder, honours_backwards)
     methods = Methods(recorder, overrides)
     modules: dict[int, torch.nn.Module] = {}

@@ -30,12 +30,12 @@ _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 #: They check the values of their operands, which a fake tensor lacks, though no shape depends on them.
 _CHECK_VALUES = ("cov", "corrcoef", "quantile", "nanquantile")
 
-_READS_VALUES = GuardOnDataDependentSymNode | DataDependentOutputException
+READS_VALUES = (GuardOnDataDependentSymNode, DataDependentOutputException)
 
 
 def cause_of(error: Exception) -> str:
     """In one line, why code could not be recorded."""
-    if isinstance(error, _READS_VALUES):
+    if isinstance(error, READS_VALUES):
         return "the code reads the values of a tensor, as a branch on them does; use torch.where"
     first_line = str(error).strip().partition("\n")[0]
     return first_line if isinstance(error, UnsupportedError) else f"{type(error).__name__}: {first_line}"
@@ -52,9 +52,14 @@ def _like_result(call: Invocation) -> Tensor:
     return total.to(example.dtype).expand(example.shape).clone()
 
 
+def is_symbolic(structure: Any) -> bool:
+    """Whether a number or a shape in it depends on the values of tensors."""
+    numbers = [*pytree.tree_leaves(structure), *(n for each in tensors_in(structure) for n in each.shape)]
+    return any(isinstance(number, _SYMBOLIC) for number in numbers)
+
+
 def _obstacle(call: Invocation, results: list[Tensor]) -> str:
-    numbers = [*pytree.tree_leaves((call.arguments, call.keywords)), *(n for t in results for n in t.shape)]
-    if any(isinstance(number, _SYMBOLIC) for number in numbers):
+    if is_symbolic((call.arguments, call.keywords, results)):
         return "a shape or a number would depend on the values of tensors"
     if any(torch.is_autocast_enabled(each.device.type) for each in results):
         return "autocast is on; give the module's casts explicitly"
@@ -112,7 +117,7 @@ class StepRecorder(SchemaCheckMode):
             self._paused = before
 
     def failed(self, error: Exception) -> None:
-        if not self._paused and isinstance(error, _READS_VALUES | UnsupportedError):
+        if not self._paused and isinstance(error, (*READS_VALUES, UnsupportedError)):
             self.failures.append(error)
 
     @property
@@ -176,9 +181,11 @@ class StepRecorder(SchemaCheckMode):
             with self:
                 return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
         with self.paused():
-            call = Invocation(func, *self.faked((tuple(args), kwargs or {})))
-            result = self._run(call)
-            self.note(call, result)
+            return self.recorded(Invocation(func, *self.faked((tuple(args), kwargs or {}))))
+
+    def recorded(self, call: Invocation) -> Any:
+        result = self._run(call)
+        self.note(call, result)
         return result
 
     def _run(self, call: Invocation) -> Any:
