@@ -171,3 +171,42 @@ def test_fused_attention_fails_exactly_while_its_weights_do_not_sum_to_one():
         assert not torch.allclose(gradient, torch.tensor(0.5))
     else:
         assert torch.allclose(gradient, torch.tensor(0.5))
+
+
+@pytest.mark.parametrize("wide", [torch.float32, torch.float64])
+def test_a_reference_may_be_left_in_a_wide_dtype(wide):
+    def reference(x):
+        return F.silu(x.to(wide))
+
+    x = normal(8, 16, dtype=torch.bfloat16)
+    honest = silu_function(lambda g, x, s: g * s * (1 + x * (1 - s)))
+    assert len(assert_correct(honest, reference, x, precision="fused").findings) == 2
+    with pytest.raises(AssertionError, match='^wrong.*"grad/x"'):
+        assert_correct(silu_function(lambda g, x, s: g * s), reference, x)
+
+
+def test_fp8_inputs_may_give_a_bf16_result():
+    a, b = normal(8, 16, dtype=torch.float8_e4m3fn), normal(1, 16, 8, dtype=torch.float8_e4m3fn)
+
+    def reference(a, b):
+        return a.float() @ b.float()
+
+    assert_correct(lambda a, b: reference(a, b).bfloat16(), reference, (a, b), gradients=False)
+
+
+@pytest.mark.parametrize(
+    ("given", "result"), [(torch.float32, torch.float16), (torch.float16, torch.bfloat16)]
+)
+def test_a_result_narrower_than_every_input_and_the_reference_is_wrong(given, result):
+    with pytest.raises(AssertionError, match=r"^wrong: output is b?f16\[4\], but the reference gives f32"):
+        assert_correct(lambda x: x.to(result), lambda x: x.float(), normal(4, dtype=given))
+
+
+def test_both_sides_get_the_same_cotangents_where_the_reference_is_wider():
+    # The gradient by the f32 input is the cotangent itself, so any rounding of that would show.
+    def reference(x, shift):
+        return x.float() + shift
+
+    inputs = normal(8, 16, dtype=torch.bfloat16), normal(8, 16).flip(0)
+    report = assert_correct(lambda x, shift: reference(x, shift).bfloat16(), reference, inputs)
+    assert report["grad/shift"].verdict == "exact"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from . import ops
-from .arrays import Array, array, is_floating
+from .arrays import Array, DTypeLike, array, is_floating
 from .network import Network
 
 _TARGET = "weighted sum of the outputs"
@@ -18,12 +18,16 @@ class Target(NamedTuple):
     cotangent: Array
 
 
-def random_cotangents(network: Network, seed: int) -> dict[str, Array]:
-    """Standard normal, for each floating-point output."""
+def random_cotangents(
+    network: Network, seed: int, held_in: Mapping[str, DTypeLike] | None = None
+) -> dict[str, Array]:
+    """Standard normal, for each floating-point output. They are values of any narrower dtype in `held_in`."""
     random = np.random.default_rng(seed)
     nodes = {name: network.node(name) for name in network.output_names}
     return {
-        name: array(random.standard_normal(node.shape), node.dtype)
+        name: array(
+            array(random.standard_normal(node.shape), (held_in or {}).get(name, node.dtype)), node.dtype
+        )
         for name, node in nodes.items()
         if is_floating(node.dtype)
     }

@@ -1,0 +1,75 @@
+"""A reference, however it is written, as a model."""
+
+import sys
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from ..errors import DTypeError, UnsupportedError
+from ..judging import Subject, is_instance, subject_of
+from ..model import Model
+from ..network import Tape
+from ..value import Value
+from .arguments import Arguments
+
+
+class Reference(NamedTuple):
+    subject: Subject
+    #: What the reference itself calls each output, if it returns a dict or a named tuple.
+    keys: Sequence[str]
+    #: Whether it read values, so that its model holds only for these inputs.
+    is_routed: bool = False
+    #: Whether some of its ties were broken for it.
+    is_rerouted: bool = False
+    #: Whether floats decide the routing, and the inputs that may.
+    has_choices: bool = False
+    routed_by: Collection[str] = ()
+
+
+def _recorded(reference: Callable[..., Any], arguments: Arguments) -> Reference:
+    tape = Tape()
+    inputs = {name: tape.input(name, each.shape, each.dtype) for name, each in arguments.arrays.items()}
+    outputs = arguments.call(reference, inputs)
+    for at, output in enumerate(outputs.values()):
+        if not isinstance(output, Value):
+            raise DTypeError(f"the reference gave {type(output).__name__}, not a Value of halfulp")
+        tape.output(output, f"output_{at}" if len(outputs) > 1 else "output")
+    return Reference(Subject(Model(tape.seal()), None), list(outputs))
+
+
+def _imported(reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[int, Any]) -> Reference:
+    from ..pytorch.routing import import_reference
+    from ..pytorch.routing.choices import RoutedSource
+
+    imported = import_reference(reference, arguments.packed({}), is_judged, routing)
+    subject = Subject(Model(imported.network), imported.source.examples, imported)
+    keys, source = list(imported.recording.outputs), imported.source
+    if not isinstance(source, RoutedSource):
+        return Reference(subject, keys)
+    return Reference(subject, keys, True, bool(routing), bool(source.forced), source.names_read)
+
+
+def reference_of(
+    reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[int, Any]
+) -> Reference:
+    """If it `is_judged`, its backward is not believed. `routing` has outcomes for some of its ties."""
+    if is_instance(reference, "torch", "nn.Module"):
+        return _imported(reference, arguments, is_judged, routing)
+    if not callable(reference):
+        is_program = is_instance(reference, "torch", "export.ExportedProgram")
+        subject = subject_of(reference, None if is_program else arguments.packed({}), is_judged)
+        return Reference(subject, list(subject.imported.recording.outputs) if subject.imported else [])
+    attempts: list[Callable[[], Reference]] = [lambda: _recorded(reference, arguments)]
+    if "torch" in sys.modules:
+        # A function such as x.max(0) has a meaning in both, and then the inputs say which is meant.
+        at = 0 if arguments.are_of("torch", "Tensor") else 1
+        attempts.insert(at, lambda: _imported(reference, arguments, is_judged, routing))
+    failures = []
+    for attempt in attempts:
+        try:
+            return attempt()
+        except (TypeError, AttributeError, UnsupportedError) as error:
+            # PyTorch code that is refused must not be read again with halfulp's meanings.
+            if isinstance(error, UnsupportedError) and error.__cause__ is None:
+                raise
+            failures.append(str(error))
+    raise UnsupportedError("the reference must be written with halfulp or torch:\n- " + "\n- ".join(failures))
