@@ -5,3 +5,5 @@ import os
 os.environ.setdefault("TORCHINDUCTOR_VEC_ISA_OK", "1")
 os.environ.setdefault("TORCHINDUCTOR_CPP_CACHE_PRECOMPILE_HEADERS", "0")
 os.environ.setdefault("TORCHINDUCTOR_COMPILE_THREADS", "1")
+# Triton reads this when it is first imported, which torch may do.
+os.environ["TRITON_INTERPRET"] = "1"
