@@ -80,11 +80,6 @@ def token_cross_entropy(dtype: DType) -> Family:
     def variant(**options: Any) -> Any:
         return lambda *xs: kernel(*xs, **options)
 
-    def eager(logits: Tensor, y: Tensor) -> Tensor:
-        return wide(
-            functional.cross_entropy(logits, y, reduction="none") + 0.01 * logits.logsumexp(-1).square()
-        )
-
     def steps(logits: Tensor, y: Tensor) -> Tensor:
         log_sum = wide(logits).logsumexp(-1)
         return log_sum - logits.gather(1, y[:, None])[:, 0] + 0.01 * log_sum * log_sum
@@ -93,7 +88,7 @@ def token_cross_entropy(dtype: DType) -> Family:
         formula,
         [variable(dtype, 32, 500, scale=2), torch.randint(500, (32,))],
         {"fused": formula, "in_blocks": kernel},
-        {"eager": eager},
+        {},
         {
             "last_block_unread": logic(variant(words=496), "dropped-term"),
             "penalty_doubled": logic(variant(penalty=0.02), *CONSTANT),

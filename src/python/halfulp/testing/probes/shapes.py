@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 import numpy as np
 
 from ...arrays import Array
+from ...report import Verdict
 from ..layouts import axis_order, laid_out, like
 from ..trial import Mismatch, Trial
 from .bench import Bench, Declined, Outcome, ProbeFailure
@@ -103,7 +104,7 @@ def _is_made_for_its_extent(bench: Bench, axes: Sequence[_Axis], extent: int) ->
     if (trial := _resized(bench, axes, 2 * extent)) is None:
         return False
     try:
-        return trial.judge(bench.call(trial)).report.verdict.is_fault
+        return Verdict(trial.judge(bench.call(trial)).report.verdict).is_fault
     except Mismatch:
         return True
     except Declined as refusal:
