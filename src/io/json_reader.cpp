@@ -91,6 +91,7 @@ Json parse(std::string_view text, std::string_view source, bool is_edited) {
   UErrorCode status = U_ZERO_ERROR;
   const auto size = static_cast<std::int32_t>(std::min<std::size_t>(text.size(), INT32_MAX));
   std::int32_t mark = 0;
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size follows
   if (const char* encoding = ucnv_detectUnicodeSignature(text.data(), size, &mark, &status)) {
     text = icu::UnicodeString(text.data() + mark, size - mark, encoding).toUTF8String(decoded);
   }
