@@ -100,6 +100,7 @@ class Search {
     std::vector<Fit> fits;
     for (const Suspect& suspect : suspects) {
       Fit fit(suspect, errors_);
+      if (suspect.kind == Suspect::Kind::factor) most_by_a_factor_ = std::max(most_by_a_factor_, fit.share);
       if (suspect.kind == Suspect::Kind::factor ? fit.share < 0.2 : !fit.predicts(errors_)) continue;
       // A factor on the scores is one on the queries and on the keys too. The first says it best.
       const auto is_alike = [&](const Fit& other) {
@@ -119,9 +120,10 @@ class Search {
       const Suspect::Kind kind = fit.suspect->kind;
       const Elements rest =
           kind == Suspect::Kind::factor ? refined(fit) : plus(errors_.error, -1, fit.direction);
-      // An emulation also predicts the honest roundings, so it must explain more than their share.
-      const bool is_emulated =
-          kind == Suspect::Kind::rounding && fit.share > std::pow(failure_.finding.rms_z, -2);
+      // An emulation also predicts the honest roundings, and may have a bias. So it must explain more than
+      // their share, and more than any factor does.
+      const bool is_emulated = kind == Suspect::Kind::rounding &&
+                               fit.share > std::max(std::pow(failure_.finding.rms_z, -2), most_by_a_factor_);
       if (fit.predicts(errors_) && (is_emulated || is_noise(rest)))
         causes_.push_back({fit.explanation(), kind == Suspect::Kind::factor || kind == Suspect::Kind::logic});
     }
@@ -203,6 +205,7 @@ class Search {
   const Errors& errors_;
   std::optional<Steps> steps_;
   std::vector<Cause> causes_;
+  double most_by_a_factor_ = 0;
 };
 
 }  // namespace
