@@ -15,6 +15,7 @@ std::string printable(std::string_view text) {
   for (std::size_t next = 0; next < text.size();) {
     const std::size_t start = next;
     UChar32 letter = 0;
+    // NOLINTNEXTLINE(bugprone-inc-dec-in-conditions): inside ICU's macro
     U8_NEXT(text.data(), next, text.size(), letter);
     const std::string_view bytes = text.substr(start, next - start);
     // These would move the cursor, end the line, or reorder what follows.
