@@ -61,7 +61,7 @@ std::vector<Use> uses_of(const Graph& steps, NodeId result, bool carries) {
 }
 
 Estimate recipe_constant(const StepContext& context, const Tensor& constant) {
-  const Estimate given = Estimate::given(constant);
+  Estimate given = Estimate::given(constant);
   if (!is_floating(constant.dtype()) || !context.carries()) return given;
   // The huge ones are masks and guards against overflow, whose digits do not matter.
   const bool is_held = std::ranges::all_of(unrepeated(constant).values(), [&](double x) {
