@@ -2,15 +2,14 @@
 
 #include <array>
 
+#include "spec/structure.hpp"
+
 namespace halfulp::checking {
 namespace {
 
 namespace p = primitive;
 
-template <class... Kinds>
-bool is_any_of(const Primitive& primitive) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
+using spec::is_any_of;
 constexpr auto contracts = is_any_of<p::MatMul, p::Conv>;
 constexpr auto sums = is_any_of<p::MatMul, p::Conv, p::Reduce, p::CumSum>;
 constexpr auto computes =

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "ops/composite.hpp"
+#include "spec/structure.hpp"
 #include "tensor/step_through.hpp"
 #include "tensor/views.hpp"
 
@@ -11,10 +12,7 @@ namespace {
 
 using namespace primitive;
 
-template <class... Kinds>
-bool is_any_of(const Primitive& primitive) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
+using spec::is_any_of;
 
 Tensor in_f64(const Tensor& x, const kernels::Context& context) {
   if (x.dtype() == f64 || !is_floating(x.dtype())) return x;
