@@ -158,7 +158,7 @@ def test_the_module_its_inputs_and_the_random_state_are_left_as_they_were(call):
     pending.backward()
 
 
-@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+@pytest.mark.parametrize("mode", [torch.no_grad, torch.inference_mode])
 def test_the_callers_modes_reach_neither_the_import_nor_a_backend(mode):
     module, x = layers(torch.float32), numbers(5, 6, dtype=torch.float32)
     cotangent = numbers(5, 3, dtype=torch.float32)

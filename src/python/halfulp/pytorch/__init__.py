@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import require
 from ..model import Model
+from .imported_model import ImportedModel
 
 
 def from_torch(
@@ -25,4 +26,4 @@ def from_torch(
 
     imported = convert(module, example_inputs, output_names)
     verify(imported)
-    return Model(imported.network)
+    return ImportedModel(imported.network, imported.source.form)

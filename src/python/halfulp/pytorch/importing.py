@@ -98,9 +98,8 @@ def convert(
 ) -> Imported:
     """Unless it `honours_backwards`, each gradient is the derivative of the forward pass."""
     is_program = isinstance(module, torch.export.ExportedProgram)
-    with isolated():
-        source = Program(module) if is_program else Source(module, example_inputs)
-        return convert_source(source, StepRecorder(), output_names, honours_backwards)
+    source = Program(module) if is_program else Source(module, example_inputs)
+    return convert_source(source, StepRecorder(), output_names, honours_backwards)
 
 
 def convert_source(

@@ -3,7 +3,6 @@
 import collections
 import contextlib
 import random
-import sys
 import threading
 import types
 from collections.abc import Iterator
@@ -13,10 +12,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from .nesting import DEEPEST_OBJECT, holds_state
 from .steps import Layout
 
-#: How far to look into objects that are no modules: a cache, and its layers.
-_DEEPEST_OBJECT = 2
 # PyTorch keeps the state of tracing in globals, and a module is lent other tensors while it runs.
 _lock = threading.RLock()
 
@@ -31,6 +29,9 @@ def plain_modes() -> Iterator[None]:
             if torch.is_autocast_enabled(device):
                 stack.callback(torch.set_autocast_enabled, device, True)
                 torch.set_autocast_enabled(device, False)
+        # It keeps the casts of weights by their identity, and here they may be lent other values.
+        torch.clear_autocast_cache()
+        stack.callback(torch.clear_autocast_cache)
         yield
 
 
@@ -75,13 +76,6 @@ def _restore_hooks(tensor: Tensor, hooks: list[Any]) -> None:
         _refill(tensor._backward_hooks, hooks)
 
 
-def _holds_state(held: Any) -> bool:
-    """Loggers, queues and files belong to the whole program."""
-    is_standard = type(held).__module__.partition(".")[0] in sys.stdlib_module_names
-    is_plain = hasattr(held, "__dict__") and not isinstance(held, type)
-    return isinstance(held, types.SimpleNamespace) or (is_plain and not is_standard)
-
-
 class Snapshot(contextlib.ExitStack):
     """Puts back, when it ends, the attributes and the tensors that it was told of."""
 
@@ -110,7 +104,7 @@ class Snapshot(contextlib.ExitStack):
             inner = [held.__self__] if isinstance(held.__self__, torch.nn.Module) else []
         elif isinstance(held, torch.Generator):
             self.callback(held.set_state, held.get_state())
-        elif depth < _DEEPEST_OBJECT and _holds_state(held):
+        elif depth < DEEPEST_OBJECT and hasattr(held, "__dict__") and holds_state(held):
             inner, depth = [vars(held)], depth + 1
         for each in inner:
             self.keep(each, depth)

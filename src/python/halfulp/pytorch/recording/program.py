@@ -12,6 +12,8 @@ from torch.export.graph_signature import InputKind
 from torch.utils import _pytree as pytree
 
 from ...errors import UnsupportedError
+from ..imported_model import CallForm
+from .isolation import isolated
 from .source import ModuleCalls, Source
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(.*)')
@@ -106,7 +108,9 @@ class Program(Source):
             for node, spec in zip(placeholders, specs, strict=True)
             if spec.kind == InputKind.USER_INPUT
         ]
-        super().__init__(program.module(check_guards=False), tuple(self._example_leaves()))
+        # A program has fixed its dtypes, so the caller's autocast does not apply.
+        with isolated():
+            super().__init__(program.module(check_guards=False), tuple(self._example_leaves()))
 
     def _example_leaves(self) -> Iterator[Any]:
         if self._program.example_inputs is not None:
@@ -118,6 +122,11 @@ class Program(Source):
                 yield torch.ones([int(n) for n in example.shape], dtype=example.dtype, device=example.device)
             else:
                 yield getattr(spec.arg, "value", example)
+
+    @property
+    def form(self) -> CallForm:
+        """Its examples need not have the form of a call."""
+        return CallForm({}, {})
 
     def _argument_names(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:
         return [node.name for node, _ in self._given]

@@ -21,6 +21,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import UnsupportedError
+from .autocasting import casting_kernel, run_kernel
 from .source import ModuleCalls
 from .steps import Alias, Invocation, Layout, Leaf, Operation, Step, tensors_in
 from .writes import is_made_of_writes, pure_form, running_statistics, written_by
@@ -61,8 +62,6 @@ def is_symbolic(structure: Any) -> bool:
 def _obstacle(call: Invocation, results: list[Tensor]) -> str:
     if is_symbolic((call.arguments, call.keywords, results)):
         return "a shape or a number would depend on the values of tensors"
-    if any(torch.is_autocast_enabled(each.device.type) for each in results):
-        return "autocast is on; give the module's casts explicitly"
     has_autograd = torch._C._dispatch_has_kernel_for_dispatch_key
     if call.target.namespace not in ("aten", "prims") and any(
         has_autograd(call.target.name(), key) for key in ("Autograd", "AutogradCPU", "AutogradCUDA")
@@ -177,11 +176,15 @@ class StepRecorder(SchemaCheckMode):
             return func(*args, **(kwargs or {}))
         if func is aten.lift_fresh.default and not isinstance(args[0], FakeTensor):
             func = aten.clone.default
-        if is_made_of_writes(func):
-            with self:
-                return func._op_dk(torch._C.DispatchKey.CompositeImplicitAutograd, *args, **(kwargs or {}))
         with self.paused():
-            return self.recorded(Invocation(func, *self.faked((tuple(args), kwargs or {}))))
+            call = Invocation(func, *self.faked((tuple(args), kwargs or {})))
+            implicit = torch._C.DispatchKey.CompositeImplicitAutograd
+            kernel = implicit if is_made_of_writes(func) else casting_kernel(call)
+            if kernel is None:
+                return self.recorded(call)
+        # The operators that this kernel calls are recorded in its place.
+        with self:
+            return run_kernel(call, kernel)
 
     def recorded(self, call: Invocation) -> Any:
         result = self._run(call)

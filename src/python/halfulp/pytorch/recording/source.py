@@ -2,9 +2,10 @@
 
 import collections
 import contextlib
+import copy
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -14,7 +15,10 @@ from torch.utils import _pytree as pytree
 from ...arrays import to_torch
 from ...errors import DTypeError, UnsupportedError, UsageError
 from ...network import Tape
+from ..imported_model import SETTINGS, CallForm
+from .autocasting import Autocast
 from .isolation import Snapshot
+from .nesting import Nesting
 from .steps import ModuleResult
 
 
@@ -70,10 +74,6 @@ def unused(name: str, taken: Container[str] | Tape) -> str:
     return name
 
 
-def _path_text(path: Sequence[Any]) -> list[str]:
-    return [str(getattr(key, "key", getattr(key, "name", getattr(key, "idx", key)))) for key in path]
-
-
 def _by_parameter(function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any]:
     """The positional arguments under the names that the function gives them."""
     try:
@@ -115,8 +115,12 @@ class Source:
         self.function = function
         #: What gives parameters, buffers and submodules their names. A function has none.
         self.module = function if is_module else torch.nn.Module()
-        leaves, self._structure = pytree.tree_flatten((arguments, keywords))
-        self.arguments = [_as_tensor(leaf) for leaf in leaves]
+        #: As the caller had it. Each call runs under it, and no backward does.
+        self.autocast = Autocast.current()
+        self._nesting = Nesting((arguments, keywords))
+        self.arguments = [
+            each.value if each.is_attribute else _as_tensor(each.value) for each in self._nesting.leaves
+        ]
         #: The names of the tensors among `arguments`, with their positions.
         self.inputs: dict[str, int] = {}
         self._name_inputs(self._argument_names(arguments, keywords))
@@ -124,14 +128,38 @@ class Source:
     def _argument_names(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:
         function = self.module.forward if self.function is self.module else self.function
         groups = _by_parameter(function, arguments), keywords
-        return ["_".join(_path_text(path[1:])) for path, _ in pytree.tree_flatten_with_path(groups)[0]]
+        return ["_".join(each.path[1:]) for each in Nesting(groups).leaves]
 
     def _name_inputs(self, names: Sequence[str]) -> None:
         state = [*self.module.named_parameters(remove_duplicate=False), *self.module.named_buffers()]
         taken = {name for name, _ in state}
-        for position, (name, leaf) in enumerate(zip(names, self.arguments, strict=True)):
-            if isinstance(leaf, Tensor):
-                self.inputs[unused(name, taken | self.inputs.keys())] = position
+        own = {id(tensor) for _, tensor in state}
+        for position, (name, part) in enumerate(zip(names, self._nesting.leaves, strict=True)):
+            # An object such as an optimiser refers to the module's own tensors, which are no inputs.
+            if isinstance(self.arguments[position], Tensor) and not (
+                part.is_attribute and id(part.value) in own
+            ):
+                name = unused(name, taken)
+                taken.add(name)
+                self.inputs[name] = position
+
+    @property
+    def form(self) -> CallForm:
+        leaves = self._nesting.leaves
+        inputs = {leaves[position].path[1:]: name for name, position in self.inputs.items()}
+        settings = {
+            each.path[1:]: repr(each.value) if isinstance(each.value, SETTINGS) else None
+            for each in leaves
+            if each.path[1:] not in inputs
+        }
+        return CallForm(inputs, settings)
+
+    def calling(self, function: Any) -> Self:
+        """Another module or function, with the same arguments under the same names."""
+        other = copy.copy(self)
+        other.function = function
+        other.module = function if isinstance(function, torch.nn.Module) else torch.nn.Module()
+        return other
 
     @property
     def examples(self) -> dict[str, Tensor]:
@@ -144,24 +172,23 @@ class Source:
         return self._call(leaves, calls)
 
     def _call(self, leaves: list[Any], calls: ModuleCalls | None) -> Any:
-        arguments, keywords = pytree.tree_unflatten(leaves, self._structure)
-        with calls.watching(self.module) if calls else contextlib.nullcontext():
+        arguments, keywords = self._nesting.rebuilt(leaves)
+        with calls.watching(self.module) if calls else contextlib.nullcontext(), self.autocast.applied():
             return self.function(*arguments, **keywords)
 
 
 def named_outputs(result: Any) -> dict[str, Tensor]:
     """By their keys or fields, else "output", or "output_0", "output_1" and so on."""
     outputs: dict[str, Tensor] = {}
-    for path, leaf in pytree.tree_flatten_with_path(result)[0]:
-        keys = _path_text(path)
+    for keys, leaf, is_attribute in Nesting(result).leaves:
         name = "_".join(keys if keys and not keys[0].isdigit() else ["output", *keys])
         if isinstance(leaf, Tensor):
             outputs[unused(name, outputs)] = leaf
         elif isinstance(leaf, torch.SymInt | torch.SymFloat | torch.SymBool):
             raise UnsupportedError(f"the result {name!r} is a number read from a tensor; return the tensor")
-        elif _hides_tensors(leaf):
+        elif not is_attribute and _hides_tensors(leaf):
             raise UnsupportedError(
                 f"the result {name!r} is a {type(leaf).__name__} that holds tensors; "
-                "return them in a tuple or a dict, or leave it out (use_cache=False, in transformers)"
+                "return them in a tuple or a dict, or leave it out"
             )
     return outputs

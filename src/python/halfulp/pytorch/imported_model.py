@@ -1,0 +1,52 @@
+"""The model that `from_torch` gives."""
+
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from ..arrays import ArrayLike
+from ..errors import UsageError
+from ..model import Inputs, Model
+from ..network import Network
+
+#: The arguments that are no arrays, and whose values a model remembers.
+SETTINGS = bool | int | float | str | None
+
+
+@dataclasses.dataclass(frozen=True)
+class CallForm:
+    """How the source was called. Each path is of a leaf, and starts with a position or a keyword."""
+
+    #: The names of the inputs.
+    inputs: dict[tuple[str, ...], str]
+    #: What the other leaves were, as text. None for one that cannot be compared.
+    settings: dict[tuple[str, ...], str | None]
+
+
+class ImportedModel(Model):
+    """Beside arrays by name, it takes arguments in the form of the examples, however they were nested."""
+
+    def __init__(self, network: Network, form: CallForm) -> None:
+        super().__init__(network)
+        self._form = form
+
+    def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
+        return ImportedModel, (self._origin, self._form)
+
+    def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
+        form = self._form
+        is_flat = not form.settings and all(len(path) == 1 for path in form.inputs)
+        if is_flat or not isinstance(inputs, Mapping | tuple | list):
+            return super()._named(inputs)
+        from .recording.nesting import Nesting
+
+        given = {each.path: each.value for each in Nesting(inputs).leaves}
+        if not form.inputs.keys() <= given.keys() <= form.inputs.keys() | form.settings.keys():
+            return super()._named(inputs)
+        for path, fixed in form.settings.items():
+            if path in given and fixed not in (None, repr(given[path])):
+                raise UsageError(
+                    f"{'.'.join(path)} is {given[path]!r}, but the model was imported for {fixed}; "
+                    "call from_torch with these inputs"
+                )
+        return {name: given[path] for path, name in form.inputs.items()}
