@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <utility>
 #include <vector>
 
 #include <halfulp/dump.hpp>
@@ -50,6 +51,12 @@ enum class Precision : std::uint8_t {
   fused,  ///< f32 inside, but for the factors of matrix products, and rounded once
 };
 
+/// Pairs of a name in a dump and the model's name for it, such as "blk.*.out" and "layers.*.mlp". An empty
+/// second name leaves the tensor out. docs/check.md has the patterns.
+using Renames = std::vector<std::pair<std::string, std::string>>;
+/// From a JSON object.
+Renames load_renames(const std::string& path);
+
 struct CheckOptions {
   /// The value whose gradients the tensors named grad/<name> are.
   std::optional<std::string> grad;
@@ -62,6 +69,9 @@ struct CheckOptions {
   /// The seed of those gradients. Needed if `grad` has more than one element.
   std::optional<Tensor> cotangent;
   Precision precision = Precision::eager;
+  Renames rename;
+  /// Whether a missing or extra unit axis is a fault, as it is in the result of a kernel.
+  bool exact_shapes = false;
 };
 
 /// What `check` found in one tensor. Its region is what lies between it and the supplied tensors before it.

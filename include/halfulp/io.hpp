@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <map>
 #include <memory>
 #include <optional>
@@ -12,9 +13,15 @@
 // Files. Each is written whole or not at all.
 namespace halfulp {
 
-/// Reads safetensors, .npz, or an ONNX test-data folder. `order` names the tensors of a folder that have no
-/// name.
-NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order = {});
+/// How weights of 32 MiB and more are held once they are loaded.
+enum class Loading : std::uint8_t {
+  copied,  ///< in memory of their own, so that nothing done to the file afterwards can touch them
+  mapped,  ///< in the file. Once that is written into, whatever computes with them throws `FileError`.
+};
+
+/// Reads any file or folder of docs/files.md. `order` names the tensors that have only a position.
+NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order = {},
+                          Loading loading = Loading::copied);
 /// The extension chooses: .npz, or else safetensors, which also holds the metadata and the contract version.
 void save_tensors(const std::string& path, const NamedTensors& tensors,
                   const std::map<std::string, std::string>& metadata = {});
@@ -26,7 +33,7 @@ void save(const std::string& path, const Network& network, const std::optional<P
 class Model {
  public:
   /// An ONNX or .halfulp file. Lists all unsupported operators at once.
-  static Model load(const std::string& path);
+  static Model load(const std::string& path, Loading loading = Loading::mapped);
   explicit Model(Network network);
 
   using Input = ModelInput;

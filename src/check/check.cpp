@@ -8,6 +8,7 @@
 #include "check/causes/diagnosis.hpp"
 #include "check/coverage.hpp"
 #include "check/hypotheses.hpp"
+#include "check/names/dump.hpp"
 #include "check/real_values.hpp"
 #include "check/region.hpp"
 #include "check/tolerance.hpp"
@@ -304,9 +305,6 @@ class Checker {
 };
 
 void add_warnings(const Subject& subject, const CheckOptions& options, Report& report) {
-  if (!report.unknown.empty())
-    report.warnings.push_back(
-        fmt::format("The model has no tensor named {}.", io::name_list(report.unknown)));
   std::vector<std::string> narrower;
   for (const Claim& claim : subject.claims()) {
     const DType own = claim.dtype, given = claim.tensor.type.dtype;
@@ -327,22 +325,18 @@ void add_warnings(const Subject& subject, const CheckOptions& options, Report& r
 
 Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
                   TensorFile against, const CheckOptions& options) {
-  // Only the network knows whether an .npy file is named after an intermediate.
-  if (against.lone_path) {
-    std::vector<std::string> names;
-    for (const auto& named : network.graph().names()) names.push_back(named.first);
-    io::name_lone_tensor(against, network.graph().outputs(), io::Side::outputs, names);
-  }
+  const checking::Dump dump(network.graph(), std::move(against), options);
   const DefaultFloatEnvironment environment;
   Report report;
   report.profile = options.profile.name();
   with_threads(options.execution.threads, [&] {
-    const checking::Subject subject(network, parameters, feeds, against, options, report);
+    const checking::Subject subject(network, parameters, feeds, dump.tensors(), options, report);
     checking::add_warnings(subject, options, report);
     checking::Checker checker(subject, options);
     checker.judge();
     checker.fill(report);
   });
+  dump.annotate(report);
   return report;
 }
 

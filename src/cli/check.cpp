@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <functional>
 #include <limits>
 
@@ -5,6 +6,8 @@
 
 #include <halfulp/check.hpp>
 
+#include "check/names/dump.hpp"
+#include "check/names/suggestions.hpp"
 #include "check/reproducer.hpp"
 #include "cli/cli.hpp"
 #include "cli/shared_options.hpp"
@@ -16,6 +19,26 @@
 namespace halfulp::cli {
 namespace {
 
+/// The declared extents, with the dynamic ones and any batch axes as a tensor of this shape needs them.
+Shape shape_as_declared(const Model::Input& input, Shape shape) {
+  if (std::ranges::count(input.shape, -1) == 0)
+    return checking::differ_by_unit_axes(shape, input.shape) && !input.shape.empty() ? input.shape : shape;
+  while (shape.size() < input.shape.size()) shape.insert(shape.begin(), 1);
+  while (shape.size() > input.shape.size() && shape[0] == 1) shape.erase(shape.begin());
+  return shape;
+}
+
+/// A dump of everything has the inputs too.
+void add_inputs_from(const TensorFile& dump, const Model& model, const Renames& rules, NamedTensors& inputs) {
+  const checking::RenamedDump renamed(dump, rules, model.outputs(), io::input_names(model));
+  for (const Model::Input& input : model.inputs()) {
+    const auto entry = renamed.tensors.entries.find(input.name);
+    if (entry == renamed.tensors.entries.end() || input.has_default || inputs.contains(input.name)) continue;
+    const Shape shape = shape_as_declared(input, entry->second.type.shape);
+    inputs.emplace(input.name, checking::with_shape(entry->second, shape).read());
+  }
+}
+
 class CheckCommand final : public Command {
  public:
   explicit CheckCommand(const Backends& backends) : backends_(backends) {}
@@ -24,6 +47,8 @@ class CheckCommand final : public Command {
     model_.declare(options);
     options.text("--against", "FILE", against_,
                  "The backend's tensors: any outputs, intermediates and gradients");
+    options.text("--rename", "FILE", rename_, "A JSON object from their names to the model's; * is any text");
+    options.flag("--exact-shapes", exact_shapes_, "A missing or extra unit axis is a fault");
     if (backends_.run) {
       options.choice(
           "--backend", backends_.names, backend_,
@@ -84,7 +109,9 @@ class CheckCommand final : public Command {
                          .seed = static_cast<std::uint64_t>(seed_),
                          .execution = execution_.execution(),
                          .cotangent = gradients_.request().cotangent,
-                         .precision = precision_ == "fused" ? Precision::fused : Precision::eager};
+                         .precision = precision_ == "fused" ? Precision::fused : Precision::eager,
+                         .rename = rename_.empty() ? Renames() : load_renames(rename_),
+                         .exact_shapes = exact_shapes_ || !backend_.empty()};
     if (!gradients_.grad.empty()) options.grad = gradients_.grad;
     if (options.cotangent && !options.grad) throw UsageError("--cotangent needs --grad");
 
@@ -103,12 +130,7 @@ class CheckCommand final : public Command {
       return report;
     }
     with_dump(against_, model.outputs(), [&](const TensorFile& dump) {
-      // A dump of everything has the inputs too.
-      for (const Model::Input& input : model.inputs()) {
-        const auto entry = dump.entries.find(input.name);
-        if (entry == dump.entries.end() || input.has_default || inputs.contains(input.name)) continue;
-        inputs.emplace(input.name, entry->second.read());
-      }
+      add_inputs_from(dump, model, options.rename, inputs);
       judge(dump);
     });
     return report;
@@ -130,8 +152,8 @@ class CheckCommand final : public Command {
   ModelOptions model_;
   GradientOptions gradients_;
   ExecutionOptions execution_;
-  std::string against_, backend_, profile_ = "default", precision_ = "eager", html_, reproducer_;
-  bool all_ = false, json_ = false, no_diagnosis_ = false;
+  std::string against_, rename_, backend_, profile_ = "default", precision_ = "eager", html_, reproducer_;
+  bool exact_shapes_ = false, all_ = false, json_ = false, no_diagnosis_ = false;
   std::int64_t seed_ = 0;
 };
 

@@ -35,7 +35,7 @@ Judgement checked(const FuzzCase& given, const NamedTensors& results, const Fuzz
   // Gradients under names of the backend's own must not pass for none.
   const bool has_values_alone = std::ranges::all_of(
       results, [&](const auto& named) { return network.graph().names().contains(named.first); });
-  CheckOptions options{.profile = backend.profile};
+  CheckOptions options{.profile = backend.profile, .exact_shapes = true};
   if (!has_values_alone || backend.gradients == FuzzBackend::Gives::always) options.grad = given.grad;
   if (options.grad == "y") options.cotangent = given.cotangent;
   const Report report = check(network, network.parameters(), feeds_of(given), results, options);

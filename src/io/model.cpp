@@ -169,7 +169,9 @@ class OnnxSource final : public Model::Source {
 }  // namespace
 
 Model::Model(Network network) : source_(std::make_shared<NetworkSource>(std::move(network))) {}
-Model Model::load(const std::string& path) { return io::parse_model(io::read_file(io::model_file(path))); }
+Model Model::load(const std::string& path, Loading /*loading*/) {
+  return io::parse_model(io::read_file(io::model_file(path)));
+}
 
 std::vector<Model::Input> Model::inputs() const { return source_->inputs; }
 std::vector<std::string> Model::outputs() const { return source_->outputs; }

@@ -2,13 +2,12 @@
 
 #include <algorithm>
 #include <bit>
-#include <charconv>
-#include <filesystem>
 
 #include <fmt/core.h>
 
 #include <halfulp/io.hpp>
 
+#include "io/file_names.hpp"
 #include "io/mapping.hpp"
 #include "io/outputs.hpp"
 #include "io/request.hpp"
@@ -20,17 +19,6 @@ namespace io {
 namespace {
 
 static_assert(std::endian::native == std::endian::little, "files are read and written without swapping");
-
-/// The N of a name that is `prefix`, N and `suffix`.
-std::optional<std::size_t> number_in(std::string_view name, std::string_view prefix,
-                                     std::string_view suffix) {
-  if (!name.starts_with(prefix)) return std::nullopt;
-  const char* end = name.data() + name.size();
-  std::size_t number = 0;
-  const auto [rest, error] = std::from_chars(name.data() + prefix.size(), end, number);
-  if (error != std::errc() || std::string_view(rest, end) != suffix) return std::nullopt;
-  return number;
-}
 
 bool lists(const std::vector<std::string>& order, const std::string& name) {
   return std::ranges::find(order, name) != order.end();
@@ -61,27 +49,6 @@ TensorFile with_positions_named(TensorFile file, const std::vector<std::string>&
     file.entries.insert(std::move(entry));
   }
   return file;
-}
-
-std::string lone_name(const std::filesystem::path& path, const std::vector<std::string>& order, Side side,
-                      const std::vector<std::string>& others) {
-  const auto is_known = [&](const std::string& name) { return lists(order, name) || lists(others, name); };
-  // A name with slashes, such as grad/w, becomes folders when an archive is unpacked. The longest is meant.
-  const std::string whole = path.parent_path() / path.stem();
-  for (std::size_t start = 0; start < whole.size(); ++start) {
-    if (start > 0 && whole[start] != '/' && whole[start - 1] != '/') continue;
-    std::string name = whole.substr(start);
-    if (is_known(name) || (side == Side::outputs && name.starts_with(gradient_prefix) &&
-                           is_known(name.substr(gradient_prefix.size())))) {
-      return name;
-    }
-  }
-  const std::string stem = path.stem();
-  std::optional<std::size_t> position = number_in(stem, "arr_", "");
-  if (!position) position = number_in(stem, side == Side::outputs ? "output_" : "input_", "");
-  if (position && *position < order.size()) return order[*position];
-  const bool is_plain = side == Side::outputs ? order.size() == 1 : !order.empty();
-  return is_plain ? order[0] : printable(stem);
 }
 
 onnx::NamedTensor parse_proto(const Bytes& bytes) {
@@ -148,16 +115,8 @@ TensorFile open_test_data(const std::string& folder, const std::vector<std::stri
 
 }  // namespace
 
-void name_lone_tensor(TensorFile& file, const std::vector<std::string>& order, Side side,
-                      const std::vector<std::string>& others) {
-  if (!file.lone_path) return;
-  auto entry = file.entries.extract(file.entries.begin());
-  entry.key() = lone_name(*file.lone_path, order, side, others);
-  file.entries.insert(std::move(entry));
-}
-
 TensorFile lone_tensor(const Tensor& tensor, const std::string& path) {
-  return {{{lone_name(path, {}, Side::both, {}), entry_of(tensor)}}, {}, path};
+  return {{{FileNames({}, Side::both, {}).lone_name(path), entry_of(tensor)}}, {}, path};
 }
 
 TensorFile parse_tensors(const Bytes& bytes) {
@@ -178,8 +137,10 @@ TensorFile open_tensors(const std::string& path, const std::vector<std::string>&
   if (is_folder(path)) return open_test_data(path, order, side);
   const Bytes bytes = read_file(path);
   TensorFile file = parse_tensors(bytes);
-  name_lone_tensor(file, order, side, others);
-  if (is_numpy(bytes) && !file.lone_path) return with_positions_named(std::move(file), order);
+  if (file.lone_path) {
+    return renamed(file, [&](const std::string&) { return FileNames(order, side, others).lone_name(path); });
+  }
+  if (is_numpy(bytes)) return with_positions_named(std::move(file), order);
   return file;
 }
 
@@ -231,7 +192,8 @@ void with_dump(const std::string& path, const std::vector<std::string>& outputs,
   });
 }
 
-NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order) {
+NamedTensors load_tensors(const std::string& path, const std::vector<std::string>& order,
+                          Loading /*loading*/) {
   return io::copy_tensors(path, order, io::Side::both);
 }
 

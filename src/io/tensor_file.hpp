@@ -17,7 +17,7 @@ using Metadata = std::map<std::string, std::string>;
 enum class Side : std::uint8_t { both, inputs, outputs };
 
 /// Tells the format by the content. `order` names the tensors that have only a position: those of a test-data
-/// folder, and NumPy's arr_0, arr_1, ... For `others`, see `name_lone_tensor`.
+/// folder, and NumPy's arr_0, arr_1, ... For `others`, see `FileNames`.
 TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order = {},
                         Side side = Side::both, const std::vector<std::string>& others = {});
 /// The same, into memory of their own, so that nothing done to the file afterwards can touch them.
@@ -26,10 +26,6 @@ NamedTensors copy_tensors(const std::string& path, const std::vector<std::string
 TensorFile parse_tensors(const Bytes& bytes);
 
 TensorFile lone_tensor(const Tensor& tensor, const std::string& path);
-/// Names a lone tensor after its file: logits.npy is "logits". If that is neither in `order` nor among the
-/// `others`, the tensor goes by position; but it is never guessed to be one of several outputs.
-void name_lone_tensor(TensorFile& file, const std::vector<std::string>& order, Side side,
-                      const std::vector<std::string>& others);
 
 bool is_safetensors(const Bytes& bytes);
 TensorFile parse_safetensors(const Bytes& bytes);

@@ -1,3 +1,5 @@
+#include <nanobind/stl/pair.h>
+
 #include "check/report/schema.hpp"
 #include "python/records.hpp"
 
@@ -7,8 +9,8 @@ namespace {
 /// `against` is tensors by name, or the path of a dump.
 Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, nb::handle against,
              const std::optional<std::string>& grad, const std::optional<Tensor>& cotangent,
-             const Profile& profile, bool fused, bool diagnose, std::uint64_t seed,
-             const nb::dict& keywords) {
+             const Profile& profile, bool fused, bool diagnose, std::uint64_t seed, nb::handle rename,
+             bool exact_shapes, const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
   const CheckOptions options{.grad = grad,
                              .profile = profile,
@@ -16,7 +18,11 @@ Report judge(const Network& network, const Parameters& parameters, nb::handle fe
                              .seed = seed,
                              .execution = execution_from(keywords),
                              .cotangent = cotangent,
-                             .precision = fused ? Precision::fused : Precision::eager};
+                             .precision = fused ? Precision::fused : Precision::eager,
+                             .rename = nb::isinstance<nb::bytes>(rename)
+                                           ? load_renames(to_text(nb::cast<nb::bytes>(rename)))
+                                           : nb::cast<Renames>(rename),
+                             .exact_shapes = exact_shapes};
   if (nb::isinstance<nb::dict>(against)) {
     const NamedTensors supplied = named_tensors(nb::cast<nb::dict>(against));
     return without_gil([&] { return check(network, parameters, fed, supplied, options); });
@@ -44,8 +50,8 @@ void bind_judging(nb::module_& module) {
       .def("write_reproducer",
            [](const Report& report, const nb::bytes& folder) { report.write_reproducer(to_text(folder)); });
   const nb::arg any;
-  module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any,
-             any);
+  module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any, any,
+             any, any);
 }
 
 }  // namespace halfulp::python

@@ -23,10 +23,10 @@ TEST(Input, MissingExtraAndMisshapenTensorsAreNamed) {
   dump.erase("loss");
   dump.erase("pool");
   dump.emplace("grad/w1", Tensor::scalar(0));
-  dump.at("mean") = Tensor::of({8}, dump.at("mean").values());
+  dump.at("mean") = Tensor::of({8, 1}, dump.at("mean").values());
   const Report report = checked(network, dump);
   EXPECT_TRUE(blames(report, "mean"));
-  EXPECT_EQ(report.find("mean")->reason, "its shape is [8], and the model's is [1, 8]");
+  EXPECT_EQ(report.find("mean")->reason, "its shape is [8, 1], and the model's is [1, 8]");
   EXPECT_EQ(report.find("logits")->verdict, Verdict::exact);
   EXPECT_EQ(report.unchecked, (std::vector<std::string>{"loss", "pool"}));
   EXPECT_EQ(report.unknown, std::vector<std::string>{"grad/w1"});

@@ -233,6 +233,8 @@ def check(
     fused: bool,
     diagnose: bool,
     seed: int,
+    rename: list[tuple[str, str]] | bytes,
+    exact_shapes: bool,
     execution: _Keywords,
     /,
 ) -> Report: ...

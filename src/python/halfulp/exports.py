@@ -161,7 +161,7 @@ def check_export(source: Model | Network | Any, export: Model | Any, inputs: Inp
     exported = theirs.run({name: typed[own] for own, name in _paired(given, needed, "inputs").items()})
     has_all = set(ours.output_names) <= set(theirs.output_names)
     outputs = _paired(ours.output_names, ours.output_names if has_all else theirs.output_names, "outputs")
-    report = check(ours, feeds, {own: exported[name] for own, name in outputs.items()})
+    report = check(ours, feeds, {own: exported[name] for own, name in outputs.items()}, exact_shapes=True)
     missing = [name for name in ours.output_names if name not in outputs]
     verdict = Verdict.inconclusive if missing and report.passed else report.verdict
     run, candidates = ours.run(feeds), _Candidates(exported)

@@ -2,10 +2,28 @@
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeAlias
 
 from . import _core
 from .arrays import Array, ArrayLike, to_arrays, to_tensors
+from .errors import DTypeError
 from .network import Path
+
+#: From a dump's names or patterns to the model's, or to None for what is left out; or a JSON file of that.
+Renames: TypeAlias = Mapping[str, str | None] | Path | None
+
+
+def to_renames(rename: Renames) -> list[tuple[str, str]] | bytes:
+    if isinstance(rename, str | os.PathLike):
+        return os.fsencode(rename)
+    if rename is not None and not isinstance(rename, Mapping):
+        raise DTypeError(
+            f"rename takes a dict from names to names, or a file, but got {type(rename).__name__}"
+        )
+    for old, new in (rename or {}).items():
+        if not isinstance(old, str) or not isinstance(new, str | None):
+            raise DTypeError(f"rename takes names and patterns as text, but got {old!r}: {new!r}")
+    return [(old, new or "") for old, new in (rename or {}).items()]
 
 
 def load_tensors(

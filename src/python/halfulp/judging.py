@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 from . import _core, backends
 from .arrays import ArrayLike, is_literal, to_tensor
 from .errors import DTypeError, UsageError, require
+from .files import Renames, to_renames
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
 from .numerics import Execution
@@ -105,6 +106,8 @@ def check(
     precision: Literal["eager", "fused"] = "eager",
     diagnose: bool = True,
     seed: int = 0,
+    rename: Renames = None,
+    exact_shapes: bool = False,
     **execution: Unpack[Execution],
 ) -> Report:
     """Judges each tensor from the backend's own values before it, so an error is blamed where it arose.
@@ -114,6 +117,9 @@ def check(
     gets seeded ones. Arrays named grad/<name> are gradients of the value `grad`, which needs a `cotangent`
     unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict. In bf16, f16
     and fp8, `precision="fused"` demands f32 inside and one rounding.
+
+    `rename` maps the names in `against` to the model's, as {"blk.*.out": "layers.*.mlp"} does. Arrays and
+    files may lack unit axes or have more, unless `exact_shapes`.
 
     If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and its gradients must
     be the derivatives of its forward pass.
@@ -150,6 +156,8 @@ def check(
             precision == "fused",
             diagnose,
             seed,
+            to_renames(rename),
+            exact_shapes or backend is not None,
             execution,
         )
     )
