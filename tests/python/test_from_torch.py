@@ -201,7 +201,7 @@ def test_unsupported_operators_are_listed_all_at_once():
 
 
 def test_a_module_that_torch_cannot_export_is_refused_with_its_reason():
-    with pytest.raises(ValueError, match="torch.export failed"):
+    with pytest.raises(ValueError, match="reads the values"):
         hu.from_torch(lambda x: x if x.sum() > 0 else -x, torch.ones(2))
 
 

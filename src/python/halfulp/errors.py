@@ -44,6 +44,10 @@ class UnsupportedError(Error, ValueError, NotImplementedError):
     """Valid input that halfulp, or the chosen backend, has no meaning for."""
 
 
+class SourceError(UnsupportedError):
+    """PyTorch code raised an exception while it was imported. That exception is the `__context__`."""
+
+
 class LimitError(Error, ValueError):
     """Input past one of the limits."""
 

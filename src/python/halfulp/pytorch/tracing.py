@@ -81,7 +81,7 @@ class Tracer:
         #: Submodules' results by name, and the names whose value has the gradient of that very tensor.
         self.module_results: dict[str, Value] = {}
         self.own_gradients: set[str] = set()
-        #: Each operator that has no meaning here, and why. Zeros stand in for it, so that all are found.
+        #: Each operator that has no meaning here, where and why. Zeros stand in for it, so that all are found.
         self._unsupported: dict[str, str] = {}
 
     def _find(self, tensor: Tensor) -> Slot | None:
@@ -115,7 +115,10 @@ class Tracer:
                 self._alias(step)
         if self._unsupported:
             listed = "; ".join(f"{operator}{why}" for operator, why in self._unsupported.items())
-            raise UnsupportedError(f"halfulp has no meaning for these ATen operators: {listed}")
+            # A reason that has a remedy gives it after a semicolon.
+            has_remedies = all(";" in why for why in self._unsupported.values())
+            remedy = "" if has_remedies else ". Write those steps with other operators"
+            raise UnsupportedError(f"halfulp has no meaning for these ATen operators: {listed}{remedy}")
 
     def _label(
         self, module: tuple[str, str], name: str, kind: str
@@ -152,7 +155,8 @@ class Tracer:
         except Error as error:
             is_refusal = isinstance(error, UnsupportedError | DTypeError)
             if is_refusal:
-                self._unsupported.setdefault(target.__name__, f" ({error})" if str(error) else "")
+                place = f" in {step.module[0]!r}" if step.module[0] else ""
+                self._unsupported.setdefault(target.__name__, place + (f" ({error})" if str(error) else ""))
             # The zeros that stand in for an unsupported operator need not fit what follows.
             elif not self._unsupported:
                 raise

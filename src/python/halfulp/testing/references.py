@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from ..errors import DTypeError, UnsupportedError
+from ..errors import DTypeError, SourceError, UnsupportedError
 from ..judging import Subject, is_instance, subject_of
 from ..model import Model
 from ..network import Tape
@@ -69,7 +69,7 @@ def reference_of(
             return attempt()
         except (TypeError, AttributeError, UnsupportedError) as error:
             # PyTorch code that is refused must not be read again with halfulp's meanings.
-            if isinstance(error, UnsupportedError) and error.__cause__ is None:
+            if isinstance(error, UnsupportedError) and not isinstance(error, SourceError):
                 raise
             failures.append(str(error))
     raise UnsupportedError("the reference must be written with halfulp or torch:\n- " + "\n- ".join(failures))

@@ -20,9 +20,10 @@ from torch.overrides import TorchFunctionMode
 
 from ...arrays import Array, to_torch
 from ...cotangents import one_target, random_cotangents
-from ...errors import Error, RangeError, UnsupportedError
+from ...errors import Error, RangeError, SourceError, UnsupportedError
 from ...run import Run
 from ..importing import Imported
+from ..recording.failures import cause_of, place_of
 from ..recording.isolation import isolated
 from ..recording.steps import DataAssignment, Operation, Override, Recording, Step
 from ..recording.writes import running_statistics
@@ -135,9 +136,8 @@ def _theirs(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[s
         except Exception as error:
             if isinstance(error, NotImplementedError) or "not implemented for" in str(error):
                 return None
-            raise UnsupportedError(
-                f"the source fails on its example inputs: {type(error).__name__}: {error}"
-            ) from error
+            place = place_of(error, imported.source.module)
+            raise SourceError(f"the source fails on its example inputs{place}: {cause_of(error)}") from None
 
 
 def _first_apart(
@@ -222,7 +222,7 @@ def _ours(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str
     try:
         run = (target.network if target else imported.network).forward(imported.source.examples)
     except RangeError as error:
-        raise UnsupportedError(f"the network fails on the example inputs, unlike PyTorch: {error}") from error
+        raise UnsupportedError(f"the network fails on the example inputs, unlike PyTorch: {error}") from None
     results = Results({name: to_torch(run[name]) for name in imported.network.output_names}, {})
     if target:
         # A gradient that is refused cannot be wrong.
@@ -261,8 +261,9 @@ def _verify(imported: Imported) -> None:
         raise
     except (RuntimeError, IndexError) as error:
         raise UnsupportedError(
-            f"the network differs from its source, and PyTorch fails on the traced operators: {error}"
-        ) from error
+            "the network differs from its source, and PyTorch fails on the traced operators: "
+            + cause_of(error)
+        ) from None
     _check_recording(imported, ours, source, replayed)
     if detours and wrt and lockstep.has_true_gradients:
         _check_detours(imported.recording, ours.gradients, in_step.gradients)

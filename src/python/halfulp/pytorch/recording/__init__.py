@@ -16,11 +16,12 @@ from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _compiling_state_context
 from torch._subclasses.fake_tensor import FakeTensorMode
 
-from ...errors import UnsupportedError
+from ...errors import SourceError, UnsupportedError
+from .failures import READS_VALUES, cause_of, place_of
 from .isolation import Snapshot
 from .methods import Methods
 from .overrides import Overrides
-from .recorder import StepRecorder, cause_of
+from .recorder import StepRecorder
 from .source import Source, named_outputs
 from .steps import Leaf, Recording
 
@@ -66,6 +67,18 @@ def _tracing(recorder: StepRecorder, overrides: Overrides, methods: Methods) -> 
         yield
 
 
+def _refusal(error: Exception, source: Source) -> UnsupportedError:
+    message = f"the import failed{place_of(error, source.module)}: {cause_of(error)}"
+    if isinstance(error, UnsupportedError):
+        return type(error)(message)
+    if isinstance(error, READS_VALUES):
+        return SourceError(message)
+    return SourceError(
+        f"{message.removesuffix('.')}. Check the inputs; if the call works by itself, write that step with "
+        "PyTorch's operators, and give check the original as `against`"
+    )
+
+
 def record(source: Source, recorder: StepRecorder, honours_backwards: bool) -> Recording:
     overrides = Overrides(recorder, honours_backwards)
     methods = Methods(recorder, overrides)
@@ -94,12 +107,8 @@ def record(source: Source, recorder: StepRecorder, honours_backwards: bool) -> R
                     raise recorder.failures[0]
                 torch.set_grad_enabled(True)
                 overrides.record_backwards(recorder.steps)
-        except UnsupportedError:
-            raise
         except Exception as error:
-            raise UnsupportedError(
-                f"tracing in the manner of torch.export failed: {cause_of(error)}"
-            ) from error
+            raise _refusal(error, source) from None
     leaves = [*dict.fromkeys(recorder.leaves.values()), *inputs.values()]
     return Recording(
         leaves, recorder.steps, outputs, list(modules.values()), recorder.written, overrides.functions

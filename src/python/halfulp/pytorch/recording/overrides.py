@@ -18,8 +18,9 @@ from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import BackwardHook
 
 from ..gradients import refusal
+from .failures import cause_of
 from .functions import Applications, Joined
-from .recorder import StepRecorder, cause_of
+from .recorder import StepRecorder
 from .steps import (
     HOOKS,
     Backward,

@@ -10,18 +10,18 @@ import torch._functorch.config
 from torch import Tensor
 from torch._dispatch.python import enable_python_dispatcher, no_python_dispatcher
 from torch._subclasses.fake_tensor import (
-    DataDependentOutputException,
     FakeTensor,
     FakeTensorMode,
     unset_fake_temporarily,
 )
 from torch._subclasses.schema_check_mode import SchemaCheckMode
-from torch.fx.experimental.symbolic_shapes import GuardOnDataDependentSymNode, ShapeEnv
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import UnsupportedError
 from .autocasting import casting_kernel, run_kernel
+from .failures import READS_VALUES
 from .source import ModuleCalls
 from .steps import Alias, Invocation, Layout, Leaf, Operation, Step, tensors_in
 from .writes import is_made_of_writes, pure_form, running_statistics, written_by
@@ -30,16 +30,6 @@ aten = torch.ops.aten
 _SYMBOLIC = torch.SymInt | torch.SymFloat | torch.SymBool
 #: They check the values of their operands, which a fake tensor lacks, though no shape depends on them.
 _CHECK_VALUES = ("cov", "corrcoef", "quantile", "nanquantile")
-
-READS_VALUES = (GuardOnDataDependentSymNode, DataDependentOutputException)
-
-
-def cause_of(error: Exception) -> str:
-    """In one line, why code could not be recorded."""
-    if isinstance(error, READS_VALUES):
-        return "the code reads the values of a tensor, as a branch on them does; use torch.where"
-    first_line = str(error).strip().partition("\n")[0]
-    return first_line if isinstance(error, UnsupportedError) else f"{type(error).__name__}: {first_line}"
 
 
 def _like_result(call: Invocation) -> Tensor:
@@ -134,6 +124,10 @@ class StepRecorder(SchemaCheckMode):
         if torch.nn.parameter.is_lazy(original):
             raise UnsupportedError(f"{called} is not initialised; call the lazy module once first")
         with self.paused(), torch.inference_mode(False):
+            if original.is_meta:
+                raise UnsupportedError(
+                    f"{called} has no dense values: it is on the meta device; load it first"
+                )
             if original.layout is not torch.strided or original.untyped_storage().device.type == "meta":
                 raise UnsupportedError(f"{called} has no dense values")
             tensor = self._stand_in(original, is_fixed=role in ("buffer", "constant"))

@@ -5,6 +5,7 @@ changed its shape; each step keeps the layouts of its own time.
 """
 
 import dataclasses
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, Literal, Self, TypeAlias
@@ -98,7 +99,7 @@ class Invocation:
     def name(self) -> str:
         return str(self.target._schema.name.partition("::")[2])
 
-    @property
+    @functools.cached_property
     def tensors(self) -> list[Tensor]:
         return tensors_in((self.arguments, self.keywords))
 

@@ -12,8 +12,9 @@ from torch.utils import _pytree as pytree
 
 from ...errors import UnsupportedError
 from ..comparing.replay import RealTensors
+from ..recording.failures import READS_VALUES
 from ..recording.isolation import copied
-from ..recording.recorder import READS_VALUES, StepRecorder, is_symbolic
+from ..recording.recorder import StepRecorder, is_symbolic
 from ..recording.steps import Invocation, Leaf, Step, tensors_in
 
 aten = torch.ops.aten
