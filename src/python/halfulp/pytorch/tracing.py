@@ -81,7 +81,7 @@ class Tracer:
         #: Submodules' results by name, and the names whose value has the gradient of that very tensor.
         self.module_results: dict[str, Value] = {}
         self.own_gradients: set[str] = set()
-        #: Each operator that has no meaning here, where and why. Zeros stand in for it, so that all are found.
+        #: Each operator that has no meaning, where and why. Zeros stand in for it, so that all are found.
         self._unsupported: dict[str, str] = {}
 
     def _find(self, tensor: Tensor) -> Slot | None:

@@ -86,10 +86,11 @@ class _Lockstep(Replay):
         self._statistics.update(
             id(self.real(each).untyped_storage()) for each in running_statistics(step.called)
         )
-        ours = [to_torch(self._run_of_ours[each]) for each in computation.results]
         is_view = not step.writes and any(
             step.layouts[0].storage is each.untyped_storage() for each in step.called.tensors
         )
+        # A view's values are not needed, and a copy of a weight's would be large.
+        ours = [] if is_view else [to_torch(self._run_of_ours[each]) for each in computation.results]
         if not is_view:
             with _if_possible():
                 self.has_true_gradients &= not writes_an_element_twice(step, operands)
@@ -101,7 +102,7 @@ class _Lockstep(Replay):
                     check_gradients(step, operands)
         results = super().execute(step)
         for result, value in zip(results, ours, strict=False):
-            if not is_view and 0 not in result.stride():
+            if 0 not in result.stride():
                 result.data.copy_(value)
         return results
 
@@ -141,15 +142,21 @@ def _theirs(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[s
 
 
 def _first_apart(
-    ours: Mapping[str, Tensor], source: Mapping[str, Tensor], replayed: Mapping[str, Tensor]
+    ours: Mapping[str, Tensor],
+    source: Mapping[str, Tensor],
+    replayed: Mapping[str, Tensor],
+    rounding: float = 0,
 ) -> str | None:
-    """Of the source and the replay, with our distance from the replay as the measure of rounding."""
+    """Of the source and the replay, with our distance from the replay as the measure of rounding.
+
+    They may also differ by `rounding` times their size.
+    """
     for name in (name for name in ours if name in source and name in replayed):
         a, b = source[name], replayed[name]
         if agree(a, b) or agree(ours[name], a):
             continue
         has_other_nans = (widened(a).isfinite() != widened(b).isfinite()).any() and agree(ours[name], b)
-        if has_other_nans or distance(a, b) > _NOISE_MARGIN * distance(ours[name], b):
+        if has_other_nans or distance(a, b) > _NOISE_MARGIN * distance(ours[name], b) + rounding * size_of(b):
             return name
     return None
 
@@ -162,6 +169,12 @@ def _last_operator(imported: Imported, output: str) -> str:
     )
 
 
+def _coarsest_rounding(recording: Recording) -> float:
+    steps = recording.steps
+    dtypes = {each.dtype for step in steps if isinstance(step, Operation) for each in step.layouts}
+    return max((float(torch.finfo(each).eps) for each in dtypes if each.is_floating_point), default=0)
+
+
 def _check_recording(imported: Imported, ours: Results, source: Results, replayed: Results) -> None:
     if name := _first_apart(ours.values, source.values, replayed.values):
         raise UnsupportedError(
@@ -169,7 +182,9 @@ def _check_recording(imported: Imported, ours: Results, source: Results, replaye
             "when it runs; it must not depend on being traced, on Python's random numbers or on a count of "
             "its calls"
         )
-    if name := _first_apart(ours.gradients, source.gradients, replayed.gradients):
+    # Autocast shares a cast among its uses only at times, so the parts of a gradient add up in either dtype.
+    rounding = _coarsest_rounding(imported.recording)
+    if name := _first_apart(ours.gradients, source.gradients, replayed.gradients, rounding):
         raise UnsupportedError(
             f"the gradient by {name!r} is changed by something that tracing does not see, such as a hook on "
             "a node of autograd's graph or on its saved tensors; use a tensor's hook or an autograd.Function"
@@ -195,9 +210,7 @@ def _detours(recording: Recording) -> list[str]:
 
 def _check_detours(recording: Recording, ours: Mapping[str, Tensor], theirs: Mapping[str, Tensor]) -> None:
     """Where every operator's gradient is right, only a detour can make the whole wrong."""
-    steps = recording.steps
-    dtypes = {each.dtype for step in steps if isinstance(step, Operation) for each in step.layouts}
-    rounding = max((torch.finfo(each).eps for each in dtypes if each.is_floating_point), default=0)
+    rounding = _coarsest_rounding(recording)
     # The branches are alike, so at least half the digits of the largest gradient stand.
     scale = max(size_of(each[name]) for each in (ours, theirs) for name in ours)
     allowed = max(math.sqrt(rounding), _LEAST_DETOUR) * scale + rounding

@@ -46,6 +46,12 @@ def _autocast_key(call: Invocation) -> Any:
     return device and getattr(_Key, f"Autocast{torch._C._dispatch_key_for_device(device)}")
 
 
+def own_casting_kernel(call: Invocation) -> Any:
+    """The key of autocast's kernel, if it is on and has one for this operator."""
+    key = _autocast_key(call)
+    return key if key and _has_kernel(call, key) else None
+
+
 def run_kernel(call: Invocation, key: Any) -> Any:
     return call.target._op_dk(key, *call.arguments, **call.keywords)
 
@@ -61,13 +67,12 @@ class _Probe(SchemaCheckMode):
         if func is torch.ops.prim.device.default:
             return func(*args)
         call = Invocation(func, args, kwargs or {})
-        key = _autocast_key(call)
-        if key and _has_kernel(call, key):
+        if own_casting_kernel(call):
             result = call.run()
             floats = (each for each in [*call.tensors, *tensors_in(result)] if each.is_floating_point())
             self.casts |= len({each.dtype for each in floats}) > 1
             return result
-        if key and _has_kernel(call, _Key.CompositeImplicitAutograd):
+        if _autocast_key(call) and _has_kernel(call, _Key.CompositeImplicitAutograd):
             with self:
                 return run_kernel(call, _Key.CompositeImplicitAutograd)
         return call.run()

@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 from ...errors import UnsupportedError
 from ..gradients import refusal
+from .autocasting import own_casting_kernel
 from .overrides import Overrides
 from .recorder import StepRecorder
 from .steps import DataAssignment, Invocation, Leaf
@@ -73,7 +74,12 @@ class Methods(TorchFunctionMode):
         if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             name = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
             if name in OPDEFS:
+                call = Invocation(OPDEFS[name]._opoverload, args, kwargs)
                 with self:
+                    if key := own_casting_kernel(call):
+                        # It casts the operands, and comes back here with autocast off.
+                        kernel = torch.library.get_kernel(call.target, key)
+                        return kernel.call_boxed(torch._C.DispatchKeySet(key), *args, **kwargs)
                     return self._overrides.custom_operator(OPDEFS[name], args, kwargs)
         return self._special.get(func, func)(*args, **kwargs)
 

@@ -210,7 +210,9 @@ class StepRecorder(SchemaCheckMode):
         pure, computed = call, results
         if written and (form := pure_form(call)):
             with contextlib.suppress(RuntimeError), torch.inference_mode(False), torch.no_grad():
-                pure, computed = form, tensors_in(form.run())
+                # Autocast leaves a write alone, and would cast the operands of its pure form.
+                with torch._C._DisableAutocast():
+                    pure, computed = form, tensors_in(form.run())
         if self.forces_gradients and call.name in ("detach", "detach_"):
             call = pure = Invocation(aten.alias.default, call.arguments, {})
         layouts = [self.know(each) for each in results]
