@@ -72,6 +72,8 @@ struct CheckOptions {
   Renames rename;
   /// Whether a missing or extra unit axis is a fault, as it is in the result of a kernel.
   bool exact_shapes = false;
+  /// Values, by the model's names, that are not to be compared. Nor are the gradients by them.
+  std::vector<std::string> left_out;
 };
 
 /// What `check` found in one tensor. Its region is what lies between it and the supplied tensors before it.

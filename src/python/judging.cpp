@@ -1,16 +1,41 @@
 #include <nanobind/stl/pair.h>
 
+#include "check/names/dump.hpp"
 #include "check/report/schema.hpp"
+#include "io/request.hpp"
 #include "python/records.hpp"
 
 namespace halfulp::python {
 namespace {
 
+Renames renames_from(nb::handle rename) {
+  return nb::isinstance<nb::bytes>(rename) ? load_renames(to_text(nb::cast<nb::bytes>(rename)))
+                                           : nb::cast<Renames>(rename);
+}
+
+/// What `judge` would take for the backend's values, under the model's names. The gradients are not read.
+nb::dict supplied_values(const Network& network, nb::handle against, nb::handle rename) {
+  const CheckOptions options{.rename = renames_from(rename)};
+  NamedTensors values;
+  const auto read = [&](const TensorFile& given) {
+    const checking::Dump dump(network.graph(), given, options);
+    for (const auto& [name, entry] : dump.tensors().entries) {
+      if (!name.starts_with(io::gradient_prefix)) values.emplace(name, entry.read());
+    }
+  };
+  if (nb::isinstance<nb::dict>(against)) {
+    read(TensorFile::of(named_tensors(nb::cast<nb::dict>(against))));
+  } else {
+    with_dump(to_text(nb::cast<nb::bytes>(against)), network.graph().outputs(), read);
+  }
+  return to_dict(values);
+}
+
 /// `against` is tensors by name, or the path of a dump.
 Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, nb::handle against,
              const std::optional<std::string>& grad, const std::optional<Tensor>& cotangent,
              const Profile& profile, bool fused, bool diagnose, std::uint64_t seed, nb::handle rename,
-             bool exact_shapes, const nb::dict& keywords) {
+             bool exact_shapes, const std::vector<std::string>& left_out, const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
   const CheckOptions options{.grad = grad,
                              .profile = profile,
@@ -19,10 +44,9 @@ Report judge(const Network& network, const Parameters& parameters, nb::handle fe
                              .execution = execution_from(keywords),
                              .cotangent = cotangent,
                              .precision = fused ? Precision::fused : Precision::eager,
-                             .rename = nb::isinstance<nb::bytes>(rename)
-                                           ? load_renames(to_text(nb::cast<nb::bytes>(rename)))
-                                           : nb::cast<Renames>(rename),
-                             .exact_shapes = exact_shapes};
+                             .rename = renames_from(rename),
+                             .exact_shapes = exact_shapes,
+                             .left_out = left_out};
   if (nb::isinstance<nb::dict>(against)) {
     const NamedTensors supplied = named_tensors(nb::cast<nb::dict>(against));
     return without_gil([&] { return check(network, parameters, fed, supplied, options); });
@@ -51,7 +75,8 @@ void bind_judging(nb::module_& module) {
            [](const Report& report, const nb::bytes& folder) { report.write_reproducer(to_text(folder)); });
   const nb::arg any;
   module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any, any,
-             any, any);
+             any, any, any);
+  module.def("supplied_values", &supplied_values);
 }
 
 }  // namespace halfulp::python

@@ -5,7 +5,7 @@ import copy
 import torch
 
 import halfulp as hu
-from halfulp.pytorch.importing import convert
+from halfulp.pytorch.routing import convert
 
 
 def numbers(*shape, dtype=torch.float64):

@@ -190,19 +190,15 @@ def test_a_model_keeps_the_weights_that_the_module_had():
 
 def test_unsupported_operators_are_listed_all_at_once():
     def function(x):
-        return (
-            F.dropout(torch.special.airy_ai(x).relu() @ torch.linalg.qr(x).R, 0.5) + torch.rand(2)
-        ).nonzero()
+        return (F.dropout(torch.special.airy_ai(x).relu() @ torch.linalg.qr(x).R, 0.5) + torch.rand(2)).relu()
 
-    with pytest.raises(
-        hu.UnsupportedError, match=r"airy_ai.*linalg_qr.*dropout.*module\.eval\(\).*rand.*nonzero"
-    ):
+    with pytest.raises(hu.UnsupportedError, match=r"airy_ai.*linalg_qr.*dropout.*module\.eval\(\).*rand"):
         hu.from_torch(function, torch.eye(2))
 
 
 def test_a_module_that_torch_cannot_export_is_refused_with_its_reason():
-    with pytest.raises(ValueError, match="reads the values"):
-        hu.from_torch(lambda x: x if x.sum() > 0 else -x, torch.ones(2))
+    with pytest.raises(ValueError, match="numpy"):
+        hu.from_torch(lambda x: x if x.detach().numpy().sum() > 0 else -x, torch.ones(2))
 
 
 @pytest.mark.parametrize("dim", [0, 1, 2, None])

@@ -74,8 +74,8 @@ def test_a_reference_may_read_values_in_any_usual_way(reference):
     assert len(assert_correct(lambda x: x + x.relu(), reference, x).findings) == 2
     with pytest.raises(AssertionError, match='^wrong.*"grad/x"'):
         assert_correct(lambda x: x + x.relu().detach(), reference, x)
-    with pytest.raises(hu.UnsupportedError):
-        hu.from_torch(reference, x)
+    model, other = hu.from_torch(reference, x), normal(3, 4, seed=1)
+    assert model.run(other)["output"].tolist() == (other + other.relu()).tolist()
 
 
 def test_a_result_may_have_a_shape_that_depends_on_values():

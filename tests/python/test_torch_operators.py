@@ -14,7 +14,7 @@ from like_torch import numbers
 from torch import nn
 
 import halfulp as hu
-from halfulp.pytorch.importing import convert
+from halfulp.pytorch.routing import convert
 from halfulp.testing import assert_correct
 
 aten, T, INF, NAN = torch.ops.aten, torch.tensor, math.inf, math.nan

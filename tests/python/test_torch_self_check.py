@@ -190,11 +190,15 @@ def with_fallback(test):
     return function
 
 
-@pytest.mark.parametrize(
-    "test", [lambda x: x.sum() > 0, lambda x: x.sum().item() > 0, lambda x: x.detach().numpy().sum() > 0]
-)
-def test_a_branch_on_values_is_refused_though_the_source_catches_the_error(test):
-    with pytest.raises(hu.UnsupportedError, match=r"reads the values|numpy"):
+@pytest.mark.parametrize("test", [lambda x: x.sum() > 0, lambda x: x.sum().item() > 0])
+def test_a_branch_on_values_is_followed_inside_a_try(test):
+    model = hu.from_torch(with_fallback(test), -torch.ones(3))
+    assert [model.run(sign * torch.ones(3))["output"][0] for sign in (-1, 1)] == [-3, 2]
+
+
+@pytest.mark.parametrize("test", [lambda x: x.detach().numpy().sum() > 0, lambda x: x.data_ptr() > 0])
+def test_a_read_of_memory_is_refused_though_the_source_catches_the_error(test):
+    with pytest.raises(hu.UnsupportedError, match=r"numpy|data_ptr"):
         hu.from_torch(with_fallback(test), -torch.ones(3))
 
 

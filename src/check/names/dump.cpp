@@ -85,6 +85,10 @@ TensorFile::Entry with_shape(TensorFile::Entry entry, const Shape& shape) {
 
 Dump::Dump(const Graph& graph, TensorFile given, const CheckOptions& options)
     : graph_(graph), renamed_(std::move(given), options.rename, graph.outputs(), names_of(graph)) {
+  for (const std::string& name : options.left_out) {
+    renamed_.tensors.entries.erase(name);
+    renamed_.tensors.entries.erase(gradient_of(name));
+  }
   if (options.exact_shapes) return;
   for (auto& [name, entry] : renamed_.tensors.entries) {
     auto found = graph.names().find(name);

@@ -235,9 +235,13 @@ def check(
     seed: int,
     rename: list[tuple[str, str]] | bytes,
     exact_shapes: bool,
+    left_out: list[str],
     execution: _Keywords,
     /,
 ) -> Report: ...
+def supplied_values(
+    network: Network, against: dict[str, Tensor] | bytes, rename: list[tuple[str, str]] | bytes, /
+) -> dict[str, Tensor]: ...
 
 class Draw:
     def between(self, low: int, high: int, /) -> int: ...

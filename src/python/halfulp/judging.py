@@ -9,18 +9,19 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _core, backends
-from .arrays import ArrayLike, is_literal, to_tensor
+from .arrays import Array, ArrayLike, is_literal, to_arrays, to_tensor
 from .errors import DTypeError, UsageError, require
 from .files import Renames, to_renames
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
 from .numerics import Execution
+from .pytorch.imported_model import ImportedModel
 from .report import Report
 from .sampling import sample_inputs
 from .value import Key
 
 if TYPE_CHECKING:
-    from .pytorch.importing import Imported
+    from .pytorch.routing.binding import Routed
 
 
 class Subject(NamedTuple):
@@ -28,7 +29,7 @@ class Subject(NamedTuple):
 
     model: Model
     inputs: Inputs
-    imported: "Imported | None" = None
+    imported: "Routed | None" = None
 
 
 def is_instance(value: Any, package: str, path: str) -> bool:
@@ -42,12 +43,9 @@ def is_instance(value: Any, package: str, path: str) -> bool:
 def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject:
     """Of PyTorch code. If that code `is_judged`, it is compared anyway, and its backward is not believed."""
     require("torch")
-    from .pytorch.comparing.verifying import verify
-    from .pytorch.importing import convert
+    from .pytorch.routing import import_reference
 
-    imported = convert(source, inputs, honours_backwards=not is_judged)
-    if not is_judged:
-        verify(imported)
+    imported = import_reference(source, inputs, is_judged)
     is_program = is_instance(source, "torch", "export.ExportedProgram")
     given = inputs if is_program and inputs is not None else imported.source.examples
     return Subject(Model(imported.network), given, imported)
@@ -132,6 +130,9 @@ def check(
     model, inputs, imported = subject_of(model, inputs, is_judged=_is_torch(backend))
     if backend is not None and inputs is None:
         inputs = sample_inputs(model, seed)
+    traced = model.traced(inputs, parameters) if isinstance(model, ImportedModel) else None
+    if traced is not None:
+        model, inputs = Model(traced.network), model._named(inputs)
     job = backends.Job.of(model, inputs, parameters=parameters)
     job = dataclasses.replace(job, imported=imported)
     network = job.network
@@ -143,21 +144,23 @@ def check(
             f"against takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)})"
             f", but got {type(against).__name__}; to compare two models, use check_export"
         )
-    run = network._handle, job.parameters._handle, network._pairs(job.feeds)
     supplied = _supplied(network, against) if isinstance(against, Mapping) else os.fsencode(against)
     seeded = None if job.cotangent is None else to_tensor(job.cotangent)
-    return Report(
-        _core.check(
-            *run,
-            supplied,
-            job.grad,
-            seeded,
-            to_profile(profile),
-            precision == "fused",
-            diagnose,
-            seed,
-            to_renames(rename),
-            exact_shapes or backend is not None,
-            execution,
-        )
-    )
+    options = seeded, to_profile(profile), precision == "fused", diagnose, seed, to_renames(rename)
+
+    def judge(bound: Network, left_out: list[str]) -> Report:
+        """`bound` is the network, or its source imported again with the same parameters."""
+        weights = job.parameters if bound is network else bound.parameters()
+        run = bound._handle, weights._handle, bound._pairs(job.feeds), supplied, job.grad
+        return Report(_core.check(*run, *options, exact_shapes or backend is not None, left_out, execution))
+
+    # A backend that is given no source runs the network, with the routing that it has.
+    routed = imported or (None if backend else traced)
+    if routed is None:
+        return judge(network, [])
+    from .pytorch.routing.following import judged
+
+    def values() -> dict[str, Array]:
+        return to_arrays(_core.supplied_values(network._handle, supplied, to_renames(rename)))
+
+    return judged(routed, None if job.has_initial_parameters else job.parameters, values, judge)

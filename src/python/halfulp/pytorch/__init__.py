@@ -19,11 +19,15 @@ def from_torch(
 
     The model is compared with the source on the examples, and refused if it is another function. The source,
     the examples and the random generators are left as they were.
+
+    Where shapes or branches depend on values, the model keeps the source, and binds again for inputs that
+    give others. What it saves or pickles is one binding, which refuses such inputs.
     """
     require("torch")
-    from .comparing.verifying import verify
-    from .importing import convert
+    from .routing import convert, verified
+    from .routing.model import BoundModel
 
-    imported = convert(module, example_inputs, output_names)
-    verify(imported)
+    imported = verified(convert(module, example_inputs, output_names))
+    if imported.binding.reads:
+        return BoundModel(imported)
     return ImportedModel(imported.network, imported.source.form)

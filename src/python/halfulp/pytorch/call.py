@@ -19,7 +19,8 @@ Operand = Value | float
 Optional = Value | None
 Ints = Sequence[int]
 
-#: By "name.overload", or by "name" for every overload. A rule takes a `Call` and then the operator's
+#: By "name.overload", by "name" for every overload, or by "library::name" outside ATen.
+#: A rule takes a `Call` and then the operator's
 #: arguments, under ATen's names. One that does not take them, or gives NotImplemented, leaves the call to
 #: PyTorch's decomposition. It may round as often as it likes, since it then runs inside a recipe. Its results
 #: may differ from PyTorch's in axes of extent 1. It may leave out the last ones, which are `Unknown`.

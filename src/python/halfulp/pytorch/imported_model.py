@@ -2,12 +2,15 @@
 
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ..arrays import ArrayLike
 from ..errors import UsageError
 from ..model import Inputs, Model
-from ..network import Network
+from ..network import GivenParameters, Network
+
+if TYPE_CHECKING:
+    from .routing.binding import Routed
 
 #: The arguments that are no arrays, and whose values a model remembers.
 SETTINGS = bool | int | float | str | None
@@ -32,6 +35,10 @@ class ImportedModel(Model):
 
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
         return ImportedModel, (self._origin, self._form)
+
+    def traced(self, inputs: Inputs, parameters: GivenParameters) -> "Routed | None":
+        """Its source imported for a judge, if it is bound to values and has that source."""
+        return None
 
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         form = self._form

@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,10 +12,8 @@ from torch import Tensor
 from ..errors import UnsupportedError, UsageError
 from ..network import Network, Tape
 from ..value import Value
-from .recording import record
 from .recording.isolation import isolated
 from .recording.program import Program
-from .recording.recorder import StepRecorder
 from .recording.source import Source, unused
 from .recording.steps import Layout, Leaf, ModuleResult, Operation, Recording, operands_of
 from .storage import Slot
@@ -90,27 +88,21 @@ def _lone_results(recording: Recording) -> dict[str, str]:
     return lone
 
 
-def convert(
-    module: Any,
-    example_inputs: Any,
-    output_names: Sequence[str] | None = None,
-    honours_backwards: bool = True,
-) -> Imported:
-    """Unless it `honours_backwards`, each gradient is the derivative of the forward pass."""
-    is_program = isinstance(module, torch.export.ExportedProgram)
-    source = Program(module) if is_program else Source(module, example_inputs)
-    return convert_source(source, StepRecorder(), output_names, honours_backwards)
+def source_of(code: Any, example_inputs: Any) -> Source:
+    return Program(code) if isinstance(code, torch.export.ExportedProgram) else Source(code, example_inputs)
 
 
-def convert_source(
-    source: Source, recorder: StepRecorder, output_names: Sequence[str] | None, honours_backwards: bool
+def import_recording(
+    source: Source,
+    recording: Recording,
+    output_names: Sequence[str] | None,
+    make_tracer: Callable[[Tape, Callable[[Tensor], Slot | None]], Tracer],
 ) -> Imported:
     with isolated():
-        recording = record(source, recorder, honours_backwards)
         _refuse_written_aliases(recording)
         tape = Tape()
         constants = {id(leaf.tensor): leaf for leaf in recording.leaves if leaf.role == "constant"}
-        tracer = Tracer(
+        tracer = make_tracer(
             tape, lambda each: _slot(tape, constants[id(each)]) if id(each) in constants else None
         )
         for leaf in recording.leaves:

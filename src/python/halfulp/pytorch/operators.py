@@ -22,6 +22,7 @@ from ..network import Tape
 from ..recipe import Recipe
 from ..value import Value
 from . import (  # noqa: F401 (they fill RULES)
+    grouped_rules,
     indexing_rules,
     layer_rules,
     layout_rules,
@@ -86,7 +87,7 @@ def _empty(signature: Signature, recorder: Recorder, _: Sequence[Value]) -> list
 def _rule(target: Any) -> Callable[..., Any] | None:
     namespace, _, name = target._schema.name.partition("::")
     if namespace != "aten":
-        return None
+        return RULES.get(target._schema.name)
     # `t_copy` and `t_` have the value of `t`.
     if torch.Tag.view_copy in target.tags or torch.Tag.inplace_view in target.tags:
         name = name.removesuffix("_copy").removesuffix("_")

@@ -40,6 +40,8 @@ class Computation:
 
     operands: dict[int, Value]
     results: list[Value]
+    #: Whether its indices or flags are constants, which need not be those that its operands give.
+    is_frozen: bool = False
 
 
 def compute(

@@ -36,20 +36,24 @@ def _recorded(reference: Callable[..., Any], arguments: Arguments) -> Reference:
     return Reference(Subject(Model(tape.seal()), None), list(outputs))
 
 
-def _imported(reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[int, Any]) -> Reference:
+def _imported(reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[Any, Any]) -> Reference:
+    from ..pytorch.recording.isolation import isolated
     from ..pytorch.routing import import_reference
-    from ..pytorch.routing.choices import RoutedSource
+    from ..pytorch.routing.shadow import Answers
 
-    imported = import_reference(reference, arguments.packed({}), is_judged, routing)
+    # So that the source is made outside any autocast of the caller's.
+    with isolated():
+        imported = import_reference(reference, arguments.packed({}), is_judged)
+    imported = imported.answering(Answers(routing)) if routing else imported
     subject = Subject(Model(imported.network), imported.source.examples, imported)
-    keys, source = list(imported.recording.outputs), imported.source
-    if not isinstance(source, RoutedSource):
-        return Reference(subject, keys)
-    return Reference(subject, keys, True, bool(routing), bool(source.forced), source.names_read)
+    keys, binding = list(imported.recording.outputs), imported.binding
+    return Reference(
+        subject, keys, bool(binding.reads), bool(routing), bool(binding.choices), binding.names_read
+    )
 
 
 def reference_of(
-    reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[int, Any]
+    reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[Any, Any]
 ) -> Reference:
     """If it `is_judged`, its backward is not believed. `routing` has outcomes for some of its ties."""
     if is_instance(reference, "torch", "nn.Module"):

@@ -184,7 +184,7 @@ class Trial:
         cotangents = {name: array(each, random[name].dtype) for name, each in seeds.items() if found}
         return Results(values, found, cotangents, again, written, shares)
 
-    def _read_again(self, results: Results, routing: Mapping[int, Any]) -> "Trial":
+    def _read_again(self, results: Results, routing: Mapping[Any, Any]) -> "Trial":
         is_judged = results.shares_a_backward or self.candidate == self._source
         reference = reference_of(self._source, self.arguments, is_judged, routing)
         return Trial(self.candidate, self._source, self.arguments, self.options, reference)
@@ -213,7 +213,7 @@ class Trial:
             reports.append(judge(self.network, self.feeds, results.values | results.again))
         return max(reports, key=lambda each: (each.verdict.is_fault, not each.passed))
 
-    def _routing(self, results: Results) -> Mapping[int, Any]:
+    def _routing(self, results: Results) -> Mapping[Any, Any]:
         from ..pytorch.comparing.eager import Request
         from ..pytorch.routing.ties import kernels_routing
 

@@ -91,7 +91,7 @@ class _Lockstep(Replay):
         )
         # A view's values are not needed, and a copy of a weight's would be large.
         ours = [] if is_view else [to_torch(self._run_of_ours[each]) for each in computation.results]
-        if not is_view:
+        if not is_view and not computation.is_frozen:
             with _if_possible():
                 self.has_true_gradients &= not writes_an_element_twice(step, operands)
                 check_values(step, operands, ours)

@@ -14,7 +14,7 @@ from unittest import mock
 import torch
 from torch._dispatch.python import enable_python_dispatcher
 from torch._export.utils import _compiling_state_context
-from torch._subclasses.fake_tensor import FakeTensorMode
+from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from ...errors import SourceError, UnsupportedError
 from .failures import READS_VALUES, cause_of, place_of
@@ -58,6 +58,7 @@ def _tracing(recorder: StepRecorder, overrides: Overrides, methods: Methods) -> 
         mock.patch.object(logging.getLogger(FakeTensorMode.__module__), "disabled", True),
         # It only moves the weights in memory.
         mock.patch.object(torch.nn.RNNBase, "flatten_parameters", lambda _: None),
+        mock.patch.object(FakeTensor, "tolist", lambda tensor: recorder.listed(tensor)),
         overrides.intercepting(),
         enable_python_dispatcher(),
         recorder.fake_mode,

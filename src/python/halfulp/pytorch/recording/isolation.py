@@ -84,6 +84,7 @@ class Snapshot(contextlib.ExitStack):
         self._seen: dict[int, Any] = {}
         #: Those that `keep` came across.
         self.tensors: list[Tensor] = []
+        self._contents: list[tuple[Any, list[Any]]] = []
 
     def keep(self, held: Any, depth: int = 0) -> None:
         """What it refers to, and so on. The values of tensors are left to `lend`."""
@@ -95,6 +96,7 @@ class Snapshot(contextlib.ExitStack):
             self.tensors.append(held)
         elif isinstance(held, dict | list | set | collections.deque):
             inner = _elements(held)
+            self._contents.append((held, inner))
             self.callback(_refill, held, inner)
         elif isinstance(held, tuple):
             inner = list(held)
@@ -108,6 +110,12 @@ class Snapshot(contextlib.ExitStack):
             inner, depth = [vars(held)], depth + 1
         for each in inner:
             self.keep(each, depth)
+
+    def revert_to(self, earlier: "Snapshot") -> None:
+        """Until the end, the attributes that `earlier` kept are as they were then."""
+        for container, elements in earlier._contents:
+            self.callback(_refill, container, _elements(container))
+            _refill(container, elements)
 
     def lend(self, tensor: Tensor, values: Tensor) -> None:
         """It has other memory and no `grad` until the end, and stays the same object, with its hooks."""

@@ -11,6 +11,7 @@ from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.overrides import TorchFunctionMode
 
 from ...errors import UnsupportedError
+from ..call import RULES
 from ..gradients import refusal
 from .autocasting import own_casting_kernel
 from .overrides import Overrides
@@ -20,7 +21,31 @@ from .steps import DataAssignment, Invocation, Leaf
 #: The methods that give a tensor's values to Python, past every operator.
 _READERS = (Tensor.tolist, Tensor.numpy, Tensor.__array__)
 #: They reach for memory that a fake tensor lacks, and some would crash.
-_ON_MEMORY = (*_READERS[1:], Tensor.__dlpack__, Tensor.data_ptr, Tensor.apply_, Tensor.map_, Tensor.map2_)
+_ON_MEMORY = (*_READERS[1:], Tensor.__dlpack__, Tensor.apply_, Tensor.map_, Tensor.map2_)
+
+
+def _leaving(method: str) -> UnsupportedError:
+    return UnsupportedError(
+        f"the code leaves PyTorch's operators through a tensor's {method}; "
+        "to judge such a kernel, give assert_correct a reference for it"
+    )
+
+
+class _Address:
+    """A tensor's `data_ptr`. Code may ask how it is aligned, to choose among kernels, and nothing else."""
+
+    def __init__(self, tensor: Tensor, recorder: StepRecorder) -> None:
+        self._offset, self._recorder = int(tensor.storage_offset()) * tensor.element_size(), recorder
+        self._refusal = _leaving("data_ptr")
+        recorder.failures.append(self._refusal)
+
+    def __mod__(self, alignment: int) -> int:
+        if self._refusal in self._recorder.failures:
+            self._recorder.failures.remove(self._refusal)
+        return self._offset % alignment
+
+    def __index__(self) -> int:
+        raise self._refusal
 
 
 class _Node:
@@ -49,6 +74,8 @@ class Methods(TorchFunctionMode):
             Tensor.register_post_accumulate_grad_hook: self._accumulation_hook,
             Tensor.retain_grad: lambda _: None,
             Tensor.grad_fn.__get__: self._grad_fn,
+            Tensor.tolist: recorder.listed,
+            Tensor.data_ptr: lambda tensor: _Address(tensor, recorder),
         }
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -67,13 +94,10 @@ class Methods(TorchFunctionMode):
             with self._recorder.paused(), unset_fake_temporarily():
                 return func(*given, **kwargs)
         if func in _ON_MEMORY:
-            raise UnsupportedError(
-                f"the code leaves PyTorch's operators through a tensor's {func.__name__}; "
-                "to judge such a kernel, give assert_correct a reference for it"
-            )
+            raise _leaving(func.__name__)
         if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
             name = func.name() if isinstance(func, torch._ops.OpOverload) else func._qualified_op_name
-            if name in OPDEFS:
+            if name in OPDEFS and name not in RULES:
                 call = Invocation(OPDEFS[name]._opoverload, args, kwargs)
                 with self:
                     if key := own_casting_kernel(call):

@@ -20,6 +20,7 @@ from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from ...errors import UnsupportedError
+from ..call import RULES
 from .autocasting import casting_kernel, run_kernel
 from .failures import READS_VALUES
 from .source import ModuleCalls
@@ -53,7 +54,8 @@ def _obstacle(call: Invocation, results: list[Tensor]) -> str:
     if is_symbolic((call.arguments, call.keywords, results)):
         return "a shape or a number would depend on the values of tensors"
     has_autograd = torch._C._dispatch_has_kernel_for_dispatch_key
-    if call.target.namespace not in ("aten", "prims") and any(
+    is_known = call.target.namespace in ("aten", "prims") or call.target._schema.name in RULES
+    if not is_known and any(
         has_autograd(call.target.name(), key) for key in ("Autograd", "AutogradCPU", "AutogradCUDA")
     ):
         return "it has a backward of its own; define it with torch.library.custom_op"
@@ -179,6 +181,10 @@ class StepRecorder(SchemaCheckMode):
         # The operators that this kernel calls are recorded in its place.
         with self:
             return run_kernel(call, kernel)
+
+    def listed(self, tensor: Tensor) -> Any:
+        """What `tolist` gives."""
+        return [self.listed(each) for each in tensor] if tensor.ndim else tensor.item()
 
     def recorded(self, call: Invocation) -> Any:
         result = self._run(call)

@@ -1,35 +1,44 @@
-"""PyTorch code whose shapes or branches depend on values, as a loop over experts does.
+"""Imports PyTorch code, whose shapes and branches may depend on values, as a loop over experts does.
 
-It is imported for one set of inputs: what it reads from tensors becomes constants, and so do its
-rankings. The network is then that code's function only where the routing is the same.
+`reading` answers the code from a `shadow` of real tensors, and `binding` makes the network for those answers.
+`model` binds again for other inputs. `following` binds to the routing that a backend took, with `ties` for
+the choices that it did not supply.
 """
 
-from collections.abc import Mapping
+import dataclasses
+from collections.abc import Sequence
 from typing import Any
 
-from torch import Tensor
-
 from ..comparing.verifying import verify
-from ..importing import Imported, convert_source
-from ..recording.isolation import isolated
-from ..recording.source import Source
-from .choices import RoutedSource
-from .reading import ReadingRecorder, ReadsValues
+from ..importing import source_of
+from .binding import Importer, Routed
+from .choices import ForcedSource
+from .shadow import Answers
 
 
-def import_reference(
-    function: Any, inputs: Any, is_judged: bool, forced: Mapping[int, Tensor] | None = None
-) -> Imported:
-    """Its `source` is a `RoutedSource` if it read values. `forced` has outcomes for some of its choices."""
-    with isolated():
-        try:
-            imported = convert_source(Source(function, inputs), ReadingRecorder(False), None, not is_judged)
-        except ReadsValues:
-            source, recorder = RoutedSource(function, inputs), ReadingRecorder(True)
-            with source.choosing(forced or {}, recorder) as choices:
-                imported = convert_source(source, recorder, None, not is_judged)
-            source.forced = {at: each.outcome for at, each in enumerate(choices.made)}
-            source.names_read = recorder.names_read
-    if not is_judged:
-        verify(imported)
+def convert(
+    code: Any,
+    inputs: Any,
+    output_names: Sequence[str] | None = None,
+    *,
+    honours_backwards: bool = True,
+    reads_groups: bool = False,
+) -> Routed:
+    """Bound to the values that PyTorch computes, and not yet compared with its source."""
+    return Importer(source_of(code, inputs), output_names, honours_backwards, reads_groups).run(Answers())
+
+
+def verified(imported: Routed) -> Routed:
+    choices = imported.binding.choices
+    source = ForcedSource(imported.source, choices) if choices else imported.source
+    verify(dataclasses.replace(imported, source=source))
     return imported
+
+
+def import_reference(code: Any, inputs: Any, is_judged: bool) -> Routed:
+    """For a judge, whose verdict is sharper for one routing than for all that ties allow.
+
+    If the code `is_judged`, it is compared with the network anyway, and its backward is not believed.
+    """
+    imported = convert(code, inputs, honours_backwards=not is_judged, reads_groups=True)
+    return imported if is_judged else verified(imported)

@@ -1,9 +1,9 @@
 """The places where code chooses by floats: rankings and comparisons. Their outcomes can be forced."""
 
-import contextlib
+import collections
 import dataclasses
-from collections.abc import Iterator, Mapping
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,18 +11,29 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
 from ..recording.source import ModuleCalls, Source
-from .reading import ReadingRecorder
 
 #: Each with its parameters up to the axis, and the axis that it takes by default. None is all elements.
-_RANKINGS: dict[str, tuple[tuple[str, ...], int | None]] = {
+RANKINGS: dict[str, tuple[tuple[str, ...], int | None]] = {
     **dict.fromkeys(("topk", "kthvalue"), (("input", "k", "dim"), -1)),
     **dict.fromkeys(("sort", "argsort"), (("input", "dim"), -1)),
     **dict.fromkeys(("argmax", "argmin", "max", "min"), (("input", "dim"), None)),
 }
+#: Their values are gathered by their indices. An extreme is often taken for its value alone, and the judge
+#: knows the ties of its gradient.
+GATHERING = ("topk", "kthvalue", "sort")
 _COMPARISONS = {
     *"greater greater_equal less less_equal".split(),
     *(form.format(name) for name in ("gt", "ge", "lt", "le") for form in ("{}", "__{}__")),
 }
+
+
+class Turn(NamedTuple):
+    """Names a choice in every call of the code, though calls differ in how many others they make."""
+
+    scores: tuple[int, ...]
+    outcome: tuple[int, ...]
+    #: How many choices of these two shapes came before it.
+    earlier: int
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,99 +62,77 @@ class Choice:
 
 
 class Choices(TorchFunctionMode):
-    """Notes each choice of one call. Those in `forced`, by their turns, get the outcome given there."""
+    """Notes each choice of one call on real tensors. Those in `forced` get the outcome given there."""
 
-    def __init__(self, forced: Mapping[int, Tensor], recorder: ReadingRecorder | None) -> None:
+    def __init__(self, forced: Mapping[Turn, Tensor]) -> None:
         super().__init__()
-        self._forced, self._recorder = forced, recorder
-        self.made: list[Choice] = []
-        self._natural: list[Choice] = []
-
-    @contextlib.contextmanager
-    def _reading(self) -> Iterator[Any]:
-        """Gives the function from a tensor to its values."""
-        with self._recorder.on_real_tensors() if self._recorder else _disable_current_modes():
-            yield self._recorder.real if self._recorder else Tensor.detach
+        self._forced = forced
+        self.made: dict[Turn, Choice] = {}
+        #: By their shapes: each choice as PyTorch made it, and the outcome that the code got.
+        self._earlier: dict[Any, list[tuple[Choice, Tensor]]] = collections.defaultdict(list)
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is Tensor.tolist:
-            with self._reading() as real:
-                return real(args[0]).tolist()
-        result, name = func(*args, **kwargs), getattr(func, "__name__", "")
-        x = args[0] if args else kwargs.get("input")
-        if not isinstance(x, Tensor) or not x.numel() or "out" in kwargs:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "").partition(".")[0]
+        if name not in RANKINGS and name not in _COMPARISONS:
             return result
-        if name in _COMPARISONS and isinstance(result, Tensor) and x.is_floating_point():
-            return self._compared(x, args[1] if len(args) > 1 else kwargs["other"], result)
-        if name in _RANKINGS and x.ndim and (isinstance(result, tuple) or name.startswith("arg")):
-            parameters, default = _RANKINGS[name]
-            given = dict(zip(parameters, args, strict=False)) | kwargs
-            return self._ranked(x, given.get("dim", given.get("axis", default)), result)
+        with _disable_current_modes():
+            return self.applied(name, args, kwargs or {}, result)
+
+    def applied(self, name: str, args: Any, kwargs: Mapping[str, Any], result: Any) -> Any:
+        """The result of a function or an ATen operator of that name, with the outcome that is forced."""
+        x = args[0] if args else kwargs.get("input")
+        if not isinstance(x, Tensor) or not x.numel() or not x.is_floating_point() or "out" in kwargs:
+            return result
+        if name in _COMPARISONS and isinstance(result, Tensor):
+            other = args[1] if len(args) > 1 else kwargs["other"]
+            margins = x.detach().double() - (other.detach().double() if isinstance(other, Tensor) else other)
+            return self._outcome(Choice(margins.reshape(-1, 1), result))
+        if name in RANKINGS and x.ndim and (isinstance(result, tuple) or name.startswith("arg")):
+            parameters, default = RANKINGS[name]
+            given = dict(zip(parameters, args, strict=False)) | dict(kwargs)
+            return self._ranked(name, x, given.get("dim", given.get("axis", default)), result)
         return result
 
     def _outcome(self, natural: Choice) -> Tensor:
         """Code that makes one choice twice gets one answer."""
-        twins = (
-            made for made, earlier in zip(self.made, self._natural, strict=True) if natural.is_same(earlier)
-        )
-        outcome = next((each.outcome for each in twins), self._forced.get(len(self.made)))
-        if outcome is None or outcome.shape != natural.outcome.shape:
-            outcome = natural.outcome
-        self._natural.append(natural)
-        self.made.append(dataclasses.replace(natural, outcome=outcome))
-        return outcome
+        shapes = tuple(natural.scores.shape), tuple(natural.outcome.shape)
+        earlier = self._earlier[shapes]
+        turn = Turn(*shapes, len(earlier))
+        twins = (outcome for each, outcome in earlier if natural.is_same(each))
+        outcome = (self._forced[turn] if turn in self._forced else next(twins, natural.outcome)).clone()
+        earlier.append((natural, outcome))
+        self.made[turn] = dataclasses.replace(natural, outcome=outcome)
+        return outcome.clone()
 
-    def _compared(self, x: Tensor, other: Any, result: Tensor) -> Tensor:
-        with self._reading() as real:
-            margins = real(x).double() - (real(other).double() if isinstance(other, Tensor) else other)
-            natural = real(result).clone()
-            outcome = self._outcome(Choice(margins.reshape(-1, 1), natural))
-            is_forced = not torch.equal(outcome, natural)
-        # Left in the network, it is the judge's to excuse wherever no shape depends on it.
-        return outcome.clone() if is_forced else result
-
-    def _ranked(self, x: Tensor, dim: int | None, result: Any) -> Any:
-        with self._reading() as real:
-            outcome = real(result[1] if isinstance(result, tuple) else result).clone()
-            axis = dim if outcome.ndim == x.ndim else None
-            # Integers are not rounded. Their order is fixed too, since halfulp might break a tie another way.
-            if x.is_floating_point():
-                scores = real(x).to(torch.float64, copy=True)
-                rows = scores.flatten()[None] if dim is None else scores.movedim(dim, -1)
-                outcome = self._outcome(Choice(rows.reshape(-1, rows.shape[-1]), outcome, axis))
-        indices = outcome.clone()
+    def _ranked(self, name: str, x: Tensor, dim: int | None, result: Any) -> Any:
+        natural = result[1] if isinstance(result, tuple) else result
+        axis = dim if natural.ndim == x.ndim else None
+        scores = x.detach().to(torch.float64, copy=True)
+        rows = scores.flatten()[None] if dim is None else scores.movedim(dim, -1)
+        indices = self._outcome(Choice(rows.reshape(-1, rows.shape[-1]), natural, axis))
         if not isinstance(result, tuple):
             return indices
-        assert dim is not None
-        if type(result) in (torch.return_types.max, torch.return_types.min):
-            # An extreme is often taken for its value alone, and the judge knows the ties of its gradient.
+        if name not in GATHERING:
             return type(result)((result[0], indices))
+        assert dim is not None
         values = x.gather(dim, indices.unsqueeze(dim) if axis is None else indices)
-        return type(result)((values.reshape(outcome.shape), indices))
+        return type(result)((values.reshape(natural.shape), indices))
 
 
-class RoutedSource(Source):
-    """Each call has the same outcomes, however PyTorch rounds on that occasion."""
+class ForcedSource(Source):
+    """A source whose calls have the given outcomes, however PyTorch rounds on that occasion."""
 
-    def __init__(self, function: Any, example_inputs: Any) -> None:
-        super().__init__(function, example_inputs)
-        self.forced: Mapping[int, Tensor] = {}
-        #: The inputs whose values it may have read. The network need not show that it depends on them.
-        self.names_read: set[str] = set()
-        self._choices: Choices | None = None
+    def __init__(
+        self, source: Source, forced: Mapping[Turn, Tensor], calls: ModuleCalls | None = None
+    ) -> None:
+        """`calls` follows each call that is given no other."""
+        vars(self).update(vars(source))
+        self._free, self._forced, self._follower = source, forced, calls
+        #: The choices of the last call.
+        self.made: dict[Turn, Choice] = {}
 
-    @contextlib.contextmanager
-    def choosing(
-        self, forced: Mapping[int, Tensor], recorder: ReadingRecorder | None = None
-    ) -> Iterator[Choices]:
-        """For one call with other outcomes."""
-        self._choices = Choices(forced, recorder)
-        try:
-            yield self._choices
-        finally:
-            self._choices = None
-
-    def _call(self, leaves: list[Any], calls: ModuleCalls | None) -> Any:
-        with self._choices or Choices(self.forced, None):
-            return super()._call(leaves, calls)
+    def call(self, inputs: Mapping[str, Tensor], calls: ModuleCalls | None = None) -> Any:
+        with Choices(self._forced) as choices:
+            self.made = choices.made
+            return self._free.call(inputs, calls or self._follower)

@@ -5,17 +5,22 @@ noise of a rounding's size after each operator. Among the routings that ties all
 whose results are nearest to the kernel's. The kernel is then judged in full against that routing.
 """
 
+import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
-from ...arrays import Array, to_torch
+from ...arrays import ArrayLike, to_torch
 from ..comparing import eager
-from ..importing import Imported
-from .choices import Choice, RoutedSource
+from ..recording.source import ModuleCalls
+from ..recording.steps import ModuleResult
+from .binding import Routed
+from .choices import Choice, ForcedSource, Turn
+from .shadow import MOVES
+from .supplied import Supplied, overwrite, path_of
 
 _NOISY_RUNS = 6
 #: In standard deviations of the difference of two scores.
@@ -25,9 +30,9 @@ _ROUNDS = 3
 #: Swaps that are tried one at a time, where the results have no rows to tell them apart.
 _MOST_SINGLE_SWAPS = 512
 #: They round nothing.
-_EXACT = {
-    *"""clone _unsafe_view index index_select gather cat stack where masked_fill repeat flip roll embedding
-    constant_pad_nd topk sort max min amax amin maximum minimum abs neg relu clamp""".split()
+_EXACT = MOVES | {
+    *"where masked_fill constant_pad_nd topk sort max min amax amin maximum minimum".split(),
+    *"abs neg relu clamp".split(),
 }
 
 
@@ -56,7 +61,7 @@ class _Noise(TorchDispatchMode):
 
 
 class _Run(NamedTuple):
-    choices: list[Choice]
+    choices: dict[Turn, Choice]
     #: For each result, the squares of its differences from the kernel's, over the sum of its own squares.
     errors: list[Tensor]
 
@@ -100,38 +105,52 @@ def _swaps(choice: Choice, rows: Tensor, spread: Tensor) -> Iterator[Tensor]:
             yield torch.where(is_tied[:, None], swapped, rows)
 
 
+def _squares(ours: Tensor, theirs: Tensor) -> Tensor:
+    ours, theirs = ours.detach().cpu().double(), theirs.cpu().double()
+    return ((ours - theirs).square() / theirs.nan_to_num(0, 0, 0).square().sum()).nan_to_num(0, 0, 0)
+
+
 class _Search:
-    def __init__(self, imported: Imported, request: eager.Request, found: Mapping[str, Array]) -> None:
-        assert isinstance(imported.source, RoutedSource)
-        self._imported, self._source, self._request = imported, imported.source, request
-        self._found = {name: to_torch(each).double() for name, each in found.items()}
+    def __init__(
+        self, imported: Routed, request: eager.Request, found: Mapping[str, ArrayLike], supplied: Supplied
+    ) -> None:
+        self._imported, self._request, self._supplied = imported, request, supplied
+        self._found = {name: to_torch(each) for name, each in found.items()}
+        leaves = imported.recording.leaves
+        self._weights = {each.untyped_storage().data_ptr() for leaf in leaves for each in leaf.originals}
         self._single_swaps = 0
 
-    def run(self, forced: Mapping[int, Tensor]) -> _Run:
-        with self._source.choosing(forced) as choices:
-            results = eager.run(self._imported, self._request)
-        errors = []
-        for name, each in (results.values | results.gradients).items():
-            ours, theirs = each.cpu().double(), self._found.get(name)
-            if theirs is not None and theirs.shape != ours.shape:
-                errors.append(torch.tensor(torch.inf))
-            elif theirs is not None:
-                size = theirs.nan_to_num(0, 0, 0).square().sum()
-                errors.append(((ours - theirs).square() / size).nan_to_num(0, 0, 0))
-        return _Run(choices.made, errors)
+    def run(self, forced: Mapping[Turn, Tensor], request: eager.Request | None = None) -> _Run:
+        errors: list[Tensor] = []
 
-    def spreads(self, choices: list[Choice], unit: float) -> list[Tensor]:
-        squares = [torch.zeros_like(each.scores) for each in choices]
+        def go_on_from_theirs(result: ModuleResult) -> None:
+            with torch._C.DisableTorchFunction(), _disable_current_modes():
+                for name, ours in result.tensors.items():
+                    is_routed = path_of(name) in self._supplied.dispatched
+                    if not is_routed and (theirs := self._supplied.like(name, ours)) is not None:
+                        errors.append(_squares(ours, theirs))
+                        overwrite(ours, theirs, self._weights)
+
+        source = ForcedSource(self._imported.source, forced, ModuleCalls(go_on_from_theirs))
+        results = eager.run(dataclasses.replace(self._imported, source=source), request or self._request)
+        for name, ours in (results.values | results.gradients).items():
+            if (theirs := self._found.get(name)) is not None:
+                fits = theirs.numel() == ours.numel()
+                errors.append(_squares(ours, theirs.reshape(ours.shape)) if fits else torch.tensor(torch.inf))
+        return _Run(source.made, errors)
+
+    def spreads(self, choices: Mapping[Turn, Choice], unit: float) -> dict[Turn, Tensor]:
+        squares = {turn: torch.zeros_like(each.scores) for turn, each in choices.items()}
         for seed in range(_NOISY_RUNS):
-            with self._source.choosing({at: each.outcome for at, each in enumerate(choices)}) as noisy:
-                with _Noise(unit, seed):
-                    eager.run(self._imported, eager.Request())
-            for total, plain, moved in zip(squares, choices, noisy.made, strict=False):
-                if plain.scores.shape == moved.scores.shape:
-                    total += (moved.scores - plain.scores).nan_to_num(0, 0, 0).square()
-        return [(each / _NOISY_RUNS).sqrt() for each in squares]
+            with _Noise(unit, seed):
+                moved = self.run(
+                    {turn: each.outcome for turn, each in choices.items()}, eager.Request()
+                ).choices
+            for turn in squares.keys() & moved.keys():
+                squares[turn] += (moved[turn].scores - choices[turn].scores).nan_to_num(0, 0, 0).square()
+        return {turn: (each / _NOISY_RUNS).sqrt() for turn, each in squares.items()}
 
-    def settle(self, forced: dict[int, Tensor], at: int, best: _Run, spread: Tensor) -> _Run:
+    def settle(self, forced: dict[Turn, Tensor], at: Turn, best: _Run, spread: Tensor) -> _Run:
         """Forces the best outcome of one choice. The later ones follow from it."""
         choice, rows = best.choices[at], best.choices[at].rows
 
@@ -166,19 +185,24 @@ class _Search:
 
 
 def kernels_routing(
-    imported: Imported, found: Mapping[str, Array], request: eager.Request, unit: float
-) -> dict[int, Tensor]:
-    """Outcomes for the choices that the kernel seems to have made another way.
+    imported: Routed,
+    found: Mapping[str, ArrayLike],
+    request: eager.Request,
+    unit: float,
+    supplied: Supplied | None = None,
+) -> dict[Turn, Tensor]:
+    """The outcomes that the kernel seems to have for the network's frozen choices. Empty if it has the same.
 
     `found` has its results, and its gradients under the names of what they are by. `unit` is the relative
     error of one rounding.
     """
-    search, forced, at = _Search(imported, request, found), dict[int, Tensor](), 0
-    best = search.run(forced)
-    spreads = search.spreads(best.choices, unit)
-    while at < len(best.choices):
-        best = search.settle(forced, at, best, spreads[at])
-        if at in forced and at + 1 < len(best.choices):
-            spreads = search.spreads(best.choices, unit)
-        at += 1
-    return forced
+    search, forced = _Search(imported, request, found, supplied or Supplied()), dict[Turn, Tensor]()
+    frozen, best = imported.binding.choices, search.run({})
+    spreads: dict[Turn, Tensor] = {}
+    for turn in frozen:
+        if turn in best.choices:
+            spreads = spreads or search.spreads(best.choices, unit)
+            best = search.settle(forced, turn, best, spreads[turn]) if turn in spreads else best
+            spreads = {} if turn in forced else spreads
+    outcomes = {turn: best.choices[turn].outcome for turn in frozen if turn in best.choices}
+    return {} if all(torch.equal(each, frozen[turn]) for turn, each in outcomes.items()) else outcomes
