@@ -40,8 +40,8 @@ FAMILIES = {
 }
 
 
-def build(family, dtype=torch.float32, attention="sdpa", **changes):
-    """In eval mode. A family that is not listed is taken for a decoder such as Llama."""
+def build(family, dtype=torch.float32, attention=None, **changes):
+    """In eval mode, with SDPA where it can. A family that is not listed is taken for one like Llama."""
     maker, settings = FAMILIES.get(family, FAMILIES["llama"])
     torch.manual_seed(1)
     module = maker.from_config(

@@ -1,6 +1,7 @@
 """The model that `from_torch` gives."""
 
 import dataclasses
+import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
@@ -43,7 +44,8 @@ class ImportedModel(Model):
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         form = self._form
         is_flat = not form.settings and all(len(path) == 1 for path in form.inputs)
-        if is_flat or not isinstance(inputs, Mapping | tuple | list):
+        # A pickle may be opened where there is no PyTorch.
+        if is_flat or "torch" not in sys.modules or not isinstance(inputs, Mapping | tuple | list):
             return super()._named(inputs)
         from .recording.nesting import Nesting
 

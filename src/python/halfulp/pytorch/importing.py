@@ -69,6 +69,26 @@ def _slot(tape: Tape, leaf: Leaf) -> Slot:
     return Slot.fresh(value, leaf.layout, leaf.is_differentiable)
 
 
+def _output_names(recording: Recording) -> list[str]:
+    """What a submodule stored in a cache has its path in front, so that a fault there names the layer."""
+    #: The submodule that made each tensor and did not return it, and the last that wrote to each storage.
+    makers: dict[int, str] = {}
+    writers: dict[int, str] = {}
+    for step in recording.steps:
+        if isinstance(step, Operation) and step.writes:
+            writers |= {id(each.storage): step.module[0] for each in step.layouts}
+        elif isinstance(step, Operation):
+            for each in step.results:
+                makers.setdefault(id(each), step.module[0])
+        elif isinstance(step, ModuleResult):
+            makers |= {id(each): "" for each in step.tensors.values() if makers.get(id(each)) == step.call}
+    names = []
+    for name, tensor in recording.outputs.items():
+        path = writers.get(id(tensor.untyped_storage()), makers.get(id(tensor)))
+        names.append(f"{path}:{name}" if path and id(tensor) in recording.held else name)
+    return names
+
+
 def _list_outputs(tape: Tape, outputs: dict[str, Value], names: Sequence[str] | None) -> None:
     if names is not None and (isinstance(names, str) or len(names) != len(outputs)):
         raise UsageError(f"output_names is {names!r}, but the module's outputs are {list(outputs)}")
@@ -109,9 +129,8 @@ def import_recording(
             if leaf.role != "constant":
                 tracer.give(leaf.tensor, _slot(tape, leaf))
         tracer.run(recording.steps)
-    _list_outputs(
-        tape, {name: tracer.slot(each).read() for name, each in recording.outputs.items()}, output_names
-    )
+    values = (tracer.slot(each).read() for each in recording.outputs.values())
+    _list_outputs(tape, dict(zip(_output_names(recording), values, strict=True)), output_names)
     lone, named = _lone_results(recording), set()
     for name, value in tracer.module_results.items():
         if name in lone and lone[name] not in tape:

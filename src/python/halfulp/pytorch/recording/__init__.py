@@ -22,7 +22,7 @@ from .isolation import Snapshot
 from .methods import Methods
 from .overrides import Overrides
 from .recorder import StepRecorder
-from .source import Source, named_outputs
+from .source import Source, held_outputs, named_outputs
 from .steps import Leaf, Recording
 
 
@@ -104,6 +104,7 @@ def record(source: Source, recorder: StepRecorder, honours_backwards: bool) -> R
             with _tracing(recorder, overrides, methods):
                 result = source.call({name: leaf.tensor for name, leaf in inputs.items()}, recorder.calls)
                 outputs = {name: recorder.fake(each) for name, each in named_outputs(result).items()}
+                held = set(map(id, held_outputs(result)))
                 if recorder.failures:
                     raise recorder.failures[0]
                 torch.set_grad_enabled(True)
@@ -112,5 +113,5 @@ def record(source: Source, recorder: StepRecorder, honours_backwards: bool) -> R
             raise _refusal(error, source) from None
     leaves = [*dict.fromkeys(recorder.leaves.values()), *inputs.values()]
     return Recording(
-        leaves, recorder.steps, outputs, list(modules.values()), recorder.written, overrides.functions
+        leaves, recorder.steps, outputs, list(modules.values()), recorder.written, overrides.functions, held
     )

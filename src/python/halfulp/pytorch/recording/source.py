@@ -3,6 +3,7 @@
 import collections
 import contextlib
 import copy
+import dataclasses
 import inspect
 from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from typing import Any, Self
@@ -94,6 +95,20 @@ def _hides_tensors(leaf: Any) -> bool:
         return bool(snapshot.tensors) and not isinstance(leaf, Tensor)
 
 
+@torch.compiler.disable
+def _versions(leaves: Sequence[Any]) -> dict[int, int]:
+    """By the `id` of each tensor, how often it was written."""
+    tensors = (each for each in leaves if isinstance(each, Tensor))
+    return {id(each): 0 if each.is_inference() else each._version for each in tensors}
+
+
+@dataclasses.dataclass(frozen=True)
+class _Updated:
+    result: Any
+    #: The tensors that the call stored in its arguments, or wrote there, and did not return.
+    updates: dict[str, Tensor]
+
+
 class Source:
     def __init__(self, function: Any, example_inputs: Any) -> None:
         if not callable(function):
@@ -174,11 +189,32 @@ class Source:
     def _call(self, leaves: list[Any], calls: ModuleCalls | None) -> Any:
         arguments, keywords = self._nesting.rebuilt(leaves)
         with calls.watching(self.module) if calls else contextlib.nullcontext(), self.autocast.applied():
-            return self.function(*arguments, **keywords)
+            versions = _versions(leaves)
+            result = self.function(*arguments, **keywords)
+        return self._with_updates(result, arguments, keywords, versions)
+
+    @torch.compiler.disable
+    def _with_updates(self, result: Any, arguments: Any, keywords: Any, versions: Mapping[int, int]) -> Any:
+        """What a call stored in an argument is a result too, as when a layer extends a cache."""
+        parts = zip(
+            self._argument_names(arguments, keywords), Nesting((arguments, keywords)).leaves, strict=True
+        )
+        held = {
+            name: part.value for name, part in parts if part.is_attribute and isinstance(part.value, Tensor)
+        }
+        returned = {id(each.value) for each in Nesting(result).leaves} if held else set()
+        now = _versions(list(held.values()))
+        updates = {
+            name: each
+            for name, each in held.items()
+            if id(each) not in returned and now[id(each)] != versions.get(id(each))
+        }
+        return _Updated(result, updates) if updates else result
 
 
 def named_outputs(result: Any) -> dict[str, Tensor]:
     """By their keys or fields, else "output", or "output_0", "output_1" and so on."""
+    result, updates = (result.result, result.updates) if isinstance(result, _Updated) else (result, {})
     outputs: dict[str, Tensor] = {}
     for keys, leaf, is_attribute in Nesting(result).leaves:
         name = "_".join(keys if keys and not keys[0].isdigit() else ["output", *keys])
@@ -191,4 +227,14 @@ def named_outputs(result: Any) -> dict[str, Tensor]:
                 f"the result {name!r} is a {type(leaf).__name__} that holds tensors; "
                 "return them in a tuple or a dict, or leave it out"
             )
+    for name, tensor in updates.items():
+        outputs[unused(name, outputs)] = tensor
     return outputs
+
+
+def held_outputs(result: Any) -> list[Tensor]:
+    """Those that are in an object, such as a cache."""
+    if isinstance(result, _Updated):
+        return [*held_outputs(result.result), *result.updates.values()]
+    parts = Nesting(result).leaves
+    return [each.value for each in parts if each.is_attribute and isinstance(each.value, Tensor)]

@@ -227,6 +227,8 @@ class Recording:
     #: The classes of the `autograd.Function`s that were applied. For a custom operator, its class's name.
     #: `HOOKS` too, if there was one.
     functions: set[object]
+    #: The `id` of each output that is in an object, such as a cache.
+    held: set[int]
 
     @property
     def has_custom_gradients(self) -> bool:
