@@ -100,7 +100,7 @@ def test_a_model_and_a_kernel_under_test_keep_their_own_dtypes():
     model = hu.from_torch(module, X)
     with torch.autocast("cpu"):
         assert hu.backends.run("torch", model, X)["output"].dtype == hu.f32
-        assert hu.testing.assert_correct(module, module, X)["output"].type.startswith("f32")
+        assert hu.testing.assert_correct(module, module, X)["output"].local_error < 1e-6
 
 
 def test_casts_that_autocast_has_cached_reach_neither_a_check_nor_the_caller():
