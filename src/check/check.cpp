@@ -12,6 +12,7 @@
 #include "check/real_values.hpp"
 #include "check/region.hpp"
 #include "check/tolerance.hpp"
+#include "engine/mapped_leaves.hpp"
 #include "io/model.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/float_environment.hpp"
@@ -336,6 +337,7 @@ Report check_file(const Network& network, const Parameters& parameters, const Fe
     checker.judge();
     checker.fill(report);
   });
+  require_leaves_unchanged(network.graph(), parameters, feeds);
   dump.annotate(report);
   return report;
 }

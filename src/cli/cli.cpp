@@ -19,7 +19,7 @@
 #include "cli/command.hpp"
 #include "cli/shared_options.hpp"
 #include "cli/terminal.hpp"
-#include "io/mapping.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::cli {
@@ -141,7 +141,7 @@ Status run_safely(Command& command, bool prints_json) {
   }
   const PrintingTo printing(report);
   Status status = Status::unusable;
-  io::with_mapped_files([&] { status = command.run(); });
+  with_mapped_files([&] { status = command.run(); });
   return status;
 }
 

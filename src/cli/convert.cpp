@@ -59,7 +59,7 @@ class ConvertCommand final : public Command {
 
   /// A model gives its parameters, and the initializers that are not trained, such as running statistics.
   void convert_tensors() const {
-    if (io::is_folder(in_.path)) return save_tensors(out_, load_tensors(in_.path));
+    if (io::is_folder(in_.path)) return save_tensors(out_, io::open_tensors(in_.path).read_all());
     const io::Bytes bytes = io::read_file(in_.path);
     if (io::is_safetensors(bytes) || io::extension_of(in_.path) != ".onnx") {
       const TensorFile file = io::parse_tensors(bytes);

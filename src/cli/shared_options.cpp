@@ -29,7 +29,8 @@ std::pair<std::string, std::int64_t> parse_setting(const char* flag, const std::
 
 void ModelOptions::declare(Options& options, const char* argument, const char* help) {
   options.argument(argument, path, help);
-  options.text("--inputs", "FILE", inputs_path, "The inputs: safetensors, .npz or an ONNX test-data folder");
+  options.text("--inputs", "FILE", inputs_path,
+               "The inputs: safetensors, .npz, or a folder of .npy, shards or ONNX test data");
   options.list("--dim", "NAME=N", dimensions, "The extent of a dynamic axis that no input gives");
   options.flag("--round-inputs", round_inputs, "Round inputs that the model's dtypes cannot hold exactly");
   options.choice("--kinks", {"pytorch", "jax"}, kinks, "Whose gradients to give where no derivative exists");

@@ -8,7 +8,7 @@
 
 #include <fmt/core.h>
 
-#include "io/mapping.hpp"
+#include "tensor/mapping.hpp"
 
 namespace halfulp::cli {
 namespace {
@@ -25,7 +25,7 @@ PrintingTo::PrintingTo(std::FILE* stream) : before_(std::exchange(report_stream,
 PrintingTo::~PrintingTo() { report_stream = before_; }
 
 void print(std::string_view text) {
-  io::require_mapped_files_unchanged();
+  require_mapped_files_unchanged();
   if (report_stream != nullptr) write(report_stream, text);
 }
 
@@ -60,7 +60,7 @@ void Progress::operator()(std::int64_t done, std::int64_t total) {
   const auto now = std::chrono::steady_clock::now();
   if (now < next_) return;
   next_ = now + 100ms;
-  io::require_mapped_files_unchanged();
+  require_mapped_files_unchanged();
   if (!on_terminal_ || total <= 0) return;
   drawn_ = true;
   constexpr std::int64_t width = 30;

@@ -1,6 +1,7 @@
 #include <fmt/core.h>
 
 #include "engine/state.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/text.hpp"
 
@@ -138,6 +139,13 @@ Results scan_ideally(const Scan& scan, const Ideal& ideal) {
   return results;
 }
 
+/// The rules read weights, which may lie in a mapped file.
+void require_unchanged(const Slots& slots) {
+  for (const std::optional<Tensor>& slot : slots) {
+    if (slot) require_unchanged(*slot);
+  }
+}
+
 std::vector<bool> mask_of(const Graph& graph, const std::vector<NodeId>& nodes) {
   std::vector<bool> mask(graph.size());
   for (const NodeId id : nodes) mask[id] = true;
@@ -198,6 +206,7 @@ Gradients Run::scan(Symbol target, const Tensor* seed, const Symbols* wrt) const
             std::nullopt,
             execution_};
   if (scan.wrt) scan.kept = mask_of(graph, *scan.wrt);
+  require_unchanged(scan.pass);
   Gradients::State gradients{network()};
   with_threads(execution_.threads, [&] {
     if (const auto* ideal = std::get_if<Ideal>(&numerics())) {
@@ -208,6 +217,7 @@ Gradients Run::scan(Symbol target, const Tensor* seed, const Symbols* wrt) const
     gradients.results = std::move(eager.results);
     gradients.postponed = std::move(eager.postponed);
   });
+  require_unchanged(scan.pass);
   gradients.kept = std::move(scan.kept);
   gradients.postponed.numerics = numerics();
   gradients.postponed.execution = {execution_.kernels, execution_.threads};

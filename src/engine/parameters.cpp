@@ -6,6 +6,7 @@
 #include <halfulp/recipe.hpp>
 
 #include "engine/pass.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -47,11 +48,16 @@ std::size_t Parameters::position_of(Symbol parameter) const {
   return found - ids.begin();
 }
 
-const Tensor& Parameters::of(Symbol parameter) const { return field()[position_of(parameter)].tensor; }
+const Tensor& Parameters::of(Symbol parameter) const {
+  const Tensor& tensor = field()[position_of(parameter)].tensor;
+  require_unchanged(tensor);
+  return tensor;
+}
 
 NamedTensors Parameters::named() const {
   NamedTensors named;
-  for (const auto& [symbol, tensor] : field()) named.emplace(graph_->name_of(graph_->id_of(symbol)), tensor);
+  for (const Binding& each : field())
+    named.emplace(graph_->name_of(graph_->id_of(each.symbol)), of(each.symbol));
   return named;
 }
 
@@ -86,6 +92,7 @@ Parameters Parameters::step(const Parameters& gradients,
   std::vector<Binding> updated = field();
   for (std::size_t i = 0; i < updated.size(); ++i)
     updated[i].tensor = update(field()[i].tensor, gradients.field()[i].tensor);
+  for (const Binding& before : field()) require_unchanged(before.tensor);
   return with(updated);
 }
 

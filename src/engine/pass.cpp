@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/mapped_leaves.hpp"
 #include "engine/state.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/text.hpp"
@@ -39,6 +40,7 @@ Results compute_all(const Graph& graph, const std::vector<bool>& needed, const P
     Pass pass(graph, results.slots, numerics, execution, std::ssize(nodes));
     for (const NodeId id : nodes) pass.compute(id);
   });
+  require_leaves_unchanged(graph, parameters, feeds);
   return results;
 }
 
@@ -62,6 +64,7 @@ std::optional<Enclosure> Results::enclosure(NodeId id) const {
 Slots bind_leaves(const Graph& graph, const std::vector<bool>& needed, const Parameters& parameters,
                   const Feeds& feeds) {
   parameters.require_covering(graph);
+  require_leaves_unchanged(graph, parameters, feeds);
   Slots slots(graph.size());
   for (std::size_t i = 0; i < graph.parameters().size(); ++i)
     slots[graph.parameters()[i]] = parameters.field()[i].tensor;

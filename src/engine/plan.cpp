@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "engine/mapped_leaves.hpp"
 #include "engine/state.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/schedule.hpp"
@@ -134,6 +135,7 @@ Run Plan::run(const Parameters& parameters, const Feeds& feeds, const Execution&
     readable.slots.resize(graph.size());
     for (const NodeId id : plan.wanted) readable.slots[id] = slots[id];
   });
+  require_leaves_unchanged(graph, parameters, feeds);
   Run::State state{plan.network, plan.numerics, Provenance::observed, std::move(readable)};
   if (plan.saved) {
     state.provenance = Provenance::training;

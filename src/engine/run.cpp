@@ -5,6 +5,7 @@
 #include <fmt/core.h>
 
 #include "engine/state.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -16,6 +17,7 @@ std::vector<Binding> field_of(const Graph& graph, const Find& find) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     if (std::optional<Tensor> found = find(id)) field.push_back({graph.symbol(id), std::move(*found)});
   }
+  for (const Binding& binding : field) require_unchanged(binding.tensor);
   return field;
 }
 
@@ -58,7 +60,10 @@ bool Run::has(Symbol symbol) const {
 const Tensor& Run::of(Symbol symbol) const {
   const Graph& graph = network().graph();
   const NodeId id = graph.id_of(symbol);
-  if (const std::optional<Tensor>& slot = state_->readable.slots[id]) return *slot;
+  if (const std::optional<Tensor>& slot = state_->readable.slots[id]) {
+    require_unchanged(*slot);
+    return *slot;
+  }
   const std::string_view name = graph.name_of(id);
   throw UsageError(fmt::format("{} was not kept by this {} run; add it to the entry's observed values",
                                in_quotes(name.empty() ? graph.describe(id) : name), name_of(provenance())));

@@ -24,8 +24,8 @@
 
 #include <halfulp/error.hpp>
 
-#include "io/mapping.hpp"
 #include "io/outputs.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/storage.hpp"
 #include "tensor/text.hpp"
 
@@ -147,6 +147,9 @@ std::shared_ptr<const void> lease(const Bytes& bytes, std::span<const std::byte>
 Bytes read_file(const std::string& path) {
   require_valid(path);
   require_not_output(path);
+  const FileStamp stamp(path);
+  if (const std::optional<MappedFile> mapped = try_mapping(path))
+    return {mapped->data, mapped->owner, path, true, stamp};
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) cannot("read", path, errno);
   const std::shared_ptr<void> closer(nullptr, [descriptor](void*) { close(descriptor); });
@@ -156,7 +159,6 @@ Bytes read_file(const std::string& path) {
     throw FileError(fmt::format("{} is a device; give a file or a pipe", in_quotes(path)));
   }
 
-  if (std::optional<Bytes> mapped = try_mapping(descriptor, path)) return *std::move(mapped);
   Bytes bytes = bytes_of(read_to_end(descriptor, status.st_size, path), path);
   if (bytes.text().starts_with("version https://git-lfs")) {
     throw FileError(fmt::format("{} is a Git LFS pointer, not the file itself; fetch it with `git lfs pull`",

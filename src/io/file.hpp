@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "io/signals.hpp"
+#include "tensor/mapping.hpp"
 
 namespace halfulp::io {
 
@@ -20,6 +21,8 @@ struct Bytes {
   /// Names the bytes in messages.
   std::string path;
   bool is_mapped = false;
+  /// Of a mapped file, for a reader that opens the path again.
+  std::optional<FileStamp> stamp;
 
   std::string_view text() const { return {reinterpret_cast<const char*>(data.data()), data.size()}; }
 };
@@ -28,8 +31,8 @@ struct Bytes {
 /// that walking a large file holds only the part in use.
 std::shared_ptr<const void> lease(const Bytes& bytes, std::span<const std::byte> part);
 
-/// A file or a pipe. Refuses a Git LFS pointer, and one of the command's `Outputs`. See io/mapping.hpp for
-/// large files.
+/// A file or a pipe. Refuses a Git LFS pointer, and one of the command's `Outputs`. See tensor/mapping.hpp
+/// for large files.
 Bytes read_file(const std::string& path);
 Bytes bytes_of(std::string content, std::string path = "<memory>");
 

@@ -9,9 +9,11 @@
 
 #include <halfulp/graph.hpp>
 
+#include "engine/mapped_leaves.hpp"
 #include "io/outputs.hpp"
 #include "io/tensor_file.hpp"
 #include "onnx/onnx.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
@@ -169,8 +171,12 @@ class OnnxSource final : public Model::Source {
 }  // namespace
 
 Model::Model(Network network) : source_(std::make_shared<NetworkSource>(std::move(network))) {}
-Model Model::load(const std::string& path, Loading /*loading*/) {
-  return io::parse_model(io::read_file(io::model_file(path)));
+
+Model Model::load(const std::string& path, Loading loading) {
+  std::optional<Model> model;
+  const auto read = [&] { model = io::parse_model(io::read_file(io::model_file(path))); };
+  loading == Loading::mapped ? with_lasting_mappings(read) : read();
+  return *model;
 }
 
 std::vector<Model::Input> Model::inputs() const { return source_->inputs; }
@@ -201,6 +207,7 @@ Model::Bound Model::bind(const NamedTensors& inputs, const BindOptions& options)
 
   Bound bound{source_->network(given, options), {}};
   const Graph& graph = bound.network.graph();
+  if (has_mapped_files()) require_leaves_unchanged(graph, bound.network.parameters());
   for (const auto& [name, tensor] : options.initializers) require_replaceable(*source_, graph, name, tensor);
   for (const auto& [name, tensor] : given) {
     const NodeId id = graph.named(name);
@@ -217,6 +224,7 @@ void save(const std::string& path, const Network& network, const std::optional<P
   io::OutputFile file(path);
   if (extension == ".onnx") {
     file.write(onnx::export_model(network, parameters));
+    require_leaves_unchanged(network.graph(), parameters.value_or(network.parameters()));
   } else {
     io::write_network(file, network, parameters);
   }

@@ -10,6 +10,7 @@
 #include "io/network_format.hpp"
 #include "io/tensor_file.hpp"
 #include "ops/composite.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/text.hpp"
 #include "tensor/views.hpp"
@@ -66,7 +67,7 @@ class Replayer {
                      label != nullptr ? (*labels)[index_from(*label, labels->size(), "label")] : nullptr;
                  const Json* no_grad = optional_member(node, "no_grad");
                  recorder.detached = no_grad != nullptr && as<bool>(*no_grad);
-                 Value value = record(node, values, recorder, leaf);
+                 Value value = record(node, values, recorder, leaf, labels == nullptr);
                  require_type(type_from(node), value.type());
                  values.push_back(std::move(value));
                }
@@ -126,10 +127,14 @@ class Replayer {
   };
 
   Value record(const Json& node, const Values& earlier, TapeRecorder& recorder,
-               const std::function<Value(const Json&)>& leaf) {
+               const std::function<Value(const Json&)>& leaf, bool is_in_recipe) {
     ++extent_.nodes;
     const std::string op = field<std::string>(node, "op");
-    if (op == "constant") return recorder.constant(required_value_of(node));
+    if (op == "constant") {
+      // A run tests only the network's own leaves for a file that has changed.
+      const Tensor value = required_value_of(node);
+      return recorder.constant(is_in_recipe ? unmapped(value) : value);
+    }
     if (op == "input" || op == "parameter") return leaf(node);
     Values operands;
     for (const Json& operand : field<JsonArray>(node, "operands")) {

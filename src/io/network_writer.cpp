@@ -3,6 +3,7 @@
 
 #include <fmt/core.h>
 
+#include "engine/mapped_leaves.hpp"
 #include "io/model.hpp"
 #include "io/network_format.hpp"
 #include "io/tensor_file.hpp"
@@ -241,6 +242,7 @@ void write_network(Sink& sink, const Network& network, const std::optional<Param
   locating([] { return "the network is not saved, since it could not be read back"; },
            [&] { read_graph(metadata[graph_key], writer.tensors, {}); });
   write_safetensors(sink, writer.tensors, std::move(metadata));
+  require_leaves_unchanged(graph, parameters.value_or(network.parameters()));
 }
 
 std::string network_to_string(const Network& network, const std::optional<Parameters>& parameters) {

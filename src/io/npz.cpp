@@ -1,12 +1,17 @@
 // Reads an .npy file, or a zip archive of them.
 #include <algorithm>
+#include <filesystem>
+#include <fstream>
 #include <mutex>
 
 #include <fmt/core.h>
 #include <zip.h>
 
 #include "io/npy.hpp"
+#include "io/outputs.hpp"
+#include "io/pickles.hpp"
 #include "io/tensor_file.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::io {
@@ -23,7 +28,7 @@ class Archive {
     zip_error_fini(&error);
     if (!zip_) {
       zip_source_free(source);
-      throw FileError(fmt::format("{} is a truncated or damaged .npz file ({}); copy or save it again",
+      throw FileError(fmt::format("{} is a truncated or damaged .npz or .pt file ({}); copy or save it again",
                                   in_quotes(bytes_.path), printable(cause)));
     }
   }
@@ -81,12 +86,44 @@ TensorFile parse_npy(const Bytes& bytes) {
     std::copy_n(rest.begin(), into.size(), into.begin());
     rest = rest.subspan(into.size());
   };
-  return locating(
-      [&] { return in_quotes(bytes.path); },
-      [&] { return lone_tensor(read_npy_elements(read, read_npy_header(read, rest.size())), bytes.path); });
+  return locating([&] { return in_quotes(bytes.path); },
+                  [&] {
+                    return lone_tensor(entry_of(read_npy_elements(read, read_npy_header(read, rest.size()))),
+                                       bytes.path);
+                  });
+}
+
+/// Calls `use` with the stream that stands at the elements of an .npy file, and its header.
+template <class Use>
+auto visit_npy(const std::string& path, const Use& use) {
+  return locating([&] { return in_quotes(path); },
+                  [&] {
+                    std::error_code error;
+                    const std::uint64_t size = std::filesystem::file_size(path, error);
+                    if (error) throw FileError("it cannot be read: " + error.message());
+                    std::ifstream file(path, std::ios::binary);
+                    const ReadBytes read = [&](std::span<std::byte> into) {
+                      if (!file.read(reinterpret_cast<char*>(into.data()), std::ssize(into)))
+                        throw FileError("it cannot be read; check its permissions");
+                    };
+                    return use(read, read_npy_header(read, size));
+                  });
 }
 
 }  // namespace
+
+TensorFile::Entry open_npy(const std::string& path) {
+  require_not_output(path);
+  const FileStamp stamp(path);
+  const auto read = [path, stamp] {
+    stamp.require_unchanged();
+    const Tensor tensor = visit_npy(path, read_npy_elements);
+    stamp.require_unchanged();
+    return tensor;
+  };
+  return {visit_npy(path, [](const ReadBytes& /*elements*/, const NpyHeader& header) { return header.type; }),
+          read};
+}
 
 bool is_archivers_own(const std::string& name) {
   return extension_of(name) != ".npy" || name.starts_with("__MACOSX/");
@@ -104,10 +141,7 @@ TensorFile parse_numpy(const Bytes& bytes) {
   TensorFile file;
   for (std::int64_t index = 0; index < archive->size(); ++index) {
     std::string name = archive->name(index);
-    if (name.ends_with("/data.pkl")) {
-      throw UnsupportedError(fmt::format(
-          "{} is a PyTorch pickle; save it with safetensors.torch.save_file instead", in_quotes(bytes.path)));
-    }
+    if (name.ends_with("/data.pkl")) return parse_pickle(bytes);
     if (is_archivers_own(name)) continue;
     name.resize(name.size() - 4);
     const auto read = [archive, index] { return archive->visit(index, read_npy_elements); };

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <halfulp/dump.hpp>
+#include <halfulp/io.hpp>
 
 #include "io/file.hpp"
 
@@ -20,12 +21,18 @@ enum class Side : std::uint8_t { both, inputs, outputs };
 /// folder, and NumPy's arr_0, arr_1, ... For `others`, see `FileNames`.
 TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order = {},
                         Side side = Side::both, const std::vector<std::string>& others = {});
-/// The same, into memory of their own, so that nothing done to the file afterwards can touch them.
-NamedTensors copy_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
-                          const std::vector<std::string>& others = {});
+/// All of them, to outlive the call.
+NamedTensors read_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
+                          Loading loading, const std::vector<std::string>& others = {});
+/// Of one file, or of the shards that it is the index of.
 TensorFile parse_tensors(const Bytes& bytes);
+TensorFile parse_single_file(const Bytes& bytes);
 
-TensorFile lone_tensor(const Tensor& tensor, const std::string& path);
+TensorFile::Entry entry_of(const Tensor& tensor);
+TensorFile lone_tensor(const TensorFile::Entry& entry, const std::string& path);
+
+/// An ONNX TensorProto.
+TensorFile parse_proto_file(const Bytes& bytes);
 
 bool is_safetensors(const Bytes& bytes);
 TensorFile parse_safetensors(const Bytes& bytes);
@@ -35,6 +42,8 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
 bool is_numpy(const Bytes& bytes);
 /// An .npz archive, or an .npy file.
 TensorFile parse_numpy(const Bytes& bytes);
+/// Reads only the header now, and keeps nothing open.
+TensorFile::Entry open_npy(const std::string& path);
 void write_npz(Sink& sink, const NamedTensors& tensors);
 
 inline double byte_count(const TensorType& type) {

@@ -23,6 +23,7 @@ nb::list inputs_of(const Model& model) {
 nb::list external_of(const Model& model) {
   nb::list tensors;
   for (const onnx::ExternalTensor& each : io::external_tensors(model)) {
+    require_unchanged(each.tensor);
     tensors.append(nb::make_tuple(to_bytes(each.location), each.offset, each.tensor));
   }
   return tensors;
@@ -62,11 +63,12 @@ void bind_model(nb::module_& module) {
              const std::string name = to_text(path);
              return to_bytes(without_gil([&] { return io::read_file(name); }).text());
            })
-      .def("load_model",
-           [](const nb::bytes& path) {
-             const std::string name = to_text(path);
-             return without_gil([&] { return io::parse_model(io::read_file(name)); });
-           })
+      .def(
+          "load_model",
+          [](const nb::bytes& path, bool mapped) {
+            const std::string name = to_text(path);
+            return without_gil([&] { return Model::load(name, mapped ? Loading::mapped : Loading::copied); });
+          })
       .def("parse_model", &parse_model);
 }
 
@@ -90,13 +92,15 @@ void bind_saving(nb::module_& module) {
              const io::Bytes bytes = io::bytes_of(to_text(content));
              return without_gil([&] { return io::parse_network(bytes); });
            })
-      .def("load_tensors",
-           [](const nb::bytes& path, const std::vector<std::string>& order, bool outputs,
-              const std::vector<std::string>& others) {
-             const std::string name = to_text(path);
-             const io::Side side = outputs ? io::Side::outputs : io::Side::inputs;
-             return to_dict(without_gil([&] { return io::copy_tensors(name, order, side, others); }));
-           })
+      .def(
+          "load_tensors",
+          [](const nb::bytes& path, const std::vector<std::string>& order, bool outputs,
+             const std::vector<std::string>& others, bool mapped) {
+            const std::string name = to_text(path);
+            const io::Side side = outputs ? io::Side::outputs : io::Side::inputs;
+            const Loading loading = mapped ? Loading::mapped : Loading::copied;
+            return to_dict(without_gil([&] { return io::read_tensors(name, order, side, loading, others); }));
+          })
       .def("save_tensors", [](const nb::bytes& path, const nb::dict& tensors,
                               const std::map<std::string, std::string>& metadata) {
         const std::string name = to_text(path);
@@ -145,6 +149,7 @@ int run_command(const nb::list& given, const std::vector<std::string>& backend_n
 void bind_files(nb::module_& module) {
   bind_model(module);
   bind_saving(module);
+  bind_pickles();
   module.def("main", &run_command);
 }
 

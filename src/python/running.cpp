@@ -1,27 +1,13 @@
-#include <chrono>
-
 #include <halfulp/run.hpp>
 
 #include "emulated/emulated.hpp"
 #include "python/binding.hpp"
+#include "python/progress.hpp"
 
 namespace halfulp::python {
 namespace {
 
 using Key = nb::handle;
-using Clock = std::chrono::steady_clock;
-
-/// Taking the GIL at every node would stall the work behind other Python threads.
-constexpr auto between_signal_checks = std::chrono::milliseconds(50);
-
-void raise_pending_signal(std::int64_t /*done*/, std::int64_t /*total*/) {
-  thread_local Clock::time_point last_check;
-  const Clock::time_point now = Clock::now();
-  if (now - last_check < between_signal_checks) return;
-  last_check = now;
-  const nb::gil_scoped_acquire gil;
-  if (gil.is_valid() && PyErr_CheckSignals() != 0) throw nb::python_error();
-}
 
 template <class Type>
 Type keyword(std::string_view name, nb::handle value, const char* expected) {
@@ -48,6 +34,7 @@ Run forward(const Network& network, const Parameters* given, Key feeds, const Ch
             const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
   const Execution execution = execution_from(keywords);
+  const ShownCall shown("running");
   return without_gil([&] {
     return network.forward(given != nullptr ? *given : network.parameters(), fed, chosen.numerics, execution);
   });
@@ -58,6 +45,7 @@ Run interpret(const Network& network, const Parameters* given, Key feeds, Key ro
   const Entry entry = entry_of(network, roots, observed, chosen);
   const Feeds fed = bindings_in(network.graph(), feeds);
   const Execution execution = execution_from(keywords);
+  const ShownCall shown("running");
   return without_gil([&] {
     return network.interpret(entry, given != nullptr ? *given : network.parameters(), fed, execution);
   });
@@ -74,6 +62,7 @@ Run run_plan(const Plan& plan, const Network& network, const Parameters* given, 
              const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
   const Execution execution = execution_from(keywords);
+  const ShownCall shown("running");
   return without_gil(
       [&] { return plan.run(given != nullptr ? *given : network.parameters(), fed, execution); });
 }
@@ -86,6 +75,7 @@ Gradients scan(const Run& run, Key target, const Tensor* seed, Key wrt, const nb
   const Symbol from = symbol_in(run.network().graph(), target);
   const std::optional<Symbols> only = optional_symbols(run.network().graph(), wrt);
   const Run scanned = run.with(execution_from(keywords));
+  const ShownCall shown("differentiating");
   return without_gil([&] {
     if (seed != nullptr) return only ? scanned.vjp(from, *seed, *only) : scanned.vjp(from, *seed);
     return only ? scanned.backward(from, *only) : scanned.backward(from);
@@ -166,7 +156,7 @@ void bind_network(nb::module_& module) {
 }  // namespace
 
 Execution execution_from(const nb::dict& keywords) {
-  Execution execution{.progress = raise_pending_signal};
+  Execution execution{.progress = show_progress};
   for (const auto& [key, value] : keywords) {
     const auto name = nb::cast<std::string_view>(key);
     if (name == "threads") {
@@ -180,7 +170,9 @@ Execution execution_from(const nb::dict& keywords) {
     } else if (name != "progress") {
       throw DTypeError("unknown keyword '" + std::string(name) +
                        "'; besides its own, a call takes threads, kernels, trap, progress and tiers");
-    } else if (!value.is_none()) {
+    } else if (value.ptr() == Py_False) {
+      execution.progress = raise_pending_signal;
+    } else if (!value.is_none() && value.ptr() != Py_True) {
       execution.progress = [function = shared_object(value)](std::int64_t done, std::int64_t total) {
         raise_pending_signal(done, total);
         if (const nb::gil_scoped_acquire gil; gil.is_valid()) (*function)(done, total);

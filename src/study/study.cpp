@@ -6,6 +6,7 @@
 
 #include "emulated/emulated.hpp"
 #include "engine/evaluator.hpp"
+#include "engine/mapped_leaves.hpp"
 #include "io/request.hpp"
 #include "spec/spec.hpp"
 #include "spec/structure.hpp"
@@ -241,6 +242,7 @@ Study measure(const Network& network, const Parameters& parameters, const Feeds&
     study = Experiment(whole, parameters.carried(whole), feeds, options.execution)
                 .run(std::move(arithmetics), network.graph().size());
   });
+  require_leaves_unchanged(network.graph(), parameters, feeds);
   if (study.rows.empty()) {
     throw ValueError("this model computes no floating-point value, so there is no rounding to study");
   }

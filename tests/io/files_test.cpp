@@ -8,10 +8,10 @@
 #include <halfulp/limits.hpp>
 
 #include "io/json.hpp"
-#include "io/mapping.hpp"
 #include "io/tensor_file.hpp"
 #include "support/folder.hpp"
 #include "support/tensors.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/storage.hpp"
 #include "tensor/views.hpp"
 

@@ -1,10 +1,11 @@
+#include "onnx/format/external_data.hpp"
+
 #include <algorithm>
 #include <filesystem>
 #include <fstream>
 
 #include <fmt/core.h>
 
-#include "onnx/format/model.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/text.hpp"
 
@@ -45,12 +46,14 @@ fs::path resolve(const ExternalData& data, const std::string& model_path) {
 
 bool is_lfs_pointer(std::string_view start) { return start.starts_with("version https://git-lfs."); }
 
-ExternalTensor read_external(const TensorType& type, const ExternalData& data,
-                             const std::string& model_path) {
+ExternalTensor read_external(const TensorType& type, const ExternalData& data, const std::string& model_path,
+                             ExternalFiles& files) {
   const fs::path path = resolve(data, model_path);
+  if (!files.contains(path)) files.emplace(path, try_mapping(path));
+  const std::optional<MappedFile>& mapped = files.at(path);
   std::ifstream file(path, std::ios::binary | std::ios::ate);
   if (!file) refuse(data, "cannot be opened; check its permissions");
-  const auto size = static_cast<std::uint64_t>(file.tellg());
+  const std::uint64_t size = mapped ? mapped->data.size() : static_cast<std::uint64_t>(file.tellg());
   std::string start(std::min<std::uint64_t>(size, 32), '\0');
   file.seekg(0).read(start.data(), std::ssize(start));
   if (is_lfs_pointer(start)) refuse(data, "is a Git LFS pointer; fetch the real file with `git lfs pull`");
@@ -64,6 +67,10 @@ ExternalTensor read_external(const TensorType& type, const ExternalData& data,
   if (data.offset > size || needed > size - data.offset) {
     refuse(data, fmt::format("is truncated: it has {} bytes, and {} are needed from offset {}; copy it again",
                              size, needed, data.offset));
+  }
+  if (mapped) {
+    return {data.location, data.offset,
+            Tensor::adopt(type, mapped->data.subspan(data.offset, needed), mapped->owner), path.string()};
   }
   TensorBuffer buffer(type);
   file.seekg(static_cast<std::streamoff>(data.offset));

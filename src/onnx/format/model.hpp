@@ -99,14 +99,4 @@ std::int64_t code_of(DType dtype);
 /// "string", "int4", ...
 std::string name_of_code(std::int64_t code);
 
-struct ExternalData {
-  std::string location;
-  std::uint64_t offset = 0;
-  std::optional<std::uint64_t> length;
-};
-/// Refuses a location outside the folder of the model at `model_path`.
-ExternalTensor read_external(const TensorType& type, const ExternalData& data, const std::string& model_path);
-
-bool is_lfs_pointer(std::string_view start);
-
 }  // namespace halfulp::onnx

@@ -6,6 +6,7 @@
 #include <google/protobuf/io/coded_stream.h>
 #include <onnx/onnx_pb.h>
 
+#include "onnx/format/external_data.hpp"
 #include "onnx/format/model.hpp"
 #include "onnx/format/own_functions.hpp"
 #include "tensor/buffer.hpp"
@@ -137,9 +138,10 @@ struct Externals {
   const std::string& path;
   const std::vector<ExternalTensor>& held;
   std::vector<ExternalTensor> taken;
+  ExternalFiles files;
 
   Tensor take(const TensorType& type, const ExternalData& data) {
-    if (held.empty()) return taken.emplace_back(read_external(type, data, path)).tensor;
+    if (held.empty()) return taken.emplace_back(read_external(type, data, path, files)).tensor;
     const std::size_t next = taken.size();
     if (next >= held.size() || held[next].location != data.location || held[next].tensor.type() != type) {
       throw FileError("its external data belongs to another model");

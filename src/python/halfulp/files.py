@@ -1,4 +1,4 @@
-"""Files of named arrays: safetensors, .npz, and ONNX test-data folders."""
+"""Files of named arrays: safetensors, NumPy's and PyTorch's, and folders of them."""
 
 import os
 from collections.abc import Iterable, Mapping, Sequence
@@ -7,8 +7,8 @@ from typing import TypeAlias
 from . import _core
 from .arrays import Array, ArrayLike, to_arrays, to_tensors
 from .errors import DTypeError
-from .network import Path
 
+Path: TypeAlias = str | os.PathLike[str]
 #: From a dump's names or patterns to the model's, or to None for what is left out; or a JSON file of that.
 Renames: TypeAlias = Mapping[str, str | None] | Path | None
 
@@ -27,14 +27,21 @@ def to_renames(rename: Renames) -> list[tuple[str, str]] | bytes:
 
 
 def load_tensors(
-    path: Path, order: Sequence[str] = (), *, outputs: bool = False, known: Iterable[str] = ()
+    path: Path,
+    order: Sequence[str] = (),
+    *,
+    outputs: bool = False,
+    known: Iterable[str] = (),
+    mapped: bool = False,
 ) -> dict[str, Array]:
     """Of a test-data folder it reads the inputs, or the `outputs`. `order` names those without a name.
 
     logits.npy holds "logits". If that is neither in `order` nor `known`, the tensor takes the first name of
     `order`, unless those are several outputs.
+
+    With `mapped`, large arrays stay in their file, and computing with them is an error once that has changed.
     """
-    return to_arrays(_core.load_tensors(os.fsencode(path), list(order), outputs, list(known)))
+    return to_arrays(_core.load_tensors(os.fsencode(path), list(order), outputs, list(known), mapped))
 
 
 def save_tensors(

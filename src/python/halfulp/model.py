@@ -15,7 +15,7 @@ from .arrays import DTYPES, Array, ArrayLike, is_literal, to_array, to_tensor, t
 from .display import Row, Tabular, counted
 from .errors import UsageError, expect
 from .files import load_tensors
-from .network import GivenParameters, Network, Path
+from .network import GivenParameters, Network, Path, opened
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
 from .run import Run
 from .value import Keys, Symbol, Value, to_keys
@@ -112,7 +112,7 @@ class Model(Tabular):
         that is no parameter. The others are still to be given to its runs.
         """
         handle, pairs = self._handle.bind(
-            self._tensors(inputs), self._initializers(parameters), self._bind_options, False
+            self._tensors(inputs), self._initializers(opened(parameters)), self._bind_options, False
         )
         network = Network(handle)
         return Bound(network, {network.node(symbol).name: to_array(tensor) for symbol, tensor in pairs})
@@ -127,6 +127,7 @@ class Model(Tabular):
         **execution: Unpack[Execution],
     ) -> Run:
         """A run of every value, or only of what `outputs` are computed from."""
+        parameters = opened(parameters)
         handle, feeds = self._handle.bind(
             self._tensors(inputs), self._initializers(parameters), self._bind_options, outputs is None
         )
@@ -140,6 +141,7 @@ class Model(Tabular):
 
     def save(self, path: Path, inputs: Inputs = None, parameters: GivenParameters = None) -> None:
         """At the shapes of `inputs`. The extension chooses: .halfulp or .onnx."""
+        parameters = opened(parameters)
         network = self.bind(inputs, parameters).network
         network.save(path, self._portable(parameters, network))
 
@@ -240,11 +242,15 @@ def load(
     zero_annihilates: bool = False,
     dimensions: Mapping[str, int] | None = None,
     round_inputs: bool = False,
+    mapped: bool = True,
 ) -> Model:
     """An ONNX or .halfulp model: its path, its bytes, or an `onnx.ModelProto`.
 
     The conventions are for ONNX; a .halfulp file has its own. `dimensions` gives dynamic extents that no
     input gives. An input of another dtype is converted if that is exact, and with `round_inputs` rounded.
+
+    Large weights stay in their file, and computing with them is an error once that has changed. Without
+    `mapped` they are copied.
     """
     options = _Options(kinks, zero_annihilates, dict(dimensions or {}), round_inputs)
     if hasattr(source, "SerializeToString"):
@@ -253,6 +259,6 @@ def load(
         return _from_file(ModelFile(os.path.abspath("<memory>"), bytes(source)), options)
     path = os.fsdecode(_core.model_file(os.fsencode(source)))
     model = Model.__new__(Model)
-    handle = _core.load_model(os.fsencode(path))
+    handle = _core.load_model(os.fsencode(path), mapped)
     model._start(handle, ModelFile(os.path.abspath(path), stamp=_stamp(path)), options)
     return model

@@ -10,14 +10,22 @@ from . import _core
 from .arrays import ArrayLike, DTypeLike, dtype_name, to_tensor, type_text
 from .display import Row, Tabular, counted
 from .errors import ShapeError, UsageError
+from .files import Path as Path
+from .files import load_tensors
 from .graph import Feeds, Graph
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
 from .run import Adjoints, Parameters, Run
 from .value import Key, Keys, Value, to_key, to_keys
 
-#: A whole set, or arrays that replace some of the initial values.
-GivenParameters: TypeAlias = Parameters | Feeds | None
-Path: TypeAlias = str | os.PathLike[str]
+#: A whole set; or arrays that replace some of the initial values, or a file or a folder of them.
+GivenParameters: TypeAlias = Parameters | Feeds | Path | None
+
+
+def opened(parameters: GivenParameters) -> Parameters | Feeds | None:
+    """With a file's arrays, which stay in it, in the place of its path."""
+    if parameters is None or not isinstance(parameters, str | os.PathLike):
+        return parameters
+    return load_tensors(parameters, mapped=True)
 
 
 class Network(Graph, Tabular):
@@ -91,6 +99,7 @@ class Network(Graph, Tabular):
         return _from_bytes, (_core.to_bytes(self._handle),)
 
     def _given(self, parameters: GivenParameters) -> _core.Parameters | None:
+        parameters = opened(parameters)
         if parameters is None:
             return None
         whole = parameters if isinstance(parameters, Parameters) else self.parameters().replace(parameters)

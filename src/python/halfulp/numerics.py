@@ -48,8 +48,9 @@ class Execution(TypedDict, total=False):
     kernels: Literal["best", "avx512", "avx2", "neon", "scalar", "spec"]
     #: Raises TrapError at the first node that makes a NaN or an infinity.
     trap: bool
-    #: Called with (done, total) between nodes, and inside a long `ideal` one. It may raise, to stop the work.
-    progress: Callable[[int, int], object] | None
+    #: A long call shows a bar, unless this is False. A function takes the bar's place. It is called with
+    #: (done, total) between nodes and inside a long `ideal` one, and may raise, to stop the work.
+    progress: Callable[[int, int], object] | bool | None
     tiers: TierCounts
 
 

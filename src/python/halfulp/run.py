@@ -214,7 +214,11 @@ class Run(_Arrays):
     def _inherited(self, execution: Execution) -> Mapping[str, object]:
         if not self._execution:
             return execution
-        kept = {name: value for name, value in self._execution.items() if name not in ("progress", "tiers")}
+        kept = {
+            name: value
+            for name, value in self._execution.items()
+            if name not in ("progress", "tiers") or value is False
+        }
         return {**kept, **execution}
 
     def _scan(

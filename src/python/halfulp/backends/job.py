@@ -10,7 +10,7 @@ from ..arrays import Array, ArrayLike, array, is_floating, to_array, type_text
 from ..errors import DTypeError, ShapeError, UsageError
 from ..graph import Node
 from ..model import Inputs, Model
-from ..network import GivenParameters, Network
+from ..network import GivenParameters, Network, opened
 from ..run import Parameters
 
 if TYPE_CHECKING:
@@ -53,7 +53,7 @@ class Job:
             raise DTypeError(
                 f"a backend runs a model or a network, but got {type(model).__name__}; use load or from_torch"
             )
-        tensors = model._tensors(inputs)
+        tensors, parameters = model._tensors(inputs), opened(parameters)
         network, feeds = model.bind({name: to_array(tensor) for name, tensor in tensors.items()}, parameters)
         baked = {
             name: value for name in tensors.keys() - feeds if (value := network.node(name).value) is not None
