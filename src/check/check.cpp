@@ -9,6 +9,7 @@
 #include "check/coverage.hpp"
 #include "check/hypotheses.hpp"
 #include "check/names/dump.hpp"
+#include "check/names/splitting.hpp"
 #include "check/real_values.hpp"
 #include "check/region.hpp"
 #include "check/tolerance.hpp"
@@ -63,8 +64,6 @@ class Checker {
         ++diagnosed;
       }
       if (finding.verdict <= Verdict::ok) finding.same_function = true;
-      if (finding.verdict > Verdict::ok && (is_first_of_its_kind || finding.verdict == Verdict::inconclusive))
-        finding.sharpened_by = names_inside(claim, is_first_of_its_kind);
       has_numbers.push_back(finding.verdict > Verdict::ok || results_.at(i).numbers > 0);
       report.verdict = std::max(report.verdict, finding.verdict);
       report.findings.push_back(std::move(finding));
@@ -141,19 +140,6 @@ class Checker {
     if (diagnosis.is_logic) finding.verdict = Verdict::wrong;
     if (!diagnosis.is_logic && failure.is_narrow && finding.local_error < gross_error)
       finding.verdict = Verdict::imprecise;
-  }
-
-  /// A few names, evenly through the claim's region.
-  std::vector<std::string> names_inside(const Claim& claim, bool in_full) const {
-    constexpr std::size_t most = 3;
-    std::vector<std::string> all, chosen;
-    for (const NodeId id : region_of(claim, in_full).inside) {
-      const std::string_view name = subject_.graph().name_of(id);
-      if (id != claim.node && !name.empty()) all.emplace_back(name);
-    }
-    if (all.size() <= most) return all;
-    for (std::size_t k = 1; k <= most; ++k) chosen.push_back(all[k * all.size() / (most + 1)]);
-    return chosen;
   }
 
   RegionNodes region_of(const Claim& claim, bool in_full) const {
@@ -338,6 +324,7 @@ Report check_file(const Network& network, const Parameters& parameters, const Fe
     checker.fill(report);
   });
   require_leaves_unchanged(network.graph(), parameters, feeds);
+  checking::suggest_splits(network.graph(), dump.tensors(), options, report);
   dump.annotate(report);
   return report;
 }

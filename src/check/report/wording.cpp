@@ -36,6 +36,12 @@ const Finding* leading_finding(const Report& report) {
   return open == report.findings.end() ? nullptr : &*open;
 }
 
+bool is_weak_pass(const Finding& finding) {
+  // Beside a value that is zero in real arithmetic, a relative error says nothing.
+  return finding.verdict == Verdict::ok && finding.statistical && finding.smallest_visible >= 0.01 &&
+         finding.smallest_visible < 1;
+}
+
 std::string headline(const Report& report) {
   if (report.first_bad) {
     const std::optional<bool> same = report.find(*report.first_bad)->same_function;
@@ -111,7 +117,7 @@ std::string counts_text(const Report& report) {
 
 std::vector<std::string> remarks(const Report& report) {
   std::vector<std::string> lines;
-  const Finding *last = nullptr, *bluntest = nullptr;
+  const Finding *last = nullptr, *bluntest = nullptr, *weakest = nullptr;
   std::size_t statistical = 0;
   for (const Finding& finding : report.findings) {
     // Beside a value that is zero in real arithmetic, a relative error says nothing.
@@ -124,6 +130,10 @@ std::vector<std::string> remarks(const Report& report) {
         finding.smallest_visible > (bluntest != nullptr ? bluntest->smallest_visible : 0)) {
       bluntest = &finding;
     }
+    if (is_weak_pass(finding) && !finding.sharpened_by.empty() &&
+        (weakest == nullptr || finding.smallest_visible > weakest->smallest_visible)) {
+      weakest = &finding;
+    }
   }
   if (statistical > 0) {
     lines.push_back(fmt::format("The verdict on {} is statistical: a deep region has no useful worst case.",
@@ -132,6 +142,10 @@ std::vector<std::string> remarks(const Report& report) {
   if (bluntest != nullptr) {
     lines.push_back(fmt::format("No tensor that passed could hide an error of {}; the least sharp is {}.",
                                 percent_text(bluntest->smallest_visible), in_quotes(bluntest->name)));
+  }
+  if (weakest != nullptr && !report.first_bad) {
+    lines.push_back(fmt::format("To sharpen the verdict on {}, supply tensors such as {}.",
+                                in_quotes(weakest->name), io::name_list(weakest->sharpened_by)));
   }
   if (last != nullptr) {
     lines.push_back(fmt::format("From the model's inputs on, {} is off by a relative {}.",

@@ -14,6 +14,8 @@ std::string number_text(double x);
 
 /// The finding that the report leads with: the first fault, else the first that is inconclusive.
 const Finding* leading_finding(const Report& report);
+/// Whether it passed as a deep region that could hide a sizeable error.
+bool is_weak_pass(const Finding& finding);
 /// What follows the verdict on the first line.
 std::string headline(const Report& report);
 /// Headings and their values.
