@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from like_torch import numbers
 from torch import nn
+from torch.utils.checkpoint import checkpoint
 
 import halfulp as hu
 
@@ -110,3 +111,13 @@ def test_casts_that_autocast_has_cached_reach_neither_a_check_nor_the_caller():
         module(X)
         assert hu.check(module, X, against="torch", parameters={"weight": W[:1]}).passed
         assert torch.equal(module(X), untouched(X))
+
+
+def test_a_backward_that_computes_the_forward_again_finds_no_stale_cast():
+    class Checkpointed(Mixed):
+        def forward(self, x):
+            return checkpoint(self.wide, x, use_reentrant=True).sum()
+
+    with torch.autocast("cpu"):
+        report = hu.check(Checkpointed(), X, against="torch", grad="output")
+    assert report.passed, report

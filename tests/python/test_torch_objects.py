@@ -112,6 +112,22 @@ def test_a_run_with_other_settings_than_those_of_the_import_is_refused():
         model.run({"x": x, "past": past})
 
 
+def test_a_kernel_under_test_may_take_and_give_an_object():
+    def reference(x, past):
+        past.rows = torch.cat([past.rows, x.sin()])
+        return past
+
+    def stale(x, past):
+        past.rows = torch.cat([past.rows * 1.01, x.sin()])
+        return past
+
+    x, past = numbers(1, 3), Past(numbers(2, 3))
+    hu.testing.assert_correct(reference, reference, (x, past))
+    with pytest.raises(AssertionError, match='wrong: .*"rows"'):
+        hu.testing.assert_correct(stale, reference, (x, past))
+    assert past.rows.shape == (2, 3)
+
+
 @pytest.mark.parametrize(
     ("forward", "cause"),
     [

@@ -109,6 +109,8 @@ def _lone_results(recording: Recording) -> dict[str, str]:
 
 
 def source_of(code: Any, example_inputs: Any) -> Source:
+    if isinstance(code, Source):
+        return code
     return Program(code) if isinstance(code, torch.export.ExportedProgram) else Source(code, example_inputs)
 
 

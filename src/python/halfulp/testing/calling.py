@@ -45,6 +45,22 @@ def _with_its_surroundings(tensor: Any) -> Any:
     return plain.new_empty(0).set_(memory, plain.storage_offset(), plain.shape, plain.stride())
 
 
+def _opening_objects(candidate: Any) -> Callable[..., Any]:
+    """It gets a copy of an object such as a cache, and one that it returns stands for its tensors."""
+    from ..pytorch.recording.nesting import Nesting
+    from ..pytorch.recording.source import named_outputs
+
+    def own(argument: Any) -> Any:
+        nesting = Nesting(argument)
+        return nesting.rebuilt([each.value for each in nesting.leaves]) if nesting.held else argument
+
+    def call(*arguments: Any, **keywords: Any) -> Any:
+        result = candidate(*map(own, arguments), **{name: own(each) for name, each in keywords.items()})
+        return named_outputs(result) if Nesting(result).held else result
+
+    return call
+
+
 @contextlib.contextmanager
 def _run_torch(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iterator[Called]:
     torch = require("torch")
@@ -98,7 +114,9 @@ def _run_torch(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iter
                 snapshot.lend(each, copied(each))
         # The graph does not show the hooks of the tensors inside it.
         with mock.patch.object(torch.Tensor, "register_hook", noting_hook):
-            outputs = arguments.call(candidate, leaves | {name: Joined.apply(leaves[name]) for name in wrt})
+            outputs = arguments.call(
+                _opening_objects(candidate), leaves | {name: Joined.apply(leaves[name]) for name in wrt}
+            )
         nodes = (getattr(each, "grad_fn", None) for each in outputs.values())
         yield Called(outputs, pullback, functions_behind(nodes) | hooks, written)
 

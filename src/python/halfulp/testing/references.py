@@ -38,12 +38,14 @@ def _recorded(reference: Callable[..., Any], arguments: Arguments) -> Reference:
 
 def _imported(reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[Any, Any]) -> Reference:
     from ..pytorch.recording.isolation import isolated
+    from ..pytorch.recording.source import Source
     from ..pytorch.routing import import_reference
     from ..pytorch.routing.shadow import Answers
 
-    # So that the source is made outside any autocast of the caller's.
+    # As for the candidate, no autocast of the caller's applies, and only `arguments.arrays` are inputs.
     with isolated():
-        imported = import_reference(reference, arguments.packed({}), is_judged)
+        source = Source(reference, arguments.packed({}), opens_objects=False)
+    imported = import_reference(source, None, is_judged)
     imported = imported.answering(Answers(routing)) if routing else imported
     subject = Subject(Model(imported.network), imported.source.examples, imported)
     keys, binding = list(imported.recording.outputs), imported.binding

@@ -29,9 +29,14 @@ def plain_modes() -> Iterator[None]:
             if torch.is_autocast_enabled(device):
                 stack.callback(torch.set_autocast_enabled, device, True)
                 torch.set_autocast_enabled(device, False)
-        # It keeps the casts of weights by their identity, and here they may be lent other values.
+        # The cache has the casts of weights by their identity, and here they may be lent other values.
         torch.clear_autocast_cache()
         stack.callback(torch.clear_autocast_cache)
+        # It is emptied too when the outermost block ends, and the caller's blocks must not count.
+        torch.autocast_increment_nesting()
+        for _ in range(torch.autocast_decrement_nesting()):
+            torch.autocast_decrement_nesting()
+            stack.callback(torch.autocast_increment_nesting)
         yield
 
 

@@ -51,11 +51,17 @@ def _key_text(key: Any) -> str:
 
 
 class Nesting:
-    def __init__(self, structure: Any) -> None:
+    def __init__(self, structure: Any, opens_objects: bool = True) -> None:
+        self._deepest = DEEPEST_OBJECT if opens_objects else 0
         self.leaves: list[Part] = []
         #: By `id`. An object that is met again is the same object in a copy too.
         self._opened: dict[int, Any] = {}
         self._build = self._tree(structure, (), 0)
+
+    @property
+    def held(self) -> list[Part]:
+        """The tensors that are in objects."""
+        return [each for each in self.leaves if each.is_attribute and isinstance(each.value, Tensor)]
 
     @torch.compiler.disable
     def rebuilt(self, leaves: Sequence[Any]) -> Any:
@@ -82,7 +88,7 @@ class Nesting:
 
     def _object(self, held: Any, path: tuple[str, ...], depth: int) -> _Builder | None:
         is_mapping = isinstance(held, Mapping)
-        members = held if is_mapping else _attributes(held) if depth < DEEPEST_OBJECT else None
+        members = held if is_mapping else _attributes(held) if depth < self._deepest else None
         if members is None:
             return None
         self._opened[id(held)] = held

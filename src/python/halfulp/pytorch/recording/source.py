@@ -110,7 +110,8 @@ class _Updated:
 
 
 class Source:
-    def __init__(self, function: Any, example_inputs: Any) -> None:
+    def __init__(self, function: Any, example_inputs: Any, opens_objects: bool = True) -> None:
+        """Unless it `opens_objects`, the tensors that an argument has as attributes are constants."""
         if not callable(function):
             raise DTypeError(
                 f"from_torch takes a torch module or a function, but got {type(function).__name__}"
@@ -132,7 +133,8 @@ class Source:
         self.module = function if is_module else torch.nn.Module()
         #: As the caller had it. Each call runs under it, and no backward does.
         self.autocast = Autocast.current()
-        self._nesting = Nesting((arguments, keywords))
+        self._opens_objects = opens_objects
+        self._nesting = Nesting((arguments, keywords), opens_objects)
         self.arguments = [
             each.value if each.is_attribute else _as_tensor(each.value) for each in self._nesting.leaves
         ]
@@ -143,7 +145,7 @@ class Source:
     def _argument_names(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:
         function = self.module.forward if self.function is self.module else self.function
         groups = _by_parameter(function, arguments), keywords
-        return ["_".join(each.path[1:]) for each in Nesting(groups).leaves]
+        return ["_".join(each.path[1:]) for each in Nesting(groups, self._opens_objects).leaves]
 
     def _name_inputs(self, names: Sequence[str]) -> None:
         state = [*self.module.named_parameters(remove_duplicate=False), *self.module.named_buffers()]
@@ -196,9 +198,8 @@ class Source:
     @torch.compiler.disable
     def _with_updates(self, result: Any, arguments: Any, keywords: Any, versions: Mapping[int, int]) -> Any:
         """What a call stored in an argument is a result too, as when a layer extends a cache."""
-        parts = zip(
-            self._argument_names(arguments, keywords), Nesting((arguments, keywords)).leaves, strict=True
-        )
+        leaves = Nesting((arguments, keywords), self._opens_objects).leaves
+        parts = zip(self._argument_names(arguments, keywords), leaves, strict=True)
         held = {
             name: part.value for name, part in parts if part.is_attribute and isinstance(part.value, Tensor)
         }
@@ -236,5 +237,4 @@ def held_outputs(result: Any) -> list[Tensor]:
     """Those that are in an object, such as a cache."""
     if isinstance(result, _Updated):
         return [*held_outputs(result.result), *result.updates.values()]
-    parts = Nesting(result).leaves
-    return [each.value for each in parts if each.is_attribute and isinstance(each.value, Tensor)]
+    return [each.value for each in Nesting(result).held]
