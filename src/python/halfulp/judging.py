@@ -150,7 +150,8 @@ def check(
 
     def judge(bound: Network, left_out: list[str]) -> Report:
         """`bound` is the network, or its source imported again with the same parameters."""
-        weights = job.parameters if bound is network else bound.parameters()
+        is_first = bound is network or (imported is not None and bound is imported.network)
+        weights = job.parameters if is_first else bound.parameters()
         run = bound._handle, weights._handle, bound._pairs(job.feeds), supplied, job.grad
         return Report(_core.check(*run, *options, exact_shapes or backend is not None, left_out, execution))
 
