@@ -39,6 +39,9 @@ bool may_round(const Primitive* primitive) {
          std::holds_alternative<p::Zip>(*primitive) || std::holds_alternative<p::AddAll>(*primitive);
 }
 
+/// In the tree of modules: 2 for "layers.3.mlp".
+std::ptrdiff_t depth_of(const Claim& claim) { return std::ranges::count(claim.name, '.'); }
+
 /// A file holds its own recipes, as they were when it was saved. Where one is today's built-in, what that
 /// declares of backends holds for it too.
 Network with_declarations(const Network& network) {
@@ -80,8 +83,8 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
   }
   list_unchecked(network.graph(), against, report);
   if (options.grad) record_gradients(against, options, report);
-  std::stable_sort(claims_.begin(), claims_.end(),
-                   [](const Claim& a, const Claim& b) { return a.node < b.node; });
+  // Of the names of one value, that of the innermost module is blamed first.
+  std::ranges::stable_sort(claims_, {}, [](const Claim& claim) { return std::pair(claim.node, -depth_of(claim)); });
 
   std::set<std::string_view> known;
   std::vector<NodeId> nodes;
@@ -89,7 +92,10 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
   for (std::size_t i = 0; i < claims_.size(); ++i) {
     known.insert(claims_[i].name);
     nodes.push_back(claims_[i].node);
-    if (has_shape(claims_[i]) && !cuts_[claims_[i].node]) cuts_[claims_[i].node] = i;
+    // Later nodes read the value as the outermost module gave it, and the gradient as the innermost got it.
+    std::optional<std::size_t>& cut = cuts_[claims_[i].node];
+    const bool is_later = cut && !claims_[i].is_gradient && depth_of(claims_[i]) < depth_of(claims_[*cut]);
+    if (has_shape(claims_[i]) && (!cut || is_later)) cut = i;
   }
   for (const auto& [name, entry] : against.entries) {
     if (!known.contains(name)) report.unknown.push_back(name);

@@ -1,7 +1,9 @@
 #include <nanobind/stl/pair.h>
 
 #include "check/names/dump.hpp"
+#include "check/region.hpp"
 #include "check/report/schema.hpp"
+#include "io/model.hpp"
 #include "io/request.hpp"
 #include "python/records.hpp"
 
@@ -59,6 +61,33 @@ Report judge(const Network& network, const Parameters& parameters, nb::handle fe
   return report;
 }
 
+void warn(Report& report, std::string warning, bool rules_out_pass) {
+  report.warnings.insert(report.warnings.begin(), std::move(warning));
+  if (rules_out_pass) report.verdict = std::max(report.verdict, Verdict::inconclusive);
+}
+
+/// So that the reproducer sees no later write to memory that was borrowed.
+void copy_region(Report& report) {
+  if (!report.failing_region) return;
+  Report::Region region = *report.failing_region;
+  region.network = io::parse_network(io::bytes_of(io::network_to_string(region.network)));
+  const auto copy = [](Tensor& tensor) {
+    const Tensor dense = tensor.contiguous();
+    tensor = Tensor::copy_of(dense.type(), {dense.data(), dense.size() * size_of(dense.dtype())});
+  };
+  for (auto& [name, tensor] : region.inputs) copy(tensor);
+  copy(region.got);
+  report.failing_region = std::make_shared<const Report::Region>(std::move(region));
+}
+
+std::vector<std::string> names_in_dump(const nb::bytes& path, const std::vector<std::string>& outputs) {
+  std::vector<std::string> names;
+  with_dump(to_text(path), outputs, [&](const TensorFile& dump) {
+    for (const auto& entry : dump.entries) names.push_back(entry.first);
+  });
+  return names;
+}
+
 }  // namespace
 
 void bind_judging(nb::module_& module) {
@@ -71,8 +100,11 @@ void bind_judging(nb::module_& module) {
       .def("text", &Report::text)
       .def("json", &Report::json)
       .def("html", &Report::html)
+      .def("warn", &warn)
+      .def("copy_region", &copy_region)
       .def("write_reproducer",
            [](const Report& report, const nb::bytes& folder) { report.write_reproducer(to_text(folder)); });
+  module.def("names_in_dump", &names_in_dump);
   const nb::arg any;
   module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any, any,
              any, any, any);

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <optional>
 
 #include "kernels/kernels.hpp"
@@ -78,6 +79,17 @@ Tensor tensor_from(nb::handle object, DType dtype, const Tensor* source) {
   return Tensor::copy_of({dtype, array.shape()}, {array.data(), static_cast<std::size_t>(array->len)});
 }
 
+/// On the memory of a contiguous array, which it keeps alive.
+Tensor tensor_on(nb::handle object, DType dtype) {
+  const std::shared_ptr<const Borrowed> array(new Borrowed(object), [](const Borrowed* ended) {
+    const nb::gil_scoped_acquire gil;
+    delete ended;
+  });
+  if (!array->is_contiguous()) throw UsageError("only a contiguous array can be borrowed");
+  return Tensor::adopt({dtype, array->shape()}, {array->data(), static_cast<std::size_t>((*array)->len)},
+                       array);
+}
+
 static_assert(sizeof(long) == 8, "the table of formats gives i64 the letter of long");
 
 int get_buffer(PyObject* self, Py_buffer* view, int flags) {
@@ -136,6 +148,7 @@ void bind_tensors(nb::module_& module) {
   for (const DType dtype : all_dtypes) numpy_names[nb::cast(dtype)] = format_of(dtype).names.numpy;
   module.attr("numpy_names") = numpy_names;
   module.def("tensor", &tensor_from, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("borrowed", &tensor_on);
 }
 
 }  // namespace halfulp::python

@@ -26,7 +26,7 @@ from .model import Model, load
 from .network import Network, Plan, Tape
 from .numerics import Emulated, Ideal, TierCounts, available_kernels, limits
 from .ops import *
-from .pytorch import from_torch
+from .pytorch import capture, from_torch
 from .recipe import Recipe
 from .report import Finding, Report, Verdict
 from .run import Adjoints, Enclosure, Gradients, Parameters, Run
@@ -40,8 +40,8 @@ __all__ = [
     "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
     "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
-    "fuzz", "fuzz_backend", "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn", "f8e5m2",
-    "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
+    "capture", "fuzz", "fuzz_backend", "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn",
+    "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
 ]  # fmt: skip
 __all__ += ops.__all__
 

@@ -142,6 +142,14 @@ def array(data: ArrayLike, dtype: DTypeLike = None) -> Array:
     return to_array(to_tensor(data, dtype))
 
 
+def borrowed(data: ArrayLike) -> Array:
+    """As `array`, but on the same memory where that is the host's and contiguous. Nothing may write to it."""
+    given = as_numpy(data)
+    if given.dtype not in _NAMES or not given.flags.c_contiguous:
+        return array(given)
+    return to_array(_core.borrowed(given, _NAMES[given.dtype]))
+
+
 def to_torch(data: ArrayLike) -> Any:
     """A torch tensor with a copy of the same bits, for bf16 and fp8 too."""
     torch = require("torch")

@@ -1,12 +1,14 @@
-"""Seeded cotangents, so that one reverse scan tests the gradients of every output."""
+"""Cotangents: a user's, and seeded ones, so that one reverse scan tests the gradients of every output."""
 
+import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from . import ops
-from .arrays import Array, DTypeLike, array, is_floating
+from .arrays import Array, ArrayLike, DTypeLike, array, is_floating, type_text
+from .errors import DTypeError, ShapeError
 from .network import Network
 
 _TARGET = "weighted sum of the outputs"
@@ -16,6 +18,21 @@ class Target(NamedTuple):
     network: Network
     name: str
     cotangent: Array
+
+
+def seed_of(grad: str, dtype: np.dtype[Any], shape: tuple[int, ...], cotangent: ArrayLike) -> Array:
+    """For the value `grad` of that type. A scalar needs no `cotangent`, and one of rank 0 is broadcast."""
+    found = type_text(dtype, shape)
+    if not is_floating(dtype):
+        raise DTypeError(f"{grad!r} is {found}, which has no gradient")
+    if cotangent is None and math.prod(shape) != 1:
+        raise ShapeError(
+            f"{grad!r} is {found}, but a gradient needs a scalar; choose one, or give a cotangent"
+        )
+    seed = array(1 if cotangent is None else cotangent, dtype)
+    if seed.shape not in ((), shape):
+        raise ShapeError(f"{grad!r} is {found}, but its cotangent has shape {list(seed.shape)}")
+    return np.broadcast_to(seed, shape)
 
 
 def random_cotangents(

@@ -1,8 +1,9 @@
 """What halfulp raises. Each class is also the built-in exception that a caller would expect."""
 
+import contextlib
 import importlib
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import ModuleType
 from typing import TypeVar
 
@@ -94,3 +95,15 @@ def accepts(function: Callable[..., object], /, *arguments: object, **keywords: 
     except TypeError:
         return False
     return True
+
+
+@contextlib.contextmanager
+def running(package: str) -> Iterator[None]:
+    """What another framework raises in here becomes a `BackendError`."""
+    require(package)
+    try:
+        yield
+    except Error:
+        raise
+    except Exception as error:
+        raise BackendError(f"{package} failed: {type(error).__name__}: {error}") from error

@@ -5,16 +5,17 @@ import functools
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _core, backends
-from .arrays import Array, ArrayLike, is_literal, to_arrays, to_tensor
+from .arrays import Array, ArrayLike, borrowed, is_literal, to_arrays, to_tensor
 from .errors import DTypeError, UsageError, require
-from .files import Renames, to_renames
+from .files import Renames, load_tensors, to_renames
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
 from .numerics import Execution
+from .pytorch import captures
 from .pytorch.imported_model import ImportedModel
 from .report import Report
 from .sampling import sample_inputs
@@ -40,13 +41,23 @@ def is_instance(value: Any, package: str, path: str) -> bool:
     return kind is not None and isinstance(value, kind)
 
 
+def _is_torch_code(model: Any) -> bool:
+    return callable(model) or is_instance(model, "torch", "export.ExportedProgram")
+
+
+def _is_module(against: Any) -> bool:
+    """Any other function is a backend."""
+    return is_instance(against, "torch", "nn.Module") or hasattr(against, "_torchdynamo_orig_callable")
+
+
 def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject:
     """Of PyTorch code. If that code `is_judged`, it is compared anyway, and its backward is not believed."""
     require("torch")
+    from .pytorch.recording.program import Program
     from .pytorch.routing import import_reference
 
     imported = import_reference(source, inputs, is_judged)
-    is_program = is_instance(source, "torch", "export.ExportedProgram")
+    is_program = isinstance(imported.source, Program)
     given = inputs if is_program and inputs is not None else imported.source.examples
     return Subject(Model(imported.network), given, imported)
 
@@ -55,12 +66,12 @@ def subject_of(model: Any, inputs: Inputs, is_judged: bool = False) -> Subject:
     """From a model, a network, a torch module, function or program, or what `load` takes."""
     if isinstance(model, Model | Network):
         return Subject(model if isinstance(model, Model) else Model(model), inputs)
-    if callable(model) or is_instance(model, "torch", "export.ExportedProgram"):
+    if _is_torch_code(model):
         return import_subject(model, inputs, is_judged)
     return Subject(load(model), inputs)
 
 
-def _is_torch(backend: backends.Backend | None) -> bool:
+def _is_torch(backend: Any) -> bool:
     return _is_torch(backend.func) if isinstance(backend, functools.partial) else backend is backends.torch
 
 
@@ -79,23 +90,93 @@ def _name(network: Network, key: Key) -> str:
     return name
 
 
-def _supplied(network: Network, against: Mapping[Any, ArrayLike]) -> dict[str, _core.Tensor]:
+def _supplied(network: Network, against: Mapping[Any, ArrayLike], borrows: bool) -> dict[str, _core.Tensor]:
     tensors = {}
     for key, array in against.items():
         name = _name(network, key)
         known = name if name in network else name.removeprefix(backends.GRADIENT)
         if array is None:
             raise DTypeError(f"{name!r} is None; give an array, or leave the name out")
-        tensors[name] = to_tensor(
-            array, network.node(known).dtype if is_literal(array) and known in network else None
-        )
+        dtype = network.node(known).dtype if is_literal(array) and known in network else None
+        tensors[name] = to_tensor(borrowed(array) if borrows and not is_literal(array) else array, dtype)
     return tensors
+
+
+def _not_tensors(against: Any) -> DTypeError:
+    return DTypeError(
+        "against takes a dict from names to arrays, a file, a torch module or a backend "
+        f"({', '.join(backends.BACKENDS)}), but got {type(against).__name__}; to compare two models, use "
+        "check_export"
+    )
+
+
+def _names_in(against: Any) -> list[str]:
+    if isinstance(against, str | os.PathLike):
+        return _core.names_in_dump(os.fsencode(against), [])
+    return [name for name in against if isinstance(name, str)] if isinstance(against, Mapping) else []
+
+
+def _subject_for(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
+    """And whether it is to be judged by a capture, which is made now or was made earlier."""
+    if not _is_torch_code(model):
+        is_captured = isinstance(model, ImportedModel) and captures.is_capture(_names_in(against), [], None)
+        return subject_of(model, inputs), is_captured or _is_module(against)
+    require("torch")
+    from .pytorch.importing import source_of
+
+    source, names = source_of(model, inputs), _names_in(against)
+    is_run = _is_module(against) or _is_torch(against)
+    is_captured = is_run or captures.is_capture(names, source.inputs, grad)
+    source.names_inputs = is_run or captures.names_inputs(names)
+    # A backend of the user's could keep the model.
+    source.lends_weights = is_run or not callable(against)
+    return import_subject(source, inputs, is_judged=is_captured), is_captured
+
+
+@dataclasses.dataclass(frozen=True)
+class _Judge:
+    options: tuple[_core.Profile, bool, bool, int]
+    renames: list[tuple[str, str]] | bytes
+    exact_shapes: bool
+    execution: Execution
+    #: The source, if it can be imported again with the routing that the backend took.
+    routed: "Routed | None"
+
+    def __call__(
+        self,
+        job: backends.Job,
+        against: Mapping[Any, ArrayLike] | Path,
+        left_out: Callable[[Network], list[str]] = lambda _: [],
+    ) -> Report:
+        network, borrows = job.network, job.imported is not None and job.imported.source.lends_weights
+        supplied = _supplied(network, against, borrows) if isinstance(against, Mapping) else os.fsencode(against)
+        seeded = None if job.cotangent is None else to_tensor(job.cotangent)
+
+        def judge(bound: Network, misrouted: list[str]) -> Report:
+            """`bound` is the network, or its source imported again with the same parameters."""
+            is_first = bound is network or (job.imported is not None and bound is job.imported.network)
+            weights = job.parameters if is_first else bound.parameters()
+            run = bound._handle, weights._handle, bound._pairs(job.feeds), supplied, job.grad, seeded
+            names = self.renames, self.exact_shapes, misrouted + left_out(bound)
+            handle = _core.check(*run, *self.options, *names, self.execution)
+            if borrows:
+                handle.copy_region()
+            return Report(handle)
+
+        if self.routed is None:
+            return judge(network, [])
+        from .pytorch.routing.following import judged
+
+        def values() -> dict[str, Array]:
+            return to_arrays(_core.supplied_values(network._handle, supplied, self.renames))
+
+        return judged(self.routed, None if job.has_initial_parameters else job.parameters, values, judge)
 
 
 def check(
     model: Model | Network | Path | Any,
     inputs: Inputs = None,
-    against: Mapping[Any, ArrayLike] | Path | backends.Backend | None = None,
+    against: Mapping[Any, ArrayLike] | Path | backends.Backend | Any = None,
     *,
     grad: Key | None = None,
     cotangent: ArrayLike = None,
@@ -119,49 +200,52 @@ def check(
     `rename` maps the names in `against` to the model's, as {"blk.*.out": "layers.*.mlp"} does. Arrays and
     files may lack unit axes or have more, unless `exact_shapes`.
 
-    If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and its gradients must
-    be the derivatives of its forward pass.
+    If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and judge it layer by
+    layer. `against` may also be another module, such as a patched, compiled or moved copy, or what `capture`
+    gave. The gradients must then be the derivatives of the forward pass of `model`.
     """
     if precision not in ("eager", "fused"):
         raise UsageError(f'precision is "eager" or "fused", but got {precision!r}')
-    backend = against if callable(against) else None
+    other = against if _is_module(against) else None
+    backend = against if callable(against) and other is None else None
     if isinstance(against, str):
         backend = backends.BACKENDS.get(against)
-    model, inputs, imported = subject_of(model, inputs, is_judged=_is_torch(backend))
-    if backend is not None and inputs is None:
-        inputs = sample_inputs(model, seed)
-    traced = model.traced(inputs, parameters) if isinstance(model, ImportedModel) else None
+    if other is None and backend is None and not isinstance(against, Mapping | str | os.PathLike):
+        raise _not_tensors(against)
+    is_run, grad_name = other is not None or backend is not None, grad if isinstance(grad, str) else None
+    subject, is_captured = _subject_for(model, inputs, backend or against, grad_name)
+    model, given, imported = subject
+    if is_captured and not is_run:
+        against = against if isinstance(against, Mapping) else load_tensors(against)
+        if grad_name is not None and cotangent is None:
+            cotangent = against.get(backends.GRADIENT + grad_name)
+    if backend is not None and given is None:
+        given = sample_inputs(model, seed)
+    traced = model.traced(given, parameters) if isinstance(model, ImportedModel) else None
     if traced is not None:
-        model, inputs = Model(traced.network), model._named(inputs)
-    job = backends.Job.of(model, inputs, parameters=parameters)
-    job = dataclasses.replace(job, imported=imported)
-    network = job.network
-    job = job.differentiating(None if grad is None else _name(network, grad), cotangent)
-    if backend is not None:
-        against = backend(job)
-    if not isinstance(against, Mapping if backend else Mapping | str | os.PathLike):
-        raise DTypeError(
-            f"against takes a dict from names to arrays, a file or a backend ({', '.join(backends.BACKENDS)})"
-            f", but got {type(against).__name__}; to compare two models, use check_export"
-        )
-    supplied = _supplied(network, against) if isinstance(against, Mapping) else os.fsencode(against)
-    seeded = None if job.cotangent is None else to_tensor(job.cotangent)
-    options = seeded, to_profile(profile), precision == "fused", diagnose, seed, to_renames(rename)
-
-    def judge(bound: Network, left_out: list[str]) -> Report:
-        """`bound` is the network, or its source imported again with the same parameters."""
-        is_first = bound is network or (imported is not None and bound is imported.network)
-        weights = job.parameters if is_first else bound.parameters()
-        run = bound._handle, weights._handle, bound._pairs(job.feeds), supplied, job.grad
-        return Report(_core.check(*run, *options, exact_shapes or backend is not None, left_out, execution))
-
-    # A backend that is given no source runs the network, with the routing that it has.
-    routed = imported or (None if backend else traced)
-    if routed is None:
-        return judge(network, [])
-    from .pytorch.routing.following import judged
-
-    def values() -> dict[str, Array]:
-        return to_arrays(_core.supplied_values(network._handle, supplied, to_renames(rename)))
-
-    return judged(routed, None if job.has_initial_parameters else job.parameters, values, judge)
+        model, given = Model(traced.network), model._named(given)
+    job = dataclasses.replace(backends.Job.of(model, given, parameters=parameters), imported=imported)
+    job = job.differentiating(None if grad is None else _name(job.network, grad), cotangent)
+    weights = None
+    if other is not None:
+        against, weights = backends.run_module(other, inputs, job)
+    elif backend is not None and not isinstance(against := backend(job), Mapping):
+        raise _not_tensors(against)
+    judge = _Judge(
+        (to_profile(profile), precision == "fused", diagnose, seed),
+        to_renames(rename),
+        exact_shapes or is_run,
+        execution,
+        # A backend that is given no source runs the network, with the routing that it has.
+        imported or (None if backend else traced),
+    )
+    # A function of the user's may have called `backends.torch`.
+    if is_captured or (backend and imported and captures.is_capture(_names_in(against), [], None)):
+        report = captures.judged(job, against, judge, is_renamed=bool(rename))
+    else:
+        report = judge(job, against)
+    if weights is not None:
+        captures.note_differences(report, job, {} if rename else weights)
+    if imported is not None:
+        report._alias(imported.aliases)
+    return report

@@ -3,6 +3,7 @@
 import enum
 import html
 import os
+from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import NoReturn, Self
 
@@ -48,6 +49,7 @@ class Finding(SimpleNamespace):
 class Report(SimpleNamespace):
     """It prints as the command line's report. `report[name]` is the finding for one tensor."""
 
+    verdict: Verdict
     _handle: _core.Report
     _by_name: dict[str, Finding]
 
@@ -59,6 +61,19 @@ class Report(SimpleNamespace):
     @property
     def passed(self) -> bool:
         return Verdict(self.verdict).passed
+
+    def _warn(self, warning: str, rules_out_pass: bool = False) -> None:
+        self._handle.warn(warning, rules_out_pass)
+        self.warnings.insert(0, warning)
+        if rules_out_pass and self.passed:
+            self.verdict = Verdict.inconclusive
+
+    def _alias(self, aliases: Mapping[str, str]) -> None:
+        """So that a finding is also found under the further names of its tensor."""
+        for alias, name in aliases.items():
+            for prefix in ("", "grad/"):
+                if prefix + name in self._by_name:
+                    self._by_name.setdefault(prefix + alias, self._by_name[prefix + name])
 
     def __getitem__(self, name: str) -> Finding:
         if name not in self._by_name:

@@ -1,12 +1,11 @@
 """Adapters that run a network in another framework and return its tensors by name."""
 
-import contextlib
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TypeAlias
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 from ..arrays import Array, ArrayLike
-from ..errors import BackendError, Error, position_of, require
+from ..errors import position_of, require, running
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network
 from .job import GRADIENT, Job
@@ -16,22 +15,11 @@ __all__ = ["BACKENDS", "GRADIENT", "Backend", "Job", "jax", "onnxruntime", "run"
 Backend: TypeAlias = Callable[[Job], Mapping[str, ArrayLike]]
 
 
-@contextlib.contextmanager
-def _using(package: str) -> Iterator[None]:
-    require(package)
-    try:
-        yield
-    except Error:
-        raise
-    except Exception as error:
-        raise BackendError(f"{package} failed: {type(error).__name__}: {error}") from error
-
-
 def onnxruntime(job: Job, *, providers: Sequence[str] = ("CPUExecutionProvider",)) -> dict[str, Array]:
     """With all its optimisations. Gives the intermediates that survive them, and no gradients."""
     require("onnxruntime")
     require("onnx")
-    with _using("onnxruntime"):
+    with running("onnxruntime"):
         from .onnxruntime_adapter import run_job
 
         return run_job(job, [providers] if isinstance(providers, str) else list(providers))
@@ -42,7 +30,7 @@ def torch(job: Job, *, compiled: bool = False, device: str | None = None) -> dic
 
     If `check` was given a torch module, it is the module itself that runs, by default on its own device.
     """
-    with _using("torch"):
+    with running("torch"):
         from . import torch_adapter, torch_module
 
         if job.imported is not None:
@@ -50,12 +38,20 @@ def torch(job: Job, *, compiled: bool = False, device: str | None = None) -> dic
         return torch_adapter.run_job(job, compiled, device or "cpu")
 
 
+def run_module(module: Any, inputs: Any, job: Job) -> tuple[dict[str, Array], dict[str, ArrayLike]]:
+    """The capture of a torch module other than the job's, and its parameters."""
+    with running("torch"):
+        from .torch_module import run_other
+
+        return run_other(module, inputs, job)
+
+
 def jax(job: Job, *, jit: bool | None = None) -> dict[str, Array]:
     """With JAX's operators and `jax.vjp`, on its default device. By default under `jit` for outputs alone.
 
     Under `jit`, XLA may compute an intermediate twice, and return the copy that its consumers did not read.
     """
-    with _using("jax"):
+    with running("jax"):
         from .jax_adapter import run_job
 
         return run_job(job, not job.intermediates if jit is None else jit)

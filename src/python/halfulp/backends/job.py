@@ -1,13 +1,11 @@
 """What a backend is asked to compute."""
 
 import dataclasses
-import math
 from typing import TYPE_CHECKING, Self
 
-import numpy as np
-
-from ..arrays import Array, ArrayLike, array, is_floating, to_array, type_text
-from ..errors import DTypeError, ShapeError, UsageError
+from ..arrays import Array, ArrayLike, to_array
+from ..cotangents import seed_of
+from ..errors import DTypeError, UsageError
 from ..graph import Node
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network, opened
@@ -69,17 +67,9 @@ class Job:
                 raise UsageError("a cotangent needs grad, which names the value to differentiate")
             return self
         node = self.network.node(grad)
-        found = type_text(node.dtype, node.shape)
-        if not is_floating(node.dtype):
-            raise DTypeError(f"{grad!r} is {found}, which has no gradient")
-        if cotangent is None and math.prod(node.shape) != 1:
-            raise ShapeError(
-                f"{grad!r} is {found}, but a gradient needs a scalar; choose one, or give a cotangent"
-            )
-        seed = array(1 if cotangent is None else cotangent, node.dtype)
-        if seed.shape not in ((), node.shape):
-            raise ShapeError(f"{grad!r} is {found}, but its cotangent has shape {list(seed.shape)}")
-        return dataclasses.replace(self, grad=grad, cotangent=np.broadcast_to(seed, node.shape))
+        return dataclasses.replace(
+            self, grad=grad, cotangent=seed_of(grad, node.dtype, node.shape, cotangent)
+        )
 
     def value_names(self) -> dict[str, int]:
         """The values to return, with their nodes' numbers."""

@@ -3,9 +3,28 @@
 from collections.abc import Sequence
 from typing import Any
 
-from ..errors import require
+from ..arrays import ArrayLike
+from ..errors import require, running
 from ..model import Model
 from .imported_model import ImportedModel
+
+
+def capture(
+    module: Any, inputs: Any, *, grad: str | None = None, cotangent: ArrayLike = None
+) -> dict[str, Any]:
+    """Runs a torch module on its own device, and gives what `check` needs to judge it layer by layer.
+
+    These are torch tensors on the CPU, under the names that `from_torch` gives: the inputs, each layer's
+    first argument, each submodule's result, and the outputs. With `grad`, which names an output, there are
+    the gradients of that as grad/<name>. No two share memory, so any format can store them.
+
+    The module is only called, so it may hold any kernel. It, the inputs and the random generators are left as
+    they were.
+    """
+    with running("torch"):
+        from .capturing import on_its_device, separate, tensors_of
+
+        return separate(tensors_of(on_its_device(module, inputs), grad, cotangent))
 
 
 def from_torch(

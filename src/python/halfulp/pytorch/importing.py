@@ -2,16 +2,18 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from ..arrays import borrowed
 from ..errors import UnsupportedError, UsageError
 from ..network import Network, Tape
 from ..value import Value
+from .names import call_of
 from .recording.isolation import isolated
 from .recording.program import Program
 from .recording.source import Source, unused
@@ -31,6 +33,8 @@ class Imported:
     #: The submodules' results that have their names in the network, and those whose gradients have too.
     module_results: set[str]
     module_gradients: set[str]
+    #: From the further names of those results to theirs.
+    aliases: dict[str, str]
 
 
 def _addresses(tensor: Tensor) -> Any:
@@ -56,11 +60,11 @@ def _refuse_written_aliases(recording: Recording) -> None:
                 )
 
 
-def _slot(tape: Tape, leaf: Leaf) -> Slot:
+def _slot(tape: Tape, leaf: Leaf, borrows: bool = False) -> Slot:
     if leaf.role == "input":
         value = tape.input(leaf.names[0], leaf.layout.shape, leaf.layout.dtype)
     elif leaf.role == "parameter":
-        value = tape.parameter(leaf.names[0], leaf.originals[0])
+        value = tape.parameter(leaf.names[0], borrowed(leaf.originals[0]) if borrows else leaf.originals[0])
     else:
         value = tape.constant(leaf.originals[0])
     for name in leaf.names:
@@ -96,22 +100,39 @@ def _list_outputs(tape: Tape, outputs: dict[str, Value], names: Sequence[str] | 
         tape.output(value, unused(default, tape) if names is None else names[position])
 
 
-def _lone_results(recording: Recording) -> dict[str, str]:
-    """A call with several results also gives its own name to one, if no other is read after it."""
-    read, lone = set(map(id, recording.outputs.values())), {}
+def _aliases(recording: Recording) -> dict[str, str]:
+    """A call also gives its own name to a part of its result, if no other is a tensor or is read after it."""
+    read, aliases = set(map(id, recording.outputs.values())), {}
     for step in reversed(recording.steps):
         read.update(map(id, operands_of(step)))
-        if isinstance(step, ModuleResult) and len(step.tensors) > 1:
-            names = [name for name, tensor in step.tensors.items() if id(tensor) in read]
+        if isinstance(step, ModuleResult) and not step.input_of and step.call not in step.tensors:
+            names = [name for name, each in step.tensors.items() if id(each) in read] or list(step.tensors)
             if len({id(step.tensors[name]) for name in names}) == 1:
-                lone[names[0]] = step.call
-    return lone
+                aliases[step.call] = names[0]
+            aliases |= {alias: name for alias, name in step.aliases.items() if alias not in step.tensors}
+    return aliases
+
+
+def _name_results(tape: Tape, results: Mapping[str, Value], aliases: Mapping[str, str]) -> set[str]:
+    """Returns the names that no input, weight or output had taken."""
+    named = {name for name in [*results, *aliases] if name not in tape and aliases.get(name, name) in results}
+    for name, value in results.items():
+        # The shortest comes first, and is the node's own.
+        for each in (call_of(name), name):
+            if each in named and aliases.get(each, each) == name and each not in tape:
+                tape.name(value, each)
+    for alias, name in aliases.items():
+        if alias in named and alias not in tape:
+            tape.name(results[name], alias)
+    return named
 
 
 def source_of(code: Any, example_inputs: Any) -> Source:
     if isinstance(code, Source):
         return code
     return Program(code) if isinstance(code, torch.export.ExportedProgram) else Source(code, example_inputs)
+
+
 
 
 def import_recording(
@@ -129,15 +150,12 @@ def import_recording(
         )
         for leaf in recording.leaves:
             if leaf.role != "constant":
-                tracer.give(leaf.tensor, _slot(tape, leaf))
+                tracer.give(leaf.tensor, _slot(tape, leaf, source.lends_weights))
         tracer.run(recording.steps)
     values = (tracer.slot(each).read() for each in recording.outputs.values())
     _list_outputs(tape, dict(zip(_output_names(recording), values, strict=True)), output_names)
-    lone, named = _lone_results(recording), set()
-    for name, value in tracer.module_results.items():
-        if name in lone and lone[name] not in tape:
-            tape.name(value, lone[name])
-        if name not in tape:
-            tape.name(value, name)
-            named.add(name)
-    return Imported(tape.seal(), source, recording, tracer.computations, named, named & tracer.own_gradients)
+    aliases = _aliases(recording)
+    named = _name_results(tape, tracer.module_results, aliases)
+    aliases = {alias: name for alias, name in aliases.items() if alias in named}
+    own_gradients = {name for name in named if aliases.get(name, name) in tracer.own_gradients}
+    return Imported(tape.seal(), source, recording, tracer.computations, named, own_gradients, aliases)

@@ -16,6 +16,7 @@ from ..network import Tape
 from ..value import Symbol, Value
 from .backwards import redirected
 from .gradients import in_one_dtype
+from .names import path_of
 from .operators import apply_operator
 from .recording.steps import (
     Alias,
@@ -83,6 +84,8 @@ class Tracer:
         #: Submodules' results by name, and the names whose value has the gradient of that very tensor.
         self.module_results: dict[str, Value] = {}
         self.own_gradients: set[str] = set()
+        #: The path of the first submodule that took or gave each value.
+        self._givers: dict[Symbol, str] = {}
         #: Each operator that has no meaning, where and why. Zeros stand in for it, so that all are found.
         self._unsupported: dict[str, str] = {}
 
@@ -130,9 +133,23 @@ class Tracer:
     def _name(self, step: ModuleResult) -> None:
         for name, tensor in step.tensors.items():
             if (slot := self._slots.get(id(tensor))) is not None:
+                if step.input_of:
+                    self._set_apart(tensor, slot, step.input_of)
                 value = self.module_results[name] = slot.read()
+                self._givers.setdefault(value.symbol, path_of(name))
                 if self._first_holder.get(value.symbol) == id(tensor):
                     self.own_gradients.add(name)
+
+    def _set_apart(self, tensor: Tensor, slot: Slot, path: str) -> None:
+        """Gives it a node of its own, whose gradient comes only from the readers of this alias."""
+        value = slot.read()
+        # A reshape to the same shape would record nothing. The first of these two makes the gradient by the
+        # value itself. If only that is wrong, the fault is at the end of the module that gave the value.
+        with self._tape.label(self._givers.get(value.symbol, path), "result"):
+            longer = value.reshape((*value.shape, 1))
+        with self._tape.label(path, "input"):
+            slot.reshape(slot.layout, longer.reshape(value.shape))
+        self.give(tensor, slot)
 
     def _alias(self, step: Alias) -> None:
         source = self.slot(step.source)

@@ -17,6 +17,7 @@ from torch._export.utils import _compiling_state_context
 from torch._subclasses.fake_tensor import FakeTensor, FakeTensorMode
 
 from ...errors import SourceError, UnsupportedError
+from .calls import named_state, tie_of
 from .failures import READS_VALUES, cause_of, place_of
 from .isolation import Snapshot
 from .methods import Methods
@@ -30,10 +31,9 @@ def _add_state(recorder: StepRecorder, module: torch.nn.Module) -> None:
     """Tied parameters are one leaf with several names."""
     tied: dict[Any, Leaf] = {}
     for role, named in (("parameter", module.named_parameters), ("buffer", module.named_buffers)):
-        for name, tensor in named(remove_duplicate=False):
-            identity: Any = id(tensor)
-            if role == "parameter" and not torch.nn.parameter.is_lazy(tensor) and tensor.data_ptr():
-                identity = (tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride())
+        # A path through one of PyTorch's wrappers is a second name.
+        for name, tensor in (*named_state(module, role), *named(remove_duplicate=False)):
+            identity = tie_of(tensor) if role == "parameter" else id(tensor)
             leaf = recorder.leaves.get(id(tensor)) or tied.get(identity)
             if leaf is None:
                 leaf = tied[identity] = recorder.add_leaf(role, [name], tensor)

@@ -13,8 +13,9 @@ from torch.utils import _pytree as pytree
 
 from ...errors import UnsupportedError
 from ..imported_model import CallForm
+from .calls import ModuleCalls
 from .isolation import isolated
-from .source import ModuleCalls, Source
+from .source import Source
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in .*\n(.*)')
 
@@ -63,7 +64,7 @@ class _Interpreter(torch.fx.Interpreter):
         self.extra_traceback = False
         self._calls = calls or ModuleCalls(lambda _: None)
         self._open: list[str] = []
-        self._escapes: dict[str, list[Tensor]] = collections.defaultdict(list)
+        self._escapes: dict[str, dict[str, Tensor]] = collections.defaultdict(dict)
         self._forward_lines = _forward_lines()
 
     def run_node(self, node: torch.fx.Node) -> Any:
@@ -71,7 +72,9 @@ class _Interpreter(torch.fx.Interpreter):
             return super().run_node(node)
         inside = _calls_of(node)
         while self._open and self._open[-1] not in inside:
-            self._calls.leave(self._escapes.pop(self._open.pop(), []))
+            # A program has lost the positions in a module's result, so several go by their nodes' names.
+            parts = self._escapes.pop(self._open.pop(), {})
+            self._calls.leave_with({"": parts.popitem()[1]} if len(parts) == 1 else parts, {})
         for call in list(inside)[len(self._open) :]:
             self._open.append(call)
             self._calls.enter([inside[call][0]], inside[call][1])
@@ -87,7 +90,7 @@ class _Interpreter(torch.fx.Interpreter):
         readers = [_calls_of(user) for user in node.users if "_assert" not in str(user.target)]
         for call in inside:
             if any(call not in calls for calls in readers):
-                self._escapes[call].append(result)
+                self._escapes[call][f":{node.name}"] = result
         return result
 
     def _is_in_function(self, node: torch.fx.Node) -> bool:

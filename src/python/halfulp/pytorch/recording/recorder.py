@@ -22,8 +22,8 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from ...errors import UnsupportedError
 from ..call import RULES
 from .autocasting import casting_kernel, run_kernel
+from .calls import ModuleCalls
 from .failures import READS_VALUES
-from .source import ModuleCalls
 from .steps import Alias, Invocation, Layout, Leaf, Operation, Step, tensors_in
 from .writes import is_made_of_writes, pure_form, running_statistics, written_by
 

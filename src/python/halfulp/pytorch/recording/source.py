@@ -1,72 +1,24 @@
 """A module or a function with its example arguments, and the names of what goes in and comes out."""
 
-import collections
 import contextlib
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Container, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from ...arrays import to_torch
 from ...errors import DTypeError, UnsupportedError, UsageError
 from ...network import Tape
 from ..imported_model import SETTINGS, CallForm
 from .autocasting import Autocast
+from .calls import ModuleCalls, named_state, unwrapped
 from .isolation import Snapshot
 from .nesting import Nesting
-from .steps import ModuleResult
-
-
-class ModuleCalls:
-    """Follows the calls of submodules, and names their results."""
-
-    def __init__(self, report: Callable[[ModuleResult], None]) -> None:
-        self._report = report
-        self._counts: collections.Counter[str] = collections.Counter()
-        self._open = [("", "")]
-
-    @property
-    def innermost(self) -> tuple[str, str]:
-        """Its path and its class."""
-        return self._open[-1]
-
-    def enter(self, paths: Sequence[str], kind: str) -> None:
-        """A module with several paths takes those under its caller in turn."""
-        caller = self.innermost[0]
-        near = [path for path in paths if path.startswith(f"{caller}.")] or paths
-        self._open.append((min(near, key=self._counts.__getitem__), kind))
-
-    def leave(self, result: Any) -> None:
-        path, _ = self._open.pop()
-        call = f"{path}@{self._counts[path]}" if self._counts[path] else path
-        self._counts[path] += 1
-        parts = {at: leaf for at, leaf in enumerate(pytree.tree_leaves(result)) if isinstance(leaf, Tensor)}
-        named = {f"{call}:{at}" if len(parts) > 1 else call: part for at, part in parts.items()}
-        self._report(ModuleResult(call, named))
-
-    @contextlib.contextmanager
-    def watching(self, root: torch.nn.Module) -> Iterator[None]:
-        paths = collections.defaultdict(list)
-        for path, module in root.named_modules(remove_duplicate=False):
-            if path and not isinstance(module, torch.jit.ScriptModule):
-                paths[module].append(path)
-        with contextlib.ExitStack() as hooks:
-            for module in paths:
-                before = module.register_forward_pre_hook(
-                    lambda called, _: self.enter(paths[called], type(called).__name__), prepend=True
-                )
-                hooks.enter_context(before)
-                after = module.register_forward_hook(
-                    lambda _, __, result: self.leave(result), always_call=True
-                )
-                hooks.enter_context(after)
-            yield
 
 
 def unused(name: str, taken: Container[str] | Tape) -> str:
@@ -110,6 +62,11 @@ class _Updated:
 
 
 class Source:
+    #: Whether each layer's first argument gets a name, and a gradient of its own.
+    names_inputs = False
+    #: Whether a network may use the memory of the weights. It must then not outlive the call that made it.
+    lends_weights = False
+
     def __init__(self, function: Any, example_inputs: Any, opens_objects: bool = True) -> None:
         """Unless it `opens_objects`, the tensors that an argument has as attributes are constants."""
         if not callable(function):
@@ -143,12 +100,12 @@ class Source:
         self._name_inputs(self._argument_names(arguments, keywords))
 
     def _argument_names(self, arguments: Sequence[Any], keywords: Mapping[str, Any]) -> list[str]:
-        function = self.module.forward if self.function is self.module else self.function
+        function = unwrapped(self.module).forward if self.function is self.module else self.function
         groups = _by_parameter(function, arguments), keywords
         return ["_".join(each.path[1:]) for each in Nesting(groups, self._opens_objects).leaves]
 
     def _name_inputs(self, names: Sequence[str]) -> None:
-        state = [*self.module.named_parameters(remove_duplicate=False), *self.module.named_buffers()]
+        state = [*named_state(self.module, "parameter"), *named_state(self.module, "buffer")]
         taken = {name for name, _ in state}
         own = {id(tensor) for _, tensor in state}
         for position, (name, part) in enumerate(zip(names, self._nesting.leaves, strict=True)):
@@ -190,7 +147,8 @@ class Source:
 
     def _call(self, leaves: list[Any], calls: ModuleCalls | None) -> Any:
         arguments, keywords = self._nesting.rebuilt(leaves)
-        with calls.watching(self.module) if calls else contextlib.nullcontext(), self.autocast.applied():
+        watching = calls.watching(self.module, self.names_inputs) if calls else contextlib.nullcontext()
+        with watching, self.autocast.applied():
             versions = _versions(leaves)
             result = self.function(*arguments, **keywords)
         return self._with_updates(result, arguments, keywords, versions)

@@ -163,8 +163,12 @@ class DataAssignment:
 class ModuleResult:
     #: The module's path, with @1 for a second call.
     call: str
-    #: By their names: that of the call for a lone one.
+    #: By their names: that of the call for a bare tensor.
     tensors: dict[str, Tensor]
+    #: From further names to those.
+    aliases: dict[str, str] = dataclasses.field(default_factory=dict)
+    #: The module's path, if the tensor is no result but its first argument.
+    input_of: str = ""
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

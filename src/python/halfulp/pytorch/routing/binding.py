@@ -21,6 +21,7 @@ from ...network import Tape
 from ...value import Value
 from ..call import along
 from ..importing import Imported, import_recording
+from ..names import path_of
 from ..recording import record
 from ..recording.isolation import isolated
 from ..recording.source import Source
@@ -31,7 +32,6 @@ from .choices import GATHERING, Turn
 from .flow import Flow, unordered_paths
 from .reading import Reading, ReadingRecorder, is_grouped_product
 from .shadow import Answers, Shadow, ranks_of, sorts_integers
-from .supplied import path_of
 
 #: It names the node that refuses, and so is all that the error of a saved model can say.
 _REFUSAL = (

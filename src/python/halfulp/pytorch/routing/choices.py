@@ -10,7 +10,8 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import _disable_current_modes
 
-from ..recording.source import ModuleCalls, Source
+from ..recording.calls import ModuleCalls
+from ..recording.source import Source
 
 #: Each with its parameters up to the axis, and the axis that it takes by default. None is all elements.
 RANKINGS: dict[str, tuple[tuple[str, ...], int | None]] = {

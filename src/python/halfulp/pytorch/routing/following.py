@@ -12,12 +12,13 @@ from ...network import Network
 from ...report import Report
 from ...run import Parameters
 from ..comparing.eager import Request
+from ..names import path_of
 from ..recording.isolation import Snapshot
 from .binding import Routed, is_unsorted
 from .flow import dispatched_paths
 from .model import holding, weights_of
 from .shadow import Answers
-from .supplied import Supplied, path_of
+from .supplied import Supplied
 from .ties import kernels_routing
 
 

@@ -7,15 +7,11 @@ import torch
 from torch import Tensor
 
 from ...arrays import ArrayLike, to_torch
+from ..names import path_of
 
 #: A row that is off by this part of its norm is taken for another token's. If it is the same token's, the
 #: fault is gross, and shows in the result of the module that called.
 _OTHER_ROW = 0.1
-
-
-def path_of(name: str) -> str:
-    """Of the submodule that a result's name belongs to."""
-    return name.partition("@")[0].partition(":")[0]
 
 
 def _has_same_rows(ours: Tensor, theirs: Tensor) -> bool:

@@ -15,7 +15,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from ...arrays import ArrayLike, to_torch
 from ..comparing import eager
-from ..recording.source import ModuleCalls
+from ..recording.calls import ModuleCalls
 from ..recording.steps import ModuleResult
 from .binding import Routed
 from .choices import Choice, ForcedSource, Turn
