@@ -84,7 +84,8 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
   list_unchecked(network.graph(), against, report);
   if (options.grad) record_gradients(against, options, report);
   // Of the names of one value, that of the innermost module is blamed first.
-  std::ranges::stable_sort(claims_, {}, [](const Claim& claim) { return std::pair(claim.node, -depth_of(claim)); });
+  std::ranges::stable_sort(claims_, {},
+                           [](const Claim& claim) { return std::pair(claim.node, -depth_of(claim)); });
 
   std::set<std::string_view> known;
   std::vector<NodeId> nodes;

@@ -149,7 +149,9 @@ class _Judge:
         left_out: Callable[[Network], list[str]] = lambda _: [],
     ) -> Report:
         network, borrows = job.network, job.imported is not None and job.imported.source.lends_weights
-        supplied = _supplied(network, against, borrows) if isinstance(against, Mapping) else os.fsencode(against)
+        supplied = (
+            _supplied(network, against, borrows) if isinstance(against, Mapping) else os.fsencode(against)
+        )
         seeded = None if job.cotangent is None else to_tensor(job.cotangent)
 
         def judge(bound: Network, misrouted: list[str]) -> Report:

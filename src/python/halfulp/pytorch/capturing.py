@@ -92,7 +92,9 @@ def tensors_of(
     source = copy.copy(source)
     source.names_inputs = True
     # Past its limits, or at an error, the compiler could fall back to running eagerly.
-    with torch._dynamo.config.patch(suppress_errors=False, recompile_limit=2**30, accumulated_recompile_limit=2**30):
+    with torch._dynamo.config.patch(
+        suppress_errors=False, recompile_limit=2**30, accumulated_recompile_limit=2**30
+    ):
         watched = _watched(source, request, recording)
         tensors = _named(watched)
         if not watched.is_recompiled:

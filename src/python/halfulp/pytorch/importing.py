@@ -133,8 +133,6 @@ def source_of(code: Any, example_inputs: Any) -> Source:
     return Program(code) if isinstance(code, torch.export.ExportedProgram) else Source(code, example_inputs)
 
 
-
-
 def import_recording(
     source: Source,
     recording: Recording,

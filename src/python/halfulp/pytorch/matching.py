@@ -73,11 +73,14 @@ def through_wrappers(names: Iterable[str], network: Network) -> dict[str, str]:
 
 
 def with_layers(names: Iterable[str], network: Network) -> dict[str, str]:
-    """The network's name for each. It knows which layer stored a tensor in a cache, and a capture does not."""
+    """The network's name for each. Only the network knows which layer stored a tensor in a cache."""
     stored = {name.partition(":")[2]: name for name in network.output_names if ":" in name}
     # An output that has the name of an input ends in an underscore.
     stored = {key + "_" * (key in network): name for key, name in stored.items()}
-    return {name: name.removesuffix(_value_of(name)) + stored.get(_value_of(name), _value_of(name)) for name in names}
+    return {
+        name: name.removesuffix(_value_of(name)) + stored.get(_value_of(name), _value_of(name))
+        for name in names
+    }
 
 
 def _calls(names: Iterable[str]) -> dict[str, set[str]]:

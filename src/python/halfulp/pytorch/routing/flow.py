@@ -6,11 +6,11 @@ from typing import TypeAlias
 
 from torch import Tensor
 
+from ..names import path_of
 from ..recording.steps import Alias, DataAssignment, Leaf, ModuleResult, Operation, Override, Recording, Step
 from ..recording.writes import running_statistics
 from .choices import RANKINGS
 from .shadow import is_discretising, sorts_integers
-from .supplied import path_of
 
 Origins: TypeAlias = frozenset[Leaf | Operation]
 

@@ -15,12 +15,13 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from ...arrays import ArrayLike, to_torch
 from ..comparing import eager
+from ..names import path_of
 from ..recording.calls import ModuleCalls
 from ..recording.steps import ModuleResult
 from .binding import Routed
 from .choices import Choice, ForcedSource, Turn
 from .shadow import MOVES
-from .supplied import Supplied, overwrite, path_of
+from .supplied import Supplied, overwrite
 
 _NOISY_RUNS = 6
 #: In standard deviations of the difference of two scores.
