@@ -6,7 +6,7 @@
 
 #include <fmt/core.h>
 
-#include "io/model.hpp"
+#include "check/report/wording.hpp"
 #include "io/request.hpp"
 #include "tensor/text.hpp"
 
@@ -102,7 +102,7 @@ std::vector<std::string> coverage_gaps(const Subject& subject, const CheckOption
     gaps.push_back(fmt::format(
         "The dump lacks the {}{} {}, and holds {}, which the model lacks. Use the model's names, or leave "
         "out what it lacks.",
-        kind, missing.size() > 1 ? "s" : "", io::name_list(missing), io::name_list(unknown)));
+        kind, missing.size() > 1 ? "s" : "", few_names(missing), few_names(unknown)));
   };
   if (report.unknown.size() > stray_gradients.size() || options.grad)
     note_misnamed("output", missing_outputs, report.unknown);
@@ -112,7 +112,7 @@ std::vector<std::string> coverage_gaps(const Subject& subject, const CheckOption
     gaps.push_back(fmt::format(
         "Gradients were supplied and not compared: {}. Name the value that they are of (--grad, or grad= in "
         "Python), and call each grad/<name>.",
-        io::name_list(stray_gradients)));
+        few_names(stray_gradients)));
   }
   if (options.grad && !gradients.any_element) {
     gaps.push_back(fmt::format("No gradient of {} was compared. Supply them as grad/<name>, or ask for none.",

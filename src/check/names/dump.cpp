@@ -6,8 +6,8 @@
 
 #include "check/names/patterns.hpp"
 #include "check/names/suggestions.hpp"
+#include "check/report/wording.hpp"
 #include "io/file_names.hpp"
-#include "io/model.hpp"
 #include "io/request.hpp"
 #include "tensor/strided.hpp"
 #include "tensor/text.hpp"
@@ -100,7 +100,7 @@ Dump::Dump(const Graph& graph, TensorFile given, const CheckOptions& options)
 }
 
 std::string Dump::suggestions(const std::vector<std::string>& unknown) const {
-  constexpr std::size_t most = 6;
+  constexpr std::size_t most = 4;
   std::string text;
   for (const std::string& name : one_of_each_kind(unknown, most)) {
     const std::optional<std::string_view> subject = io::gradient_subject(name);
@@ -139,12 +139,12 @@ void Dump::annotate(Report& report) const {
     const bool may_have_missed = !report.unknown.empty() || renamed_.leaves_some_out;
     (may_have_missed ? gaps : report.warnings)
         .push_back(fmt::format("Nothing was renamed by {}. Correct the rule, or remove it.",
-                               io::name_list(renamed_.unused)));
+                               few_names(renamed_.unused)));
   }
   if (!gaps.empty()) report.verdict = std::max(report.verdict, Verdict::inconclusive);
   report.warnings.insert(report.warnings.begin(), gaps.begin(), gaps.end());
   if (report.unknown.empty()) return;
-  report.warnings.push_back(fmt::format("The model has no tensor named {}.{}", io::name_list(report.unknown),
+  report.warnings.push_back(fmt::format("The model has no tensor named {}.{}", few_names(report.unknown),
                                         suggestions(report.unknown)));
 }
 

@@ -66,6 +66,13 @@ class Splitter {
       has_value_[id] = has_value_[id] || supplied.entries.contains(name);
       has_gradient_[id] = has_gradient_[id] || supplied.entries.contains(gradient_name(name));
     }
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.node(id);
+      const bool is_source =
+          !node.operation && node.kind != Node::Kind::constant && is_floating(node.type.dtype);
+      varies_.push_back(is_source || std::ranges::any_of(node.operands,
+                                                         [&](NodeId each) -> bool { return varies_[each]; }));
+    }
     std::vector<bool> is_reached(graph.size());
     if (options.grad)
       is_reached[graph.named(*options.grad)] = has_gradient_[graph.named(*options.grad)] = true;
@@ -138,7 +145,8 @@ class Splitter {
       return work_of(graph_.node(is_gradient ? from.node : to.node));
     };
     for (Step& step : steps) {
-      if (step.sources.empty()) step.paths_in = 0;
+      // What follows from constants alone, as the tables of RoPE do, is beside the region's paths.
+      if (step.sources.empty() && varies_[step.node]) step.paths_in = 0;
       for (const std::size_t source : step.sources) {
         step.paths_in = log_sum(step.paths_in, steps[source].paths_in);
         step.work_before = std::max(step.work_before, steps[source].work_before + work(steps[source], step));
@@ -165,7 +173,8 @@ class Splitter {
     std::map<std::size_t, double> worths;
     for (std::size_t i = 0; i < steps.size(); ++i) {
       const Step& step = steps[i];
-      if (names_[step.node].empty() || step.work_before == 0 || step.work_after == 0) continue;
+      if (names_[step.node].empty() || step.paths_in == none || step.work_before == 0 || step.work_after == 0)
+        continue;
       const double share = std::exp(step.paths_in + step.paths_out - steps.back().paths_in);
       // A branch beside a residual stream may carry nine paths in ten, and still leave the stream uncut.
       worths[i] = 0.5 * share + 0.5 * std::pow(share, 50) + (is_result_of_module(step.node) ? 0.25 : 0);
@@ -193,6 +202,8 @@ class Splitter {
   const Graph& graph_;
   std::vector<std::string_view> names_;
   std::vector<bool> has_value_, has_gradient_;
+  /// Whether it depends on a weight, or on an input that is a float.
+  std::vector<bool> varies_;
   /// The floats that each node is computed from, and the nodes that its gradient comes from.
   std::vector<std::vector<NodeId>> operands_, users_;
 };

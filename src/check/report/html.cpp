@@ -110,7 +110,7 @@ std::vector<plot::Axis::Tick> names_of(const std::vector<Finding>& findings) {
 plot::Plot chart_of(const std::vector<Finding>& findings, double Finding::* measure, const std::string& title,
                     int lowest, int highest) {
   plot::Plot plot{title + " of each tensor",
-                  940,
+                  820,
                   250,
                   {"tensors, in the order of computation", -0.5, static_cast<double>(findings.size()) - 0.5}};
   for (const Finding& finding : findings) {
@@ -134,23 +134,34 @@ plot::Plot chart_of(const std::vector<Finding>& findings, double Finding::* meas
   return plot;
 }
 
-std::string table_of(const std::vector<Finding>& findings) {
-  std::vector<page::Row> rows;
+/// Of many tensors, only the first that did not pass are in view.
+std::string tables_of(const std::vector<Finding>& findings) {
+  constexpr std::size_t most_in_view = 40;
+  std::vector<page::Row> rows, folded;
   for (const Finding& finding : findings) {
+    const bool is_in_view =
+        findings.size() <= most_in_view || (finding.verdict > Verdict::ok && rows.size() < most_in_view);
+    const std::string id = fmt::format("t{}", rows.size() + folded.size());
     std::string name = page::code(finding.name);
     const std::string& note =
         finding.explanations.empty() ? finding.reason : finding.explanations[0].description;
     if (!note.empty()) name += "<br><span class=\"soft\">" + escaped(note) + "</span>";
-    rows.push_back(
-        {{name, escaped(finding.operation), badge(finding.verdict) + (finding.statistical ? "*" : ""),
-          number_text(finding.budget_used), number_text(finding.local_error),
-          number_text(finding.inherited_error), number_text(finding.total_error),
-          histogram_of(finding, true)},
-         fmt::format("t{}", rows.size())});
+    (is_in_view ? rows : folded)
+        .push_back(
+            {{name, escaped(finding.operation), badge(finding.verdict) + (finding.statistical ? "*" : ""),
+              number_text(finding.budget_used), number_text(finding.local_error),
+              number_text(finding.inherited_error), number_text(finding.total_error),
+              is_in_view ? histogram_of(finding, true) : ""},
+             id});
   }
-  return page::table({"tensor", "operator", "verdict", ">budget used", ">local", ">inherited", ">total",
-                      "ULP: ½, 1, 2, 4, …"},
-                     rows);
+  std::vector<std::string> headings{"tensor", "operator",   "verdict", ">budget used",
+                                    ">local", ">inherited", ">total",  "ULP: ½, 1, 2, 4, …"};
+  std::string html = rows.empty() ? "" : page::table(headings, rows);
+  if (folded.empty()) return html;
+  headings.back().clear();
+  return fmt::format("{}<details><summary>{}: {}</summary>{}</details>\n", html,
+                     rows.empty() ? "All tensors" : "The other tensors", folded.size(),
+                     page::table(headings, folded));
 }
 
 std::string list_of(std::string_view heading, const std::vector<std::string>& names) {
@@ -189,7 +200,7 @@ std::string Report::html(std::string_view title) const {
   body += page::figure(
       chart_of(findings, &Finding::total_error, "relative error", all_f64 ? -18 : -9, all_f64 ? -14 : -5));
   body += page::section("Tensors", "Errors are relative norms. A star marks a statistical verdict.") +
-          table_of(findings);
+          tables_of(findings);
   return page::document(heading, body);
 }
 

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include "check/report/wording.hpp"
-#include "io/model.hpp"
 #include "render/table.hpp"
 #include "tensor/text.hpp"
 
@@ -17,8 +16,11 @@ std::string table_of(const std::vector<Finding>& findings, bool every_tensor) {
   render::Rows rows{{"verdict", "budget used", "local", "inherited", "total", "operator", "tensor", ""}};
   std::size_t left_out = 0;
   const bool is_short = findings.size() <= most_rows;
+  const bool all_pass =
+      std::ranges::all_of(findings, [](const Finding& each) { return each.verdict <= Verdict::ok; });
   for (const Finding& finding : findings) {
-    const bool is_plain = finding.verdict <= Verdict::ok && finding.reason.empty();
+    // Passes with a remark must not crowd out the faults.
+    const bool is_plain = finding.verdict <= Verdict::ok && (finding.reason.empty() || !all_pass);
     if (!every_tensor && !is_short && (is_plain || rows.size() > most_rows)) {
       left_out += is_plain ? 0 : 1;
       continue;
@@ -46,7 +48,7 @@ std::string Report::text(bool every_tensor) const {
   text += table_of(findings, every_tensor) + checking::counts_text(*this) + ".\n";
   for (const std::string& remark : checking::remarks(*this)) text += remark + '\n';
   if (!unchecked.empty())
-    text += fmt::format("Not supplied, so not checked: {}.\n", io::name_list(unchecked));
+    text += fmt::format("Not supplied, so not checked: {}.\n", checking::few_names(unchecked));
   for (const std::string& warning : warnings) text += "Warning: " + printable(warning) + '\n';
   return text;
 }

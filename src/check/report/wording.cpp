@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "check/measure.hpp"
 #include "io/model.hpp"
@@ -26,6 +26,16 @@ std::string value_text(double x, DType dtype) {
 
 std::string number_text(double x) {
   return x >= 999.5 && x < 1e6 ? fmt::format("{:.0f}", x) : fmt::format("{:.3g}", x);
+}
+
+std::string few_names(const std::vector<std::string>& names) {
+  constexpr std::size_t most_letters = 80;
+  std::vector<std::string> shown;
+  for (std::size_t letters = 0; shown.size() < names.size() && letters < most_letters;) {
+    letters += shown.emplace_back(in_quotes(names[shown.size()])).size() + 2;
+  }
+  const std::size_t more = names.size() - shown.size();
+  return fmt::format("{}{}", fmt::join(shown, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
 const Finding* leading_finding(const Report& report) {
@@ -64,10 +74,10 @@ std::vector<std::pair<std::string, std::string>> details(const Finding& finding)
       "node", finding.node.empty() ? operation : fmt::format("{} ({})", in_quotes(finding.node), operation));
   rows.emplace_back("type", to_string(finding.type));
   if (finding.region_size > 1) {
-    const std::string such =
-        finding.sharpened_by.empty() ? "" : ", such as " + io::name_list(finding.sharpened_by);
-    rows.emplace_back("region", fmt::format("{} nodes; to narrow it down, supply their tensors{}",
-                                            finding.region_size, such));
+    const std::string remedy = finding.sharpened_by.empty() ? ""
+                                                            : "; to narrow it down, supply tensors such as " +
+                                                                  io::name_list(finding.sharpened_by);
+    rows.emplace_back("region", fmt::format("{} nodes{}", finding.region_size, remedy));
   }
   rows.emplace_back(name_of(finding.verdict), printable(finding.reason));
   for (const Finding::Explanation& explanation : finding.explanations) {

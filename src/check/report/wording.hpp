@@ -11,6 +11,8 @@ namespace halfulp::checking {
 
 /// Three digits at most, or "inf".
 std::string number_text(double x);
+/// As many as fit on a line, in quotes, and how many more there are.
+std::string few_names(const std::vector<std::string>& names);
 
 /// The finding that the report leads with: the first fault, else the first that is inconclusive.
 const Finding* leading_finding(const Report& report);

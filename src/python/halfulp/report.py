@@ -80,6 +80,10 @@ class Report(SimpleNamespace):
             raise SymbolError(f"no tensor named {name!r} was compared")
         return self._by_name[name]
 
+    def __contains__(self, name: object) -> bool:
+        """Whether a tensor of this name was compared."""
+        return name in self._by_name
+
     def __bool__(self) -> bool:
         """Whether it passed, so that `assert check(...)` means what it says."""
         return self.passed
