@@ -29,7 +29,9 @@ def decomposition(signature: Signature) -> torch.fx.GraphModule:
     # Not `target.decompose`, which prefers a version in Python to the one that eager PyTorch runs.
     function = functools.partial(target._op_dk, _IMPLICIT) if is_implicit(target) else written_out
     if function is None:
-        raise UnsupportedError("it is random" if torch.Tag.nondeterministic_seeded in target.tags else "")
+        is_random = torch.Tag.nondeterministic_seeded in target.tags
+        remedy = "call module.eval() first, or give the numbers as an input"
+        raise UnsupportedError(f"it is random; {remedy}" if is_random else "")
     try:
         return _traced(lambda *operands: _results(function, signature, operands), signature.operands)
     except Exception as error:

@@ -152,6 +152,11 @@ class StepRecorder(SchemaCheckMode):
 
     def fake(self, tensor: Tensor) -> Tensor:
         """The tensor as the steps know it. A real one that is new becomes a constant."""
+        if torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            raise UnsupportedError(
+                "vmap and the other transforms of torch.func are not followed; write that step without "
+                "them, and give check the original as `against`"
+            )
         if not isinstance(tensor, FakeTensor):
             if id(tensor) not in self.leaves:
                 self.leaves[id(tensor)] = self.add_leaf("constant", [], tensor)
