@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
-from . import _core, backends
+from . import _core, backends, progress
 from .arrays import Array, ArrayLike, borrowed, is_literal, to_arrays, to_tensor
 from .errors import DTypeError, UsageError, require
 from .files import Renames, load_tensors, to_renames
@@ -175,6 +175,7 @@ class _Judge:
         return judged(self.routed, None if job.has_initial_parameters else job.parameters, values, judge)
 
 
+@progress.shown("checking")
 def check(
     model: Model | Network | Path | Any,
     inputs: Inputs = None,
@@ -215,7 +216,8 @@ def check(
     if other is None and backend is None and not isinstance(against, Mapping | str | os.PathLike):
         raise _not_tensors(against)
     is_run, grad_name = other is not None or backend is not None, grad if isinstance(grad, str) else None
-    subject, is_captured = _subject_for(model, inputs, backend or against, grad_name)
+    with progress.phase("importing"):
+        subject, is_captured = _subject_for(model, inputs, backend or against, grad_name)
     model, given, imported = subject
     if is_captured and not is_run:
         against = against if isinstance(against, Mapping) else load_tensors(against)
@@ -229,10 +231,11 @@ def check(
     job = dataclasses.replace(backends.Job.of(model, given, parameters=parameters), imported=imported)
     job = job.differentiating(None if grad is None else _name(job.network, grad), cotangent)
     weights = None
-    if other is not None:
-        against, weights = backends.run_module(other, inputs, job)
-    elif backend is not None and not isinstance(against := backend(job), Mapping):
-        raise _not_tensors(against)
+    with progress.phase("running the backend"):
+        if other is not None:
+            against, weights = backends.run_module(other, inputs, job)
+        elif backend is not None and not isinstance(against := backend(job), Mapping):
+            raise _not_tensors(against)
     judge = _Judge(
         (to_profile(profile), precision == "fused", diagnose, seed),
         to_renames(rename),

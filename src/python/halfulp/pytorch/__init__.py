@@ -6,11 +6,13 @@ from typing import Any
 from ..arrays import ArrayLike
 from ..errors import require, running
 from ..model import Model
+from ..progress import shown
 from .imported_model import ImportedModel
 
 
+@shown("capturing")
 def capture(
-    module: Any, inputs: Any, *, grad: str | None = None, cotangent: ArrayLike = None
+    module: Any, inputs: Any, *, grad: str | None = None, cotangent: ArrayLike = None, progress: bool = True
 ) -> dict[str, Any]:
     """Runs a torch module on its own device, and gives what `check` needs to judge it layer by layer.
 
@@ -19,7 +21,7 @@ def capture(
     the gradients of that as grad/<name>. No two share memory, so any format can store them.
 
     The module is only called, so it may hold any kernel. It, the inputs and the random generators are left as
-    they were.
+    they were. A long call shows a bar unless `progress` is False.
     """
     with running("torch"):
         from .capturing import on_its_device, separate, tensors_of
