@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import DTypeError, SourceError, UnsupportedError
 from ..judging import Subject, is_instance, subject_of
@@ -10,6 +10,9 @@ from ..model import Model
 from ..network import Tape
 from ..value import Value
 from .arguments import Arguments
+
+if TYPE_CHECKING:
+    from ..pytorch.routing.binding import Routed
 
 
 class Reference(NamedTuple):
@@ -36,30 +39,37 @@ def _recorded(reference: Callable[..., Any], arguments: Arguments) -> Reference:
     return Reference(Subject(Model(tape.seal()), None), list(outputs))
 
 
-def _imported(reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[Any, Any]) -> Reference:
+def _of_import(imported: "Routed", is_rerouted: bool = False) -> Reference:
+    subject = Subject(Model(imported.network), imported.source.examples, imported)
+    keys, binding = list(imported.recording.outputs), imported.binding
+    return Reference(
+        subject, keys, bool(binding.reads), is_rerouted, bool(binding.choices), binding.names_read
+    )
+
+
+def _imported(reference: Any, arguments: Arguments, is_judged: bool) -> Reference:
     from ..pytorch.recording.isolation import isolated
     from ..pytorch.recording.source import Source
     from ..pytorch.routing import import_reference
-    from ..pytorch.routing.shadow import Answers
 
     # As for the candidate, no autocast of the caller's applies, and only `arguments.arrays` are inputs.
     with isolated():
         source = Source(reference, arguments.packed({}), opens_objects=False)
-    imported = import_reference(source, None, is_judged)
-    imported = imported.answering(Answers(routing)) if routing else imported
-    subject = Subject(Model(imported.network), imported.source.examples, imported)
-    keys, binding = list(imported.recording.outputs), imported.binding
-    return Reference(
-        subject, keys, bool(binding.reads), bool(routing), bool(binding.choices), binding.names_read
-    )
+    return _of_import(import_reference(source, None, is_judged))
 
 
-def reference_of(
-    reference: Any, arguments: Arguments, is_judged: bool, routing: Mapping[Any, Any]
-) -> Reference:
-    """If it `is_judged`, its backward is not believed. `routing` has outcomes for some of its ties."""
+def rerouted(reference: Reference, routing: Mapping[Any, Any]) -> Reference:
+    """With other outcomes for its choices."""
+    from ..pytorch.routing.shadow import Answers
+
+    assert reference.subject.imported is not None
+    return _of_import(reference.subject.imported.answering(Answers(routing)), True)
+
+
+def reference_of(reference: Any, arguments: Arguments, is_judged: bool) -> Reference:
+    """If it `is_judged`, its backward is not believed."""
     if is_instance(reference, "torch", "nn.Module"):
-        return _imported(reference, arguments, is_judged, routing)
+        return _imported(reference, arguments, is_judged)
     if not callable(reference):
         is_program = is_instance(reference, "torch", "export.ExportedProgram")
         subject = subject_of(reference, None if is_program else arguments.packed({}), is_judged)
@@ -68,7 +78,7 @@ def reference_of(
     if "torch" in sys.modules:
         # A function such as x.max(0) has a meaning in both, and then the inputs say which is meant.
         at = 0 if arguments.are_of("torch", "Tensor") else 1
-        attempts.insert(at, lambda: _imported(reference, arguments, is_judged, routing))
+        attempts.insert(at, lambda: _imported(reference, arguments, is_judged))
     failures = []
     for attempt in attempts:
         try:

@@ -19,7 +19,7 @@ from ..network import Network, Path
 from ..report import Report
 from .arguments import Arguments
 from .calling import run_numpy, runner_of
-from .references import Reference, reference_of
+from .references import Reference, reference_of, rerouted
 
 
 @dataclasses.dataclass(frozen=True)
@@ -105,7 +105,7 @@ class Trial:
     ) -> None:
         """`source` is the reference as it was given. It is read now, since the candidate may change it."""
         self.candidate, self._source, self.arguments, self.options = candidate, source, arguments, options
-        self.reference = reference or reference_of(source, arguments, candidate == source, {})
+        self.reference = reference or reference_of(source, arguments, candidate == source)
         model = self.reference.subject.model
         #: The network's name for each argument.
         self.names = _input_names(model, arguments)
@@ -184,18 +184,16 @@ class Trial:
         cotangents = {name: array(each, random[name].dtype) for name, each in seeds.items() if found}
         return Results(values, found, cotangents, again, written, shares)
 
-    def _read_again(self, results: Results, routing: Mapping[Any, Any]) -> "Trial":
-        is_judged = results.shares_a_backward or self.candidate == self._source
-        reference = reference_of(self._source, self.arguments, is_judged, routing)
+    def _by(self, reference: Reference) -> "Trial":
         return Trial(self.candidate, self._source, self.arguments, self.options, reference)
 
     def judge(self, results: Results) -> "Judged":
-        trial = self._read_again(results, {}) if results.shares_a_backward else self
+        trial = (
+            self._by(reference_of(self._source, self.arguments, True)) if results.shares_a_backward else self
+        )
         report = trial._report(results)
-        if report.passed or not self.reference.has_choices:
-            return Judged(trial, report)
-        if (routing := trial._routing(results)) or self.reference.is_rerouted:
-            trial = self._read_again(results, routing)
+        if not report.passed and trial.reference.has_choices and (routing := trial._routing(results)):
+            trial = self._by(rerouted(trial.reference, routing))
             report = trial._report(results)
         return Judged(trial, report)
 

@@ -75,6 +75,7 @@ class Methods(TorchFunctionMode):
             Tensor.retain_grad: lambda _: None,
             Tensor.grad_fn.__get__: self._grad_fn,
             Tensor.tolist: recorder.listed,
+            Tensor.__format__: self._format,
             Tensor.data_ptr: lambda tensor: _Address(tensor, recorder),
         }
 
@@ -105,12 +106,19 @@ class Methods(TorchFunctionMode):
                         kernel = torch.library.get_kernel(call.target, key)
                         return kernel.call_boxed(torch._C.DispatchKeySet(key), *args, **kwargs)
                     return self._overrides.custom_operator(OPDEFS[name], args, kwargs)
-        return self._special.get(func, func)(*args, **kwargs)
+        result = self._special.get(func, func)(*args, **kwargs)
+        # `Module.to` would put a new parameter, with no gradient, in the place of one that comes back fake.
+        return given[0] if func is Tensor.to and result is args[0] else result
 
     def _is_fixed(self, tensor: Tensor) -> bool:
         leaf = None if isinstance(tensor, FakeTensor) else self._recorder.leaves[id(tensor)]
         is_constant = leaf is not None and leaf.role in ("buffer", "constant")
         return leaf is not None and is_constant and id(leaf.layout.storage) not in self._recorder.written
+
+    def _format(self, tensor: Tensor, spec: str) -> str:
+        """An index may become part of a submodule's name. Any other text is taken for a message."""
+        is_index = tensor.ndim == 0 and not tensor.is_floating_point()
+        return format(self._recorder.listed(tensor), spec) if is_index else str(tensor)
 
     def _assign_data(self, tensor: Tensor, source: Tensor) -> None:
         self._recorder.written.add(id(tensor.untyped_storage()))
