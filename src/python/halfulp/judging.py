@@ -172,7 +172,8 @@ class _Judge:
         def values() -> dict[str, Array]:
             return to_arrays(_core.supplied_values(network._handle, supplied, self.renames))
 
-        return judged(self.routed, None if job.has_initial_parameters else job.parameters, values, judge)
+        parameters = None if job.has_initial_parameters else job.parameters
+        return judged(self.routed, parameters, values, left_out, judge)
 
 
 @progress.shown("checking")

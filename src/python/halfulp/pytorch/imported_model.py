@@ -3,15 +3,12 @@
 import dataclasses
 import sys
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..arrays import ArrayLike
 from ..errors import UsageError
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network
-
-if TYPE_CHECKING:
-    from .routing.binding import Routed
 
 #: The arguments that are no arrays, and whose values a model remembers.
 SETTINGS = bool | int | float | str | None
@@ -37,8 +34,8 @@ class ImportedModel(Model):
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
         return ImportedModel, (self._origin, self._form)
 
-    def traced(self, inputs: Inputs, parameters: GivenParameters) -> "Routed | None":
-        """Its source imported for a judge, if it is bound to values and has that source."""
+    def traced(self, inputs: Inputs, parameters: GivenParameters) -> Any:
+        """Its source imported for a judge, if it is bound to values and has that source. Otherwise None."""
         return None
 
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:

@@ -77,7 +77,7 @@ class Importer:
 
     def bound(self, recording: Recording, reading: Reading, shadow: Shadow) -> "Routed":
         binding = _binding(recording, reading.values, shadow)
-        tracer = functools.partial(_BoundTracer, binding, shadow.answers.are_exact, recording)
+        tracer = functools.partial(_BoundTracer, binding, shadow.answers.numerics is not None, recording)
         imported = import_recording(self.source, recording, self.output_names, tracer)
         return Routed(**vars(imported), importer=self, reading=reading, binding=binding)
 
@@ -115,7 +115,7 @@ def _ranks(step: Operation, shadow: Shadow) -> Tensor:
 
 def _binding(recording: Recording, reads: Mapping[Operation, Tensor], shadow: Shadow) -> Binding:
     answers, ranks = shadow.answers, {}
-    sorts = list(filter(sorts_integers, recording.steps)) if reads and not answers.are_exact else []
+    sorts = list(filter(sorts_integers, recording.steps)) if reads and answers.numerics is None else []
     if answers.supplied.tensors or sorts:
         shadow.catch_up(recording.steps)
     if answers.supplied.tensors:

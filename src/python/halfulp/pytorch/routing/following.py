@@ -59,14 +59,18 @@ def judged(
     imported: Routed,
     parameters: Parameters | None,
     values: Callable[[], Mapping[str, Array]],
+    left_out: Callable[[Network], list[str]],
     judge: Callable[[Network, list[str]], Report],
 ) -> Report:
-    """`values` reads the backend's. `judge` takes a network, and the names that it is not to compare."""
+    """`values` reads the backend's. `judge` takes a network, and names to leave out beside `left_out`."""
     dispatched = dispatched_paths(imported.recording, imported.reading.found)
     if not (dispatched or imported.binding.reads or any(map(is_unsorted, imported.recording.steps))):
         return judge(imported.network, [])
     imported = imported if parameters is None else _with_parameters(imported, parameters)
-    supplied = Supplied(_under_every_name(imported.network, values()), dispatched)
+    # A tensor that is not judged must decide no routing. The shapes of routed rows are not known yet.
+    unjudged = {name for name in left_out(imported.network) if path_of(name) not in dispatched}
+    tensors = {name: each for name, each in values().items() if name not in unjudged}
+    supplied = Supplied(_under_every_name(imported.network, tensors), dispatched)
 
     def report_of(bound: Routed) -> Report:
         return judge(bound.network, _mismatched(bound, supplied))

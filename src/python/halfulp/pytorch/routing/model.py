@@ -5,7 +5,7 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, Unpack
 
 from torch import Tensor
 
@@ -13,7 +13,9 @@ from ...arrays import ArrayLike, array, to_tensor, to_torch
 from ...errors import RangeError, UsageError
 from ...model import Bound, Inputs, Model
 from ...network import GivenParameters, Network, Path
+from ...numerics import Execution, Numerics
 from ...run import Parameters, Run
+from ...value import Keys
 from ..imported_model import ImportedModel
 from ..recording.isolation import Snapshot, isolated
 from .binding import Importer, Routed
@@ -40,7 +42,7 @@ class BoundModel(ImportedModel):
     """It keeps the source, as that was at the import. What it saves or pickles is one binding."""
 
     def __init__(self, imported: Routed) -> None:
-        first = imported.answering(Answers(are_exact=True))
+        first = imported.answering(Answers(numerics="exact"))
         super().__init__(first.network, first.source.form)
         self._imported, self._first, self._last = first, Model(first.network), Model(first.network)
         self._state = Snapshot()
@@ -67,8 +69,10 @@ class BoundModel(ImportedModel):
     def traced(self, inputs: Inputs, parameters: GivenParameters) -> Routed:
         return self._importer(inputs, self._by_name(parameters)).run(Answers())
 
-    def _bound_again(self, inputs: Inputs, parameters: GivenParameters) -> Model:
-        model = Model(self._importer(inputs, parameters).run(Answers(are_exact=True)).network)
+    def _bound_again(
+        self, inputs: Inputs, parameters: GivenParameters, numerics: Numerics = "exact"
+    ) -> Model:
+        model = Model(self._importer(inputs, parameters).run(Answers(numerics=numerics)).network)
         if parameters is None:
             self._last = model
         return model
@@ -98,14 +102,20 @@ class BoundModel(ImportedModel):
         return self._at(inputs, self._by_name(parameters)).bind(inputs)
 
     def run(
-        self, inputs: Inputs = None, *numerics: Any, parameters: GivenParameters = None, **rest: Any
+        self,
+        inputs: Inputs = None,
+        numerics: Numerics = "exact",
+        *,
+        outputs: Keys | None = None,
+        parameters: GivenParameters = None,
+        **execution: Unpack[Execution],
     ) -> Run:
         inputs, parameters = self._named(inputs), self._by_name(parameters)
         try:
-            return self._last.run(inputs, *numerics, parameters=parameters, **rest)
+            return self._last.run(inputs, numerics, outputs=outputs, parameters=parameters, **execution)
         except RangeError:
-            model = self._bound_again(inputs, parameters)
-        return model.run(inputs, *numerics, parameters=parameters, **rest)
+            model = self._bound_again(inputs, parameters, numerics)
+        return model.run(inputs, numerics, outputs=outputs, parameters=parameters, **execution)
 
     def save(self, path: Path, inputs: Inputs = None, parameters: GivenParameters = None) -> None:
         super().save(path, inputs, self._by_name(parameters))

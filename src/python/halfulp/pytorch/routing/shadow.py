@@ -9,6 +9,7 @@ from torch import Tensor
 
 from ...arrays import to_torch
 from ...network import Tape
+from ...numerics import Numerics
 from ..comparing.replay import RealTensors
 from ..recording.isolation import copied
 from ..recording.steps import Leaf, ModuleResult, Operation, Recording, Step, results_of, tensors_in
@@ -27,8 +28,8 @@ class Answers:
     #: Outcomes for some of its choices.
     forced: Mapping[Turn, Tensor] = dataclasses.field(default_factory=dict)
     supplied: Supplied = dataclasses.field(default_factory=Supplied)
-    #: Whether they are the values that the network computes under `exact`.
-    are_exact: bool = False
+    #: Where given, they are the values that the network computes under these.
+    numerics: Numerics | None = None
 
 
 def is_discretising(step: Operation) -> bool:
@@ -120,10 +121,14 @@ class Shadow(RealTensors):
 
     def _execute(self, step: Operation) -> list[Tensor]:
         has_floats = any(each.is_floating_point() for each in (*step.called.tensors, *step.results))
-        if self.answers.are_exact:
+        if self.answers.numerics is not None:
             # Even among integers, halfulp may break a tie another way.
             differs = (has_floats and step.called.name not in MOVES) or len(step.results) > 1
-            return self._exact(step) if differs or "sort" in step.called.name else self.execute(step)
+            return (
+                self._by_halfulp(step, self.answers.numerics)
+                if differs or "sort" in step.called.name
+                else self.execute(step)
+            )
         results = self.execute(step)
         if is_discretising(step) or sorts_integers(step):
             before, packed = len(self.choices.made), results[0] if len(results) == 1 else tuple(results)
@@ -137,7 +142,7 @@ class Shadow(RealTensors):
             }
         return results
 
-    def _exact(self, step: Operation) -> list[Tensor]:
+    def _by_halfulp(self, step: Operation, numerics: Numerics) -> list[Tensor]:
         """PyTorch lays the results out, and halfulp gives their values."""
         if _is_view(step) or step.reshapes or step.called.name in ("set_", "detach_"):
             return self.execute(step)
@@ -145,7 +150,7 @@ class Shadow(RealTensors):
         operands = {id(each): tape.constant(self.real(each)) for each in step.pure.tensors}
         values = compute(tape, step.pure, step.computed, operands)
         values = [each.astype(layout.dtype) for each, layout in zip(values, step.layouts, strict=False)]
-        run, results = tape.seal().forward(), self.execute(step)
+        run, results = tape.seal().forward(None, numerics), self.execute(step)
         for result, value in zip(results, values, strict=False):
             overwrite(result, to_torch(run[value]), ())
         return results
