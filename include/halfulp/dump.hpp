@@ -23,7 +23,7 @@ struct TensorFile {
   std::map<std::string, std::string> metadata;
   /// The path of a file that is one tensor with no name of its own, such as an .npy file.
   std::optional<std::string> lone_path;
-  /// Whether the names are those of a folder's files, in which grad_x may stand for grad/x.
+  /// Whether the names' punctuation is loose, as in those of files: grad_x may stand for grad/x.
   bool is_named_by_files = false;
 
   /// Of tensors that are in memory already.

@@ -17,6 +17,7 @@
 #include "io/model.hpp"
 #include "io/tensor_file.hpp"
 #include "tensor/float_environment.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/parallel.hpp"
 
 namespace halfulp {
@@ -331,7 +332,9 @@ Report check_file(const Network& network, const Parameters& parameters, const Fe
 
 Report check(const Network& network, const Parameters& parameters, const Feeds& feeds,
              const NamedTensors& against, const CheckOptions& options) {
-  return check_file(network, parameters, feeds, TensorFile::of(against), options);
+  Report report = check_file(network, parameters, feeds, TensorFile::of(against), options);
+  for (const auto& named : against) require_unchanged(named.second);
+  return report;
 }
 
 std::string_view name_of(Verdict verdict) {

@@ -117,7 +117,12 @@ TensorFile::Entry open_npy(const std::string& path) {
   const FileStamp stamp(path);
   const auto read = [path, stamp] {
     stamp.require_unchanged();
-    const Tensor tensor = visit_npy(path, read_npy_elements);
+    const Tensor tensor = visit_npy(path, [&](const ReadBytes& elements, const NpyHeader& header) {
+      const auto size = static_cast<std::size_t>(byte_count(header.type));
+      const auto mapped = header.fortran_order || header.big_endian ? std::nullopt : try_mapping(path);
+      if (!mapped || mapped->data.size() < size) return read_npy_elements(elements, header);
+      return Tensor::adopt(header.type, mapped->data.last(size), mapped->owner);
+    });
     stamp.require_unchanged();
     return tensor;
   };

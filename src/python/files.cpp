@@ -2,6 +2,7 @@
 
 #include <halfulp/io.hpp>
 
+#include "check/names/suggestions.hpp"
 #include "cli/cli.hpp"
 #include "io/model.hpp"
 #include "io/reproducer.hpp"
@@ -150,6 +151,7 @@ void bind_files(nb::module_& module) {
   bind_model(module);
   bind_saving(module);
   bind_pickles();
+  module.def("differ_by_unit_axes", &checking::differ_by_unit_axes);
   module.def("main", &run_command);
 }
 

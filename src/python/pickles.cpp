@@ -35,7 +35,8 @@ TensorFile read_pickle(const io::Bytes& bytes) {
   if (nb::isinstance<nb::bytes>(answer))
     throw FileError(
         fmt::format("{} {}", in_quotes(bytes.path), printable(to_text(nb::cast<nb::bytes>(answer)))));
-  TensorFile file;
+  // Nested dicts may be the parts of a result, as in a:b, or a path of modules, as in a.b.
+  TensorFile file{.is_named_by_files = true};
   for (const auto& [name, found] : nb::cast<nb::dict>(answer)) {
     const TensorFile::Entry entry =
         nb::isinstance<Tensor>(found) ? io::entry_of(nb::cast<Tensor>(found)) : entry_at(bytes, found);

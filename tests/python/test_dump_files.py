@@ -233,12 +233,14 @@ def test_nested_tensors_have_the_names_of_a_capture(network, tmp_path):
     nested = {"block": {"0": (given["block.0:0"], None)}, "grad": {"w": given["grad/w"]}, "loss": -6.0}
     torch.save(nested, tmp_path / "dump.pt")
     assert compared(network, tmp_path / "dump.pt") == {"block.0:0", "grad/w", "loss"}
+    torch.save({"a": (None, [given["loss"]], {"key": given["loss"]})}, tmp_path / "deep.pt")
+    assert list(hu.load_tensors(tmp_path / "deep.pt")) == ["a:1.0", "a:2.key"]
     torch.save((torch.from_numpy(X),), tmp_path / "in.pth")
     network.save(tmp_path / "m.halfulp")
     files = ["--inputs", f"{tmp_path}/in.pth", "--against", f"{tmp_path}/dump.pt"]
     assert main(["check", f"{tmp_path}/m.halfulp", *files, "--grad", "loss"]) == 0
-    torch.save({"a.b": given["loss"], "a": {"b": given["loss"]}}, tmp_path / "twice.pt")
-    with pytest.raises(hu.FileError, match="twice.pt.*both be named 'a.b'"):
+    torch.save({"a:b": given["loss"], "a": {"b": given["loss"]}}, tmp_path / "twice.pt")
+    with pytest.raises(hu.FileError, match="twice.pt.*both be named 'a:b'"):
         hu.load_tensors(tmp_path / "twice.pt")
 
 
@@ -248,6 +250,24 @@ def test_a_folder_of_pytorch_files_is_read(network, tmp_path):
     torch.save({"loss": torch.from_numpy(DUMP["loss"])}, tmp_path / "results.pt")
     assert compared(network, tmp_path) == {"block.0:0", "grad/w", "loss"}
     assert compared(network, tmp_path / "grad_w.pt") == {"grad/w"}
+
+
+@pytest.mark.parametrize("form", ["pt", "shards", "npy"])
+def test_a_capture_is_judged_alike_from_any_file(tmp_path, form):
+    torch.manual_seed(0)
+    module, x = torch.nn.Sequential(torch.nn.Linear(4, 4), torch.nn.GRU(4, 2)), torch.randn(3, 1, 4)
+    options = {"grad": "output_0", "cotangent": torch.ones(3, 1, 2)}
+    captured, path = hu.capture(module, x, **options), tmp_path / "capture"
+    if form == "pt":
+        torch.save(captured, path)
+    elif form == "shards":
+        shard(path, {name: each.numpy() for name, each in captured.items()})
+    else:
+        path.mkdir()
+        for name, each in captured.items():
+            np.save(path / f"{name.replace('/', '_')}.npy", each.squeeze())
+    report = hu.check(module, x, path, **options)
+    assert report.passed and report.json() == hu.check(module, x, captured, **options).json()
 
 
 class MakesAFolder:

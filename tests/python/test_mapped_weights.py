@@ -120,6 +120,18 @@ def test_a_file_may_be_saved_over_or_removed(loaded):
     assert np.array_equal(network.forward({"x": X}, parameters=parameters)["y"], Y)
 
 
+def test_a_folder_of_arrays_is_mapped_and_a_dump_that_changes_gives_no_verdict(tmp_path):
+    large = np.arange(9 << 20, dtype="i4")
+    np.save(tmp_path / "y.npy", large)
+    tape = hu.Tape()
+    tape.output(tape.constant(large) + 0, "y")
+    network, dump = tape.seal(), hu.load_tensors(tmp_path, mapped=True)
+    assert mapped_from(tmp_path / "y.npy", dump["y"]) and hu.check(network, None, dump)
+    os.truncate(tmp_path / "y.npy", 4096)
+    with pytest.raises(hu.FileError, match="changed or truncated"):
+        hu.check(network, None, dump)
+
+
 def test_a_copy_and_a_pickle_outlive_the_file(tmp_path):
     save_onnx(tmp_path / "m.onnx")
     mapped, copied = hu.load(tmp_path / "m.onnx"), hu.load(tmp_path / "m.onnx", mapped=False)

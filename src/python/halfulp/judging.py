@@ -17,6 +17,7 @@ from .network import GivenParameters, Network, Path
 from .numerics import Execution
 from .pytorch import captures
 from .pytorch.imported_model import ImportedModel
+from .pytorch.matching import with_unit_axes
 from .report import Report
 from .sampling import sample_inputs
 from .value import Key
@@ -221,7 +222,9 @@ def check(
         subject, is_captured = _subject_for(model, inputs, backend or against, grad_name)
     model, given, imported = subject
     if is_captured and not is_run:
-        against = against if isinstance(against, Mapping) else load_tensors(against)
+        if not isinstance(against, Mapping):
+            against = load_tensors(against, outputs=True, known=model.network.names, mapped=True)
+        against = against if exact_shapes else with_unit_axes(against, model.network)
         if grad_name is not None and cotangent is None:
             cotangent = against.get(backends.GRADIENT + grad_name)
     if backend is not None and given is None:

@@ -24,17 +24,27 @@ class Place(NamedTuple):
     end: int
 
 
-def _leaves(name: str | None, held: Any) -> Iterator[tuple[str | None, Any]]:
-    """A tuple that is the whole file has positions, as the arrays of `numpy.savez` have."""
-    if isinstance(held, Mapping):
-        prefix = "" if name is None else "grad/" if name == "grad" else f"{name}."
-        for key, each in held.items():
-            yield from _leaves(f"{prefix}{key}", each)
-    elif isinstance(held, tuple | list):
-        for at, each in enumerate(held):
-            yield from _leaves(f"arr_{at}" if name is None else f"{name}:{at}", each)
+def _leaves(name: str, mark: str, held: Any) -> Iterator[tuple[str, Any]]:
+    """Named as the parts of a submodule's result are: name:0, name:key, name:1.0."""
+    if isinstance(held, Mapping | tuple | list):
+        for key, each in held.items() if isinstance(held, Mapping) else enumerate(held):
+            yield from _leaves(f"{name}{mark}{key}", ".", each)
     elif isinstance(held, require("torch").Tensor | float):
         yield name, held
+
+
+def _named(held: Any, prefix: str = "") -> Iterator[tuple[str | None, Any]]:
+    """A tuple that is the whole file has only positions, as the arrays of `numpy.savez` have."""
+    if isinstance(held, tuple | list):
+        held = {f"arr_{at}": each for at, each in enumerate(held)}
+    if not isinstance(held, Mapping):
+        yield from ((None, tensor) for _, tensor in _leaves("", "", held))
+        return
+    for key, each in held.items():
+        if key == "grad" and isinstance(each, Mapping):
+            yield from _named(each, "grad/")
+        else:
+            yield from _leaves(f"{prefix}{key}", ":", each)
 
 
 def _storage_offsets(path: str) -> list[int] | None:
@@ -103,7 +113,7 @@ def _read(path: str, content: bytes | None) -> dict[bytes | None, Place | _core.
     require("torch")
     try:
         held, offsets = _load(path, content)
-        leaves = list(_leaves(None, held))
+        leaves = list(_named(held))
     except Exception as error:
         raise FileError(_refusal(error)) from None
     found: dict[bytes | None, Place | _core.Tensor] = {}

@@ -49,23 +49,18 @@ class _Bar:
         if self._closed.wait(self._start + DELAY - time.monotonic()):
             return
         # The other end may have gone, which is no reason to stop the work.
-        with (
-            contextlib.suppress(OSError, ValueError),
-            self._tqdm(
-                total=1,
-                desc=self.label,
-                file=self._stream,
-                leave=False,
-                dynamic_ncols=True,
-                bar_format="{desc}",
-            ) as bar,
-        ):
+        with contextlib.suppress(OSError, ValueError):
+            # A terminal may not know its size. tqdm takes that for one with no room.
+            bar = self._tqdm(total=1, file=self._stream, leave=False, nrows=24, bar_format="{desc}")
+            bar.ncols = 79 if bar.ncols == -1 else bar.ncols
             while not self._closed.is_set():
-                elapsed, count = self._tqdm.format_interval(time.monotonic() - self._start), self.count
+                elapsed, count = bar.format_interval(time.monotonic() - self._start), self.count
                 bar.desc, bar.n = self.label, min(1, count[0] / max(count[1], 1)) if count else 0
                 bar.bar_format = ("{desc}: {percentage:3.0f}%|{bar}| " if count else "{desc}: ") + elapsed
                 bar.refresh()
                 self._closed.wait(INTERVAL)
+            bar.n = 1  # or a notebook would keep it, in red
+            bar.close()
 
     def close(self) -> None:
         self._closed.set()

@@ -4,6 +4,7 @@ import collections
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
 
+from .. import _core
 from ..arrays import ArrayLike
 from ..backends.job import GRADIENT
 from ..network import Network
@@ -81,6 +82,17 @@ def with_layers(names: Iterable[str], network: Network) -> dict[str, str]:
         name: name.removesuffix(_value_of(name)) + stored.get(_value_of(name), _value_of(name))
         for name in names
     }
+
+
+def with_unit_axes(tensors: Mapping[str, ArrayLike], network: Network) -> dict[str, ArrayLike]:
+    """In the network's shapes, where they differ by unit axes alone. `unmatched` would set those aside."""
+    shaped = dict(tensors)
+    for name, each in tensors.items():
+        if isinstance(name, str) and _value_of(name) in network and hasattr(each, "reshape"):
+            shape = network.node(_value_of(name)).shape
+            if tuple(each.shape) != shape and _core.differ_by_unit_axes(tuple(each.shape), shape):
+                shaped[name] = each.reshape(shape)
+    return shaped
 
 
 def _calls(names: Iterable[str]) -> dict[str, set[str]]:
