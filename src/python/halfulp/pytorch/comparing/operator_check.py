@@ -84,6 +84,9 @@ def _difference(
     pairs = list(zip(ours, native, strict=False))
     if any(a.shape != b.shape for a, b in pairs):
         return _Difference(*next((list(a.shape), list(b.shape)) for a, b in pairs if a.shape != b.shape))
+    # The cast of a weight is exact, and would take much memory in f64.
+    if all(torch.equal(a, b.cpu()) for a, b in pairs):
+        return None
     # The contract gives a value in some places where PyTorch has none.
     passed = [agreeing(a, b) | b.cpu().isnan() for a, b in pairs]
     if all(each.all() for each in passed) or not all(map(_is_in_safe_range, operands.values())):

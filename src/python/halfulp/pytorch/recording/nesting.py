@@ -99,7 +99,8 @@ class Nesting:
             if is_mapping:
                 new: Any = copy.copy(held) if isinstance(held, MutableMapping) else {}
             else:
-                new = type(held).__new__(type(held))
+                kind: Any = type(held)
+                new = kind.__new__(kind)
             made[id(held)] = new
             for key, part in parts.items():
                 if is_mapping:
