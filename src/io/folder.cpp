@@ -23,7 +23,7 @@ void collect(const std::string& folder, const std::string& prefix, Names& files,
   for (const std::string& name : list_folder(folder)) {
     if (name.starts_with('.') || name == "__MACOSX") continue;
     if (const std::string path = fs::path(folder) / name; is_folder(path)) {
-      collect(path, prefix + name + "/", files, above);
+      collect(path, fmt::format("{}{}/", prefix, name), files, above);
     } else {
       files.push_back(prefix + name);
     }
@@ -67,7 +67,8 @@ TensorFile open_member(const std::string& path, const std::string& stem) {
   if (extension_of(path) == ".npy") return {.entries = {{stem, open_npy(path)}}, .is_named_by_files = true};
   const FileStamp stamp(path);
   TensorFile file = parse_single_file(read_file(path));
-  const auto is_position = [](const auto& named) { return named.first.starts_with("arr_"); };
+  constexpr std::string_view position = "arr_";
+  const auto is_position = [&](const auto& named) { return named.first.starts_with(position); };
   if (!file.lone_path && !std::ranges::all_of(file.entries, is_position)) return file;
   TensorFile named{.is_named_by_files = true};
   for (const auto& [name, entry] : file.entries) {
@@ -77,7 +78,8 @@ TensorFile open_member(const std::string& path, const std::string& stem) {
       stamp.require_unchanged();
       return again.entries.at(name).read();
     };
-    named.entries[file.lone_path ? stem : stem + ":" + name.substr(4)] = {entry.type, read};
+    named.entries[file.lone_path ? stem : fmt::format("{}:{}", stem, name.substr(position.size()))] = {
+        entry.type, read};
   }
   return named;
 }

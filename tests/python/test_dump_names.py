@@ -95,6 +95,8 @@ def test_a_rule_that_goes_astray_is_no_pass(network, rename, warning):
 def test_a_spare_rule_is_only_reported_and_none_leaves_a_tensor_out(network):
     report = hu.check(network, X, dump(), rename={"blk.*": "model.layers.*.mlp"})
     assert report.passed and '"blk.*"' in report.warnings[0]
+    report = hu.check(network, X, dump(), rename={"model.*.mlp": "model.*.typo"})
+    assert 'Nothing was renamed by "model.*.mlp"' in report.warnings[0]
     report = hu.check(network, X, dump("blk.{}"), rename={"blk.*": None})
     assert report.passed and not report.warnings and len(report.findings) == LAYERS + 2
 

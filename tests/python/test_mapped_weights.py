@@ -132,6 +132,16 @@ def test_a_folder_of_arrays_is_mapped_and_a_dump_that_changes_gives_no_verdict(t
         hu.check(network, None, dump)
 
 
+def test_an_import_that_reads_values_takes_a_file_of_parameters(tmp_path):
+    class Branching(torch.nn.Linear):
+        def forward(self, x):
+            return super().forward(x if x.sum() > 0 else -x)
+
+    model = hu.from_torch(Branching(2, 1, bias=False), torch.ones(2))
+    torch.save({"weight": torch.tensor([[2.0, 3.0]])}, tmp_path / "weights.pt")
+    assert model.run(-torch.ones(2), parameters=tmp_path / "weights.pt")["output"] == 5
+
+
 def test_a_copy_and_a_pickle_outlive_the_file(tmp_path):
     save_onnx(tmp_path / "m.onnx")
     mapped, copied = hu.load(tmp_path / "m.onnx"), hu.load(tmp_path / "m.onnx", mapped=False)

@@ -58,10 +58,10 @@ RenamedDump::RenamedDump(TensorFile given, const Renames& rules, const std::vect
     if (are_files && !lone_path) own = files.name_of(name).value_or(name);
     std::optional<Patterns::Match> match = best_match(patterns, name, are_files);
     if (!match) return own;
-    is_used[match->rule] = true;
-    leaves_some_out = leaves_some_out || match->name.empty();
     // So "*" to "model.*" spares "logits".
     if (match->wild > 0 && !match->name.empty() && !is_known(match->name) && is_known(name)) return own;
+    is_used[match->rule] = true;
+    leaves_some_out = leaves_some_out || match->name.empty();
     if (lone_path && own == gradient_of(without_gradient(own)) &&
         !match->name.starts_with(io::gradient_prefix))
       match->name = gradient_of(match->name);

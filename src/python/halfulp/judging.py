@@ -222,8 +222,9 @@ def check(
         subject, is_captured = _subject_for(model, inputs, backend or against, grad_name)
     model, given, imported = subject
     if is_captured and not is_run:
-        if not isinstance(against, Mapping):
+        if isinstance(against, str | os.PathLike):
             against = load_tensors(against, outputs=True, known=model.network.names, mapped=True)
+        assert isinstance(against, Mapping)
         against = against if exact_shapes else with_unit_axes(against, model.network)
         if grad_name is not None and cotangent is None:
             cotangent = against.get(backends.GRADIENT + grad_name)

@@ -12,7 +12,7 @@ from torch import Tensor
 from ...arrays import ArrayLike, array, to_tensor, to_torch
 from ...errors import RangeError, UsageError
 from ...model import Bound, Inputs, Model
-from ...network import GivenParameters, Network, Path
+from ...network import GivenParameters, Network, Path, opened
 from ...numerics import Execution, Numerics
 from ...run import Parameters, Run
 from ...value import Keys
@@ -79,6 +79,7 @@ class BoundModel(ImportedModel):
 
     def _by_name(self, parameters: GivenParameters) -> Mapping[str, ArrayLike] | None:
         """Each binding is a network of its own."""
+        parameters = opened(parameters)
         if parameters is None or isinstance(parameters, Parameters):
             return parameters and dict(parameters)
         return {self._name_of(key): values for key, values in parameters.items()}
