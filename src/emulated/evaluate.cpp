@@ -4,6 +4,7 @@
 
 #include "emulated/accumulator.hpp"
 #include "emulated/emulated.hpp"
+#include "kernels/tiled_program.hpp"
 #include "spec/spec.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/overloaded.hpp"
@@ -195,9 +196,12 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
   const auto step = [&](const Primitive& primitive, std::span<const Tensor> inputs, const TensorType& type) {
     return evaluate_step(primitive, inputs, type, arithmetic, native, context);
   };
+  const auto run = [&](const Program& steps, std::span<const Tensor> inputs) {
+    return step_through(steps, inputs, step);
+  };
   return through_storage(operands, arithmetic, [&](std::span<const Tensor> held) {
-    return sums && is_floating(native) ? step_through(program, held, step)
-                                       : kernels::evaluate(program, held, context);
+    if (!sums || !is_floating(native)) return kernels::evaluate(program, held, context);
+    return kernels::needs_tiles(program) ? kernels::in_tiles(program, held, context, run) : run(program, held);
   });
 }
 

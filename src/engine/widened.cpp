@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "kernels/tiled_program.hpp"
 #include "ops/composite.hpp"
 #include "spec/structure.hpp"
 #include "tensor/step_through.hpp"
@@ -50,7 +51,12 @@ Tensor evaluate_widened(const Node& node, std::span<const Tensor> operands, cons
     return evaluate_widened(primitive, inputs, type, context);
   };
   if (const Primitive* primitive = node.operation->primitive()) return step(*primitive, operands, node.type);
-  return step_through(node.operation->composite()->program(), operands, step);
+  const auto run = [&](const Program& program, std::span<const Tensor> inputs) {
+    return step_through(program, inputs, step);
+  };
+  const Program& program = node.operation->composite()->program();
+  return kernels::needs_tiles(program) ? kernels::in_tiles(program, operands, context, run)
+                                       : run(program, operands);
 }
 
 }  // namespace halfulp

@@ -8,6 +8,7 @@
 #include "kernels/kernels.hpp"
 #include "kernels/program_cache.hpp"
 #include "kernels/sums/sums.hpp"
+#include "kernels/tiled_program.hpp"
 #include "spec/spec.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/step_through.hpp"
@@ -55,34 +56,44 @@ Tensor stage_by_stage(const Schedule& schedule, std::span<std::optional<Tensor>>
   return *std::exchange(values.back(), std::nullopt);
 }
 
-const Schedule& compiled(const Program& program) {
-  std::call_once(program.compile_once,
-                 [&] { program.compiled = std::make_shared<const Schedule>(fused::schedule_of(program)); });
-  return *static_cast<const Schedule*>(program.compiled.get());
+/// Null for a program that runs in tiles. A tile's own program never does.
+const Schedule* compiled(const Program& program, bool is_tile = false) {
+  std::call_once(program.compile_once, [&] {
+    if (is_tile || !needs_tiles(program))
+      program.compiled = std::make_shared<const Schedule>(fused::schedule_of(program));
+  });
+  return static_cast<const Schedule*>(program.compiled.get());
 }
 
 }  // namespace
 
 Tensor evaluate(const Program& program, std::span<const Tensor> operands, const Context& context) {
   if (context.kernels == Kernels::spec) return step_through(program, operands, spec::evaluate);
-  const Schedule& schedule = compiled(program);
-  small_vector<std::optional<Tensor>, 16> values(schedule.stages.size());
-  return stage_by_stage(schedule, {values.data(), values.size()}, false, operands, context);
+  const Schedule* schedule = compiled(program);
+  if (schedule == nullptr) {
+    ProgramCache cache;
+    return in_tiles(program, operands, context, [&](const Program& tile, std::span<const Tensor> parts) {
+      compiled(tile, true);
+      return cache.evaluate(tile, parts, context);
+    });
+  }
+  small_vector<std::optional<Tensor>, 16> values(schedule->stages.size());
+  return stage_by_stage(*schedule, {values.data(), values.size()}, false, operands, context);
 }
 
 Tensor ProgramCache::evaluate(const Program& program, std::span<const Tensor> operands,
                               const Context& context) {
-  if (context.kernels == Kernels::spec || compiled(program).steps.empty()) {
+  const Schedule* schedule = context.kernels == Kernels::spec ? nullptr : compiled(program);
+  if (schedule == nullptr || schedule->steps.empty()) {
     clear();
     return kernels::evaluate(program, operands, context);
   }
-  const Schedule& schedule = compiled(program);
   fused::StageValues values =
-      recent_ ? fused::recall(*recent_, schedule, operands) : fused::StageValues(schedule.stages.size());
+      recent_ ? fused::recall(*recent_, *schedule, operands) : fused::StageValues(schedule->stages.size());
   clear();
-  Tensor result = stage_by_stage(schedule, values, true, operands, context);
+  Tensor result = stage_by_stage(*schedule, values, true, operands, context);
   recent_ = std::make_shared<const fused::RecentValues>(fused::RecentValues{
-      {program.compiled, &schedule}, {operands.begin(), operands.end()}, std::move(values)});
+      {program.compiled, schedule}, {operands.begin(), operands.end()}, std::move(values)});
   return result;
 }
 
