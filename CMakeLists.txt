@@ -29,7 +29,11 @@ halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
 halfulp_layer(io COLD ABOVE onnx HEADERS dump io LINKS Boost::json ICU::uc PkgConfig::halfulp_zip)
 halfulp_layer(train ABOVE io HEADERS train)
 halfulp_layer(render COLD ABOVE tensor HEADERS plot LINKS ICU::uc)
+# Only its headers, which the installed package does not need.
+find_package(cereal REQUIRED)
 halfulp_layer(check COLD ABOVE io render HEADERS check)
+set_source_files_properties(src/check/regions/packing.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}")
+target_include_directories(halfulp_check SYSTEM PRIVATE $<TARGET_PROPERTY:cereal::cereal,INTERFACE_INCLUDE_DIRECTORIES>)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
 set_source_files_properties(src/check/measure.cpp src/check/tally.cpp src/check/shape/errors.cpp src/check/shape/outliers.cpp src/check/causes/steps.cpp src/check/budget/casts.cpp
   src/check/tolerance.cpp src/check/budget/arrays.cpp

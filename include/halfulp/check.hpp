@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -74,6 +75,11 @@ struct CheckOptions {
   bool exact_shapes = false;
   /// Values, by the model's names, that are not to be compared. Nor are the gradients by them.
   std::vector<std::string> left_out;
+  /// A value of more elements is worked on in tiles. The memory in use is about 600 bytes times this.
+  std::int64_t largest_value = 1 << 20;
+  /// Spreads the regions over other threads or machines. It starts `judge_job(job)` somewhere, and gives a
+  /// function that waits for the result. The report is the same without it.
+  std::function<std::function<std::string()>(std::string job)> executor;
 };
 
 /// What `check` found in one tensor. Its region is what lies between it and the supplied tensors before it.
@@ -181,5 +187,8 @@ Report check(const Network& network, const Parameters& parameters, const Feeds& 
 /// The same, holding each tensor only while it is needed. `with_dump` opens a file for it.
 Report check_file(const Network& network, const Parameters& parameters, const Feeds& feeds,
                   TensorFile against, const CheckOptions& options = {});
+
+/// What `CheckOptions::executor` runs. A job holds all that it needs, and is for this version alone.
+std::string judge_job(std::string_view job);
 
 }  // namespace halfulp

@@ -1,18 +1,18 @@
-// Judges every claim quickly, and then gives each failure the benefit of every honest doubt.
+// Has a subject's claims judged, and makes the report of them.
 #include <algorithm>
 #include <limits>
 #include <set>
 
 #include <fmt/core.h>
 
-#include "check/causes/diagnosis.hpp"
 #include "check/coverage.hpp"
 #include "check/hypotheses.hpp"
+#include "check/judging.hpp"
 #include "check/names/dump.hpp"
 #include "check/names/splitting.hpp"
-#include "check/real_values.hpp"
 #include "check/region.hpp"
-#include "check/tolerance.hpp"
+#include "check/regions/jobs.hpp"
+#include "check/regions/merge.hpp"
 #include "engine/mapped_leaves.hpp"
 #include "io/model.hpp"
 #include "io/tensor_file.hpp"
@@ -29,19 +29,21 @@ constexpr int most_diagnoses = 6;
 /// The regions of gradients overlap, so to count them all in full would be quadratic in the depth.
 constexpr std::size_t most_counted_operands = 400;
 
-class Checker {
+class Reporter {
  public:
-  Checker(const Subject& subject, const CheckOptions& options, bool fused = false)
-      : subject_(subject), options_(options), fused_(fused) {}
-
-  void judge() {
-    Claims claims;
-    for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
-      if (subject_.has_shape(subject_.claims()[i])) claims.push_back(i);
+  Reporter(const Subject& subject, const CheckOptions& options)
+      : subject_(subject),
+        options_(options),
+        tiled_(tiled(subject, options)),
+        results_(subject.claims().size()) {
+    std::vector<Judgement> judgements = judge_all(tiled_, options);
+    for (std::size_t i = 0; i < judgements.size(); ++i) {
+      Result& result = results_[tiled_.claims[i].claim];
+      result.positions.push_back(i);
+      result.has_numbers = result.has_numbers || judgements[i].numbers > 0;
+      result.has_nan = result.has_nan || judgements[i].has_nan;
+      result.parts.push_back({tiled_.claims[i].box, std::move(judgements[i])});
     }
-    judge(claims);
-    confirm_zeros();
-    if (options_.precision == Precision::fused) demand_fused();
   }
 
   void fill(Report& report) const {
@@ -59,13 +61,11 @@ class Checker {
         report.failing_region = extract_region(subject_, claim);
       }
       const bool is_costly = subject_.is_deep(claim.node) && diagnosed > 0;
-      if (options_.diagnose && is_fault(finding.verdict) && results_.contains(i) && !not_fused_.contains(i) &&
-          is_floating(finding.type.dtype) && diagnosed < most_diagnoses && !is_costly) {
-        explain(i, finding);
+      if (options_.diagnose && is_fault(finding.verdict) && is_floating(finding.type.dtype) &&
+          diagnosed < most_diagnoses && !is_costly && diagnose(results_[i], finding))
         ++diagnosed;
-      }
       if (finding.verdict <= Verdict::ok) finding.same_function = true;
-      has_numbers.push_back(finding.verdict > Verdict::ok || results_.at(i).numbers > 0);
+      has_numbers.push_back(finding.verdict > Verdict::ok || results_[i].has_numbers);
       report.verdict = std::max(report.verdict, finding.verdict);
       report.findings.push_back(std::move(finding));
     }
@@ -75,172 +75,33 @@ class Checker {
   }
 
  private:
-  Trial trial(Effort effort = Effort::quick) const {
-    return {
-        .assumptions = options_.profile.data().assumptions, .effort = effort, .fused = fused_, .fits = true};
-  }
+  /// Of one of the subject's claims. One of the wrong shape has no parts.
+  struct Result {
+    std::vector<JudgedPart> parts;
+    /// Of those among the regions' claims.
+    std::vector<std::size_t> positions;
+    bool has_numbers = false, has_nan = false;
+  };
 
-  void judge(const Claims& claims) {
-    results_ = sweep(subject_, claims, trial(), options_).judgements;
-    allow_for_branches();
-    retry_carefully();
-    retry_as_accepted();
-  }
-
-  /// A tensor that passed would have been excused more, had it failed, and its pass is worth no more than
-  /// that.
-  void allow_for_branches() {
-    Claims claims;
-    for (const auto& [claim, result] : results_) {
-      if (result.may_branch && result.finding.verdict <= Verdict::ok && subject_.claims()[claim].is_gradient)
-        claims.push_back(claim);
-    }
-    Trial loose = trial(Effort::branches_as_noise);
-    loose.closest_miss = infinity;
-    loose.fits = loose.with_history = false;
-    const Sweep widest = sweep(subject_, claims, loose, options_);
-    for (const auto& [claim, result] : widest.judgements) {
-      double& floor = results_.at(claim).finding.smallest_visible;
-      if (widest.untracked_flips) floor = std::max(floor, result.finding.smallest_visible);
-    }
-  }
-
-  void demand_fused() {
-    Claims claims;
-    for (const auto& [claim, result] : results_) {
-      if (!is_fault(result.finding.verdict) && is_floating(subject_.claims()[claim].dtype))
-        claims.push_back(claim);
-    }
-    Checker strict(subject_, options_, true);
-    strict.judge(claims);
-    for (const auto& [claim, result] : strict.results_) {
-      Finding &finding = results_.at(claim).finding, tight = result.finding;
-      if (std::max(tight.verdict, finding.verdict) <= Verdict::ok)
-        finding.smallest_visible = tight.smallest_visible;
-      if (!is_fault(tight.verdict)) continue;
-      tight.verdict = tight.local_error < gross_error ? Verdict::imprecise : Verdict::wrong;
-      tight.reason = "it is not as precise as a fused kernel: " + tight.reason;
-      tight.same_function = finding.verdict <= Verdict::ok ? std::optional(true) : std::nullopt;
-      tight.precision = finding.precision;
-      tight.eager_error = finding.eager_error;
-      finding = std::move(tight);
-      not_fused_.insert(claim);
-    }
-  }
-
-  void explain(std::size_t claim, Finding& finding) const {
-    const Judgement& failure = results_.at(claim);
-    // With the branches that the backend took, if it took any otherwise.
-    Trial again = trial(failure.flips + failure.kinks > 0 ? Effort::follow_branches : Effort::quick);
-    again.closest_miss = infinity;
-    Diagnosis diagnosis = diagnose(subject_, claim, again, options_);
-    finding.is_diagnosed = true;
-    if (diagnosis.explanations.empty()) return;
-    finding.explanations = std::move(diagnosis.explanations);
-    finding.same_function = !diagnosis.is_logic;
-    if (diagnosis.is_logic) finding.verdict = Verdict::wrong;
-    if (!diagnosis.is_logic && failure.is_narrow && finding.local_error < gross_error)
-      finding.verdict = Verdict::imprecise;
+  /// By its worst part. False if there is no cause to look for.
+  bool diagnose(const Result& result, Finding& finding) const {
+    if (result.parts.empty()) return false;
+    const std::size_t lead = leading_part(result.parts);
+    if (result.parts[lead].judgement.is_not_fused) return false;
+    CheckOptions options = options_;
+    // It can be stopped, but its length is not known.
+    if (options_.execution.progress)
+      options.execution.progress = [&](std::int64_t, std::int64_t) {
+        options_.execution.progress(progress_steps - 1, progress_steps);
+      };
+    explain(tiled_.regions.of_claims({result.positions[lead]}), result.parts[lead].judgement, options,
+            finding);
+    return true;
   }
 
   RegionNodes region_of(const Claim& claim, bool in_full) const {
     return in_full ? subject_.region_of({claim.node})
                    : subject_.region_of({claim.node}, most_counted_operands);
-  }
-
-  Claims failures() const {
-    Claims claims;
-    for (const auto& [claim, result] : results_) {
-      if (is_fault(result.finding.verdict)) claims.push_back(claim);
-    }
-    return claims;
-  }
-
-  Sweep sweep_failures(Effort effort) const {
-    Claims claims = failures();
-    if (effort == Effort::branches_as_noise)
-      std::erase_if(claims, [&](std::size_t claim) { return !results_.at(claim).has_unfollowed_flips; });
-    double closest = std::numeric_limits<double>::infinity();
-    for (const std::size_t claim : claims) {
-      // An index or a flag that differs does not tell by how much its branch was missed.
-      const bool is_float = is_floating(subject_.graph().node(subject_.claims()[claim].node).type.dtype);
-      closest = std::min(closest, is_float ? results_.at(claim).finding.budget_used : 0);
-    }
-    // A fragile branch may be most of the miss, and the order of a sum the rest.
-    if (effort == Effort::branches_as_noise) closest = 0;
-    Trial careful = trial(effort);
-    careful.closest_miss = closest;
-    return sweep(subject_, claims, careful, options_);
-  }
-
-  void retry_carefully() {
-    Sweep fitted = sweep_failures(Effort::follow_branches);
-    for (auto& [claim, result] : fitted.judgements) {
-      if (result.finding.verdict == Verdict::ok && result.kinks > 0) {
-        result.finding.reason = "it has another valid gradient where no derivative exists";
-      } else if (result.finding.verdict == Verdict::ok && result.flips > 0) {
-        result.finding.reason = fmt::format("{} fragile branch{} went the other way, as rounding allows",
-                                            result.flips, result.flips == 1 ? "" : "es");
-      }
-      results_[claim] = std::move(result);
-    }
-    if (!fitted.untracked_flips) return;
-
-    for (auto& [claim, result] : sweep_failures(Effort::branches_as_noise).judgements) {
-      Finding& finding = result.finding;
-      if (is_fault(finding.verdict)) continue;
-      const double before = results_.at(claim).finding.smallest_visible;
-      const bool is_blind = finding.statistical && finding.smallest_visible > std::max(0.05, 8 * before);
-      if (finding.verdict != Verdict::inconclusive)
-        finding.reason = fmt::format(
-            "too many branches are fragile to follow each{}",
-            finding.statistical ? ": an error would show only from " + percent_text(finding.smallest_visible)
-                                : ", so either way was allowed");
-      if (is_blind) finding.verdict = Verdict::inconclusive;
-      results_[claim] = std::move(result);
-    }
-  }
-
-  /// f64 cannot tell a zero from a value that is 2^-53 of its terms. Real arithmetic can.
-  void confirm_zeros() {
-    std::vector<NodeId> nodes;
-    for (const auto& [claim, result] : results_) {
-      const NodeId node = subject_.claims()[claim].node;
-      if (result.passes_as_zero && subject_.graph().node(node).operation) nodes.push_back(node);
-    }
-    const std::set<NodeId> refuted = surely_not_zero(subject_, nodes, options_.execution);
-    for (auto& [claim, result] : results_) {
-      if (!result.passes_as_zero || !refuted.contains(subject_.claims()[claim].node)) continue;
-      result.finding.verdict = Verdict::inconclusive;
-      result.finding.reason =
-          "the values are not zero, but lie far below their rounding error; choose inputs that cancel less";
-    }
-  }
-
-  /// Under each hypothesis that the profile accepts, and then under all of them.
-  void retry_as_accepted() {
-    const Profile::Data& profile = options_.profile.data();
-    std::vector<std::vector<const Hypothesis*>> choices;
-    choices.reserve(profile.accepted.size() + 1);
-    for (const Hypothesis* hypothesis : profile.accepted) choices.push_back({hypothesis});
-    if (choices.size() > 1) choices.push_back(profile.accepted);
-    for (const std::vector<const Hypothesis*>& choice : choices) {
-      Trial trial = this->trial(Effort::follow_branches);
-      trial.with_history = false;
-      for (const Hypothesis* hypothesis : choice) hypothesis->assume(trial.assumptions);
-      for (auto& [claim, result] : sweep(subject_, failures(), trial, options_).judgements) {
-        Finding& finding = result.finding;
-        if (is_fault(finding.verdict)) continue;
-        finding.inherited_error = results_.at(claim).finding.inherited_error;
-        finding.total_error = results_.at(claim).finding.total_error;
-        if (finding.verdict == Verdict::ok) finding.reason = "the profile accepts what explains it";
-        for (const Hypothesis* hypothesis : choice) {
-          finding.explanations.push_back(
-              {std::string(hypothesis->name), std::string(hypothesis->description)});
-        }
-        results_[claim] = std::move(result);
-      }
-    }
   }
 
   std::int64_t region_size(const Claim& claim, bool in_full) const {
@@ -257,8 +118,9 @@ class Checker {
     const Graph& graph = subject_.graph();
     const Node& node = graph.node(claim.node);
     Finding finding;
-    if (const auto found = results_.find(position); found != results_.end()) {
-      finding = found->second.finding;
+    const Result& result = results_[position];
+    if (!result.parts.empty()) {
+      finding = merged(node.type.shape, result.parts);
     } else {
       finding.verdict = Verdict::wrong;
       finding.same_function = false;
@@ -275,8 +137,8 @@ class Checker {
     if (node.label && !node.label->kind.empty()) finding.operation = node.label->kind;
     if (claim.is_gradient && !finding.operation.ends_with("gradient")) finding.operation = "gradient";
     // An intermediate may be NaN by design, as the side of a `where` that is not taken.
-    if (finding.verdict <= Verdict::ok && (claim.is_output || claim.is_gradient) &&
-        results_.at(position).numbers == 0 && results_.at(position).has_nan) {
+    if (finding.verdict <= Verdict::ok && (claim.is_output || claim.is_gradient) && !result.has_numbers &&
+        result.has_nan) {
       finding.verdict = Verdict::inconclusive;
       finding.reason =
           "it is NaN on both sides, so no number was compared; choose inputs at which the model gives finite "
@@ -287,9 +149,8 @@ class Checker {
 
   const Subject& subject_;
   const CheckOptions& options_;
-  bool fused_;
-  std::map<std::size_t, Judgement> results_;
-  std::set<std::size_t> not_fused_;
+  TiledSubject tiled_;
+  std::vector<Result> results_;
 };
 
 void add_warnings(const Subject& subject, const CheckOptions& options, Report& report) {
@@ -320,9 +181,9 @@ Report check_file(const Network& network, const Parameters& parameters, const Fe
   with_threads(options.execution.threads, [&] {
     const checking::Subject subject(network, parameters, feeds, dump.tensors(), options, report);
     checking::add_warnings(subject, options, report);
-    checking::Checker checker(subject, options);
-    checker.judge();
-    checker.fill(report);
+    checking::Reporter(subject, options).fill(report);
+    if (options.execution.progress)
+      options.execution.progress(checking::progress_steps, checking::progress_steps);
   });
   require_leaves_unchanged(network.graph(), parameters, feeds);
   checking::suggest_splits(network.graph(), dump.tensors(), options, report);

@@ -5,7 +5,6 @@
 
 #include <fmt/core.h>
 
-#include "check/shape/location.hpp"
 #include "check/ties.hpp"
 #include "tensor/shape.hpp"
 
@@ -25,7 +24,8 @@ std::vector<std::int64_t> disagreements(const Tensor& got, const Tensor& other) 
 }
 
 /// Any one element of a quantised tensor may be a near tie, but not far more of them than rounding makes so.
-void limit_flips(const Estimate& estimate, const std::vector<std::int64_t>& differing, Finding& finding) {
+void limit_flips(const Estimate& estimate, const std::vector<std::int64_t>& differing, Judgement& result) {
+  Finding& finding = result.finding;
   if (estimate.samples.empty() || is_fault(finding.verdict)) return;
   double expected = 0;
   for (const Tensor& sample : estimate.samples)
@@ -42,7 +42,7 @@ void limit_flips(const Estimate& estimate, const std::vector<std::int64_t>& diff
                                count_text(std::ssize(differing), estimate.value.size()), expected);
   Elements squares(estimate.value.size());
   for (const std::int64_t i : differing) squares[i] = 1e12;
-  locate(estimate.value.shape(), squares, finding);
+  result.location = Location(estimate.value.shape(), Box::of(estimate.value.shape()), squares);
 }
 
 }  // namespace
@@ -86,14 +86,14 @@ Judgement measure_discrete(const Evidence& evidence) {
                      (wrong == 1 ? "it so" : "them so");
     finding.budget_used = HUGE_VAL;
     finding.same_function = false;
-    locate(got.shape(), squares, finding);
+    result.location = Location(got.shape(), Box::of(got.shape()), squares);
     finding.local_error = finding.total_error = static_cast<double>(wrong) / static_cast<double>(got.size());
   } else if (doubtful > 0) {
     finding.verdict = Verdict::inconclusive;
     finding.reason = unfollowed_branch;
   }
   if (ties) add_tie_verdict(*ties, got, expected, finding);
-  limit_flips(estimate, differing, finding);
+  limit_flips(estimate, differing, result);
   return result;
 }
 

@@ -33,6 +33,8 @@ std::span<const Hypothesis> hypotheses();
 
 struct Profile::Data {
   std::string name;
+  /// What it was made of.
+  std::string json = "{}";
   checking::Assumptions assumptions;
   /// A tensor that fails is tried again under these, and passes if they explain it.
   std::vector<const checking::Hypothesis*> accepted;

@@ -8,7 +8,6 @@
 
 #include "check/causes/fit.hpp"
 #include "check/discrete.hpp"
-#include "check/shape/location.hpp"
 #include "check/shape/outliers.hpp"
 #include "check/tally.hpp"
 #include "check/ties.hpp"
@@ -119,6 +118,8 @@ class Judge {
     finding_.fused_error = tally_.one_rounding.over(tally_.size);
     finding_.histogram.assign(tally_.histogram.begin(), tally_.histogram.end());
     while (!finding_.histogram.empty() && finding_.histogram.back() == 0) finding_.histogram.pop_back();
+    result_.norms = {tally_.size.root(), tally_.specials > 0 ? infinity : tally_.local.root(),
+                     tally_.inherited.root(), tally_.specials > 0 ? infinity : tally_.total.root()};
     result_.numbers = tally_.numbers;
     result_.has_nan = tally_.has_nan;
 
@@ -138,10 +139,9 @@ class Judge {
   }
 
   void keep_errors() {
-    result_.errors = errors_;
-    result_.is_noise = [errors = errors_, is_narrow = result_.is_narrow, limit = limit_, count = count_,
-                        is_gradient = evidence_.claim.is_gradient,
-                        format = format_of(evidence_.claim.dtype)](const Elements& part) {
+    const auto is_noise = [errors = errors_, is_narrow = result_.is_narrow, limit = limit_, count = count_,
+                           is_gradient = evidence_.claim.is_gradient,
+                           format = format_of(evidence_.claim.dtype)](const Elements& part) {
       if (!is_narrow) return errors->dot(part, part) <= count * limit * limit;
       Errors rest = *errors;
       rest.error = part;
@@ -150,6 +150,7 @@ class Judge {
                    most = 10 * level < errors->level_of(errors->error) ? limit : 0.5 + limit / 3;
       return level <= most && !outliers_in(rest, format, is_gradient).are_found();
     };
+    result_.kept = std::make_shared<const Judgement::Kept>(Judgement::Kept{errors_, is_noise});
   }
 
   /// Fits the error to the directions that faults take, and then looks for parts that stand out.
@@ -163,7 +164,9 @@ class Judge {
       const std::optional<Steps> steps = evidence_.steps();
       if (steps) {
         std::ranges::move(logic_suspects(*steps), std::back_inserter(suspects));
-        keep_affordable(suspects, steps->work(), most_fitting_work);
+        const auto share =
+            static_cast<double>(got_.size()) / static_cast<double>(element_count(evidence_.claim.whole));
+        keep_affordable(suspects, steps->work(), share * most_fitting_work);
       }
       direction_ = fault_among(suspects, evidence_.storage, *errors_);
       finding_.rms_z = errors_->level_of(errors_->error);
@@ -219,9 +222,10 @@ class Judge {
     // One rounding to fp8 may be a gross error itself.
     const double most_hidden = std::max(gross_error, 2.5 * finding_.fused_error);
     if (finding_.verdict > Verdict::ok || is_zero() || finding_.smallest_visible <= most_hidden) return;
-    if (finding_.local_error <= 0.8 * most_hidden) {
+    if (finding_.local_error <= passing_share * most_hidden) {
       finding_.smallest_visible = most_hidden;
     } else if (!tally_.all_rounded_right) {
+      result_.is_lost_in_rounding = true;
       give(
           Verdict::inconclusive,
           fmt::format(
@@ -310,7 +314,7 @@ class Judge {
       squares[i] = std::min(z * z, 1e12);
     }
     for (const std::int64_t position : errors_->specials) squares[position] = 1e12;
-    locate(errors_->shape, squares, finding_);
+    result_.location = Location(evidence_.claim.whole, {evidence_.claim.start, errors_->shape}, squares);
   }
 
   const Evidence& evidence_;
@@ -369,6 +373,7 @@ Judgement measure_exact(const Arrays& arrays, const Tensor& got, const std::opti
     result.has_nan = result.has_nan || part.has_nan;
   }
   finding.inherited_error = finding.total_error = error.over(size);
+  result.norms = {size.root(), 0, error.root(), error.root()};
   return result;
 }
 

@@ -8,14 +8,14 @@
 
 #include "check/budget/estimate.hpp"
 #include "check/causes/steps.hpp"
-#include "check/shape/errors.hpp"
+#include "check/shape/location.hpp"
 
 namespace halfulp::checking {
 
 /// All that is known of one supplied tensor, which has the node's shape.
 struct Evidence {
   const SweepState& state;
-  const Claim& claim;
+  const TileClaim& claim;
   bool deep;
   /// The coarsest format that an honest backend rounds to in the region.
   const NumberFormat& storage;
@@ -32,6 +32,11 @@ struct Evidence {
   bool keeps_errors = false;
 };
 
+/// Of the expected tensor, and of its errors.
+struct Norms {
+  double size = 0, local = 0, inherited = 0, total = 0;
+};
+
 struct Judgement {
   /// Without its names and explanations.
   Finding finding;
@@ -46,12 +51,22 @@ struct Judgement {
   bool has_nan = false;
   /// It passes only because its reference, which is far below the rounding error, was taken for zero.
   bool passes_as_zero = false;
+  /// It is `inconclusive` only because its rounding errors are as large as its values.
+  bool is_lost_in_rounding = false;
   /// Its errors come from rounding to 16 bits or fewer.
   bool is_narrow = false;
+  /// It fails only because a fused kernel was demanded.
+  bool is_not_fused = false;
+  Norms norms;
+  /// Of a fault in a floating-point tensor.
+  Location location;
 
   /// If they were to be kept: the errors, and whether a part of them alone would pass.
-  std::shared_ptr<const Errors> errors;
-  std::function<bool(const Elements& part)> is_noise;
+  struct Kept {
+    std::shared_ptr<const Errors> errors;
+    std::function<bool(const Elements& part)> is_noise;
+  };
+  std::shared_ptr<const Kept> kept;
 };
 
 Judgement measure(const Evidence& evidence);
@@ -60,6 +75,8 @@ Judgement measure_exact(const Arrays& arrays, const Tensor& got, const std::opti
 
 /// No pass hides a larger relative error, whatever rounding could explain. A larger fault is not `imprecise`.
 inline constexpr double gross_error = 0.1;
+/// Where rounding could hide that much, an error of this share of it still passes.
+inline constexpr double passing_share = 0.8;
 
 /// "3 of 8 elements are"
 std::string count_text(std::int64_t count, std::int64_t of);

@@ -98,7 +98,7 @@ void read_member(std::string_view key, const io::Json& value, Profile::Data& dat
 }
 
 std::shared_ptr<const Profile::Data> data_of(const io::Json& json, const std::string& source) {
-  Profile::Data data{source};
+  Profile::Data data{source, io::one_line(json)};
   std::string place = "the profile " + in_quotes(source);
   io::locating([&] { return place; },
                [&] {

@@ -65,14 +65,14 @@ struct IdealValue {
   std::optional<Enclosure> open;
 };
 
-std::map<NodeId, IdealValue> in_real_arithmetic(const Subject& subject, const std::vector<NodeId>& nodes,
+std::map<NodeId, IdealValue> in_real_arithmetic(const Regions& regions, const std::vector<NodeId>& nodes,
                                                 double most_work, const Execution& execution) {
-  const RegionNodes region = subject.region_of(nodes);
-  if (nodes.empty() || ideal_work(subject.graph(), region) > most_work) return {};
-  Tape tape(subject.graph().conventions());
+  const RegionNodes region = region_of(regions.graph(), nodes);
+  if (nodes.empty() || ideal_work(regions.graph(), region) > most_work) return {};
+  Tape tape(regions.graph().conventions());
   Recorded start;
-  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(subject.boundary_value(id)));
-  const Recorded computed = replay(subject, region, tape, start);
+  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(regions.leaf_value(id)));
+  const Recorded computed = replay(regions.graph(), region, tape, start);
   Entry entry{.numerics = Ideal{.max_bits = 256}};
   for (const NodeId id : nodes) entry.roots.push_back(computed.at(id));
   const Network network = std::move(tape).seal();
@@ -88,13 +88,29 @@ std::map<NodeId, IdealValue> in_real_arithmetic(const Subject& subject, const st
   return values;
 }
 
+std::vector<NodeId> all_f64(const Regions& regions, std::vector<NodeId> nodes) {
+  std::erase_if(nodes, [&](NodeId id) {
+    const Node& node = regions.graph().node(id);
+    return node.type.dtype != f64 || !node.operation || !regions.facts[id].is_all_f64;
+  });
+  return nodes;
+}
+
 }  // namespace
 
-std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<NodeId>& nodes,
+bool affords_ideal_values(const Regions& regions) {
+  std::vector<NodeId> nodes;
+  nodes.reserve(regions.claims.size());
+  for (const TileClaim& claim : regions.claims) nodes.push_back(claim.node);
+  return ideal_work(regions.graph(), region_of(regions.graph(), all_f64(regions, nodes))) <= most_ideal_work;
+}
+
+std::map<NodeId, Tensor> ideal_values(const Regions& regions, const std::vector<NodeId>& nodes,
                                       const Execution& execution) {
   std::map<NodeId, Tensor> values;
   const Arrays arrays(execution.kernels);
-  for (const auto& [id, ideal] : in_real_arithmetic(subject, nodes, most_ideal_work, execution)) {
+  for (const auto& [id, ideal] :
+       in_real_arithmetic(regions, all_f64(regions, nodes), most_ideal_work, execution)) {
     Tensor value = ideal.rounded;
     if (const std::optional<Enclosure>& open = ideal.open) {
       // A result that is zero, or a tie, never settles, though its enclosure is far narrower than a budget.
@@ -114,13 +130,13 @@ std::map<NodeId, Tensor> ideal_values(const Subject& subject, const std::vector<
   return values;
 }
 
-std::set<NodeId> surely_not_zero(const Subject& subject, const std::vector<NodeId>& nodes,
+std::set<NodeId> surely_not_zero(const Regions& regions, const std::vector<NodeId>& nodes,
                                  const Execution& execution) {
   std::vector<NodeId> shallow, deep;
-  for (const NodeId id : nodes) (subject.is_deep(id) ? deep : shallow).push_back(id);
-  std::map<NodeId, IdealValue> values = in_real_arithmetic(subject, shallow, most_ideal_work, execution);
-  if (!has_narrowing_cast(subject.graph(), subject.region_of(deep)))
-    values.merge(in_real_arithmetic(subject, deep, most_work_for_deep_zeros, execution));
+  for (const NodeId id : nodes) (regions.facts[id].is_deep ? deep : shallow).push_back(id);
+  std::map<NodeId, IdealValue> values = in_real_arithmetic(regions, shallow, most_ideal_work, execution);
+  if (!has_narrowing_cast(regions.graph(), region_of(regions.graph(), deep)))
+    values.merge(in_real_arithmetic(regions, deep, most_work_for_deep_zeros, execution));
 
   std::set<NodeId> found;
   for (const auto& [id, ideal] : values) {

@@ -4,10 +4,10 @@
 
 namespace halfulp::checking {
 
-Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, const Recorded& start) {
+Recorded replay(const Graph& graph, const RegionNodes& region, Tape& tape, const Recorded& start) {
   Recorded computed;
   for (const NodeId id : region.inside) {
-    const Node& node = subject.graph().node(id);
+    const Node& node = graph.node(id);
     Values operands;
     for (const NodeId operand : node.operands) {
       operands.push_back(start.contains(operand) ? start.at(operand) : computed.at(operand));
@@ -17,11 +17,6 @@ Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, c
     computed.emplace(id, Recorder::apply(node.operation, operands));
   }
   return computed;
-}
-
-std::string boundary_name(const Subject& subject, NodeId id) {
-  const Claim* cut = subject.cut_at(id);
-  return cut != nullptr ? cut->name : std::string(subject.graph().name_of(id));
 }
 
 std::shared_ptr<const Report::Region> extract_region(const Subject& subject, const Claim& claim) {
@@ -34,7 +29,7 @@ std::shared_ptr<const Report::Region> extract_region(const Subject& subject, con
     const Node::Kind kind = graph.node(id).kind;
     const bool is_cut = subject.cut_at(id) != nullptr && id != claim.node;
     const Tensor value = is_cut ? subject.boundary_value(id) : subject.leaf(id);
-    const std::string name = boundary_name(subject, id);
+    const std::string name(subject.cut_at(id) != nullptr ? subject.cut_at(id)->name : graph.name_of(id));
     if (id == claim.node || kind == Node::Kind::constant) {
       start.emplace(id, tape.constant(value));
     } else if (kind == Node::Kind::parameter) {
@@ -44,7 +39,7 @@ std::shared_ptr<const Report::Region> extract_region(const Subject& subject, con
       inputs.emplace(name, value);
     }
   }
-  const Recorded computed = replay(subject, region, tape, start);
+  const Recorded computed = replay(graph, region, tape, start);
   for (const auto& [id, value] : computed) {
     if (id != claim.node && !graph.name_of(id).empty()) tape.name(value, std::string(graph.name_of(id)));
   }

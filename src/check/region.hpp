@@ -23,10 +23,7 @@ std::shared_ptr<const Report::Region> extract_region(const Subject& subject, con
 
 using Recorded = std::map<NodeId, Value>;
 /// Records the region's nodes again. `start` gives the values of its boundary.
-Recorded replay(const Subject& subject, const RegionNodes& region, Tape& tape, const Recorded& start);
-
-/// The name under which the backend supplied a cut; else the node's own, which may be empty.
-std::string boundary_name(const Subject& subject, NodeId id);
+Recorded replay(const Graph& graph, const RegionNodes& region, Tape& tape, const Recorded& start);
 
 }  // namespace checking
 }  // namespace halfulp

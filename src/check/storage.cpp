@@ -76,10 +76,13 @@ std::vector<Ends> sources_of(const Subject& subject) {
 
 DType coarser(DType a, DType b) { return digits(b) < digits(a) ? b : a; }
 
+bool contracts(const Primitive& step) {
+  return std::holds_alternative<primitive::MatMul>(step) || std::holds_alternative<primitive::Conv>(step);
+}
+
 bool reduces(const Primitive& step) {
-  using namespace primitive;
-  return std::holds_alternative<MatMul>(step) || std::holds_alternative<Conv>(step) ||
-         std::holds_alternative<CumSum>(step) || std::holds_alternative<Reduce>(step);
+  return contracts(step) || std::holds_alternative<primitive::CumSum>(step) ||
+         std::holds_alternative<primitive::Reduce>(step);
 }
 
 std::vector<NodeStorage> storage_of(const Subject& subject) {

@@ -29,6 +29,8 @@ std::vector<NodeStorage> storage_of(const Subject& subject);
 
 /// The one with fewer digits.
 DType coarser(DType a, DType b);
+/// Whether it is a matrix product or a convolution.
+bool contracts(const Primitive& step);
 /// Whether it combines many elements into one, as a sum or an extreme does.
 bool reduces(const Primitive& step);
 

@@ -24,10 +24,6 @@ namespace p = primitive;
 constexpr int most_short_sums = 1;
 constexpr int most_short_roundings = 12;
 
-bool contracts(const Primitive* primitive) {
-  return std::holds_alternative<p::MatMul>(*primitive) || std::holds_alternative<p::Conv>(*primitive);
-}
-
 bool is_other_long_sum(const Primitive* primitive) {
   const auto* reduce = std::get_if<p::Reduce>(primitive);
   return std::holds_alternative<p::CumSum>(*primitive) ||
@@ -35,8 +31,9 @@ bool is_other_long_sum(const Primitive* primitive) {
 }
 
 bool may_round(const Primitive* primitive) {
-  return contracts(primitive) || is_other_long_sum(primitive) || std::holds_alternative<p::Map>(*primitive) ||
-         std::holds_alternative<p::Zip>(*primitive) || std::holds_alternative<p::AddAll>(*primitive);
+  return contracts(*primitive) || is_other_long_sum(primitive) ||
+         std::holds_alternative<p::Map>(*primitive) || std::holds_alternative<p::Zip>(*primitive) ||
+         std::holds_alternative<p::AddAll>(*primitive);
 }
 
 /// In the tree of modules: 2 for "layers.3.mlp".
@@ -198,8 +195,9 @@ void Subject::measure_depths() {
     const std::vector<const Primitive*> primitives = primitives_of(*node.operation);
     depth.roundings += std::any_of(primitives.begin(), primitives.end(), may_round) ? 1 : 0;
     // The sums of one softmax or norm count as one. Attention has two products besides.
-    depth.sums += static_cast<int>(std::ranges::count_if(primitives, contracts)) +
-                  (std::ranges::any_of(primitives, is_other_long_sum) ? 1 : 0);
+    depth.sums +=
+        static_cast<int>(std::ranges::count_if(primitives, [](auto* step) { return contracts(*step); })) +
+        (std::ranges::any_of(primitives, is_other_long_sum) ? 1 : 0);
     depth.all_f64 = depth.all_f64 && node.type.dtype == f64;
   }
 }
@@ -221,10 +219,15 @@ bool Subject::is_deep(NodeId id) const {
 }
 
 RegionNodes Subject::region_of(const std::vector<NodeId>& nodes, std::size_t most_operands) const {
+  return checking::region_of(graph(), nodes, most_operands, [&](NodeId id) { return cuts_[id].has_value(); });
+}
+
+RegionNodes region_of(const Graph& graph, const std::vector<NodeId>& nodes, std::size_t most_operands,
+                      const std::function<bool(NodeId)>& is_cut) {
   std::unordered_set<NodeId> inside, boundary;
   std::vector<NodeId> pending;
   const auto enter = [&](NodeId id, bool stops) {
-    if (stops || graph().node(id).kind != Node::Kind::operation) {
+    if (stops || graph.node(id).kind != Node::Kind::operation) {
       boundary.insert(id);
     } else if (inside.insert(id).second) {
       pending.push_back(id);
@@ -234,9 +237,9 @@ RegionNodes Subject::region_of(const std::vector<NodeId>& nodes, std::size_t mos
   for (std::size_t followed = 0; !pending.empty();) {
     const NodeId id = pending.back();
     pending.pop_back();
-    for (const NodeId operand : graph().node(id).operands) {
+    for (const NodeId operand : graph.node(id).operands) {
       if (followed++ >= most_operands) break;
-      enter(operand, cuts_[operand].has_value());
+      enter(operand, is_cut && is_cut(operand));
     }
   }
   RegionNodes region{{inside.begin(), inside.end()}, {boundary.begin(), boundary.end()}};

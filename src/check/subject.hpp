@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 #include <optional>
 #include <string>
@@ -30,6 +31,11 @@ struct RegionNodes {
   std::vector<NodeId> boundary;  ///< cuts and leaves, in recording order
 };
 
+/// The joint region of `nodes`, or as much of it as `most_operands` steps from a node to an operand reach.
+RegionNodes region_of(const Graph& graph, const std::vector<NodeId>& nodes,
+                      std::size_t most_operands = std::numeric_limits<std::size_t>::max(),
+                      const std::function<bool(NodeId)>& is_cut = {});
+
 /// A network, with its requested gradients recorded, cut at the tensors that a backend supplied.
 class Subject {
  public:
@@ -56,7 +62,6 @@ class Subject {
   bool is_deep(NodeId id) const;
   /// Whether every float that is computed in the node's region is an f64.
   bool is_all_f64(NodeId id) const { return depths_[id].all_f64; }
-  /// The joint region of `nodes`, or as much of it as `most_operands` steps from a node to an operand reach.
   RegionNodes region_of(const std::vector<NodeId>& nodes,
                         std::size_t most_operands = std::numeric_limits<std::size_t>::max()) const;
 

@@ -2,30 +2,23 @@
 
 #include <algorithm>
 #include <cmath>
+#include <ranges>
 
 #include "check/real_values.hpp"
 #include "engine/evaluator.hpp"
-#include "engine/widened.hpp"
 
 namespace halfulp::checking {
 namespace {
 
-/// What must be known of a value.
+/// What must be known of a value, besides its reference.
 struct Needs {
-  bool value = false, bounds = false, members = false;
-  void include(const Needs& other) {
-    value = value || other.value;
-    bounds = bounds || other.bounds;
-    members = members || other.members;
-  }
+  bool exact = false, bounds = false, members = false;
 };
 
-/// A node's value in the three computations that go through the graph side by side.
+/// A node's value in the two computations that go through the regions side by side.
 struct Lanes {
-  std::optional<Estimate> estimate;  ///< from the cuts, with the budgets
-  std::optional<Tensor> exact;       ///< from the cuts
-  std::optional<Tensor> uncut;       ///< the reference from the model's inputs
-  /// Whether a cut lies before it. If none does, `estimate` holds the uncut value.
+  std::optional<Estimate> estimate;
+  std::optional<Tensor> exact;
   bool follows_cut = false;
 };
 
@@ -36,53 +29,49 @@ struct Supplied {
 
 class Sweeper {
  public:
-  Sweeper(const Subject& subject, const Claims& claims, const Trial& trial, const CheckOptions& options)
-      : subject_(subject),
-        graph_(subject.graph()),
+  Sweeper(const Regions& regions, const Claims& claims, const Trial& trial, const CheckOptions& options)
+      : regions_(regions),
+        graph_(regions.graph()),
         claims_(claims),
         trial_(trial),
         options_(options),
         state_{Arrays(options.execution.kernels), trial.assumptions, trial.effort, trial.fused},
         evaluator_(Exact{}, {.kernels = options.execution.kernels}),
+        needs_(graph_.size()),
         lanes_(graph_.size()) {
     // No order of k terms errs by much more than sqrt(k) times a random one.
     state_.fewest_ordered_terms = trial.closest_miss * trial.closest_miss;
-    schedule();
+    plan();
   }
 
-  Sweep run() {
+  Sweep run() && {
     const std::map<NodeId, Tensor> ideal = ideal_values();
-    Sweep result;
     auto claim = claims_.begin();
-    for (NodeId id = 0; claim != claims_.end(); ++id) {
-      if (options_.execution.progress) options_.execution.progress(id, node_of(claims_.back()) + 1);
-
+    for (const auto& [id, released] : order_) {
+      if (options_.execution.progress) options_.execution.progress(id, graph_.size());
       std::vector<Supplied> supplied;
-      for (; claim != claims_.end() && node_of(*claim) == id; ++claim) {
-        supplied.push_back({*claim, subject_.claims()[*claim].tensor.read()});
-      }
-      Lanes here = compute(id, supplied);
+      for (; claim != claims_.end() && node_of(*claim) == id; ++claim)
+        supplied.push_back({*claim, regions_.supplied[*claim]()});
+      const Lanes here = lanes_[id] = compute(id, supplied);
+      for (const NodeId unused : released) lanes_[unused] = {};
       const auto precise = ideal.find(id);
-      for (const Supplied& one : supplied) {
-        result.judgements[one.claim] =
-            judge(id, here, one, precise != ideal.end() ? std::optional(precise->second) : std::nullopt);
-      }
-      hand_on(id, std::move(here), supplied);
+      for (const Supplied& one : supplied)
+        judge(here, one, precise != ideal.end() ? std::optional(precise->second) : std::nullopt);
     }
-    result.untracked_flips = state_.untracked_flips;
-    return result;
+    result_.untracked_flips = state_.untracked_flips;
+    return std::move(result_);
   }
 
  private:
-  NodeId node_of(std::size_t claim) const { return subject_.claims()[claim].node; }
+  NodeId node_of(std::size_t claim) const { return regions_.claims[claim].node; }
 
-  const NumberFormat& coarsest(const Claim& claim) const {
-    const DType inside = subject_.storage(claim.node).coarsest;
+  const NumberFormat& coarsest(const TileClaim& claim) const {
+    const DType inside = regions_.facts[claim.node].storage.coarsest;
     return state_.assumptions.stored(is_floating(claim.dtype) && (size_of(claim.dtype) > 1 || inside == f64)
                                          ? coarser(inside, claim.dtype)
                                          : inside);
   }
-  bool is_narrow(const Claim& claim) const {
+  bool is_narrow(const TileClaim& claim) const {
     return is_floating(claim.dtype) && coarsest(claim).precision < 24;
   }
 
@@ -92,73 +81,76 @@ class Sweeper {
     const std::size_t left =
         most_times_over * graph_.size() - std::min(fitted_nodes_, most_times_over * graph_.size());
     const std::size_t most = std::max(left, few_nodes),
-                      size = subject_.region_of({id}, 8 * most).inside.size();
+                      size = region_of(graph_, {id}, 8 * most).inside.size();
     if (size > most) return {};
     fitted_nodes_ += size;
-    return Steps::of(subject_, id, state_.arrays);
+    return Steps::of(regions_, id, state_.arrays);
   }
 
-  Judgement judge(NodeId id, const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal) {
+  void judge(const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal) {
+    const std::optional<Tensor> uncut = trial_.uncut ? trial_.uncut(one.claim) : std::nullopt;
+    const Judgement& made = result_.judgements[one.claim] = judgement_of(here, one, ideal, uncut);
+    if (uncut && (is_fault(made.finding.verdict) || options_.precision == Precision::fused))
+      result_.uncut.emplace(one.claim, *uncut);
+  }
+
+  Judgement judgement_of(const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal,
+                         const std::optional<Tensor>& uncut) {
     if (!here.exact)
       return {{.reason = "its region cannot be computed from the supplied tensors: " + unusable_}};
-    if (!here.estimate) return measure_exact(state_.arrays, one.got, here.uncut);
-    const Claim& claim = subject_.claims()[one.claim];
+    if (!here.estimate) return measure_exact(state_.arrays, one.got, uncut);
+    const TileClaim& claim = regions_.claims[one.claim];
     const Estimate estimate =
-        held_in(context_of(id, own_needs_[id], 2), *here.estimate, state_.assumptions.stored(claim.dtype));
-    Evidence evidence{state_,          claim,   subject_.is_deep(id),
+        held_in(context_of(claim.node, 2), *here.estimate, state_.assumptions.stored(claim.dtype));
+    Evidence evidence{state_,          claim,   regions_.facts[claim.node].is_deep,
                       coarsest(claim), one.got, estimate,
-                      *here.exact,     ideal,   here.follows_cut ? here.uncut : std::nullopt};
+                      *here.exact,     ideal,   uncut};
     evidence.keeps_errors = trial_.for_diagnosis;
-    if (trial_.fits && !trial_.for_diagnosis) evidence.steps = [&] { return steps_of(id); };
+    if (trial_.fits && !trial_.for_diagnosis) evidence.steps = [&] { return steps_of(claim.node); };
     return measure(evidence);
   }
 
-  void schedule() {
-    own_needs_.resize(graph_.size());
-    users_needs_.resize(graph_.size());
-    last_use_.resize(graph_.size());
-    std::vector<NodeId> nodes;
-    for (const std::size_t claim : claims_) {
-      const bool deep = subject_.is_deep(node_of(claim));
-      own_needs_[node_of(claim)].include(
-          {true, !deep, deep || trial_.effort != Effort::quick || is_narrow(subject_.claims()[claim])});
-      nodes.push_back(node_of(claim));
+  void plan() {
+    std::vector<bool> roots(graph_.size());
+    for (const std::size_t position : claims_) {
+      const TileClaim& claim = regions_.claims[position];
+      const bool deep = regions_.facts[claim.node].is_deep;
+      Needs& needs = needs_[claim.node];
+      needs = {true, !deep, needs.members || deep || trial_.effort != Effort::quick || is_narrow(claim)};
+      roots[claim.node] = true;
     }
-    in_history_ = trial_.with_history ? graph_.needed_for(nodes) : std::vector<bool>(graph_.size());
-    double ensemble_elements = 0;
-    for (NodeId id = graph_.size(); id-- > 0;) {
-      if (subject_.cut_at(id) == nullptr) own_needs_[id].include(users_needs_[id]);
-      if (own_needs_[id].members)
-        ensemble_elements += static_cast<double>(element_count(graph_.node(id).type.shape));
-      if (!own_needs_[id].value && !in_history_[id]) continue;
-      for (const NodeId operand : graph_.node(id).operands) {
-        users_needs_[operand].include(own_needs_[id]);
-        last_use_[operand] = std::max(last_use_[operand], id);
+    order_ = schedule(roots, std::vector<bool>(graph_.size()),
+                      [&](NodeId id) -> auto& { return graph_.node(id).operands; });
+    for (const ScheduledStep& step : order_ | std::views::reverse) {
+      const Needs needs = needs_[step.node];
+      for (const NodeId operand : regions_.sources_of(step.node)) needs_[operand].exact |= needs.exact;
+      for (const NodeId operand : graph_.node(step.node).operands) {
+        needs_[operand].bounds |= needs.bounds;
+        needs_[operand].members |= needs.members;
       }
     }
-    state_.members = ensemble_elements < 4e6 ? 16 : 8;
+    state_.members = regions_.is_small ? 16 : 8;
   }
 
   std::map<NodeId, Tensor> ideal_values() const {
     // A hypothesis is tried against its own reference, and `branches_as_noise` moves the reference.
-    if (!trial_.with_history || trial_.effort == Effort::branches_as_noise) return {};
+    const bool is_wanted =
+        trial_.effort == Effort::quick ? regions_.affords_ideal : trial_.effort == Effort::follow_branches;
+    if (!trial_.uncut || !is_wanted) return {};
     std::vector<NodeId> nodes;
-    for (const std::size_t claim : claims_) {
-      const Node& node = graph_.node(node_of(claim));
-      if (node.type.dtype == f64 && node.operation && subject_.is_all_f64(node_of(claim))) {
-        nodes.push_back(node_of(claim));
-      }
-    }
-    return checking::ideal_values(subject_, nodes, options_.execution);
+    nodes.reserve(claims_.size());
+    for (const std::size_t claim : claims_) nodes.push_back(node_of(claim));
+    return checking::ideal_values(regions_, nodes, options_.execution);
   }
 
-  StepContext context_of(NodeId id, const Needs& needs, std::uint64_t purpose) {
-    const NodeStorage& storage = subject_.storage(id);
+  StepContext context_of(NodeId id, std::uint64_t purpose) {
+    const NodeFacts& facts = regions_.facts[id];
+    const NodeStorage& storage = facts.storage;
     return {.state = &state_,
-            .bounds = needs.bounds,
-            .members = needs.members,
-            .salt = mixed(mixed(options_.seed, purpose), id),
-            .backward = subject_.is_backward(id),
+            .bounds = needs_[id].bounds,
+            .members = needs_[id].members,
+            .salt = mixed(mixed(options_.seed, purpose), facts.origin),
+            .backward = facts.is_backward,
             .dtype = storage.dtype,
             .ends_wide = storage.ends_wide && !trial_.fused,
             .is_result = storage.is_result,
@@ -167,104 +159,72 @@ class Sweeper {
   }
 
   /// The backend's own copy of a leaf or a cut, as its readers see it.
-  Estimate as_read(NodeId id, const Tensor& value, const Claim* cut) {
+  Estimate as_read(NodeId id, const Tensor& value) {
     const Node& node = graph_.node(id);
+    const NodeFacts& facts = regions_.facts[id];
+    if (facts.role) return of_recipe_step(context_of(id, 0), *facts.role, node, std::array{Estimate{value}});
     if (!is_floating(node.type.dtype)) return {state_.arrays.converted(value, node.type.dtype)};
-    const DType dtype = cut != nullptr ? cut->dtype : node.type.dtype;
+    const DType dtype = facts.cut.value_or(node.type.dtype);
     Estimate estimate = Estimate::given(value);
     if (value.dtype() != node.type.dtype) estimate.value = state_.arrays.wide(value);
     estimate.digits = std::min(estimate.digits, format_of(dtype).precision);
     const NumberFormat& stored = state_.assumptions.stored(dtype);
-    const StepContext context = context_of(id, cut != nullptr ? users_needs_[id] : own_needs_[id], 1);
-    if (!node.operation) return held_in(context, estimate, stored);
+    const StepContext context = context_of(id, 1);
+    if (!facts.cut || !facts.is_computed) return held_in(context, estimate, stored);
     // A fusing compiler writes a value out rounded, and goes on with what it has in its registers.
-    const auto* zip = std::get_if<primitive::Zip>(node.operation->primitive());
-    const bool is_fused_product =
-        zip != nullptr && zip->function == primitive::Binary::mul && trial_.effort != Effort::quick;
+    const bool is_fused_product = facts.is_product && trial_.effort != Effort::quick;
     if (size_of(dtype) == 1 || (stored.precision >= 24 && !is_fused_product)) return estimate;
     estimate = loosened(context, estimate, stored);
     estimate.digits = std::min(estimate.digits, stored.precision);
-    estimate.is_cast = subject_.is_cast(id) && !state_.assumptions.machine.storage;
+    estimate.is_cast = facts.is_cast && !state_.assumptions.machine.storage;
     return estimate;
   }
 
   Lanes compute(NodeId id, const std::vector<Supplied>& supplied) {
     const Node& node = graph_.node(id);
+    if (!node.operation) {
+      const Tensor value = regions_.leaves[id]();
+      return {as_read(id, value), state_.arrays.converted(value, node.type.dtype),
+              regions_.facts[id].cut.has_value()};
+    }
     Lanes here;
-    if (!own_needs_[id].value && !in_history_[id]) return here;
-    if (node.kind != Node::Kind::operation) {
-      here.exact = here.uncut = subject_.leaf(id);
-      if (own_needs_[id].value) here.estimate = as_read(id, subject_.leaf(id), nullptr);
-      return here;
-    }
-    for (const NodeId operand : node.operands)
-      here.follows_cut = here.follows_cut || lanes_[operand].follows_cut;
-    try {
-      if (own_needs_[id].value) compute_from_cuts(id, supplied, here);
-      if (in_history_[id])
-        here.uncut = !here.follows_cut && here.estimate ? here.estimate->value : compute_uncut(id);
-    } catch (Error& error) {
-      error.name_node(graph_.describe(id));
-      throw;
-    }
+    std::vector<Estimate> estimates;
     for (const NodeId operand : node.operands) {
-      if (last_use_[operand] == id) lanes_[operand] = {};
+      if (!lanes_[operand].estimate) return here;
+      estimates.push_back(*lanes_[operand].estimate);
+      here.follows_cut = here.follows_cut || lanes_[operand].follows_cut;
+    }
+    try {
+      if (needs_[id].exact) here.exact = exact_value(id);
+      // An intermediate with the bits of `exact` needs no budget. A result is told what its pass is worth.
+      const auto is_exact = [&](const Supplied& one) {
+        const TileClaim& claim = regions_.claims[one.claim];
+        return !claim.is_output && !claim.is_gradient && !trial_.fused && !trial_.for_diagnosis &&
+               identical(one.got, *here.exact);
+      };
+      if (supplied.empty() || !std::ranges::all_of(supplied, is_exact))
+        here.estimate = propagate(context_of(id, 0), graph_, node, regions_.facts[id].role, estimates);
+    } catch (Error& error) {
+      // An index out of range may be the backend's doing, and is then found at its own tensor.
+      if (!here.follows_cut || dynamic_cast<const ValueError*>(&error) == nullptr) {
+        error.name_node(regions_.describe(id));
+        throw;
+      }
+      here.exact.reset();
+      unusable_ = error.what();
     }
     return here;
   }
 
-  void compute_from_cuts(NodeId id, const std::vector<Supplied>& supplied, Lanes& here) {
-    const Node& node = graph_.node(id);
-    std::vector<Estimate> estimates;
-    std::vector<Tensor> exact;
-    for (const NodeId operand : node.operands) {
-      if (!lanes_[operand].estimate) return;
-      estimates.push_back(*lanes_[operand].estimate);
-      exact.push_back(*lanes_[operand].exact);
-    }
-    try {
-      here.exact = evaluator_(*node.operation, exact, node.type);
-      // An intermediate with the bits of `exact` needs no budget. A result is told what its pass is worth.
-      const auto is_exact = [&](const Supplied& one) {
-        const Claim& claim = subject_.claims()[one.claim];
-        return !claim.is_output && !claim.is_gradient && !trial_.fused && !trial_.for_diagnosis &&
-               identical(one.got, *here.exact);
-      };
-      if (!supplied.empty() && std::all_of(supplied.begin(), supplied.end(), is_exact)) return;
-      here.estimate = propagate(context_of(id, own_needs_[id], 0), graph_, node, estimates);
-    } catch (const ValueError& error) {
-      // An index out of range may be the backend's doing, and is then found at its own tensor.
-      if (!here.follows_cut) throw;
-      here.exact.reset();
-      unusable_ = error.what();
-    }
-  }
-
-  Tensor compute_uncut(NodeId id) {
+  Tensor exact_value(NodeId id) const {
     const Node& node = graph_.node(id);
     std::vector<Tensor> operands;
-    operands.reserve(node.operands.size());
-    for (const NodeId operand : node.operands) operands.push_back(*lanes_[operand].uncut);
-    // The quick kernels are no better than an f64 backend.
-    return evaluate_widened(node, operands, state_.arrays.context(node.type.dtype != f64));
+    for (const NodeId operand : regions_.sources_of(id)) operands.push_back(*lanes_[operand].exact);
+    return operands.size() < node.operands.size() ? operands[0]
+                                                  : evaluator_(*node.operation, operands, node.type);
   }
 
-  /// Keeps what later nodes read: at a cut, the backend's tensor.
-  void hand_on(NodeId id, Lanes here, const std::vector<Supplied>& supplied) {
-    if (last_use_[id] == 0) return;
-    if (const Claim* cut = subject_.cut_at(id)) {
-      here = {.uncut = here.uncut, .follows_cut = true};
-      if (users_needs_[id].value) {
-        const bool is_read = !supplied.empty() && &subject_.claims()[supplied[0].claim] == cut;
-        const Tensor got = is_read ? supplied[0].got : cut->tensor.read();
-        here.estimate = as_read(id, got, cut);
-        here.exact = state_.arrays.converted(got, graph_.node(id).type.dtype);
-      }
-    }
-    lanes_[id] = std::move(here);
-  }
-
-  const Subject& subject_;
+  const Regions& regions_;
   const Graph& graph_;
   const Claims& claims_;
   const Trial& trial_;
@@ -272,19 +232,18 @@ class Sweeper {
   SweepState state_;
   Evaluator evaluator_;
 
-  /// Of the value that a node computes, and of the one that it hands on. They differ at a cut.
-  std::vector<Needs> own_needs_, users_needs_;
-  std::vector<bool> in_history_;
-  std::vector<NodeId> last_use_;  // 0 if nothing reads it
+  std::vector<ScheduledStep> order_;
+  std::vector<Needs> needs_;
   std::vector<Lanes> lanes_;
   std::string unusable_;
   std::size_t fitted_nodes_ = 0;
+  Sweep result_;
 };
 
 }  // namespace
 
-Sweep sweep(const Subject& subject, const Claims& claims, const Trial& trial, const CheckOptions& options) {
-  return claims.empty() ? Sweep() : Sweeper(subject, claims, trial, options).run();
+Sweep sweep(const Regions& regions, const Claims& claims, const Trial& trial, const CheckOptions& options) {
+  return claims.empty() ? Sweep() : Sweeper(regions, claims, trial, options).run();
 }
 
 }  // namespace halfulp::checking

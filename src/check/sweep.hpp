@@ -4,9 +4,12 @@
 #include <vector>
 
 #include "check/measure.hpp"
-#include "check/subject.hpp"
+#include "check/regions/regions.hpp"
 
 namespace halfulp::checking {
+
+/// Gives a claim's reference from the model's own inputs, unless no cut lies before it.
+using Uncut = std::function<std::optional<Tensor>(std::size_t claim)>;
 
 /// What one sweep assumes of the backend.
 struct Trial {
@@ -21,19 +24,21 @@ struct Trial {
   bool fits = true;
   /// Keeps the errors as they are, with nothing fitted.
   bool for_diagnosis = false;
-  /// Whether to compute the uncut reference too, for the inherited and total errors.
-  bool with_history = true;
+  /// For the inherited and total errors. Without it, `ideal` is not tried either.
+  Uncut uncut;
 };
 
-/// Positions in `Subject::claims`, ascending.
+/// Positions in `Regions::claims`, ascending.
 using Claims = std::vector<std::size_t>;
 
 struct Sweep {
   std::map<std::size_t, Judgement> judgements;
   bool untracked_flips = false;
+  /// Of the claims that may be judged again.
+  std::map<std::size_t, Tensor> uncut;
 };
 
-/// Judges the claims, which have the right shapes, in one pass that frees each value after its last use.
-Sweep sweep(const Subject& subject, const Claims& claims, const Trial& trial, const CheckOptions& options);
+/// Judges the claims in one pass that frees each value after its last use.
+Sweep sweep(const Regions& regions, const Claims& claims, const Trial& trial, const CheckOptions& options);
 
 }  // namespace halfulp::checking

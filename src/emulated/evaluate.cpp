@@ -201,7 +201,8 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
   };
   return through_storage(operands, arithmetic, [&](std::span<const Tensor> held) {
     if (!sums || !is_floating(native)) return kernels::evaluate(program, held, context);
-    return kernels::needs_tiles(program) ? kernels::in_tiles(program, held, context, run) : run(program, held);
+    return kernels::needs_tiles(program) ? kernels::in_tiles(program, held, context, run)
+                                         : run(program, held);
   });
 }
 

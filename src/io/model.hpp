@@ -20,6 +20,8 @@ std::string model_file(const std::string& path);
 /// The content of a .halfulp file. `parse_network(bytes_of(...))` undoes it.
 std::string network_to_string(const Network& network, const std::optional<Parameters>& parameters = {});
 void write_network(Sink& sink, const Network& network, const std::optional<Parameters>& parameters = {});
+/// As `network_to_string`, for a network that will not be differentiated.
+std::string without_rules(const Network& network);
 Network parse_network(const Bytes& bytes);
 
 /// The names of `model.inputs()`, which order the tensors of a file that have no name.

@@ -74,7 +74,8 @@ class NodeWriter {
 /// The composites that a graph uses, and those that their recipes and rules use in turn.
 class CompositeTable {
  public:
-  CompositeTable(const Graph& graph, NodeWriter& writer) : writer_(writer) {
+  CompositeTable(const Graph& graph, NodeWriter& writer, bool with_rules)
+      : writer_(writer), with_rules_(with_rules) {
     discover(graph);
     // Rules that keep making new operations never close, and may make exponentially many.
     constexpr int highest_order = 8;
@@ -130,7 +131,8 @@ class CompositeTable {
   void ask_for_rules(Entry& entry, std::optional<std::size_t> last_order) {
     const Composite& composite = *entry.operation->composite();
     entry.rules.resize(composite.parts().operands.size());
-    for (std::size_t operand = 0; composite.parts().rule && operand < entry.rules.size(); ++operand) {
+    for (std::size_t operand = 0; with_rules_ && composite.parts().rule && operand < entry.rules.size();
+         ++operand) {
       if (!composite.has_cotangent(operand)) continue;
       SavedRule& rule = entry.rules[operand];
       try {
@@ -195,22 +197,21 @@ class CompositeTable {
   }
 
   NodeWriter& writer_;
+  bool with_rules_;
   std::deque<Entry> entries_;
   std::map<std::string, std::size_t> by_identity_;
   std::map<const Composite*, std::size_t> positions_;
   std::vector<std::size_t> classes_;  // by entry; numbered in order of first appearance
 };
 
-}  // namespace
-
-void write_network(Sink& sink, const Network& network, const std::optional<Parameters>& parameters) {
+void write(Sink& sink, const Network& network, const std::optional<Parameters>& parameters, bool with_rules) {
   const Graph& graph = network.graph();
   const Parameters values = parameters ? *parameters : network.parameters();
   values.require_covering(graph);
   NodeWriter writer;
   for (const NodeId id : graph.parameters())
     writer.tensors.emplace(graph.name_of(id), values.of(graph.symbol(id)));
-  const CompositeTable table(graph, writer);
+  const CompositeTable table(graph, writer, with_rules);
 
   std::map<NodeId, std::vector<std::string>> names;
   for (const auto& [name, id] : graph.names()) {
@@ -243,6 +244,18 @@ void write_network(Sink& sink, const Network& network, const std::optional<Param
            [&] { read_graph(metadata[graph_key], writer.tensors, {}); });
   write_safetensors(sink, writer.tensors, std::move(metadata));
   require_leaves_unchanged(graph, parameters.value_or(network.parameters()));
+}
+
+}  // namespace
+
+void write_network(Sink& sink, const Network& network, const std::optional<Parameters>& parameters) {
+  write(sink, network, parameters, true);
+}
+
+std::string without_rules(const Network& network) {
+  StringSink sink;
+  write(sink, network, {}, false);
+  return std::move(sink.content);
 }
 
 std::string network_to_string(const Network& network, const std::optional<Parameters>& parameters) {

@@ -31,10 +31,10 @@ inline constexpr const char* json_key = nullptr;
 /// Calls `visit(name, key in JSON, field)`. A field behind a shared pointer is the library's own, and
 /// skipped.
 template <class Struct, class Visit>
-void for_each_field(const Struct& structure, const Visit& visit) {
-  using Fields = boost::describe::describe_members<Struct, boost::describe::mod_public>;
+void for_each_field(Struct& structure, const Visit& visit) {
+  using Fields = boost::describe::describe_members<std::remove_const_t<Struct>, boost::describe::mod_public>;
   boost::mp11::mp_for_each<Fields>([&]<class Field>(Field) {
-    const auto& field = structure.*Field::pointer;
+    auto& field = structure.*Field::pointer;
     constexpr const char* key = json_key<Field::pointer>;
     if constexpr (!requires { field.use_count(); }) visit(Field::name, key ? key : Field::name, field);
   });

@@ -33,7 +33,9 @@ Tiling tiling_of(const Program& program, double most) {
 Tensor run_steps(const std::vector<Program::Step>& steps, const Values& values, Id result, const Run& run) {
   std::vector<bool> roots(result + 1);
   roots[result] = true;
-  const auto is_operand = [&](Id id) { return values[id] && !std::holds_alternative<Tensor>(steps[id].source); };
+  const auto is_operand = [&](Id id) {
+    return values[id] && !std::holds_alternative<Tensor>(steps[id].source);
+  };
   const auto operands_of = [&](Id id) { return is_operand(id) ? std::span<const Id>() : steps[id].operands; };
   Program program;
   std::vector<Tensor> operands;
@@ -57,7 +59,8 @@ std::vector<Tensor> run_tile(const Tile& tile, const Program& program, const Val
   for (const Tile::Step& step : tile.steps) {
     Program::Step made{Program::Operand{}, step.operands, step.type};
     std::visit(Overloaded{[&](Tile::Whole) {
-                            const Tensor& part = values[steps.size()].emplace(part_of(*whole[step.origin], *step.box));
+                            const Tensor& part =
+                                values[steps.size()].emplace(part_of(*whole[step.origin], *step.box));
                             if (std::holds_alternative<Tensor>(program.steps[step.origin].source))
                               made.source = part;
                           },
@@ -73,7 +76,8 @@ std::vector<Tensor> run_tile(const Tile& tile, const Program& program, const Val
 
 }  // namespace
 
-bool needs_tiles(const Program& program, double most) {
+bool needs_tiles(const Program& program) {
+  constexpr double most = 0x1p22;
   double outside = size_of(program.steps.back()), inside = 0;
   for (const Program::Step& step : program.steps) {
     const auto* primitive = std::get_if<Primitive>(&step.source);

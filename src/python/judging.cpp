@@ -15,6 +15,18 @@ Renames renames_from(nb::handle rename) {
                                            : nb::cast<Renames>(rename);
 }
 
+/// `submit` is None, or as `CheckOptions::executor` on bytes.
+decltype(CheckOptions::executor) executor_from(nb::handle submit) {
+  if (submit.is_none()) return {};
+  return [submit](const std::string& job) {
+    const nb::gil_scoped_acquire held;
+    return [wait = shared_object(submit(to_bytes(job)))] {
+      const nb::gil_scoped_acquire again;
+      return to_text(nb::cast<nb::bytes>((*wait)()));
+    };
+  };
+}
+
 /// What `judge` would take for the backend's values, under the model's names. The gradients are not read.
 nb::dict supplied_values(const Network& network, nb::handle against, nb::handle rename) {
   const CheckOptions options{.rename = renames_from(rename)};
@@ -37,7 +49,8 @@ nb::dict supplied_values(const Network& network, nb::handle against, nb::handle 
 Report judge(const Network& network, const Parameters& parameters, nb::handle feeds, nb::handle against,
              const std::optional<std::string>& grad, const std::optional<Tensor>& cotangent,
              const Profile& profile, bool fused, bool diagnose, std::uint64_t seed, nb::handle rename,
-             bool exact_shapes, const std::vector<std::string>& left_out, const nb::dict& keywords) {
+             bool exact_shapes, const std::vector<std::string>& left_out, nb::handle submit,
+             const nb::dict& keywords) {
   const Feeds fed = bindings_in(network.graph(), feeds);
   const CheckOptions options{.grad = grad,
                              .profile = profile,
@@ -48,7 +61,8 @@ Report judge(const Network& network, const Parameters& parameters, nb::handle fe
                              .precision = fused ? Precision::fused : Precision::eager,
                              .rename = renames_from(rename),
                              .exact_shapes = exact_shapes,
-                             .left_out = left_out};
+                             .left_out = left_out,
+                             .executor = executor_from(submit)};
   if (nb::isinstance<nb::dict>(against)) {
     const NamedTensors supplied = named_tensors(nb::cast<nb::dict>(against));
     return without_gil([&] { return check(network, parameters, fed, supplied, options); });
@@ -107,7 +121,11 @@ void bind_judging(nb::module_& module) {
   module.def("names_in_dump", &names_in_dump);
   const nb::arg any;
   module.def("check", &judge, any, any, any, any, nb::arg().none(), nb::arg().none(), any, any, any, any, any,
-             any, any, any);
+             any, any, nb::arg().none(), any);
+  module.def("judge_job", [](const nb::bytes& job) {
+    const std::string_view bytes(job.c_str(), job.size());
+    return to_bytes(without_gil([&] { return judge_job(bytes); }));
+  });
   module.def("supplied_values", &supplied_values);
 }
 

@@ -13,6 +13,7 @@
 
 #include "check/budget/arithmetic.hpp"
 #include "check/budget/arrays.hpp"
+#include "check/budget/recipe.hpp"
 
 // A reference value travels through the graph together with what is known of an honest backend's distance
 // from it.
@@ -122,7 +123,7 @@ struct SweepState {
   std::size_t fragile_elements = 0;  ///< of the branches that were counted as noise
 
   /// The steps of each composite that has been met.
-  std::map<const Operation*, Network> unfolded;
+  std::map<const Operation*, UnfoldedRecipe> unfolded;
 };
 
 /// Where a step stands, and what is wanted of it.
@@ -172,9 +173,9 @@ struct Step : StepContext {
   Tensor reference(const std::vector<Tensor>& tensors) const;
 };
 
-/// The result of one node.
+/// The result of one node, which has a `role` if it is a step of a composite.
 Estimate propagate(const StepContext& context, const Graph& graph, const Node& node,
-                   std::span<const Estimate> operands);
+                   const std::optional<RecipeRole>& role, std::span<const Estimate> operands);
 /// `x`, after the backend may have put it into `format`. Nothing is added if it is there already.
 Estimate held_in(const StepContext& context, const Estimate& x, const NumberFormat& format);
 /// `x`, after the backend may have rounded it to `precision` once more or once less.
@@ -201,8 +202,11 @@ Estimate with_local(const StepContext& context, const Estimate& inherited,
 
 // The rules, by family.
 Estimate of_primitive(const Step& step);
-Estimate of_composite(StepContext context, const Graph& graph, const Node& node,
+Estimate of_composite(const StepContext& context, const Graph& graph, const Node& node,
                       std::span<const Estimate> operands);
+/// `context` is the composite's. The operand of a constant is its value.
+Estimate of_recipe_step(StepContext context, const RecipeRole& role, const Node& step,
+                        std::span<const Estimate> operands);
 Estimate converted(const Step& step, const primitive::Cast& cast);
 Estimate pointwise(const Step& step);
 Estimate linear_sum(const Step& step);

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check/budget/ties/candidates.hpp"
+#include "check/storage.hpp"
 #include "engine/widened.hpp"
 #include "spec/unary.hpp"
 #include "tensor/overloaded.hpp"
@@ -241,12 +242,10 @@ Estimate of_primitive(const Step& given) {
   // Eager code reads narrow tensors, and a matrix unit narrow factors.
   std::vector<Estimate> operands(given.operands.begin(), given.operands.end());
   const bool computes = is_floating(given.type.dtype) && rounds(given.primitive);
-  const bool contracts =
-      std::holds_alternative<p::MatMul>(given.primitive) || std::holds_alternative<p::Conv>(given.primitive);
   for (std::size_t k = 0; computes && given.is_narrow() && k < operands.size(); ++k) {
     StepContext context = given;
     context.salt = mixed(given.salt, 3);
-    if (given.rounds_to_storage || (contracts && k < 2))
+    if (given.rounds_to_storage || (contracts(given.primitive) && k < 2))
       operands[k] = held_in(context, operands[k], given.storage());
   }
   const Step step{given, given.primitive, operands, given.type};
@@ -273,12 +272,15 @@ Estimate of_primitive(const Step& given) {
 }
 
 Estimate propagate(const StepContext& context, const Graph& graph, const Node& node,
-                   std::span<const Estimate> operands) {
+                   const std::optional<RecipeRole>& role, std::span<const Estimate> operands) {
+  // A composite's operands enter it by casts.
+  const bool reads_tensors = !role || std::get_if<p::Cast>(node.operation->primitive()) != nullptr;
   std::vector<Estimate> without_subnormals;
-  if (context.assumptions().machine.flush_subnormals) {
+  if (context.assumptions().machine.flush_subnormals && reads_tensors) {
     for (const Estimate& operand : operands) without_subnormals.push_back(flushed(context, operand));
     operands = without_subnormals;
   }
+  if (role) return of_recipe_step(context, *role, node, operands);
   if (const Primitive* primitive = node.operation->primitive())
     return of_primitive({context, *primitive, operands, node.type});
   return of_composite(context, graph, node, operands);

@@ -24,27 +24,27 @@ struct Cause {
 
 class Search {
  public:
-  Search(const Subject& subject, std::size_t claim, const Trial& trial, const CheckOptions& options)
-      : subject_(subject),
+  Search(const Regions& regions, std::size_t claim, const Trial& trial, const CheckOptions& options)
+      : regions_(regions),
         claim_(claim),
-        node_(subject.claims()[claim].node),
+        node_(regions.claims[claim].node),
         trial_(trial),
         options_(options),
         failure_(retried(trial)),
-        errors_(*failure_.errors),
-        steps_(Steps::of(subject, node_, Arrays(options.execution.kernels))) {}
+        errors_(*failure_.kept->errors),
+        steps_(Steps::of(regions, node_, Arrays(options.execution.kernels))) {}
 
   Diagnosis run() {
     const Assumptions& allowed = trial_.assumptions;
-    const DType dtype = subject_.storage(node_).coarsest;
+    const DType dtype = regions_.facts[node_].storage.coarsest;
     try_hypotheses();
     // In a few rows, a factor on each one's variance cannot be told from a factor on the result.
     const bool has_few_rows = !errors_.shape.empty() && std::ssize(errors_.error) < 4 * errors_.shape.back();
     if (has_few_rows) try_one_pass_variance();
     if (has_few_rows && !causes_.empty()) return best();
     if (errors_.specials.empty()) {
-      try_suspects(
-          result_suspects(errors_, allowed.stored(subject_.claims()[claim_].dtype), subject_.is_cast(node_)));
+      try_suspects(result_suspects(errors_, allowed.stored(regions_.claims[claim_].dtype),
+                                   regions_.facts[node_].is_cast));
       if (steps_ && !is_explained(0.9999)) try_suspects(logic_suspects(*steps_));
       if (steps_ && !is_explained(failure_.is_narrow ? 0.9 : 0.995))
         try_suspects(precision_suspects(*steps_, failure_.finding.local_error, allowed.stored(dtype),
@@ -56,12 +56,12 @@ class Search {
 
  private:
   Judgement retried(const Trial& trial) const {
-    return std::move(sweep(subject_, {claim_}, trial, options_).judgements.at(claim_));
+    return std::move(sweep(regions_, {claim_}, trial, options_).judgements.at(claim_));
   }
   double squares_of(const Elements& part) const { return errors_.dot(part, part); }
 
   /// Whether this rest of the error is no more than honest rounding.
-  bool is_noise(const Elements& rest) const { return failure_.is_noise(rest); }
+  bool is_noise(const Elements& rest) const { return failure_.kept->is_noise(rest); }
   bool is_explained(double share) const {
     return std::ranges::any_of(causes_, [&](const Cause& cause) { return cause.explanation.share > share; });
   }
@@ -78,15 +78,16 @@ class Search {
       hypothesis.assume(trial.assumptions);
       const Judgement again = retried(trial);
       if (again.finding.verdict > Verdict::ok) continue;
-      const double share =
-          errors_.specials.empty() ? 1 - squares_of(again.errors->error) / squares_of(errors_.error) : 1;
+      const double share = errors_.specials.empty()
+                               ? 1 - squares_of(again.kept->errors->error) / squares_of(errors_.error)
+                               : 1;
       if (share > 0.5) name(hypothesis, share);
     }
   }
 
   bool touches(const Hypothesis& hypothesis) const {
-    return std::ranges::any_of(subject_.region_of({node_}).inside, [&](NodeId id) {
-      return std::ranges::any_of(primitives_of(*subject_.graph().node(id).operation),
+    return std::ranges::any_of(region_of(regions_.graph(), {node_}).inside, [&](NodeId id) {
+      return std::ranges::any_of(primitives_of(*regions_.graph().node(id).operation),
                                  [&](const Primitive* step) { return hypothesis.touches(*step); });
     });
   }
@@ -196,7 +197,7 @@ class Search {
     return diagnosis;
   }
 
-  const Subject& subject_;
+  const Regions& regions_;
   std::size_t claim_;
   NodeId node_;
   const Trial& trial_;
@@ -210,10 +211,9 @@ class Search {
 
 }  // namespace
 
-Diagnosis diagnose(const Subject& subject, std::size_t claim, Trial trial, const CheckOptions& options) {
-  trial.with_history = false;
+Diagnosis diagnose(const Regions& regions, std::size_t claim, Trial trial, const CheckOptions& options) {
   trial.for_diagnosis = true;
-  return Search(subject, claim, trial, options).run();
+  return Search(regions, claim, trial, options).run();
 }
 
 }  // namespace halfulp::checking

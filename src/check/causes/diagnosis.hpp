@@ -14,6 +14,6 @@ struct Diagnosis {
 };
 
 /// Of a claim that failed under `trial`.
-Diagnosis diagnose(const Subject& subject, std::size_t claim, Trial trial, const CheckOptions& options);
+Diagnosis diagnose(const Regions& regions, std::size_t claim, Trial trial, const CheckOptions& options);
 
 }  // namespace halfulp::checking

@@ -7,23 +7,31 @@
 #include "engine/widened.hpp"
 #include "ops/declarations.hpp"
 #include "ops/decompose.hpp"
+#include "spec/structure.hpp"
 #include "spec/unary.hpp"
 
 namespace halfulp::checking {
 namespace {
 
-/// A gigabyte of f64.
-constexpr double most_elements = 0x1p27;
+/// Of the computed values: 256 MiB of f64.
+constexpr double most_elements = 0x1p25;
+/// Of the leaves, which are widened for each use if they are large.
+constexpr double most_given = 0x1p27;
+constexpr std::int64_t most_widened = 1 << 16;
 
-/// The region's own tensors are named by their numbers in the model.
-Network unfolded_region(const Subject& subject, NodeId node) {
-  const RegionNodes region = subject.region_of({node});
-  Tape tape(subject.graph().conventions());
+double size_of(const Node& node) { return static_cast<double>(element_count(node.type.shape)); }
+
+/// The region's own tensors are named by their numbers.
+Network unfolded_region(const Regions& regions, const RegionNodes& region, NodeId node) {
+  Tape tape(regions.graph().conventions());
   Recorded start;
-  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(subject.boundary_value(id)));
-  Recorded values = replay(subject, region, tape, start);
+  for (const NodeId id : region.boundary) start.emplace(id, tape.constant(regions.leaf_value(id)));
+  Recorded values = replay(regions.graph(), region, tape, start);
   values.merge(start);
-  for (const auto& [id, value] : values) tape.name(value, std::to_string(id));
+  for (const auto& [id, value] : values) {
+    const std::optional<RecipeRole>& role = regions.facts[id].role;
+    if (!role || role->is_rounded_result || id == node) tape.name(value, std::to_string(id));
+  }
   return unfolded(std::move(tape).seal());
 }
 
@@ -50,6 +58,11 @@ std::vector<bool> needed_for(const Graph& graph, NodeId result) {
   return needed;
 }
 
+bool is_view(const Primitive& step) {
+  using namespace primitive;
+  return spec::is_any_of<Reshape, Permute, Broadcast, Slice>(step);
+}
+
 bool is_branch(const Steps::Step& step) {
   const auto* map = step.as<primitive::Map>();
   return !step.is_float() || (map != nullptr && spec::record_of(map->function).is_step_function());
@@ -57,15 +70,20 @@ bool is_branch(const Steps::Step& step) {
 
 }  // namespace
 
-std::optional<Steps> Steps::of(const Subject& subject, NodeId node, const Arrays& arrays) {
-  const Network network = unfolded_region(subject, node);
+std::optional<Steps> Steps::of(const Regions& regions, NodeId node, const Arrays& arrays) {
+  const RegionNodes region = region_of(regions.graph(), {node});
+  double given = 0;
+  for (const NodeId id : region.boundary) given += size_of(regions.graph().node(id));
+  if (given > most_given) return {};
+  const Network network = unfolded_region(regions, region, node);
   const Graph& graph = network.graph();
   const NodeId result = graph.named(std::to_string(node));
   const std::vector<bool> needed = needed_for(graph, result);
   double elements = 0;
   for (NodeId id = 0; id <= result; ++id) {
-    if (needed[id] && !passed_on(graph, graph.node(id)))
-      elements += static_cast<double>(element_count(graph.node(id).type.shape));
+    const Node& step = graph.node(id);
+    if (needed[id] && step.operation && !passed_on(graph, step) && !is_view(*step.operation->primitive()))
+      elements += size_of(step);
   }
   if (elements > most_elements) return {};
 
@@ -91,10 +109,14 @@ std::optional<Steps> Steps::of(const Subject& subject, NodeId node, const Arrays
       step.follows_floats = step.follows_floats || read.follows_floats;
     }
     if (source.operation) step.primitive = *source.operation->primitive();
+    if (step.primitive && is_view(*step.primitive))
+      step.value = Tensor::filled({operands[0].dtype(), source.type.shape}, 0);
     step.value = made.computed(step, operands);
-    if (step.is_float()) step.value = arrays.wide(step.value);
+    const bool stays_narrow =
+        (!step.primitive || is_view(*step.primitive)) && step.value.size() > most_widened;
+    if (step.is_float() && !stays_narrow) step.value = arrays.wide(step.value);
     // A product takes about a twentieth as long for each term as other steps do for each element.
-    const bool multiplies = step.as<primitive::MatMul>() != nullptr || step.as<primitive::Conv>() != nullptr;
+    const bool multiplies = step.primitive && contracts(*step.primitive);
     const auto size = [](const Tensor& x) { return static_cast<double>(x.size()); };
     made.work_ += 2000 + size(unrepeated(step.value)) +
                   (multiplies ? std::sqrt(size(step.value) * size(operands[0]) * size(operands[1])) / 20 : 0);
@@ -104,7 +126,7 @@ std::optional<Steps> Steps::of(const Subject& subject, NodeId node, const Arrays
     if (id > result || !needed[id]) continue;
     Step& step = steps[step_of[id]];
     step.is_tensor = true;
-    if (step.name.empty()) step.name = boundary_name(subject, std::stoul(number));
+    if (step.name.empty()) step.name = regions.facts[std::stoul(number)].name;
   }
   return made;
 }

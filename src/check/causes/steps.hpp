@@ -7,8 +7,8 @@
 #include <vector>
 
 #include "check/budget/arrays.hpp"
+#include "check/regions/regions.hpp"
 #include "check/shape/errors.hpp"
-#include "check/subject.hpp"
 
 namespace halfulp::checking {
 
@@ -19,6 +19,7 @@ class Steps {
   struct Step {
     std::optional<Primitive> primitive;  ///< empty for a constant, a leaf or a cut
     std::vector<std::size_t> operands, readers;
+    /// A large leaf keeps its dtype, and so do its views.
     Tensor value;
     /// The model's node that it belongs to, and the innermost composite there.
     std::string node, composite;
@@ -36,7 +37,7 @@ class Steps {
   };
 
   /// Empty if all its values together would take too much memory.
-  static std::optional<Steps> of(const Subject& subject, NodeId node, const Arrays& arrays);
+  static std::optional<Steps> of(const Regions& regions, NodeId node, const Arrays& arrays);
 
   /// Each follows its operands, and the last is the result.
   const std::vector<Step>& all() const { return steps_; }

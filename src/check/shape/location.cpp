@@ -5,6 +5,8 @@
 
 #include <fmt/format.h>
 
+#include "tensor/shape.hpp"
+
 namespace halfulp::checking {
 namespace {
 
@@ -47,17 +49,15 @@ std::string listed(const Ranges& ranges) {
   return fmt::format("{}{}", fmt::join(words, ", "), more > 0 ? fmt::format(" and {} more", more) : "");
 }
 
-std::string where_text(const Shape& shape, const Elements& squares) {
+std::string where_text(const Shape& shape, const std::vector<Elements>& by_axis) {
   std::vector<std::string> parts;
   bool is_local = false;
-  std::int64_t stride = std::ssize(squares);
   for (std::size_t axis = 0; axis < shape.size(); ++axis) {
     const std::int64_t extent = shape[axis];
-    stride /= extent;
     if (extent == 1) continue;
-    Elements profile(extent);
-    const double share = static_cast<double>(extent) / static_cast<double>(squares.size());
-    for (std::int64_t i = 0; i < std::ssize(squares); ++i) profile[i / stride % extent] += squares[i] * share;
+    Elements profile = by_axis[axis];
+    const double share = static_cast<double>(extent) / static_cast<double>(element_count(shape));
+    for (double& sum : profile) sum *= share;
     const Ranges ranges = standing_out(profile);
     is_local = is_local || !ranges.empty();
     const std::size_t from_end = shape.size() - axis;
@@ -72,29 +72,73 @@ std::string where_text(const Shape& shape, const Elements& squares) {
   return is_local ? fmt::format("{}", fmt::join(parts, "; ")) : "everywhere";
 }
 
-Finding::Map map_of(const Shape& shape, const Elements& squares) {
-  const std::int64_t columns = shape.empty() ? 1 : shape.back(), rows = std::ssize(squares) / columns;
-  const auto divided_up = [](std::int64_t a, std::int64_t b) { return (a + b - 1) / b; };
-  Finding::Map map{divided_up(rows, most_cells_across), divided_up(columns, most_cells_across)};
-  map.cells.assign(divided_up(rows, map.rows_per_cell), Elements(divided_up(columns, map.columns_per_cell)));
-  for (std::int64_t i = 0; i < std::ssize(squares); ++i) {
-    const std::int64_t down = i / columns / map.rows_per_cell, across = i % columns / map.columns_per_cell;
-    const std::int64_t count = std::min(map.rows_per_cell, rows - down * map.rows_per_cell) *
-                               std::min(map.columns_per_cell, columns - across * map.columns_per_cell);
-    map.cells[down][across] += squares[i] / static_cast<double>(count);
-  }
-  for (Elements& row : map.cells) {
-    for (double& cell : row) cell = std::round(std::sqrt(cell) * 100) / 100;
+/// The cells of a tensor's map, with all its axes but the last as the rows.
+struct Grid {
+  explicit Grid(const Shape& shape)
+      : columns(shape.empty() ? 1 : shape.back()),
+        rows(element_count(shape) / columns),
+        rows_per_cell(divided_up(rows, most_cells_across)),
+        columns_per_cell(divided_up(columns, most_cells_across)),
+        down(divided_up(rows, rows_per_cell)),
+        across(divided_up(columns, columns_per_cell)) {}
+
+  static std::int64_t divided_up(std::int64_t a, std::int64_t b) { return (a + b - 1) / b; }
+  std::int64_t columns, rows, rows_per_cell, columns_per_cell, down, across;
+};
+
+Finding::Map map_of(const Grid& grid, const Elements& sums) {
+  Finding::Map map{grid.rows_per_cell, grid.columns_per_cell, {}};
+  for (std::int64_t down = 0; down < grid.down; ++down) {
+    Elements& row = map.cells.emplace_back();
+    for (std::int64_t across = 0; across < grid.across; ++across) {
+      const std::int64_t count = std::min(map.rows_per_cell, grid.rows - down * map.rows_per_cell) *
+                                 std::min(map.columns_per_cell, grid.columns - across * map.columns_per_cell);
+      row.push_back(
+          std::round(std::sqrt(sums[down * grid.across + across] / static_cast<double>(count)) * 100) / 100);
+    }
   }
   return map;
 }
 
 }  // namespace
 
-void locate(const Shape& shape, const Elements& squares, Finding& finding) {
+Location::Location(const Shape& shape) : cells(Grid(shape).down * Grid(shape).across) {
+  for (const std::int64_t extent : shape) by_axis.emplace_back(extent);
+}
+
+Location::Location(const Shape& shape, const Box& box, const Elements& squares) {
   if (squares.empty()) return;
-  finding.where = where_text(shape, squares);
-  finding.map = map_of(shape, squares);
+  std::int64_t stride = std::ssize(squares);
+  for (const std::int64_t extent : box.shape) {
+    stride /= extent;
+    Elements& sums = by_axis.emplace_back(extent);
+    for (std::int64_t i = 0; i < std::ssize(squares); ++i) sums[i / stride % extent] += squares[i];
+  }
+  const Grid grid(shape);
+  cells.resize(grid.down * grid.across);
+  const std::int64_t columns = shape.empty() ? 1 : box.shape.back();
+  for (std::int64_t first = 0; first < std::ssize(squares); first += columns) {
+    const Shape index = index_of(first, box.shape);
+    std::int64_t position = 0;
+    for (std::size_t axis = 0; axis < shape.size(); ++axis)
+      position = position * shape[axis] + box.start[axis] + index[axis];
+    double* row = &cells[position / grid.columns / grid.rows_per_cell * grid.across];
+    for (std::int64_t i = 0; i < columns; ++i)
+      row[(position % grid.columns + i) / grid.columns_per_cell] += squares[first + i];
+  }
+}
+
+void Location::add(const Location& part, const Shape& start) {
+  for (std::size_t axis = 0; axis < by_axis.size(); ++axis) {
+    for (std::size_t i = 0; i < part.by_axis[axis].size(); ++i)
+      by_axis[axis][start[axis] + i] += part.by_axis[axis][i];
+  }
+  for (std::size_t i = 0; i < cells.size(); ++i) cells[i] += part.cells[i];
+}
+
+void Location::describe(const Shape& shape, Finding& finding) const {
+  finding.where = where_text(shape, by_axis);
+  finding.map = map_of(Grid(shape), cells);
 }
 
 }  // namespace halfulp::checking

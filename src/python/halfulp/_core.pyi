@@ -243,9 +243,11 @@ def check(
     rename: list[tuple[str, str]] | bytes,
     exact_shapes: bool,
     left_out: list[str],
+    submit: Callable[[bytes], Callable[[], bytes]] | None,
     execution: _Keywords,
     /,
 ) -> Report: ...
+def judge_job(job: bytes, /) -> bytes: ...
 def supplied_values(
     network: Network, against: dict[str, Tensor] | bytes, rename: list[tuple[str, str]] | bytes, /
 ) -> dict[str, Tensor]: ...

@@ -6,11 +6,13 @@ import json
 import os
 import sys
 from collections.abc import Callable, Mapping
+from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _core, backends, progress
 from .arrays import Array, ArrayLike, borrowed, is_literal, to_arrays, to_tensor
 from .errors import DTypeError, UsageError, require
+from .executors import submitting
 from .files import Renames, load_tensors, to_renames
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
@@ -139,6 +141,7 @@ class _Judge:
     options: tuple[_core.Profile, bool, bool, int]
     renames: list[tuple[str, str]] | bytes
     exact_shapes: bool
+    executor: Executor | None
     execution: Execution
     #: The source, if it can be imported again with the routing that the backend took.
     routed: "Routed | None"
@@ -161,7 +164,8 @@ class _Judge:
             weights = job.parameters if is_first else bound.parameters()
             run = bound._handle, weights._handle, bound._pairs(job.feeds), supplied, job.grad, seeded
             names = self.renames, self.exact_shapes, misrouted + left_out(bound)
-            handle = _core.check(*run, *self.options, *names, self.execution)
+            with submitting(self.executor) as submit:
+                handle = _core.check(*run, *self.options, *names, submit, self.execution)
             if borrows:
                 handle.copy_region()
             return Report(handle)
@@ -192,6 +196,7 @@ def check(
     seed: int = 0,
     rename: Renames = None,
     exact_shapes: bool = False,
+    executor: Executor | None = None,
     **execution: Unpack[Execution],
 ) -> Report:
     """Judges each tensor from the backend's own values before it, so an error is blamed where it arose.
@@ -203,7 +208,8 @@ def check(
     and fp8, `precision="fused"` demands f32 inside and one rounding.
 
     `rename` maps the names in `against` to the model's, as {"blk.*.out": "layers.*.mlp"} does. Arrays and
-    files may lack unit axes or have more, unless `exact_shapes`.
+    files may lack unit axes or have more, unless `exact_shapes`. An `executor` of `concurrent.futures` judges
+    the regions in other threads, processes or machines, and the report is the same.
 
     If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and judge it layer by
     layer. `against` may also be another module, such as a patched, compiled or moved copy, or what `capture`
@@ -245,6 +251,7 @@ def check(
         (to_profile(profile), precision == "fused", diagnose, seed),
         to_renames(rename),
         exact_shapes or is_run,
+        executor,
         execution,
         # A backend that is given no source runs the network, with the routing that it has.
         imported or (None if backend else traced),

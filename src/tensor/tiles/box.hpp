@@ -33,9 +33,9 @@ Part joined(std::vector<Part> parts, std::vector<Box> boxes, const Concat& conca
       Box line = boxes[begin];
       for (end = begin + 1; end < parts.size() && boxes[end].start[axis] != first; ++end)
         line.shape[axis] += boxes[end].shape[axis];
-      lines.push_back(end == begin + 1
-                          ? parts[begin]
-                          : concat(axis, std::vector(parts.begin() + begin, parts.begin() + end), line.shape));
+      lines.push_back(end == begin + 1 ? parts[begin]
+                                       : concat(axis, std::vector(parts.begin() + begin, parts.begin() + end),
+                                                line.shape));
       line_boxes.push_back(std::move(line));
     }
     parts = std::move(lines);

@@ -68,7 +68,12 @@ class Rules {
  public:
   Rules(const Primitive& primitive, std::span<const TensorType> operands, DType dtype, const Shape& result,
         const Box& box, TileRecorder& recorder)
-      : primitive_(primitive), operands_(operands), dtype_(dtype), result_(result), box_(box), to_(recorder) {}
+      : primitive_(primitive),
+        operands_(operands),
+        dtype_(dtype),
+        result_(result),
+        box_(box),
+        to_(recorder) {}
 
   Id operator()(const Map&) { return elementwise(); }
   Id operator()(const Zip&) { return elementwise(); }
@@ -157,7 +162,8 @@ class Rules {
       const auto count_while = [&](const auto& holds) {
         const auto indices = std::views::iota(int64_t{0}, shape(0)[axis]);
         return static_cast<int64_t>(
-            std::ranges::partition_point(indices, [&](int64_t i) { return holds(pad.start[axis] + i * step); }) -
+            std::ranges::partition_point(indices,
+                                         [&](int64_t i) { return holds(pad.start[axis] + i * step); }) -
             indices.begin());
       };
       from.start[axis] = count_while([&](int64_t at) { return step > 0 ? at < low : at >= high; });
@@ -206,7 +212,8 @@ class Rules {
                                {to_.constant(Tensor::of_integers(with_extent(ones, rows), order)),
                                 to_.constant(Tensor::of_integers({}, {rows}))},
                                line);
-    const Id moved = add_index(Gather{axis}, {add_index(Broadcast{lines}, {table}, lines), index}, from.shape);
+    const Id moved =
+        add_index(Gather{axis}, {add_index(Broadcast{lines}, {table}, lines), index}, from.shape);
     const TensorType longer{dtype_, with_extent(box_.shape, rows + 1)};
     const Id padded =
         to_.add(Pad{zeros, ones, longer.shape}, {base, to_.constant(Tensor::scalar(0, dtype_))}, longer);
@@ -240,8 +247,8 @@ class Rules {
     Box from = Box::of(whole);
     for (std::size_t g = 0; g < groups.size(); ++g) {
       const auto [first, count] = ranges[g];
-      int64_t stride = std::accumulate(whole.begin() + groups[g].from_begin, whole.begin() + groups[g].from_end,
-                                       int64_t{1}, std::multiplies());
+      int64_t stride = std::accumulate(whole.begin() + groups[g].from_begin,
+                                       whole.begin() + groups[g].from_end, int64_t{1}, std::multiplies());
       for (std::size_t axis = groups[g].from_begin; axis < groups[g].from_end; ++axis) {
         stride /= whole[axis];
         from.start[axis] = first / stride % whole[axis];

@@ -215,9 +215,9 @@ void Tiling::plan(Id root, bool is_result) {
     const Id id = open.back();
     open.pop_back();
     if (!seen.insert(id).second) continue;
-    const bool is_inside = computed_at_[id] ? chosen.outputs.contains(id) && !is_result
-                                            : chosen.computed.contains(id) ||
-                                                  (is_large(id) && traits_[id].may_be_tiled);
+    const bool is_inside = computed_at_[id]
+                               ? chosen.outputs.contains(id) && !is_result
+                               : chosen.computed.contains(id) || (is_large(id) && traits_[id].may_be_tiled);
     if (!is_inside || chosen.whole.contains(id)) {
       computed_at_[id] = id;
       continue;
