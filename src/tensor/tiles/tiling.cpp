@@ -96,6 +96,8 @@ struct Tiling::Probe {
   double excess = 0, work = 0, elements = 0;
   /// The steps that tiles read whole, those that they compute, and those that they could also give out.
   std::set<Id> whole, computed, outputs;
+  /// Whether one that they read whole is large only for their sake.
+  bool holds_large = false;
 };
 
 Tiling::Tiling(std::vector<Step> steps, const std::vector<Id>& results, double most)
@@ -169,14 +171,40 @@ Tiling::Probe Tiling::probe(Id root, const Shape& shape, bool is_final) const {
     const Shape &a = steps[step.operands[0]].type.shape, &b = steps[step.operands[1]].type.shape;
     probe.work += tiles * (elements * static_cast<double>(a.back()) / 40 + (size_of(a) + size_of(b)) / 4);
   }
-  for (const Id id : probe.whole) {
-    const Traits& traits = traits_[id];
-    if (computed_at_[id] || !traits.may_be_tiled) continue;
-    if (traits.size > 2 * most_) probe.excess += traits.size;
-    // It may need one more pass over the large values.
-    probe.work *= 1.25;
-  }
   return probe;
+}
+
+Tiling::Probe Tiling::with_passes_before(Probe tiles) {
+  for (const Id id : tiles.whole) {
+    Traits& traits = traits_[id];
+    if (computed_at_[id] || !traits.may_be_tiled) continue;
+    if (traits.size > 2 * most_) tiles.excess += traits.size, tiles.holds_large = true;
+    if (!traits.work) traits.work = probe(id, steps_[id].type.shape, false).work;
+    // A little more, so that of two ways to do the same work the one with fewer passes wins.
+    tiles.work += 1.25 * *traits.work;
+  }
+  return tiles;
+}
+
+std::vector<Shape> Tiling::halvings(Id root) {
+  std::vector<Shape> shapes{steps_[root].type.shape};
+  for (double excess = probe(root, shapes[0], false).excess; excess > 0;) {
+    std::optional<std::pair<Probe, Shape>> best;
+    for (std::size_t axis = 0; axis < shapes[0].size(); ++axis) {
+      Shape shape = shapes.back();
+      if (shape[axis] == 1) continue;
+      shape[axis] = (shape[axis] + 1) / 2;
+      Probe halved = with_passes_before(probe(root, shape, false));
+      // Of two that do as well, the earlier axis leaves longer rows.
+      const bool is_better = !best || std::pair(halved.holds_large, halved.work) <
+                                          std::pair(best->first.holds_large, 0.97 * best->first.work);
+      if (halved.excess < 0.9 * excess && is_better) best = {std::move(halved), std::move(shape)};
+    }
+    if (!best) break;
+    excess = best->first.excess;
+    shapes.push_back(std::move(best->second));
+  }
+  return shapes;
 }
 
 void Tiling::plan(Id root, bool is_result) {
@@ -184,26 +212,10 @@ void Tiling::plan(Id root, bool is_result) {
   const auto is_large = [&](Id id) { return traits_[id].is_large; };
   const bool may_gain = is_large(root) || std::ranges::any_of(step.operands, is_large) ||
                         (is_result && traits_[root].distance <= near);
-  Pass pass{{}, {step.type.shape}};
-  if (may_gain && step.kind != Kind::indivisible && element_count(step.type.shape) > 0 &&
-      (step.kind != Kind::given || is_result)) {
-    for (double excess = probe(root, step.type.shape, false).excess; excess > 0;) {
-      std::optional<std::pair<Probe, Shape>> best;
-      for (std::size_t axis = 0; axis < step.type.shape.size(); ++axis) {
-        Shape shape = pass.shapes.back();
-        if (shape[axis] == 1) continue;
-        shape[axis] = (shape[axis] + 1) / 2;
-        Probe halved = probe(root, shape, false);
-        // Of two that do as well, the earlier axis leaves longer rows.
-        if (halved.excess < 0.9 * excess && (!best || halved.work < 0.97 * best->first.work))
-          best = {std::move(halved), std::move(shape)};
-      }
-      if (!best) break;
-      excess = best->first.excess;
-      pass.shapes.push_back(std::move(best->second));
-    }
-  }
-  if (pass.shapes.size() == 1) {
+  const bool can_be_cut = step.kind != Kind::indivisible && element_count(step.type.shape) > 0 &&
+                          (step.kind != Kind::given || is_result);
+  Pass pass{{}, may_gain && can_be_cut ? halvings(root) : std::vector<Shape>()};
+  if (pass.shapes.size() <= 1) {
     for (const Id operand : step.operands) computed_at_[operand] = operand;
     return;
   }

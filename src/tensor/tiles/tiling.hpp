@@ -77,12 +77,18 @@ class Tiling {
     bool may_be_tiled = false;
     /// Steps since a large computed value, and the longest chain of steps that a tile could follow from here.
     int distance = 0, chain = 0;
+    /// Of computing it whole, once that was asked.
+    std::optional<double> work;
   };
   class Recording;
   struct Probe;
 
   void study();
   Probe probe(Id root, const Shape& shape, bool is_final) const;
+  /// Adds the cost of what the tiles read whole.
+  Probe with_passes_before(Probe tiles);
+  /// The shapes of a `Pass`. Each takes the least work of those that save memory.
+  std::vector<Shape> halvings(Id root);
   void plan(Id root, bool is_result);
 
   std::vector<Step> steps_;
