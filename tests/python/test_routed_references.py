@@ -53,6 +53,10 @@ def by_counts(x):
     return torch.cat([low, high * 2])[order.argsort()].view_as(x)
 
 
+def by_numpy(x):
+    return x * torch.tensor((x > 0).cpu().numpy() + 1)
+
+
 def by_repeats(x):
     places = torch.arange(x.numel()).repeat_interleave(1 + (x > 0).flatten())
     return torch.zeros(x.numel()).index_add(0, places, x.flatten()[places]).view_as(x)
@@ -67,7 +71,18 @@ def by_unique(x):
 
 @pytest.mark.parametrize(
     "reference",
-    [assigned, by_where, by_nonzero, by_items, by_lists, by_branches, by_counts, by_repeats, by_unique],
+    [
+        assigned,
+        by_where,
+        by_nonzero,
+        by_items,
+        by_lists,
+        by_branches,
+        by_counts,
+        by_numpy,
+        by_repeats,
+        by_unique,
+    ],
 )
 def test_a_reference_may_read_values_in_any_usual_way(reference):
     x = normal(3, 4)

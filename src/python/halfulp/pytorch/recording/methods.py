@@ -10,6 +10,7 @@ from torch._library.custom_ops import OPDEFS
 from torch._subclasses.fake_tensor import FakeTensor, unset_fake_temporarily
 from torch.overrides import TorchFunctionMode
 
+from ...arrays import array
 from ...errors import UnsupportedError
 from ..call import RULES
 from ..gradients import refusal
@@ -94,6 +95,9 @@ class Methods(TorchFunctionMode):
         if func in _READERS and self._is_fixed(given[0]):
             with self._recorder.paused(), unset_fake_temporarily():
                 return func(*given, **kwargs)
+        if func is Tensor.numpy and not args[0].is_floating_point():
+            # Counts and indices have no gradient to lose. The array is read-only, since it is a copy.
+            return array(self._recorder.listed(args[0]), args[0].dtype).reshape(args[0].shape)
         if func in _ON_MEMORY:
             raise _leaving(func.__name__)
         if isinstance(func, torch._ops.OpOverload | torch._ops.OpOverloadPacket):
