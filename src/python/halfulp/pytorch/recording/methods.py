@@ -36,7 +36,7 @@ class _Address:
     """A tensor's `data_ptr`. Code may ask how it is aligned, to choose among kernels, and nothing else."""
 
     def __init__(self, tensor: Tensor, recorder: StepRecorder) -> None:
-        self._offset, self._recorder = int(tensor.storage_offset()) * tensor.element_size(), recorder
+        self._offset, self._recorder = int(tensor.storage_offset() * tensor.element_size()), recorder
         self._refusal = _leaving("data_ptr")
         recorder.failures.append(self._refusal)
 

@@ -1,8 +1,8 @@
 """Imports PyTorch code, whose shapes and branches may depend on values, as a loop over experts does.
 
-`reading` answers the code from a `shadow` of real tensors, and `binding` makes the network for those answers.
-`model` binds again for other inputs. `following` binds to the routing that a backend took, with `ties` for
-the choices that it did not supply.
+`reading` answers the code from a `shadow` of real tensors. `binding` finds what the answers depend on, and
+`tracer` makes the network for them. `model` binds again for other inputs. `following` binds to the routing
+that a backend took, with `ties` for the choices that it did not supply.
 """
 
 import dataclasses

@@ -5,14 +5,14 @@ import copy
 import dataclasses
 import functools
 from collections.abc import Iterator, Mapping
-from typing import Any, Unpack
+from typing import Unpack
 
 from torch import Tensor
 
 from ...arrays import ArrayLike, array, to_tensor, to_torch
 from ...errors import RangeError, UsageError
 from ...model import Bound, Inputs, Model
-from ...network import GivenParameters, Network, Path, opened
+from ...network import GivenParameters, Path
 from ...numerics import Execution, Numerics
 from ...run import Parameters, Run
 from ...value import Keys
@@ -79,21 +79,16 @@ class BoundModel(ImportedModel):
 
     def _by_name(self, parameters: GivenParameters) -> Mapping[str, ArrayLike] | None:
         """Each binding is a network of its own."""
-        parameters = opened(parameters)
-        if parameters is None or isinstance(parameters, Parameters):
-            return parameters and dict(parameters)
-        return {self._name_of(key): values for key, values in parameters.items()}
-
-    def _name_of(self, key: Any) -> Any:
-        return key if isinstance(key, str) else self._imported.network.node(key).name
+        network = self._imported.network
+        given = network._given(parameters)
+        return None if given is None else dict(Parameters(given, network))
 
     def _at(self, inputs: Inputs, parameters: GivenParameters) -> Model:
         if inputs is None:
             return self._first
         last = self._last
-        network: Network = last.network
         try:
-            network.plan().run(last.bind(inputs).feeds, parameters=parameters)
+            last.network.plan().run(last.bind(inputs).feeds, parameters=parameters)
         except RangeError:
             return self._bound_again(inputs, parameters)
         return last
