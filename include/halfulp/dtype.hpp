@@ -28,7 +28,13 @@ enum class DType : std::uint8_t {
   u16,
   u32,
   u64,
-  boolean
+  boolean,
+  f4e2m1,
+  e8m0,
+  i4,
+  u4,
+  i2,
+  u2
 };
 
 // A dtype without a row, like any case left out below, is an error, under any compiler flags.
@@ -43,14 +49,16 @@ struct NumberFormat {
     ieee,  ///< the top exponent holds the infinities and the NaNs
     fn,    ///< no infinity; the top magnitude is NaN
     fnuz,  ///< no infinity and no -0, whose pattern is the one NaN
+    none,  ///< every pattern is a number: overflow saturates, and NaN converts to -0
+    fnu,   ///< as `fn`, with no sign and no zero: those convert to NaN, and underflow saturates
   };
   struct Names {
     std::string_view own;  ///< in messages, settings and .halfulp files
     std::string_view numpy;
     std::string_view npy;  ///< in the header of a .npy file; empty if that cannot tell it from others
     const char* buffer;    ///< in Python's buffer protocol, which shows some floats as unsigned integers
-    std::string_view safetensors;
-    int onnx = -1, dlpack = -1;  ///< `TensorProto.DataType` and `DLDataTypeCode`
+    std::string_view safetensors;  ///< empty if that has none
+    int onnx = -1, dlpack = -1;    ///< `TensorProto.DataType` and `DLDataTypeCode`
   };
 
   using enum DType;
@@ -81,8 +89,18 @@ struct NumberFormat {
         has_negative_zero = true;
         break;
       case Specials::fnuz: overflow_bits = nan_bits = sign_bit(); break;
+      case Specials::none:
+        overflow_bits = nan_bits = sign_bit();
+        has_negative_zero = true;
+        has_nan = false;
+        break;
+      case Specials::fnu:
+        is_positive = true;
+        overflow_bits = nan_bits = sign_bit() - 1;
+        break;
     }
-    max_exponent = min_exponent - 1 + static_cast<int>((overflow_bits - 1) / binade);
+    // Without a zero there are no subnormal numbers, and so one more binade.
+    max_exponent = min_exponent - (is_positive ? 0 : 1) + static_cast<int>((overflow_bits - 1) / binade);
     largest = (1 + 2 * unit() * static_cast<double>((overflow_bits - 1) % binade)) * two_to_the(max_exponent);
   }
 
@@ -95,21 +113,24 @@ struct NumberFormat {
         precision(whole == Kind::signed_integer ? width - 1 : width),
         min_exponent(precision - 1),
         max_exponent(precision - 1),
-        largest(two_to_the(precision) - 1) {}
+        largest(two_to_the(precision) - 1),
+        has_nan(false) {}
 
   Names names;
   Kind kind = Kind::floating;
   int bits;              ///< those that hold the number
-  int packed_bits;       ///< those that an element takes up
+  int packed_bits;       ///< those that an element takes up in memory; the spare ones are 0
   int precision;         ///< significand bits, with the hidden one
   int min_exponent;      ///< the smallest normal number is 2^min_exponent
   int max_exponent = 0;  ///< the largest finite number is below 2^(max_exponent + 1)
   double largest = 0;
-  bool has_infinity = false, has_negative_zero = false;
+  bool has_infinity = false, has_negative_zero = false, has_nan = true;
+  bool is_positive = false;         ///< a float with no sign and no zero
   std::uint64_t overflow_bits = 0;  ///< the first magnitude past the finite ones
-  std::uint64_t nan_bits = 0;       ///< the NaN that is computed
+  std::uint64_t nan_bits = 0;       ///< the NaN that is computed, or what NaN converts to
 
-  constexpr std::uint64_t sign_bit() const { return std::uint64_t{1} << (bits - 1); }
+  /// Just above the magnitude, also where there is no sign.
+  constexpr std::uint64_t sign_bit() const { return std::uint64_t{1} << (is_positive ? bits : bits - 1); }
   /// u: the largest relative error of one rounding to nearest.
   constexpr double unit() const { return two_to_the(-precision); }
   constexpr double smallest_normal() const { return two_to_the(min_exponent); }
@@ -147,7 +168,15 @@ constexpr std::optional<NumberFormat> row(DType dtype) {
       return {{8, 8, 4, -7,  fnuz, {"f8e4m3fnuz", "float8_e4m3fnuz", "", "B", "F8_E4M3FNUZ", 18, 11}}};
     case f8e5m2fnuz:
       return {{8, 8, 3, -15, fnuz, {"f8e5m2fnuz", "float8_e5m2fnuz", "", "B", "F8_E5M2FNUZ", 20, 13}}};
-    // bits, packed bits, kind; names
+    case f4e2m1:
+      return {{4, 8, 2, 0,    none, {"f4e2m1",    "float4_e2m1fn",   "", "B", "F4",          23, 17}}};
+    case e8m0:
+      return {{8, 8, 1, -127, fnu,  {"e8m0",      "float8_e8m0fnu",  "", "B", "F8_E8M0",     24, 14}}};
+    // bits, packed bits, kind; names. CUDA has types that are called int4 and uint4.
+    case i4:       return {{4,  8,  signed_integer,   {"i4",   "int4",   "",   "B", "",     22, 0}}};
+    case u4:       return {{4,  8,  unsigned_integer, {"u4",   "uint4",  "",   "B", "",     21, 1}}};
+    case i2:       return {{2,  8,  signed_integer,   {"i2",   "int2",   "",   "B", "",     26, 0}}};
+    case u2:       return {{2,  8,  unsigned_integer, {"u2",   "uint2",  "",   "B", "",     25, 1}}};
     case i8:       return {{8,  8,  signed_integer,   {"i8",   "int8",   "i1", "b", "I8",   3,  0}}};
     case i16:      return {{16, 16, signed_integer,   {"i16",  "int16",  "i2", "h", "I16",  5,  0}}};
     case i32:      return {{32, 32, signed_integer,   {"i32",  "int32",  "i4", "i", "I32",  6,  0}}};
@@ -193,7 +222,13 @@ constexpr bool is_integer(DType dtype) {
   return is_signed_integer(dtype) || format_of(dtype).kind == NumberFormat::Kind::unsigned_integer;
 }
 
-/// Bytes per element. A boolean is one byte that holds 0 or 1.
+/// Narrower than a byte. A tensor holds each element in the low bits of a byte, and files pack them.
+constexpr bool is_sub_byte(DType dtype) { return dtype != boolean && format_of(dtype).bits < 8; }
+/// Formats of quantised levels and their scales. They are cast, moved and read by `scaled_matmul`, and have
+/// no arithmetic and no gradient of their own.
+constexpr bool is_storage_only(DType dtype) { return is_sub_byte(dtype) || format_of(dtype).is_positive; }
+
+/// Bytes per element in memory. A boolean is one byte that holds 0 or 1.
 constexpr std::size_t size_of(DType dtype) {
   return static_cast<std::size_t>(format_of(dtype).packed_bits) / 8;
 }

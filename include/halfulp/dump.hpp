@@ -18,6 +18,8 @@ struct TensorFile {
     TensorType type;
     /// May be called more than once, and from several threads.
     std::function<Tensor()> read;
+    /// False for a dtype that halfulp lacks. Then `read` throws `UnsupportedError`, and `type` says u8.
+    bool is_supported = true;
   };
   std::map<std::string, Entry, std::less<>> entries;
   std::map<std::string, std::string> metadata;

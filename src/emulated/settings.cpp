@@ -19,7 +19,7 @@ constexpr std::array rounding_names{"nearest"sv, "truncate"sv, "stochastic"sv};
 std::optional<NumberFormat> format_named(std::string_view name) {
   std::vector names{"native"sv};
   for (const DType dtype : all_dtypes) {
-    if (is_floating(dtype)) names.push_back(name_of(dtype));
+    if (is_floating(dtype) && !is_storage_only(dtype)) names.push_back(name_of(dtype));
   }
   names.push_back(NumberFormat::tf32.names.own);
   if (position_of(name, names, "format") == 0) return NumberFormat::native;

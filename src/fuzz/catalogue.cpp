@@ -150,7 +150,7 @@ const Catalogue& catalogue() {
   static const Catalogue whole = [] {
     std::vector<DType> small_floats;
     for (const DType dtype : all_dtypes) {
-      if (is_floating(dtype) && size_of(dtype) == 1) small_floats.push_back(dtype);
+      if (is_floating(dtype) && size_of(dtype) == 1 && !is_storage_only(dtype)) small_floats.push_back(dtype);
     }
     return catalogue_with(small_floats);
   }();

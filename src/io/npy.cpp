@@ -101,9 +101,7 @@ Tensor read_npy_elements(const ReadBytes& read, const NpyHeader& header) {
   for (std::size_t i = 0; header.big_endian && i < bytes.size(); i += width) {
     std::reverse(bytes.data() + i, bytes.data() + i + width);
   }
-  if (stored.dtype == boolean) {
-    for (std::byte& byte : bytes) byte = std::min(byte, std::byte{1});
-  }
+  clear_spare_bits(stored.dtype, bytes);
   Tensor tensor = std::move(buffer).finish();
   if (!header.fortran_order) return tensor;
   Axes order = axis_range(0, tensor.rank());

@@ -1,5 +1,6 @@
 // An 8-byte length, a JSON header of that length, then the tensors' bytes with no gaps.
 #include <algorithm>
+#include <utility>
 
 #include <fmt/core.h>
 
@@ -7,7 +8,9 @@
 
 #include "io/schema.hpp"
 #include "io/tensor_file.hpp"
+#include "tensor/buffer.hpp"
 #include "tensor/formats.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::io {
@@ -16,10 +19,39 @@ namespace {
 constexpr std::size_t length_bytes = 8;
 constexpr std::string_view metadata_key = "__metadata__";
 
-DType dtype_from(const std::string& name) {
-  if (const auto dtype = dtype_called(&NumberFormat::Names::safetensors, name)) return *dtype;
-  throw UnsupportedError(
-      fmt::format("the dtype {} is not supported; convert the tensor or leave it out", in_quotes(name)));
+/// In the metadata, before a tensor's name: its own dtype, if it is stored in a wider one.
+constexpr std::string_view own_dtype_key = "halfulp.dtype.";
+
+/// The format has no integers narrower than a byte, and no half of a last byte.
+DType stored_dtype(const TensorType& type) {
+  if (!is_sub_byte(type.dtype)) return type.dtype;
+  if (is_floating(type.dtype)) return element_count(type.shape) % 2 == 0 ? type.dtype : f8e4m3fn;
+  return is_signed_integer(type.dtype) ? i8 : u8;
+}
+
+Tensor with_same_values(const Tensor& tensor, DType dtype) {
+  if (tensor.dtype() == dtype) return tensor;
+  TensorBuffer buffer({dtype, tensor.shape()});
+  for (std::int64_t i = 0; i < tensor.size(); ++i) {
+    const double value = tensor.at(i);
+    buffer.set(i, value);
+    if (is_floating(dtype) && round_to(value, dtype) != value)
+      throw ValueError(fmt::format("{} is not a value of {}", value, name_of(dtype)));
+  }
+  return std::move(buffer).finish();
+}
+
+/// Undoes `stored_dtype`. Other programs copy metadata along, so a note that no longer fits is passed over.
+void restore_own_dtypes(TensorFile& file, const std::string& path) {
+  for (auto& [name, entry] : file.entries) {
+    const auto note = file.metadata.extract(std::string(own_dtype_key) + name);
+    const auto own = note ? dtype_called(&NumberFormat::Names::own, note.mapped()) : std::nullopt;
+    if (!own || !entry.is_supported || stored_dtype({*own, entry.type.shape}) != entry.type.dtype) continue;
+    entry.type.dtype = *own;
+    entry.read = [read = entry.read, own, place = in_quotes(path) + ", tensor " + in_quotes(name)] {
+      return locating([&] { return place; }, [&] { return with_same_values(read(), *own); });
+    };
+  }
 }
 
 [[noreturn]] void truncated(std::uint64_t needed, std::uint64_t present, const char* part) {
@@ -41,10 +73,14 @@ std::string_view header_of(const Bytes& bytes) {
 
 using Range = std::pair<std::int64_t, std::int64_t>;
 
-Range range_of(const Json& description, const TensorType& type) {
+Range range_of(const Json& description, const std::optional<DType>& dtype, const Shape& shape) {
   const std::vector<std::int64_t> offsets = field<Shape>(description, "data_offsets");
-  const auto size = element_count(type.shape) * static_cast<std::int64_t>(size_of(type.dtype));
-  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0] || offsets[1] - offsets[0] != size) {
+  if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
+    throw FileError("its data_offsets are not a start and an end; write the file again");
+  }
+  if (!dtype) return {offsets[0], offsets[1]};
+  const TensorType type{*dtype, shape};
+  if (const std::size_t size = packed_size(type); std::cmp_not_equal(offsets[1] - offsets[0], size)) {
     throw FileError(fmt::format("{} takes {} bytes, which its data_offsets do not span; write the file again",
                                 to_string(type), size));
   }
@@ -99,18 +135,25 @@ TensorFile parse_safetensors(const Bytes& bytes) {
         }
         continue;
       }
-      const TensorType type{dtype_from(field<std::string>(description, "dtype")),
-                            field<Shape>(description, "shape")};
-      const auto [begin, end] = ranges.emplace_back(range_of(description, type));
+      const auto called = field<std::string>(description, "dtype");
+      const std::optional<DType> dtype = dtype_called(&NumberFormat::Names::safetensors, called);
+      const Shape shape = field<Shape>(description, "shape");
+      const auto [begin, end] = ranges.emplace_back(range_of(description, dtype, shape));
       if (static_cast<std::size_t>(end) > data.size()) truncated(end, data.size(), "the data");
+      if (!dtype) {
+        file.entries.emplace(name, unsupported_entry(shape, place(), "the dtype " + in_quotes(called)));
+        continue;
+      }
+      const TensorType type{*dtype, shape};
       const auto read = [type, elements = data.subspan(begin, end - begin), bytes] {
-        return Tensor::adopt(type, elements, lease(bytes, elements));
+        return unpacked(type, elements, lease(bytes, elements));
       };
       file.entries.emplace(name, TensorFile::Entry{type, read});
     }
     current.reset();
     require_tiling(std::move(ranges), data.size());
   });
+  restore_own_dtypes(file, bytes.path);
   return file;
 }
 
@@ -128,6 +171,10 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
   if (total > 0x1p62) throw LimitError("the tensors are too large for one file; write fewer");
 
   metadata.emplace("halfulp.contract", std::to_string(contract_version));
+  for (const auto& [name, tensor] : tensors) {
+    if (stored_dtype(tensor.type()) != tensor.dtype())
+      metadata[std::string(own_dtype_key) + name] = name_of(tensor.dtype());
+  }
   JsonObject header;
   header[metadata_key] = to_json(metadata);
   std::int64_t offset = 0;
@@ -136,8 +183,9 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
     if (name == metadata_key) {
       throw NameError("safetensors reserves the name \"__metadata__\"; rename the tensor or write .npz");
     }
-    const auto end = offset + tensor.size() * static_cast<std::int64_t>(size_of(tensor.dtype()));
-    header[name] = {{"dtype", format_of(tensor.dtype()).names.safetensors},
+    const DType dtype = stored_dtype(tensor.type());
+    const auto end = offset + static_cast<std::int64_t>(packed_size({dtype, tensor.shape()}));
+    header[name] = {{"dtype", format_of(dtype).names.safetensors},
                     {"shape", array_of(tensor.shape())},
                     {"data_offsets", JsonArray{offset, end}}};
     offset = end;
@@ -145,12 +193,14 @@ void write_safetensors(Sink& sink, const NamedTensors& tensors, Metadata metadat
   std::string text = stored(std::move(header));
   text.resize((text.size() + 7) / 8 * 8, ' ');
 
-  sink.expect(total + static_cast<double>(length_bytes + text.size()));
+  sink.expect(static_cast<double>(offset + length_bytes + text.size()));
   const std::uint64_t length = text.size();
   sink.write({reinterpret_cast<const char*>(&length), length_bytes});
   sink.write(text);
   for (const auto* named : order) {
-    for (const Tensor& piece : pieces_of(named->second)) sink.write(bytes_in(piece.contiguous()));
+    const Tensor& tensor = named->second;
+    for (const Tensor& piece : pieces_of(packed(with_same_values(tensor, stored_dtype(tensor.type())))))
+      sink.write(bytes_in(piece.contiguous()));
   }
 }
 

@@ -52,6 +52,12 @@ TensorFile::Entry entry_of(const Tensor& tensor) {
   return {tensor.type(), [tensor] { return tensor; }};
 }
 
+TensorFile::Entry unsupported_entry(Shape shape, const std::string& place, const std::string& what) {
+  const std::string message =
+      fmt::format("{}: {} is not supported; convert the tensor or leave it out", place, what);
+  return {{u8, std::move(shape)}, [message]() -> Tensor { throw UnsupportedError(message); }, false};
+}
+
 TensorFile lone_tensor(const TensorFile::Entry& entry, const std::string& path) {
   return {{{FileNames({}, Side::both, {}).lone_name(path), entry}}, {}, path};
 }

@@ -29,6 +29,8 @@ TensorFile parse_tensors(const Bytes& bytes);
 TensorFile parse_single_file(const Bytes& bytes);
 
 TensorFile::Entry entry_of(const Tensor& tensor);
+/// For a tensor of `what`, a dtype that halfulp lacks. `place` starts the error that reading it gives.
+TensorFile::Entry unsupported_entry(Shape shape, const std::string& place, const std::string& what);
 TensorFile lone_tensor(const TensorFile::Entry& entry, const std::string& path);
 
 /// An ONNX TensorProto.

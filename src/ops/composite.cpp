@@ -9,6 +9,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/decompose.hpp"
+#include "ops/require.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/text.hpp"
@@ -53,6 +54,7 @@ TensorType rounded_type(const Composite::Parts& parts) {
   std::optional<DType> floating;
   for (const TensorType& operand : parts.operands) {
     if (!is_floating(operand.dtype)) continue;
+    require_arithmetic(printable(parts.name), operand.dtype);
     if (floating && *floating != operand.dtype) {
       throw DTypeError(fmt::format("{}: the operands are {} and {}; cast one of them", printable(parts.name),
                                    name_of(*floating), name_of(operand.dtype)));

@@ -60,6 +60,12 @@ void require_broadcasts(std::string_view operation, const Value& part, const Sha
   }
 }
 
+void require_arithmetic(std::string_view operation, DType dtype) {
+  if (!is_storage_only(dtype)) return;
+  throw DTypeError(fmt::format("{}: {} is only stored, and has no arithmetic; cast it to {} first", operation,
+                               name_of(dtype), is_floating(dtype) ? "f32" : "i32"));
+}
+
 void require_domain(std::string_view operation, const Value& x, Domain domain) {
   const DType dtype = x.dtype();
   const auto require = [&](bool holds, const char* kinds) {

@@ -29,6 +29,8 @@ void require_axis(std::string_view operation, const Value& x, std::int64_t axis)
 /// That `part` broadcasts to the shape of `whole`.
 void require_broadcasts(std::string_view operation, const Value& part, const Shape& whole);
 
+/// Refuses a dtype that is only stored.
+void require_arithmetic(std::string_view operation, DType dtype);
 void require_domain(std::string_view operation, const Value& x, Domain domain);
 
 }  // namespace halfulp

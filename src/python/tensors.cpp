@@ -7,6 +7,7 @@
 #include "python/binding.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/float_environment.hpp"
+#include "tensor/formats.hpp"
 #include "tensor/strided.hpp"
 
 namespace halfulp::python {
@@ -49,10 +50,7 @@ Tensor copy_strided_array(const Borrowed& array, DType dtype) {
     strides.push_back(1);
   }
   copy_strided(shape, width, array.data(), strides, buffer.data(), row_major_strides(shape));
-  if (dtype == boolean) {
-    std::for_each_n(buffer.data(), buffer.size(),
-                    [](std::byte& flag) { flag = std::min(flag, std::byte{1}); });
-  }
+  clear_spare_bits(dtype, {buffer.data(), buffer.size() * size_of(dtype)});
   return std::move(buffer).finish();
 }
 

@@ -21,26 +21,34 @@ static_assert(std::ranges::all_of(all_dtypes,
                                     const Names& names = format_of(dtype).names;
                                     return dtype_called(&Names::own, names.own) == dtype &&
                                            dtype_called(&Names::numpy, names.numpy) == dtype &&
-                                           dtype_called(&Names::safetensors, names.safetensors) == dtype &&
+                                           (names.safetensors.empty() ||
+                                            dtype_called(&Names::safetensors, names.safetensors) == dtype) &&
                                            dtype_called(&Names::onnx, names.onnx) == dtype &&
                                            names.dlpack >= 0;
                                   }),
               "a row of the table of formats lacks a name, or has another row's");
-static_assert(
-    std::ranges::all_of(all_dtypes,
-                        [](DType dtype) {
-                          return std::has_single_bit(size_of(dtype)) &&
-                                 (dtype == boolean || format_of(dtype).bits == 8 * size_of(dtype));
-                        }),
-    "tensors, kernels and files hold elements of 1, 2, 4 or 8 whole bytes; teach them packing first");
+static_assert(std::ranges::all_of(all_dtypes,
+                                  [](DType dtype) {
+                                    return std::has_single_bit(size_of(dtype)) &&
+                                           std::has_single_bit(unsigned(format_of(dtype).bits));
+                                  }),
+              "tensors, kernels and files hold elements of 1, 2, 4 or 8 whole bytes, or several in a byte");
+
+/// Rounds to the nearest power of two. A tie goes up, which is the even way for a significand of one bit.
+std::uint64_t encode_power_of_two(std::uint64_t bits, const NumberFormat& format) {
+  if (bits == 0 || bits >= f64_infinity) return format.nan_bits;
+  const int exponent = static_cast<int>((bits + (one << 51)) >> 52) - 1023;
+  return std::min<std::uint64_t>(std::max(0, exponent - format.min_exponent), format.nan_bits);
+}
 
 }  // namespace
 
 double decode_float(std::uint64_t bits, DType dtype) {
   if (dtype == f64) return std::bit_cast<double>(bits);
   const NumberFormat& format = format_of(dtype);
-  if ((bits & (2 * format.sign_bit() - 1)) == format.nan_bits)
+  if (format.has_nan && (bits & (2 * format.sign_bit() - 1)) == format.nan_bits)
     return std::numeric_limits<double>::quiet_NaN();
+  if (format.is_positive) return NumberFormat::two_to_the(format.min_exponent + static_cast<int>(bits));
   const std::uint64_t sign = (bits & format.sign_bit()) != 0 ? one << 63 : 0;
   const std::uint64_t magnitude = bits & (format.sign_bit() - 1);
   if (magnitude >= format.overflow_bits) {
@@ -61,6 +69,7 @@ std::uint64_t encode_float(double value, DType dtype) {
   const NumberFormat& format = format_of(dtype);
   if (magnitude > f64_infinity) return format.nan_bits;
   if (dtype == f64) return bits;
+  if (format.is_positive) return encode_power_of_two(bits, format);
 
   const std::uint64_t sign = bits == magnitude ? 0 : format.sign_bit();
   const int exponent = static_cast<int>(magnitude >> 52) - 1023;
@@ -75,13 +84,23 @@ std::uint64_t encode_float(double value, DType dtype) {
   const auto binade = static_cast<std::uint64_t>(std::max(0, exponent - format.min_exponent));
   const std::uint64_t rounded = (binade << (format.precision - 1)) + kept;
   if (rounded < format.overflow_bits) return rounded == 0 ? zero : sign | rounded;
+  if (!format.has_nan) return sign | (format.overflow_bits - 1);
   return format.has_infinity ? sign | format.overflow_bits : format.nan_bits;
 }
 
 std::int64_t decode_integer(std::uint64_t bits, DType dtype) {
-  const auto unused = 64 - format_of(dtype).packed_bits;
+  const auto unused = 64 - format_of(dtype).bits;
   if (is_signed_integer(dtype)) return static_cast<std::int64_t>(bits << unused) >> unused;
   return static_cast<std::int64_t>(bits << unused >> unused);
+}
+
+void clear_spare_bits(DType dtype, std::span<std::byte> elements) {
+  if (dtype == boolean) {
+    for (std::byte& element : elements) element = std::min(element, std::byte{1});
+  } else if (is_sub_byte(dtype)) {
+    const auto used = static_cast<std::byte>((1U << format_of(dtype).bits) - 1);
+    for (std::byte& element : elements) element &= used;
+  }
 }
 
 std::uint64_t load_bits(const std::byte* element, std::size_t size) {

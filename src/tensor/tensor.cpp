@@ -55,8 +55,9 @@ std::uint64_t encode(double value, DType dtype) {
   return static_cast<std::uint64_t>(static_cast<std::int64_t>(value));
 }
 
-bool is_clean_boolean(std::span<const std::byte> bytes) {
-  return std::all_of(bytes.begin(), bytes.end(), [](std::byte byte) { return byte <= std::byte{1}; });
+bool uses_spare_bits(DType dtype, std::span<const std::byte> bytes) {
+  const int bits = format_of(dtype).bits;
+  return bits < 8 && std::ranges::any_of(bytes, [&](std::byte byte) { return byte >> bits != std::byte{}; });
 }
 
 }  // namespace
@@ -84,6 +85,7 @@ void TensorBuffer::set(std::int64_t position, double value) const {
 void TensorBuffer::set_bits(std::int64_t position, std::uint64_t bits) const {
   const std::size_t width = size_of(type().dtype);
   store_bits(data_ + position * width, width, bits);
+  if (is_sub_byte(type().dtype)) clear_spare_bits(type().dtype, {data_ + position, 1});
 }
 
 Tensor TensorBuffer::finish() && { return Tensor(std::move(body_)); }
@@ -126,18 +128,14 @@ Tensor Tensor::filled(TensorType type, double value) {
 Tensor Tensor::copy_of(TensorType type, std::span<const std::byte> bytes) {
   require_count(type, bytes.size(), size_of(type.dtype), "bytes");
   TensorBuffer buffer(std::move(type));
-  if (buffer.type().dtype == boolean) {
-    std::transform(bytes.begin(), bytes.end(), buffer.data(),
-                   [](std::byte byte) { return std::min(byte, std::byte{1}); });
-  } else {
-    std::copy(bytes.begin(), bytes.end(), buffer.data());
-  }
+  std::copy(bytes.begin(), bytes.end(), buffer.data());
+  clear_spare_bits(buffer.type().dtype, {buffer.data(), bytes.size()});
   return std::move(buffer).finish();
 }
 
 Tensor Tensor::adopt(TensorType type, std::span<const std::byte> bytes, std::shared_ptr<const void> owner) {
   if (!owner || reinterpret_cast<std::uintptr_t>(bytes.data()) % size_of(type.dtype) != 0 ||
-      (type.dtype == boolean && !is_clean_boolean(bytes))) {
+      uses_spare_bits(type.dtype, bytes)) {
     return copy_of(std::move(type), bytes);
   }
   require_count(type, bytes.size(), size_of(type.dtype), "bytes");

@@ -29,6 +29,12 @@ void gather(std::size_t width, const std::byte* from, std::int64_t step, std::by
 
 template <class Wide>
 void extend(DType dtype, Source from, Wide* to, std::size_t count) {
+  if (is_sub_byte(dtype) && is_signed_integer(dtype)) {
+    const auto sign = static_cast<int>(format_of(dtype).sign_bit());
+    for (std::size_t i = 0; i < count; ++i)
+      to[i] = static_cast<Wide>((*from.at<std::uint8_t>(i) ^ sign) - sign);
+    return;
+  }
   const auto from_each = [=]<class Element>(Element) {
     // NOLINTNEXTLINE(bugprone-signed-char-misuse): i8 is a number
     for (std::size_t i = 0; i < count; ++i) to[i] = static_cast<Wide>(*from.at<Element>(i));

@@ -1,9 +1,12 @@
 #include "kernels/elementwise/convert.hpp"
 
+#include <algorithm>
+#include <array>
 #include <bit>
 #include <cstring>
 
 #include "kernels/dispatch.hpp"
+#include "tensor/formats.hpp"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/elementwise/convert.cpp"
@@ -163,6 +166,25 @@ std::size_t test_as(const double* estimates, double bound, Source more_bounds, v
   return next - misses;
 }
 
+// The formats that are only stored take a byte each. They are read often, and written seldom.
+
+template <DType dtype>
+void widen_by_table(const void* from, double* to, std::size_t count) {
+  static const auto values = [] {
+    std::array<double, 256> table{};
+    for (std::size_t bits = 0; bits < table.size(); ++bits) table[bits] = decode_float(bits, dtype);
+    return table;
+  }();
+  std::transform(static_cast<const std::uint8_t*>(from), static_cast<const std::uint8_t*>(from) + count, to,
+                 [](std::uint8_t bits) { return values[bits]; });
+}
+
+template <DType dtype>
+void narrow_each(const double* from, void* to, std::size_t count) {
+  std::transform(from, from + count, static_cast<std::uint8_t*>(to),
+                 [](double x) { return static_cast<std::uint8_t>(encode_float(x, dtype)); });
+}
+
 /// Null where convert.hpp does not offer one for the dtype.
 struct Conversions {
   decltype(&widen_as<Single>) widen;
@@ -174,7 +196,9 @@ template <DType dtype>
 constexpr Conversions conversions_of() {
   if constexpr (dtype == f64) return {widen_as<Double>, narrow_as<Double>};
   if constexpr (dtype == boolean) return {widen_as<Boolean>, narrow_as<Boolean>};
-  if constexpr (is_floating(dtype) && dtype != f64) {
+  if constexpr (is_floating(dtype) && is_storage_only(dtype)) {
+    return {widen_by_table<dtype>, narrow_each<dtype>};
+  } else if constexpr (is_floating(dtype) && dtype != f64) {
     using Format = std::conditional_t<dtype == f32, Single, Small<dtype>>;
     return {widen_as<Format>, narrow_as<Format>, test_as<Format>};
   }

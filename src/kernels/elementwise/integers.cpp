@@ -5,6 +5,7 @@
 #include <functional>
 
 #include "spec/integers.hpp"
+#include "tensor/formats.hpp"
 #include "tensor/widths.hpp"
 
 // The definitions in `spec` use no multiple precision, so the rarer functions call them directly.
@@ -68,6 +69,7 @@ void zip_integers(Binary function, DType dtype, int64_t* a, const int64_t* b, st
 void store_integers(DType dtype, const int64_t* from, void* to, std::size_t count) {
   const auto store = [&]<class Element>(Element) { std::copy_n(from, count, static_cast<Element*>(to)); };
   dtype == boolean ? store(false) : with_width(size_of(dtype), store);
+  if (is_sub_byte(dtype)) clear_spare_bits(dtype, {static_cast<std::byte*>(to), count});
 }
 
 void integers_to_doubles(DType dtype, const int64_t* from, DType target, double* to, std::size_t count) {

@@ -13,10 +13,9 @@ std::optional<DType> find_dtype(std::int64_t code) {
 }
 
 std::string name_of_code(std::int64_t code) {
-  static const std::map<std::int64_t, std::string> names{
-      {0, "undefined"}, {8, "string"}, {14, "complex64"},  {15, "complex128"},
-      {21, "uint4"},    {22, "int4"},  {23, "float4e2m1"}, {24, "float8e8m0"},
-      {25, "uint2"},    {26, "int2"},  {27, "float6e2m3"}, {28, "float6e3m2"}};
+  static const std::map<std::int64_t, std::string> names{{0, "undefined"},   {8, "string"},
+                                                         {14, "complex64"},  {15, "complex128"},
+                                                         {27, "float6e2m3"}, {28, "float6e3m2"}};
   return names.contains(code) ? names.at(code) : fmt::format("number {}", code);
 }
 

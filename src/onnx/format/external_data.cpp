@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "tensor/buffer.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::onnx {
@@ -58,7 +59,7 @@ ExternalTensor read_external(const TensorType& type, const ExternalData& data, c
   file.seekg(0).read(start.data(), std::ssize(start));
   if (is_lfs_pointer(start)) refuse(data, "is a Git LFS pointer; fetch the real file with `git lfs pull`");
 
-  const std::uint64_t needed = element_count(type.shape) * size_of(type.dtype);
+  const std::uint64_t needed = packed_size(type);
   // Some writers give a length of 0 for "the rest".
   if (data.length.value_or(0) != 0 && *data.length != needed) {
     refuse(data, fmt::format("has {} bytes for a tensor of {}, which needs {}; export the model again",
@@ -70,14 +71,15 @@ ExternalTensor read_external(const TensorType& type, const ExternalData& data, c
   }
   if (mapped) {
     return {data.location, data.offset,
-            Tensor::adopt(type, mapped->data.subspan(data.offset, needed), mapped->owner), path.string()};
+            unpacked(type, mapped->data.subspan(data.offset, needed), mapped->owner), path.string()};
   }
   TensorBuffer buffer(type);
   file.seekg(static_cast<std::streamoff>(data.offset));
   if (!file.read(buffer.data<char>(), static_cast<std::streamsize>(needed))) refuse(data, "cannot be read");
   const Tensor tensor = std::move(buffer).finish();
   return {data.location, data.offset,
-          type.dtype == boolean ? Tensor::copy_of(type, {tensor.data(), needed}) : tensor, path.string()};
+          format_of(type.dtype).bits < 8 ? unpacked(type, {tensor.data(), needed}, nullptr) : tensor,
+          path.string()};
 }
 
 }  // namespace halfulp::onnx

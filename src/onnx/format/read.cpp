@@ -10,6 +10,7 @@
 #include "onnx/format/model.hpp"
 #include "onnx/format/own_functions.hpp"
 #include "tensor/buffer.hpp"
+#include "tensor/packing.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::onnx {
@@ -112,8 +113,7 @@ ExternalData external_data_of(const pb::TensorProto& proto) {
   return data;
 }
 
-void require_stored(const TensorType& type, std::size_t stored, std::size_t per_element, const char* unit) {
-  const std::size_t needed = element_count(type.shape) * per_element;
+void require_stored(const TensorType& type, std::size_t stored, std::size_t needed, const char* unit) {
   if (stored == needed) return;
   throw FileError(fmt::format("{} needs {} {}, but {} are stored; export it again", to_string(type), needed,
                               unit, stored));
@@ -122,7 +122,7 @@ void require_stored(const TensorType& type, std::size_t stored, std::size_t per_
 /// From one of the typed fields. The narrow dtypes are stored as bit patterns in wider integers.
 template <class Field>
 Tensor from_field(const TensorType& type, const Field& field) {
-  require_stored(type, field.size(), 1, "values");
+  require_stored(type, field.size(), element_count(type.shape), "values");
   if constexpr (std::is_floating_point_v<typename Field::value_type>) {
     return Tensor::copy_of(type, std::as_bytes(std::span(field.data(), field.size())));
   } else {
@@ -156,9 +156,15 @@ Tensor stored_tensor(pb::TensorProto& proto, Externals& externals) {
     return externals.take(type, external_data_of(proto));
   }
   if (!proto.raw_data().empty()) {
-    require_stored(type, proto.raw_data().size(), size_of(type.dtype), "bytes");
+    require_stored(type, proto.raw_data().size(), packed_size(type), "bytes");
     const auto owner = std::make_shared<const std::string>(std::move(*proto.mutable_raw_data()));
-    return Tensor::adopt(type, std::as_bytes(std::span(*owner)), owner);
+    return unpacked(type, std::as_bytes(std::span(*owner)), owner);
+  }
+  if (is_sub_byte(type.dtype)) {
+    // Each int32 holds one packed byte.
+    require_stored(type, proto.int32_data().size(), packed_size(type), "packed bytes");
+    const std::vector<std::uint8_t> bytes(proto.int32_data().begin(), proto.int32_data().end());
+    return unpacked(type, std::as_bytes(std::span(bytes)), nullptr);
   }
   // ONNX has fields for the wide types, and keeps the bits of every narrow one in an int32.
   if (size_of(type.dtype) < 4 || type.dtype == i32) return from_field(type, proto.int32_data());

@@ -5,6 +5,7 @@
 #include "onnx/format/model.hpp"
 #include "onnx/format/own_functions.hpp"
 #include "tensor/overloaded.hpp"
+#include "tensor/packing.hpp"
 
 namespace halfulp::onnx {
 namespace {
@@ -18,11 +19,11 @@ constexpr int ir_version = 10;  // the first that knows opset 21
 }
 
 void write_tensor(pb::TensorProto& proto, const Tensor& tensor) {
-  const std::size_t bytes = tensor.size() * size_of(tensor.dtype());
+  const std::size_t bytes = packed_size(tensor.type());
   if (bytes > INT_MAX) refuse_size();
   proto.set_data_type(static_cast<int>(code_of(tensor.dtype())));
   proto.mutable_dims()->Assign(tensor.shape().begin(), tensor.shape().end());
-  proto.mutable_raw_data()->assign(reinterpret_cast<const char*>(tensor.contiguous().data()), bytes);
+  proto.mutable_raw_data()->assign(reinterpret_cast<const char*>(packed(tensor).contiguous().data()), bytes);
 }
 
 void write_attribute(pb::AttributeProto& proto, const AttributeValue& value) {

@@ -82,8 +82,8 @@ Value Importer::initializer(const NamedTensor& stored, const Scope& scope) {
   if (!is_free(name, scope)) return constant(stored.tensor);
   const auto other = replaced_.find(name);
   const Tensor tensor = other == replaced_.end() ? stored.tensor : replacement(stored, other->second);
-  const bool trainable =
-      !scope.repeated && is_floating(tensor.dtype()) && !model_.settings.contains(stored.name);
+  const bool trainable = !scope.repeated && is_floating(tensor.dtype()) && !is_storage_only(tensor.dtype()) &&
+                         !model_.settings.contains(stored.name);
   initializers_.emplace(name, trainable);
   if (trainable) return tape_.parameter(name, tensor);
   Value value = constant(tensor);

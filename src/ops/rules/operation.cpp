@@ -1,11 +1,23 @@
 #include <fmt/core.h>
 
 #include "graph/recorder.hpp"
+#include "ops/require.hpp"
 #include "ops/rules/rules.hpp"
 #include "spec/unary.hpp"
 
 namespace halfulp {
 namespace {
+
+template <class... Kinds>
+bool is_one_of(const Primitive& primitive) {
+  return (std::holds_alternative<Kinds>(primitive) || ...);
+}
+
+bool only_moves_or_converts(const Primitive& primitive) {
+  using namespace primitive;
+  return is_one_of<Cast, Select, StopGradient, Reshape, Permute, Broadcast, Slice, Pad, Concat, Gather,
+                   Unfold>(primitive);
+}
 
 class PrimitiveOperation final : public Operation {
  public:
@@ -15,6 +27,9 @@ class PrimitiveOperation final : public Operation {
   const Primitive* primitive() const override { return &primitive_; }
 
   TensorType result_type(std::span<const Value> operands) const override {
+    if (!only_moves_or_converts(primitive_)) {
+      for (const Value& operand : operands) require_arithmetic(name(), operand.dtype());
+    }
     return std::visit([&](const auto& each) { return rules::shape(each, operands); }, primitive_);
   }
 

@@ -42,6 +42,7 @@ __all__ = [
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
     "capture", "fuzz", "fuzz_backend", "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn",
     "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
+    "f4e2m1", "e8m0", "i4", "u4", "i2", "u2",
 ]  # fmt: skip
 __all__ += ops.__all__
 
@@ -50,4 +51,4 @@ __version__ = _core.version
 contract_version = _core.contract_version
 
 f64, f32, f16, bf16, f8e4m3fn, f8e5m2, f8e4m3fnuz, f8e5m2fnuz, *_whole = _DTYPES.values()
-i8, i16, i32, i64, u8, u16, u32, u64, boolean = _whole
+i8, i16, i32, i64, u8, u16, u32, u64, boolean, f4e2m1, e8m0, i4, u4, i2, u2 = _whole

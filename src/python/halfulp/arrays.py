@@ -48,7 +48,7 @@ def dtype_name(dtype: DTypeLike) -> str:
 
 
 def is_floating(dtype: np.dtype[Any]) -> bool:
-    return dtype.kind not in "iub"
+    return dtype.name.startswith(("float", "bfloat"))
 
 
 def type_text(dtype: np.dtype[Any], shape: tuple[int | str, ...]) -> str:
