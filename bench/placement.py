@@ -19,13 +19,13 @@ import halfulp
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TOKENS = 128
 TEXT = (
-    "The ferry left the harbour at six, an hour before the fog lifted. Most of the passengers were nurses and "
-    "builders on their way to the island, and they slept against the windows with their coats on. The captain, "
-    "who had made the crossing every day for twenty-three years, steered by the bell on the northern buoy. "
-    "Halfway across, the engine began to knock. He slowed to four knots, sent the deckhand below with a torch, "
-    "and told nobody else. It turned out to be a loose bolt on the fuel pump, which took ten minutes to "
-    "tighten. They tied up only a little late, and the first thing that anyone said to him was that the coffee "
-    "had been cold again."
+    "The ferry left the harbour at six, an hour before the fog lifted. Most of the passengers were nurses "
+    "and builders on their way to the island, and they slept against the windows with their coats on. The "
+    "captain, who had made the crossing every day for twenty-three years, steered by the bell on the "
+    "northern buoy. Halfway across, the engine began to knock. He slowed to four knots, sent the deckhand "
+    "below with a torch, and told nobody else. It turned out to be a loose bolt on the fuel pump, which "
+    "took ten minutes to tighten. They tied up only a little late, and the first thing that anyone said "
+    "to him was that the coffee had been cold again."
 )
 
 

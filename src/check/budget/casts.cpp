@@ -1,8 +1,8 @@
 // Roundings to another format: the model's casts, and those that a backend makes on its own.
+#include "check/budget/casts.hpp"
+
 #include <algorithm>
 #include <cmath>
-
-#include "check/budget/estimate.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -34,9 +34,10 @@ Estimate quantised(const Step& step, const primitive::Cast& cast) {
   return result;
 }
 
-}  // namespace
-
-Estimate loosened(const StepContext& context, const Estimate& x, const NumberFormat& precision) {
+/// Noise is a function of the value and of its own size. So sizes that differ in a late bit make `kinds` of
+/// it.
+Estimate with_rounding(const StepContext& context, const Estimate& x, const NumberFormat& precision,
+                       std::int64_t kinds) {
   if (!context.carries()) return x;
   const BlockReader values(context.arrays().wide(x.value));
   const double scale = context.assumptions().truncates() ? 1 : 0.5;
@@ -48,7 +49,22 @@ Estimate loosened(const StepContext& context, const Estimate& x, const NumberFor
       tile.local_worst[i] = reach == 0 ? 0 : scale * precision.ulp(reach);
       tile.local_sigma[i] = y[i] == 0 ? 0 : scale * precision.ulp(y[i]) / std::sqrt(3.0);
     }
+    for (std::int64_t i = 0, kind = tile.first % kinds; kinds > 1 && i < tile.count; ++i) {
+      tile.local_sigma[i] *= 1 + 0x1p-15 * static_cast<double>(kind);
+      kind = kind + 1 < kinds ? kind + 1 : 0;
+    }
   });
+}
+
+}  // namespace
+
+Estimate loosened(const StepContext& context, const Estimate& x, const NumberFormat& precision) {
+  return with_rounding(context, x, precision, 1);
+}
+
+Estimate unrounded(const StepContext& context, const Estimate& x, const NumberFormat& precision) {
+  // A prime, so that no axis repeats the kinds.
+  return with_rounding(context, x, precision, 509);
 }
 
 Estimate held_in(const StepContext& context, const Estimate& x, const NumberFormat& format) {

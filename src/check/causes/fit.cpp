@@ -14,6 +14,7 @@ constexpr double probing_amount = 0x1p-16;
 constexpr double unexplained_factor = 0.5;
 /// How many standard errors make a fitted amount real.
 constexpr double significant = 6;
+constexpr double many_elements = 1024;
 constexpr double least_share_of_fault = 0.15, least_share_kept = 0.02;
 constexpr std::size_t most_kept = 16, fewest_suspects = 8;
 
@@ -57,8 +58,12 @@ double allowed_factor(const Suspect& suspect, const NumberFormat& storage) {
 }
 
 double excess_of(const Fit& fit, const NumberFormat& storage, const Errors& errors) {
-  return std::abs(fit.amount) /
-         (significant * standard_error(fit, errors) + allowed_factor(*fit.suspect, storage));
+  const double chance = significant * standard_error(fit, errors),
+               allowed = allowed_factor(*fit.suspect, storage);
+  // The allowance is a worst case, and a large tensor's amount is nearly normal: it does not take both in
+  // full.
+  const bool is_large = effective_count(errors) >= many_elements;
+  return std::abs(fit.amount) / (is_large ? std::max(chance, allowed + chance / 2) : allowed + chance);
 }
 
 }  // namespace

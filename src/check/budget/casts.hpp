@@ -1,0 +1,12 @@
+#pragma once
+
+#include "check/budget/estimate.hpp"
+
+namespace halfulp::checking {
+
+/// As `loosened`, for a value that is rounded already, where a backend may have gone on from the unrounded
+/// one. Equal elements then stand for different numbers, and do not err alike. If they did, the many ones in
+/// a table of cosines would pass for a factor on all that it multiplies, and hide a wrong scale.
+Estimate unrounded(const StepContext& context, const Estimate& x, const NumberFormat& precision);
+
+}  // namespace halfulp::checking
