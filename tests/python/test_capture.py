@@ -319,6 +319,13 @@ def test_a_fault_that_watching_hides_is_no_pass():
         assert report.verdict == "wrong" and "free to fuse" in report.text()
 
 
+def test_watching_breaks_no_graph_of_a_language_model():
+    module, graphs = language_models.build("llama", num_hidden_layers=1), []
+    compiled = torch.compile(module, backend=lambda graph, _: graphs.append(graph) or graph, fullgraph=True)
+    inputs = {"input_ids": language_models.prefill("llama")["input_ids"]}
+    assert hu.capture(compiled, inputs).keys() == hu.capture(module, inputs).keys() and len(graphs) == 2
+
+
 def test_compiled_layers_have_their_gradients_placed():
     honest, faulty = Net(), Net()
     honest.layers[1].compile(backend="aot_eager")
@@ -326,6 +333,38 @@ def test_compiled_layers_have_their_gradients_placed():
     faulty.layers[1] = Wrapper(faulty.layers[1], Steeper.apply)
     report = hu.check(Net(), X, torch.compile(faulty, backend="aot_eager"), grad="loss")
     assert report.first_bad.startswith("grad/layers.1"), report
+
+
+def test_check_reads_the_weights_in_place_and_from_torch_copies_them(monkeypatch):
+    module, jobs, run_other = Net(), [], hu.backends.run_module
+    monkeypatch.setattr(hu.backends, "run_module", lambda *given: jobs.append(given[2]) or run_other(*given))
+    hu.check(module, X, Net())
+    weight = module.layers[0].up.weight.detach().numpy()
+    assert np.shares_memory(jobs[0].parameters["layers.0.up.weight"], weight)
+    assert not np.shares_memory(hu.from_torch(module, X).network.parameters()["layers.0.up.weight"], weight)
+
+
+class Rotating(nn.Module):
+    """Attention whose keys lean on slow rotations, where a cosine rounds to one."""
+
+    def __init__(self, scale):
+        super().__init__()
+        self.scale, self.cosines = scale, Cosines()
+
+    def forward(self, q, k, v):
+        cos = self.cosines()
+        return nn.functional.scaled_dot_product_attention(q * cos, k * cos, v, scale=self.scale)
+
+
+class Cosines(nn.Module):
+    def forward(self):
+        return (torch.arange(64.0)[:, None] * torch.logspace(-3, -5, 32)).cos().bfloat16()
+
+
+def test_cosines_that_round_to_one_hide_no_wrong_scale():
+    inputs = tuple(torch.randn(3, 1, 2, 64, 32, generator=torch.Generator().manual_seed(0)).bfloat16())
+    assert hu.check(Rotating(0.5), inputs, Rotating(0.5)).passed
+    assert hu.check(Rotating(0.5), inputs, Rotating(0.505)).verdict == "wrong"
 
 
 def test_a_reproducer_sees_no_later_write(tmp_path):

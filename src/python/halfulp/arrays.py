@@ -145,7 +145,8 @@ def array(data: ArrayLike, dtype: DTypeLike = None) -> Array:
 def borrowed(data: ArrayLike) -> Array:
     """As `array`, but on the same memory where that is the host's and contiguous. Nothing may write to it."""
     given = as_numpy(data)
-    if given.dtype not in _NAMES or not given.flags.c_contiguous:
+    # What is read-only may be the engine's already, and keep the guard of a mapped file.
+    if given.dtype not in _NAMES or not (given.flags.c_contiguous and given.flags.writeable):
         return array(given)
     return to_array(_core.borrowed(given, _NAMES[given.dtype]))
 

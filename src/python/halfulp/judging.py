@@ -185,7 +185,7 @@ class _Judge:
 def check(
     model: Model | Network | Path | Any,
     inputs: Inputs = None,
-    against: Mapping[Any, ArrayLike] | Path | backends.Backend | Any = None,
+    against: Any = None,
     *,
     grad: Key | None = None,
     cotangent: ArrayLike = None,

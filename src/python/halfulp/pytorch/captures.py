@@ -20,6 +20,8 @@ Judge: TypeAlias = Callable[[Job, Tensors, Callable[[Network], list[str]]], Repo
 
 #: Two honest runs, each some error from the truth, are about 1.4 times that error apart.
 _MOST_APART = 2
+#: So many elements are widened at a time.
+_BLOCK = 2**20
 
 
 def names_inputs(names: Collection[str]) -> bool:
@@ -33,8 +35,14 @@ def is_capture(names: Collection[str], inputs: Collection[str], grad: str | None
 
 
 def _is_near(tensor: ArrayLike, watched: ArrayLike, error: float) -> bool:
-    a, b = (np.asarray(as_numpy(each), np.float64) for each in (tensor, watched))
-    return a.shape == b.shape and bool(np.linalg.norm(a - b) <= _MOST_APART * error * np.linalg.norm(b))
+    a, b = (as_numpy(each).reshape(-1) for each in (tensor, watched))
+    if a.shape != b.shape:
+        return False
+    apart = size = 0.0
+    for start in range(0, a.size, _BLOCK):
+        x, y = (each[start : start + _BLOCK].astype(np.float64) for each in (a, b))
+        apart, size = apart + float(np.square(x - y).sum()), size + float(np.square(y).sum())
+    return apart <= (_MOST_APART * error) ** 2 * size
 
 
 def _unwatched(job: Job, watched: Tensors, compiled: Tensors, report: Report) -> dict[str, ArrayLike]:

@@ -113,7 +113,11 @@ class _Run:
         replacements, device = self._request.replacements, self._request.device or tensor.device
         if name is not None and name in replacements:
             return to_torch(replacements[name]).to(device)
-        return (tensor.detach() if id(tensor) in self._uncopied else copied(tensor)).to(device)
+        if id(tensor) in self._uncopied:
+            return tensor.detach().to(device)
+        # A copy with the offset of a weight in a mapped file would reserve all that lies before it.
+        is_far = isinstance(tensor, torch.nn.Parameter) and tensor.storage_offset() > LARGE
+        return (tensor.detach().clone() if is_far else copied(tensor)).to(device)
 
     def _lend_state(self) -> None:
         """Gives the source copies to work on, which it is rid of afterwards."""

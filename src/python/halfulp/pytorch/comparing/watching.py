@@ -39,7 +39,7 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
     if (a.dtype, a.shape) != (b.dtype, b.shape):
         return False
     whole = getattr(torch, f"int{8 * a.element_size()}")
-    return torch.equal(a.detach().view(whole), b.detach().to(a.device).view(whole))
+    return bool(torch.equal(a.detach().view(whole), b.detach().to(a.device).view(whole)))
 
 
 @torch.library.custom_op("halfulp::note_gradient", mutates_args=())
@@ -120,7 +120,7 @@ class Watcher(ModuleCalls):
             self.captured[name] = captured
 
     def compiled_gradients(self) -> dict[str, Tensor]:
-        return {name: _event_gradients[at] for name, at in self._events.items() if at in _event_gradients}
+        return {name: _event_gradients.pop(at) for name, at in self._events.items() if at in _event_gradients}
 
     def _replay(self) -> None:
         for at in range(self._replayed, len(_events)):

@@ -67,7 +67,8 @@ def parts_of(result: Any, name: str = "") -> dict[str, Tensor]:
         members = result.items()
     elif isinstance(result, types.SimpleNamespace):
         members = vars(result).items()
-    elif hasattr(type(result), "__dataclass_fields__"):
+    # The compiler cannot trace that question, and would break its graph.
+    elif not torch.compiler.is_dynamo_compiling() and dataclasses.is_dataclass(result):
         members = [(each.name, getattr(result, each.name)) for each in dataclasses.fields(result)]
     parts: dict[str, Tensor] = {}
     for key, member in members:
