@@ -54,12 +54,16 @@ def test_a_decoding_step_passes_against_another_implementation():
     step = language_models.decoding_step(module, language_models.prefill("mixtral", padding="left"))
     report = hu.check(module, step, against=mixtral(BF16))
     assert report, report
-
-
-def test_rows_that_another_implementation_arranges_otherwise_stay_unchecked():
-    report = hu.check(mixtral(F32), tokens(), against=mixtral(F32, "batched_mm"))
-    assert report, report
     assert "model.layers.0.mlp.experts.act_fn" in report.unchecked
+
+
+def test_rows_that_another_implementation_arranges_otherwise_are_matched():
+    inputs, other = {"input_ids": torch.arange(3, 13)[None]}, mixtral(F32, "batched_mm")
+    other.model.layers[1].mlp.experts.act_fn.register_forward_hook(lambda _, __, y: y * 1.02)
+    report = hu.check(mixtral(F32), inputs | {"labels": inputs["input_ids"]}, against=other, grad="loss")
+    assert report.first_bad == "model.layers.1.mlp.experts.act_fn"
+    assert all("layers.1.mlp" in name or "layers.1.post" in name for name in at_fault(report)), report
+    assert report["grad/model.layers.0.mlp.experts.act_fn"].verdict.passed
 
 
 def after_router(change):

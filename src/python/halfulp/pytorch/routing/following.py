@@ -81,7 +81,9 @@ def judged(
         # The source cannot go on from the backend's indices. They are found wrong at their own tensor.
         return report_of(imported)
     report = report_of(bound)
-    if report.passed or not bound.binding.choices:
+    # A tie that hardly changes the results still changes which rows the experts get.
+    is_whole = supplied.tensors.keys().isdisjoint(_mismatched(bound, supplied))
+    if (report.passed and is_whole) or not bound.binding.choices:
         return report
     outputs = {name: each for name, each in supplied.tensors.items() if name in bound.network.output_names}
     with bound.importer.setting():

@@ -62,9 +62,10 @@ class Shadow(RealTensors):
         self.turns: dict[Operation, Turn] = {}
         #: For each discretising step and each sort, its results that are no floats, by their positions.
         self.outcomes: dict[Operation, dict[int, Tensor]] = {}
-        #: The tensors that took the backend's values after each step, and the names of all those.
+        #: The tensors that took the backend's values after each step.
         self.cuts: dict[Step, list[Tensor]] = collections.defaultdict(list)
-        self.matched: set[str] = set()
+        #: The names of those, each with its `Match.order`.
+        self.matched: dict[str, Tensor | None] = {}
 
     @classmethod
     def of(cls, recording: Recording, answers: Answers) -> "Shadow":
@@ -114,10 +115,10 @@ class Shadow(RealTensors):
         if theirs is None:
             return
         weights = {each.originals[0].untyped_storage().data_ptr() for each in self._shared}
-        if not overwrite(self.real(tensor), theirs, weights):
-            self._tensors[id(tensor)] = theirs
+        if not overwrite(self.real(tensor), theirs.values, weights):
+            self._tensors[id(tensor)] = theirs.values
         self.cuts[step].append(tensor)
-        self.matched.add(name)
+        self.matched[name] = theirs.order
 
     def _execute(self, step: Operation) -> list[Tensor]:
         has_floats = any(each.is_floating_point() for each in (*step.called.tensors, *step.results))

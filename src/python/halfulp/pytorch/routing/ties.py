@@ -129,8 +129,8 @@ class _Search:
                 for name, ours in result.tensors.items():
                     is_routed = path_of(name) in self._supplied.dispatched
                     if not is_routed and (theirs := self._supplied.like(name, ours)) is not None:
-                        errors.append(_squares(ours, theirs))
-                        overwrite(ours, theirs, self._weights)
+                        errors.append(_squares(ours, theirs.values))
+                        overwrite(ours, theirs.values, self._weights)
 
         source = ForcedSource(self._imported.source, forced, ModuleCalls(go_on_from_theirs))
         results = eager.run(dataclasses.replace(self._imported, source=source), request or self._request)

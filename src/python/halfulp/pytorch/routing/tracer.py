@@ -45,8 +45,8 @@ class Binding(NamedTuple):
     choices: Mapping[Turn, Tensor]
     #: For a top-k that need not be sorted, the rank that the backend has at each place.
     ranks: Mapping[Operation, Tensor]
-    #: The names of the supplied tensors that stand for the source's own.
-    matched: set[str]
+    #: The names of the supplied tensors that stand for the source's own, each with its `Match.order`.
+    matched: Mapping[str, Tensor | None]
 
 
 class BoundTracer(Tracer):
@@ -77,10 +77,19 @@ class BoundTracer(Tracer):
     def _name(self, step: ModuleResult) -> None:
         if path_of(step.call) in self._unordered:
             return
-        for tensor in step.tensors.values():
+        orders: dict[Slot, Tensor] = {}
+        for name, tensor in step.tensors.items():
             if (slot := self._slots.get(id(tensor))) is not None:
                 self._put_behind_guard(slot)
+                if (order := self._binding.matched.get(name)) is not None:
+                    orders[slot] = order
+        # A name is that of the rows in the backend's order. Its readers get them back in the source's.
+        for slot, order in orders.items():
+            with self._tape.label(path_of(step.call), "result"):
+                slot.reshape(slot.layout, _rows(slot.read(), order))
         super()._name(step)
+        for slot, order in orders.items():
+            _replace(slot, _rows(slot.read(), order.argsort()))
 
     def _put_behind_guard(self, slot: Slot) -> None:
         """So that no run, however it is sliced, gives a result or a gradient past the guard."""
@@ -93,11 +102,7 @@ class BoundTracer(Tracer):
         if self._guard is None:
             return
         value = slot.read()
-        value = ops.where(self._guard, value, self._tape.constant(0, value.dtype))
-        if slot.has_gradient:
-            slot.reroute(value, of_base_too=False)
-        else:
-            slot.reshape(slot.layout, value)
+        _replace(slot, ops.where(self._guard, value, self._tape.constant(0, value.dtype)))
 
     def _compute(self, step: Operation) -> tuple[list[Value], bool]:
         values, has_gradient = super()._compute(step)
@@ -124,6 +129,18 @@ class BoundTracer(Tracer):
                 values[0] = _gathered(x, values[1], step.called.named()["dim"])
         self.computations[step] = Computation(operands, values, is_frozen=True)
         return values, has_gradient
+
+
+def _replace(slot: Slot, value: Value) -> None:
+    """Its later readers get `value`, which has the same elements."""
+    if slot.has_gradient:
+        slot.reroute(value, of_base_too=False)
+    else:
+        slot.reshape(slot.layout, value)
+
+
+def _rows(x: Value, order: Tensor) -> Value:
+    return ops.gather(x.reshape(len(order), -1), x.constant(order, np.int64)).reshape(x.shape)
 
 
 def _order_without_ties(x: Value, dim: int, descending: bool) -> Value:
