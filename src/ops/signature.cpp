@@ -79,7 +79,11 @@ std::vector<GivenOperand> completed(std::string_view operation, const std::vecto
                                     std::vector<GivenOperand> operands) {
   std::size_t position = 0;
   for (const Parameter& parameter : parameters) {
-    if (parameter.kind == Kind::list || parameter.kind == Kind::rest) return operands;
+    if (parameter.kind == Kind::list || parameter.kind == Kind::rest) {
+      if (std::ranges::all_of(operands, [](const GivenOperand& each) { return each.has_value(); }))
+        return operands;
+      throw ShapeError(fmt::format("{}: none of its {} may be absent", operation, parameter.name));
+    }
     if (!parameter.is_operand()) continue;
     if (position == operands.size()) operands.emplace_back();
     GivenOperand& operand = operands[position++];
