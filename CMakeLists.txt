@@ -47,6 +47,15 @@ halfulp_layer(cli COLD ABOVE check fuzz study LINKS CLI11::CLI11)
 set_source_files_properties(src/cli/cli.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}"
                                                        COMPILE_OPTIONS -O0)
 
+halfulp_layer(c COLD SHARED ABOVE check HEADERS halfulp.h)
+set_source_files_properties(src/c/boundary.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}")
+# Its users need no C++. It is never unloaded, since worker threads outlive its calls.
+set_target_properties(halfulp_c PROPERTIES OUTPUT_NAME halfulp EXPORT_NAME c INTERFACE_COMPILE_FEATURES ""
+  VERSION ${PROJECT_VERSION} SOVERSION ${PROJECT_VERSION_MAJOR}.${PROJECT_VERSION_MINOR}
+  LINK_DEPENDS ${PROJECT_SOURCE_DIR}/src/c/exports.map)
+target_link_options(halfulp_c PRIVATE
+  LINKER:--version-script=${PROJECT_SOURCE_DIR}/src/c/exports.map LINKER:-z,nodelete LINKER:--as-needed)
+
 target_sources(halfulp_cli PRIVATE fuzz/mutants.cpp)
 target_include_directories(halfulp_cli PRIVATE fuzz)
 

@@ -29,6 +29,7 @@ halfulp_test(io halfulp_io)
 halfulp_test(train halfulp_train)
 halfulp_test(check halfulp_check)
 halfulp_test(library halfulp::halfulp)
+halfulp_test(c halfulp::c)
 
 # tests/package builds this outside the checkout. Here it only gives the linter its flags.
 add_executable(outside EXCLUDE_FROM_ALL package/outside.cpp)

@@ -72,21 +72,6 @@ std::string text_of(const io::Results& results) {
   return table(rows) + notes;
 }
 
-NamedTensors with_enclosures(const io::Results& results) {
-  NamedTensors tensors = io::tensors_of(results);
-  const auto add = [&](const std::string& name, const Tensor& tensor) {
-    if (tensors.emplace(name, tensor).second) return;
-    throw NameError(fmt::format("--out needs the name {} for a bound; rename that result", in_quotes(name)));
-  };
-  for (const io::Result& result : results) {
-    if (!result.enclosure) continue;
-    add("uncertified/" + result.name, result.enclosure->uncertified);
-    add("lower/" + result.name, result.enclosure->lower);
-    add("upper/" + result.name, result.enclosure->upper);
-  }
-  return tensors;
-}
-
 class RunCommand final : public Command {
  public:
   void declare(Options& options) override {
@@ -130,7 +115,8 @@ class RunCommand final : public Command {
       manifest->write(io::stored(manifest_of(manifest_, what_, model_sha256, bound, results_), true));
       manifest->flush();
     }
-    if (!out_.empty()) save_tensors(out_, with_enclosures(results_), {{"halfulp.numerics", what_.numerics}});
+    if (!out_.empty())
+      save_tensors(out_, io::with_enclosures(results_), {{"halfulp.numerics", what_.numerics}});
     if (manifest) manifest->commit();
     print(text);
     const bool certified = std::none_of(results_.begin(), results_.end(),

@@ -1,10 +1,29 @@
 #include "io/job.hpp"
 
+#include <fmt/core.h>
+
+#include "tensor/text.hpp"
+
 namespace halfulp::io {
 
 NamedTensors tensors_of(const Results& results) {
   NamedTensors tensors;
   for (const Result& result : results) tensors.emplace(result.name, result.tensor);
+  return tensors;
+}
+
+NamedTensors with_enclosures(const Results& results) {
+  NamedTensors tensors = tensors_of(results);
+  const auto add = [&](const std::string& name, const Tensor& tensor) {
+    if (tensors.emplace(name, tensor).second) return;
+    throw NameError(fmt::format("the name {} is needed for a bound; rename that result", in_quotes(name)));
+  };
+  for (const Result& result : results) {
+    if (!result.enclosure) continue;
+    add("uncertified/" + result.name, result.enclosure->uncertified);
+    add("lower/" + result.name, result.enclosure->lower);
+    add("upper/" + result.name, result.enclosure->upper);
+  }
   return tensors;
 }
 

@@ -18,6 +18,8 @@ struct Result {
 };
 using Results = std::vector<Result>;
 NamedTensors tensors_of(const Results& results);
+/// The same, with uncertified/<name>, lower/<name> and upper/<name> for each that has an enclosure.
+NamedTensors with_enclosures(const Results& results);
 
 /// A request, checked and planned once, to run any number of times.
 class Job {
