@@ -20,7 +20,7 @@ from ...arrays import DTYPES
 from ..recording.calls import ModuleCalls, first_argument, is_dense, parts_of, replacing, unwrapped
 from ..recording.steps import ModuleResult
 
-_DTYPES = {getattr(torch, each.name) for each in DTYPES.values()}
+_DTYPES = {getattr(torch, each.name) for each in DTYPES.values() if hasattr(torch, each.name)}
 #: A compiled graph is used again only if the hooks have the same numbers. PyTorch counts its own from 0.
 _FIRST_HOOK = 2**62
 
