@@ -61,8 +61,8 @@ class Reporter {
         report.failing_region = extract_region(subject_, claim);
       }
       const bool is_costly = subject_.is_deep(claim.node) && diagnosed > 0;
-      if (options_.diagnose && is_fault(finding.verdict) && is_floating(finding.type.dtype) &&
-          diagnosed < most_diagnoses && !is_costly && diagnose(results_[i], finding))
+      if (options_.diagnose && is_fault(finding.verdict) && diagnosed < most_diagnoses && !is_costly &&
+          diagnose(results_[i], finding))
         ++diagnosed;
       if (finding.verdict <= Verdict::ok) finding.same_function = true;
       has_numbers.push_back(finding.verdict > Verdict::ok || results_[i].has_numbers);

@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "check/causes/diagnosis.hpp"
+#include "check/causes/quantisers.hpp"
 #include "check/hypotheses.hpp"
 #include "check/real_values.hpp"
 #include "check/tolerance.hpp"
@@ -16,8 +17,9 @@ namespace {
 
 class Checker {
  public:
-  Checker(const Regions& regions, const CheckOptions& options, bool fused = false)
-      : regions_(regions), options_(options), fused_(fused) {}
+  Checker(const Regions& regions, const CheckOptions& options, bool fused = false,
+          Midpoints midpoints = Midpoints::as_branches)
+      : regions_(regions), options_(options), fused_(fused), midpoints_(midpoints) {}
 
   std::vector<Judgement> run(const Uncut& uncut) && {
     Claims claims(regions_.claims.size());
@@ -36,6 +38,7 @@ class Checker {
     return {.assumptions = options_.profile.data().assumptions,
             .effort = effort,
             .fused = fused_,
+            .midpoints = midpoints_,
             .uncut = uncut};
   }
 
@@ -50,9 +53,28 @@ class Checker {
     Sweep first = sweep(regions_, claims, trial(Effort::quick, uncut), options_);
     results_ = std::move(first.judgements);
     uncut_ = std::move(first.uncut);
+    std::map<std::size_t, Judgement> quantised = judge_quantised();
     allow_for_branches();
     retry_carefully();
     retry_as_accepted();
+    results_.merge(quantised);
+  }
+
+  /// Takes out the claims whose quantisers need another treatment, and judges them anew. Even a pass is,
+  /// since it is worth no more than what that treatment would excuse.
+  std::map<std::size_t, Judgement> judge_quantised() {
+    std::map<Midpoints, Claims> by_treatment;
+    for (const auto& [claim, result] : results_) {
+      if (result.midpoints > midpoints_) by_treatment[result.midpoints].push_back(claim);
+    }
+    std::map<std::size_t, Judgement> judged;
+    for (const auto& [treatment, claims] : by_treatment) {
+      for (const std::size_t claim : claims) results_.erase(claim);
+      Checker other(regions_, options_, fused_, treatment);
+      other.judge(claims, kept_uncut());
+      judged.merge(other.results_);
+    }
+    return judged;
   }
 
   /// A tensor that passed would have been excused more, had it failed, and its pass is worth no more than
@@ -197,6 +219,7 @@ class Checker {
   const Regions& regions_;
   const CheckOptions& options_;
   bool fused_;
+  Midpoints midpoints_;
   std::map<std::size_t, Judgement> results_;
   std::map<std::size_t, Tensor> uncut_;
 };
@@ -212,8 +235,12 @@ void explain(const Regions& regions, const Judgement& failure, const CheckOption
   // With the branches that the backend took, if it took any otherwise.
   const Trial again{.assumptions = options.profile.data().assumptions,
                     .effort = failure.flips + failure.kinks > 0 ? Effort::follow_branches : Effort::quick,
-                    .closest_miss = infinity};
-  Diagnosis diagnosis = diagnose(regions, 0, again, options);
+                    .closest_miss = infinity,
+                    .midpoints = failure.midpoints};
+  // An emulation that predicts whole levels says more than a factor that is fitted to them.
+  const auto of_levels = quantisation_fault(regions, Arrays(options.execution.kernels));
+  if (!of_levels && !is_floating(finding.type.dtype)) return;
+  Diagnosis diagnosis = of_levels ? Diagnosis{{*of_levels}, true} : diagnose(regions, 0, again, options);
   finding.is_diagnosed = true;
   if (diagnosis.explanations.empty()) return;
   finding.explanations = std::move(diagnosis.explanations);

@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "check/budget/levels.hpp"
 #include "check/causes/fit.hpp"
 #include "check/discrete.hpp"
 #include "check/shape/outliers.hpp"
@@ -37,6 +38,10 @@ double limit_of(bool is_narrow, bool fused, double freedom) {
   const double least = fused ? 1.2 : 1.65;
   return least + (6 - least) / std::sqrt(freedom);
 }
+
+/// The same where flipped levels outweigh the rounding of floats. The members flip at least as many as a
+/// backend.
+double limit_of_levels(double freedom) { return 2 + 4 / std::sqrt(freedom); }
 
 /// The most that rounding in the reference leaves of a zero, in units of the backend's expected error.
 double residue_of_zero(const Evidence& evidence) {
@@ -133,7 +138,10 @@ class Judge {
       result_.is_narrow = finding_.eager_error > least_narrow_error && errors_->expected_squares() > 0;
     }
     freedom_ = std::min(count_, tolerance_.freedom);
-    limit_ = limit_of(result_.is_narrow, evidence_.state.fused, freedom_);
+    by_levels_ =
+        tolerance_.follows_levels && count_ > least_narrow_error * least_narrow_error * tally_.value_squares;
+    limit_ = by_levels_ && !result_.is_narrow ? limit_of_levels(freedom_)
+                                              : limit_of(result_.is_narrow, evidence_.state.fused, freedom_);
     finding_.rms_z =
         result_.is_narrow ? errors_->level_of(errors_->error) : std::sqrt(tally_.error_squares / count_);
   }
@@ -194,14 +202,24 @@ class Judge {
     if (!result_.is_narrow) {
       // A failure is tried again with the real order of its sums, which may widen the budget by this much.
       constexpr double retried = 1.75;
-      return retried * limit_ *
-             std::sqrt(count_ / std::fmin(tally_.value_squares, tally_.unit_squares * mean_square));
+      const double least =
+          limit_ * std::sqrt(count_ / std::fmin(tally_.value_squares, tally_.unit_squares * mean_square));
+      if (by_levels_) return 1.2 * std::max(least, by_flips()) + (is_within_budget() ? own : 0);
+      return std::max(retried * least, by_flips());
     }
     const Elements ones(errors_->error.size(), std::sqrt(mean_square));
     const double by_size =
         1.1 * limit_ / std::min(errors_->level_of(errors_->centre), errors_->level_of(ones));
     const double excused = 2.1 * rounded_number * evidence_.storage.unit();
     return std::max(by_size + excused / std::sqrt(freedom_), excused) + (is_within_budget() ? own : 0);
+  }
+
+  /// Even noise would show beside the elements that no flip reaches, but a fault that moves levels need not.
+  double by_flips() const {
+    if (evidence_.state.midpoints != Midpoints::noise) return 0;
+    Norm noise;
+    for (const double sigma : tolerance_.sigma.values()) noise.add(sigma);
+    return limit_ * noise.over(tally_.size);
   }
 
   bool is_within_budget() const { return tally_.specials + tally_.beyond == 0 && finding_.budget_used <= 1; }
@@ -250,7 +268,9 @@ class Judge {
                   count_text(tally_.unjudged, size) + " without a finite budget, or without a derivative");
     result_.passes_as_zero = tally_.value_squares < residue() && result_.flips + result_.kinks == 0 &&
                              evidence_.state.effort != Effort::branches_as_noise;
-    give(Verdict::ok, tally_.unjudged > 0 ? count_text(tally_.unjudged, size) + " not judged" : "");
+    give(Verdict::ok, tally_.unjudged > 0 ? count_text(tally_.unjudged, size) + " not judged"
+                      : by_levels_        ? "levels near a midpoint may go either way, and count as noise"
+                                          : "");
   }
 
   void decide_on_fault() {
@@ -278,7 +298,8 @@ class Judge {
                   count_text(tally_.beyond, size) + " outside the worst case of any rounding");
     const bool is_far = result_.is_narrow ? finding_.rms_z >= beyond_imprecision || !is_spread
                                           : evidence_.deep && finding_.budget_used > far_past_limit;
-    const std::string_view expected = !result_.is_narrow      ? "the expected rounding error"
+    const std::string_view expected = by_levels_              ? "what levels near a midpoint make"
+                                      : !result_.is_narrow    ? "the expected rounding error"
                                       : evidence_.state.fused ? "that of a fused kernel"
                                                               : "that of eager code";
     give(is_gross || is_far ? Verdict::wrong : Verdict::imprecise,
@@ -329,9 +350,35 @@ class Judge {
   Tally tally_;
   std::shared_ptr<Errors> errors_;
   double count_ = 1, freedom_ = 1, limit_ = 0;
+  bool by_levels_ = false;
   Outliers outliers_;
   std::optional<Direction> direction_;
 };
+
+/// Of integers or flags that follow from a quantiser's levels.
+Judgement measure_variants(const Evidence& evidence) {
+  const auto& [state, claim, got, exact] =
+      std::tie(evidence.state, evidence.claim, evidence.got, evidence.exact);
+  if (!evidence.estimate.levels.is_whole) {
+    Estimate estimate = evidence.estimate;
+    for (const auto& [channel, variant] : estimate.variants)
+      estimate.alternatives.push_back({variant, 1, false, false});
+    estimate.candidates = nullptr;
+    return measure_discrete({state, claim, evidence.deep, evidence.storage, got, estimate, exact});
+  }
+  TileClaim of_floats = claim;
+  of_floats.dtype = f64;
+  const Estimate numbers = as_numbers(state.arrays, evidence.estimate);
+  const Evidence as_floats{state, of_floats, true, format_of(f64), got, numbers, exact, {}, evidence.uncut};
+  Judgement result = Judge(as_floats).judge();
+  result.passes_as_zero = false;
+  result.finding.statistical = evidence.deep;
+  if (is_fault(result.finding.verdict)) {
+    result.finding.verdict = Verdict::wrong;
+    result.finding.reason = "it differs by more than the levels near a midpoint could make it";
+  }
+  return result;
+}
 
 }  // namespace
 
@@ -378,7 +425,10 @@ Judgement measure_exact(const Arrays& arrays, const Tensor& got, const std::opti
 }
 
 Judgement measure(const Evidence& evidence) {
-  Judgement result = is_floating(evidence.claim.dtype) ? Judge(evidence).judge() : measure_discrete(evidence);
+  Judgement result = is_floating(evidence.claim.dtype)    ? Judge(evidence).judge()
+                     : evidence.estimate.variants.empty() ? measure_discrete(evidence)
+                                                          : measure_variants(evidence);
+  result.midpoints = std::max(evidence.state.midpoints, treatment_of(evidence.estimate.levels));
   result.has_unfollowed_flips |= evidence.claim.is_gradient || evidence.estimate.jumps == Jumps::entangled;
   result.may_branch = evidence.estimate.may_branch;
   result.passes_as_zero &= result.finding.verdict == Verdict::ok;

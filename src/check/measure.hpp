@@ -46,6 +46,8 @@ struct Judgement {
   bool has_unfollowed_flips = false;
   /// A branch in its region reads a value that the backend has rounded.
   bool may_branch = false;
+  /// The treatment that its quantisers got, or need.
+  Midpoints midpoints = Midpoints::as_branches;
   /// How many finite elements were judged, and whether any of the others is NaN.
   std::int64_t numbers = 0;
   bool has_nan = false;

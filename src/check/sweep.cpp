@@ -36,7 +36,8 @@ class Sweeper {
         claims_(claims),
         trial_(trial),
         options_(options),
-        state_{Arrays(options.execution.kernels), trial.assumptions, trial.effort, trial.fused},
+        state_{Arrays(options.execution.kernels), trial.assumptions, trial.effort, trial.fused,
+               trial.midpoints},
         evaluator_(Exact{}, {.kernels = options.execution.kernels}),
         needs_(graph_.size()),
         lanes_(graph_.size()) {
@@ -72,6 +73,9 @@ class Sweeper {
                                          ? coarser(inside, claim.dtype)
                                          : inside);
   }
+  bool is_deep(const TileClaim& claim) const {
+    return regions_.facts[claim.node].is_deep || trial_.midpoints == Midpoints::noise;
+  }
   bool is_narrow(const TileClaim& claim) const {
     return is_floating(claim.dtype) && coarsest(claim).precision < 24;
   }
@@ -91,7 +95,8 @@ class Sweeper {
   void judge(const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal) {
     const std::optional<Tensor> uncut = trial_.uncut ? trial_.uncut(one.claim) : std::nullopt;
     const Judgement& made = result_.judgements[one.claim] = judgement_of(here, one, ideal, uncut);
-    if (uncut && (is_fault(made.finding.verdict) || options_.precision == Precision::fused))
+    if (uncut && (is_fault(made.finding.verdict) || made.midpoints > trial_.midpoints ||
+                  options_.precision == Precision::fused))
       result_.uncut.emplace(one.claim, *uncut);
   }
 
@@ -103,9 +108,8 @@ class Sweeper {
     const TileClaim& claim = regions_.claims[one.claim];
     const Estimate estimate =
         held_in(context_of(claim.node, 2), *here.estimate, state_.assumptions.stored(claim.dtype));
-    Evidence evidence{state_,          claim,   regions_.facts[claim.node].is_deep,
-                      coarsest(claim), one.got, estimate,
-                      *here.exact,     ideal,   uncut};
+    Evidence evidence{state_,      claim, is_deep(claim), coarsest(claim), one.got, estimate,
+                      *here.exact, ideal, uncut};
     evidence.keeps_errors = trial_.for_diagnosis;
     if (trial_.fits && !trial_.for_diagnosis) evidence.steps = [&] { return steps_of(claim.node); };
     return measure(evidence);
@@ -115,7 +119,7 @@ class Sweeper {
     std::vector<bool> roots(graph_.size());
     for (const std::size_t position : claims_) {
       const TileClaim& claim = regions_.claims[position];
-      const bool deep = regions_.facts[claim.node].is_deep;
+      const bool deep = is_deep(claim);
       Needs& needs = needs_[claim.node];
       needs = {true, !deep, needs.members || deep || trial_.effort != Effort::quick || is_narrow(claim)};
       roots[claim.node] = true;

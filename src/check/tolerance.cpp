@@ -26,6 +26,34 @@ double freedom_of(const std::vector<Tensor>& members, const Tensor& sigma) {
   return freedom > 0 ? std::max(1.0, freedom / 4) : infinity;
 }
 
+/// The spread of each element, raised to what is typical of its kind: of the elements that depend on a level
+/// near a midpoint, or of the others. So a flip excuses nothing in another row.
+Tensor floored_by_kind(const Evidence& evidence, const Tensor& spread, double negligible,
+                       Tolerance& tolerance) {
+  /// A level that no member flipped may be off by twice its gap.
+  constexpr double share_of_doubt = 2 / z_limit;
+  const Elements doubt = tolerance.doubt->values(), centre = tolerance.centre.values();
+  Elements sigma = spread.values(), of_others = sigma;
+  double squares = 0, count = 0;
+  for (std::size_t i = 0; i < sigma.size(); ++i) {
+    if (doubt[i] == 0 || !(std::abs(centre[i]) < 1e30)) continue;
+    squares += sigma[i] * sigma[i];
+    count += 1;
+    of_others[i] = 0;
+  }
+  tolerance.follows_levels = count > 0.75 * static_cast<double>(sigma.size());
+  // Flips are few and large, so their mean square tells more than their median.
+  const double of_levels = std::sqrt(squares / std::max(count, 1.0));
+  const double of_rounding = is_floating(evidence.got.dtype())
+                                 ? typical_sigma(Tensor::of(spread.shape(), of_others, f64), negligible)
+                                 : 0;
+  for (std::size_t i = 0; i < sigma.size(); ++i) {
+    const double floor = doubt[i] != 0 || tolerance.follows_levels ? of_levels : of_rounding;
+    sigma[i] = std::max({sigma[i], floor, share_of_doubt * std::abs(doubt[i])});
+  }
+  return Tensor::of(spread.shape(), sigma, f64);
+}
+
 /// Makes each coefficient 0 or 1, and then changes one or two at a time while that lessens the misfit, which
 /// is c'Gc - 2c't plus a constant.
 void make_whole(std::vector<double>& coefficients, std::span<const double> gram,
@@ -111,8 +139,11 @@ Tolerance tolerance_of(const Evidence& evidence) {
   if (evidence.deep || !tolerance.members.empty()) {
     // A few members tell little of one element, so none is held to less than is typical of the tensor.
     const Tensor spread = spread_of(tolerance.members, shape);
-    const double floor = typical_sigma(spread, precision.precision < 24 ? 0 : 0x1p16 * underflow(precision));
-    const Tensor floored = arrays.each(spread, [floor](double x) { return std::max(x, floor); }).contiguous();
+    const double negligible = precision.precision < 24 ? 0 : 0x1p16 * underflow(precision);
+    const auto raised = [floor = typical_sigma(spread, negligible)](double x) { return std::max(x, floor); };
+    const Tensor floored = evidence.state.midpoints == Midpoints::noise && tolerance.doubt
+                               ? floored_by_kind(evidence, spread, negligible, tolerance)
+                               : arrays.each(spread, raised).contiguous();
     const bool by_members = evidence.deep || evidence.storage.precision < 24;
     if (by_members) tolerance.freedom = freedom_of(tolerance.members, floored);
     // The members see errors that move together, which the bounds take to be independent.
@@ -172,7 +203,8 @@ void follow_flips(const Evidence& evidence, const Tensor& got, Tolerance& tolera
   // The search for whole coefficients can miss the right ones.
   result.has_unfollowed_flips |= !evidence.claim.is_gradient && result.flips > 1;
   // Two flips on one path make more than the sum of their effects.
-  const double share = evidence.deep && result.flips > 1 ? std::max(0x1p-9, 2 * unit) : 2 * unit;
+  const bool may_meet = evidence.deep || evidence.state.midpoints == Midpoints::followed;
+  const double share = may_meet && result.flips > 1 ? std::max(0x1p-9, 2 * unit) : 2 * unit;
   tolerance.centre = arrays.added(tolerance.centre, total);
   tolerance.sigma = with_rounding(tolerance.sigma, total, share);
   if (tolerance.worst) tolerance.worst = with_rounding(*tolerance.worst, total, z_limit * share);

@@ -17,6 +17,8 @@ struct Tolerance {
   std::vector<Tensor> members;
   std::optional<Tensor> doubt;
   double freedom = infinity;  ///< how many independent errors the tensor has, if fewer than its elements
+  /// Nearly every element depends on levels that count as noise.
+  bool follows_levels = false;
 };
 
 Tolerance tolerance_of(const Evidence& evidence);

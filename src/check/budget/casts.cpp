@@ -4,12 +4,14 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/budget/levels.hpp"
+
 namespace halfulp::checking {
 namespace {
 
-/// A rounding to 8 bits or fewer is part of the function, and no noise: a backend has the model's level, but
-/// where its own errors reach across a midpoint.
-Estimate quantised(const Step& step, const primitive::Cast& cast) {
+/// A cast to fp8 or fp4 has no candidates that could be listed, so an element near a midpoint gets the gap
+/// between its two levels as its error.
+Estimate with_gaps(const Step& step, const primitive::Cast& cast) {
   const Arrays& arrays = step.arrays();
   const Estimate& x = step.operands[0];
   const Tensor reach = reach_of(step, x);
@@ -71,7 +73,7 @@ Estimate held_in(const StepContext& context, const Estimate& x, const NumberForm
   if (x.digits <= format.precision || !is_floating(x.value.dtype()) || !context.carries()) return x;
   const Tensor distinct = unrepeated(x.value);
   const auto is_held = [&](double a) { return !(std::abs(a) < 1e30) || holds(format, a); };
-  if (x.is_certain() && std::ranges::all_of(distinct.values(), is_held)) return x;
+  if ((x.is_certain() || x.levels.is_whole) && std::ranges::all_of(distinct.values(), is_held)) return x;
   Estimate result = loosened(context, x, format);
   // One rounded number is no noise but a factor, which the fit allows for.
   if (distinct.size() == 1 && x.value.size() > 1) result.deviations = x.deviations;
@@ -102,7 +104,7 @@ Estimate converted(const Step& step, const primitive::Cast& cast) {
     return result;
   }
   if (cast.dtype == f64) return x;
-  if (size_of(cast.dtype) == 1 && !step.is_result) return quantised(step, cast);
+  if (size_of(cast.dtype) == 1 && (is_quantiser(step) || !step.is_result)) return with_gaps(step, cast);
   Estimate result = x;
   const Tensor rounded = arrays.exactly(cast, {&x.value, 1}, step.type);
   result.value = arrays.each(x.value, rounded, [largest = target.largest](double a, double near) {

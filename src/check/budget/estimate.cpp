@@ -217,6 +217,7 @@ Estimate with_local(const StepContext& context, const Estimate& inherited,
     for (std::size_t i = 0; i < channels.size(); ++i) copy(deviations[i], tile.deviations[i]);
     fill(tile);
   });
+  result.levels = inherited.levels;
   result.jumps = inherited.jumps;
   result.candidates = inherited.candidates;
   result.samples = inherited.samples;

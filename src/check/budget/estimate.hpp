@@ -41,6 +41,25 @@ enum class Jumps : std::uint8_t {
   entangled,  ///< they are too many, or act on one another or on later branches
 };
 
+/// How a sweep treats the levels of a quantiser that lie near a midpoint (levels.hpp).
+enum class Midpoints : std::uint8_t {
+  as_branches,  ///< like any other tie. That is exact, but ends at a product or a long sum.
+  followed,     ///< each has a `Flip`, to be fitted to the error
+  noise,        ///< each member of the ensemble quantises its own value
+};
+
+/// What the quantisers before a value have done to it. All but `is_whole` is known in the first sweep only.
+struct Levels {
+  /// It holds levels, or exact sums and products of them, in a backend too.
+  bool is_whole = false;
+  /// How many elements may have another level, by the number of their quantiser.
+  std::map<int, std::int64_t> fragile;
+  /// Some of them went into a product or a noisy sum; they cannot be followed one by one.
+  bool is_summed = false, are_many = false;
+  /// How many more quantisers in a row they went through.
+  int requantisations = 0;
+};
+
 struct Estimate {
   /// In f64 once anything was computed.
   Tensor value;
@@ -50,6 +69,9 @@ struct Estimate {
   /// Signed distances by channel: one for each member of the ensemble, then one for each `Flip`. A missing
   /// one is zero. Distances, rather than noisy values, stay meaningful for an f64 backend.
   std::map<int, Tensor> deviations;
+  /// What an integer or a boolean tensor is in each channel where a quantiser before it gave other levels.
+  std::map<int, Tensor> variants;
+  Levels levels;
   std::vector<Alternative> alternatives;
   Jumps jumps = Jumps::none;
   /// All the values that its elements may have by those branches, where they can be listed. Alternatives are
@@ -107,6 +129,7 @@ struct SweepState {
   Effort effort = Effort::quick;
   /// The backend must keep all but the factors of its products in f32, and round once.
   bool fused = false;
+  Midpoints midpoints = Midpoints::as_branches;
   int members = 8;
   /// Contractions of fewer terms keep the quick budget, since no order of theirs could explain the failure.
   double fewest_ordered_terms = 0;

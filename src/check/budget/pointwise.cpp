@@ -4,7 +4,7 @@
 #include <limits>
 #include <numbers>
 
-#include "check/budget/estimate.hpp"
+#include "check/budget/levels.hpp"
 #include "spec/binary.hpp"
 #include "spec/unary.hpp"
 
@@ -192,7 +192,7 @@ class LocalError {
       : stored_(step.stored()),
         working_(step.working()),
         unit_(stored_.unit() * (step.assumptions().truncates() ? 2 : 1)),
-        certain_(step.is_noiseless() && !step.in_recipe) {
+        certain_((step.is_noiseless() && !step.in_recipe) || keeps_levels_whole(step)) {
     if (const auto* map = std::get_if<primitive::Map>(&step.primitive)) {
       if (spec::record_of(map->function).result == spec::Result::exact) return;
       kind_ = Kind::function;
@@ -212,6 +212,8 @@ class LocalError {
       case Binary::add:
       case Binary::sub:
         kind_ = step.in_recipe && step.may_be_regrouped ? Kind::distributed : Kind::sum;
+        // Adding a zero point is exact. Taking one off may be regrouped with the scale.
+        if (function == Binary::add && certain_) kind_ = Kind::sum;
         return;
       case Binary::mul: kind_ = Kind::rounding; return;
       case Binary::div:

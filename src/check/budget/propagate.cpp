@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/budget/levels.hpp"
 #include "check/budget/ties/candidates.hpp"
 #include "check/storage.hpp"
 #include "engine/widened.hpp"
@@ -248,12 +249,20 @@ Estimate of_primitive(const Step& given) {
     if (given.rounds_to_storage || (contracts(given.primitive) && k < 2))
       operands[k] = held_in(context, operands[k], given.storage());
   }
+  const bool quantises = is_quantiser(given);
+  if (quantises) operands[0] = with_zero_point(given);
   const Step step{given, given.primitive, operands, given.type};
 
-  Estimate result = is_floating(step.type.dtype) ? floating_result(step) : branch(step);
+  const bool has_own_rule = quantises && step.state->midpoints != Midpoints::as_branches;
+  Estimate result = has_own_rule                   ? quantised(step)
+                    : is_floating(step.type.dtype) ? floating_result(step)
+                                                   : branch(step);
   result.jumps = std::max(result.jumps, inherited_jumps(step));
-  result.candidates = candidates_of(step);
-  result.samples = samples_of(step);
+  if (!has_own_rule) {
+    result.candidates = candidates_of(step);
+    result.samples = samples_of(step);
+  }
+  follow_levels(step, result);
   if (!std::holds_alternative<p::Cast>(step.primitive))
     result.digits = computes ? step.stored().precision : 1;
   for (const Estimate& operand : operands) {

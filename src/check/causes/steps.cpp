@@ -133,7 +133,10 @@ std::optional<Steps> Steps::of(const Regions& regions, NodeId node, const Arrays
 
 Tensor Steps::computed(const Step& step, std::span<const Tensor> operands) const {
   if (!step.primitive) return step.value;
-  return evaluate_widened(*step.primitive, operands, step.value.type(), arrays_.context(true));
+  // The value of a cast from an integer is kept in f64, like any other float.
+  const auto* cast = step.as<primitive::Cast>();
+  const TensorType type{cast != nullptr ? cast->dtype : step.value.dtype(), step.value.shape()};
+  return evaluate_widened(*step.primitive, operands, type, arrays_.context(true));
 }
 
 Elements Steps::change(const std::vector<std::size_t>& at, const Compute& instead) const try {

@@ -41,6 +41,11 @@ double work_of(const Node& node) {
   return computes ? 1 : 0;
 }
 
+/// Quantised values and their sums, as against indices and flags.
+bool holds_levels(const Node& node) {
+  return node.operation && is_integer(node.type.dtype) && size_of(node.type.dtype) < 8;
+}
+
 struct Step {
   NodeId node;
   /// The positions of the steps that it is computed from. None at the start of the region.
@@ -79,9 +84,10 @@ class Splitter {
     for (NodeId id = graph.size(); id-- > 0;) {
       const std::vector<NodeId>& operands = graph.node(id).operands;
       for (std::size_t i = 0; i < operands.size(); ++i) {
-        if (!is_floating(graph.node(operands[i]).type.dtype)) continue;
+        const Node& operand = graph.node(operands[i]);
+        if (!is_floating(operand.type.dtype) && !holds_levels(operand)) continue;
         operands_[id].push_back(operands[i]);
-        if (!is_reached[id] || !graph.passes_cotangent(id, i)) continue;
+        if (!is_reached[id] || !is_floating(operand.type.dtype) || !graph.passes_cotangent(id, i)) continue;
         is_reached[operands[i]] = true;
         users_[operands[i]].push_back(id);
       }
@@ -204,7 +210,7 @@ class Splitter {
   std::vector<bool> has_value_, has_gradient_;
   /// Whether it depends on a weight, or on an input that is a float.
   std::vector<bool> varies_;
-  /// The floats that each node is computed from, and the nodes that its gradient comes from.
+  /// The floats and levels that each node is computed from, and the nodes that its gradient comes from.
   std::vector<std::vector<NodeId>> operands_, users_;
 };
 

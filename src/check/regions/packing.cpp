@@ -32,8 +32,8 @@ HALFULP_FIELDS(NodeFacts, origin, name, storage, is_backward, is_deep, is_all_f6
                is_product, cut, role)
 HALFULP_FIELDS(TileClaim, node, dtype, is_gradient, is_output, whole, start)
 HALFULP_FIELDS(Norms, size, local, inherited, total)
-HALFULP_FIELDS(Judgement, finding, flips, kinks, has_unfollowed_flips, may_branch, numbers, has_nan,
-               passes_as_zero, is_lost_in_rounding, is_narrow, is_not_fused, norms, location, kept)
+HALFULP_FIELDS(Judgement, finding, flips, kinks, has_unfollowed_flips, may_branch, midpoints, numbers,
+               has_nan, passes_as_zero, is_lost_in_rounding, is_narrow, is_not_fused, norms, location, kept)
 BOOST_DESCRIBE_STRUCT(Location, (), (by_axis, cells))
 
 }  // namespace halfulp::checking
