@@ -15,14 +15,19 @@ __all__ = ["BACKENDS", "GRADIENT", "Backend", "Job", "jax", "onnxruntime", "run"
 Backend: TypeAlias = Callable[[Job], Mapping[str, ArrayLike]]
 
 
-def onnxruntime(job: Job, *, providers: Sequence[str] = ("CPUExecutionProvider",)) -> dict[str, Array]:
-    """With all its optimisations. Gives the intermediates that survive them, and no gradients."""
+def onnxruntime(
+    job: Job, *, providers: Sequence[str] = ("CPUExecutionProvider",), config: Mapping[str, str] | None = None
+) -> dict[str, Array]:
+    """With all its optimisations. Gives the intermediates that survive them, and no gradients.
+
+    `config` holds entries of the session's configuration, such as {"session.disable_quant_qdq": "1"}.
+    """
     require("onnxruntime")
     require("onnx")
     with running("onnxruntime"):
         from .onnxruntime_adapter import run_job
 
-        return run_job(job, [providers] if isinstance(providers, str) else list(providers))
+        return run_job(job, [providers] if isinstance(providers, str) else list(providers), config or {})
 
 
 def torch(job: Job, *, compiled: bool = False, device: str | None = None) -> dict[str, Array]:

@@ -9,7 +9,7 @@ import ctypes
 import os
 import tempfile
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -95,9 +95,17 @@ def _mark(path: str, wanted: Iterable[str]) -> None:
         file.write(model.SerializeToString())
 
 
-def _capture(path: str, job: Job, providers: list[str], outputs: dict[str, Array]) -> dict[str, Array]:
-    _mark(path, job.value_names())
+def _options(config: Mapping[str, str]) -> Any:
     options = ort.SessionOptions()
+    for key, value in config.items():
+        options.add_session_config_entry(key, value)
+    return options
+
+
+def _capture(
+    path: str, job: Job, providers: list[str], options: Any, outputs: dict[str, Array]
+) -> dict[str, Array]:
+    _mark(path, job.value_names())
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     captured = _run(path, job, providers, options)
     if not all(to_tensor(captured[name]).identical(to_tensor(value)) for name, value in outputs.items()):
@@ -115,13 +123,13 @@ def _capture(path: str, job: Job, providers: list[str], outputs: dict[str, Array
     return outputs | {name: captured[name] for name in sorted(kept)}
 
 
-def run_job(job: Job, providers: list[str]) -> dict[str, Array]:
+def run_job(job: Job, providers: list[str], config: Mapping[str, str]) -> dict[str, Array]:
     if job.grad is not None:
         raise UnsupportedError(
             "onnxruntime computes no gradients; leave out grad, or use the torch or jax backend"
         )
     with tempfile.TemporaryDirectory(prefix="halfulp-") as folder:
-        options = ort.SessionOptions()
+        options = _options(config)
         if job.intermediates:
             options.optimized_model_filepath = os.path.join(folder, "optimised.onnx")
             options.add_session_config_entry(
@@ -132,5 +140,5 @@ def run_job(job: Job, providers: list[str]) -> dict[str, Array]:
         except (NoKernel, InvalidGraph) as error:
             raise UnsupportedError(f"onnxruntime cannot run this model: {error}") from error
         if job.intermediates:
-            return _capture(options.optimized_model_filepath, job, providers, outputs)
+            return _capture(options.optimized_model_filepath, job, providers, _options(config), outputs)
         return outputs
