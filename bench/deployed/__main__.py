@@ -6,10 +6,10 @@ import sys
 import tempfile
 from pathlib import Path
 
-from . import quantised
+from . import fused, quantised
 from .case import Case, Outcome, faulty, honest
 
-SOURCES = (quantised.cases,)
+SOURCES = (quantised.cases, fused.cases)
 
 
 def cell(outcome: Outcome, words: str) -> str:

@@ -10,6 +10,7 @@
 #include "check/causes/quantisers.hpp"
 #include "check/hypotheses.hpp"
 #include "check/real_values.hpp"
+#include "check/regions/substitutes.hpp"
 #include "check/tolerance.hpp"
 
 namespace halfulp::checking {
@@ -224,14 +225,45 @@ class Checker {
   std::map<std::size_t, Tensor> uncut_;
 };
 
+/// Of two faults, the one that is nearer says more.
+bool is_better(const Finding& a, const Finding& b) {
+  return is_fault(a.verdict) && is_fault(b.verdict) ? a.local_error < b.local_error : a.verdict < b.verdict;
+}
+
+/// Of the only claim.
+double local_error_in(const Regions& regions, const CheckOptions& options) {
+  const Trial trial{.assumptions = options.profile.data().assumptions, .fits = false};
+  return sweep(regions, {0}, trial, options).judgements.at(0).finding.local_error;
+}
+
 }  // namespace
 
 std::vector<Judgement> judge(const Regions& regions, const Uncut& uncut, const CheckOptions& options) {
-  return Checker(regions, options).run(uncut);
+  const std::optional<Regions> substituted = with_substitutes(regions);
+  if (!substituted) return Checker(regions, options).run(uncut);
+  // A backend may take the substitutes that recipes declare, or leave them.
+  std::vector<std::optional<Tensor>> references(regions.claims.size());
+  std::vector<Judgement> judgements =
+      Checker(*substituted, options).run([&](std::size_t claim) { return references[claim] = uncut(claim); });
+  Claims open;
+  for (std::size_t claim = 0; claim < judgements.size(); ++claim) {
+    if (judgements[claim].finding.verdict > Verdict::ok) open.push_back(claim);
+  }
+  if (open.empty()) return judgements;
+  const Regions rest = regions.of_claims(open);
+  std::vector<Judgement> plain =
+      Checker(rest, options).run([&](std::size_t claim) { return references[open[claim]]; });
+  for (std::size_t i = 0; i < open.size(); ++i) {
+    if (is_better(plain[i].finding, judgements[open[i]].finding)) judgements[open[i]] = std::move(plain[i]);
+  }
+  return judgements;
 }
 
-void explain(const Regions& regions, const Judgement& failure, const CheckOptions& options,
-             Finding& finding) {
+void explain(const Regions& given, const Judgement& failure, const CheckOptions& options, Finding& finding) {
+  const std::optional<Regions> substituted = with_substitutes(given);
+  const bool substitutes =
+      substituted && local_error_in(*substituted, options) < local_error_in(given, options);
+  const Regions& regions = substitutes ? *substituted : given;
   // With the branches that the backend took, if it took any otherwise.
   const Trial again{.assumptions = options.profile.data().assumptions,
                     .effort = failure.flips + failure.kinks > 0 ? Effort::follow_branches : Effort::quick,

@@ -11,6 +11,6 @@ namespace halfulp::checking {
 std::vector<Judgement> judge(const Regions& regions, const Uncut& uncut, const CheckOptions& options);
 
 /// Looks for the cause of the `failure` of the only claim, and notes it in `finding`.
-void explain(const Regions& regions, const Judgement& failure, const CheckOptions& options, Finding& finding);
+void explain(const Regions& given, const Judgement& failure, const CheckOptions& options, Finding& finding);
 
 }  // namespace halfulp::checking

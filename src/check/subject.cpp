@@ -8,6 +8,7 @@
 
 #include "autodiff/pullback.hpp"
 #include "check/budget/arrays.hpp"
+#include "check/unspecified.hpp"
 #include "graph/recorder.hpp"
 #include "io/model.hpp"
 #include "io/request.hpp"
@@ -99,6 +100,7 @@ Subject::Subject(const Network& network, const Parameters& parameters, const Fee
     if (!known.contains(name)) report.unknown.push_back(name);
   }
   leaves_ = bind_leaves(graph(), graph().needed_for(nodes), parameters.carried(network_), feeds);
+  for (Claim& claim : claims_) claim.tensor = without_unspecified(*this, claim);
   settle_dtypes();
   measure_depths();
   storage_ = storage_of(*this);

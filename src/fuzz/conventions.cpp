@@ -29,22 +29,24 @@ bool is_padded_convolution(const Node& node) {
   if (const auto* conv = std::get_if<primitive::Conv>(node.operation->primitive()))
     return pads(conv->window.pad_before, conv->window.pad_after);
   const Call call({}, attributes_of(*node.operation));
-  return is_one_of(node, {"conv_silu"}) && pads(call.integers("pad_before"), call.integers("pad_after"));
+  return is_one_of(node, {"activated_conv", "conv_silu"}) &&
+         pads(call.integers("pad_before"), call.integers("pad_after"));
 }
 
 /// The elements of the operand `x`, in f64, at which the node's value is a convention.
 std::optional<Value> open_values(const Node& node, std::size_t position, const Value& x) {
   if (is_one_of(node, {"argmax", "argmin", "argsort", "max_pool_indices"})) return isnan(x);
-  if (is_one_of(node, {"gelu", "gelu_tanh", "hard_swish", "mish", "silu", "swiglu", "swish"}))
+  if (is_one_of(node, {"bias_gelu", "bias_gelu_tanh", "gelu", "gelu_tanh", "hard_swish", "mish", "silu",
+                       "swiglu", "swish"}))
     return equal(x, -infinity);
   // Not at -inf, which is how everyone masks them.
   if (is_one_of(node, {"softmax", "safe_softmax", "log_softmax"})) return equal(x, infinity);
   // In q or k, -inf may make a score of +inf. In the mask it hides a key.
   if (is_one_of(node, {"attention"})) return isnan(x) | (position == 3 ? equal(x, infinity) : isinf(x));
   if (is_one_of(node, {"digamma"})) return equal(x, 0);
-  if (is_one_of(node,
-                {"batch_norm", "batch_norm_inference", "group_norm", "group_norm_silu", "layer_norm",
-                 "rms_norm", "binary_cross_entropy_with_logits", "cross_entropy", "nll_loss", "softsign"})) {
+  if (is_one_of(node, {"add_layer_norm", "add_rms_norm", "batch_norm", "batch_norm_inference", "group_norm",
+                       "group_norm_silu", "layer_norm", "rms_norm", "binary_cross_entropy_with_logits",
+                       "cross_entropy", "nll_loss", "softsign"})) {
     return isinf(x);
   }
   if (is_padded_convolution(node)) return isnan(x) | isinf(x);

@@ -100,6 +100,8 @@ enum class Family : std::uint8_t {
   recurrent,
   linear_attention,
   indexing,
+  fused,
+  quantised,
   declaration,
   count
 };

@@ -32,7 +32,11 @@ std::vector<Builtin> builtins_of<Family::declaration>() {
           {{"off_by", first_operand},
            "x; tells `check` that backends err by about `size` times their unit roundoff more",
            form,
-           {{"x"}, {"size"}}}};
+           {{"x"}, {"size"}}},
+          {{"or_as", first_operand},
+           "x; tells `check` that a backend may use `other` in its place",
+           form,
+           {{"x"}, {"other"}}}};
 }
 
 std::optional<Declaration> declaration_of(const Operation& operation) {
@@ -50,5 +54,6 @@ Value computed_as(const Value& x, const Value& formula) {
 }
 Value stored(const Value& x) { return record_builtin("stored", {x}); }
 Value off_by(const Value& x, const Value& size) { return record_builtin("off_by", {x, size}); }
+Value or_as(const Value& x, const Value& other) { return record_builtin("or_as", {x, other}); }
 
 }  // namespace halfulp

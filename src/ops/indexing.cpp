@@ -76,6 +76,11 @@ Value scatter_mean_recipe(const Call& c) {
   return where(isinf(total), rescaled, total / sizes);
 }
 
+Value unspecified_recipe(const Call& call) {
+  require_broadcasts("unspecified", call[1], call[0].shape());
+  return where(cast(call[1], boolean), 0.0, call[0]);
+}
+
 }  // namespace
 
 template <>
@@ -84,7 +89,12 @@ std::vector<Builtin> builtins_of<Family::indexing>() {
            "the mean of each element and the updates that are scattered to it",
            Form::layer,
            {{"base"}, {"indices", false, Domain::integers}, {"updates"}},
-           {parameters::integer("axis")}}};
+           {parameters::integer("axis")}},
+          {.recipe = {"unspecified", unspecified_recipe},
+           .summary = "x, with zeros where the mask is true; `check` lets a backend leave anything there",
+           .form = Form::layer,
+           .operands = {{"x"}, {"mask", false, Domain::any}},
+           .examples = {{{2, 3}, {2, 1}}}}};
 }
 
 Value iota(const Value& like, std::int64_t count, DType dtype) {

@@ -138,6 +138,16 @@ Value layer_norm_recipe(const Call& call) {
   return call.size() > 2 ? y + on_each_row(call[2], y.shape()) : y;
 }
 
+/// The call of a norm along the last axis of the first two operands' sum, and of the operand `addend` if
+/// there is one.
+Call on_sum(std::string_view name, const Call& call, std::size_t addend) {
+  require_spreading(name, call);
+  if (call[0].rank() == 0) refuse_shapes(name, {call[0]}, "a scalar has no last axis");
+  Values operands{call.size() > addend ? call[0] + call[1] + call[addend] : call[0] + call[1]};
+  for (std::size_t i = 2; i < addend; ++i) operands.push_back(call[i]);
+  return {operands, {{"axes", Axes{call[0].rank() - 1}}, {"eps", call.real("eps")}}, call.dtype()};
+}
+
 Value group_norm_recipe(const Call& call) {
   const Value& x = call[0];
   require_channels("group_norm", call);
@@ -209,6 +219,20 @@ std::vector<Builtin> builtins_of<Family::norm>() {
              [](A a) {
                return layer_norm(a[0], a.optional(1), a.optional(2), a.real("eps"), a.over("axes"));
              }}),
+      {.recipe = {"add_rms_norm",
+                  [](const Call& c) { return rms_norm_recipe(on_sum("add_rms_norm", c, 3)); }},
+       .summary = "rms_norm(x + skip + addend, weight) along the last axis",
+       .form = Form::layer,
+       .operands = {x, {"skip"}, {"weight"}, {"addend", true}},
+       .attributes = {eps.or_else(1e-6)},
+       .examples = {{{2, 5}, {2, 5}, {5}}, {{2, 3, 4}, {3, 4}, {4}, {4}}}},
+      {.recipe = {"add_layer_norm",
+                  [](const Call& c) { return layer_norm_recipe(on_sum("add_layer_norm", c, 4)); }},
+       .summary = "layer_norm(x + skip + addend, weight, bias) along the last axis",
+       .form = Form::layer,
+       .operands = {x, {"skip"}, {"weight"}, {"bias"}, {"addend", true}},
+       .attributes = {eps},
+       .examples = {{{2, 5}, {2, 5}, {5}, {5}}, {{2, 3, 4}, {3, 4}, {4}, {4}, {4}}}},
       layer({"group_norm", group_norm_recipe},
             "as layer_norm, over each group of the channels of x[n, channels, ...]", {x, weight, bias},
             grouped(group_norm)),

@@ -99,6 +99,28 @@ CASES = {
         torch_gru,
     ),
     "lstm": ([(3, 2, 4), (1, 8, 4), (1, 8, 2)], lambda *operands: hu.lstm(*operands)[2], torch_lstm),
+    "add_layer_norm": (
+        [IMAGE, (4, 5), (5,), (5,), (5,)],
+        hu.add_layer_norm,
+        lambda x, skip, weight, bias, addend: F.layer_norm(x + skip + addend, [5], weight, bias),
+    ),
+    "add_rms_norm": (
+        [IMAGE, IMAGE, (5,)],
+        hu.add_rms_norm,
+        lambda x, skip, weight: F.rms_norm(x + skip, [5], weight, 1e-6),
+    ),
+    "bias_gelu": ([(5,), (5,)], hu.bias_gelu, lambda x, bias: F.gelu(x + bias)),
+    "bias_gelu_tanh": ([(5,), (5,)], hu.bias_gelu_tanh, lambda x, bias: F.gelu(x + bias, approximate="tanh")),
+    "activated_matmul": (
+        [(3, 4), (4, 5), (5,)],
+        lambda *operands: hu.activated_matmul(*operands, alpha=0.5, activation="elu", activation_alpha=0.3),
+        lambda a, b, addend: F.elu(torch.addmm(addend, a, b, alpha=0.5), 0.3),
+    ),
+    "activated_conv": (
+        [IMAGE, (2, 3, 2, 2), (2,), (2, 2, 2, 2)],
+        lambda *operands: hu.activated_conv(*operands, stride=2, activation="tanh"),
+        lambda x, weight, bias, addend: (F.conv2d(x, weight, bias, 2) + addend).tanh(),
+    ),
     "rotary_embedding": ([(3, 5), (3, 2), (3, 2)], hu.rotary_embedding, torch_rotation),
     "linear_attention": (
         [(3, 1, 2, 4), (3, 1, 2, 4), (3, 1, 2, 3), (1, 2, 4, 3)],

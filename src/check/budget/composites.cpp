@@ -25,6 +25,7 @@ Estimate as_declared(const StepContext& context, Declaration declaration,
   Estimate result = operands[declaration == Declaration::computed_as ? 1 : 0];
   switch (declaration) {
     case Declaration::computed_as: result.value = operands[0].value; break;
+    case Declaration::or_as: break;
     case Declaration::stored:
       return context.is_narrow() ? held_in(context, result, context.storage()) : result;
     case Declaration::off_by: {

@@ -11,16 +11,11 @@ using idioms::infinity;
 /// [batch, heads, positions, d], from that or from [batch, positions, heads * d].
 Value by_head(const Site& n, std::size_t input, std::string_view count) {
   const Value& x = n.ranked(input, 3, 4);
-  if (x.rank() == 4) return x;
-  const int64_t heads = n.bounded(count, {n.integer(count)}, 1, 1)[0];
-  return transpose(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}), 1, 2);
+  return x.rank() == 4 ? x : split_heads(n, x, n.bounded(count, {n.integer(count)}, 1, 1)[0]);
 }
 
 /// Undoes `by_head` for a result laid out as the first input.
-Value as_first_input(const Site& n, const Value& y) {
-  if (n[0].rank() == 4) return y;
-  return reshape(transpose(y, 1, 2), {y.extent(0), y.extent(2), y.extent(1) * y.extent(3)});
-}
+Value as_first_input(const Site& n, const Value& y) { return n[0].rank() == 4 ? y : merged_heads(y); }
 
 /// A mask that is too short hides the remaining keys.
 Value full_mask(const Site& n, int64_t keys) {
@@ -131,6 +126,16 @@ constexpr Operator table[] = {
 };
 
 }  // namespace
+
+Value split_heads(const Site& site, const Value& x, int64_t heads) {
+  site.require(x.rank() == 3 && heads > 0 && x.extent(2) % heads == 0,
+               "the last axis does not divide into heads");
+  return transpose(reshape(x, {x.extent(0), x.extent(1), heads, x.extent(2) / heads}), 1, 2);
+}
+
+Value merged_heads(const Value& x) {
+  return reshape(transpose(x, 1, 2), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
+}
 
 Operators attention_operators() { return table; }
 

@@ -113,7 +113,7 @@ void Importer::record_node(const NodeData& node, Scope& scope) {
   const std::size_t earlier_tests = known_.test_count();
   const auto function = model_.functions->find(node.op_type);
   Items results = function != model_.functions->end() ? call_function(function->second, node, scope)
-                                                      : lower(Site(*this, node, scope));
+                                                      : lower(node.op_type, Site(*this, node, scope));
   for (std::size_t i = 0; i < node.outputs.size(); ++i) {
     if (node.outputs[i].empty()) continue;
     if (i >= results.size()) {

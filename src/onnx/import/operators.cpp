@@ -1,9 +1,13 @@
 #include "onnx/import/operators.hpp"
 
+#include <algorithm>
+#include <ranges>
+
 #include <fmt/core.h>
 
 #include <halfulp/limits.hpp>
 
+#include "onnx/import/onnxruntime/operators.hpp"
 #include "tensor/overloaded.hpp"
 #include "tensor/text.hpp"
 
@@ -13,11 +17,27 @@ namespace {
 const std::map<std::string_view, const Operator*>& operators() {
   static const auto table = [] {
     std::map<std::string_view, const Operator*> result;
-    for (const Operators family :
-         {elementwise_operators(), activation_operators(), reduction_operators(), layout_operators(),
-          indexing_operators(), layer_operators(), window_operators(), resize_operators(),
-          sampling_operators(), attention_operators(), linear_attention_operators(), recurrent_operators(),
-          signal_operators(), quantization_operators(), packing_operators(), control_operators()}) {
+    for (const Operators family : {elementwise_operators(),
+                                   activation_operators(),
+                                   reduction_operators(),
+                                   layout_operators(),
+                                   indexing_operators(),
+                                   layer_operators(),
+                                   window_operators(),
+                                   resize_operators(),
+                                   sampling_operators(),
+                                   attention_operators(),
+                                   linear_attention_operators(),
+                                   recurrent_operators(),
+                                   signal_operators(),
+                                   quantization_operators(),
+                                   packing_operators(),
+                                   control_operators(),
+                                   onnxruntime::layer_operators(),
+                                   onnxruntime::attention_operators(),
+                                   onnxruntime::group_query_operators(),
+                                   onnxruntime::qlinear_operators(),
+                                   onnxruntime::quantised_product_operators()}) {
       for (const Operator& entry : family) result[entry.name] = &entry;
     }
     return result;
@@ -27,6 +47,11 @@ const std::map<std::string_view, const Operator*>& operators() {
 
 bool has_word(std::string_view words, std::string_view word) {
   return fmt::format(" {} ", words).find(fmt::format(" {} ", word)) != std::string::npos;
+}
+
+bool is_for_one_processor(const std::string& op_type) {
+  return op_type.starts_with("com.microsoft.nchwc.") || op_type.starts_with("com.ms.internal.") ||
+         op_type.starts_with("com.microsoft.Nhwc");
 }
 
 /// Walks what the main graph reaches.
@@ -48,9 +73,11 @@ class Survey {
       list += fmt::format("\n  {} ({}{})", what, finding.example,
                           finding.count > 1 ? fmt::format(" and {} more", finding.count - 1) : "");
     }
-    throw UnsupportedError(fmt::format(
-        "the model uses what halfulp does not support; export it without these, at an opset from 7 to {}:{}",
-        newest_opset, list));
+    const std::string remedy =
+        std::ranges::any_of(std::views::keys(findings_), is_for_one_processor)
+            ? "onnxruntime laid it out for one processor, so save it at the level ORT_ENABLE_EXTENDED"
+            : fmt::format("replace these by what docs/onnx.md lists, at an opset from 7 to {}", newest_opset);
+    throw UnsupportedError(fmt::format("the model uses what halfulp does not support; {}:{}", remedy, list));
   }
 
  private:
@@ -119,8 +146,8 @@ class Survey {
 
 void require_supported(const ModelData& model) { Survey(model).report(); }
 
-Items lower(const Site& site) {
-  const Operator& entry = *operators().at(site.op_type());
+Items lower(std::string_view op_type, const Site& site) {
+  const Operator& entry = *operators().at(op_type);
   site.require(site.items().size() <= entry.most_inputs, "it has too many inputs");
   return std::visit(Overloaded{[&](Value (*one)(const Site&)) { return Items{one(site)}; },
                                [&](Items (*many)(const Site&)) { return many(site); }},

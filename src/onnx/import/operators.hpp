@@ -49,10 +49,15 @@ Operators control_operators();
 
 /// The window of this size that the node's strides, dilations, pads and auto_pad slide over `image`.
 Window window_of(const Site& site, const Shape& image, const Shape& size);
+/// The node's attributes for a convolution of these.
+ConvOptions conv_options(const Site& site, const Value& x, const Value& filter);
 /// `Conv`, with the node's attributes, of other operands than its own.
 Value convolve(const Site& site, const Value& x, const Value& filter, const OptionalValue& bias);
+/// [batch, positions, heads * d] as [batch, heads, positions, d], and back.
+Value split_heads(const Site& site, const Value& x, int64_t heads);
+Value merged_heads(const Value& x);
 
-Items lower(const Site& site);
+Items lower(std::string_view op_type, const Site& site);
 /// Lists everything in the model that cannot be imported. Refuses functions that nest or expand too far.
 void require_supported(const ModelData& model);
 /// The tensors that are read only as what training must leave alone: running statistics, the scales of Resize

@@ -26,7 +26,20 @@ bool is_setting(std::string_view op_type, std::size_t input) {
       {"STFT", {2}},
       {"SoftmaxCrossEntropyLoss", {2}},
       {"Upsample", {1}},
+      {"com.microsoft.DequantizeLinear", {1, 2}},
+      {"com.microsoft.DynamicQuantizeMatMul", {2}},
+      {"com.microsoft.GatherBlockQuantized", {2}},
+      {"com.microsoft.GroupQueryAttention", {7, 8}},
+      {"com.microsoft.MatMulIntegerToFloat", {2, 3}},
+      {"com.microsoft.MatMulNBits", {2, 3}},
+      {"com.microsoft.QAttention", {3, 4}},
+      {"com.microsoft.QEmbedLayerNormalization", {8, 9, 10, 11, 12}},
+      {"com.microsoft.QGemm", {1, 4, 7}},
+      {"com.microsoft.QuantizeLinear", {1, 2}},
+      {"com.microsoft.RotaryEmbedding", {2, 3}},
   };
+  // The only floats that these take are scales.
+  if (op_type.starts_with("com.microsoft.QLinear")) return true;
   const auto found = positions.find(op_type);
   return found != positions.end() && std::ranges::count(found->second, input) > 0;
 }

@@ -5,6 +5,7 @@
 
 #include <fmt/format.h>
 
+#include "onnx/import/operators.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/text.hpp"
@@ -189,6 +190,17 @@ Items Site::call(const GraphData& graph, const Items& arguments, std::optional<i
   return importer_.call(
       graph, {opset(), &scope_, scope_.arguments, prefix, scope_.depth + 1, scope_.repeated || iteration},
       arguments);
+}
+
+Items Site::as(std::string_view op_type, Items inputs, AttributeMap attributes) const {
+  const NodeData part{node_.op_type, {}, node_.outputs, std::move(attributes), node_.name};
+  Site site(importer_, part, scope_);
+  site.items_ = std::move(inputs);
+  return lower(op_type, site);
+}
+
+Value Site::value_as(std::string_view op_type, Items inputs, AttributeMap attributes) const {
+  return std::get<Value>(as(op_type, std::move(inputs), std::move(attributes)).at(0));
 }
 
 Value Site::converted(const Value& x, DType dtype) const {

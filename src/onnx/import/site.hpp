@@ -70,6 +70,11 @@ class Site {
   /// Records a subgraph: a branch, or the body of a loop at one `iteration`.
   Items call(const GraphData& graph, const Items& arguments, std::optional<int64_t> iteration = {}) const;
 
+  /// Records the operator `op_type` for a part of this node, whose name and outputs it keeps.
+  Items as(std::string_view op_type, Items inputs, AttributeMap attributes = {}) const;
+  /// Its first output.
+  Value value_as(std::string_view op_type, Items inputs, AttributeMap attributes = {}) const;
+
   /// Refuses a malformed node.
   void require(bool condition, std::string_view what) const;
   /// Refuses a list without `count` entries in [least, 2^31), in which products of two cannot overflow.

@@ -171,9 +171,13 @@ Window window_of(const Site& site, const Shape& image, const Shape& size) {
   return window;
 }
 
-Value convolve(const Site& site, const Value& x, const Value& filter, const OptionalValue& bias) {
+ConvOptions conv_options(const Site& site, const Value& x, const Value& filter) {
   const Shape size = kernel_of(site, x, filter);
-  return conv(x, filter, bias, options_of(site, window_of(site, spatial_extents(x), size)));
+  return options_of(site, window_of(site, spatial_extents(x), size));
+}
+
+Value convolve(const Site& site, const Value& x, const Value& filter, const OptionalValue& bias) {
+  return conv(x, filter, bias, conv_options(site, x, filter));
 }
 
 Operators window_operators() { return table; }

@@ -1,0 +1,66 @@
+#include "check/unspecified.hpp"
+
+#include <map>
+
+#include "check/budget/arrays.hpp"
+#include "engine/evaluator.hpp"
+#include "ops/builtin.hpp"
+#include "ops/composite.hpp"
+#include "tensor/views.hpp"
+
+namespace halfulp::checking {
+namespace {
+
+template <class Kind>
+bool is(const Node& node) {
+  return node.operation && std::get_if<Kind>(node.operation->primitive()) != nullptr;
+}
+
+/// An importer may copy a result, or let it through only if one flag is set.
+const Node& source_of(const Graph& graph, const Node& node) {
+  if (is<primitive::Reshape>(node) && graph.node(node.operands[0]).type == node.type)
+    return source_of(graph, graph.node(node.operands[0]));
+  if (!is<primitive::Select>(node)) return node;
+  const Node& condition = graph.node(node.operands[0]);
+  const bool is_guard =
+      is<primitive::Broadcast>(condition) && graph.node(condition.operands[0]).type.shape.empty();
+  return is_guard ? source_of(graph, graph.node(node.operands[1])) : node;
+}
+
+/// From the model's own inputs, so that no fault of the backend can widen it.
+Tensor value_of(const Subject& subject, NodeId result) {
+  const Graph& graph = subject.graph();
+  const std::vector<bool> needed = graph.needed_for({&result, 1});
+  const Evaluator evaluate;
+  std::map<NodeId, Tensor> values;
+  for (NodeId id = 0; id <= result; ++id) {
+    if (!needed[id]) continue;
+    const Node& node = graph.node(id);
+    std::vector<Tensor> operands;
+    operands.reserve(node.operands.size());
+    for (const NodeId operand : node.operands) operands.push_back(values.at(operand));
+    values.emplace(id, node.operation ? evaluate(*node.operation, operands, node.type) : subject.leaf(id));
+  }
+  return values.at(result);
+}
+
+}  // namespace
+
+TensorFile::Entry without_unspecified(const Subject& subject, const Claim& claim) {
+  const Node& node = source_of(subject.graph(), subject.graph().node(claim.node));
+  const Composite* composite = node.operation ? node.operation->composite() : nullptr;
+  TensorFile::Entry entry = claim.tensor;
+  if (composite == nullptr || composite->name() != "unspecified" || !subject.has_shape(claim) ||
+      !builtin_like(*composite)) {
+    return entry;
+  }
+  const Tensor mask = Arrays(Kernels::best).converted(value_of(subject, node.operands[1]), boolean);
+  entry.read = [read = claim.tensor.read, mask] {
+    const Tensor got = read();
+    const std::array operands{broadcasted(mask, got.shape()), Tensor::filled(got.type(), 0), got};
+    return Arrays(Kernels::best).exactly(primitive::Select{}, operands, got.type());
+  };
+  return entry;
+}
+
+}  // namespace halfulp::checking
