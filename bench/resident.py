@@ -6,9 +6,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 
-def _status_bytes(field: str) -> int:
-    fields = dict(line.split(":", 1) for line in Path("/proc/self/status").read_text().splitlines())
-    return int(fields[field].split()[0]) * 1024
+def status_bytes(field: str, process: int | None = None) -> int:
+    """Of this process by default. One that has ended has none."""
+    lines = Path(f"/proc/{process or 'self'}/status").read_text().splitlines()
+    return int(dict(line.split(":", 1) for line in lines).get(field, "0").split()[0]) * 1024
 
 
 def growth(call: Callable[[], object]) -> int:
@@ -16,7 +17,7 @@ def growth(call: Callable[[], object]) -> int:
     gc.collect()
     ctypes.CDLL(None).malloc_trim(0)
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
-    before, files = _status_bytes("VmRSS"), _status_bytes("RssFile")
+    before, files = status_bytes("VmRSS"), status_bytes("RssFile")
     call()
     call()
-    return _status_bytes("VmHWM") - before - (_status_bytes("RssFile") - files)
+    return status_bytes("VmHWM") - before - (status_bytes("RssFile") - files)
