@@ -52,7 +52,9 @@ def _write_llama(folder: Path, layers: int) -> None:
     config = transformers.LlamaConfig(num_hidden_layers=layers, dtype="bfloat16")
     config.save_pretrained(folder)
     with torch.device("meta"):
-        shapes = {name: each.shape for name, each in transformers.LlamaForCausalLM(config).state_dict().items()}
+        shapes = {
+            name: each.shape for name, each in transformers.LlamaForCausalLM(config).state_dict().items()
+        }
     shards = {name: f"{name.split('.')[2] if '.layers.' in name else 'ends'}.safetensors" for name in shapes}
     generator = torch.Generator().manual_seed(0)
 
@@ -125,7 +127,7 @@ def _run(name: str, arguments: argparse.Namespace, parent: Connection) -> None:
 
 
 def _peaks(name: str, arguments: argparse.Namespace) -> Iterator[tuple[int, Any]]:
-    """Of anonymous memory, which leaves out mapped files. The kernel keeps no peak of that, so it is sampled."""
+    """Of anonymous memory, which leaves out mapped files. Linux keeps no peak of it, so this samples."""
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()
     process = context.Process(target=_run, args=(name, arguments, theirs))
@@ -147,7 +149,9 @@ def main() -> None:
         "./dev footprint", None, __doc__, f"cases, all in bf16:\n{cases}", (), argparse.RawTextHelpFormatter
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help="default: all")
-    parser.add_argument("--layers", type=int, default=32, help="of llama; each takes 405 MB of temporary files")
+    parser.add_argument(
+        "--layers", type=int, default=32, help="of llama; each takes 405 MB of temporary files"
+    )
     parser.add_argument("--tokens", type=int, default=8192, help="of attention")
     parser.add_argument("--heads", type=int, default=2, help="of attention")
     arguments = parser.parse_args()

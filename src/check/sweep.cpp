@@ -89,7 +89,7 @@ class Sweeper {
                       size = region_of(graph_, {id}, 8 * most).inside.size();
     if (size > most) return {};
     fitted_nodes_ += size;
-    return Steps::of(regions_, id, state_.arrays);
+    return Steps::of(regions_, id, options_);
   }
 
   void judge(const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal) {

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check/budget/estimate.hpp"
+#include "tensor/tiles/box.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -100,6 +101,34 @@ std::int64_t term_count(const Step& step) {
   return second[0] * element_count(Shape(second.begin() + 2, second.end()));
 }
 
+/// The members' errors through a product with a weight, which is most of the work on a large model. Those of
+/// a narrow backend need few digits, and have the range of its own f32 sums, so this takes them all at once
+/// in f32.
+void inherit_members_quickly(const Step& step, std::span<const Estimate> x, Estimate& result) {
+  constexpr std::int64_t fewest_terms = 1 << 24;
+  const int members = step.state->members;
+  const auto is_member = [&](const auto& entry) { return entry.first < members; };
+  if (!step.members || !step.is_narrow() || !std::holds_alternative<primitive::MatMul>(step.primitive) ||
+      result.value.size() * term_count(step) < fewest_terms ||
+      std::ranges::count_if(x[0].deviations, is_member) != members ||
+      std::ranges::any_of(x.subspan(1), [](const Estimate& other) { return !other.deviations.empty(); }))
+    return;
+  const Arrays& arrays = step.arrays();
+  const std::int64_t rows = result.value.rank() - 2;
+  const auto stacked = [&](Shape shape) { return shape[rows] *= members, TensorType{f32, shape}; };
+  std::vector<Tensor> errors;
+  errors.reserve(members);
+  for (int member = 0; member < members; ++member)
+    errors.push_back(arrays.converted(x[0].deviations.at(member), f32));
+  const std::array factors{arrays.exactly(primitive::Concat{rows}, errors, stacked(x[0].value.shape())),
+                           arrays.converted(x[1].value, f32)};
+  const Tensor all =
+      kernels::evaluate(step.primitive, factors, stacked(step.type.shape), arrays.context(true));
+  Box box = Box::of(step.type.shape);
+  for (int member = 0; member < members; ++member, box.start[rows] += box.shape[rows])
+    result.deviations.emplace(member, arrays.wide(part_of(all, box)));
+}
+
 /// The errors of both factors, carried through the product. `magnitudes` and `squares` are of the values.
 void inherit_through_product(const Step& step, std::span<const Estimate> x,
                              std::span<const Tensor> magnitudes, std::span<const Tensor> squares,
@@ -125,7 +154,9 @@ void inherit_through_product(const Step& step, std::span<const Estimate> x,
     const Maybe total = change(squares[0], squares[1], variance(x[0]), variance(x[1]), variance(addend));
     if (total) result.sigma = arrays.roots(*total);
   }
+  inherit_members_quickly(step, x, result);
   for (const int channel : step.channels()) {
+    if (result.deviations.contains(channel)) continue;
     const Maybe moved = change(x[0].value, x[1].value, x[0].deviation(channel), x[1].deviation(channel),
                                addend.deviation(channel));
     if (moved) result.deviations.emplace(channel, *moved);

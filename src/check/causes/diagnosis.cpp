@@ -32,7 +32,7 @@ class Search {
         options_(options),
         failure_(retried(trial)),
         errors_(*failure_.kept->errors),
-        steps_(Steps::of(regions, node_, Arrays(options.execution.kernels))) {}
+        steps_(Steps::of(regions, node_, options)) {}
 
   Diagnosis run() {
     const Assumptions& allowed = trial_.assumptions;

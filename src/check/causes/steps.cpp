@@ -13,10 +13,8 @@
 namespace halfulp::checking {
 namespace {
 
-/// Of the computed values: 256 MiB of f64.
-constexpr double most_elements = 0x1p25;
-/// Of the leaves, which are widened for each use if they are large.
-constexpr double most_given = 0x1p27;
+/// In units of the largest value: the elements of all computed values, and of the leaves, which stay narrow.
+constexpr double most_computed = 32, most_given = 128;
 constexpr std::int64_t most_widened = 1 << 16;
 
 double size_of(const Node& node) { return static_cast<double>(element_count(node.type.shape)); }
@@ -70,11 +68,13 @@ bool is_branch(const Steps::Step& step) {
 
 }  // namespace
 
-std::optional<Steps> Steps::of(const Regions& regions, NodeId node, const Arrays& arrays) {
+std::optional<Steps> Steps::of(const Regions& regions, NodeId node, const CheckOptions& options) {
+  const Arrays arrays(options.execution.kernels);
+  const auto largest = static_cast<double>(options.largest_value);
   const RegionNodes region = region_of(regions.graph(), {node});
   double given = 0;
   for (const NodeId id : region.boundary) given += size_of(regions.graph().node(id));
-  if (given > most_given) return {};
+  if (given > most_given * largest) return {};
   const Network network = unfolded_region(regions, region, node);
   const Graph& graph = network.graph();
   const NodeId result = graph.named(std::to_string(node));
@@ -85,7 +85,7 @@ std::optional<Steps> Steps::of(const Regions& regions, NodeId node, const Arrays
     if (needed[id] && step.operation && !passed_on(graph, step) && !is_view(*step.operation->primitive()))
       elements += size_of(step);
   }
-  if (elements > most_elements) return {};
+  if (elements > most_computed * largest) return {};
 
   Steps made(arrays);
   std::vector<Step>& steps = made.steps_;

@@ -37,7 +37,7 @@ class Steps {
   };
 
   /// Empty if all its values together would take too much memory.
-  static std::optional<Steps> of(const Regions& regions, NodeId node, const Arrays& arrays);
+  static std::optional<Steps> of(const Regions& regions, NodeId node, const CheckOptions& options);
 
   /// Each follows its operands, and the last is the result.
   const std::vector<Step>& all() const { return steps_; }

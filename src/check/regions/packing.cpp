@@ -109,7 +109,7 @@ std::vector<Regions::Read> readers_of(Tensors tensors) {
 
 std::string packed_options(const CheckOptions& options) {
   return header() + packed(options.profile.data().json, options.seed, options.precision,
-                           options.execution.kernels, options.execution.threads);
+                           options.largest_value, options.execution.kernels, options.execution.threads);
 }
 
 std::string packed_regions(const Regions& regions, const Uncut& uncut) {
@@ -130,7 +130,8 @@ void for_each_packed(std::string_view job,
   unpack.require_version();
   CheckOptions options;
   std::string profile;
-  unpack(profile, options.seed, options.precision, options.execution.kernels, options.execution.threads);
+  unpack(profile, options.seed, options.precision, options.largest_value, options.execution.kernels,
+         options.execution.threads);
   options.profile = Profile::from_json(profile);
   while (!unpack.is_done()) {
     std::string network;

@@ -25,6 +25,7 @@ constexpr double weight_of_leaves = 0.5;
 /// In units of the largest value. A claim is judged in parts whose regions are small enough for the fit of
 /// directions to hold, but which have elements enough for statistics.
 constexpr double most_in_region = 16, least_in_part = 1.0 / 128;
+constexpr double fewest_for_statistics = 256;
 constexpr double most_with_large_ensemble = 4e6;
 
 double size_of(const Shape& shape) { return static_cast<double>(element_count(shape)); }
@@ -177,7 +178,7 @@ class Recording {
     const double size = size_of(type.shape), most_size = size > most_ ? most_ / 2 : size;
     const Shape* chosen = &type.shape;
     for (const Shape& shape : pass->shapes) {
-      if (size_of(shape) < least_in_part * most_) break;
+      if (size_of(shape) < std::max(least_in_part * most_, std::min(fewest_for_statistics, most_ / 2))) break;
       chosen = &shape;
       if (size_of(shape) <= most_size && pass->elements * size_of(shape) / size <= most_in_region * most_)
         break;
