@@ -58,8 +58,13 @@ def _write_llama(folder: Path, layers: int) -> None:
     shards = {name: f"{name.split('.')[2] if '.layers.' in name else 'ends'}.safetensors" for name in shapes}
     generator = torch.Generator().manual_seed(0)
 
+    # To draw each weight anew would take minutes. They are runs of one sequence, from random places.
+    numbers = torch.normal(0, 0.02, (2**24 + 43,), generator=generator).bfloat16()
+
     def weight(shape: Any) -> Any:
-        return torch.normal(float(len(shape) == 1), 0.02, shape, generator=generator).bfloat16()
+        moved = numbers.roll(int(torch.randint(len(numbers), (), generator=generator)))
+        values = moved.repeat(-(-shape.numel() // len(moved)))[: shape.numel()].view(shape)
+        return values + 1 if len(shape) == 1 else values
 
     for shard in dict.fromkeys(shards.values()):
         tensors = {name: weight(shapes[name]) for name in shapes if shards[name] == shard}

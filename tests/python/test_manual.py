@@ -14,7 +14,9 @@ import halfulp
 DOCS = Path(__file__).parents[2] / "docs"
 
 
-@pytest.mark.parametrize("page", ["python.md", "frameworks.md", "fuzz-python.md", "../README.md"])
+@pytest.mark.parametrize(
+    "page", ["python.md", "frameworks.md", "fuzz-python.md", "large-models.md", "../README.md"]
+)
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copy(RESNET / "plain.onnx", tmp_path / "model.onnx")
     monkeypatch.chdir(tmp_path)
