@@ -73,9 +73,7 @@ TensorType type_from(const halfulp_type& type) {
 }
 
 halfulp_type type_to_c(DType dtype, const Shape& shape) {
-  // The names are literals, and so end in a zero.
-  return {name_of(dtype).data(), shape.size(),
-          shape.data()};  // NOLINT(bugprone-suspicious-stringview-data-usage)
+  return {literal(name_of(dtype)), shape.size(), shape.data()};
 }
 
 }  // namespace halfulp::c

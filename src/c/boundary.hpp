@@ -34,7 +34,7 @@ void require_array(const void* first, std::size_t count, const char* what);
 
 template <class T>
 T& given(T* pointer, const char* what) {
-  require_given(pointer, what);
+  require_given(static_cast<const void*>(pointer), what);
   return *pointer;
 }
 
@@ -52,6 +52,11 @@ std::span<T> array(T* first, std::size_t count, const char* what) {
 }
 
 inline std::string text(const char* given_text, const char* what) { return &given(given_text, what); }
+
+/// For the names of dtypes and verdicts, which are literals, and so end in a zero.
+inline const char* literal(std::string_view name) {
+  return name.data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+}
 
 TensorType type_from(const halfulp_type& type);
 /// It borrows `shape`.

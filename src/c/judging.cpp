@@ -53,9 +53,7 @@ CheckOptions options_from(const halfulp_check_options& chosen) {
 const char* halfulp_verdict_name(halfulp_verdict verdict) {
   for (const Verdict each :
        {Verdict::exact, Verdict::ok, Verdict::inconclusive, Verdict::imprecise, Verdict::wrong}) {
-    // The names are literals, and so end in a zero.
-    if (to_c(each) == verdict)
-      return name_of(each).data();  // NOLINT(bugprone-suspicious-stringview-data-usage)
+    if (to_c(each) == verdict) return literal(name_of(each));
   }
   return "no verdict";
 }
