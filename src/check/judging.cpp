@@ -270,7 +270,7 @@ void explain(const Regions& given, const Judgement& failure, const CheckOptions&
                     .closest_miss = infinity,
                     .midpoints = failure.midpoints};
   // An emulation that predicts whole levels says more than a factor that is fitted to them.
-  const auto of_levels = quantisation_fault(regions, Arrays(options.execution.kernels));
+  const auto of_levels = quantisation_fault(regions, options);
   if (!of_levels && !is_floating(finding.type.dtype)) return;
   Diagnosis diagnosis = of_levels ? Diagnosis{{*of_levels}, true} : diagnose(regions, 0, again, options);
   finding.is_diagnosed = true;

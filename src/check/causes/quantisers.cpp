@@ -189,7 +189,7 @@ class Search {
 
 }  // namespace
 
-std::optional<Finding::Explanation> quantisation_fault(const Regions& regions, const Arrays& arrays) {
+std::optional<Finding::Explanation> quantisation_fault(const Regions& regions, const CheckOptions& options) {
   const Graph& graph = regions.graph();
   bool has_levels = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
@@ -199,7 +199,7 @@ std::optional<Finding::Explanation> quantisation_fault(const Regions& regions, c
                                                         [](auto* step) { return rounds_to_nearest(*step); }));
   }
   if (!has_levels) return {};
-  const std::optional<Steps> steps = Steps::of(regions, regions.claims[0].node, arrays);
+  const std::optional<Steps> steps = Steps::of(regions, regions.claims[0].node, options);
   if (!steps || steps->work() > most_work) return {};
   return Search(*steps, regions.supplied[0]()).run();
 }
