@@ -33,8 +33,8 @@ class Case:
     faults: Mapping[str, Fault] = field(default_factory=dict)
     #: Entries of the configuration of onnxruntime's session.
     config: Mapping[str, str] = field(default_factory=dict)
-    #: Where onnxruntime itself is known to be wrong: a part of the name of the first bad tensor.
-    known_bad: str | None = None
+    #: Where onnxruntime itself is known to be wrong: the cause that `check` should name.
+    known_cause: str | None = None
 
 
 @dataclass
@@ -74,10 +74,14 @@ def _judged(case: Case, tensors: Arrays) -> Outcome:
 def honest(case: Case, intermediates: bool = True) -> Outcome:
     outcome = _judged(case, tensors_of(case, case.path, intermediates))
     report = outcome.report
-    if intermediates and case.known_bad is not None:
-        return dataclasses.replace(outcome, as_expected=case.known_bad in (report.first_bad or ""))
-    # From its outputs alone, a model may be too noisy to be judged.
-    expected = report.verdict.passed if intermediates else report.first_bad is None or bool(case.known_bad)
+    if not intermediates:
+        # From its outputs alone, a model may be too noisy to be judged.
+        expected = report.first_bad is None or case.known_cause is not None
+    elif case.known_cause is None:
+        expected = report.passed
+    else:
+        causes = report[report.first_bad].explanations if report.first_bad else []
+        expected = [each.hypothesis for each in causes] == [case.known_cause]
     return dataclasses.replace(outcome, as_expected=expected)
 
 

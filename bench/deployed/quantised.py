@@ -15,6 +15,7 @@ from .case import Case, Fault, wrong_scale, wrong_zero_point
 #: Inputs by seed
 Inputs = Callable[[int], Arrays]
 UNFUSED = {"session.disable_quant_qdq": "1"}
+F32_PRODUCTS = {"session.qdq_matmulnbits_accuracy_level": "1"}
 
 
 class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
@@ -55,7 +56,7 @@ def qdq(source: Path, inputs: Inputs, folder: Path) -> Iterator[Case]:
     path = static(source, inputs, folder / "products.onnx", op_types_to_quantize=["MatMul"])
     yield Case("int8, QDQ of products", path, inputs(0), weight_faults(source, path))
     path = static(source, inputs, folder / "qdq.onnx")
-    yield Case("int8, QDQ of all", path, inputs(0), known_bad="Softmax")
+    yield Case("int8, QDQ of all", path, inputs(0), known_cause="scaled-step")
     yield Case("int8, QDQ of all, unfused", path, inputs(0), weight_faults(source, path), UNFUSED)
 
 
@@ -69,7 +70,8 @@ def four_bits(source: Path, inputs: Inputs, folder: Path) -> Iterator[Case]:
     quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, quant_format=QuantFormat.QDQ)
     quantiser.process()
     onnx.save(quantiser.model.model, path)
-    yield Case("4 bits, QDQ", path, inputs(0), weight_faults(source, path))
+    yield Case("4 bits, QDQ", path, inputs(0), known_cause="int8-operands")
+    yield Case("4 bits, QDQ, in f32", path, inputs(0), weight_faults(source, path), F32_PRODUCTS)
 
 
 KINDS = (dynamic, qdq, qoperator, four_bits)

@@ -270,9 +270,11 @@ void explain(const Regions& given, const Judgement& failure, const CheckOptions&
                     .closest_miss = infinity,
                     .midpoints = failure.midpoints};
   // An emulation that predicts whole levels says more than a factor that is fitted to them.
-  const auto of_levels = quantisation_fault(regions, options);
-  if (!of_levels && !is_floating(finding.type.dtype)) return;
-  Diagnosis diagnosis = of_levels ? Diagnosis{{*of_levels}, true} : diagnose(regions, 0, again, options);
+  Diagnosis diagnosis = quantisation_fault(regions, options);
+  if (diagnosis.explanations.empty()) {
+    if (!is_floating(finding.type.dtype)) return;
+    diagnosis = diagnose(regions, 0, again, options);
+  }
   finding.is_diagnosed = true;
   if (diagnosis.explanations.empty()) return;
   finding.explanations = std::move(diagnosis.explanations);

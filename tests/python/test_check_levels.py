@@ -178,3 +178,16 @@ def test_a_product_that_saturates_pairs_of_terms_is_named():
     finding = h.check(network, {"a": a, "b": b}, {"y": y})["y"]
     assert finding.verdict == "wrong"
     assert [(each.hypothesis, each.share) for each in finding.explanations] == [("saturated-pairs", 1)]
+
+
+def test_midpoints_hide_no_factor_in_a_difference_of_products():
+    plus, minus = abs(W).astype("f4"), np.full(W.shape, 30, "f4")
+
+    def product(x):
+        levels = h.round(x / float(SCALE)) * float(SCALE)
+        return levels @ plus - levels @ minus
+
+    network = network_of(product, x=X)
+    y = (levels_with([1, 0, 1, 0, 1]) * SCALE @ (plus - minus)).astype("f4")
+    assert h.check(network, {"x": X}, {"y": y})
+    assert not h.check(network, {"x": X}, {"y": y * np.float32(1.001)})

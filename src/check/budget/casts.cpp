@@ -4,7 +4,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/budget/levels.hpp"
+#include "check/budget/quantiser.hpp"
 
 namespace halfulp::checking {
 namespace {

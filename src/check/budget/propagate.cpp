@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check/budget/levels.hpp"
+#include "check/budget/quantiser.hpp"
 #include "check/budget/ties/candidates.hpp"
 #include "check/storage.hpp"
 #include "engine/widened.hpp"

@@ -21,6 +21,7 @@ constexpr int most_places = 4;
 /// Of one run of the region. A place takes about forty.
 constexpr double most_work = 1e8;
 constexpr double least_share = 0.9;
+constexpr std::string_view int8_operands = "int8-operands";
 /// Some factor or other moves any few levels that lie near a midpoint.
 constexpr std::int64_t fewest_moved = 8;
 
@@ -49,6 +50,20 @@ double lowest_point(const std::function<double(double)>& function, double low, d
   return at_a < at_b ? a : b;
 }
 
+/// With a scale for each block of the last axis, which takes its largest magnitude to 127.
+Tensor through_int8(const Tensor& x, std::int64_t block) {
+  Elements values = x.values();
+  const std::int64_t columns = x.shape().back();
+  for (std::int64_t first = 0; first < x.size();) {
+    const std::span<double> part =
+        std::span(values).subspan(first, std::min(block, columns - first % columns));
+    const double step = std::abs(std::ranges::max(part, {}, [](double a) { return std::abs(a); })) / 127;
+    for (double& a : part) a = step > 0 ? step * std::nearbyint(a / step) : a;
+    first += std::ssize(part);
+  }
+  return Tensor::of(x.shape(), values, f64);
+}
+
 class Search {
  public:
   Search(const Steps& steps, const Tensor& got)
@@ -65,7 +80,8 @@ class Search {
       const bool quantises =
           all_[i].primitive && rounds_to_nearest(*all_[i].primitive) && all_[i].value.size() >= fewest_moved;
       if (quantises) try_quantiser(i);
-      places += quantises || (all_[i].as<p::MatMul>() != nullptr && try_saturation(i)) ? 1 : 0;
+      const bool multiplies = all_[i].as<p::MatMul>() != nullptr;
+      places += quantises || (multiplies && (try_saturation(i) || try_int8_operands(i))) ? 1 : 0;
     }
     return best_;
   }
@@ -181,6 +197,25 @@ class Search {
     return true;
   }
 
+  /// Kernels for weights of 4 bits round each block of the other factor to int8. False for other weights.
+  bool try_int8_operands(std::size_t at) {
+    const Step& product = all_[at];
+    const Step* weight = &all_[product.operands[1]];
+    while (weight->is_float() && !weight->operands.empty()) weight = &all_[weight->operands[0]];
+    if (!is_sub_byte(weight->value.dtype()) || !product.is_float()) return false;
+    std::vector<Tensor> operands;
+    for (const std::size_t operand : product.operands) operands.push_back(all_[operand].value);
+    const Tensor x = operands[0];
+    for (std::int64_t block = 16; block <= 256; block *= 2) {
+      operands[0] = through_int8(x, block);
+      suspect(at, steps_.computed(product, operands),
+              {std::string(int8_operands),
+               fmt::format("the product{} rounds each {} elements of its first factor to int8", place_of(at),
+                           block)});
+    }
+    return true;
+  }
+
   const Steps& steps_;
   const std::vector<Step>& all_;
   Elements error_;
@@ -189,19 +224,20 @@ class Search {
 
 }  // namespace
 
-std::optional<Finding::Explanation> quantisation_fault(const Regions& regions, const CheckOptions& options) {
+Diagnosis quantisation_fault(const Regions& regions, const CheckOptions& options) {
   const Graph& graph = regions.graph();
   bool has_levels = false;
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
-    has_levels = has_levels || node.type.dtype == i8 ||
+    has_levels = has_levels || node.type.dtype == i8 || is_sub_byte(node.type.dtype) ||
                  (node.operation && std::ranges::any_of(primitives_of(*node.operation),
                                                         [](auto* step) { return rounds_to_nearest(*step); }));
   }
   if (!has_levels) return {};
   const std::optional<Steps> steps = Steps::of(regions, regions.claims[0].node, options);
   if (!steps || steps->work() > most_work) return {};
-  return Search(*steps, regions.supplied[0]()).run();
+  const std::optional<Finding::Explanation> found = Search(*steps, regions.supplied[0]()).run();
+  return found ? Diagnosis{{*found}, found->hypothesis != int8_operands} : Diagnosis{};
 }
 
 }  // namespace halfulp::checking

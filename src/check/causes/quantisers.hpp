@@ -1,16 +1,12 @@
 #pragma once
 
-#include <optional>
-
-#include <halfulp/check.hpp>
-
 #include "check/budget/arrays.hpp"
-#include "check/regions/regions.hpp"
+#include "check/causes/diagnosis.hpp"
 
 namespace halfulp::checking {
 
 /// The fault of a quantiser or of an 8-bit product that predicts the error of the regions' only claim, if
 /// there is one. Such a fault moves whole levels, so it is emulated and not fitted by its slope.
-std::optional<Finding::Explanation> quantisation_fault(const Regions& regions, const CheckOptions& options);
+Diagnosis quantisation_fault(const Regions& regions, const CheckOptions& options);
 
 }  // namespace halfulp::checking
