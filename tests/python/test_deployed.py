@@ -3,10 +3,12 @@
 import warnings
 
 import numpy as np
+import onnx
 import pytest
 import torch
 from bench.deployed import quantised
-from bench.deployed.case import faulty, honest
+from bench.deployed.case import faulty, honest, tensors_of
+from onnx import numpy_helper
 from torch import nn
 
 SHAPE = (1, 16, 64)
@@ -52,3 +54,18 @@ def test_honest_runs_pass_and_each_fault_is_placed(kind, source, tmp_path):
         for fault in case.faults.values():
             outcome = faulty(case, fault)
             assert outcome.as_expected, outcome.report
+
+
+def test_onnxruntime_rounds_down_the_reciprocal_of_the_scale_of_a_softmax(source, tmp_path):
+    """NumPy alone shows that `check` is right to fail it."""
+    case = next(each for each in quantised.qdq(source, inputs, tmp_path) if each.known_cause)
+    tensors, graph = tensors_of(case, case.path), onnx.load(case.path).graph
+    given = {each.name: numpy_helper.to_array(each) for each in graph.initializer}
+    (softmax,) = (node for node in graph.node if node.op_type == "Softmax")
+    (before,) = (node for node in graph.node if node.output[0] == softmax.input[0])
+    (after,) = (node for node in graph.node if node.input[:1] == softmax.output[:])
+    weights = np.exp(tensors[before.input[0]] * np.float64(given[before.input[1]]))
+    weights /= weights.sum(-1, keepdims=True)
+    reciprocal = np.float32(1) / given[after.input[1]]
+    assert (tensors[after.output[0]] != np.rint(weights * reciprocal)).any()
+    assert (tensors[after.output[0]] == np.rint(weights * np.floor(reciprocal))).all()

@@ -1,6 +1,5 @@
 #pragma once
 
-#include "check/budget/arrays.hpp"
 #include "check/causes/diagnosis.hpp"
 
 namespace halfulp::checking {
