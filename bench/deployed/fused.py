@@ -26,10 +26,10 @@ def level_faults(path: Path, op_type: str, scale: int, zero_point: int) -> dict[
     }
 
 
-def in_blocks(model: onnx.ModelProto, path: Path, accuracy_level: int | None) -> Path:
-    """With 4-bit weights, as `MatMulNBits` and `GatherBlockQuantized`."""
+def in_blocks(model: onnx.ModelProto, path: Path, accuracy_level: int | None, *others: str) -> Path:
+    """With the weights of MatMul, and of the `others`, in 4 bits."""
     quantiser = MatMulNBitsQuantizer(
-        model, block_size=32, accuracy_level=accuracy_level, op_types_to_quantize=("MatMul", "Gather")
+        model, block_size=32, accuracy_level=accuracy_level, op_types_to_quantize=("MatMul", *others)
     )
     quantiser.process()
     onnx.save(quantiser.model.model, path)
@@ -41,7 +41,7 @@ def optimised(folder: Path) -> Iterator[Case]:
 
     path = folder / "optimised.onnx"
     optimizer.optimize_model(str(minilm.path()), "bert", opt_level=0).save_model_to_file(str(path))
-    faults = {"bias": wrong_scale(operand(path, "Attention", 2))}
+    faults = {"weight": wrong_scale(operand(path, "Attention", 1))}
     faults["norm's weight"] = wrong_scale(operand(path, "SkipLayerNormalization", 2))
     yield Case("transformer optimiser", path, minilm.inputs(), faults)
 
@@ -74,7 +74,7 @@ def decoders(folder: Path) -> Iterator[Case]:
     floats = folder / "decoder.onnx"
     onnx.save(decoder.model(), floats)
     sines = Fault("sin_cache", lambda table: table * table.dtype.type(1.001))
-    levels = in_blocks(decoder.model(), folder / "decoder_4_bits.onnx", 4)
+    levels = in_blocks(decoder.model(), folder / "decoder_4_bits.onnx", 4, "Gather")
     for case in [
         Case("decoder", floats, decoder.prompt(), {"rotary table": sines}),
         Case("decoder, 4 bits", levels, decoder.prompt(16), level_faults(levels, "MatMulNBits", 2, 3)),

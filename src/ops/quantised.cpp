@@ -43,13 +43,19 @@ Value packed_matmul_recipe(const Call& call) {
   if (scales.shape() != by_block) refuse_shapes(name, {x, bytes, scales}, "each block needs one scale");
   require_broadcasts(name, zero_points, by_block);
 
-  const Value levels = in_blocks(slice(unpacked_levels(bytes, bits), 1, 0, inner), blocks, block);
-  const Value weights =
-      (cast(levels, f64) - unsqueeze(broadcast(zero_points, by_block), {2})) * unsqueeze(scales, {2});
-  const Value rows = call.integer("allow_int8") != 0
-                         ? or_as(x, out_of_blocks(through_int8(in_blocks(x, blocks, block)), inner))
-                         : x;
-  return linear(rows, out_of_blocks(weights, inner), call.size() > 4 ? std::optional(call[4]) : std::nullopt);
+  const Value levels = cast(in_blocks(slice(unpacked_levels(bytes, bits), 1, 0, inner), blocks, block), f64);
+  const Value zeros = broadcast(zero_points, by_block), steps = unsqueeze(scales, {2});
+  const Value weights = out_of_blocks((levels - unsqueeze(zeros, {2})) * steps, inner);
+  const std::optional<Value> bias = call.size() > 4 ? std::optional(call[4]) : std::nullopt;
+  if (call.integer("allow_int8") == 0) return linear(x, weights, bias);
+
+  const Value rows = or_as(x, out_of_blocks(through_int8(in_blocks(x, blocks, block)), inner));
+  const Value y = linear(rows, weights, bias);
+  if (call.dtype() != f32) return y;
+  // Integer kernels sum the unsigned levels, and then take off the zero points' share. That cancels in f32,
+  // which a narrower result does not show.
+  const Value share = linear(sum(in_blocks(rows, blocks, block), -1), zeros * scales);
+  return computed_as(y, linear(rows, out_of_blocks(levels * steps, inner), bias) - share);
 }
 
 Value scaled_sums_recipe(const Call& call) {

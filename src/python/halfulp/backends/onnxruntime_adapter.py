@@ -86,13 +86,16 @@ def _run(path: str, job: Job, providers: list[str], options: Any) -> dict[str, A
     return {name: _from_ort(value) for name, value in zip(names, results, strict=True) if value.is_tensor()}
 
 
-def _mark(path: str, wanted: Iterable[str]) -> None:
+def _mark(path: str, wanted: Iterable[str]) -> set[str]:
+    """Gives the caches, whose spare rows may differ from run to run."""
     model = onnx.load(path, load_external_data=False)
     computed = {name for node in model.graph.node for name in node.output}
     for name in sorted(computed.intersection(wanted) - {each.name for each in model.graph.output}):
         model.graph.output.add().name = name
     with open(path, "wb") as file:
         file.write(model.SerializeToString())
+    attentions = (node for node in model.graph.node if node.op_type == "GroupQueryAttention")
+    return {name for node in attentions for name in node.output[1:3]}
 
 
 def _options(config: Mapping[str, str]) -> Any:
@@ -105,10 +108,12 @@ def _options(config: Mapping[str, str]) -> Any:
 def _capture(
     path: str, job: Job, providers: list[str], options: Any, outputs: dict[str, Array]
 ) -> dict[str, Array]:
-    _mark(path, job.value_names())
+    caches = _mark(path, job.value_names())
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     captured = _run(path, job, providers, options)
-    if not all(to_tensor(captured[name]).identical(to_tensor(value)) for name, value in outputs.items()):
+    if not all(
+        to_tensor(captured[name]).identical(to_tensor(outputs[name])) for name in outputs.keys() - caches
+    ):
         warnings.warn(
             "capturing onnxruntime's intermediates changed its outputs, so they are left out", stacklevel=2
         )
