@@ -19,7 +19,7 @@ def cell(outcome: Outcome, words: str) -> str:
 def honest_cell(outcome: Outcome) -> str:
     report = outcome.report
     hidden = max(each.smallest_visible for each in report.findings)
-    worth = f", sees {hidden:.2g}" if report.verdict.passed else ""
+    worth = f", hides {hidden:.2g}" if report.verdict.passed else ""
     return cell(outcome, f"{report.verdict}{worth}, {outcome.seconds:.1f} s")
 
 

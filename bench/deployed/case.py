@@ -66,9 +66,9 @@ def tensors_of(case: Case, path: Path, intermediates: bool = True) -> Arrays:
 
 
 def _judged(case: Case, tensors: Arrays) -> Outcome:
-    start = time.perf_counter()
+    start = time.process_time()
     report = h.check(case.path, case.inputs, tensors)
-    return Outcome(report, time.perf_counter() - start, False)
+    return Outcome(report, time.process_time() - start, False)
 
 
 def honest(case: Case, intermediates: bool = True) -> Outcome:

@@ -67,7 +67,9 @@ def qoperator(source: Path, inputs: Inputs, folder: Path) -> Iterator[Case]:
 
 def four_bits(source: Path, inputs: Inputs, folder: Path) -> Iterator[Case]:
     path = folder / "four_bits.onnx"
-    quantiser = MatMulNBitsQuantizer(onnx.load(source), block_size=32, quant_format=QuantFormat.QDQ)
+    # The quantiser raises the opset to that of int4, and converts no operator.
+    model = onnx.version_converter.convert_version(onnx.load(source), 21)
+    quantiser = MatMulNBitsQuantizer(model, block_size=32, quant_format=QuantFormat.QDQ)
     quantiser.process()
     onnx.save(quantiser.model.model, path)
     yield Case("4 bits, QDQ", path, inputs(0), known_cause="int8-operands")

@@ -240,7 +240,10 @@ class Judge {
     // One rounding to fp8 may be a gross error itself.
     const double most_hidden = std::max(gross_error, 2.5 * finding_.fused_error);
     if (finding_.verdict > Verdict::ok || is_zero() || finding_.smallest_visible <= most_hidden) return;
-    if (finding_.local_error <= passing_share * most_hidden) {
+    // The reference may have taken other levels than `exact`, and so be far from a backend that has its bits.
+    const bool has_exact_levels =
+        finding_.verdict == Verdict::exact && evidence_.state.midpoints == Midpoints::noise;
+    if (finding_.local_error <= passing_share * most_hidden || has_exact_levels) {
       finding_.smallest_visible = most_hidden;
     } else if (!tally_.all_rounded_right) {
       result_.is_lost_in_rounding = true;

@@ -115,13 +115,14 @@ class Quantiser {
   void add_members() {
     const int members = step_.state->members;
     const std::int64_t columns = value_.rank() > 0 ? value_.shape().back() : 1;
+    const std::vector<double> here = value_.values();
     std::vector<Tensor> levels;
     std::vector<std::int64_t> flips(value_.size() / columns);
     for (int member = 0; member < members; ++member) {
       levels.push_back(level_at(x_.deviation(member).value_or(zeros(value_.shape())), 1));
       const double* level = elements_of<double>(levels.back());
       for (const auto& [position, other] : fragile_)
-        flips[position / columns] += level[position] == other ? 1 : 0;
+        flips[position / columns] += level[position] != here[position] ? 1 : 0;
     }
     std::vector<std::pair<Fragile, std::uint64_t>> rare;
     for (const Fragile& one : fragile_) {
@@ -132,8 +133,10 @@ class Quantiser {
       TensorBuffer own({f64, value_.shape()});
       std::memcpy(own.data(), levels[member].data(), value_.size() * sizeof(double));
       for (const auto& [one, hash] : rare) {
-        if ((hash >> (member / period * 3) & 7) % period == static_cast<std::uint64_t>(member % period))
-          own.data<double>()[one.position] = one.other;
+        const bool takes_it =
+            (hash >> (member / period * 3) & 7) % period == static_cast<std::uint64_t>(member % period);
+        double& level = own.data<double>()[one.position];
+        if (takes_it && level == here[one.position]) level = one.other;
       }
       add(member, std::move(own).finish());
     }
