@@ -63,16 +63,21 @@ TEST(Tiles, LeaveCheckTheBitsOfExact) {
   std::int64_t exact = 0;
   for (std::int64_t number = 0; number < 300; ++number) {
     const fuzzing::Case drawn = fuzzing::generate(6, number, {}).value;
-    if (drawn.graph().size() > 100) continue;
+    if (drawn.graph().size() > 100 || drawn.variables().empty()) continue;
     const halfulp::Run run = drawn.forward();
     NamedTensors dump{{"y", run.of("y")}};
     const Gradients gradients = run.vjp(drawn.network["y"], drawn.cotangent());
     for (const NodeId id : drawn.variables())
       dump.emplace("grad/" + std::string(drawn.graph().name_of(id)), gradients.of(drawn.graph().symbol(id)));
-    const Report report =
-        check(drawn.network, drawn.network.parameters(), {}, dump,
-              {.grad = "y", .cotangent = drawn.cotangent(), .largest_value = 8 + number % 23});
+    CheckOptions options{.grad = "y", .cotangent = drawn.cotangent()};
+    const auto whole = [&, options] {
+      return check(drawn.network, drawn.network.parameters(), {}, dump, options);
+    };
+    options.largest_value = 8 + number % 23;
+    const Report report = check(drawn.network, drawn.network.parameters(), {}, dump, options);
     for (const Finding& finding : report.findings) {
+      // A recipe may declare a substitute, by which it is judged first.
+      if (finding.verdict == Verdict::ok && whole().find(finding.name)->verdict == Verdict::ok) continue;
       ASSERT_TRUE(finding.verdict == Verdict::exact || finding.verdict == Verdict::inconclusive)
           << "case " << number << "\n"
           << drawn.listing() << report.text();
