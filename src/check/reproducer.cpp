@@ -19,7 +19,13 @@ std::vector<std::string> checking::reproducer_files() {
 }
 
 void Report::write_reproducer(const std::string& folder) const {
-  if (!failing_region) throw UsageError("no tensor is at fault, so there is no reproducer to write");
+  if (!first_bad) throw UsageError("no tensor is at fault, so there is no reproducer to write");
+  if (!failing_region) {
+    throw LimitError(
+        "the failing region has over 512 MiB of the module's weights, so it was not kept; supply tensors "
+        "inside it, "
+        "or judge the model that from_torch gives");
+  }
   const auto& [network, inputs, output, got] = *failing_region;
   Feeds feeds;
   for (const auto& [name, tensor] : inputs) feeds.push_back({network[name], tensor});

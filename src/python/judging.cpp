@@ -80,10 +80,16 @@ void warn(Report& report, std::string warning, bool rules_out_pass) {
   if (rules_out_pass) report.verdict = std::max(report.verdict, Verdict::inconclusive);
 }
 
-/// So that the reproducer sees no later write to memory that was borrowed.
+/// So that the reproducer sees no later write to memory that was borrowed. A deep region may hold all of a
+/// large model's weights, and is then dropped.
 void copy_region(Report& report) {
   if (!report.failing_region) return;
-  Report::Region region = *report.failing_region;
+  Report::Region region = *std::exchange(report.failing_region, nullptr);
+  constexpr double most_bytes = 1 << 29;
+  double bytes = 0;
+  const Parameters weights = region.network.parameters();
+  for (const Binding& weight : weights.field()) bytes += io::byte_count(weight.tensor.type());
+  if (bytes > most_bytes) return;
   region.network = io::parse_network(io::bytes_of(io::network_to_string(region.network)));
   const auto copy = [](Tensor& tensor) {
     const Tensor dense = tensor.contiguous();
