@@ -87,7 +87,8 @@ def honest(case: Case, intermediates: bool = True) -> Outcome:
 
 def first_readers(model: onnx.ModelProto, name: str, supplied: Arrays) -> set[str]:
     """The supplied tensors that follow from `name` with no other supplied one in between."""
-    reached, first = {name}, set()
+    reached = {name}
+    first: set[str] = set()
     for node in model.graph.node:
         if reached.intersection(node.input):
             first.update(output for output in node.output if output in supplied)

@@ -18,7 +18,7 @@ UNFUSED = {"session.disable_quant_qdq": "1"}
 F32_PRODUCTS = {"session.qdq_matmulnbits_accuracy_level": "1"}
 
 
-class Calibration(quantization.CalibrationDataReader):  # type: ignore[misc]
+class Calibration(quantization.CalibrationDataReader):
     def __init__(self, inputs: Inputs) -> None:
         self.batches = map(inputs, range(1, 5))
 
@@ -32,7 +32,7 @@ def weight_faults(source: Path, quantised: Path) -> dict[str, Fault]:
     given = {each.name for each in graph.initializer}
     weights = [node.input[1] for node in graph.node if node.op_type == "MatMul" and node.input[1] in given]
     weight = weights[len(weights) // 2]
-    names = [each.name for each in onnx.load(quantised).graph.initializer]
+    names: list[str] = [each.name for each in onnx.load(quantised).graph.initializer]
 
     def named(part: str) -> str:
         return next(name for name in names if name.startswith(weight + "_") and part in name)

@@ -1,7 +1,9 @@
 """A quantised value at the midpoint of two levels may go either way, and no further."""
 
 import functools
+from concurrent.futures import ThreadPoolExecutor
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -191,3 +193,24 @@ def test_midpoints_hide_no_factor_in_a_difference_of_products():
     y = (levels_with([1, 0, 1, 0, 1]) * SCALE @ (plus - minus)).astype("f4")
     assert h.check(network, {"x": X}, {"y": y})
     assert not h.check(network, {"x": X}, {"y": y * np.float32(1.001)})
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float4_e2m1fn])
+def test_a_narrow_float_at_a_midpoint_may_take_either_neighbour(dtype):
+    grid = np.unique(np.linspace(1, 6, 200).astype(dtype).astype("f8"))
+    levels = np.random.default_rng(1).choice(grid, X.shape)
+    levels[TIES] = grid[1]
+    ratios = levels * 1.01
+    ratios[TIES] = (grid[1] + grid[2]) / 2
+    x = (ratios * SCALE).astype("f4")
+    network = network_of(lambda x: (x / float(SCALE)).astype(dtype).astype("f32") @ W.astype("f4"), x=x)
+
+    def judged(at_ties, **options):
+        levels[TIES] = grid[at_ties]
+        return h.check(network, {"x": x}, {"y": (levels @ W).astype("f4")}, **options).verdict
+
+    assert judged([1, 2, 2, 1, 2]) == "ok"
+    assert judged([1, 3, 2, 1, 2]) == "wrong"
+    with ThreadPoolExecutor(1) as executor:
+        assert judged([2, 1, 2, 1, 1], executor=executor) == "ok"
+        assert judged([0, 1, 2, 1, 1], executor=executor) == "wrong"
