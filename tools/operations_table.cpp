@@ -111,7 +111,8 @@ std::string legible(const std::string& formula) {
   return formula.size() > 2200 ? "a long series" : "`" + formula + "`";
 }
 
-std::string letter(std::size_t operand) { return {static_cast<char>('a' + operand)}; }
+/// g is the cotangent.
+std::string letter(std::size_t operand) { return {static_cast<char>('a' + operand + (operand < 6 ? 0 : 1))}; }
 
 std::string attributes_text(const Attributes& attributes) {
   std::string text;

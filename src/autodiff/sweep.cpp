@@ -10,25 +10,45 @@
 
 #include "autodiff/pullback.hpp"
 #include "autodiff/reads.hpp"
+#include "ops/require.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp {
 namespace {
 
-/// For each of the first `count` nodes, whether it is one of `wrt` or can pass a cotangent down to one.
-std::vector<bool> leading_to(const Graph& graph, NodeId count, const Wrt& wrt) {
-  std::vector<bool> leads(count, !wrt);
-  if (!wrt) return leads;
-  for (const NodeId id : *wrt) {
-    if (id < count) leads[id] = true;
-  }
-  for (NodeId id = 0; id < count; ++id) {
+/// Marks each node that can pass a cotangent down to one that is marked.
+std::vector<bool> with_those_above(const Graph& graph, std::vector<bool> marked) {
+  for (NodeId id = 0; id < marked.size(); ++id) {
     const std::vector<NodeId>& operands = graph.node(id).operands;
-    for (std::size_t i = 0; !leads[id] && i < operands.size(); ++i) {
-      leads[id] = leads[operands[i]] && graph.passes_cotangent(id, i);
+    for (std::size_t i = 0; !marked[id] && i < operands.size(); ++i) {
+      marked[id] = marked[operands[i]] && graph.passes_cotangent(id, i);
     }
   }
-  return leads;
+  return marked;
+}
+
+/// All of the first `count` nodes, but for those of a format that cannot hold a gradient. Such a node stays
+/// if a leaf needs a gradient through it, so that the rule is reached and refuses.
+std::vector<bool> all_with_gradients(const Graph& graph, NodeId count) {
+  std::vector<bool> holds(count), leaves(count);
+  for (NodeId id = 0; id < count; ++id) {
+    holds[id] = !is_storage_only(graph.node(id).type.dtype);
+    leaves[id] = holds[id] && !graph.node(id).operation;
+  }
+  if (std::ranges::count(holds, false) == 0) return holds;
+  std::vector<bool> wanted = with_those_above(graph, std::move(leaves));
+  for (NodeId id = 0; id < count; ++id) wanted[id] = wanted[id] || holds[id];
+  return wanted;
+}
+
+/// For each of the first `count` nodes, whether it is one of `wrt` or can pass a cotangent down to one.
+std::vector<bool> leading_to(const Graph& graph, NodeId count, const Wrt& wrt) {
+  if (!wrt) return all_with_gradients(graph, count);
+  std::vector<bool> asked(count);
+  for (const NodeId id : *wrt) {
+    if (id < count) asked[id] = true;
+  }
+  return with_those_above(graph, std::move(asked));
 }
 
 /// The reads whose cotangents go straight to their source, and the rules that this makes needless.
@@ -166,6 +186,8 @@ NodeId differentiable_id(const Graph& graph, Symbol symbol) {
     throw DTypeError(fmt::format("{} is {}, and only floating-point values have gradients",
                                  in_quotes(graph.describe(id)), to_string(type)));
   }
+  if (const DType dtype = graph.node(id).type.dtype; is_storage_only(dtype))
+    require_gradient(in_quotes(graph.describe(id)), dtype);
   return id;
 }
 

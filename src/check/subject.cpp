@@ -115,6 +115,7 @@ void Subject::settle_dtypes() {
     }
   }
   for (Claim& claim : claims_) {
+    if (!claim.tensor.is_supported) claim.tensor.read();  // throws, and names the dtype
     claim.dtype = graph().node(claim.node).type.dtype;
     const DType given = claim.tensor.type.dtype;
     const bool may_be_narrower = is_floating(claim.dtype) && is_floating(given) &&

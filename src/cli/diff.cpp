@@ -146,6 +146,8 @@ class DiffCommand final : public Command {
   Finding finding_for(const std::string& name, const TensorFile& a, const TensorFile& b) const {
     if (!b.entries.contains(name)) return {JsonObject{{"status", "only_a"}}, "only in " + printable(a_)};
     if (!a.entries.contains(name)) return {JsonObject{{"status", "only_b"}}, "only in " + printable(b_)};
+    if (!a.entries.at(name).is_supported || !b.entries.at(name).is_supported)
+      return {JsonObject{{"status", "unsupported"}}, "not compared: halfulp lacks its dtype"};
     return compare(a.entries.at(name).read(), b.entries.at(name).read());
   }
 

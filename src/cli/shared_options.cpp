@@ -50,7 +50,9 @@ BindOptions ModelOptions::bind_options() const {
 
 NamedTensors ModelOptions::read_inputs(const Model& model) const {
   if (inputs_path.empty()) return {};
-  return io::open_tensors(inputs_path, io::input_names(model), io::Side::inputs, model.outputs()).read_all();
+  TensorFile file = io::open_tensors(inputs_path, io::input_names(model), io::Side::inputs, model.outputs());
+  io::take_unsupported(file, io::input_names(model));
+  return file.read_all();
 }
 
 Model::Bound ModelOptions::bind(const Model& model, const NamedTensors& inputs) const {

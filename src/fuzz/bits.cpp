@@ -120,7 +120,7 @@ Complaint arrangement_changes_nothing(const Case& tested, const Differentiator& 
     const Value unused = tape.parameter("unused", Tensor::filled({f32, {2, 3}}, 1));
     for (const NodeId id : order) {
       const Value& value = copier.copy(id);
-      if (!cluttered || !is_floating(value.dtype())) continue;
+      if (!cluttered || !has_gradient(value.dtype())) continue;
       const Value zero = value - value;
       static_cast<void>(zero / zero);
     }

@@ -114,7 +114,7 @@ class Trial {
     const Graph& graph = whole.graph();
     // Of the focus, its last node that does more than rearrange, and one at random.
     std::vector<NodeId> nodes = generated_.focus_nodes;
-    std::erase_if(nodes, [&](NodeId id) { return !is_floating(graph.node(id).type.dtype); });
+    std::erase_if(nodes, [&](NodeId id) { return !has_gradient(graph.node(id).type.dtype); });
     if (!nodes.empty()) {
       const auto computes = [&](NodeId id) { return graph.node(id).operation->name() != "reshape"; };
       const auto last = std::find_if(nodes.rbegin(), nodes.rend() - 1, computes);
@@ -150,7 +150,7 @@ void require_case(const Network& network) {
   const Graph& graph = network.graph();
   const Node& y = graph.node(graph.named("y"));
   const auto has_default = [&](NodeId id) { return graph.node(id).value.has_value(); };
-  if (!y.operation || !is_floating(y.type.dtype) || !std::ranges::all_of(graph.inputs(), has_default))
+  if (!y.operation || !has_gradient(y.type.dtype) || !std::ranges::all_of(graph.inputs(), has_default))
     throw UsageError("fuzz: the network must compute a floating-point \"y\", from inputs that have defaults");
 }
 

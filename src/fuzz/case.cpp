@@ -52,12 +52,12 @@ Tensor coarse(const Tensor& tensor) {
 
 Tensor Case::cotangent() const {
   const TensorType& type = graph().node(target()).type;
-  return Random(seed, 0).weights({is_floating(type.dtype) ? type.dtype : f32, type.shape});
+  return Random(seed, 0).weights({has_gradient(type.dtype) ? type.dtype : f32, type.shape});
 }
 
 std::vector<NodeId> Case::variables() const {
   std::vector<NodeId> ids = graph().inputs();
-  std::erase_if(ids, [&](NodeId id) { return !is_floating(graph().node(id).type.dtype); });
+  std::erase_if(ids, [&](NodeId id) { return !has_gradient(graph().node(id).type.dtype); });
   return ids;
 }
 
@@ -150,7 +150,7 @@ Case untied(const Case& original) {
       const Node& node = graph.node(id);
       const Value copy = copier.copy(id);
       const Primitive* primitive = node.operation ? node.operation->primitive() : nullptr;
-      if (is_floating(node.type.dtype) && std::get_if<primitive::StopGradient>(primitive) != nullptr)
+      if (has_gradient(node.type.dtype) && std::get_if<primitive::StopGradient>(primitive) != nullptr)
         copier.give(id, 0.875 * copy);
     }
   });
@@ -175,10 +175,11 @@ std::vector<Case> simplifications(const Case& failing) {
       simpler.push_back(std::move(candidate));
   };
   for (NodeId id = 0; id < graph.size(); ++id) {
-    if (graph.node(id).operation && is_floating(graph.node(id).type.dtype)) offer(isolated(failing, run, id));
+    if (graph.node(id).operation && has_gradient(graph.node(id).type.dtype))
+      offer(isolated(failing, run, id));
   }
   for (const NodeId id : inner) {
-    if (is_floating(graph.node(id).type.dtype)) offer(edited(failing, id, [](Tape&, Copier&) {}));
+    if (has_gradient(graph.node(id).type.dtype)) offer(edited(failing, id, [](Tape&, Copier&) {}));
   }
   for (auto id = inner.rbegin(); id != inner.rend(); ++id) {
     offer(edited(failing, target,
@@ -210,7 +211,7 @@ FuzzCase portable(const Case& original, bool with_loss) {
   const auto fed = [&](const Tensor& value) {
     const std::string name = fmt::format("x{}", inputs.size());
     inputs.emplace(name, value);
-    has_variable = has_variable || is_floating(value.dtype());
+    has_variable = has_variable || has_gradient(value.dtype());
     return tape.input(name, value.shape(), value.dtype());
   };
   for (const NodeId id : graph.inputs()) {
@@ -230,8 +231,9 @@ FuzzCase portable(const Case& original, bool with_loss) {
   if (with_loss) {
     // A backend may always differentiate the loss by something.
     const Value weights = has_variable ? tape.constant(cotangent) : fed(cotangent);
-    tape.output(sum((is_floating(y.dtype()) ? y : cast(y, weights.dtype())) * weights), grad.emplace("loss"));
-  } else if (has_variable && is_floating(y.dtype())) {
+    tape.output(sum((has_gradient(y.dtype()) ? y : cast(y, weights.dtype())) * weights),
+                grad.emplace("loss"));
+  } else if (has_variable && has_gradient(y.dtype())) {
     grad = "y";
   }
   return {std::move(tape).seal(), std::move(inputs), cotangent, grad};

@@ -15,6 +15,8 @@
 
 namespace halfulp::fuzzing {
 
+constexpr bool has_gradient(DType dtype) { return is_floating(dtype) && !is_storage_only(dtype); }
+
 /// A graph with one output, "y". Its inputs hold their values as defaults. The output is floating-point,
 /// unless the case is one node that was isolated for a backend.
 struct Case {

@@ -140,7 +140,7 @@ Catalogue catalogue_with(const std::vector<DType>& small_floats) {
                            {"step", [](Draw& d) { return step(any_floats(d)); }},
                            {"stop_gradient", [](Draw& d) { return stop_gradient(any_floats(d)); }}});
   std::vector<FuzzOperation> written;
-  for (const auto& part : {tensor_rows(), layer_rows(), image_rows(), sequence_rows()})
+  for (const auto& part : {tensor_rows(), layer_rows(), image_rows(), sequence_rows(), stored_rows()})
     written.insert(written.end(), part.begin(), part.end());
   for (const auto& part : {builtin_rows(written), written}) rows.insert(rows.end(), part.begin(), part.end());
   return {small_floats, std::move(rows)};

@@ -27,6 +27,7 @@ std::vector<FuzzOperation> tensor_rows();
 std::vector<FuzzOperation> layer_rows();
 std::vector<FuzzOperation> image_rows();
 std::vector<FuzzOperation> sequence_rows();
+std::vector<FuzzOperation> stored_rows();
 
 inline constexpr Draw::Range positive{0x1p-200, Draw::anywhere.high};
 

@@ -45,7 +45,7 @@ Copier copy_as_real(const Case& tested, Tape& tape, const Values& variables, con
   for (NodeId id = 0; id < graph.size(); ++id) {
     const Node& node = graph.node(id);
     if (!node.operation) {
-      const bool varies = node.kind == Node::Kind::input && is_floating(node.type.dtype);
+      const bool varies = node.kind == Node::Kind::input && has_gradient(node.type.dtype);
       copier.give(id, varies ? carried(*variable++, node.type.dtype) : tape.constant(*node.value));
       continue;
     }
@@ -59,7 +59,7 @@ Copier copy_as_real(const Case& tested, Tape& tape, const Values& variables, con
       if (held) operands[i] = (*centre)[node.operands[i]];
     }
     const bool converts =
-        primitive != nullptr && std::holds_alternative<Cast>(*primitive) && is_floating(node.type.dtype);
+        primitive != nullptr && std::holds_alternative<Cast>(*primitive) && has_gradient(node.type.dtype);
     copier.give(id,
                 converts ? carried(operands[0], node.type.dtype) : Recorder::apply(node.operation, operands));
   }
@@ -279,7 +279,7 @@ Complaint compare_slopes(const Case& tested, const Differentiator& differentiato
   // The step is small beside every operand, since one can set the scale on which another matters.
   Value h = full_like(y, resolution.step);
   for (const Value& operand : centre.of(graph.node(tested.target()).operands)) {
-    if (!is_floating(operand.dtype())) continue;
+    if (!has_gradient(operand.dtype())) continue;
     smooth = smooth & isfinite(operand);
     h = where(isfinite(operand) & not_equal(operand, 0.0), minimum(h, resolution.step * abs(real(operand))),
               h);

@@ -50,7 +50,7 @@ void save_failure(const FuzzFailure& failure, std::uint64_t seed) {
       fmt::format("{}: {}\n\n{}\nTo replay it, repeat the campaign with --seed {} --first {} --cases 1\n",
                   failure.property, failure.message, failure.listing, seed, failure.number));
   const Graph& graph = smallest.network.graph();
-  if (!is_floating(graph.node(graph.named("y")).type.dtype)) return;  // the programs would find no gradient
+  if (!has_gradient(graph.node(graph.named("y")).type.dtype)) return;  // the programs would find no gradient
   io::write_file(folder + "/reproduce.cpp", in_cpp);
   io::write_file(folder + "/reproduce.py", in_python);
 }

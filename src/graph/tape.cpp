@@ -28,7 +28,7 @@ const Graph& Tape::graph() const { return open().graph(); }
 Value Tape::constant(Tensor value) { return open().constant(std::move(value)); }
 
 Value Tape::parameter(std::string name, Tensor initial) {
-  if (!is_floating(initial.dtype())) {
+  if (!is_floating(initial.dtype()) || is_storage_only(initial.dtype())) {
     throw DTypeError(
         fmt::format("the parameter {} is {}, which has no gradient; make it a constant or an input",
                     in_quotes(name), name_of(initial.dtype())));

@@ -36,9 +36,37 @@ Integer saturated(mpfr_srcptr x, DType dtype) {
   return std::clamp(integer_of(x), spec::lowest_integer(dtype), spec::highest_integer(dtype));
 }
 
-void round_bounds(Interval& out, const Interval& x, const Cast& cast) {
-  if (x.is_nan()) return set(out, x);
+/// For a format without NaN, in which that becomes -0.
+void round_saturating(Interval& out, const Interval& x, DType dtype) {
+  if (x.is_nan()) return set(out, -0.0);
+  const double low = spec::rounded(x.low, dtype), high = spec::rounded(x.high, dtype);
+  mpfr_set_d(out.low, x.may_be_nan && low >= 0 ? -0.0 : low, MPFR_RNDD);
+  mpfr_set_d(out.high, x.may_be_nan && high < 0 ? -0.0 : high, MPFR_RNDU);
+  out.may_be_nan = false;
+}
+
+/// For a format without sign or zero, in which those become NaN.
+void round_positive(Interval& out, const Interval& x, const Cast& cast) {
   const NumberFormat& format = format_of(cast.dtype);
+  if (x.is_nan() || mpfr_sgn(x.high) <= 0) return set(out, std::nan(""));
+  const auto nearest = [&](mpfr_srcptr bound) {
+    if (mpfr_cmp_d(bound, format.smallest_normal()) <= 0) return format.smallest_normal();
+    const double value = spec::rounded(bound, cast.dtype);
+    return std::isnan(value) && cast.mode == Cast::Mode::saturating ? format.largest : value;
+  };
+  const double low = nearest(x.low), high = nearest(x.high);
+  if (std::isnan(low)) return set(out, low);
+  const bool may_be_nan = x.may_be_nan || mpfr_sgn(x.low) <= 0 || std::isnan(high);
+  mpfr_set_d(out.low, low, MPFR_RNDD);
+  mpfr_set_d(out.high, std::isnan(high) ? format.largest : high, MPFR_RNDU);
+  out.may_be_nan = may_be_nan;
+}
+
+void round_bounds(Interval& out, const Interval& x, const Cast& cast) {
+  const NumberFormat& format = format_of(cast.dtype);
+  if (!format.has_nan) return round_saturating(out, x, cast.dtype);
+  if (format.is_positive) return round_positive(out, x, cast);
+  if (x.is_nan()) return set(out, x);
   const bool saturating = cast.mode == Cast::Mode::saturating;
   const auto nearest = [&](mpfr_srcptr bound) {
     const double value = spec::rounded(bound, cast.dtype);

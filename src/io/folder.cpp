@@ -79,7 +79,7 @@ TensorFile open_member(const std::string& path, const std::string& stem) {
       return again.entries.at(name).read();
     };
     named.entries[file.lone_path ? stem : fmt::format("{}:{}", stem, name.substr(position.size()))] = {
-        entry.type, read};
+        entry.type, read, entry.is_supported};
   }
   return named;
 }

@@ -50,14 +50,12 @@ NpyHeader header_from(std::string_view dict) {
   const bool big_endian = code.starts_with('>');
   skip(code, "<>|=");
   const std::optional<DType> dtype = dtype_called(&NumberFormat::Names::npy, code);
-  if (!dtype) {
-    throw UnsupportedError(
-        fmt::format("the NumPy dtype {} is not supported; save plain numbers, or use safetensors for fp8",
-                    in_quotes(code.substr(0, 40))));
-  }
   const std::string_view order = value_of(dict, "fortran_order");
   if (!order.starts_with("True") && !order.starts_with("False")) damaged();
-  return {{*dtype, shape_from(value_of(dict, "shape"))}, order.starts_with("True"), big_endian};
+  return {{dtype.value_or(u8), shape_from(value_of(dict, "shape"))},
+          order.starts_with("True"),
+          big_endian,
+          dtype ? std::nullopt : std::optional<std::string>(code.substr(0, 40))};
 }
 
 }  // namespace
@@ -82,7 +80,7 @@ NpyHeader read_npy_header(const ReadBytes& read, std::uint64_t size) {
   if (dict_bytes > 1 << 20) damaged();
   NpyHeader header = header_from(next(dict_bytes));
   const std::uint64_t needed = element_count(header.type.shape) * size_of(header.type.dtype);
-  if (needed != size) {
+  if (needed != size && !header.unsupported) {
     throw FileError(
         fmt::format("the array is truncated or damaged: {} takes {} bytes, and {} are there; copy or "
                     "save the file again",
@@ -92,6 +90,12 @@ NpyHeader read_npy_header(const ReadBytes& read, std::uint64_t size) {
 }
 
 Tensor read_npy_elements(const ReadBytes& read, const NpyHeader& header) {
+  if (header.unsupported) {
+    throw UnsupportedError(
+        fmt::format("the NumPy dtype {} is not supported; save plain numbers, or use safetensors "
+                    "for fp8 and narrower formats",
+                    in_quotes(*header.unsupported)));
+  }
   TensorType stored = header.type;
   if (header.fortran_order) std::reverse(stored.shape.begin(), stored.shape.end());
   TensorBuffer buffer(stored);

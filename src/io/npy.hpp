@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -15,6 +16,8 @@ struct NpyHeader {
   TensorType type;
   bool fortran_order = false;
   bool big_endian = false;
+  /// NumPy's code for a dtype that halfulp lacks. Then `type` says u8, and the elements cannot be read.
+  std::optional<std::string> unsupported;
 };
 
 /// Fills the span with the next bytes of a stream, or throws.

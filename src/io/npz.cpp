@@ -119,15 +119,17 @@ TensorFile::Entry open_npy(const std::string& path) {
     stamp.require_unchanged();
     const Tensor tensor = visit_npy(path, [&](const ReadBytes& elements, const NpyHeader& header) {
       const auto size = static_cast<std::size_t>(byte_count(header.type));
-      const auto mapped = header.fortran_order || header.big_endian ? std::nullopt : try_mapping(path);
+      const auto mapped =
+          header.fortran_order || header.big_endian || header.unsupported ? std::nullopt : try_mapping(path);
       if (!mapped || mapped->data.size() < size) return read_npy_elements(elements, header);
       return Tensor::adopt(header.type, mapped->data.last(size), mapped->owner);
     });
     stamp.require_unchanged();
     return tensor;
   };
-  return {visit_npy(path, [](const ReadBytes& /*elements*/, const NpyHeader& header) { return header.type; }),
-          read};
+  return visit_npy(path, [&](const ReadBytes& /*elements*/, const NpyHeader& header) {
+    return TensorFile::Entry{header.type, read, !header.unsupported};
+  });
 }
 
 bool is_archivers_own(const std::string& name) {
@@ -151,7 +153,7 @@ TensorFile parse_numpy(const Bytes& bytes) {
     name.resize(name.size() - 4);
     const auto read = [archive, index] { return archive->visit(index, read_npy_elements); };
     archive->visit(index, [&](const ReadBytes& /*elements*/, const NpyHeader& header) {
-      if (!file.entries.emplace(name, TensorFile::Entry{header.type, read}).second) {
+      if (!file.entries.emplace(name, TensorFile::Entry{header.type, read, !header.unsupported}).second) {
         throw FileError("the archive holds it twice; remove one");
       }
     });

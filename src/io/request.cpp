@@ -63,7 +63,8 @@ std::vector<std::string> wrt_names(const Network& network, const Request& reques
   std::vector<std::string> names;
   for (const auto* leaves : {&graph.parameters(), &graph.inputs()}) {
     for (const NodeId id : *leaves) {
-      if (is_floating(graph.node(id).type.dtype)) names.emplace_back(graph.name_of(id));
+      const DType dtype = graph.node(id).type.dtype;
+      if (is_floating(dtype) && !is_storage_only(dtype)) names.emplace_back(graph.name_of(id));
     }
   }
   if (names.empty()) {

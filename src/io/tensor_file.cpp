@@ -97,10 +97,30 @@ TensorFile open_tensors(const std::string& path, const std::vector<std::string>&
   return with_positions_named(std::move(file), order);
 }
 
+Refusals take_unsupported(TensorFile& file, const std::vector<std::string>& needed) {
+  Refusals refusals;
+  for (const auto& [name, entry] : file.entries) {
+    try {
+      if (!entry.is_supported) entry.read();
+    } catch (const UnsupportedError& error) {
+      if (std::ranges::count(needed, name) > 0) throw;
+      refusals.emplace(name, error.what());
+    }
+  }
+  for (const auto& named : refusals) file.entries.erase(named.first);
+  return refusals;
+}
+
 NamedTensors read_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
-                          Loading loading, const std::vector<std::string>& others) {
+                          Loading loading, const std::vector<std::string>& others, Refusals* refusals) {
   NamedTensors tensors;
-  const auto open = [&] { return open_tensors(path, order, side, others); };
+  const auto open = [&] {
+    TensorFile file = open_tensors(path, order, side, others);
+    std::vector<std::string> needed = order;
+    needed.insert(needed.end(), others.begin(), others.end());
+    if (refusals != nullptr) *refusals = take_unsupported(file, needed);
+    return file;
+  };
   if (loading == Loading::mapped) {
     with_lasting_mappings([&] { tensors = open().read_all(); });
   } else {

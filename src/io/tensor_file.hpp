@@ -21,9 +21,15 @@ enum class Side : std::uint8_t { both, inputs, outputs };
 /// folder, and NumPy's arr_0, arr_1, ... For `others`, see `FileNames`.
 TensorFile open_tensors(const std::string& path, const std::vector<std::string>& order = {},
                         Side side = Side::both, const std::vector<std::string>& others = {});
-/// All of them, to outlive the call.
+/// Of each tensor whose dtype halfulp lacks, the error that reading it gives.
+using Refusals = std::map<std::string, std::string>;
+/// Takes those tensors out of the file. One that is among `needed` is refused.
+Refusals take_unsupported(TensorFile& file, const std::vector<std::string>& needed);
+/// All of them, to outlive the call. With `refusals`, a dtype that halfulp lacks is an error only under a
+/// name in `order` or `others`.
 NamedTensors read_tensors(const std::string& path, const std::vector<std::string>& order, Side side,
-                          Loading loading, const std::vector<std::string>& others = {});
+                          Loading loading, const std::vector<std::string>& others = {},
+                          Refusals* refusals = nullptr);
 /// Of one file, or of the shards that it is the index of.
 TensorFile parse_tensors(const Bytes& bytes);
 TensorFile parse_single_file(const Bytes& bytes);

@@ -6,6 +6,7 @@
 #include "graph/recorder.hpp"
 #include "ops/composite.hpp"
 #include "ops/idioms.hpp"
+#include "ops/mixed.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp {
@@ -130,10 +131,12 @@ Value record_builtin(std::string_view name, const Values& operands, Attributes a
                 builtin.operands.size());
   for (const Value& operand : operands) Recorder::require_same(operands[0], operand);
   const bool elementwise = builtin.form == Form::elementwise;
+  const bool is_mixed = result_dtype_in(attributes).has_value();
   return atomically(operands[0], [&] {
     for (std::size_t i = 0; i < operands.size(); ++i) {
       require_domain(name, operands[i], builtin.operands[i].domain);
-      if (elementwise || is_floating(operands[i].dtype())) require_same_dtype(name, operands[0], operands[i]);
+      if (!is_mixed && (elementwise || is_floating(operands[i].dtype())))
+        require_same_dtype(name, operands[0], operands[i]);
     }
     for (Attribute& attribute : attributes) normalise(name, attribute, operands[0].shape());
     const bool as_jax = builtin.jax_recipe && operands[0].conventions().kinks == Kinks::jax;

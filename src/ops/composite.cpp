@@ -9,6 +9,7 @@
 
 #include "graph/recorder.hpp"
 #include "ops/decompose.hpp"
+#include "ops/mixed.hpp"
 #include "ops/require.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/overloaded.hpp"
@@ -48,9 +49,13 @@ void require_body(const Graph& body, const std::vector<TensorType>& inputs, std:
   }
 }
 
-TensorType rounded_type(const Composite::Parts& parts) {
-  const Graph& body = parts.recipe.graph();
-  require_body(body, parts.operands, parts.name);
+/// What a floating-point result is rounded to.
+DType rounded_dtype(const Composite::Parts& parts) {
+  if (const std::optional<DType> own = result_dtype_in(parts.attributes)) {
+    if (is_floating(*own) && !is_storage_only(*own)) return *own;
+    throw DTypeError(fmt::format("{}: the result cannot be {}; ask for f32, and cast that",
+                                 printable(parts.name), name_of(*own)));
+  }
   std::optional<DType> floating;
   for (const TensorType& operand : parts.operands) {
     if (!is_floating(operand.dtype)) continue;
@@ -61,6 +66,13 @@ TensorType rounded_type(const Composite::Parts& parts) {
     }
     floating = operand.dtype;
   }
+  return floating.value_or(f64);
+}
+
+TensorType rounded_type(const Composite::Parts& parts) {
+  const Graph& body = parts.recipe.graph();
+  require_body(body, parts.operands, parts.name);
+  const DType dtype = rounded_dtype(parts);
   TensorType result = body.node(result_of(body)).type;
   if (!is_floating(result.dtype)) return result;
   if (result.dtype != f64) {
@@ -68,7 +80,7 @@ TensorType rounded_type(const Composite::Parts& parts) {
         fmt::format("{}: the recipe gives {}; leave its result in f64, and it is rounded for you",
                     printable(parts.name), name_of(result.dtype)));
   }
-  return {floating.value_or(f64), std::move(result.shape)};
+  return {dtype, std::move(result.shape)};
 }
 
 bool same_step(const Program::Step& a, const Program::Step& b) {
@@ -185,6 +197,8 @@ std::vector<TensorType> Composite::rule_inputs() const {
 }
 
 Composite::Pullback Composite::pullback_from(const Body& rule, std::size_t operand) const {
+  const DType dtype = parts_.operands[operand].dtype;
+  require_gradient(printable(parts_.name), dtype);
   const Graph& graph = rule.graph();
   const std::vector<TensorType> inputs = rule_inputs();
   require_body(graph, inputs, parts_.name);
@@ -217,6 +231,7 @@ Composite::Pullback Composite::pullback_from(const Body& rule, std::size_t opera
               std::move(types),
               std::move(body),
               std::move(reached)};
+  if (result_dtype_in(parts_.attributes)) parts.attributes.push_back(result_dtype(dtype));
   return {std::make_shared<const Composite>(std::move(parts)), std::move(reads)};
 }
 

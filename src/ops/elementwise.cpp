@@ -29,7 +29,8 @@ Shape joint_shape(std::string_view operation, const Operand& a, const Operand& b
 
 Value stretched(const Operand& operand, const Value& lead, const Shape& shape) {
   if (operand.value()) return broadcast(*operand.value(), shape);
-  return lead.constant(Tensor::filled({lead.dtype(), shape}, operand.number()));
+  return lead.constant(
+      Tensor::filled({lead.dtype(), shape}, required_number(lead.dtype(), operand.number())));
 }
 
 Value clamp(const Call& call) { return minimum(maximum(call[0], call[1]), call[2]); }
@@ -48,7 +49,7 @@ Value clip_by_high(const Call& call, const Value& g) {
 }  // namespace
 
 Value full_like(const Value& like, double number) {
-  return like.constant(Tensor::filled(like.type(), number));
+  return like.constant(Tensor::filled(like.type(), required_number(like.dtype(), number)));
 }
 Value zeros_like(const Value& like) { return full_like(like, 0); }
 

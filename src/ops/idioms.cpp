@@ -27,7 +27,9 @@ Value logistic_density(const Value& e) {
 
 }  // namespace
 
-Value number(const Value& like, double value) { return like.constant(Tensor::scalar(value, like.dtype())); }
+Value number(const Value& like, double value) {
+  return like.constant(Tensor::scalar(required_number(like.dtype(), value), like.dtype()));
+}
 
 Value pi(const Value& like) { return acos(number(like, -1)); }
 

@@ -4,6 +4,7 @@
 #include "ops/builtin.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
+#include "ops/scaled_matmul.hpp"
 #include "tensor/shape.hpp"
 
 namespace halfulp {
@@ -63,7 +64,8 @@ std::vector<Builtin> builtins_of<Family::product>() {
            Form::product,
            {{"a"}, {"b"}, {"addend", true}},
            {{"alpha", 1.0}, {"beta", 1.0}},
-           {{{"alpha", 0.125}, {"beta", 0.0}}, {{"alpha", -1.5}, {"beta", 0.75}}}}};
+           {{{"alpha", 0.125}, {"beta", 0.0}}, {{"alpha", -1.5}, {"beta", 0.75}}}},
+          scaled_matmul_record()};
 }
 
 Value matmul(const Value& a, const Value& b, Transposes transposes) {

@@ -1,9 +1,13 @@
 #include "ops/mixed.hpp"
 
+#include <algorithm>
+
 #include <halfulp/ops.hpp>
 
 namespace halfulp {
 namespace {
+
+constexpr const char* result_dtype_name = "result_dtype";
 
 /// Rounding inside the recipe leaves nothing for the two conversions after it to round.
 Value narrowing_recipe(const Call& c) {
@@ -14,6 +18,13 @@ Value narrowing_recipe(const Call& c) {
 }
 
 }  // namespace
+
+Attribute result_dtype(DType dtype) { return {result_dtype_name, std::string(name_of(dtype))}; }
+
+std::optional<DType> result_dtype_in(const Attributes& attributes) {
+  if (std::ranges::count(attributes, result_dtype_name, &Attribute::name) == 0) return std::nullopt;
+  return dtype_named(Call({}, attributes).text(result_dtype_name));
+}
 
 Value carried_to(const Value& x, DType dtype) { return cast(x, dtype, primitive::Cast::Mode::carrying); }
 

@@ -1,8 +1,11 @@
 #include "ops/require.hpp"
 
 #include <algorithm>
+#include <cmath>
 
 #include <fmt/core.h>
+
+#include "tensor/formats.hpp"
 
 namespace halfulp {
 
@@ -64,6 +67,22 @@ void require_arithmetic(std::string_view operation, DType dtype) {
   if (!is_storage_only(dtype)) return;
   throw DTypeError(fmt::format("{}: {} is only stored, and has no arithmetic; cast it to {} first", operation,
                                name_of(dtype), is_floating(dtype) ? "f32" : "i32"));
+}
+
+void require_gradient(std::string_view operation, DType dtype) {
+  if (!is_storage_only(dtype)) return;
+  throw DTypeError(
+      fmt::format("{}: {} is only stored, and cannot hold a gradient; pass it through stop_gradient, or "
+                  "differentiate by other values",
+                  operation, name_of(dtype)));
+}
+
+double required_number(DType dtype, double number) {
+  if (!is_floating(dtype) || !is_storage_only(dtype) ||
+      std::isnan(round_to(number, dtype)) == std::isnan(number))
+    return number;
+  throw ValueError(fmt::format("{} has no {}; give a number that it holds, or cast it to f32 first",
+                               name_of(dtype), number));
 }
 
 void require_domain(std::string_view operation, const Value& x, Domain domain) {

@@ -29,8 +29,12 @@ void require_axis(std::string_view operation, const Value& x, std::int64_t axis)
 /// That `part` broadcasts to the shape of `whole`.
 void require_broadcasts(std::string_view operation, const Value& part, const Shape& whole);
 
-/// Refuses a dtype that is only stored.
+// These refuse a dtype that is only stored.
 void require_arithmetic(std::string_view operation, DType dtype);
+void require_gradient(std::string_view operation, DType dtype);
+/// A number that stands beside values of `dtype`, such as a fill. Refuses e8m0's 0, and f4e2m1's NaN.
+double required_number(DType dtype, double number);
+
 void require_domain(std::string_view operation, const Value& x, Domain domain);
 
 }  // namespace halfulp

@@ -86,6 +86,7 @@ class Arguments {
   const Value& operator[](std::size_t position) const;
   const Operand& operand(std::size_t position) const { return *operands_.at(position); }
   std::optional<Value> optional(std::size_t position) const;
+  bool is_number(std::size_t position) const { return operands_.at(position) && !operand(position).value(); }
   /// Up to the last that was given. One that is absent before it is 1.
   Values values() const;
 

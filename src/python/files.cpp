@@ -93,15 +93,17 @@ void bind_saving(nb::module_& module) {
              const io::Bytes bytes = io::bytes_of(to_text(content));
              return without_gil([&] { return io::parse_network(bytes); });
            })
-      .def(
-          "load_tensors",
-          [](const nb::bytes& path, const std::vector<std::string>& order, bool outputs,
-             const std::vector<std::string>& others, bool mapped) {
-            const std::string name = to_text(path);
-            const io::Side side = outputs ? io::Side::outputs : io::Side::inputs;
-            const Loading loading = mapped ? Loading::mapped : Loading::copied;
-            return to_dict(without_gil([&] { return io::read_tensors(name, order, side, loading, others); }));
-          })
+      .def("load_tensors",
+           [](const nb::bytes& path, const std::vector<std::string>& order, bool outputs,
+              const std::vector<std::string>& others, bool mapped) {
+             const std::string name = to_text(path);
+             const io::Side side = outputs ? io::Side::outputs : io::Side::inputs;
+             const Loading loading = mapped ? Loading::mapped : Loading::copied;
+             io::Refusals refusals;
+             const nb::dict tensors = to_dict(without_gil(
+                 [&] { return io::read_tensors(name, order, side, loading, others, &refusals); }));
+             return nb::make_tuple(tensors, refusals);
+           })
       .def("save_tensors", [](const nb::bytes& path, const nb::dict& tensors,
                               const std::map<std::string, std::string>& metadata) {
         const std::string name = to_text(path);

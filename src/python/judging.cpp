@@ -34,7 +34,7 @@ nb::dict supplied_values(const Network& network, nb::handle against, nb::handle 
   const auto read = [&](const TensorFile& given) {
     const checking::Dump dump(network.graph(), given, options);
     for (const auto& [name, entry] : dump.tensors().entries) {
-      if (!name.starts_with(io::gradient_prefix)) values.emplace(name, entry.read());
+      if (entry.is_supported && !name.starts_with(io::gradient_prefix)) values.emplace(name, entry.read());
     }
   };
   if (nb::isinstance<nb::dict>(against)) {

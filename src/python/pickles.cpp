@@ -26,6 +26,14 @@ TensorFile::Entry entry_at(const io::Bytes& bytes, nb::handle place) {
   return {type, read};
 }
 
+/// `lacking` is a `Lacking` of halfulp/pickles.py.
+TensorFile::Entry refused_entry(const io::Bytes& bytes, nb::handle lacking) {
+  const std::string name = to_text(nb::cast<nb::bytes>(lacking.attr("name")));
+  return io::unsupported_entry(nb::cast<Shape>(lacking.attr("shape")),
+                               in_quotes(bytes.path) + ", tensor " + in_quotes(name),
+                               "the dtype " + nb::cast<std::string>(lacking.attr("dtype")));
+}
+
 TensorFile read_pickle(const io::Bytes& bytes) {
   const nb::gil_scoped_acquire gil;
   const nb::object content = bytes.is_mapped ? nb::none() : nb::object(to_bytes(bytes.text()));
@@ -38,8 +46,9 @@ TensorFile read_pickle(const io::Bytes& bytes) {
   // Nested dicts may be the parts of a result, as in a:b, or a path of modules, as in a.b.
   TensorFile file{.is_named_by_files = true};
   for (const auto& [name, found] : nb::cast<nb::dict>(answer)) {
-    const TensorFile::Entry entry =
-        nb::isinstance<Tensor>(found) ? io::entry_of(nb::cast<Tensor>(found)) : entry_at(bytes, found);
+    const TensorFile::Entry entry = nb::isinstance<Tensor>(found) ? io::entry_of(nb::cast<Tensor>(found))
+                                    : nb::hasattr(found, "start") ? entry_at(bytes, found)
+                                                                  : refused_entry(bytes, found);
     if (name.is_none()) return io::lone_tensor(entry, bytes.path);
     file.entries.emplace(to_text(nb::cast<nb::bytes>(name)), entry);
   }

@@ -145,6 +145,11 @@ void bind_tensors(nb::module_& module) {
   nb::dict numpy_names;
   for (const DType dtype : all_dtypes) numpy_names[nb::cast(dtype)] = format_of(dtype).names.numpy;
   module.attr("numpy_names") = numpy_names;
+  nb::list storage_only;
+  for (const DType dtype : all_dtypes) {
+    if (is_storage_only(dtype)) storage_only.append(dtype);
+  }
+  module.attr("storage_only") = storage_only;
   module.def("tensor", &tensor_from, nb::arg(), nb::arg(), nb::arg().none());
   module.def("borrowed", &tensor_on);
 }

@@ -13,6 +13,12 @@ DTYPES = {
     "F8_E4M3FNUZ": ml_dtypes.float8_e4m3fnuz, "F8_E5M2FNUZ": ml_dtypes.float8_e5m2fnuz,
     "I8": np.int8, "I16": np.int16, "I32": np.int32, "I64": np.int64,
     "U8": np.uint8, "U16": np.uint16, "U32": np.uint32, "U64": np.uint64,
+    "F4": ml_dtypes.float4_e2m1fn, "F8_E8M0": ml_dtypes.float8_e8m0fnu,
+}  # fmt: skip
+#: Those that are written in a wider dtype, with their own in the metadata.
+WIDENED = {
+    "i4": ml_dtypes.int4, "u4": ml_dtypes.uint4, "i2": ml_dtypes.int2, "u2": ml_dtypes.uint2,
+    "f4e2m1": ml_dtypes.float4_e2m1fn,
 }  # fmt: skip
 
 
@@ -73,8 +79,18 @@ class Builder:
 
 
 def read_results(path):
-    entries = safetensors.deserialize(path.read_bytes())
-    return {k: np.frombuffer(v["data"], DTYPES[v["dtype"]]).reshape(v["shape"]) for k, v in entries}
+    with safetensors.safe_open(path, "numpy") as file:
+        notes = file.metadata()
+
+    def array(name, entry):
+        data = np.frombuffer(entry["data"], np.uint8)
+        if entry["dtype"] == "F4":
+            data = np.stack([data & 15, data >> 4], -1)
+        stored = data.view(DTYPES[entry["dtype"]]).reshape(entry["shape"])
+        own = notes.get(f"halfulp.dtype.{name}")
+        return np.float32(stored).astype(WIDENED[own]).reshape(stored.shape) if own else stored
+
+    return {name: array(name, entry) for name, entry in safetensors.deserialize(path.read_bytes())}
 
 
 def write_case(folder, model, feeds):

@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-import safetensors
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
-from onnx_cases import DTYPES, write_case
+from onnx_cases import read_results, write_case
 from program import PROGRAM
 
 LEAST_PASSING = 1996
@@ -38,15 +37,14 @@ def as_array(tensor):
     return numpy_helper.to_array(tensor) if isinstance(tensor, onnx.TensorProto) else np.asarray(tensor)
 
 
-def difference(got, expected, case):
-    """None if a safetensors entry is the expected array, within the tolerance of ONNX's own runner."""
-    if (DTYPES[got["dtype"]], tuple(got["shape"])) != (expected.dtype, expected.shape):
-        return f"got {got['dtype']}{got['shape']}, expected {expected.dtype}{list(expected.shape)}"
-    values = np.frombuffer(got["data"], expected.dtype).reshape(expected.shape)
-    if expected.dtype.kind in "iub":
+def difference(values, expected, case):
+    """None if a result is the expected array, within the tolerance of ONNX's own runner."""
+    if (values.dtype, values.shape) != (expected.dtype, expected.shape):
+        return f"got {values.dtype}{list(values.shape)}, expected {expected.dtype}{list(expected.shape)}"
+    if "float" not in expected.dtype.name:
         close = values == expected
     else:
-        rtol = max(case.rtol, 2**-6) if got["dtype"] == "BF16" else case.rtol
+        rtol = max(case.rtol, 2**-6) if values.dtype.name == "bfloat16" else case.rtol
         close = np.isclose(values.astype(float), expected.astype(float), rtol, case.atol, equal_nan=True)
     return None if close.all() else f"got {values[~close][:4]}, expected {expected[~close][:4]}"
 
@@ -74,7 +72,7 @@ def outcome(case, root):
         return "refused", done.stderr
     if done.returncode != 0:
         return "failed", f"status {done.returncode}: {done.stderr}"
-    results = dict(safetensors.deserialize((folder / "out.safetensors").read_bytes()))
+    results = read_results(folder / "out.safetensors")
     for output, expected in zip(model.graph.output, outputs, strict=True):
         if why := difference(results[output.name], as_array(expected), case):
             return "failed", f"{output.name}: {why}"

@@ -13,9 +13,10 @@ import safetensors.torch
 import torch
 
 import halfulp as hu
-from halfulp.arrays import DTYPES, is_floating
+from halfulp.arrays import DTYPES, is_floating, is_storage_only
 
-NARROW = [name for name, dtype in DTYPES.items() if is_floating(dtype) and dtype.itemsize < 4]
+FLOATS = {name: dtype for name, dtype in DTYPES.items() if is_floating(dtype) and not is_storage_only(dtype)}
+NARROW = [name for name, dtype in FLOATS.items() if dtype.itemsize < 4]
 BYTES = [name for name in NARROW if DTYPES[name].itemsize == 1]
 KERNELS = hu.available_kernels()
 

@@ -143,7 +143,8 @@ class RoleFinder {
 
   Role role_of(const Cast& cast, const Step& step) const {
     const DType from = operand(step).dtype;
-    if (cast.mode == Cast::Mode::saturating || is_integer(cast.dtype)) return {};
+    if (cast.mode == Cast::Mode::saturating || is_integer(cast.dtype) || is_storage_only(cast.dtype))
+      return {};
     return {!is_integer(from) || cast.dtype == f64 || cast.dtype == boolean ? cheap : none};
   }
 

@@ -19,6 +19,7 @@ using Expansion = std::optional<Value>;
 
 /// The dtype that the operator runs in: this one if ONNX Runtime takes it, else a wider one.
 DType carrier(const Primitive& primitive, DType dtype) {
+  if (is_storage_only(dtype) && !is_any_of<Cast>(primitive)) return is_floating(dtype) ? f32 : i32;
   if (is_any_of<Cast, StopGradient, Reshape, Permute>(primitive)) return dtype;
   if (is_floating(dtype)) {
     return dtype == f64 || (dtype == f16 && !is_any_of<Scatter>(primitive)) ? dtype : f32;
@@ -89,8 +90,25 @@ Value saturated_integer(const Cast& conversion, const Value& x) {
   return where(wide >= past_highest, ~least, where(wide <= lowest, least, inside));
 }
 
+/// ONNX leaves a negative number open, and out of range gives NaN even where rounding would come back inside.
+Value power_of_two(const Cast& conversion, const Value& x) {
+  const NumberFormat& format = format_of(conversion.dtype);
+  const Value inside = minimum(maximum(x, format.smallest_normal()), format.largest);
+  const Value is_number = (x > 0.0) & (x < 1.5 * format.largest);
+  return apply_primitive(conversion, {where(is_number, inside, std::nan(""))});
+}
+
 Expansion expand(const Cast& conversion, const Values& v) {
   const DType from = v[0].dtype(), to = conversion.dtype;
+  // Runtimes cast the stored formats to and from few others.
+  if (is_storage_only(from) && to != from && to != carrier(Reshape{}, from))
+    return apply_primitive(conversion, {cast(v[0], carrier(Reshape{}, from))});
+  if (is_floating(from) && is_integer(to) && is_sub_byte(to)) {
+    const double highest = format_of(to).largest, lowest = is_signed_integer(to) ? -highest - 1 : 0;
+    return cast(minimum(maximum(cast(v[0], i32), lowest), highest), to);
+  }
+  if (format_of(to).is_positive && from != to && conversion.mode != Cast::Mode::saturating)
+    return from == f64 ? power_of_two(conversion, v[0]) : apply_primitive(conversion, {cast(v[0], f64)});
   if (is_floating(from) && is_integer(to)) return saturated_integer(conversion, v[0]);
   // ONNX saturates only to float8, and in the exported opset not an infinity to the fnuz ones.
   const bool onnx_saturates = size_of(to) == 1 && format_of(to).has_negative_zero;

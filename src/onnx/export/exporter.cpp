@@ -7,6 +7,7 @@
 #include "onnx/export/expansions.hpp"
 #include "onnx/export/spellings.hpp"
 #include "onnx/format/own_functions.hpp"
+#include "ops/mixed.hpp"
 #include "tensor/float_environment.hpp"
 #include "tensor/views.hpp"
 
@@ -84,9 +85,19 @@ class Exporter {
   const ModelData& model() const { return model_; }
 
  private:
+  /// Raises the opset to the first that has the dtype. The operators that are written mean the same there.
+  void admit(DType dtype) {
+    const std::int64_t first = dtype == f4e2m1              ? 23
+                               : dtype == e8m0              ? 24
+                               : dtype == i2 || dtype == u2 ? 25
+                                                            : 0;
+    model_.opset = std::max(model_.opset, first);
+  }
+
   Wire write_node(NodeId id, const std::vector<std::optional<Wire>>& wires, const Parameters& parameters) {
     const Node& node = graph_.node(id);
     const std::string name(graph_.name_of(id));
+    admit(node.type.dtype);
     if (node.kind == Node::Kind::input)
       model_.graph.inputs.push_back({name, node.type.dtype, node.type.shape});
     if (node.kind == Node::Kind::input || node.kind == Node::Kind::parameter) {
@@ -139,6 +150,7 @@ class Exporter {
 
   /// A constant or an operation.
   Wire write(const Node& node, const Wires& operands, const Expanding* within) {
+    admit(node.type.dtype);
     if (node.value) return write_constant(*node.value);
     const auto is_empty = [](const TensorType& type) { return element_count(type.shape) == 0; };
     // Runtimes disagree about empty tensors.
@@ -199,11 +211,12 @@ class Exporter {
       return converted(wide, composite.type().dtype);
     };
     const std::vector<TensorType> types = types_of(operands);
-    if (std::ranges::all_of(types, [](const TensorType& type) { return type == widened(type); }))
-      return in_f64(operands);
+    const auto is_wide = [](const TensorType& type) { return type == widened(type); };
+    if (std::ranges::all_of(types, is_wide) && is_wide(composite.type())) return in_f64(operands);
     std::string& rounded = functions_[std::string(rounded_tag) + identity_of(composite)];
     if (rounded.empty()) {
-      rounded = own_function(rounded_tag, functions_.size());
+      const bool is_mixed = result_dtype_in(composite.parts().attributes).has_value();
+      rounded = own_function(is_mixed ? mixed_tag : rounded_tag, functions_.size());
       define(rounded, types, in_f64);
     }
     return write_spelling(plain_spelling(rounded, operands.size()), operands, composite.type());

@@ -83,6 +83,7 @@ struct Details {
     set("to", code_of(cast.dtype));
     if (is_floating(cast.dtype) && size_of(cast.dtype) == 1)
       set("saturate", cast.mode == Cast::Mode::saturating);
+    if (format_of(cast.dtype).is_positive) node.attributes["round_mode"] = std::string("nearest");
   }
   void operator()(const Reduce& reduce) const {
     set("keepdims", reduce.keep);

@@ -14,10 +14,11 @@
 //   <that>_rule_<operand>            its closed-form rule, of (cotangent, operands...); no node calls it
 //   <that>_lost_<operand>            the rule exists, but could not be exported
 //   halfulp.rounded_<number>         a call of such a composite, between casts from and to a narrower dtype
+//   halfulp.rounded_to_<number>      the same, for one whose result has a dtype of its own
 namespace halfulp::onnx {
 
 inline constexpr std::string_view own_domain = "halfulp";
-inline constexpr std::string_view recipe_tag = "recipe_", rounded_tag = "rounded";
+inline constexpr std::string_view recipe_tag = "recipe_", rounded_tag = "rounded", mixed_tag = "rounded_to";
 
 /// The `NodeData::op_type` of a function. What is no letter or digit in `tag` becomes an underscore.
 std::string own_function(std::string_view tag, std::size_t number);

@@ -189,6 +189,20 @@ Tensor tensor_of(pb::TensorProto& proto, const std::string& owner, Externals& ex
   }
 }
 
+/// By a node or as an output, here or in a subgraph.
+bool is_read(const std::string& name, const pb::GraphProto& graph) {
+  const auto in_subgraph = [&](const pb::AttributeProto& each) {
+    return each.has_g() && is_read(name, each.g());
+  };
+  const auto reads = [&](const pb::NodeProto& node) {
+    return std::count(node.input().begin(), node.input().end(), name) > 0 ||
+           std::any_of(node.attribute().begin(), node.attribute().end(), in_subgraph);
+  };
+  const auto is_it = [&](const pb::ValueInfoProto& output) { return output.name() == name; };
+  return std::any_of(graph.node().begin(), graph.node().end(), reads) ||
+         std::any_of(graph.output().begin(), graph.output().end(), is_it);
+}
+
 class Reader {
  public:
   Reader(const std::string& path, const std::vector<ExternalTensor>& held)
@@ -273,13 +287,19 @@ class Reader {
 
   GraphData graph(pb::GraphProto& proto, bool is_main) {
     GraphData result{nodes(*proto.mutable_node())};
+    std::set<std::string> unread;  // and of a type that halfulp lacks
     for (pb::TensorProto& initializer : *proto.mutable_initializer()) {
+      if (!find_dtype(initializer.data_type()) && !is_read(initializer.name(), proto)) {
+        unread.insert(initializer.name());
+        continue;
+      }
       result.initializers.push_back({initializer.name(), tensor(initializer, initializer.name())});
     }
     for (const pb::SparseTensorProto& sparse : proto.sparse_initializer()) {
       model_.unsupported.emplace("sparse initializers", sparse.values().name());
     }
     for (const pb::ValueInfoProto& input : proto.input()) {
+      if (is_main && unread.contains(input.name())) continue;
       result.inputs.push_back(is_main ? declaration(input, true) : Declaration{input.name()});
     }
     for (const pb::ValueInfoProto& output : proto.output()) {

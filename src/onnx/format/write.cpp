@@ -12,7 +12,8 @@ namespace {
 
 namespace pb = ::onnx;
 
-constexpr int ir_version = 10;  // the first that knows opset 21
+/// The first that knows an opset from 21 to 25.
+std::int64_t ir_version(std::int64_t opset) { return opset < 23 ? 10 : opset - 12; }
 
 [[noreturn]] void refuse_size() {
   throw LimitError("the model is past ONNX's limit of 2 GiB for one file; save it as .halfulp");
@@ -115,7 +116,7 @@ void write_conventions(pb::ModelProto& proto, const Conventions& conventions) {
 
 std::string write_model(const ModelData& model) {
   pb::ModelProto proto;
-  proto.set_ir_version(ir_version);
+  proto.set_ir_version(ir_version(model.opset));
   proto.set_producer_name(std::string(own_domain));
   write_opsets(*proto.mutable_opset_import(), model);
   write_conventions(proto, model.conventions);

@@ -6,6 +6,7 @@
 
 #include "onnx/import/operators.hpp"
 #include "ops/composite.hpp"
+#include "ops/mixed.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::onnx {
@@ -50,11 +51,23 @@ const std::string& recipe_called_by(const Functions& functions, const std::strin
   throw FileError(fmt::format("the function {} calls no recipe; export the model again", in_quotes(rounded)));
 }
 
+/// That of the last cast. The operands are cast to f64.
+Attributes own_result_dtype(const FunctionData& rounded) {
+  DType dtype = f64;
+  for (const NodeData& node : rounded.body.nodes) {
+    const auto to = node.attributes.find("to");
+    const auto* code = to == node.attributes.end() ? nullptr : std::get_if<int64_t>(&to->second);
+    if (code != nullptr) dtype = dtype_of_code(*code);
+  }
+  return {result_dtype(dtype)};
+}
+
 }  // namespace
 
 std::optional<Value> Importer::call_own_function(const Site& site) {
   if (tag_of(site.op_type()).empty()) return std::nullopt;
-  const bool is_rounded = tag_of(site.op_type()) == rounded_tag;
+  const bool is_mixed = tag_of(site.op_type()) == mixed_tag;
+  const bool is_rounded = is_mixed || tag_of(site.op_type()) == rounded_tag;
   const std::string& name = is_rounded ? recipe_called_by(*model_.functions, site.op_type()) : site.op_type();
   const std::string_view tag = tag_of(name);
   const Values operands = site.tensors();
@@ -73,7 +86,8 @@ std::optional<Value> Importer::call_own_function(const Site& site) {
     };
     recipes_.emplace(name, Recipe(std::string(tag.substr(recipe_tag.size())), forward, std::move(rules)));
   }
-  return recipes_.at(name)(operands);
+  return recipes_.at(name)(operands,
+                           is_mixed ? own_result_dtype(model_.functions->at(site.op_type())) : Attributes());
 }
 
 }  // namespace halfulp::onnx

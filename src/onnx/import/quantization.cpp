@@ -1,3 +1,5 @@
+#include <fmt/core.h>
+
 #include "onnx/import/operators.hpp"
 
 namespace halfulp::onnx {
@@ -8,11 +10,16 @@ namespace {
 Value spread(const Site& n, const Value& parameter, const Value& x, int64_t axis, int64_t block = 0) {
   if (parameter.size() == 1) return reshape(parameter, {});
   const int64_t extent = x.extent(axis);
-  if (block > 0) return gather(parameter, iota(x, extent) / n.constant(Shape{block}), axis);
-  if (parameter.rank() > 1) return parameter;
-  Shape shape(x.rank(), 1);
-  shape[axis < 0 ? axis + x.rank() : axis] = extent;
-  return reshape(parameter, shape);
+  if (block <= 0 && parameter.rank() > 1) return parameter;
+  Shape shape = block > 0 ? x.shape() : Shape(x.rank(), 1);
+  shape[axis < 0 ? axis + x.rank() : axis] =
+      block > 0 ? extent / block + (extent % block != 0 ? 1 : 0) : extent;
+  if (const Shape needed = block > 0 ? shape : Shape{extent}; parameter.shape() != needed) {
+    throw ShapeError(fmt::format("{}: a scale or zero point is {}, but a tensor of {} needs {}", n.op_type(),
+                                 to_string(parameter.shape()), to_string(x.shape()), to_string(needed)));
+  }
+  return block > 0 ? gather(parameter, iota(x, extent) / n.constant(Shape{block}), axis)
+                   : reshape(parameter, shape);
 }
 
 Value spread_input(const Site& n, std::size_t input) {
@@ -24,6 +31,12 @@ DType chosen_dtype(const Site& n, std::string_view name, DType otherwise) {
   return n.integer(name, 0) == 0 ? otherwise : dtype_of_code(n.integer(name));
 }
 
+/// The scale's dtype, unless that has no arithmetic, or no fractions.
+DType dtype_of_scale(const Site& n, DType otherwise) {
+  const DType dtype = n[1].dtype();
+  return is_floating(dtype) && !is_storage_only(dtype) ? dtype : otherwise;
+}
+
 /// Rounds to a whole number, moves it by the zero point, and saturates.
 Value to_levels(const Value& ratio, const Value& zero_point) {
   return cast(cast(round(ratio), f64) + cast(zero_point, f64), zero_point.dtype());
@@ -31,16 +44,18 @@ Value to_levels(const Value& ratio, const Value& zero_point) {
 
 Value quantize(const Site& n) {
   // The division is rounded to this dtype before it is rounded to a level.
-  const DType precision = chosen_dtype(n, "precision", n[1].dtype());
+  const DType precision = chosen_dtype(n, "precision", dtype_of_scale(n, n[0].dtype()));
   const Value ratio = cast(n[0], precision) / cast(spread_input(n, 1), precision);
   const Value zero_point =
       n.has(2) ? spread_input(n, 2) : n.constant(Tensor::scalar(0, chosen_dtype(n, "output_dtype", u8)));
   if (!is_floating(zero_point.dtype())) return to_levels(ratio, zero_point);
-  return n.converted(ratio, zero_point.dtype());
+  // ONNX's reference reads a zero point of four bits, and passes over one of float8.
+  const bool is_moved = n.has(2) && is_sub_byte(zero_point.dtype());
+  return n.converted(is_moved ? ratio + cast(zero_point, precision) : ratio, zero_point.dtype());
 }
 
 Value dequantize(const Site& n) {
-  const DType dtype = chosen_dtype(n, "output_dtype", n[1].dtype());
+  const DType dtype = chosen_dtype(n, "output_dtype", dtype_of_scale(n, f32));
   // f32 holds the narrow levels and their differences.
   const DType wide = size_of(n[0].dtype()) <= 2 && dtype == f32 ? f32 : f64;
   Value levels = cast(n[0], wide);

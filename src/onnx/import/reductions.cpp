@@ -52,6 +52,7 @@ Value cumulative_product(const Site& n) {
 constexpr std::string_view reducing = "axes keepdims noop_with_empty_axes";
 
 constexpr Operator table[] = {
+    {"Det", 1, "", +[](const Site& n) { return halfulp::apply("det", {n[0]}); }},
     {"ArgMax", 1, "axis keepdims select_last_index", position_of<argmax>},
     {"ArgMin", 1, "axis keepdims select_last_index", position_of<argmin>},
     {"CumProd", 2, "exclusive reverse", cumulative_product},

@@ -203,10 +203,35 @@ Value Site::value_as(std::string_view op_type, Items inputs, AttributeMap attrib
   return std::get<Value>(as(op_type, std::move(inputs), std::move(attributes)).at(0));
 }
 
+namespace {
+
+/// Cast to e8m0, by its own attributes.
+Value to_power_of_two(const Site& n, const Value& x, DType dtype) {
+  const std::string mode = n.choice("round_mode", {"up", "down", "nearest"});
+  const double least = format_of(dtype).smallest_normal(), largest = format_of(dtype).largest;
+  // ONNX leaves negative numbers open, and its reference drops their sign.
+  const Value size = abs(cast(x, f64));
+  const Value inside = n.flag("saturate", true)
+                           ? minimum(maximum(size, least), largest)
+                           : where((size >= least) & (size <= largest), size, std::nan(""));
+  const Value nearest = cast(inside, dtype);
+  if (mode == "nearest") return nearest;
+  const Value power = cast(nearest, f64);
+  return cast(
+      mode == "up" ? where(power < inside, 2.0 * power, power) : where(power > inside, 0.5 * power, power),
+      dtype);
+}
+
+}  // namespace
+
 Value Site::converted(const Value& x, DType dtype) const {
+  if (format_of(dtype).is_positive) return to_power_of_two(*this, x, dtype);
+  // ONNX's tests have floats wrap around in the integers that are narrower than a byte.
+  if (is_sub_byte(dtype)) return cast(is_integer(dtype) && is_floating(x.dtype()) ? cast(x, i64) : x, dtype);
   if (!is_floating(dtype) || size_of(dtype) > 1 || !flag("saturate", true)) return cast(x, dtype);
   // Before opset 24 an infinity does not saturate to the fnuz formats, but gives NaN.
-  const bool loses_infinity = opset() < 24 && !format_of(dtype).has_negative_zero && is_floating(x.dtype());
+  const bool loses_infinity =
+      opset() < 24 && !format_of(dtype).has_negative_zero && format_of(x.dtype()).has_infinity;
   return cast(loses_infinity ? where(isinf(x), std::nan(""), x) : x, dtype,
               primitive::Cast::Mode::saturating);
 }

@@ -2,8 +2,6 @@
 #include <numbers>
 #include <optional>
 
-#include <fmt/core.h>
-
 #include <halfulp/recipe.hpp>
 
 #include "ops/idioms.hpp"
@@ -279,12 +277,7 @@ TensorType shape(const Cast& cast, Operands operands) {
 }
 
 Value derivative(const Cast& /*cast*/, const Edge& edge) {
-  if (const DType from = edge.operand().dtype(); is_storage_only(from)) {
-    throw DTypeError(
-        fmt::format("cast: {} is only stored, and cannot hold a gradient; differentiate by a "
-                    "wider copy, or write x + stop_gradient(quantised - x)",
-                    name_of(from)));
-  }
+  require_gradient("cast", edge.operand().dtype());
   return apply_primitive(Cast{edge.operand().dtype(), Cast::Mode::carrying}, {edge.g});
 }
 

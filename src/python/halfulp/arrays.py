@@ -24,9 +24,14 @@ DTYPES: dict[str, np.dtype[Any]] = {
     name: np.dtype(getattr(ml_dtypes, numpy, numpy)) for name, numpy in _core.numpy_names.items()
 }
 _NAMES = {dtype: name for name, dtype in DTYPES.items()}
-_SPELLINGS = {
-    spelling: name for name, dtype in DTYPES.items() for spelling in (name, dtype.name, f"torch.{dtype.name}")
+_SPELLINGS = {spelling: name for name, dtype in DTYPES.items() for spelling in (name, dtype.name)}
+# PyTorch has f4e2m1 only in pairs, and does not say how its narrow integers lie in their bytes.
+_SPELLINGS |= {
+    f"torch.{dtype.name}": name
+    for name, dtype in DTYPES.items()
+    if name not in _core.storage_only or name == "e8m0"
 }
+_PAIRS = "torch.float4_e2m1fn_x2"
 # Neither the buffer protocol nor torch's bridge to NumPy knows ml_dtypes' formats. They cross as integers.
 _CARRIERS = {
     name: f"int{8 * dtype.itemsize}" for name, dtype in DTYPES.items() if hasattr(ml_dtypes, dtype.name)
@@ -51,6 +56,16 @@ def is_floating(dtype: np.dtype[Any]) -> bool:
     return dtype.name.startswith(("float", "bfloat"))
 
 
+def is_storage_only(dtype: np.dtype[Any]) -> bool:
+    """Whether it is cast and moved, but has no arithmetic and no gradient."""
+    return _NAMES.get(dtype) in _core.storage_only
+
+
+def is_sub_byte(dtype: np.dtype[Any]) -> bool:
+    """Whether files and frameworks pack several in a byte. NumPy and halfulp give each a byte."""
+    return is_storage_only(dtype) and dtype != DTYPES["e8m0"]
+
+
 def type_text(dtype: np.dtype[Any], shape: tuple[int | str, ...]) -> str:
     """Such as f32[32, 784]."""
     return f"{_NAMES[dtype]}[{', '.join(map(str, shape))}]"
@@ -64,8 +79,37 @@ def is_literal(data: ArrayLike) -> bool:
 _torch_dtype_name = functools.cache(dtype_name)
 
 
+def holds_pairs(tensor: Any) -> bool:
+    """Whether each element of a torch tensor is two numbers of four bits, the first in the low ones."""
+    return str(getattr(tensor, "dtype", "")) == _PAIRS
+
+
+def pairs_as_bytes(arrays: Mapping[str, ArrayLike]) -> dict[str, ArrayLike]:
+    """As a model from PyTorch takes them, whose values have the shapes of its tensors."""
+    return {
+        name: each.view(sys.modules["torch"].uint8) if holds_pairs(each) else each
+        for name, each in arrays.items()
+    }
+
+
+def is_torch_dtype_known(dtype: Any) -> bool:
+    return str(dtype) in _SPELLINGS or str(dtype) == _PAIRS
+
+
+def _unpaired(tensor: Any) -> Array:
+    """The pairs lie along the axis that is dense in memory: in a transposed matrix, down the columns."""
+    pairs = _from_torch(tensor.view(sys.modules["torch"].uint8))
+    dense = [at for at, step in enumerate(tensor.stride()) if step == 1]
+    axis = max(dense, key=lambda at: (pairs.shape[at] > 1, at), default=max(pairs.ndim - 1, 0))
+    pairs = np.atleast_1d(pairs)
+    shape = [extent * (2 if at == axis else 1) for at, extent in enumerate(pairs.shape)]
+    return np.stack([pairs & 15, pairs >> 4], axis + 1).reshape(shape).view(DTYPES["f4e2m1"])
+
+
 def _from_torch(tensor: Any) -> Array:
     torch = sys.modules["torch"]
+    if holds_pairs(tensor):
+        return _unpaired(tensor)
     name = _torch_dtype_name(tensor.dtype)
     if tensor.is_meta or tensor.layout is not torch.strided or hasattr(tensor, "fake_mode"):
         raise DTypeError("this torch tensor has no dense values; give an ordinary tensor")
@@ -118,7 +162,11 @@ def _converted(tensor: _core.Tensor, name: str) -> _core.Tensor:
     given = to_array(tensor)
     if is_floating(given.dtype):
         given = to_array(tensor.rounded("f64")).astype(np.longdouble)
-    if not np.array_equal(to_array(converted), given):
+    if is_storage_only(given.dtype):
+        given = to_array(tensor.rounded("i8"))
+    if not np.array_equal(
+        to_array(converted.rounded("i8") if is_storage_only(DTYPES[name]) else converted), given
+    ):
         raise RangeError(f"{tensor!r} does not fit {name}; use a dtype that holds its values")
     return converted
 
@@ -158,4 +206,13 @@ def to_torch(data: ArrayLike) -> Any:
     name = dtype_name(copy.dtype)
     if name not in _CARRIERS:
         return torch.from_numpy(copy)
+    if name == "f4e2m1":
+        if copy.ndim == 0 or copy.shape[-1] % 2:
+            raise ShapeError(
+                f"torch holds f4e2m1 in pairs, but the shape is {list(copy.shape)}; pad the last axis"
+            )
+        codes = copy.view(np.uint8)
+        return torch.from_numpy(codes[..., ::2] & 15 | codes[..., 1::2] << 4).view(torch.float4_e2m1fn_x2)
+    if f"torch.{copy.dtype.name}" not in _SPELLINGS:
+        raise DTypeError(f"torch has no tensors of {name} with values; cast it to i8 first")
     return torch.from_numpy(copy.view(_CARRIERS[name])).view(getattr(torch, copy.dtype.name))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from . import ops
-from .arrays import Array, ArrayLike, DTypeLike, array, is_floating, type_text
+from .arrays import Array, ArrayLike, DTypeLike, array, is_floating, is_storage_only, type_text
 from .errors import DTypeError, ShapeError
 from .network import Network
 
@@ -46,7 +46,7 @@ def random_cotangents(
             array(random.standard_normal(node.shape), (held_in or {}).get(name, node.dtype)), node.dtype
         )
         for name, node in nodes.items()
-        if is_floating(node.dtype)
+        if is_floating(node.dtype) and not is_storage_only(node.dtype)
     }
 
 

@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from . import _core
 from .arrays import Array, ArrayLike, to_arrays, to_tensors
-from .errors import DTypeError
+from .errors import DTypeError, UnsupportedError
 
 Path: TypeAlias = str | os.PathLike[str]
 #: From a dump's names or patterns to the model's, or to None for what is left out; or a JSON file of that.
@@ -26,6 +26,21 @@ def to_renames(rename: Renames) -> list[tuple[str, str]] | bytes:
     return [(old, new or "") for old, new in (rename or {}).items()]
 
 
+class _PartlyRead(dict[str, Array]):
+    """The arrays of a file that also has tensors of dtypes that halfulp lacks."""
+
+    refusals: Mapping[str, str]
+
+    def __missing__(self, name: str) -> Array:
+        raise UnsupportedError(self.refusals[name]) if name in self.refusals else KeyError(name)
+
+
+def require_whole(arrays: Mapping[str, ArrayLike]) -> None:
+    """For a use in which a tensor that could not be read would be missed in silence."""
+    if isinstance(arrays, _PartlyRead):
+        raise UnsupportedError(next(iter(arrays.refusals.values())))
+
+
 def load_tensors(
     path: Path,
     order: Sequence[str] = (),
@@ -40,12 +55,20 @@ def load_tensors(
     `order`, unless those are several outputs.
 
     With `mapped`, large arrays stay in their file, and computing with them is an error once that has changed.
+
+    A tensor of a dtype that halfulp lacks is left out, and asking for it is an error that says so.
     """
-    return to_arrays(_core.load_tensors(os.fsencode(path), list(order), outputs, list(known), mapped))
+    tensors, refusals = _core.load_tensors(os.fsencode(path), list(order), outputs, list(known), mapped)
+    if not refusals:
+        return to_arrays(tensors)
+    arrays = _PartlyRead(to_arrays(tensors))
+    arrays.refusals = refusals
+    return arrays
 
 
 def save_tensors(
     path: Path, arrays: Mapping[str, ArrayLike], metadata: Mapping[str, str] | None = None
 ) -> None:
     """The extension chooses: .npz, or else safetensors. The file is written whole or not at all."""
+    require_whole(arrays)
     _core.save_tensors(os.fsencode(path), to_tensors(arrays), dict(metadata or {}))

@@ -8,7 +8,17 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from . import _core
-from .arrays import DTYPES, Array, ArrayLike, is_floating, is_literal, to_array, to_tensor, type_text
+from .arrays import (
+    DTYPES,
+    Array,
+    ArrayLike,
+    is_floating,
+    is_literal,
+    is_storage_only,
+    to_array,
+    to_tensor,
+    type_text,
+)
 from .errors import DTypeError, Error
 from .value import Key, Symbol, to_key
 
@@ -67,10 +77,9 @@ class Graph:
 
     @property
     def differentiable_names(self) -> list[str]:
-        """Of the floating-point parameters and inputs."""
-        return [
-            name for name in self.parameter_names + self.input_names if is_floating(self.node(name).dtype)
-        ]
+        """Of the parameters, and the floating-point inputs that can hold a gradient."""
+        dtypes = {name: self.node(name).dtype for name in self.parameter_names + self.input_names}
+        return [name for name, dtype in dtypes.items() if is_floating(dtype) and not is_storage_only(dtype)]
 
     @property
     def names(self) -> dict[str, int]:

@@ -11,7 +11,7 @@ from .arrays import ArrayLike, DTypeLike, dtype_name, to_tensor, type_text
 from .display import Row, Tabular, counted
 from .errors import ShapeError, UsageError
 from .files import Path as Path
-from .files import load_tensors
+from .files import load_tensors, require_whole
 from .graph import Feeds, Graph
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
 from .run import Adjoints, Parameters, Run
@@ -25,7 +25,9 @@ def opened(parameters: GivenParameters) -> Parameters | Feeds | None:
     """With a file's arrays, which stay in it, in the place of its path."""
     if parameters is None or not isinstance(parameters, str | os.PathLike):
         return parameters
-    return load_tensors(parameters, mapped=True)
+    arrays = load_tensors(parameters, mapped=True)
+    require_whole(arrays)
+    return arrays
 
 
 class Network(Graph, Tabular):

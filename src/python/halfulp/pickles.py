@@ -7,10 +7,10 @@ import struct
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from . import _core
-from .arrays import dtype_name, to_tensor
+from .arrays import dtype_name, holds_pairs, is_torch_dtype_known, to_tensor
 from .errors import Error, FileError, require
 
 
@@ -22,6 +22,17 @@ class Place(NamedTuple):
     strides: tuple[int, ...]
     start: int
     end: int
+
+
+class Lacking(NamedTuple):
+    """A tensor of a dtype that halfulp lacks."""
+
+    name: bytes
+    dtype: str
+    shape: tuple[int, ...]
+
+
+_Found: TypeAlias = dict[bytes | None, Place | Lacking | _core.Tensor]
 
 
 def _leaves(name: str, mark: str, held: Any) -> Iterator[tuple[str, Any]]:
@@ -91,6 +102,7 @@ def _located(tensor: Any, offsets: Mapping[int, int]) -> Place | _core.Tensor:
     if tensor.layout is not torch.strided:
         return to_tensor(tensor.to_dense())
     is_plain = type(tensor) in (torch.Tensor, torch.nn.Parameter) and not tensor.is_neg()
+    is_plain = is_plain and not holds_pairs(tensor)
     if not is_plain or tensor.numel() == 0 or tensor.untyped_storage().data_ptr() not in offsets:
         return to_tensor(tensor)
     start = offsets[tensor.untyped_storage().data_ptr()] + tensor.storage_offset() * tensor.itemsize
@@ -109,18 +121,21 @@ def _refusal(error: Exception) -> str:
     return f"is damaged, or needs code to load ({cause[:200] or type(error).__name__}); {remedy}"
 
 
-def _read(path: str, content: bytes | None) -> dict[bytes | None, Place | _core.Tensor]:
+def _read(path: str, content: bytes | None) -> _Found:
     require("torch")
     try:
         held, offsets = _load(path, content)
         leaves = list(_named(held))
     except Exception as error:
         raise FileError(_refusal(error)) from None
-    found: dict[bytes | None, Place | _core.Tensor] = {}
+    found: _Found = {}
     for name, tensor in leaves:
         key = None if name is None else os.fsencode(name)
         if key in found:
             raise FileError(f"holds two tensors that would both be named {name!r}; rename one")
+        if not isinstance(tensor, float) and not is_torch_dtype_known(tensor.dtype):
+            found[key] = Lacking(key or b"", str(tensor.dtype), tuple(tensor.shape))
+            continue
         try:
             found[key] = _located(tensor, offsets)
         except Error as error:
@@ -130,7 +145,7 @@ def _read(path: str, content: bytes | None) -> dict[bytes | None, Place | _core.
     return found
 
 
-def read(path: bytes, content: bytes | None) -> dict[bytes | None, Place | _core.Tensor] | bytes:
+def read(path: bytes, content: bytes | None) -> _Found | bytes:
     """Its tensors by name, with None for a lone one; or a message, to follow the path.
 
     The caller has mapped the file if it gives no `content`.

@@ -30,7 +30,7 @@ class Recipe:
         callbacks = [rule if rule is None or rule is False else _callback(name, rule) for rule in rules]
         self._handle = _core.Recipe(name, _callback(name, forward), callbacks)
 
-    def __call__(self, *operands: Value, **attributes: float | Sequence[int]) -> Value:
+    def __call__(self, *operands: Value, **attributes: float | str | Sequence[int]) -> Value:
         for operand in operands:
             if not isinstance(operand, Value):
                 raise DTypeError(

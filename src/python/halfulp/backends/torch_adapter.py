@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from ..arrays import Array, ArrayLike, array, to_torch
+from ..arrays import Array, ArrayLike, array, is_sub_byte, to_torch
 from ..errors import UnsupportedError
 from ..graph import Node
 from ..pytorch.gradients import CUSTOM_GRADIENT
@@ -48,6 +48,8 @@ class _Torch(Framework):
         self._device = device
 
     def array(self, value: ArrayLike) -> torch.Tensor:
+        if is_sub_byte(value.dtype):
+            raise UnsupportedError(f"torch has no operators on {value.dtype}")
         tensor: torch.Tensor = to_torch(value).to(self._device)
         return tensor
 

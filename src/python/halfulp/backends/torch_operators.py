@@ -9,11 +9,15 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from ..arrays import is_sub_byte
+from ..errors import UnsupportedError
 from ..graph import Node
 from .walk import REDUCTIONS, Ints, Window, by_channel, causal_mask, plain, shares_heads, span, taps, windowed
 
 
 def dtype_of(node: Node) -> torch.dtype:
+    if is_sub_byte(node.dtype):
+        raise UnsupportedError(f"torch has no operators on {node.dtype}")
     dtype: torch.dtype = getattr(torch, node.dtype.name)
     return dtype
 

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from ..arrays import ArrayLike
+from ..arrays import ArrayLike, pairs_as_bytes
 from ..errors import UsageError
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network
@@ -39,6 +39,9 @@ class ImportedModel(Model):
         return None
 
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
+        return pairs_as_bytes(self._by_form(inputs))
+
+    def _by_form(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
         form = self._form
         is_flat = not form.settings and all(len(path) == 1 for path in form.inputs)
         # A pickle may be opened where there is no PyTorch.

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from ..arrays import borrowed
+from ..arrays import borrowed, holds_pairs
 from ..errors import UnsupportedError, UsageError
 from ..network import Network, Tape
 from ..value import Value
@@ -63,6 +63,9 @@ def _refuse_written_aliases(recording: Recording) -> None:
 def _slot(tape: Tape, leaf: Leaf, borrows: bool = False) -> Slot:
     if leaf.role == "input":
         value = tape.input(leaf.names[0], leaf.layout.shape, leaf.layout.dtype)
+    elif holds_pairs(leaf.originals[0]) or leaf.layout.dtype == torch.float8_e8m0fnu:
+        # Also if it is a parameter, since these hold no gradient.
+        value = tape.constant(leaf.originals[0].detach().view(leaf.layout.dtype))
     elif leaf.role == "parameter":
         value = tape.parameter(leaf.names[0], borrowed(leaf.originals[0]) if borrows else leaf.originals[0])
     else:

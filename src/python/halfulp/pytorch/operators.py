@@ -32,6 +32,7 @@ from . import (  # noqa: F401 (they fill RULES)
     recurrent_rules,
     reduction_rules,
     resampling_rules,
+    scaled_rules,
     spatial_rules,
 )
 from .call import RULES, Call, Recorder, holding

@@ -18,7 +18,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from ...arrays import Array, to_torch
+from ...arrays import Array, pairs_as_bytes, to_torch
 from ...cotangents import one_target, random_cotangents
 from ...errors import Error, RangeError, SourceError, UnsupportedError
 from ...run import Run
@@ -39,6 +39,8 @@ _NOISE_MARGIN = 8
 _LEAST_DETOUR = 0.01
 #: How many operations of one operator, types and arguments have their gradients compared.
 _GRADIENTS_PER_KIND = 2
+#: How PyTorch says that a device lacks a kernel.
+_NO_KERNEL = ("not implemented for", "only supports per-tensor scaling")
 
 
 class _ZeroedMemory(TorchFunctionMode):
@@ -135,7 +137,7 @@ def _theirs(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[s
         try:
             return eager.run(imported, Request())
         except Exception as error:
-            if isinstance(error, NotImplementedError) or "not implemented for" in str(error):
+            if isinstance(error, NotImplementedError) or any(text in str(error) for text in _NO_KERNEL):
                 return None
             place = place_of(error, imported.source.module)
             raise SourceError(f"the source fails on its example inputs{place}: {cause_of(error)}") from None
@@ -233,7 +235,9 @@ def _require_same_types(imported: Imported, ours: Results, source: Results) -> N
 def _ours(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str]) -> tuple[Run, Results]:
     target = one_target(imported.network, cotangents) if wrt else None
     try:
-        run = (target.network if target else imported.network).forward(imported.source.examples)
+        run = (target.network if target else imported.network).forward(
+            pairs_as_bytes(imported.source.examples)
+        )
     except RangeError as error:
         raise UnsupportedError(f"the network fails on the example inputs, unlike PyTorch: {error}") from None
     results = Results({name: to_torch(run[name]) for name in imported.network.output_names}, {})

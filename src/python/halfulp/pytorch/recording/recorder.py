@@ -147,7 +147,7 @@ class StepRecorder(SchemaCheckMode):
                 return converter.from_real_tensor(self.fake_mode, value, make_constant=True)
         layout = Layout.of(original)
         with self.fake_mode:
-            memory = torch.empty(layout.offset + layout.span, dtype=layout.dtype, device=original.device)
+            memory = torch.empty(layout.offset + layout.span, dtype=original.dtype, device=original.device)
             return memory.as_strided(layout.shape, layout.strides, layout.offset).detach()
 
     def fake(self, tensor: Tensor) -> Tensor:

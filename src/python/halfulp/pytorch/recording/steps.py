@@ -15,7 +15,7 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from ...arrays import Array
+from ...arrays import Array, holds_pairs
 
 #: Among the functions that a gradient goes through, it stands for every hook.
 HOOKS = "hooks"
@@ -42,7 +42,9 @@ class Layout:
             tuple(number if isinstance(number, int) else 1 for number in numbers)
             for numbers in (tensor.shape, tensor.stride(), [tensor.storage_offset()])
         )
-        return cls(tensor.dtype, shape, strides, offset, tensor.untyped_storage())
+        # Values have the shapes of tensors, so pairs of four bits count as bytes.
+        dtype = torch.uint8 if holds_pairs(tensor) else tensor.dtype
+        return cls(dtype, shape, strides, offset, tensor.untyped_storage())
 
     @property
     def size(self) -> int:
