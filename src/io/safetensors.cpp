@@ -76,7 +76,7 @@ using Range = std::pair<std::int64_t, std::int64_t>;
 Range range_of(const Json& description, const std::optional<DType>& dtype, const Shape& shape) {
   const std::vector<std::int64_t> offsets = field<Shape>(description, "data_offsets");
   if (offsets.size() != 2 || offsets[0] < 0 || offsets[1] < offsets[0]) {
-    throw FileError("its data_offsets are not a start and an end; write the file again");
+    throw FileError("its data_offsets do not span any bytes; write the file again");
   }
   if (!dtype) return {offsets[0], offsets[1]};
   const TensorType type{*dtype, shape};

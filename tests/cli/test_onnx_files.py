@@ -82,17 +82,17 @@ def test_values_that_decide_a_shape_keep_their_gradients(halfulp, tmp_path):
 def test_all_that_is_unsupported_is_listed_at_once(halfulp, tmp_path):
     b = Builder()
     x = b.input(f32(1))
-    b.Det(b.Det(x, name="first"))
+    b.Bernoulli(b.Bernoulli(x, name="first"))
     b.Fused(x, domain="com.example")
     b.Relu(x, leak=0.5)
-    b.Cast(x, to=TensorProto.INT4)
+    b.Cast("words", to=TensorProto.COMPLEX64)
     b.initializers.append(helper.make_tensor("words", TensorProto.STRING, [1], [b"a"]))
     message = refusal(halfulp, tmp_path, b.model(), b.feeds)
     for part in [
-        'Det (node "first" and 1 more)',
+        'Bernoulli (node "first" and 1 more)',
         "com.example.Fused",
         "leak of Relu",
-        "Cast to int4",
+        "Cast to complex64",
         "words",
     ]:
         assert part in message

@@ -13,13 +13,16 @@ from onnx.backend.test.loader import load_model_tests
 from onnx_cases import read_results, write_case
 from program import PROGRAM
 
-LEAST_PASSING = 1996
+LEAST_PASSING = 2060
 
 # Cases whose expected value is the less accurate one.
 NOISE = "the expected value is 2e-7, the rounding error of a float32 FFT, where the true one is 0"
 HALVES = "the expected value is rounded to f16 inside its softmax, which costs more than the tolerance"
 OVERHANG = "the expected value counts taps past the padding; ONNX Runtime does not"
 UNEXPANDED = "the expected value is LogSoftmax's, but the graph takes the logarithm of a sum that rounds to 1"
+UNDEFINED = (
+    "the floats are out of range; the expected 0 is what ml_dtypes gives, where onnx 1.21 wraps around"
+)
 DISPUTED = {
     "test_attention_4d_causal_fp16_expanded": HALVES,
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True": OVERHANG,
@@ -30,6 +33,12 @@ DISPUTED = {
     for bits in (16, 32, 64)
     for axis in (0, 1, -1)
     for version in ("", "_ver18")
+}
+DISPUTED |= {
+    form.format(f"{source}_to_{target}"): UNDEFINED
+    for form in ("test_cast_{}", "test_castlike_{}", "test_castlike_{}_expanded")
+    for source in ("FLOAT", "FLOAT16")
+    for target in ("INT4", "UINT4", "INT2", "UINT2")
 }
 
 

@@ -140,7 +140,9 @@ TEST(Safetensors, DamageIsRefusedWithItsCause) {
   EXPECT_TRUE(refused(entry("a", "-3", "0,3"), "abc", "negative"));
   EXPECT_TRUE(refused(entry("a", "1.5", "0,3"), "abc", "a whole number"));
   EXPECT_TRUE(refused(entry("a", "4294967296,4294967296", "0,0"), "", "limit"));
-  EXPECT_TRUE(refused(R"("a":{"dtype":"C64","shape":[],"data_offsets":[0,8]})", "12345678", "\"C64\""));
+  const TensorFile complex =
+      parse_safetensors(safetensors(R"({"a":{"dtype":"C64","shape":[],"data_offsets":[0,8]}})", "12345678"));
+  EXPECT_TRUE(refuses<UnsupportedError>([&] { complex.read_all(); }, "\"C64\""));
   EXPECT_TRUE(refused(R"("a":{"shape":[]})", "", "tensor \"a\": the key \"dtype\" is missing"));
   EXPECT_TRUE(refused("\"a\":" + std::string(1'000'000, '['), "", "nests"));
 }

@@ -273,6 +273,20 @@ def test_check_takes_a_quantiser_and_finds_one_wrong_level(name):
     assert not hu.check(network, inputs, against={"y": honest}).passed
 
 
+@pytest.mark.parametrize("name", ["i4", "u4"])
+def test_packed_levels_go_into_onnxruntime_and_come_out(name, tmp_path):
+    levels, scale = {"x": np.resize(every_value(name), (3, 5))}, {"s": np.array(0.3, np.float32)}
+    reals = {"x": np.linspace(-5, 5, 15, dtype=np.float32)}
+    code = helper.np_dtype_to_tensor_dtype(DTYPES[name])
+    for node, inputs in [
+        (helper.make_node("DequantizeLinear", ["x", "s"], ["y"]), levels),
+        (helper.make_node("QuantizeLinear", ["x", "s"], ["y"], output_dtype=code), reals),
+    ]:
+        model = model_of(node, inputs, scale, 21)
+        model.ir_version = 10
+        assert hu.check(loaded(model, tmp_path), inputs, against="onnxruntime").passed
+
+
 def with_complex_numbers(folder, kind, arrays, name="z"):
     arrays = arrays | {name: np.ones(3, np.complex64)}
     path = folder / f"tensors.{kind}"

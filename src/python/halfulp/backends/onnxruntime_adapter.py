@@ -18,7 +18,7 @@ import onnxruntime as ort
 from onnxruntime.capi.onnxruntime_pybind11_state import InvalidGraph
 from onnxruntime.capi.onnxruntime_pybind11_state import NotImplemented as NoKernel
 
-from ..arrays import Array, array, to_tensor
+from ..arrays import Array, array, is_sub_byte, to_tensor
 from ..errors import BackendError, UnsupportedError
 from ..model import ModelFile
 from .job import Job
@@ -47,7 +47,14 @@ def _to_ort(value: Array) -> Any:
     if value.dtype.isbuiltin == 1:
         return ort.OrtValue.ortvalue_from_numpy(value)
     code = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)
-    return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.view(f"u{value.itemsize}"), code)
+    if not is_sub_byte(value.dtype):
+        return ort.OrtValue.ortvalue_from_numpy_with_onnx_type(value.view(f"u{value.itemsize}"), code)
+    held, packed = (
+        ort.OrtValue.ortvalue_from_shape_and_type(value.shape, code),
+        onnx.numpy_helper.from_array(value).raw_data,
+    )
+    ctypes.memmove(held.data_ptr(), packed, min(len(packed), held.tensor_size_in_bytes()))
+    return held
 
 
 def _from_ort(value: Any) -> Array:
@@ -55,7 +62,9 @@ def _from_ort(value: Any) -> Array:
     if dtype.isbuiltin == 1:
         return array(value.numpy())
     content = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
-    return array(np.frombuffer(content, dtype).reshape(value.shape()))
+    # ONNX's raw data is laid out as onnxruntime's memory, with elements of less than a byte packed.
+    proto = onnx.TensorProto(data_type=value.element_type(), dims=value.shape(), raw_data=content)
+    return array(onnx.numpy_helper.to_array(proto))
 
 
 def _session(path: str, providers: list[Any], options: Any) -> Any:
