@@ -42,7 +42,7 @@ class _Graph:
         """The normalised stream, and the stream."""
         weight = self.normal(path.replace("/", ".") + ".weight", WIDTH, mean=1, spread=0.1)
         if update is None:
-            options = {"epsilon": 1e-5, "axis": -1, "stash_type": 1}
+            options: dict[str, Any] = {"epsilon": 1e-5, "axis": -1, "stash_type": 1}
             return self.node("SimplifiedLayerNormalization", path, [stream, weight], **options), stream
         total, inputs = f"/{path}/output_3", [stream, update, weight]
         options = {"epsilon": 1e-5, "domain": "com.microsoft"}
@@ -102,7 +102,7 @@ def model() -> onnx.ModelProto:
 
     def caches(prefix: str, length: str) -> list[onnx.ValueInfoProto]:
         shape = ["batch", SHARED_HEADS, length, HEAD]
-        return [declare(f"{prefix}.{each}", TensorProto.FLOAT, shape) for each in CACHES]  # type: ignore[arg-type]
+        return [declare(f"{prefix}.{each}", TensorProto.FLOAT, shape) for each in CACHES]
 
     inputs = [
         declare("input_ids", TensorProto.INT64, ["batch", "new"]),
