@@ -160,6 +160,19 @@ TEST(Misuse, ABadCallLeavesTheTapeUsable) {
   EXPECT_TRUE(fails(r.attempt("sum", {x}), HALFULP_USAGE_ERROR, "sealed"));
 }
 
+TEST(Misuse, AScaleOfTheWrongShapeIsRefused) {
+  Recording r;
+  const halfulp_value a = r.constant({1, 4}, {1, 2, 3, 4}), b = r.constant({4, 1}, {7, -8, 1, 2}, "i4");
+  const auto scaled_by = [&](const Extents& shape, const Numbers& scales) {
+    return std::vector{a, b, HALFULP_ABSENT, r.constant(shape, scales, "e8m0")};
+  };
+  const halfulp_attribute block = halfulp_integer("block_b", 2);
+  EXPECT_TRUE(fails(r.attempt("scaled_matmul", scaled_by({3, 1}, {1, 2, 4}), {block}), HALFULP_SHAPE_ERROR,
+                    "scale_b is [3, 1]"));
+  const halfulp_value y = r.apply("scaled_matmul", scaled_by({2, 1}, {0.5, 4}), {block});
+  EXPECT_EQ(numbers_of(run(r.seal({{"y", y}})), "y"), Numbers{(7 - 16) * 0.5 + (3 + 8) * 4});
+}
+
 TEST(Misuse, EachOperationOfTheManualIsKnownAndSurvivesAnyOperands) {
   std::ifstream manual("docs/operations.md");
   int operations = 0;
