@@ -305,6 +305,24 @@ def gather_bytes(b, bits, zeros):
     b.node("GatherBlockQuantized", *inputs, bits=bits, block_size=16)
 
 
+@cases(
+    {"kind": ml_dtypes.int4},
+    {"kind": ml_dtypes.uint4, "zeros": True},
+    {"kind": ml_dtypes.uint4, "gather_axis": 1, "quantize_axis": 1},
+    {"kind": ml_dtypes.int4, "zeros": True, "gather_axis": -1, "quantize_axis": 0},
+)
+def gather_levels(b, kind, zeros=False, **axes):
+    by_block = (3, 40) if axes.get("quantize_axis") == 0 else (40, 3)
+    inputs = [b.levels(40, 40, dtype=kind), b.input(i32(39, 0, -20)), b.faulty(b.scales(*by_block))]
+    b.node("GatherBlockQuantized", *inputs, *[b.levels(*by_block, dtype=kind)] * zeros, block_size=16, **axes)
+
+
+@cases({"kind": ml_dtypes.float8_e4m3fn}, {"kind": ml_dtypes.float4_e2m1fn})
+def gather_small_floats(b, kind):
+    inputs = [b.floats(5, 24).astype(kind), b.input(i32(4, 0)), b.faulty(b.scales(1, 1))]
+    b.node("GatherBlockQuantized", *inputs, block_size=0)
+
+
 def quantised(b, *shape, dtype=np.uint8, scale=None):
     """Levels, with their scale and zero point."""
     zero_point = dtype(b.random.integers(-20, 20) + (128 if dtype == np.uint8 else 0))

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
+from onnx.reference import ReferenceEvaluator
 from onnx_cases import disagreements, run_onnxruntime
 from onnxruntime_cases import CASES, Case, built, group_query_attention, i32, matmul_n_bits, rotary_tables
 
@@ -33,7 +34,12 @@ def test_a_node_has_onnxruntimes_values_also_when_saved_and_exported(name, tmp_p
     network.save(tmp_path / "saved.halfulp")
     assert not disagreements(hu.load(tmp_path / "saved.halfulp").run(feeds), {k: ours[k] for k in theirs}, 0)
     network.save(tmp_path / "exported.onnx")
-    exported = run_onnxruntime(onnx.load(tmp_path / "exported.onnx"), case.feeds)
+    export = onnx.load(tmp_path / "exported.onnx")
+    if "float4" in name:
+        # onnxruntime cannot cast it on the CPU.
+        exported = {"y0": ReferenceEvaluator(export).run(["y0"], case.feeds)[0]}
+    else:
+        exported = run_onnxruntime(export, case.feeds)
     assert not disagreements(ours, exported, tolerance_of("", case))
 
 
@@ -121,6 +127,18 @@ def test_a_fused_operator_rounds_once():
     x, skip = np.array([[[2048, 2048]]], np.float16), np.array([[[1, 0.5]]], np.float16)
     case.node("SkipLayerNormalization", case.input(x), case.input(skip), np.ones(2, np.float16))
     assert run(case)["y0"].ravel().tolist() == [1, -1]
+
+
+def test_packed_levels_give_the_bits_of_the_scaled_product():
+    case = built(matmul_n_bits)
+    packed, scales = (
+        numpy_helper.to_array(each) for each in sorted(case.initializers, key=lambda x: len(x.dims))[::-1]
+    )
+    levels = np.stack([packed & 15, packed >> 4], -1).reshape(10, 96)
+    tape = hu.Tape()
+    x, b, scale = (tape.constant(each) for each in (case.feeds["x0"], levels.T, scales.T))
+    tape.output(hu.scaled_matmul(x, b, scale_b=scale, zero_b=8, block_b=32), "y")
+    assert np.array_equal(tape.seal().run({})["y"], run(case)["y0"])
 
 
 def test_packed_weights_stay_packed_and_their_scales_are_not_trained():
