@@ -28,12 +28,12 @@ std::vector<bool> with_those_above(const Graph& graph, std::vector<bool> marked)
 }
 
 /// All of the first `count` nodes, but for those of a format that cannot hold a gradient. Such a node stays
-/// if a leaf needs a gradient through it, so that the rule is reached and refuses.
+/// if a parameter or an input needs a gradient through it, so that the rule is reached and refuses.
 std::vector<bool> all_with_gradients(const Graph& graph, NodeId count) {
   std::vector<bool> holds(count), leaves(count);
   for (NodeId id = 0; id < count; ++id) {
     holds[id] = !is_storage_only(graph.node(id).type.dtype);
-    leaves[id] = holds[id] && !graph.node(id).operation;
+    leaves[id] = holds[id] && !graph.node(id).operation && graph.node(id).kind != Node::Kind::constant;
   }
   if (std::ranges::count(holds, false) == 0) return holds;
   std::vector<bool> wanted = with_those_above(graph, std::move(leaves));

@@ -47,13 +47,18 @@ def test_scale_result_divides_a_result_of_eight_bits_as_on_the_cpu():
     np.testing.assert_array_equal(np.float64(got), np.vectorize(nearest)(exact, hu.f8e4m3fn))
 
 
+class ExactInDoubles(Product):
+    """Quicker than rationals, for scales with few bits."""
+
+    def exactly(self):
+        return rational(self.factor("a", np.float64) @ self.factor("b", np.float64))
+
+
 def by_tiles(block_b):
     product, random = product_of("by tensor", 4, 256, 256), np.random.default_rng(1)
     shapes = {"scale_a": (4, 2), "scale_b": (2, 256 // block_b[1])}
-    scales = {name: np.float32(random.uniform(0.5, 2, shape)) for name, shape in shapes.items()}
-    # Zeros keep the rationals quick.
-    product.arrays["b"][np.arange(256) % 16 > 0] = 0
-    return Product(product.arrays | scales, {"block_a": [1, 128], "block_b": block_b})
+    scales = {name: np.float32(random.integers(1, 16, shape) / 8) for name, shape in shapes.items()}
+    return ExactInDoubles(product.arrays | scales, {"block_a": [1, 128], "block_b": block_b})
 
 
 def first_version(a, b, scale_a, scale_b, addend=None):

@@ -105,7 +105,7 @@ def _divided(given: Mapping[str, Any], divisor: Value, dtype: np.dtype[Any]) -> 
     rest = {name: each for name, each in given.items() if name not in operands}
 
     def quotient(*values: Value, result_dtype: str) -> Value:
-        named = dict(zip(operands, values, strict=False))
+        named: dict[str, Any] = dict(zip(operands, values, strict=False))
         return ops.scaled_matmul(**named, **rest, dtype="f64") / values[-1].reshape(())
 
     return Recipe("scaled_matmul_div", quotient)(*operands.values(), divisor, result_dtype=dtype_name(dtype))
