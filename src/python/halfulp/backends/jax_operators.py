@@ -10,7 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from ..arrays import is_floating
+from ..arrays import is_floating, is_sub_byte
+from ..errors import UnsupportedError
 from ..graph import Node
 from .walk import REDUCTIONS, Ints, Window, by_channel, causal_mask, plain, shares_heads, span, taps, windowed
 
@@ -41,6 +42,12 @@ def _cast(node: Node, x: Array, saturate: bool) -> Array:
         largest = float(jnp.finfo(node.dtype).max)
         x = jnp.clip(x.astype(np.float64), -largest, largest)
     return x.astype(node.dtype)
+
+
+def _concat(node: Node, *parts: Array, axis: int) -> Array:
+    if is_sub_byte(node.dtype):
+        raise UnsupportedError(f"XLA ends the process on the CPU if it concatenates {node.dtype}")
+    return jnp.concatenate(parts, axis)
 
 
 def _reduce(function: Callable[..., Array], node: Node, x: Array, axes: Ints, keep: bool = True) -> Array:
@@ -158,7 +165,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "broadcast": lambda node, x: jnp.broadcast_to(x, node.shape),
     "slice": _slice,
     "pad": _pad,
-    "concat": lambda node, *parts, axis: jnp.concatenate(parts, axis),
+    "concat": _concat,
     "gather": lambda node, x, index, axis: jnp.take_along_axis(x, index, axis),
     "scatter": _scatter,
 }
