@@ -127,6 +127,15 @@ def test_a_module_may_hold_its_levels_and_scales_as_bytes():
     assert_imports_as(Layer(), {name: tensors[name] for name in ("a", "scale_a")}, product)
 
 
+def test_a_cast_to_e8m0_is_pytorchs_also_where_ml_dtypes_differs():
+    def function(x):
+        return x.to(torch.float8_e8m0fnu).float()
+
+    x = torch.arange(2**16, dtype=torch.int32).to(torch.int16).view(torch.bfloat16).float()
+    model = hu.from_torch(function, torch.ones_like(x))
+    np.testing.assert_array_equal(model.run(x)["output"], function(x).numpy())
+
+
 def test_a_layout_of_scales_that_is_not_known_is_refused():
     def function(a, b, scale_a, scale_b):
         return scaled_mm(a, b, scale_a, ScalingType.BlockWise1x32, scale_b, ScalingType.BlockWise1x32)

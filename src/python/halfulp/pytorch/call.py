@@ -99,6 +99,10 @@ class Call:
         if is_floating(value.dtype) and wanted.kind in "iu" and wanted.itemsize < 4:
             # PyTorch goes by a wider integer, and so wraps where `cast` would saturate.
             value = ops.cast(value, np.int64)
+        if wanted == DTYPES["e8m0"] and value.dtype != wanted:
+            # PyTorch goes by the exponent of an f32, so it drops the sign and has no NaN for zero.
+            magnitude = ops.abs(ops.cast(value, np.float32))
+            value = ops.where(magnitude <= 2.0**-127, 2.0**-127, ops.maximum(magnitude, 2.0**-126))
         return value if value.dtype == wanted else ops.cast(value, wanted)
 
     def rounded(self, operand: Operand, dtype: DTypeLike) -> Value:

@@ -20,7 +20,7 @@ from torch.overrides import TorchFunctionMode
 
 from ...arrays import Array, pairs_as_bytes, to_torch
 from ...cotangents import one_target, random_cotangents
-from ...errors import Error, RangeError, SourceError, UnsupportedError
+from ...errors import DTypeError, Error, RangeError, SourceError, UnsupportedError
 from ...run import Run
 from ..importing import Imported
 from ..recording.failures import cause_of, place_of
@@ -243,7 +243,7 @@ def _ours(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str
     results = Results({name: to_torch(run[name]) for name in imported.network.output_names}, {})
     if target:
         # A gradient that is refused cannot be wrong.
-        with contextlib.suppress(UnsupportedError):
+        with contextlib.suppress(UnsupportedError, DTypeError):
             found = run.vjp(target.name, target.cotangent, wrt)
             results.gradients.update({name: to_torch(found[name]) for name in wrt})
     return run, results
