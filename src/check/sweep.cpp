@@ -179,7 +179,7 @@ class Sweeper {
     // A fusing compiler writes a value out rounded, and goes on with what it has in its registers.
     const bool is_fused_product = facts.is_product && trial_.effort != Effort::quick;
     if (size_of(dtype) == 1 || (stored.precision >= 24 && !is_fused_product)) return estimate;
-    estimate = unrounded(context, estimate, stored);
+    estimate = unrounded(context, estimate, stored, facts.whole, facts.start);
     estimate.digits = std::min(estimate.digits, stored.precision);
     estimate.is_cast = facts.is_cast && !state_.assumptions.machine.storage;
     return estimate;

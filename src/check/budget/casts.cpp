@@ -5,6 +5,8 @@
 #include <cmath>
 
 #include "check/budget/quantiser.hpp"
+#include "tensor/shape.hpp"
+#include "tensor/tiles/box.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -36,10 +38,23 @@ Estimate with_gaps(const Step& step, const primitive::Cast& cast) {
   return result;
 }
 
-/// Noise is a function of the value and of its own size. So sizes that differ in a late bit make `kinds` of
-/// it.
+/// Noise is a function of the value and of its own size. So sizes that differ in a late bit make kinds of it,
+/// which go by an element's position in the `whole` tensor. Each tile then sees the same noise there.
+void vary_by_position(Tile& tile, const Shape& whole, const Box& box) {
+  constexpr std::int64_t kinds = 509;  // a prime, so that no axis repeats them
+  for (std::int64_t i = 0; i < tile.count;) {
+    const Shape index = index_of(tile.first + i, box.shape);
+    std::int64_t position = 0;
+    for (std::size_t axis = 0; axis < whole.size(); ++axis)
+      position = position * whole[axis] + box.start[axis] + index[axis];
+    const std::int64_t run = box.shape == whole ? tile.count : box.shape.back() - index.back();
+    for (const std::int64_t end = std::min(tile.count, i + run); i < end; ++i, ++position)
+      tile.local_sigma[i] *= 1 + 0x1p-15 * static_cast<double>(position % kinds);
+  }
+}
+
 Estimate with_rounding(const StepContext& context, const Estimate& x, const NumberFormat& precision,
-                       std::int64_t kinds) {
+                       const std::function<void(Tile&)>& vary) {
   if (!context.carries()) return x;
   const BlockReader values(context.arrays().wide(x.value));
   const double scale = context.assumptions().truncates() ? 1 : 0.5;
@@ -51,22 +66,20 @@ Estimate with_rounding(const StepContext& context, const Estimate& x, const Numb
       tile.local_worst[i] = reach == 0 ? 0 : scale * precision.ulp(reach);
       tile.local_sigma[i] = y[i] == 0 ? 0 : scale * precision.ulp(y[i]) / std::sqrt(3.0);
     }
-    for (std::int64_t i = 0, kind = tile.first % kinds; kinds > 1 && i < tile.count; ++i) {
-      tile.local_sigma[i] *= 1 + 0x1p-15 * static_cast<double>(kind);
-      kind = kind + 1 < kinds ? kind + 1 : 0;
-    }
+    if (vary) vary(tile);
   });
 }
 
 }  // namespace
 
 Estimate loosened(const StepContext& context, const Estimate& x, const NumberFormat& precision) {
-  return with_rounding(context, x, precision, 1);
+  return with_rounding(context, x, precision, {});
 }
 
-Estimate unrounded(const StepContext& context, const Estimate& x, const NumberFormat& precision) {
-  // A prime, so that no axis repeats the kinds.
-  return with_rounding(context, x, precision, 509);
+Estimate unrounded(const StepContext& context, const Estimate& x, const NumberFormat& precision,
+                   const Shape& whole, const Shape& start) {
+  const Box box{start, x.value.shape()};
+  return with_rounding(context, x, precision, [&](Tile& tile) { vary_by_position(tile, whole, box); });
 }
 
 Estimate held_in(const StepContext& context, const Estimate& x, const NumberFormat& format) {

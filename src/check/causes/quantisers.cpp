@@ -204,6 +204,7 @@ class Search {
     while (weight->is_float() && !weight->operands.empty()) weight = &all_[weight->operands[0]];
     if (!is_sub_byte(weight->value.dtype()) || !product.is_float()) return false;
     std::vector<Tensor> operands;
+    operands.reserve(product.operands.size());
     for (const std::size_t operand : product.operands) operands.push_back(all_[operand].value);
     const Tensor x = operands[0];
     for (std::int64_t block = 16; block <= 256; block *= 2) {

@@ -63,7 +63,7 @@ std::optional<Tensor> History::at(std::size_t claim) {
       throw;
     }
   }
-  return values_[node].value();
+  return values_[node];
 }
 
 Tensor History::compute(NodeId id) const {

@@ -5,7 +5,6 @@
 #include <boost/iostreams/device/array.hpp>
 #include <boost/iostreams/stream.hpp>
 #include <cereal/archives/binary.hpp>
-#include <cereal/types/optional.hpp>
 #include <cereal/types/string.hpp>
 #include <cereal/types/vector.hpp>
 
@@ -29,7 +28,7 @@ HALFULP_FIELDS(NodeStorage, dtype, ends_wide, is_result, is_scaled, coarsest)
 HALFULP_FIELDS(RecipeRole, number, carries_errors, follows_data, before_reduction, may_be_regrouped,
                is_rounded_result)
 HALFULP_FIELDS(NodeFacts, origin, name, storage, is_backward, is_deep, is_all_f64, is_computed, is_cast,
-               is_product, cut, role)
+               is_product, cut, whole, start, role)
 HALFULP_FIELDS(TileClaim, node, dtype, is_gradient, is_output, whole, start)
 HALFULP_FIELDS(Norms, size, local, inherited, total)
 HALFULP_FIELDS(Judgement, finding, flips, kinks, has_unfollowed_flips, may_branch, midpoints, numbers,
@@ -44,6 +43,15 @@ template <class Archive, class Struct>
   requires boost::describe::has_describe_members<Struct>::value
 void serialize(Archive& archive, Struct& structure) {
   halfulp::io::for_each_field(structure, [&](const char*, const char*, auto& field) { archive(field); });
+}
+
+/// cereal's own calls `emplace()`, which Clang refuses for a nested structure with default values.
+template <class Archive, class T>
+void serialize(Archive& archive, std::optional<T>& optional) {
+  bool has_value = optional.has_value();
+  archive(has_value);
+  if (has_value && !optional) optional = T{};
+  if (has_value) archive(*optional);
 }
 
 }  // namespace cereal

@@ -21,8 +21,9 @@ struct NodeFacts {
   bool is_backward = false, is_deep = false, is_all_f64 = false;
   /// How the model computes the origin.
   bool is_computed = false, is_cast = false, is_product = false;
-  /// For a cut, the dtype in which the backend held it.
+  /// For a cut, the dtype in which the backend held it, its shape, and where this part of it starts.
   std::optional<DType> cut;
+  Shape whole, start;
   /// For a step of a composite that is too large to be taken at once.
   std::optional<RecipeRole> role;
 };

@@ -78,6 +78,7 @@ class Unrolled {
       if (!needed[id]) continue;
       const Node& node = graph.node(id);
       std::vector<Id> operands;
+      operands.reserve(node.operands.size());
       for (const NodeId operand : node.operands) operands.push_back(read_[operand]);
       const UnfoldedRecipe* recipe = recipe_if_large(node);
       read_[id] =
@@ -219,6 +220,7 @@ class Recording {
       for (std::size_t k = 0; k < tiles.size(); ++k) tiles[k].push_back(outputs[k]);
     }
     std::vector<Value> values;
+    values.reserve(tiles.size());
     for (std::size_t k = 0; k < tiles.size(); ++k) {
       values.push_back(joined(tiles[k], boxes, [&](std::int64_t axis, const Values& parts, const Shape&) {
         return add(pass->outputs[k], false, [&] { return apply_primitive(p::Concat{axis}, parts); });
@@ -283,6 +285,8 @@ class Recording {
     });
     facts_.back().cut = cut.dtype;
     facts_.back().name = cut.name;
+    facts_.back().whole = origin.step->type.shape;
+    facts_.back().start = box.start;
     return leaf;
   }
 
