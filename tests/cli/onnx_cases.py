@@ -80,7 +80,7 @@ class Builder:
 
 def read_results(path):
     with safetensors.safe_open(path, "numpy") as file:
-        notes = file.metadata()
+        notes = file.metadata() or {}
 
     def array(name, entry):
         data = np.frombuffer(entry["data"], np.uint8)
