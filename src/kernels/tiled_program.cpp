@@ -70,6 +70,7 @@ std::vector<Tensor> run_tile(const Tile& tile, const Program& program, const Val
     steps.push_back(std::move(made));
   }
   std::vector<Tensor> outputs;
+  outputs.reserve(tile.outputs.size());
   for (const Id id : tile.outputs) outputs.push_back(values[id].emplace(run_steps(steps, values, id, run)));
   return outputs;
 }

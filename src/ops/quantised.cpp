@@ -62,8 +62,9 @@ Value scaled_sums_recipe(const Call& call) {
   for (const Value& operand : call.operands()) require_broadcasts("scaled_sums", operand, call[2].shape());
   const Value scale = call[0] * call[1];
   const double alpha = call.real("alpha");
-  const Value y = cast(call[2], f64) * (alpha == 1 ? scale : alpha * scale);
-  return call.size() > 3 ? y + call[3] : y;
+  Value y = cast(call[2], f64) * (alpha == 1 ? scale : alpha * scale);
+  if (call.size() > 3) return y + call[3];
+  return y;
 }
 
 }  // namespace

@@ -57,7 +57,8 @@ std::uint64_t encode(double value, DType dtype) {
 
 bool uses_spare_bits(DType dtype, std::span<const std::byte> bytes) {
   const int bits = format_of(dtype).bits;
-  return bits < 8 && std::ranges::any_of(bytes, [&](std::byte byte) { return byte >> bits != std::byte{}; });
+  return bits < 8 &&
+         std::ranges::any_of(bytes, [&](std::byte byte) { return (byte >> bits) != std::byte{}; });
 }
 
 }  // namespace

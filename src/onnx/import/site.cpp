@@ -214,7 +214,7 @@ Value to_power_of_two(const Site& n, const Value& x, DType dtype) {
   const Value inside = n.flag("saturate", true)
                            ? minimum(maximum(size, least), largest)
                            : where((size >= least) & (size <= largest), size, std::nan(""));
-  const Value nearest = cast(inside, dtype);
+  Value nearest = cast(inside, dtype);
   if (mode == "nearest") return nearest;
   const Value power = cast(nearest, f64);
   return cast(

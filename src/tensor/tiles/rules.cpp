@@ -266,6 +266,7 @@ class Rules {
                  int64_t head, const Shape& wanted) {
     const auto counts = [](const std::vector<Range>& of) {
       Shape shape;
+      shape.reserve(of.size());
       for (const Range& range : of) shape.push_back(range.count);
       return shape;
     };

@@ -52,6 +52,7 @@ class Tiling::Recording final : TileRecorder {
     const TensorType type{step.type.dtype, box.shape};
     if (element_count(box.shape) == 0) return constant(Tensor::filled(type, 0));
     std::vector<TensorType> types;
+    types.reserve(step.operands.size());
     for (const Id operand : step.operands) types.push_back(steps_[operand].type);
     const Box around =
         step.primitive != nullptr ? computable_box(*step.primitive, types, step.type.shape, box) : box;
@@ -64,6 +65,7 @@ class Tiling::Recording final : TileRecorder {
     if (step.primitive != nullptr)
       return record_tile(*step.primitive, types, type.dtype, step.type.shape, box, *this);
     std::vector<Id> operands;
+    operands.reserve(step.operands.size());
     for (const Id operand : step.operands) operands.push_back(box_of(operand, box));
     return append(Tile::Own{}, std::move(operands), type);
   }
