@@ -100,11 +100,11 @@ TEST(Memory, AttentionNeverHoldsItsScores) {
 }
 
 TEST(Memory, CheckOfAttentionNeverHoldsItsScores) {
-  // One step with its ensemble would take 36 MiB.
-  const Network model = attention_of(bf16, 512, 8);
+  // The value of one step would take 9 MiB, and its ensemble eight times that.
+  const Network model = attention_of(bf16, 768, 4);
   const NamedTensors dump = dump_of(model, Fast{}, Dump::gradients);
-  const MemoryLimit limit(24);
-  EXPECT_TRUE(passes(checked(model, dump, {.grad = "loss", .largest_value = 1 << 15})));
+  const MemoryLimit limit(9);
+  EXPECT_TRUE(passes(checked(model, dump, {.grad = "loss", .largest_value = 1 << 14})));
 }
 
 TEST(Memory, CheckNeverWidensAWholeWeightOrItsGradient) {

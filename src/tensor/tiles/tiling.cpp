@@ -145,7 +145,8 @@ Tiling::Probe Tiling::probe(Id root, const Shape& shape, bool is_final) const {
     const Traits& traits = traits_[id];
     const Shape& own = steps_[id].type.shape;
     if (!traits.may_be_tiled || repeats_[id] >= most_repeats) return true;
-    if (computed_at_[id]) return traits.is_large || own != whole || box != first || shape == whole;
+    // What comes out on the way must not count against a smaller tile.
+    if (computed_at_[id]) return !is_final || traits.is_large || own != whole || box != first;
     if (traits.is_large && traits.is_view) return false;
     // It gets tiles of its own.
     if (is_final && box.shape == own) return true;
