@@ -50,7 +50,7 @@ Value packed_matmul_recipe(const Call& call) {
   if (call.integer("allow_int8") == 0) return linear(x, weights, bias);
 
   const Value rows = or_as(x, out_of_blocks(through_int8(in_blocks(x, blocks, block)), inner));
-  const Value y = linear(rows, weights, bias);
+  Value y = linear(rows, weights, bias);
   if (call.dtype() != f32) return y;
   // Integer kernels sum the unsigned levels, and then take off the zero points' share. That cancels in f32,
   // which a narrower result does not show.

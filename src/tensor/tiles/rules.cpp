@@ -228,6 +228,7 @@ class Rules {
 
   Id elementwise() {
     std::vector<Id> operands;
+    operands.reserve(operands_.size());
     for (std::size_t k = 0; k < operands_.size(); ++k) operands.push_back(to_.read(k, box_));
     return add(primitive_, std::move(operands));
   }
