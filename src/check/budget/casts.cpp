@@ -5,7 +5,6 @@
 #include <cmath>
 
 #include "check/budget/quantiser.hpp"
-#include "tensor/shape.hpp"
 #include "tensor/tiles/box.hpp"
 
 namespace halfulp::checking {
@@ -43,11 +42,9 @@ Estimate with_gaps(const Step& step, const primitive::Cast& cast) {
 void vary_by_position(Tile& tile, const Shape& whole, const Box& box) {
   constexpr std::int64_t kinds = 509;  // a prime, so that no axis repeats them
   for (std::int64_t i = 0; i < tile.count;) {
-    const Shape index = index_of(tile.first + i, box.shape);
-    std::int64_t position = 0;
-    for (std::size_t axis = 0; axis < whole.size(); ++axis)
-      position = position * whole[axis] + box.start[axis] + index[axis];
-    const std::int64_t run = box.shape == whole ? tile.count : box.shape.back() - index.back();
+    std::int64_t position = box.position_in(whole, tile.first + i);
+    const std::int64_t run =
+        box.shape == whole ? tile.count : box.shape.back() - (tile.first + i) % box.shape.back();
     for (const std::int64_t end = std::min(tile.count, i + run); i < end; ++i, ++position)
       tile.local_sigma[i] *= 1 + 0x1p-15 * static_cast<double>(position % kinds);
   }

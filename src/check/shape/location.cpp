@@ -5,8 +5,6 @@
 
 #include <fmt/format.h>
 
-#include "tensor/shape.hpp"
-
 namespace halfulp::checking {
 namespace {
 
@@ -118,10 +116,7 @@ Location::Location(const Shape& shape, const Box& box, const Elements& squares) 
   cells.resize(grid.down * grid.across);
   const std::int64_t columns = shape.empty() ? 1 : box.shape.back();
   for (std::int64_t first = 0; first < std::ssize(squares); first += columns) {
-    const Shape index = index_of(first, box.shape);
-    std::int64_t position = 0;
-    for (std::size_t axis = 0; axis < shape.size(); ++axis)
-      position = position * shape[axis] + box.start[axis] + index[axis];
+    const std::int64_t position = box.position_in(shape, first);
     double* row = &cells[position / grid.columns / grid.rows_per_cell * grid.across];
     for (std::int64_t i = 0; i < columns; ++i)
       row[(position % grid.columns + i) / grid.columns_per_cell] += squares[first + i];

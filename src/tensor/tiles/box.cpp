@@ -2,9 +2,18 @@
 
 #include <algorithm>
 
+#include "tensor/shape.hpp"
 #include "tensor/views.hpp"
 
 namespace halfulp {
+
+std::int64_t Box::position_in(const Shape& whole, std::int64_t position) const {
+  const Shape index = index_of(position, shape);
+  std::int64_t outer = 0;
+  for (std::size_t axis = 0; axis < whole.size(); ++axis)
+    outer = outer * whole[axis] + start[axis] + index[axis];
+  return outer;
+}
 
 std::vector<Box> boxes_in(const Box& whole, const Shape& shape) {
   std::vector<Box> boxes{whole};

@@ -13,6 +13,8 @@ struct Box {
 
   static Box of(const Shape& shape) { return {Shape(shape.size()), shape}; }
   primitive::Slice slice() const { return {start, Shape(shape.size(), 1), shape}; }
+  /// The row-major position in an array of shape `whole` of the element at `position` in this box of it.
+  std::int64_t position_in(const Shape& whole, std::int64_t position) const;
   auto operator<=>(const Box&) const = default;
 };
 
