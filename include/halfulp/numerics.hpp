@@ -33,6 +33,8 @@ struct Emulated {
   using Format = NumberFormat;
   enum class Order : std::uint8_t { sequential, pairwise, lanes, split_k };
   enum class Rounding : std::uint8_t { nearest, truncate, stochastic };
+  enum class Unit : std::uint8_t { v100, a100, ada, h100, b200, mi100, mi250, mi300, vdpbf16ps };
+  enum class Addend : std::uint8_t { last, first };
 
   std::optional<Format> storage;      ///< holds every tensor of a more precise dtype
   std::optional<Format> operands;     ///< of both factors in matrix products and convolutions
@@ -43,6 +45,13 @@ struct Emulated {
   bool flush_subnormals = false;
   Rounding rounding = Rounding::nearest;
   std::uint64_t seed = 0;
+  /// The matrix unit that adds the terms of matrix products and convolutions, a block at a time.
+  std::optional<Unit> unit;
+  /// Whether a bias starts the sum or joins its total.
+  Addend addend = Addend::last;
+  /// A unit starts again from zero after this many terms, and the parts are added in f32. 0 is never.
+  int restart = 0;
+  std::optional<Format> partials;  ///< holds each part of a split until they are added
 };
 
 using Numerics = std::variant<Exact, Ideal, Fast, Emulated>;
