@@ -78,7 +78,7 @@ void RunOptions::declare(Options& options) {
                  "Compute the gradients at once, or record and replay them");
   options.choice("--numerics", {"exact", "ideal", "fast", "emulated"}, numerics, "How results are rounded");
   options.text("--arithmetic", "SETTINGS", arithmetic,
-               "What `emulated` emulates, such as operands=bf16,accumulator=f32");
+               "What `emulated` emulates, such as unit=h100 or operands=bf16,accumulator=f32");
   options.integer("--max-bits", 64, 1 << 20, max_bits, "The highest precision that `ideal` tries");
 }
 

@@ -51,7 +51,7 @@ void Accumulator::add_products(Batch& batch, Batch::Totals& totals, int64_t term
 
 /// The loop `total = 0; total += a * b` over every `step`-th term.
 Batch::Totals Accumulator::chain(Batch& batch, int64_t begin, int64_t end, int64_t step) const {
-  Batch::Totals totals{};
+  Batch::Totals totals = begin == 0 ? batch.starts : Batch::Totals{};
   for (int64_t term = begin; term < end; term += step) {
     if (arithmetic_.fma) {
       add_products(batch, totals, term);
@@ -66,6 +66,15 @@ Batch::Totals Accumulator::chain(Batch& batch, int64_t begin, int64_t end, int64
   return totals;
 }
 
+/// One chain of a split, as it is held until the parts are added.
+Batch::Totals Accumulator::part(Batch& batch, int64_t begin, int64_t end) const {
+  Batch::Totals totals = chain(batch, begin, end, 1);
+  if (!arithmetic_.partials) return totals;
+  const Rounder holding(*arithmetic_.partials, arithmetic_.rounding, arithmetic_.flush_subnormals);
+  for (int k = 0; k < batch.width; ++k) totals[k] = holding.round(totals[k], draw(batch.noise[k], totals[k]));
+  return totals;
+}
+
 template <class Leaf>
 Batch::Totals Accumulator::tree(Batch& batch, int64_t begin, int64_t end, const Leaf& leaf) const {
   const int64_t middle = begin + (end - begin) / 2;
@@ -76,7 +85,7 @@ Batch::Totals Accumulator::tree(Batch& batch, int64_t begin, int64_t end, const 
 
 Batch::Totals Accumulator::totals(Batch& batch) const {
   const int64_t count = batch.length();
-  if (count == 0) return {};
+  if (count == 0) return batch.starts;
   const int64_t ways = std::min<int64_t>(arithmetic_.ways, count);
   switch (arithmetic_.order) {
     case Emulated::Order::sequential: return chain(batch, 0, count, 1);
@@ -86,10 +95,10 @@ Batch::Totals Accumulator::totals(Batch& batch) const {
       return tree(batch, 0, ways, [&](int64_t lane) { return chain(batch, lane, count, ways); });
     case Emulated::Order::split_k: break;
   }
-  const int64_t part = (count + ways - 1) / ways;
-  Batch::Totals totals = chain(batch, 0, part, 1);
-  for (int64_t begin = part; begin < count; begin += part) {
-    add_all(batch, totals, 1, chain(batch, begin, std::min(begin + part, count), 1).data());
+  const int64_t length = (count + ways - 1) / ways;
+  Batch::Totals totals = part(batch, 0, length);
+  for (int64_t begin = length; begin < count; begin += length) {
+    add_all(batch, totals, 1, part(batch, begin, std::min(begin + length, count)).data());
   }
   return totals;
 }

@@ -16,6 +16,7 @@ class Accumulator {
 
   Batch::Totals totals(Batch& batch) const;
   double add(double x, double y, Noise& noise) const { return rounder_.add(x, y, draw(noise, y)); }
+  double held(double x, Noise& noise) const { return rounder_.round(x, draw(noise, x)); }
   std::uint64_t draw(Noise& noise, double seen) const { return stochastic_ ? noise.next(seen) : 0; }
 
  private:
@@ -23,6 +24,7 @@ class Accumulator {
   void add_all(Batch& batch, Batch::Totals& totals, double a, const double* b) const;
   void add_products(Batch& batch, Batch::Totals& totals, std::int64_t term) const;
   Batch::Totals chain(Batch& batch, std::int64_t begin, std::int64_t end, std::int64_t step) const;
+  Batch::Totals part(Batch& batch, std::int64_t begin, std::int64_t end) const;
   template <class Leaf>
   Batch::Totals tree(Batch& batch, std::int64_t begin, std::int64_t end, const Leaf& leaf) const;
 

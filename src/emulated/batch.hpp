@@ -50,6 +50,7 @@ struct Batch {
   std::optional<spec::Factors> step;
   std::array<std::vector<spec::Factors>, most_listed> terms;
   std::array<Noise, most> noise;
+  Totals starts{};  ///< of the chain that has the first term
   Totals scratch{};
 
   std::int64_t position(int k) const { return start + k * spacing; }

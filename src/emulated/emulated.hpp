@@ -13,10 +13,12 @@ namespace halfulp::emulated {
 /// Refuses an arithmetic that has no meaning.
 void check(const Emulated& arithmetic);
 
-inline constexpr auto setting_names = std::to_array<std::string_view>(
-    {"operands", "accumulator", "storage", "order", "ways", "fma", "flush", "rounding", "seed"});
+inline constexpr auto setting_names =
+    std::to_array<std::string_view>({"unit", "operands", "accumulator", "storage", "order", "ways",
+                                     "partials", "restart", "addend", "fma", "flush", "rounding", "seed"});
 
-/// Changes one setting. The command line, Python and `check`'s profiles all come here.
+/// Changes one setting. The command line, Python and `check`'s profiles all come here. Call `check` after the
+/// last, since one may need another.
 void set(Emulated& arithmetic, std::string_view name, std::string_view value);
 /// Reads settings such as "operands=bf16,accumulator=f32,order=lanes,ways=16". The rest keep their defaults.
 Emulated parse(std::string_view settings);

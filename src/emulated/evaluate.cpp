@@ -4,6 +4,8 @@
 
 #include "emulated/accumulator.hpp"
 #include "emulated/emulated.hpp"
+#include "emulated/unit_product.hpp"
+#include "emulated/unit_program.hpp"
 #include "kernels/tiled_program.hpp"
 #include "spec/spec.hpp"
 #include "tensor/buffer.hpp"
@@ -54,10 +56,13 @@ class Summation {
     second.resize(second.size() + lane_padding);
     const Accumulator accumulator(arithmetic_, native_, context_.kernels, first.data(), second.data(),
                                   dtype_ != f64 || format.precision < 53);
-    each_total(accumulator, contracted, [&](int64_t position, double total, auto /*terms*/, Noise& noise) {
-      if (!addends.empty()) total = accumulator.add(total, addends[position], noise);
-      result_.set(position, storing_.round(total, accumulator.draw(noise, total)));
-    });
+    std::vector<double> starts;
+    if (arithmetic_.addend == Emulated::Addend::first) starts.swap(addends);
+    each_total(accumulator, contracted, starts,
+               [&](int64_t position, double total, auto /*terms*/, Noise& noise) {
+                 if (!addends.empty()) total = accumulator.add(total, addends[position], noise);
+                 result_.set(position, storing_.round(total, accumulator.draw(noise, total)));
+               });
   }
 
   void operator()(const spec::Grouped& grouped) const {
@@ -75,7 +80,7 @@ class Summation {
         products.push_back({starts[member.operand] + member.position, 0});
     };
     const Accumulator accumulator = adder(values);
-    each_total(accumulator, {terms}, [&](int64_t position, double total, auto members, Noise& noise) {
+    each_total(accumulator, {terms}, {}, [&](int64_t position, double total, auto members, Noise& noise) {
       // Nothing is added to an element that stands alone, such as one that a scatter does not touch.
       if (members.size() == 1) total = values[members[0].first];
       if (grouped.kind == Reduction::mean) {
@@ -124,16 +129,21 @@ class Summation {
     });
   }
 
-  /// A plain sum has no products to round.
+  /// A plain sum has no products to round, and keeps its parts in the accumulator.
   Accumulator adder(std::span<const double> values) const {
     Emulated fused = arithmetic_;
     fused.fma = true;
+    fused.partials.reset();
     return {fused, native_, context_.kernels, values.data(), one, true};
   }
 
-  void each_total(const Accumulator& accumulator, const spec::Contracted& sums, const Finish& finish) const {
+  /// `starts` has a number for each sum, or is empty.
+  void each_total(const Accumulator& accumulator, const spec::Contracted& sums,
+                  std::span<const double> starts, const Finish& finish) const {
     each_batch(primitive_, result_.type().shape, sums, [&](Batch& batch) {
       for (int k = 0; k < batch.width; ++k) batch.noise[k] = Noise(arithmetic_.seed, batch.position(k));
+      for (int k = 0; k < batch.width && !starts.empty(); ++k)
+        batch.starts[k] = accumulator.held(starts[batch.position(k)], batch.noise[k]);
       const Batch::Totals totals = accumulator.totals(batch);
       for (int k = 0; k < batch.width; ++k)
         finish(batch.position(k), totals[k], batch.terms[batch.step ? 0 : k], batch.noise[k]);
@@ -149,11 +159,31 @@ class Summation {
   Rounder storing_;
 };
 
+bool runs_on_unit(const Primitive& primitive, std::span<const Tensor> operands, const Emulated& arithmetic) {
+  return arithmetic.unit && spec::is_any_of<MatMul, Conv>(primitive) &&
+         format_on_unit(operands[0].dtype(), arithmetic);
+}
+
 Tensor evaluate_step(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
                      const Emulated& arithmetic, DType native, const kernels::Context& context) {
   if (!is_summation(primitive, result.dtype)) return kernels::evaluate(primitive, operands, result, context);
   TensorBuffer buffer(result);
-  std::visit(Summation(primitive, operands, buffer, arithmetic, native, context),
+  if (runs_on_unit(primitive, operands, arithmetic)) {
+    const std::optional<Tensor> addend = operands.size() > 2 ? std::optional(operands[2]) : std::nullopt;
+    const auto* conv = std::get_if<Conv>(&primitive);
+    for (const MatrixProducts& products : conv != nullptr
+                                              ? products_of(*conv, operands[0], operands[1], result.shape)
+                                              : std::vector{products_of(operands[0], operands[1])})
+      multiply_on_unit(products, addend, buffer, arithmetic, context);
+    return std::move(buffer).finish();
+  }
+  // Beside a unit, the ordinary cores sum in f32 or f64, whatever its own accumulator is.
+  Emulated ordinary = arithmetic;
+  if (arithmetic.unit) {
+    ordinary.accumulator.reset();
+    if (native != f64) native = f32;
+  }
+  std::visit(Summation(primitive, operands, buffer, ordinary, native, context),
              spec::structure_of(primitive, spec::signature_of(primitive, operands, result.shape)));
   return std::move(buffer).finish();
 }
@@ -201,8 +231,10 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
   };
   return through_storage(operands, arithmetic, [&](std::span<const Tensor> held) {
     if (!sums || !is_floating(native)) return kernels::evaluate(program, held, context);
-    return kernels::needs_tiles(program) ? kernels::in_tiles(program, held, context, run)
-                                         : run(program, held);
+    Program for_unit;
+    if (arithmetic.unit) for_unit.steps = with_narrow_factors(program);
+    const Program& steps = arithmetic.unit ? for_unit : program;
+    return kernels::needs_tiles(steps) ? kernels::in_tiles(steps, held, context, run) : run(steps, held);
   });
 }
 

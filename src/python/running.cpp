@@ -98,6 +98,7 @@ void bind_numerics(nb::module_& module) {
              Emulated arithmetic;
              for (const auto& [name, value] : settings)
                emulated::set(arithmetic, nb::str(name).c_str(), nb::str(value).c_str());
+             emulated::check(arithmetic);
              return Chosen{arithmetic};
            })
       .def("available_kernels", [] {

@@ -11,6 +11,8 @@ from .errors import DTypeError, RangeError, position_of
 Format: TypeAlias = str
 Order: TypeAlias = Literal["sequential", "pairwise", "lanes", "split_k"]
 Rounding: TypeAlias = Literal["nearest", "truncate", "stochastic"]
+Unit: TypeAlias = Literal["v100", "a100", "ada", "h100", "b200", "mi100", "mi250", "mi300", "vdpbf16ps"]
+Addend: TypeAlias = Literal["last", "first"]
 Kinks: TypeAlias = Literal["pytorch", "jax"]
 TierCounts = _core.TierCounts
 
@@ -26,11 +28,19 @@ class Ideal:
 class Emulated:
     """A machine's arithmetic, reproducible anywhere."""
 
+    #: The matrix unit that computes matrix products and convolutions.
+    unit: Unit | None = None
     storage: Format = "native"
     operands: Format = "native"
     accumulator: Format = "native"
     order: Order = "sequential"
     ways: int = 8
+    #: Holds each part of a split until they are added.
+    partials: Format = "native"
+    #: A unit starts again from zero after this many terms, and the parts are added in f32. 0 is never.
+    restart: int = 0
+    #: Whether a bias starts the sum or joins its total.
+    addend: Addend = "last"
     fma: bool = True
     flush_subnormals: bool = False
     rounding: Rounding = "nearest"
