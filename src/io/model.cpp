@@ -10,6 +10,7 @@
 #include <halfulp/graph.hpp>
 
 #include "engine/mapped_leaves.hpp"
+#include "io/lent_model.hpp"
 #include "io/outputs.hpp"
 #include "io/tensor_file.hpp"
 #include "onnx/onnx.hpp"
@@ -119,10 +120,11 @@ void require_replaceable(const Model::Source& source, const Graph& graph, const 
                                in_quotes(name), to_string(*node.value)));
 }
 
-class OnnxSource final : public Model::Source {
+/// It imports a network for each set of shapes, and remembers the last few.
+class ImportingSource : public Model::Source {
  public:
-  explicit OnnxSource(onnx::ParsedModel parsed)
-      : Source(parsed.inputs(), parsed.outputs()), parsed_(std::move(parsed)) {}
+  ImportingSource(std::vector<Model::Input> inputs, std::vector<std::string> outputs, io::Import import)
+      : Source(std::move(inputs), std::move(outputs)), import_(std::move(import)) {}
 
   Network network(const NamedTensors& given, const BindOptions& options) const override {
     Key key{{}, options.dimensions, options.conventions};
@@ -137,7 +139,7 @@ class OnnxSource final : public Model::Source {
       std::rotate(recent_.begin(), found, found + 1);
       return recent_.front().network;
     }
-    const onnx::Imported imported = parsed_.import(given, options);
+    const onnx::Imported imported = import_(given, options);
     if (recent_.size() == remembered) recent_.pop_back();
     recent_.push_front({std::move(key),
                         {imported.baked, given},
@@ -145,9 +147,6 @@ class OnnxSource final : public Model::Source {
                         imported.network});
     return imported.network;
   }
-
-  bool stores(const std::string& name) const override { return parsed_.stores(name); }
-  std::vector<onnx::ExternalTensor> external() const override { return parsed_.external(); }
 
  private:
   static constexpr std::size_t remembered = 4;
@@ -163,9 +162,23 @@ class OnnxSource final : public Model::Source {
     Network network;
   };
 
-  onnx::ParsedModel parsed_;
+  io::Import import_;
   mutable std::mutex mutex_;
   mutable std::deque<Remembered> recent_;  // the last used first
+};
+
+class OnnxSource final : public ImportingSource {
+ public:
+  explicit OnnxSource(const onnx::ParsedModel& parsed)
+      : ImportingSource(parsed.inputs(), parsed.outputs(),
+                        std::bind_front(&onnx::ParsedModel::import, parsed)),
+        parsed_(parsed) {}
+
+  bool stores(const std::string& name) const override { return parsed_.stores(name); }
+  std::vector<onnx::ExternalTensor> external() const override { return parsed_.external(); }
+
+ private:
+  onnx::ParsedModel parsed_;
 };
 
 }  // namespace
@@ -239,6 +252,11 @@ std::vector<onnx::ExternalTensor> external_tensors(const Model& model) {
   return Model::Source::of(model).external();
 }
 
+Model lent_model(std::vector<Model::Input> inputs, std::vector<std::string> outputs, Import import) {
+  return Model::Source::model_of(
+      std::make_shared<ImportingSource>(std::move(inputs), std::move(outputs), std::move(import)));
+}
+
 Model parse_model(const Bytes& bytes, const std::vector<onnx::ExternalTensor>& held) {
   if (bytes.data.empty()) throw FileError(fmt::format("{} is empty; write it again", in_quotes(bytes.path)));
   if (is_numpy(bytes)) {
@@ -246,14 +264,15 @@ Model parse_model(const Bytes& bytes, const std::vector<onnx::ExternalTensor>& h
         fmt::format("{} is a NumPy file or a zip archive, not a model; give an ONNX or .halfulp file",
                     in_quotes(bytes.path)));
   }
+  if (is_stablehlo(bytes)) return read_stablehlo(bytes);
   // An ONNX file starts with the tag of its version. The extension only chooses whose complaint to give.
   if (is_safetensors(bytes) ||
       (extension_of(bytes.path) == ".halfulp" && !bytes.text().starts_with('\x08'))) {
     return Model(parse_network(bytes));
   }
-  onnx::ParsedModel parsed(bytes.data, bytes.path, held);
+  const onnx::ParsedModel parsed(bytes.data, bytes.path, held);
   for (const onnx::ExternalTensor& tensor : parsed.external()) require_not_output(tensor.file);
-  return Model::Source::model_of(std::make_shared<OnnxSource>(std::move(parsed)));
+  return Model::Source::model_of(std::make_shared<OnnxSource>(parsed));
 }
 
 std::vector<std::string> input_names(const Model& model) {

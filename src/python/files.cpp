@@ -8,6 +8,7 @@
 #include "io/reproducer.hpp"
 #include "io/tensor_file.hpp"
 #include "python/binding.hpp"
+#include "python/lending.hpp"
 #include "tensor/text.hpp"
 
 namespace halfulp::python {
@@ -30,6 +31,14 @@ nb::list external_of(const Model& model) {
   return tensors;
 }
 
+/// `work` reads a model, which may be StableHLO.
+template <class Work>
+auto reading_models(Caller caller, const Work& work) {
+  std::optional<decltype(work())> result;
+  without_gil([&] { io::with_stablehlo_reader(stablehlo_reader(caller), [&] { result = work(); }); });
+  return *result;
+}
+
 Model parse_model(const nb::bytes& content, const nb::bytes& path, const nb::list& external) {
   std::vector<onnx::ExternalTensor> held;
   for (const nb::handle each : external) {
@@ -37,7 +46,7 @@ Model parse_model(const nb::bytes& content, const nb::bytes& path, const nb::lis
         {to_text(nb::cast<nb::bytes>(each[0])), nb::cast<std::uint64_t>(each[1]), nb::cast<Tensor>(each[2])});
   }
   const io::Bytes bytes = io::bytes_of(to_text(content), to_text(path));
-  return without_gil([&] { return io::parse_model(bytes, held); });
+  return reading_models(Caller::python, [&] { return io::parse_model(bytes, held); });
 }
 
 nb::tuple bind(const Model& model, const nb::dict& inputs, const nb::dict& initializers, BindOptions options,
@@ -64,12 +73,13 @@ void bind_model(nb::module_& module) {
              const std::string name = to_text(path);
              return to_bytes(without_gil([&] { return io::read_file(name); }).text());
            })
-      .def(
-          "load_model",
-          [](const nb::bytes& path, bool mapped) {
-            const std::string name = to_text(path);
-            return without_gil([&] { return Model::load(name, mapped ? Loading::mapped : Loading::copied); });
-          })
+      .def("load_model",
+           [](const nb::bytes& path, bool mapped) {
+             const std::string name = to_text(path);
+             return reading_models(Caller::python, [&] {
+               return Model::load(name, mapped ? Loading::mapped : Loading::copied);
+             });
+           })
       .def("parse_model", &parse_model);
 }
 
@@ -143,8 +153,9 @@ int run_command(const nb::list& given, const std::vector<std::string>& backend_n
   pointers.reserve(arguments.size() + 1);
   for (const std::string& argument : arguments) pointers.push_back(argument.c_str());
   pointers.push_back(nullptr);
-  return without_gil(
-      [&] { return cli::main(static_cast<int>(arguments.size()), pointers.data(), backends); });
+  return reading_models(Caller::command, [&] {
+    return cli::main(static_cast<int>(arguments.size()), pointers.data(), backends);
+  });
 }
 
 }  // namespace
@@ -153,6 +164,7 @@ void bind_files(nb::module_& module) {
   bind_model(module);
   bind_saving(module);
   bind_pickles();
+  bind_lending(module);
   module.def("differ_by_unit_axes", &checking::differ_by_unit_axes);
   module.def("main", &run_command);
 }

@@ -95,7 +95,7 @@ def test_a_bound_network_refuses_weights_that_would_decide_otherwise():
     model, feeds, y = branching()
     network = model.bind(feeds).network
     assert network.run(feeds, parameters={"w": [2]})[y].tolist() == [20]
-    with pytest.raises(hu.Error, match="choice: imported for other values; bind the ONNX model again"):
+    with pytest.raises(hu.Error, match="choice: imported for other values; bind the model again"):
         network.run(feeds, parameters={"w": [-1]})
 
 

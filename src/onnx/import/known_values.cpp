@@ -84,7 +84,7 @@ Tensor KnownValues::of(const Value& value, const std::string& decider) {
   const Value holds = where(*leaves_unchanged_, reshape(yes, {}), is_still(value, known.tensor));
   // An index out of range is the one error that a run makes of a value, and it shows the node's label.
   const Tape::Scope labelled =
-      tape_.label(decider + ": imported for other values; bind the ONNX model again with these", "Assertion");
+      tape_.label(decider + ": imported for other values; bind the model again with these", "Assertion");
   tests_passed_ = both(tests_passed_, gather(yes, cast(~holds, i64)));
   ++test_count_;
   return known.tensor;

@@ -1,0 +1,1 @@
+"""Imports from the XLA family: `jaxpr` and `stablehlo` read programs, and share `lowerings`."""
