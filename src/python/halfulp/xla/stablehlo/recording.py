@@ -1,0 +1,149 @@
+"""Puts a program on a tape, with its calls inlined."""
+
+import contextlib
+import dataclasses
+import functools
+from collections import ChainMap
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any
+
+from ...arrays import ArrayLike, DTypeLike, dtype_name, is_floating, type_text
+from ...errors import Error, ShapeError
+from ...network import Tape
+from ...value import Value
+from .. import lowerings as xla
+from .call import Call
+from .custom_calls import rule_of
+from .operations import PASSING_STACKS
+from .parsing import parse
+from .program import Block, Operation, Program, Variable
+from .recognising import candidates, chlo_module
+from .stacks import Stacks, settled
+
+_Function = Callable[..., Value]
+
+
+@dataclasses.dataclass
+class Recorder:
+    """At one place in a program. A variable holds a value, a `Written` stack, a tuple, or None for a token."""
+
+    program: Program
+    #: None in a body, which may be recorded on any tape: that of `beside`.
+    tape: Tape | None
+    known: xla.Known
+    stacks: Stacks = dataclasses.field(default_factory=Stacks)
+    beside: Value | None = None
+    values: ChainMap[Variable, Any] = dataclasses.field(default_factory=ChainMap)
+    #: The one operation that a function was found to be for some types, if any.
+    recognised: dict[Hashable, _Function | None] = dataclasses.field(default_factory=dict)
+
+    @property
+    def is_body(self) -> bool:
+        return self.tape is None
+
+    def constant(self, data: ArrayLike, dtype: DTypeLike = None) -> Value:
+        maker = self.beside if self.tape is None else self.tape
+        assert maker is not None
+        return maker.constant(data, dtype)
+
+    def function(self, block: Block, *arguments: Any) -> list[Any]:
+        return dataclasses.replace(self, values=ChainMap()).region(block, *arguments)
+
+    def region(self, block: Block, *arguments: Any) -> list[Any]:
+        inner = dataclasses.replace(
+            self, values=self.values.new_child(dict(zip(block.arguments, arguments, strict=True)))
+        )
+        for operation in block.operations:
+            inner.values.update(zip(operation.results, inner._results(operation), strict=True))
+        return [inner._value(each) for each in block.results]
+
+    def body(self, block: Block | str) -> xla.Body:
+        region = self.program.functions[block] if isinstance(block, str) else block
+        return lambda *arguments: dataclasses.replace(self, tape=None, beside=arguments[0]).region(
+            region, *arguments
+        )
+
+    def _value(self, variable: Variable) -> Any:
+        value = self.values[variable]
+        if self.is_body and variable not in self.values.maps[0]:
+            # A constant may have been moved out of the body.
+            array = self.known.constant(settled(value))
+            return value if array is None else self.constant(array)
+        return value
+
+    def _results(self, operation: Operation) -> list[Any]:
+        operands = [self._value(each) for each in operation.operands]
+        if operation.callee is not None:
+            return self._called(operation, operation.callee, operands)
+        call, rule = Call(operation, self), rule_of(operation)
+        assert rule is not None
+        with self._labelled(operation):
+            results = rule(call, *(operands if operation.name in PASSING_STACKS else map(settled, operands)))
+        results = results if isinstance(results, list) else [results]
+        if not self.is_body:
+            for variable, result in zip(operation.results, results, strict=True):
+                _require_declared(call, variable, result)
+        return results
+
+    def _labelled(self, operation: Operation) -> contextlib.AbstractContextManager[None]:
+        if self.tape is None:
+            return contextlib.nullcontext()
+        return self.tape.label(operation.place or operation.name, operation.name)
+
+    def _called(self, operation: Operation, callee: str, operands: list[Any]) -> list[Any]:
+        if operands and all(isinstance(each, Value) and is_floating(each.dtype) for each in operands):
+            key = (
+                callee,
+                operation.attributes.get("name"),
+                self.is_body,
+                *((x.dtype, x.shape) for x in operands),
+            )
+            if key not in self.recognised:
+                self.recognised[key] = self._recognised(operation, callee, operands)
+            if (function := self.recognised[key]) is not None:
+                with self._labelled(operation):
+                    return [function(*operands)]
+        return self.function(self.program.functions[callee], *operands)
+
+    def _formula(self, program: Program, block: Block, operands: Sequence[Value]) -> Hashable:
+        def record(tape: Tape, inputs: list[Value]) -> list[Value]:
+            recorder = Recorder(program, tape, xla.Known(tape))
+            return list(map(settled, recorder.function(block, *inputs)))
+
+        return xla.formula_on_tape(record, operands, whole=not self.is_body)
+
+    def _recognised(self, operation: Operation, callee: str, operands: Sequence[Value]) -> _Function | None:
+        name = operation.attributes.get("name", callee)
+        own = functools.cache(lambda: self._formula(self.program, self.program.functions[callee], operands))
+        for steps, function in candidates(name.rpartition(".")[2], *operands):
+            model = xla.formula_on_tape(lambda _, x: [steps(*x)], operands, whole=not self.is_body)  # noqa: B023
+            if model is not None and model == own():
+                return function
+        # A portable artifact has no CHLO. An operation of it is saved as a composite, with jaxlib's expansion.
+        types = [
+            "x".join(map(str, (*(() if self.is_body else x.shape), dtype_name(x.dtype)))) for x in operands
+        ]
+        if (text := chlo_module(name, [f"tensor<{each}>" for each in types])) is not None:
+            with contextlib.suppress(Error):
+                expanded = parse(text.encode(), name, expands_chlo=True)
+                if own() is not None and self._formula(expanded, expanded.main, operands) == own():
+                    return xla.ELEMENTWISE[name.removeprefix("chlo.")]
+        return None
+
+
+def _require_declared(call: Call, variable: Variable, result: Any) -> None:
+    """Where shapes are dynamic, no verifier has seen those of this binding."""
+    declared = variable.type
+    if declared.dtype is None or (
+        result.shape == declared.shape and getattr(result, "dtype", declared.dtype) == declared.dtype
+    ):
+        return
+    result = settled(result)
+    fits = len(declared.shape) == result.ndim and all(
+        wanted in (None, extent) for wanted, extent in zip(declared.shape, result.shape, strict=True)
+    )
+    if not fits or result.dtype != declared.dtype:
+        wanted = type_text(declared.dtype, tuple("?" if each is None else each for each in declared.shape))
+        raise ShapeError(
+            f"{call.title}: it gives {type_text(result.dtype, result.shape)}, but declares {wanted}"
+        )
