@@ -4,6 +4,7 @@
 
 #include "emulated/accumulator.hpp"
 #include "emulated/emulated.hpp"
+#include "emulated/scaled.hpp"
 #include "emulated/unit_product.hpp"
 #include "emulated/unit_program.hpp"
 #include "kernels/tiled_program.hpp"
@@ -161,7 +162,7 @@ class Summation {
 
 bool runs_on_unit(const Primitive& primitive, std::span<const Tensor> operands, const Emulated& arithmetic) {
   return arithmetic.unit && spec::is_any_of<MatMul, Conv>(primitive) &&
-         format_on_unit(operands[0].dtype(), arithmetic);
+         format_on_unit(operands[0].dtype(), arithmetic) && format_on_unit(operands[1].dtype(), arithmetic);
 }
 
 Tensor evaluate_step(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
@@ -217,7 +218,7 @@ Tensor evaluate(const Primitive& primitive, std::span<const Tensor> operands, co
 }
 
 Tensor evaluate(const Program& program, std::span<const Tensor> operands, const Emulated& arithmetic,
-                const kernels::Context& context) {
+                const kernels::Context& context, const std::optional<ScaledProduct>& scaled) {
   const DType native = program.steps.back().type.dtype;
   const bool sums = std::any_of(program.steps.begin(), program.steps.end(), [](const Program::Step& step) {
     const auto* primitive = std::get_if<Primitive>(&step.source);
@@ -231,8 +232,12 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
   };
   return through_storage(operands, arithmetic, [&](std::span<const Tensor> held) {
     if (!sums || !is_floating(native)) return kernels::evaluate(program, held, context);
+    if (scaled && arithmetic.unit) {
+      if (auto value = scaled_on_unit(*scaled, held, program.steps.back().type, arithmetic, context))
+        return *value;
+    }
     Program for_unit;
-    if (arithmetic.unit) for_unit.steps = with_narrow_factors(program);
+    if (arithmetic.unit) for_unit.steps = with_narrow_factors(program, arithmetic);
     const Program& steps = arithmetic.unit ? for_unit : program;
     return kernels::needs_tiles(steps) ? kernels::in_tiles(steps, held, context, run) : run(steps, held);
   });

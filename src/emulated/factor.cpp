@@ -13,18 +13,6 @@ using primitive::Conv;
 using std::int64_t;
 using Offsets = std::span<int64_t>;
 
-/// The axes count from the end.
-Factor matrices_in(const Tensor& x, int64_t line_axis, int64_t depth_axis) {
-  return {x, [x, line_axis, depth_axis](int64_t matrix, int64_t line, int64_t term, Offsets offsets) {
-            const Strides& strides = x.strides();
-            const int64_t step = strides.end()[depth_axis];
-            int64_t offset = line * strides.end()[line_axis] + term * step;
-            for (int64_t axis = x.rank() - 2; axis-- > 0; matrix /= x.shape()[axis])
-              offset += matrix % x.shape()[axis] * strides[axis];
-            for (int64_t& next : offsets) next = offset, offset += step;
-          }};
-}
-
 /// A factor whose term `outer * inner_count + inner` lies at start + outer * outer_step +
 /// inner_offset(inner). `line_of(matrix, line)` gives the start and that function.
 template <class LineOf>
@@ -185,6 +173,17 @@ class Unfolded {
 };
 
 }  // namespace
+
+Factor matrices_in(const Tensor& x, int64_t line_axis, int64_t depth_axis) {
+  return {x, [x, line_axis, depth_axis](int64_t matrix, int64_t line, int64_t term, Offsets offsets) {
+            const Strides& strides = x.strides();
+            const int64_t step = strides.end()[depth_axis];
+            int64_t offset = line * strides.end()[line_axis] + term * step;
+            for (int64_t axis = x.rank() - 2; axis-- > 0; matrix /= x.shape()[axis])
+              offset += matrix % x.shape()[axis] * strides[axis];
+            for (int64_t& next : offsets) next = offset, offset += step;
+          }};
+}
 
 MatrixProducts products_of(const Tensor& a, const Tensor& b) {
   const int64_t rows = a.shape().end()[-2], columns = b.shape().back();

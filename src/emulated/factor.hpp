@@ -24,6 +24,9 @@ struct Factor {
   Locate locate;
 };
 
+/// The matrices in the last two axes. Each axis is -1 or -2.
+Factor matrices_in(const Tensor& x, std::int64_t line_axis, std::int64_t depth_axis);
+
 struct MatrixProducts {
   std::int64_t matrices, rows, columns, depth;
   Factor first, second;

@@ -39,7 +39,7 @@ std::array<DType, 2> dtypes_for(std::optional<DType> a, std::optional<DType> b, 
 
 }  // namespace
 
-std::vector<Step> with_narrow_factors(const Program& program) {
+std::vector<Step> with_narrow_factors(const Program& program, const Emulated& arithmetic) {
   const DType native = program.steps.back().type.dtype;
   std::vector<Step> steps;
   std::vector<std::uint32_t> moved_to;
@@ -56,7 +56,9 @@ std::vector<Step> with_narrow_factors(const Program& program) {
       const std::array dtypes = dtypes_for(dtype_behind(steps, &steps[step.operands[0]]),
                                            dtype_behind(steps, &steps[step.operands[1]]), native);
       for (const int side : {0, 1}) {
-        if (size_of(dtypes[side]) < size_of(f32)) cast(step.operands[side], dtypes[side]);
+        // `operands` rounds the factor itself, and once is enough.
+        if (!arithmetic.operands && size_of(dtypes[side]) < size_of(f32))
+          cast(step.operands[side], dtypes[side]);
       }
     }
     // A kernel holds its result in f32 before it stores it.

@@ -4,6 +4,7 @@
 #include "kernels/final_product.hpp"
 #include "ops/composite.hpp"
 #include "ops/mixed.hpp"
+#include "ops/scaled_matmul.hpp"
 
 namespace halfulp {
 namespace {
@@ -33,7 +34,8 @@ Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor>
   Tensor value = arithmetic == nullptr ? natively(operation, operands, result, cache)
                  : primitive != nullptr
                      ? emulated::evaluate(*primitive, operands, result, *arithmetic, context_)
-                     : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_);
+                     : emulated::evaluate(operation.composite()->program(), operands, *arithmetic, context_,
+                                          as_scaled_product(*operation.composite()));
   if (trap_) trap_if_made(operation, operands, value);
   return value;
 }

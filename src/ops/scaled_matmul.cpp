@@ -6,6 +6,7 @@
 
 #include <fmt/core.h>
 
+#include "ops/composite.hpp"
 #include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
 #include "ops/mixed.hpp"
@@ -24,10 +25,15 @@ constexpr std::array<std::string_view, 9> operand_names{
 constexpr std::array block_names{"block_a", "block_b"};
 
 /// The recipe has only the operands that were given, and their places as an attribute.
-std::optional<Value> operand_at(const Call& call, int64_t place) {
+std::optional<std::size_t> position_at(const Call& call, int64_t place) {
   const Shape& given = call.integers("given");
   const auto found = std::ranges::find(given, place);
-  return found == given.end() ? std::nullopt : std::optional(call[found - given.begin()]);
+  return found == given.end() ? std::nullopt : std::optional<std::size_t>(found - given.begin());
+}
+
+std::optional<Value> operand_at(const Call& call, int64_t place) {
+  const std::optional<std::size_t> position = position_at(call, place);
+  return position ? std::optional(call[*position]) : std::nullopt;
 }
 
 Value as_real(const Value& x) { return is_floating(x.dtype()) ? x : cast(x, f64); }
@@ -144,7 +150,31 @@ Value record_call(const Arguments& arguments) {
   return scaled_matmul(side(0), side(1), arguments.dtype("dtype"), optional(addend));
 }
 
+/// A user's recipe, or one in a file, may have the name and be another function.
+bool has_our_recipe(const Composite& composite) try {
+  Tape tape;
+  Values operands;
+  for (const TensorType& type : composite.parts().operands)
+    operands.push_back(tape.input(std::to_string(operands.size()), type.shape, type.dtype));
+  const Value ours = record_builtin(operation, operands, composite.parts().attributes);
+  return has_same_steps(composite, *tape.graph().node(tape.graph().id_of(ours)).operation->composite());
+} catch (const Error&) {
+  return false;
+}
+
 }  // namespace
+
+std::optional<ScaledProduct> as_scaled_product(const Composite& composite) {
+  if (composite.name() != operation || !has_our_recipe(composite)) return std::nullopt;
+  const Call call({}, composite.parts().attributes, composite.type().dtype);
+  const auto position = [&](int place) { return position_at(call, place); };
+  if (position(zero_point) || position(zero_point + 1)) return std::nullopt;
+  const auto side = [&](int k) {
+    return ScaledProduct::Side{static_cast<std::size_t>(k), position(scale + k), position(tensor_scale + k),
+                               block_of(call.integers(block_names.at(k)), k)};
+  };
+  return ScaledProduct{{side(0), side(1)}, position(addend)};
+}
 
 Value scaled_matmul(const ScaledMatrix& a, const ScaledMatrix& b, DType dtype,
                     const std::optional<Value>& addend) {
