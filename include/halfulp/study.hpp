@@ -15,14 +15,21 @@ namespace halfulp::study {
 struct Arithmetic {
   std::string name;
   Numerics numerics;  ///< `Exact` or `Emulated`
+  /// Other matrix units with the same rule for the model's format, and so the same bits.
+  std::vector<std::string> also = {};
 };
 
-/// Orders of summation, roundings and operand formats that hardware really uses.
-std::vector<Arithmetic> standard_grid();
+/// The orders of summation, roundings, operand formats and matrix units that hardware really uses for a model
+/// in this format. Narrow formats are summed in f32.
+std::vector<Arithmetic> standard_grid(DType format = f32);
+/// The same for the format of the network's matrix products and convolutions.
+std::vector<Arithmetic> standard_grid(const Network& network);
+/// From settings such as "operands=bf16,accumulator=f32", or from a name in the network's standard grid.
+Numerics numerics_for(const Network& network, std::string_view text);
 
 struct Options {
-  /// Those to compare with `exact`, which is always included.
-  std::vector<Arithmetic> grid = standard_grid();
+  /// Those to compare with `exact`, which is always included. If empty, the network's standard grid.
+  std::vector<Arithmetic> grid;
   /// The value whose gradients to study too; none if empty. It has one element, or else a `cotangent`.
   std::string grad;
   /// If empty, each floating-point parameter and input.
@@ -50,6 +57,8 @@ struct Row {
   bool is_result = false;  ///< an output or a gradient
   bool is_backward = false;
   std::vector<Measurement> under;  ///< each arithmetic
+  /// Every name that the network has for its elements, in any shape.
+  std::vector<std::string> names = {};
 
   /// No bit survives even under `exact`, as when the real value is zero by cancellation.
   bool is_noise() const { return under[0].error >= 1; }
@@ -77,8 +86,8 @@ struct Study {
   /// For a terminal. With `every_tensor`, it lists more than the results.
   std::string text(bool every_tensor = false) const;
   std::string json() const;
-  /// One page that loads nothing.
-  std::string html(std::string_view model = {}) const;
+  /// One page that loads nothing. With `every_tensor`, it ends in a table of them all.
+  std::string html(std::string_view model = {}, bool every_tensor = true) const;
 };
 
 /// Studies all that the network's outputs, and the requested gradients, are computed from.

@@ -1,5 +1,3 @@
-#include <algorithm>
-#include <cmath>
 #include <set>
 
 #include <fmt/core.h>
@@ -8,7 +6,7 @@
 #include "cli/terminal.hpp"
 #include "io/network_format.hpp"
 #include "io/tensor_file.hpp"
-#include "tensor/formats.hpp"
+#include "study/difference.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/text.hpp"
 
@@ -16,49 +14,6 @@ namespace halfulp::cli {
 namespace {
 
 using io::JsonObject;
-
-/// How two tensors of one shape differ. Floats of two dtypes are both rounded to the less precise one.
-class Comparison {
- public:
-  Comparison(const Tensor& a, const Tensor& b)
-      : dtype(format_of(a.dtype()).precision <= format_of(b.dtype()).precision ? a.dtype() : b.dtype()) {
-    if (identical(a, b)) return;
-    for (std::int64_t i = 0; i < a.size(); ++i) compare(i, bits_at(a, i), bits_at(b, i));
-  }
-
-  const DType dtype;
-  std::int64_t different = 0;
-  std::int64_t lone_nans = 0;  ///< where only one is a NaN
-  std::uint64_t distance = 0;  ///< the largest among the others, in ULPs or units
-  std::int64_t worst = -1;     ///< the first lone NaN, else the first at that distance
-
- private:
-  std::uint64_t bits_at(const Tensor& tensor, std::int64_t i) const {
-    return tensor.dtype() == dtype ? tensor.bits_at(i) : encode_float(tensor.at(i), dtype);
-  }
-  bool is_nan(std::uint64_t bits) const {
-    return is_floating(dtype) && std::isnan(decode_float(bits, dtype));
-  }
-
-  /// Grows by one from each value to the next.
-  std::uint64_t rank_of(std::uint64_t bits) const {
-    if (dtype == u64) return bits;
-    const std::int64_t ordinal = is_floating(dtype) ? ordinal_of(bits, dtype) : decode_integer(bits, dtype);
-    return static_cast<std::uint64_t>(ordinal) + (std::uint64_t{1} << 63);
-  }
-
-  void compare(std::int64_t position, std::uint64_t a, std::uint64_t b) {
-    if (a == b || (is_nan(a) && is_nan(b))) return;
-    ++different;
-    if (is_nan(a) || is_nan(b)) {
-      if (lone_nans++ == 0) worst = position;
-      return;
-    }
-    const std::uint64_t apart = std::max(rank_of(a), rank_of(b)) - std::min(rank_of(a), rank_of(b));
-    if (lone_nans == 0 && (worst < 0 || apart > distance)) worst = position;
-    distance = std::max(distance, apart);
-  }
-};
 
 struct Finding {
   JsonObject json;
@@ -76,7 +31,7 @@ Finding compare(const Tensor& a, const Tensor& b) {
     return finding;
   }
 
-  const Comparison found(a, b);
+  const study::Difference found = study::difference_of(a, b);
   json = {{"status", !text.empty() ? "dtype" : (found.different > 0 ? "different" : "same")},
           {"elements", a.size()},
           {"different", found.different},

@@ -6,7 +6,6 @@
 
 #include "cli/shared_options.hpp"
 #include "cli/terminal.hpp"
-#include "emulated/emulated.hpp"
 #include "io/file.hpp"
 
 namespace halfulp::cli {
@@ -18,7 +17,7 @@ class StudyCommand final : public Command {
     model_.declare(options);
     gradients_.declare(options);
     options.list("--arithmetic", "SETTINGS", settings_,
-                 "In place of the standard grid, such as operands=bf16,accumulator=f32,order=lanes");
+                 "In place of the standard grid: one of its names, or such as operands=bf16,accumulator=f32");
     options.flag("--all", all_, "List every tensor, not only the results");
     options.flag("--json", json_, "Print the report as JSON");
     options.text("--html", "FILE", html_, "Also write the report as a page with plots");
@@ -40,11 +39,12 @@ class StudyCommand final : public Command {
                            .wrt = gradients_.wrt,
                            .cotangent = gradients_.request().cotangent,
                            .execution = execution_.execution()};
-    if (!settings_.empty()) options.grid.clear();
-    for (const std::string& settings : settings_) {
-      options.grid.push_back({fmt::format("a{}", options.grid.size() + 1), emulated::parse(settings)});
-    }
     const Model::Bound bound = model_.load().bound;
+    for (const std::string& text : settings_) {
+      const bool is_name = !text.empty() && text.find('=') == std::string::npos;
+      options.grid.push_back({is_name ? text : fmt::format("a{}", options.grid.size() + 1),
+                              study::numerics_for(bound.network, text)});
+    }
     Progress progress("study");
     options.execution.progress = std::ref(progress);
     return study::measure(bound.network, bound.network.parameters(), bound.feeds, options);

@@ -1,7 +1,7 @@
 # The extension module. In an ordinary build it leaves an importable package in <build>/python.
 nanobind_add_module(halfulp_python NB_SUPPRESS_WARNINGS NB_DOMAIN halfulp
   module.cpp tensors.cpp recording.cpp operations.cpp inspection.cpp running.cpp files.cpp judging.cpp
-  fuzzing.cpp lending.cpp pickles.cpp progress.cpp)
+  fuzzing.cpp lending.cpp pickles.cpp progress.cpp studying.cpp)
 halfulp_configure(halfulp_python)
 target_compile_definitions(halfulp_python PRIVATE HALFULP_VERSION="${PROJECT_VERSION}")
 target_link_libraries(halfulp_python PRIVATE halfulp_cli)

@@ -28,6 +28,7 @@ void bind_running(nb::module_& module);
 void bind_files(nb::module_& module);
 void bind_pickles();
 void bind_judging(nb::module_& module);
+void bind_studying(nb::module_& module);
 void bind_fuzzing(nb::module_& module);
 
 /// Paths cross as bytes, since they need not be UTF-8.

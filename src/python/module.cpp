@@ -126,5 +126,6 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_running(module);
   bind_files(module);
   bind_judging(module);
+  bind_studying(module);
   bind_fuzzing(module);
 }

@@ -2,6 +2,7 @@
 
 #include "emulated/emulated.hpp"
 #include "python/binding.hpp"
+#include "python/numerics.hpp"
 #include "python/progress.hpp"
 
 namespace halfulp::python {
@@ -15,11 +16,6 @@ Type keyword(std::string_view name, nb::handle value, const char* expected) {
   if (nb::try_cast(value, result)) return result;
   throw DTypeError(std::string(name) + " must be " + expected + ", but is " + nb::repr(value).c_str());
 }
-
-/// A `Numerics` that nanobind does not take apart.
-struct Chosen {
-  Numerics numerics;
-};
 
 Entry entry_of(const Network& network, Key roots, Key observed, const Chosen& chosen) {
   return {symbols_in(network.graph(), roots), symbols_in(network.graph(), observed), false, chosen.numerics};

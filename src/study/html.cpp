@@ -56,7 +56,7 @@ plot::Plot results_plot(const Study& study, int precision) {
                   {"", count - 0.5, -0.5}};
   for (std::size_t k = 0; k < study.arithmetics.size(); ++k) {
     const auto y = static_cast<double>(k);
-    plot.y.ticks.push_back({y, study.arithmetics[k].name, false});
+    plot.y.ticks.push_back({y, label_of(study.arithmetics[k]), false});
     // Backwards, so that the few outputs lie on top of the many gradients.
     for (auto row = study.rows.rbegin(); row != study.rows.rend(); ++row) {
       if (!row->is_result || row->is_noise()) continue;
@@ -109,7 +109,7 @@ std::string courses(const Study& study, int precision) {
   for (std::size_t k = 0; k < study.arithmetics.size(); ++k) {
     const Arithmetic& arithmetic = study.arithmetics[k];
     html += fmt::format("<figure><figcaption>{} <span class=\"soft\">{}</span></figcaption>{}</figure>\n",
-                        escaped(arithmetic.name), page::code(settings_of(arithmetic)),
+                        escaped(label_of(arithmetic)), page::code(settings_of(arithmetic)),
                         course_plot(study, k, precision).svg(false));
   }
   return html + "</div>\n";
@@ -136,7 +136,7 @@ std::string heat_table(const Study& study, bool all) {
 
 }  // namespace
 
-std::string Study::html(std::string_view model) const {
+std::string Study::html(std::string_view model, bool every_tensor) const {
   const int precision = widest_precision(*this);
   const Section summary = overview(*this);
   const Section amplifiers = amplification(*this);
@@ -155,8 +155,9 @@ std::string Study::html(std::string_view model) const {
   body += courses(*this, precision);
   body += section(amplifiers.title, escaped(amplifiers.note)) + plain_table(amplifiers);
   body += section(bits.title, escaped(bits.note)) + heat_table(*this, false);
-  body += fmt::format("<details><summary>All {} tensors</summary>\n{}</details>\n", rows.size(),
-                      heat_table(*this, true));
+  if (every_tensor)
+    body += fmt::format("<details><summary>All {} tensors</summary>\n{}</details>\n", rows.size(),
+                        heat_table(*this, true));
   return page::document(fmt::format("halfulp study: {}", model), body);
 }
 

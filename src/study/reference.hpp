@@ -17,9 +17,4 @@ Slots ideal_values(const Graph& graph, const Slots& leaves, const std::vector<bo
 double relative_error(const Tensor& got, const Tensor& reference, double mask_level,
                       const kernels::Context& context);
 
-/// For each node, the level at or below which its elements are masked attention scores; -inf if it has none.
-/// Those would dwarf the scores beside them and hide their errors. `order` lists the operations that are
-/// computed, and `values` holds their values and their operands'.
-std::vector<double> mask_levels(const Graph& graph, const std::vector<NodeId>& order, const Slots& values);
-
 }  // namespace halfulp::study

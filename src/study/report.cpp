@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "emulated/emulated.hpp"
 #include "study/schema.hpp"
@@ -19,7 +19,7 @@ std::optional<std::string> name_or_none(const Row* row) {
   return row == nullptr ? std::nullopt : std::optional(row->name);
 }
 
-Summary::Tensor summary_of(const Row& row) {
+Summary::Tensor tensor_of(const Row& row) {
   Summary::Tensor tensor{row.name,      row.operation,   row.type.dtype, row.type.shape,
                          row.is_result, row.is_backward, row.is_noise()};
   for (const Measurement& measurement : row.under) {
@@ -28,6 +28,7 @@ Summary::Tensor summary_of(const Row& row) {
     tensor.local_error.push_back(measurement.local);
     tensor.amplification.push_back(measurement.amplification);
   }
+  tensor.names = row.names;
   return tensor;
 }
 
@@ -45,6 +46,12 @@ std::string Study::text(bool every_tensor) const {
                         render::table(section.table, "  "));
   }
   return text;
+}
+
+std::string label_of(const Arithmetic& arithmetic) {
+  std::string label = printable(arithmetic.name);
+  for (const std::string& other : arithmetic.also) label += ", " + printable(other);
+  return label;
 }
 
 std::string settings_of(const Arithmetic& arithmetic) {
@@ -65,7 +72,7 @@ Section overview(const Study& study) {
       return row == nullptr ? "-" : bits_text(row->under[k]);
     };
     overflows = overflows || study.first_overflow(k) != nullptr;
-    section.table.push_back({study.arithmetics[k].name, fewest(false), fewest(true),
+    section.table.push_back({label_of(study.arithmetics[k]), fewest(false), fewest(true),
                              k == 0 ? "each operation rounded once" : settings_of(study.arithmetics[k]),
                              node_text(study.first_divergence(k)), node_text(study.main_source(k)),
                              node_text(study.first_overflow(k))});
@@ -82,7 +89,8 @@ Section surviving_bits(const Study& study, bool all) {
   Section section{all ? "Bits that survive in each tensor" : "Bits that survive in each result",
                   "-log2 of the relative error, up to the precision of the dtype.",
                   {{}}};
-  for (const Arithmetic& arithmetic : study.arithmetics) section.table[0].push_back(arithmetic.name);
+  for (const Arithmetic& arithmetic : study.arithmetics)
+    section.table[0].push_back(printable(arithmetic.name));
   section.table[0].emplace_back("tensor");
   bool noise = false;
   for (const Row& row : study.rows) {
@@ -113,20 +121,23 @@ Section amplification(const Study& study) {
   return section;
 }
 
-std::string Study::json() const {
-  Summary summary{contract_version, reference};
-  for (std::size_t k = 0; k < arithmetics.size(); ++k) {
-    const Arithmetic& arithmetic = arithmetics[k];
-    summary.arithmetics.push_back(
-        {arithmetic.name, std::string(name_of(arithmetic.numerics)), settings_of(arithmetic),
-         name_or_none(first_divergence(k)), name_or_none(main_source(k)), name_or_none(first_overflow(k)),
-         name_or_none(weakest_result(k, false)), name_or_none(weakest_result(k, true))});
+Summary summary_of(const Study& study) {
+  Summary summary{contract_version, study.reference};
+  for (std::size_t k = 0; k < study.arithmetics.size(); ++k) {
+    const Arithmetic& arithmetic = study.arithmetics[k];
+    summary.arithmetics.push_back({arithmetic.name, std::string(name_of(arithmetic.numerics)),
+                                   settings_of(arithmetic), name_or_none(study.first_divergence(k)),
+                                   name_or_none(study.main_source(k)), name_or_none(study.first_overflow(k)),
+                                   name_or_none(study.weakest_result(k, false)),
+                                   name_or_none(study.weakest_result(k, true)), arithmetic.also});
   }
-  for (const Row* row : amplifiers(listed_amplifiers)) {
+  for (const Row* row : study.amplifiers(listed_amplifiers)) {
     summary.amplifiers.push_back({row->name, row->operation, row->amplification()});
   }
-  for (const Row& row : rows) summary.tensors.push_back(summary_of(row));
-  return io::indented(io::to_json(summary));
+  for (const Row& row : study.rows) summary.tensors.push_back(tensor_of(row));
+  return summary;
 }
+
+std::string Study::json() const { return io::indented(io::to_json(summary_of(*this))); }
 
 }  // namespace halfulp::study

@@ -23,6 +23,8 @@ Section amplification(const Study& study);
 
 /// "21.7", or "lost" if an element became NaN or infinite.
 std::string bits_text(const Measurement& measurement);
+/// Its name, and those of the units that it also stands for.
+std::string label_of(const Arithmetic& arithmetic);
 /// "" for `exact`.
 std::string settings_of(const Arithmetic& arithmetic);
 

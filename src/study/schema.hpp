@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include <halfulp/study.hpp>
+
 #include "io/schema.hpp"
 
 namespace halfulp::study {
@@ -12,6 +14,7 @@ struct Summary {
     std::string name, numerics, settings;
     std::optional<std::string> first_divergence, main_source, first_overflow, weakest_output,
         weakest_gradient;
+    std::vector<std::string> also;
   };
   struct Amplifier {
     std::string name, operation;
@@ -23,6 +26,7 @@ struct Summary {
     Shape shape;
     bool result, backward, noise;
     std::vector<double> bits, error, local_error, amplification;
+    std::vector<std::string> names;
   };
   int contract;
   std::string reference;
@@ -31,11 +35,13 @@ struct Summary {
   std::vector<Tensor> tensors;
 };
 
+Summary summary_of(const Study& study);
+
 HALFULP_FIELDS(Summary::Arithmetic, name, numerics, settings, first_divergence, main_source, first_overflow,
-               weakest_output, weakest_gradient)
+               weakest_output, weakest_gradient, also)
 HALFULP_FIELDS(Summary::Amplifier, name, operation, factor)
 HALFULP_FIELDS(Summary::Tensor, name, operation, dtype, shape, result, backward, noise, bits, error,
-               local_error, amplification)
+               local_error, amplification, names)
 HALFULP_FIELDS(Summary, contract, reference, arithmetics, amplifiers, tensors)
 
 }  // namespace halfulp::study

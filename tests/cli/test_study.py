@@ -47,9 +47,9 @@ def test_the_bits_are_those_that_numpy_finds_for_the_same_arithmetic(halfulp, la
 def test_the_table_and_the_page_cover_the_grid(halfulp, layer, tmp_path):
     done = halfulp(*STUDY, "--grad", "loss", "--html", "study.html")
     page = (tmp_path / "study.html").read_text()
-    for word in ("exact", "pairs", "tf32", "fp8", "grad/w", "product (matmul)"):
+    for word in ("exact", "pairs", "tf32", "fp8", "h100, b200", "grad/w", "product (matmul)"):
         assert word in done.stdout and word in page
-    assert page.count("<svg") == 15
+    assert page.count("<svg") == 18
     assert "http" not in page.replace("http-equiv", "")
     assert halfulp(*STUDY, "--grad", "loss", "--threads", 1, "--kernels", "spec").stdout == done.stdout
 
@@ -58,6 +58,7 @@ def test_the_table_and_the_page_cover_the_grid(halfulp, layer, tmp_path):
     ("arguments", "cause"),
     [
         (("--arithmetic", "operands=fp16"), "use one of native"),
+        (("--arithmetic", "v100"), "h100, b200, mi300"),
         (("--grad", "nothing"), "nothing"),
         (("--html", "missing/study.html"), "missing"),
     ],

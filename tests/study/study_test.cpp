@@ -8,6 +8,7 @@
 
 #include "emulated/emulated.hpp"
 #include "support/tensors.hpp"
+#include "tensor/storage.hpp"
 
 namespace halfulp::test {
 namespace {
@@ -140,6 +141,45 @@ TEST(Study, NamesStayTextInThePage) {
   const std::string page = studied(tape, {""}).html("<i>.onnx");
   EXPECT_NE(page.find("&#60;script&#62;&#38;"), std::string::npos);
   for (const char* raw : {"<script", "<i>", "\x1b"}) EXPECT_EQ(page.find(raw), std::string::npos) << raw;
+}
+
+std::vector<std::string> names_in(const std::vector<study::Arithmetic>& grid) {
+  std::vector<std::string> names;
+  for (const study::Arithmetic& arithmetic : grid) {
+    names.push_back(arithmetic.name);
+    for (const std::string& other : arithmetic.also) names.back() += "=" + other;
+  }
+  return names;
+}
+
+TEST(Study, TheGridFollowsTheFormatOfTheLargestProducts) {
+  Tape tape;
+  const Value x = tape.parameter("x", uniform({8, 8}, 1, bf16));
+  const Value angle = tape.parameter("angle", uniform({2, 2}, 2));
+  tape.output(matmul(x, x), "y");
+  tape.output(matmul(angle, angle), "angles");
+  const std::vector<study::Arithmetic> grid = study::standard_grid(std::move(tape).seal());
+  EXPECT_EQ(names_in(grid),
+            (std::vector<std::string>{"loop", "pairs", "lanes", "split", "trunc", "stoch", "fp8", "a100=ada",
+                                      "h100=b200", "mi100", "mi250", "mi300", "vdpbf16ps"}));
+  for (const study::Arithmetic& arithmetic : grid)
+    EXPECT_EQ(std::get<Emulated>(arithmetic.numerics).accumulator->names.own, "f32") << arithmetic.name;
+
+  const std::vector<std::string> wide = names_in(study::standard_grid(f32));
+  EXPECT_EQ(std::vector(wide.end() - 4, wide.end()),
+            (std::vector<std::string>{"fp8", "a100=ada", "h100=b200", "mi300"}));
+  EXPECT_EQ(names_in(study::standard_grid(f64)).back(), "fp8");
+}
+
+TEST(Study, ALongChainKeepsNoValuePastItsLastUse) {
+  Tape tape;
+  Value x = tape.parameter("x", uniform({1 << 13}, 1));
+  for (int i = 0; i < 100; ++i) x = x * 1.001;
+  tape.output(x, "y");
+  const auto before = storage_use().live_bytes;
+  reset_storage_peak();
+  studied(tape, {"order=pairwise"});
+  EXPECT_LT(storage_use().peak_bytes - before, 20 * 8 << 13) << "the whole reference is 100 such tensors";
 }
 
 TEST(Study, RefusesAModelWithNothingToRound) {

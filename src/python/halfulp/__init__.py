@@ -31,12 +31,14 @@ from .recipe import Recipe
 from .report import Finding, Report, Verdict
 from .run import Adjoints, Enclosure, Gradients, Parameters, Run
 from .sampling import sample_inputs
+from .studying import Study, study
 from .value import Symbol, Value
 
 __all__ = [
     "backends", "ops", "testing", "array", "to_torch", "BackendError", "DTypeError", "Error",
     "FileError", "LimitError", "MissingExtraError", "RangeError", "ShapeError", "SymbolError", "TrapError",
     "UnsupportedError", "UsageError", "ExportReport", "check_export", "load_tensors", "save_tensors",
+    "study", "Study",
     "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
     "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",

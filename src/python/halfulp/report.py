@@ -1,13 +1,13 @@
 """What `check` found. The fields are those of the same structures in halfulp/check.hpp, and of the JSON."""
 
 import enum
-import html
 import os
 from collections.abc import Mapping
 from types import SimpleNamespace
 from typing import NoReturn, Self
 
 from . import _core
+from .display import framed
 from .errors import SymbolError, UsageError
 from .network import Path
 
@@ -106,8 +106,7 @@ class Report(SimpleNamespace):
         return self.text().rstrip("\n")
 
     def _repr_html_(self) -> str:
-        # In a frame, so that the page's style does not reach the notebook.
-        return f'<iframe sandbox srcdoc="{html.escape(self.html())}" width="100%" height="480"></iframe>'
+        return framed(self.html(), 480)
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a report does not pickle; send its findings, text() or json()")
