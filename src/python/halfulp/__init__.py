@@ -33,12 +33,13 @@ from .run import Adjoints, Enclosure, Gradients, Parameters, Run
 from .sampling import sample_inputs
 from .studying import Study, study
 from .value import Symbol, Value
+from .variations import Invariance, invariance
 
 __all__ = [
     "backends", "ops", "testing", "array", "to_torch", "BackendError", "DTypeError", "Error",
     "FileError", "LimitError", "MissingExtraError", "RangeError", "ShapeError", "SymbolError", "TrapError",
     "UnsupportedError", "UsageError", "ExportReport", "check_export", "load_tensors", "save_tensors",
-    "study", "Study",
+    "study", "Study", "invariance", "Invariance",
     "check", "Model", "load", "Network", "Node", "Plan", "Emulated", "Ideal", "TierCounts",
     "available_kernels", "limits", "from_torch", "Recipe", "Finding", "Report", "Verdict", "Adjoints",
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",

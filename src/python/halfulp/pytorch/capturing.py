@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch._dynamo
@@ -19,12 +19,14 @@ from .recording.program import Program
 from .recording.source import Source
 from .recording.steps import Recording
 
+_Source = TypeVar("_Source", bound=Source)
+
 
 def _float_dtypes(module: torch.nn.Module) -> set[torch.dtype]:
     return {each.dtype for each in module.parameters() if each.is_floating_point()}
 
 
-def moved_to(source: Source, other: Any) -> Source:
+def moved_to(source: _Source, other: Any) -> _Source:
     """`other` on the same arguments, which go to its device, and to its dtype from that of the source."""
     moved = source.calling(other)
     first = next(moved.module.parameters(), next(moved.module.buffers(), None))
@@ -47,7 +49,7 @@ def on_its_device(module: Any, inputs: Any) -> Source:
     return moved_to(Source(module, inputs), module)
 
 
-def compiled(source: Source) -> Source:
+def compiled(source: _Source) -> _Source:
     """Through a function of ours, so that no graph stays in the cache of the user's own code."""
     twin = copy.copy(source)
     if isinstance(source, Program):
@@ -73,6 +75,22 @@ def _watched(source: Source, request: Request, recording: Recording | None) -> R
         return dataclasses.replace(run_source(source, request, recording), is_recompiled=True)
 
 
+def runs_of(
+    source: Source, request: Request, recording: Recording | None = None, again: bool = False
+) -> tuple[Results, Results | None]:
+    """With its layers watched; and then with none, if that was compiled code or if asked to run `again`."""
+    source = copy.copy(source)
+    source.names_inputs = True
+    # Past its limits, or at an error, the compiler could fall back to running eagerly.
+    with torch._dynamo.config.patch(
+        suppress_errors=False, recompile_limit=2**30, accumulated_recompile_limit=2**30
+    ):
+        watched = _watched(source, request, recording)
+        if not (watched.is_recompiled or again):
+            return watched, None
+        return watched, run_source(source, dataclasses.replace(request, intermediates=False), recording)
+
+
 def tensors_of(
     source: Source,
     grad: str | None,
@@ -89,17 +107,8 @@ def tensors_of(
         raise UsageError("a cotangent needs grad, which names the value to differentiate")
     cotangents = {} if grad is None else {grad: cotangent}
     request = dataclasses.replace(request, cotangents=cotangents, wrt=None, infers=grad is None)
-    source = copy.copy(source)
-    source.names_inputs = True
-    # Past its limits, or at an error, the compiler could fall back to running eagerly.
-    with torch._dynamo.config.patch(
-        suppress_errors=False, recompile_limit=2**30, accumulated_recompile_limit=2**30
-    ):
-        watched = _watched(source, request, recording)
-        tensors = _named(watched)
-        if not watched.is_recompiled:
-            return tensors
-        whole = _named(run_source(source, dataclasses.replace(request, intermediates=False), recording))
+    watched, unwatched = runs_of(source, request, recording)
+    tensors, whole = _named(watched), {} if unwatched is None else _named(unwatched)
     is_new = {name: name not in tensors or not same_bits(each, tensors[name]) for name, each in whole.items()}
     return tensors | {COMPILED + name: each for name, each in whole.items() if is_new[name]}
 

@@ -1,0 +1,140 @@
+"""What is studied: anything that takes arrays by name, and gives its tensors in the order of computation."""
+
+import abc
+import dataclasses
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..arrays import Array, as_numpy, to_arrays
+from ..backends import Backend, Job
+from ..errors import BackendError, DTypeError, Error, UnsupportedError, expect, require
+from ..judging import is_instance
+from ..model import Inputs, Model
+from ..network import GivenParameters, Network
+from ..numerics import Execution, Numerics
+from ..pytorch.names import INPUT
+from ..testing.arguments import Arguments
+
+if TYPE_CHECKING:
+    from .decoding import Decoder
+
+
+@dataclasses.dataclass(frozen=True)
+class Trace:
+    #: In the order of computation. No later run writes to them.
+    tensors: Mapping[str, Array]
+    outputs: frozenset[str]
+
+
+class Runner(abc.ABC):
+    #: Those that the user gave.
+    inputs: dict[str, Array]
+    #: Whether the inputs can have no other shape.
+    has_fixed_batch = False
+
+    @abc.abstractmethod
+    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+        """With `again`, the run comes straight after another, and sees any state that that left."""
+
+    def batch_axes(self) -> dict[str, int]:
+        """Of the inputs that may have one."""
+        return dict.fromkeys(self.inputs, 0)
+
+    def decoder(self) -> "Decoder":
+        raise UnsupportedError("it needs a torch module that takes a cache")
+
+    def warnings(self) -> list[str]:
+        return []
+
+
+@dataclasses.dataclass(frozen=True)
+class Evaluation:
+    """Runs a model in a backend, or else under halfulp's numerics."""
+
+    backend: Backend | None
+    numerics: Numerics
+    parameters: GivenParameters
+    execution: Execution
+
+    def __call__(self, model: Model, inputs: Mapping[str, Array]) -> Trace:
+        tensors: Mapping[str, Any]
+        if self.backend is None:
+            run = model.run(inputs, self.numerics, parameters=self.parameters, **self.execution)
+            network = run.network
+            tensors = {name: run[name] for name in run if _is_computed(network, name)}
+        else:
+            job = Job.of(model, inputs, parameters=self.parameters)
+            given: Mapping[str, Any] = expect(self.backend(job), Mapping, "arrays by name from the backend")
+            network, tensors = job.network, {name: _kept(each) for name, each in given.items()}
+        numbers, outputs = network.names, frozenset(network.output_names)
+
+        def order(name: str) -> tuple[float, bool, bool, int]:
+            """Among the names of one value, that of the innermost module which made it is first."""
+            return numbers.get(name, np.inf), name in outputs, name.endswith(INPUT), -name.count(".")
+
+        return Trace({name: tensors[name] for name in sorted(tensors, key=order)}, outputs)
+
+
+def _is_computed(network: Any, name: str) -> bool:
+    return bool(network.node(name).operands) or name in network.output_names
+
+
+def _kept(result: Any) -> Array:
+    """A copy, since a backend may use a result's memory again."""
+    return np.array(as_numpy(result))
+
+
+class ModelRunner(Runner):
+    def __init__(self, model: Model | Network, inputs: Inputs, evaluation: Evaluation) -> None:
+        self._model = model if isinstance(model, Model) else Model(model)
+        self._evaluation = evaluation
+        self.inputs = to_arrays(self._model._tensors(inputs))
+        self._shapes = {each.name: each.shape for each in self._model.inputs if each.name in self.inputs}
+        extents = [each for shape in self._shapes.values() for each in shape]
+        self.has_fixed_batch = not any(isinstance(each, str) for each in extents)
+        self._batch = next((each for each in extents if "batch" in str(each).lower()), None)
+
+    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+        return self._evaluation(self._model, inputs)
+
+    def batch_axes(self) -> dict[str, int]:
+        shapes = self._shapes.items()
+        return {name: shape.index(self._batch) if self._batch in shape else 0 for name, shape in shapes}
+
+
+class FunctionRunner(Runner):
+    """A function of NumPy or JAX arrays. What it returns is all that can be seen of it."""
+
+    def __init__(self, function: Callable[..., Any], inputs: Any) -> None:
+        self._function, self._arguments = function, Arguments(inputs)
+        self.inputs = {name: as_numpy(each) for name, each in self._arguments.arrays.items()}
+
+    def _like(self, example: Any, values: Array) -> Any:
+        """A copy, which the function may write to."""
+        if is_instance(example, "jax", "Array"):
+            return require("jax").device_put(
+                np.array(values), example.sharding if example.committed else None
+            )
+        copy = np.empty_like(as_numpy(example), shape=values.shape)
+        copy[...] = values
+        return copy
+
+    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+        given = {name: self._like(self._arguments.arrays[name], each) for name, each in inputs.items()}
+        try:
+            results = self._arguments.call(self._function, given)
+        except Error:
+            raise
+        except Exception as error:
+            raise BackendError(f"the function failed: {type(error).__name__}: {error}") from error
+        tensors = {_output_name(key): _kept(each) for key, each in results.items()}
+        if strange := [name for name, each in tensors.items() if each.dtype.kind in "OUS"]:
+            raise DTypeError(f"the function's result {strange[0]!r} is no array; return arrays only")
+        return Trace(tensors, frozenset(tensors))
+
+
+def _output_name(key: str) -> str:
+    """As those of a torch function."""
+    return "output" if not key else f"output_{key}" if key[0].isdigit() else key
