@@ -4,11 +4,13 @@
 // bits are right.
 #include <algorithm>
 #include <iostream>
+#include <map>
 #include <sstream>
 
 #include <halfulp/nn.hpp>
 #include <halfulp/train.hpp>
 
+#include "emulated/units.hpp"
 #include "fuzz/case.hpp"
 #include "fuzz/catalogue.hpp"
 #include "io/file.hpp"
@@ -106,8 +108,44 @@ std::string training(const Execution& execution) {
   return line("(training)", digest(state.parameters()));
 }
 
+/// A line for each matrix unit, over a convolution, a product, attention and their gradients in each format.
+std::string units(const Execution& execution) {
+  const Seed seed(2);
+  Tape tape;
+  const auto weight = [&](const std::string& name, const Shape& shape) {
+    return tape.parameter(name, seed.fork(name).kaiming_uniform(shape));
+  };
+  const Value images = tape.parameter("images", seed.normal({2, 5, 9, 9}));
+  const Value features =
+      conv(images, weight("filter", {12, 5, 3, 3}), {}, {.stride = {2, 1}, .pad_before = {1, 1}});
+  const Value tokens = transpose(reshape(features, {2, 12, -1}));
+  const Value queries = linear(tokens, weight("mixing", {12, 12}), tape.parameter("bias", seed.normal({12})));
+  const Value loss = sum(attention(queries, tokens, tokens, {.causal = true}) * tokens);
+  const Network network = std::move(tape).seal();
+
+  std::map<Emulated::Unit, std::string> digests;
+  for (const emulated::UnitRow& row : emulated::unit_rows()) {
+    Emulated split{.operands = row.operands,
+                   .order = Emulated::Order::split_k,
+                   .ways = 2,
+                   .unit = row.unit,
+                   .addend = Emulated::Addend::first,
+                   .restart = row.block,
+                   .partials = bf16};
+    if (row.accumulates_in(f16)) split.accumulator = f16;
+    for (const Emulated& arithmetic : {Emulated{.operands = row.operands, .unit = row.unit}, split}) {
+      const Run run = network.forward(network.parameters(), {}, arithmetic, execution);
+      digests[row.unit] += sha256(run.of(loss)) + digest(run.backward(loss).parameters());
+    }
+  }
+  std::string lines;
+  for (const auto& [unit, each] : digests)
+    lines += line("(unit " + std::string(emulated::name_of(unit)) + ")", each);
+  return lines;
+}
+
 std::string all_digests(const Execution& execution) {
-  return operations(execution) + training(execution) + other_formats(execution);
+  return operations(execution) + training(execution) + other_formats(execution) + units(execution);
 }
 
 bool all_give(std::string_view pinned) {
