@@ -85,7 +85,7 @@ Batch::Totals Accumulator::tree(Batch& batch, int64_t begin, int64_t end, const 
 
 Batch::Totals Accumulator::totals(Batch& batch) const {
   const int64_t count = batch.length();
-  if (count == 0) return batch.starts;
+  if (count == 0) return arithmetic_.order == Emulated::Order::split_k ? part(batch, 0, 0) : batch.starts;
   const int64_t ways = std::min<int64_t>(arithmetic_.ways, count);
   switch (arithmetic_.order) {
     case Emulated::Order::sequential: return chain(batch, 0, count, 1);

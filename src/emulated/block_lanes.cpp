@@ -216,9 +216,30 @@ void multiply_by(const BlockRule& rule, const Panel& rows, const Panel& columns,
   }
 }
 
+/// An exact block of one term is a fused multiply-add. These are plain loops, because Highway's `MulAdd`
+/// rounds twice on a target that has no instruction for it.
+void fuse_in_f32(const Panel& rows, const Panel& columns, int64_t depth, double* totals) {
+  constexpr int width = Panel::width;
+  float held[width][width], a[width], b[width];
+  for (int i = 0; i < width * width; ++i) held[i / width][i % width] = static_cast<float>(totals[i]);
+  for (int64_t start = 0; start < depth * width; start += width) {
+    for (int i = 0; i < width; ++i) {
+      a[i] = static_cast<float>(rows.values[start + i]);
+      b[i] = static_cast<float>(columns.values[start + i]);
+    }
+    HWY_UNROLL(8)
+    for (int row = 0; row < width; ++row) {
+      for (int column = 0; column < width; ++column)
+        held[row][column] = __builtin_fmaf(a[row], b[column], held[row][column]);
+    }
+  }
+  for (int i = 0; i < width * width; ++i) totals[i] = held[i / width][i % width];
+}
+
 void multiply_panels(const BlockRule& rule, const Panel& rows, const Panel& columns, int64_t depth,
                      double* totals) {
   using enum UnitRow::Method;
+  if (rule.row.method == exact && rule.row.block == 1) return fuse_in_f32(rows, columns, depth, totals);
   switch (rule.row.method) {
     case aligned: return multiply_by<aligned>(rule, rows, columns, depth, totals);
     case aligned_products: return multiply_by<aligned_products>(rule, rows, columns, depth, totals);

@@ -168,24 +168,28 @@ bool runs_on_unit(const Primitive& primitive, std::span<const Tensor> operands, 
 Tensor evaluate_step(const Primitive& primitive, std::span<const Tensor> operands, const TensorType& result,
                      const Emulated& arithmetic, DType native, const kernels::Context& context) {
   if (!is_summation(primitive, result.dtype)) return kernels::evaluate(primitive, operands, result, context);
-  TensorBuffer buffer(result);
-  if (runs_on_unit(primitive, operands, arithmetic)) {
-    const std::optional<Tensor> addend = operands.size() > 2 ? std::optional(operands[2]) : std::nullopt;
-    const auto* conv = std::get_if<Conv>(&primitive);
-    for (const MatrixProducts& products : conv != nullptr
-                                              ? products_of(*conv, operands[0], operands[1], result.shape)
-                                              : std::vector{products_of(operands[0], operands[1])})
-      multiply_on_unit(products, addend, buffer, arithmetic, context);
-    return std::move(buffer).finish();
-  }
   // Beside a unit, the ordinary cores sum in f32 or f64, whatever its own accumulator is.
   Emulated ordinary = arithmetic;
   if (arithmetic.unit) {
     ordinary.accumulator.reset();
+    ordinary.restart = 0;
     if (native != f64) native = f32;
   }
-  std::visit(Summation(primitive, operands, buffer, ordinary, native, context),
-             spec::structure_of(primitive, spec::signature_of(primitive, operands, result.shape)));
+  TensorBuffer buffer(result);
+  const auto addend = [&] { return operands.size() > 2 ? std::optional(operands[2]) : std::nullopt; };
+  if (runs_on_unit(primitive, operands, arithmetic)) {
+    const auto* conv = std::get_if<Conv>(&primitive);
+    for (const MatrixProducts& products : conv != nullptr
+                                              ? products_of(*conv, operands[0], operands[1], result.shape)
+                                              : std::vector{products_of(operands[0], operands[1])})
+      multiply_on_unit(products, addend(), buffer, arithmetic, context);
+  } else if (std::holds_alternative<MatMul>(primitive) && context.kernels != Kernels::spec &&
+             is_fused_in_f32(ordinary, native)) {
+    multiply_fused_in_f32(products_of(operands[0], operands[1]), addend(), buffer, ordinary, native, context);
+  } else {
+    std::visit(Summation(primitive, operands, buffer, ordinary, native, context),
+               spec::structure_of(primitive, spec::signature_of(primitive, operands, result.shape)));
+  }
   return std::move(buffer).finish();
 }
 

@@ -1,6 +1,7 @@
 #include "emulated/unit_product.hpp"
 
 #include <algorithm>
+#include <array>
 
 #include <fmt/core.h>
 
@@ -33,28 +34,42 @@ struct Tile {
 class UnitProduct {
  public:
   UnitProduct(const MatrixProducts& products, const std::optional<Tensor>& addend, const TensorBuffer& result,
-              const Emulated& arithmetic, Kernels kernels)
+              const Emulated& arithmetic, const UnitRow& row, const std::array<NumberFormat, 2>& formats,
+              Kernels kernels)
       : products_(products),
         addend_(addend),
         result_(result),
         arithmetic_(arithmetic),
-        accumulator_(arithmetic.accumulator.value_or(f32)),
-        rule_(row_for(*arithmetic.unit, format(products.first), format(products.second), accumulator_),
-              accumulator_),
-        first_(products.first, products.first_scales, format(products.first), rule_.row, arithmetic, kernels),
-        second_(products.second, products.second_scales, format(products.second), rule_.row, arithmetic,
-                kernels),
+        rule_(row, arithmetic.accumulator.value_or(f32)),
+        first_(products.first, products.first_scales, formats[0], row, arithmetic, kernels),
+        second_(products.second, products.second_scales, formats[1], row, arithmetic, kernels),
         multiply_(multiply_panels_for(kernels)),
-        loading_(accumulator_, Emulated::Rounding::nearest, arithmetic.flush_subnormals),
-        adding_(rounder(arithmetic.restart > 0 ? f32 : accumulator_)),
+        loading_(rule_.accumulator, Emulated::Rounding::nearest, arithmetic.flush_subnormals),
+        adding_(rounder(arithmetic.restart > 0 ? f32 : rule_.accumulator)),
         holding_(rounder(arithmetic.partials.value_or(f32))),
-        storing_(rounder(result.type().dtype)) {
-    if (arithmetic.restart % rule_.row.block != 0) {
-      throw ValueError(fmt::format(
-          "restart is {}, but the unit {} takes {} in blocks of {}; give a multiple of that",
-          arithmetic.restart, name_of(rule_.row.unit), rule_.row.operands.names.own, rule_.row.block));
-    }
+        storing_(rounder(result.type().dtype)) {}
+
+  void compute() const {
+    // Each tile packs its own factors, so tiles are as large as leaves work for every thread.
+    int64_t rows = 128, columns = 256;
+    const auto tiles = [&] {
+      return products_.matrices * ceil_div(products_.rows, rows) * ceil_div(products_.columns, columns);
+    };
+    while (thread_count() > 1 && tiles() < 3 * thread_count() && rows > 4 * width)
+      (columns > rows ? columns : rows) /= 2;
+    const int64_t down = ceil_div(products_.rows, rows), across = ceil_div(products_.columns, columns);
+    parallel_for(tiles(), 1, [&](int64_t begin, int64_t end) {
+      for (int64_t i = begin; i < end; ++i) {
+        const int64_t row = i / across % down * rows, column = i % across * columns;
+        compute({i / across / down, row, std::min(rows, products_.rows - row), column,
+                 std::min(columns, products_.columns - column)});
+      }
+    });
   }
+
+ private:
+  /// One for each total, or none unless the rounding is stochastic.
+  using Noises = std::vector<Noise>;
 
   void compute(const Tile& tile) const {
     const bool stochastic = arithmetic_.rounding == Emulated::Rounding::stochastic;
@@ -87,13 +102,6 @@ class UnitProduct {
     });
   }
 
- private:
-  /// One for each total, or none unless the rounding is stochastic.
-  using Noises = std::vector<Noise>;
-
-  NumberFormat format(const Factor& factor) const {
-    return *format_on_unit(factor.tensor.dtype(), arithmetic_);
-  }
   Rounder rounder(const NumberFormat& into) const {
     return {into, arithmetic_.rounding, arithmetic_.flush_subnormals};
   }
@@ -155,7 +163,6 @@ class UnitProduct {
   const std::optional<Tensor>& addend_;
   const TensorBuffer& result_;
   const Emulated& arithmetic_;
-  NumberFormat accumulator_;
   BlockRule rule_;
   Packer first_, second_;
   MultiplyPanels multiply_;
@@ -174,22 +181,32 @@ std::optional<NumberFormat> format_on_unit(DType dtype, const Emulated& arithmet
 void multiply_on_unit(const MatrixProducts& products, const std::optional<Tensor>& addend,
                       const TensorBuffer& result, const Emulated& arithmetic,
                       const kernels::Context& context) {
-  const UnitProduct product(products, addend, result, arithmetic, context.kernels);
-  // Each tile packs its own factors, so tiles are as large as leaves work for every thread.
-  int64_t rows = 128, columns = 256;
-  const auto tiles = [&] {
-    return products.matrices * ceil_div(products.rows, rows) * ceil_div(products.columns, columns);
-  };
-  while (thread_count() > 1 && tiles() < 3 * thread_count() && rows > 4 * width)
-    (columns > rows ? columns : rows) /= 2;
-  const int64_t down = ceil_div(products.rows, rows), across = ceil_div(products.columns, columns);
-  parallel_for(tiles(), 1, [&](int64_t begin, int64_t end) {
-    for (int64_t i = begin; i < end; ++i) {
-      const int64_t row = i / across % down * rows, column = i % across * columns;
-      product.compute({i / across / down, row, std::min(rows, products.rows - row), column,
-                       std::min(columns, products.columns - column)});
-    }
-  });
+  const std::array formats{*format_on_unit(products.first.tensor.dtype(), arithmetic),
+                           *format_on_unit(products.second.tensor.dtype(), arithmetic)};
+  const UnitRow& row =
+      row_for(*arithmetic.unit, formats[0], formats[1], arithmetic.accumulator.value_or(f32));
+  if (arithmetic.restart % row.block != 0) {
+    throw ValueError(
+        fmt::format("restart is {}, but the unit {} takes {} in blocks of {}; give a multiple of that",
+                    arithmetic.restart, name_of(row.unit), row.operands.names.own, row.block));
+  }
+  UnitProduct(products, addend, result, arithmetic, row, formats, context.kernels).compute();
+}
+
+bool is_fused_in_f32(const Emulated& arithmetic, DType native) {
+  return arithmetic.accumulator.value_or(native).names.own == name_of(f32) &&
+         arithmetic.operands.value_or(native).bits <= 32 && arithmetic.fma && !arithmetic.flush_subnormals &&
+         arithmetic.rounding == Emulated::Rounding::nearest &&
+         (arithmetic.order == Emulated::Order::sequential || arithmetic.order == Emulated::Order::split_k);
+}
+
+void multiply_fused_in_f32(const MatrixProducts& products, const std::optional<Tensor>& addend,
+                           const TensorBuffer& result, const Emulated& arithmetic, DType native,
+                           const kernels::Context& context) {
+  const NumberFormat format = arithmetic.operands.value_or(native);
+  const UnitRow one_at_a_time{.operands = format, .method = UnitRow::Method::exact, .block = 1};
+  UnitProduct(products, addend, result, arithmetic, one_at_a_time, {format, format}, context.kernels)
+      .compute();
 }
 
 }  // namespace halfulp::emulated

@@ -19,4 +19,12 @@ void multiply_on_unit(const MatrixProducts& products, const std::optional<Tensor
                       const TensorBuffer& result, const Emulated& arithmetic,
                       const kernels::Context& context);
 
+/// Whether products without a unit are chains of fused multiply-adds in f32, as on a GPU's ordinary cores.
+bool is_fused_in_f32(const Emulated& arithmetic, DType native);
+/// Those are a unit with exact blocks of one term, which is far faster than `Accumulator`, and gives its
+/// bits. Not for `Kernels::spec`.
+void multiply_fused_in_f32(const MatrixProducts& products, const std::optional<Tensor>& addend,
+                           const TensorBuffer& result, const Emulated& arithmetic, DType native,
+                           const kernels::Context& context);
+
 }  // namespace halfulp::emulated

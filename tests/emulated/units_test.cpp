@@ -229,6 +229,23 @@ TEST(Units, WithoutAUnitAnAddendMayComeFirstAndPartsMayBeNarrow) {
   EXPECT_EQ(dot("order=split_k,ways=2,partials=bf16", {256, 1, 2, 1}, {1, 1, 1, 1}), 259);
 }
 
+TEST(Units, FusedChainsInF32HaveTheBitsOfTheDefinitionOnEachInstructionSet) {
+  const UnitModel singles{
+      .accumulator = "f32", .precision = 24, .least_exponent = -126, .largest_exponent = 127};
+  for (int regime = 0; regime < regime_count; ++regime) {
+    for (const int64_t k : {0, 2, 140}) {
+      const Problem problem(singles, static_cast<Regime>(regime), 9, k, 11);
+      for (const std::string settings : {"", "unit=h100,restart=16,addend=first", "operands=f8e5m2fnuz",
+                                         "operands=bf16,order=split_k,ways=3,partials=f16,addend=first"}) {
+        const Tensor expected = product(settings, problem.operands, Kernels::spec);
+        for (const Kernels kernels : available_kernels())
+          ASSERT_TRUE(identical(product(settings, problem.operands, kernels), expected))
+              << settings << ", regime " << regime << ", " << k;
+      }
+    }
+  }
+}
+
 /// c + a·b by the instruction itself, if this processor has it.
 std::optional<float> by_vdpbf16ps([[maybe_unused]] const Tensor& a, [[maybe_unused]] const Tensor& b,
                                   [[maybe_unused]] float c) {
