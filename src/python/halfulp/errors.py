@@ -65,14 +65,15 @@ class MissingExtraError(Error, ModuleNotFoundError):
     """An optional framework is not installed."""
 
 
-def require(package: str) -> ModuleType:
-    """Imports an optional framework, whose extra has its name."""
+def require(package: str, extra: str | None = None) -> ModuleType:
+    """Imports an optional framework. By default its extra has its name."""
     try:
         return importlib.import_module(package)
     except ModuleNotFoundError as error:
-        if error.name != package:
+        if error.name not in (package, package.partition(".")[0]):
             raise
-        message = f"this needs {package}, which is not installed; run: pip install 'halfulp[{package}]'"
+        remedy = f"pip install 'halfulp[{extra or package}]'"
+        message = f"this needs {package}, which is not installed; run: {remedy}"
         raise MissingExtraError(message, name=package) from None
 
 

@@ -10,7 +10,7 @@ from ..model import Inputs, Model
 from ..network import GivenParameters, Network
 from .job import GRADIENT, Job
 
-__all__ = ["BACKENDS", "GRADIENT", "Backend", "Job", "jax", "onnxruntime", "run", "torch"]
+__all__ = ["BACKENDS", "GRADIENT", "Backend", "Job", "iree", "jax", "onnxruntime", "run", "torch"]
 
 Backend: TypeAlias = Callable[[Job], Mapping[str, ArrayLike]]
 
@@ -59,7 +59,23 @@ def jax(job: Job, *, jit: bool | None = None) -> dict[str, Array]:
     with running("jax"):
         from .jax_adapter import run_job
 
-        return run_job(job, not job.intermediates if jit is None else jit)
+        jit = not job.intermediates if jit is None else jit
+        return run_job(job, require("jax").jit if jit else None)
+
+
+def iree(job: Job, *, flags: Sequence[str] = ()) -> dict[str, Array]:
+    """The function of `jax`, lowered to StableHLO, and compiled by IREE for this machine's processor.
+
+    `flags` are more arguments of iree-compile, such as "--iree-opt-level=O3".
+    """
+    for package in ("iree.compiler", "iree.runtime", "jax"):
+        require(package, extra="iree")
+    with running("iree"):
+        from .iree_adapter import compiled
+        from .jax_adapter import run_job
+
+        flags = [flags] if isinstance(flags, str) else flags
+        return run_job(job, functools.partial(compiled, flags), barriers=job.intermediates)
 
 
 BACKENDS: Mapping[str, Callable[[Job], dict[str, Array]]] = {
@@ -67,6 +83,7 @@ BACKENDS: Mapping[str, Callable[[Job], dict[str, Array]]] = {
     "torch": torch,
     "torch-compiled": functools.partial(torch, compiled=True),
     "jax": jax,
+    "iree": iree,
 }
 
 

@@ -1,19 +1,23 @@
 """JAX, with its own autodiff."""
 
-from collections.abc import Sequence
-from typing import Any
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import jax
-import jax.numpy as jnp
+import numpy as np
+from jax.custom_derivatives import SymbolicZero
 
 from ..arrays import Array, array
 from ..errors import UnsupportedError
 from ..graph import Node
-from .jax_operators import COMPOSITES, PRIMITIVES
+from .jax_operators import COMPOSITES, PRIMITIVES, as_dtype
 from .job import Job
 from .walk import Framework, Request
 
 Values = dict[int, jax.Array]
+#: Takes a function of trees of arrays, and gives what runs in its place, as `jax.jit` does.
+Compiler: TypeAlias = Callable[[Callable[..., Any]], Callable[..., Any]]
 
 
 class _Jax(Framework):
@@ -22,10 +26,11 @@ class _Jax(Framework):
     composites = COMPOSITES
 
     def array(self, value: Array) -> jax.Array:
-        return jnp.array(value)
+        # `jnp.array` would compile a copy for each type.
+        return jax.device_put(value)
 
     def cast(self, value: jax.Array, node: Node) -> jax.Array:
-        return value.astype(node.dtype)
+        return as_dtype(value, node.dtype)
 
     def with_gradients(self, operands: Sequence[jax.Array], pullback: Any) -> Any:
         first = jax.custom_vjp(lambda *given: given[0])
@@ -41,14 +46,25 @@ def _probed(value: jax.Array, probe: jax.Array) -> jax.Array:
     return value
 
 
-_probed.defjvp(lambda primals, tangents: (primals[0], tangents[0] + tangents[1]))
+@functools.partial(_probed.defjvp, symbolic_zeros=True)
+def _probed_jvp(primals: Sequence[jax.Array], tangents: Sequence[Any]) -> tuple[jax.Array, jax.Array]:
+    """An array of zeros, or `+` for `lax.add`, would be compiled for each type, to no effect."""
+    terms = [each for each in tangents if not isinstance(each, SymbolicZero)]
+    return primals[0], functools.reduce(jax.lax.add, terms) if terms else tangents[0]
 
 
-def run_job(job: Job, jit: bool) -> dict[str, Array]:
+def run_job(job: Job, compiler: Compiler | None, barriers: bool = False) -> dict[str, Array]:
+    """Eagerly, if there is no `compiler`.
+
+    A compiler may compute a value twice, and return the copy that its consumers did not read. `barriers` stop
+    that for each value that is asked for, and for its gradient.
+    """
     request, framework, nodes = Request.of(job, inner_gradients=True), _Jax(), job.network.nodes
+    held = set(request.values.values()) if barriers else set()
 
     def forward(probes: Values, leaves: Values) -> tuple[Any, Values]:
         def after(node: Node, value: jax.Array) -> jax.Array:
+            value = jax.lax.optimization_barrier(value) if node.number in held else value
             return _probed(value, probes[node.number]) if node.number in probes else value
 
         values = framework.walk(job.network, leaves, request.roots, after)
@@ -59,7 +75,7 @@ def run_job(job: Job, jit: bool) -> dict[str, Array]:
         if request.target is None:
             return {}, forward({}, leaves)[1]
         probes = {
-            number: jnp.zeros(nodes[number].shape, nodes[number].dtype)
+            number: framework.array(np.zeros(nodes[number].shape, nodes[number].dtype))
             for number in request.gradients.values()
         }
         _, pullback, values = jax.vjp(lambda probes: forward(probes, leaves), probes, has_aux=True)
@@ -69,7 +85,7 @@ def run_job(job: Job, jit: bool) -> dict[str, Array]:
         with jax.enable_x64(True):
             leaves = {number: framework.array(value) for number, value in request.leaves.items()}
             seed = None if job.cotangent is None else framework.array(job.cotangent)
-            gradients, values = (jax.jit(compute) if jit else compute)(leaves, seed)
+            gradients, values = (compiler(compute) if compiler else compute)(leaves, seed)
     except RuntimeError as error:
         if not isinstance(error, NotImplementedError) and "failed to legalize" not in str(error):
             raise

@@ -16,6 +16,11 @@ from ..graph import Node
 from .walk import REDUCTIONS, Ints, Window, by_channel, causal_mask, plain, shares_heads, span, taps, windowed
 
 
+def as_dtype(x: Array, dtype: np.dtype[Any]) -> Array:
+    """Under `jax.vjp`, `astype` compiles a program even where there is nothing to convert."""
+    return x if x.dtype == dtype and not jax.typeof(x).weak_type else x.astype(dtype)
+
+
 def _in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
     """Steps that stand for one operation keep f32 between them, as a fused kernel would."""
 
@@ -25,7 +30,7 @@ def _in_f32(function: Callable[..., Any]) -> Callable[..., Any]:
             x.astype(np.float32) if is_floating(x.dtype) and x.dtype.itemsize < 4 else x for x in operands
         ]
         result = function(node, *wide, **attributes)
-        return result if result is NotImplemented else result.astype(node.dtype)
+        return result if result is NotImplemented else as_dtype(result, node.dtype)
 
     return widened
 
@@ -41,7 +46,7 @@ def _cast(node: Node, x: Array, saturate: bool) -> Array:
     if saturate and is_floating(node.dtype):
         largest = float(jnp.finfo(node.dtype).max)
         x = jnp.clip(x.astype(np.float64), -largest, largest)
-    return x.astype(node.dtype)
+    return as_dtype(x, node.dtype)
 
 
 def _concat(node: Node, *parts: Array, axis: int) -> Array:
@@ -51,7 +56,7 @@ def _concat(node: Node, *parts: Array, axis: int) -> Array:
 
 
 def _reduce(function: Callable[..., Array], node: Node, x: Array, axes: Ints, keep: bool = True) -> Array:
-    return function(x, axis=tuple(axes), keepdims=keep).astype(node.dtype)
+    return as_dtype(function(x, axis=tuple(axes), keepdims=keep), node.dtype)
 
 
 def _cumsum(node: Node, x: Array, axis: int, reverse: bool, exclusive: bool) -> Array:
@@ -113,12 +118,12 @@ def _max_pool(node: Node, x: Array, window: Window) -> Array:
 
 def _slice(node: Node, x: Array, start: Ints, step: Ints) -> Array:
     slices, flips = span(start, step, node.shape)
-    return jnp.flip(x[slices], flips)
+    return lax.rev(x[slices], flips) if flips else x[slices]
 
 
 def _pad(node: Node, x: Array, fill: Array, start: Ints, step: Ints) -> Array:
     slices, flips = span(start, step, x.shape)
-    return jnp.broadcast_to(fill, node.shape).at[slices].set(jnp.flip(x, flips))
+    return jnp.broadcast_to(fill, node.shape).at[slices].set(lax.rev(x, flips) if flips else x)
 
 
 def _scatter(node: Node, base: Array, index: Array, updates: Array, axis: int, kind: str) -> Array:
@@ -144,7 +149,7 @@ PRIMITIVES: dict[str, Callable[..., Any]] = {
     "shift_left": plain(jnp.left_shift),
     "shift_right": plain(jnp.right_shift),
     "cast": _cast,
-    "add_all": lambda node, *terms: jnp.stack(terms).sum(0).astype(node.dtype),
+    "add_all": lambda node, *terms: as_dtype(jnp.stack(terms).sum(0), node.dtype),
     "argmax": lambda node, x, axes, keep: jnp.argmax(x, axes[0], keepdims=keep),
     "argmin": lambda node, x, axes, keep: jnp.argmin(x, axes[0], keepdims=keep),
     "cumsum": _cumsum,

@@ -38,6 +38,12 @@ class BackendFinding:
     occurrences: int
     smallest: Case = dataclasses.field(compare=False, repr=False)
 
+    def text(self) -> str:
+        heading = f"{', '.join(self.operations)}: {self.kind}, {self.cause}"
+        lines = [f"{heading} ({counted(self.occurrences, 'case')}, first {self.number})"]
+        lines += [f"  {line}" for line in (self.message, *self.smallest.listing().splitlines())]
+        return "\n".join(map(_core.printable, lines))
+
     def save(self, folder: Path) -> None:
         """As files that `halfulp check` takes. It replaces only those of an earlier reproducer."""
         case = self.smallest
@@ -63,17 +69,13 @@ class Campaign:
         return not self.findings and self.outcomes.get("passed", 0) > 0
 
     def __repr__(self) -> str:
-        lines = []
-        for each in self.findings:
-            heading = f"{', '.join(each.operations)}: {each.kind}, {each.cause}"
-            lines += [f"{heading} ({counted(each.occurrences, 'case')}, first {each.number})"]
-            lines += [f"  {line}" for line in (each.message, *each.smallest.listing().splitlines())]
         tally = ", ".join(f"{count} {outcome}" for outcome, count in sorted(self.outcomes.items()))
-        lines.append(f"{tally}; {counted(len(self.findings), 'distinct finding')}")
-        return "\n".join(map(_core.printable, lines))
+        total = f"{tally}; {counted(len(self.findings), 'distinct finding')}"
+        return "\n".join([*(each.text() for each in self.findings), total])
 
 
-def _merged(campaigns: Iterable[Campaign]) -> Campaign:
+def merged(campaigns: Iterable[Campaign]) -> Campaign:
+    """Those of consecutive cases, as one."""
     outcomes: collections.Counter[str] = collections.Counter()
     distinct: dict[tuple[object, ...], BackendFinding] = {}
     for campaign in campaigns:
@@ -135,7 +137,7 @@ def _in_executor(
     futures: list[concurrent.futures.Future[Campaign]] = []
     try:
         futures.extend(executor.submit(run, shard) for shard in shards)
-        return _merged(future.result() for future in futures)
+        return merged(future.result() for future in futures)
     except BaseException:
         # No executor cancels a task that has started, and a file reaches both its threads and its processes.
         try:
@@ -177,4 +179,4 @@ def fuzz_backend(
     run = functools.partial(_shard, worker, seed, gradients, profile, network)
     numbers = range(first, first + cases)
     shards = [numbers[start : start + shard] for start in range(0, cases, shard)]
-    return _merged(map(run, shards)) if executor is None else _in_executor(executor, run, shards, stop)
+    return merged(map(run, shards)) if executor is None else _in_executor(executor, run, shards, stop)

@@ -1,17 +1,20 @@
 """A backend in a process of its own, so that its crash or hang is only a result."""
 
 import contextlib
+import functools
 import os
 import pickle
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
 from multiprocessing.connection import Connection, Pipe
 from typing import IO, Any, NamedTuple, Self
 
 from .. import backends
-from ..arrays import Array, array
+from ..arrays import Array, ArrayLike, array
 from ..errors import BackendError, MissingExtraError, UnsupportedError, UsageError
 from ..network import Network, Tape
 
@@ -52,7 +55,7 @@ class Worker:
     It raises `Cancelled` once there is a file at the path `stop`.
     """
 
-    def __init__(self, backend: str | backends.Backend, seconds: float, stop: str) -> None:
+    def __init__(self, backend: str | backends.Backend, seconds: float, stop: str | None = None) -> None:
         self._stop_path = stop
         self._backend = backend
         self._seconds = seconds
@@ -104,6 +107,8 @@ class Worker:
         try:
             self._ask(self._backend, _SECONDS_TO_START)
         except (Failure, AttributeError, TypeError, pickle.PicklingError) as error:
+            if isinstance(self._backend, str) and isinstance(error, Failure):
+                raise BackendError(f"{self._backend} cannot even negate a number: {error.message}") from None
             raise UsageError(f"the backend must be importable by another process, but: {error}") from error
 
     def _ask(self, request: object, seconds: float) -> Any:
@@ -123,7 +128,7 @@ class Worker:
 
     def _answers_within(self, connection: Connection, seconds: float) -> bool:
         end = time.monotonic() + seconds
-        while not os.path.exists(self._stop_path):
+        while self._stop_path is None or not os.path.exists(self._stop_path):
             if connection.poll(min(seconds, _SECONDS_BETWEEN_LOOKS)):
                 return True
             if time.monotonic() > end:
@@ -165,12 +170,21 @@ def _answer(
         )
 
 
+def _in_new_thread(backend: backends.Backend, job: backends.Job) -> Mapping[str, ArrayLike]:
+    """JAX keeps an MLIR context for each operator that it has compiled, and MLIR looks through all the
+    contexts of a thread whenever that makes another. On one thread, a shard would take quadratic time."""
+    with ThreadPoolExecutor(1) as thread:
+        return thread.submit(backend, job).result()
+
+
 def serve(descriptor: int) -> None:
     connection = Connection(descriptor)
     backend = connection.recv()
     if isinstance(backend, str):
+        named = backends.BACKENDS[backend]
+        backend = functools.partial(_in_new_thread, named) if backend == "jax" else named
         # A first network, which imports the framework.
-        backend, tape = backends.BACKENDS[backend], Tape()
+        tape = Tape()
         tape.output(-tape.input("x", default=[1.0]), "y")
         connection.send(_answer(backend, tape.seal(), {}, None, None))
     else:
