@@ -1,0 +1,1 @@
+"""Campaigns against other frameworks, with mpmath as a second opinion on what they find."""
