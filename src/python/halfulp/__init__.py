@@ -34,6 +34,7 @@ from .sampling import sample_inputs
 from .studying import Study, study
 from .value import Symbol, Value
 from .variations import Invariance, invariance
+from .xla.jaxpr import from_jax
 
 __all__ = [
     "backends", "ops", "testing", "array", "to_torch", "BackendError", "DTypeError", "Error",
@@ -45,7 +46,7 @@ __all__ = [
     "Enclosure", "Gradients", "Parameters", "Run", "sample_inputs", "Tape", "Symbol", "Value",
     "capture", "fuzz", "fuzz_backend", "Draw", "contract_version", "f64", "f32", "f16", "bf16", "f8e4m3fn",
     "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
-    "f4e2m1", "e8m0", "i4", "u4", "i2", "u2",
+    "f4e2m1", "e8m0", "i4", "u4", "i2", "u2", "from_jax",
 ]  # fmt: skip
 __all__ += ops.__all__
 

@@ -46,7 +46,7 @@ class UnsupportedError(Error, ValueError, NotImplementedError):
 
 
 class SourceError(UnsupportedError):
-    """PyTorch code raised an exception while it was imported. That exception is the `__context__`."""
+    """PyTorch or JAX code raised an exception while it was imported. That exception is the `__context__`."""
 
 
 class LimitError(Error, ValueError):

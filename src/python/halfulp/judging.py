@@ -2,30 +2,32 @@
 
 import dataclasses
 import functools
+import inspect
 import json
 import os
-import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _core, backends, progress
 from .arrays import Array, ArrayLike, borrowed, is_literal, to_arrays, to_tensor
-from .errors import DTypeError, UsageError, require
+from .errors import DTypeError, UsageError, require, running
 from .executors import submitting
 from .files import Renames, load_tensors, to_renames
+from .frameworks import first_imported, frameworks_of, is_instance, is_jax_function, is_torch_module
 from .model import Inputs, Model, load
 from .network import GivenParameters, Network, Path
 from .numerics import Execution
 from .pytorch import captures
 from .pytorch.imported_model import ImportedModel
 from .pytorch.matching import with_unit_axes
-from .report import Report
+from .report import Report, worst
 from .sampling import sample_inputs
 from .value import Key
 
 if TYPE_CHECKING:
     from .pytorch.routing.binding import Routed
+    from .xla.jaxpr.model import JaxModel
 
 
 class Subject(NamedTuple):
@@ -36,21 +38,23 @@ class Subject(NamedTuple):
     imported: "Routed | None" = None
 
 
-def is_instance(value: Any, package: str, path: str) -> bool:
-    """Without importing a framework that the caller does not use."""
-    kind: Any = sys.modules.get(package)
-    for name in path.split("."):
-        kind = getattr(kind, name, None)
-    return kind is not None and isinstance(value, kind)
-
-
 def _is_torch_code(model: Any) -> bool:
     return callable(model) or is_instance(model, "torch", "export.ExportedProgram")
 
 
-def _is_module(against: Any) -> bool:
-    """Any other function is a backend."""
-    return is_instance(against, "torch", "nn.Module") or hasattr(against, "_torchdynamo_orig_callable")
+def _as_jax_model(model: Any) -> "JaxModel | None":
+    return model if is_instance(model, "halfulp.xla.jaxpr.model", "JaxModel") else None
+
+
+def _is_backend(function: Any) -> bool:
+    """Beside JAX code, another function takes that code's arguments, unless it shows that it takes a job."""
+    try:
+        first = next(iter(inspect.signature(function).parameters.values()), None)
+    except (TypeError, ValueError):
+        return False
+    return first is not None and (
+        first.name == "job" or first.annotation in (backends.Job, "Job", "backends.Job")
+    )
 
 
 def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject:
@@ -119,21 +123,61 @@ def _names_in(against: Any) -> list[str]:
     return [name for name in against if isinstance(name, str)] if isinstance(against, Mapping) else []
 
 
-def _subject_for(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
-    """And whether it is to be judged by a capture, which is made now or was made earlier."""
-    if not _is_torch_code(model):
-        is_captured = isinstance(model, ImportedModel) and captures.is_capture(_names_in(against), [], None)
-        return subject_of(model, inputs), is_captured or _is_module(against)
+def _jax_subject(function: Any, inputs: Any, against: Any) -> tuple[Subject, bool]:
+    from .xla.jaxpr import import_function
+
+    is_run = against is backends.jax or (callable(against) and not _is_backend(against))
+    # Code that is compared anyway needs no check of its own.
+    model = import_function(function, inputs, is_judged=is_run, is_verified=not is_run)
+    return Subject(model, model.imported.examples), False
+
+
+def _torch_subject(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
     require("torch")
     from .pytorch.importing import source_of
 
     source, names = source_of(model, inputs), _names_in(against)
-    is_run = _is_module(against) or _is_torch(against)
+    is_run = is_torch_module(against) or _is_torch(against)
     is_captured = is_run or captures.is_capture(names, source.inputs, grad)
     source.names_inputs = is_run or captures.names_inputs(names)
     # A backend of the user's could keep the model.
     source.lends_weights = is_run or not callable(against)
     return import_subject(source, inputs, is_judged=is_captured), is_captured
+
+
+def _subject_for(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
+    """And whether it is to be judged by a capture, which is made now or was made earlier."""
+    if not _is_torch_code(model):
+        is_captured = isinstance(model, ImportedModel) and captures.is_capture(_names_in(against), [], None)
+        return subject_of(model, inputs), is_captured or is_torch_module(against)
+    attempts = {
+        "torch": functools.partial(_torch_subject, model, inputs, against, grad),
+        "jax": functools.partial(_jax_subject, model, inputs, against),
+    }
+    order = frameworks_of(model, inputs, against is backends.jax or is_jax_function(against))
+    return first_imported([attempts[name] for name in order])
+
+
+def _jax_function(source: Any, subject: Subject, backend: Any) -> Any:
+    """The user's JAX code that is to run in the place of a backend, if there is any."""
+    is_jax = _as_jax_model(subject.model) is not None
+    if is_jax and backend is backends.jax and callable(source):
+        return source
+    is_code = is_jax_function(backend) or (is_jax and backend is not None and not _is_backend(backend))
+    return backend if is_code else None
+
+
+def _judged_in_jax(function: Any, inputs: Any, job: backends.Job, judge: "_Judge") -> Report:
+    with progress.phase("running the backend"), running("jax"):
+        from .xla.jaxpr.running import run_job
+
+        model = _as_jax_model(job.model)
+        ran = run_job(job, function, inputs, model and model.imported)
+    report = captures.judged(job, ran.tensors, judge, is_renamed=True)
+    if ran.again:
+        report = worst(report, judge(dataclasses.replace(job, grad=None, cotangent=None), ran.again))
+    captures.note_differences(report, job, ran.weights)
+    return report
 
 
 @dataclasses.dataclass(frozen=True)
@@ -214,10 +258,14 @@ def check(
     If `model` is a torch module, "torch" and "torch-compiled" run the module itself, and judge it layer by
     layer. `against` may also be another module, such as a patched, compiled or moved copy, or what `capture`
     gave. The gradients must then be the derivatives of the forward pass of `model`.
+
+    Likewise, if `model` is a JAX function, "jax" runs that function under `jit`, and `against` may be another
+    function of the same arguments, such as a Pallas kernel. A backend of your own then names its argument
+    `job`.
     """
     if precision not in ("eager", "fused"):
         raise UsageError(f'precision is "eager" or "fused", but got {precision!r}')
-    other = against if _is_module(against) else None
+    other = against if is_torch_module(against) else None
     backend = against if callable(against) and other is None else None
     if isinstance(against, str):
         backend = backends.BACKENDS.get(against)
@@ -226,6 +274,7 @@ def check(
     is_run, grad_name = other is not None or backend is not None, grad if isinstance(grad, str) else None
     with progress.phase("importing"):
         subject, is_captured = _subject_for(model, inputs, backend or against, grad_name)
+    function = _jax_function(model, subject, backend)
     model, given, imported = subject
     if is_captured and not is_run:
         if isinstance(against, str | os.PathLike):
@@ -241,12 +290,6 @@ def check(
         model, given = Model(traced.network), model._named(given)
     job = dataclasses.replace(backends.Job.of(model, given, parameters=parameters), imported=imported)
     job = job.differentiating(None if grad is None else _name(job.network, grad), cotangent)
-    weights = None
-    with progress.phase("running the backend"):
-        if other is not None:
-            against, weights = backends.run_module(other, inputs, job)
-        elif backend is not None and not isinstance(against := backend(job), Mapping):
-            raise _not_tensors(against)
     judge = _Judge(
         (to_profile(profile), precision == "fused", diagnose, seed),
         to_renames(rename),
@@ -256,6 +299,14 @@ def check(
         # A backend that is given no source runs the network, with the routing that it has.
         imported or (None if backend else traced),
     )
+    if function is not None:
+        return _judged_in_jax(function, given if inputs is None else inputs, job, judge)
+    weights = None
+    with progress.phase("running the backend"):
+        if other is not None:
+            against, weights = backends.run_module(other, inputs, job)
+        elif backend is not None and not isinstance(against := backend(job), Mapping):
+            raise _not_tensors(against)
     # A function of the user's may have called `backends.torch`.
     if is_captured or (backend and imported and captures.is_capture(_names_in(against), [], None)):
         report = captures.judged(job, against, judge, is_renamed=bool(rename))

@@ -110,3 +110,8 @@ class Report(SimpleNamespace):
 
     def __reduce__(self) -> NoReturn:
         raise UsageError("a report does not pickle; send its findings, text() or json()")
+
+
+def worst(*reports: Report) -> Report:
+    """The first that has a fault, or else the first that did not pass, or else the first."""
+    return max(reports, key=lambda each: (each.verdict.is_fault, not each.passed))

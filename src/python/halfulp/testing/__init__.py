@@ -4,10 +4,12 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any, Literal
 
 from ..errors import UsageError
+from ..frameworks import is_jax_function
 from ..model import Model
 from ..network import Network, Path
 from ..report import Report, Verdict
 from .arguments import Arguments
+from .calling import for_jax
 from .probes import PROBES, chosen_probes, run_probes
 from .probes.bench import Outcome, ProbeFailure
 from .trial import Judged, Options, Trial
@@ -50,9 +52,9 @@ def assert_correct(
     """Checks a function's values and gradients in its own dtype. A failure's message is the report.
 
     `candidate` is a function of NumPy, torch or JAX arrays, a torch module or an `autograd.Function`.
-    `reference` says what it should compute: a function of halfulp's values, a torch function or module, or a
-    model. Only its mathematics counts, since halfulp evaluates it. `inputs` is one array, a tuple of
-    arguments or a dict of keyword arguments.
+    `reference` says what it should compute: a function of halfulp's values, a torch or JAX function or
+    module, or a model. Only its mathematics counts, since halfulp evaluates it. `inputs` is one array, a
+    tuple of arguments or a dict of keyword arguments.
 
     Gradients are checked for torch and JAX, under seeded random cotangents: by the inputs that have
     `requires_grad`, or else by every floating-point one, and by a module's parameters. A custom backward in
@@ -66,8 +68,14 @@ def assert_correct(
         raise UsageError(f'precision is {precision!r}, but must be "eager" or "fused"')
     names, options = chosen_probes(probes), Options(gradients, profile, precision, seed)
     trial = Trial(_as_function(candidate), _as_function(reference), Arguments(inputs), options)
+    if (trial.reference.is_jax or is_jax_function(candidate)) and (
+        arrays := for_jax(candidate, trial.arguments)
+    ):
+        trial = Trial(candidate, _as_function(reference), arrays, options)
     results = trial.run()
     judged = trial.judge(results)
+    if results.remark:
+        judged.report._warn(results.remark)
     report = KernelReport(judged)
     if report.unknown:
         raise AssertionError(f"the reference has no parameters for {report.unknown}\n{report.text()}")

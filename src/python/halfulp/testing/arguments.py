@@ -1,10 +1,23 @@
 """The arguments of a kernel, and the arrays among them."""
 
+import collections
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from ..errors import UsageError
-from ..judging import is_instance
+from ..frameworks import is_instance
+
+
+def _opened(nested: Any) -> tuple[list[tuple[str, Any]], Any] | None:
+    """The children and the structure of a class that is registered with JAX, such as a module of Equinox."""
+    jax = sys.modules.get("jax")
+    if jax is None or nested is None or type(nested) is dict or isinstance(nested, tuple | list):
+        return None
+    pairs, structure = jax.tree_util.tree_flatten_with_path(nested, lambda each: each is not nested)
+    if structure.node_data() is None:
+        return None
+    return [(jax.tree_util.keystr(path, simple=True), each) for path, each in pairs], structure
 
 
 def _mapped(function: Callable[[str, Any], Any], nested: Any, name: str = "") -> Any:
@@ -13,6 +26,8 @@ def _mapped(function: Callable[[str, Any], Any], nested: Any, name: str = "") ->
     def part(key: object, each: Any) -> Any:
         return _mapped(function, each, f"{name}_{key}" if name else str(key))
 
+    if (opened := _opened(nested)) is not None:
+        return opened[1].unflatten(part(*each) for each in opened[0])
     if isinstance(nested, Mapping):
         return {key: part(key, each) for key, each in nested.items()}
     if isinstance(nested, tuple) and hasattr(nested, "_fields"):
@@ -53,6 +68,10 @@ class Arguments:
     def call(self, function: Callable[..., Any], arrays: Mapping[str, Any]) -> dict[str, Any]:
         packed = self.packed(arrays)
         return _leaves(function(**packed) if self._by_keyword else function(*packed))
+
+    def invoke(self, function: Callable[..., Any], /, **arrays: Any) -> Mapping[str, Any]:
+        """As `call`, for JAX, which would sort a plain dict."""
+        return collections.OrderedDict(self.call(function, arrays))
 
     def replacing(self, arrays: Mapping[str, Any]) -> "Arguments":
         return Arguments(self.packed(arrays))

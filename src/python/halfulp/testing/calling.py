@@ -1,15 +1,15 @@
 """Calls a kernel of NumPy, torch or JAX arrays, and its backward. The caller's arrays stay as they were."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 from unittest import mock
 
 import numpy as np
 
 from ..arrays import Array, ArrayLike, to_torch
-from ..errors import require
-from ..judging import is_instance
+from ..errors import SourceError, require
+from ..frameworks import is_instance
 from .arguments import Arguments
 from .layouts import like
 
@@ -19,13 +19,17 @@ _Pullback: TypeAlias = Callable[[Mapping[str, Array]], tuple[dict[str, ArrayLike
 COTANGENT = "the cotangent"
 
 
+class NoDerivative(AssertionError):
+    """The kernel has none to judge, as a Pallas kernel with no rule."""
+
+
 class Called(NamedTuple):
     """A candidate that has run."""
 
     outputs: dict[str, Any]
     pullback: _Pullback | None
-    #: The `autograd.Function`s that its gradients go through.
-    functions: set[object]
+    #: Whether its gradients go through any of these `autograd.Function`s, hooks or rules.
+    runs_any: Callable[[Collection[object]], bool]
     #: The names of the arrays whose memory it has changed so far.
     written: Callable[[], list[str]]
 
@@ -118,23 +122,64 @@ def _run_torch(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iter
                 _opening_objects(candidate), leaves | {name: Joined.apply(leaves[name]) for name in wrt}
             )
         nodes = (getattr(each, "grad_fn", None) for each in outputs.values())
-        yield Called(outputs, pullback, functions_behind(nodes) | hooks, written)
+        own = functions_behind(nodes) | hooks
+        yield Called(outputs, pullback, lambda backwards: not own.isdisjoint(backwards), written)
 
 
 @contextlib.contextmanager
 def _run_jax(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iterator[Called]:
     jax = require("jax")
+    from ..xla.jaxpr.custom_rules import kernel_without_rule, users_rules
+    from ..xla.jaxpr.running import differentiable
+    from ..xla.jaxpr.source import Source
+
+    source = Source(candidate, arguments.arrays, arguments.invoke)
+    varied = {
+        name: source.arrays[name] for name in differentiable(source.arrays) if name in (*wrt, *source.weights)
+    }
+
+    def program() -> Any:
+        """None if it branches on values, as eager code may."""
+        with contextlib.suppress(SourceError):
+            return source.trace()[0]
 
     def pullback(cotangents: Mapping[str, Array]) -> tuple[dict[str, ArrayLike], dict[str, ArrayLike]]:
         def floats(leaves: dict[str, Any]) -> dict[str, Any]:
-            results = arguments.call(candidate, leaves)
+            results = source(source.arrays | leaves)
             return {key: results[key] for key in cotangents}
 
-        results, vjp = jax.vjp(floats, {name: arguments.arrays[name] for name in wrt})
-        seeds = {key: jax.numpy.asarray(seed, results[key].dtype) for key, seed in cotangents.items()}
-        return dict(vjp(seeds)[0]), results
+        try:
+            results, vjp = jax.vjp(floats, varied)
+            seeds = {key: jax.numpy.asarray(seed, results[key].dtype) for key, seed in cotangents.items()}
+            return dict(vjp(seeds)[0]), results
+        except Exception as error:
+            if (traced := program()) is None or (kernel := kernel_without_rule(traced)) is None:
+                raise
+            raise NoDerivative(f"JAX cannot differentiate the {kernel}, which has no custom_vjp") from error
 
-    yield Called(arguments.call(candidate, {}), pullback, set(), list)
+    def runs_any(backwards: Collection[object]) -> bool:
+        return (traced := program()) is None or not users_rules(traced).isdisjoint(backwards)
+
+    yield Called(source(source.arrays), pullback, runs_any, list)
+
+
+def for_jax(candidate: Any, arguments: Arguments) -> Arguments | None:
+    """The arguments as JAX's arrays, if they are NumPy's and the candidate is written in JAX."""
+    jax = require("jax")
+    if runner_of(candidate, arguments) is not run_numpy:
+        return None
+    converted = arguments.replacing({name: jax.numpy.array(each) for name, each in arguments.arrays.items()})
+    with run_numpy(candidate, arguments, []) as called:
+        is_jax = any(isinstance(each, jax.Array) for each in called.outputs.values())
+    try:
+        return (
+            converted
+            if is_jax and jax.eval_shape(lambda x: converted.call(candidate, x), converted.arrays)
+            else None
+        )
+    # It only hands its results to JAX.
+    except (TypeError, AttributeError):
+        return None
 
 
 @contextlib.contextmanager
@@ -147,7 +192,7 @@ def run_numpy(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Itera
         return [name for name, each in before.items() if each.tobytes() != given[name].tobytes()]
 
     try:
-        yield Called(arguments.call(candidate, {}), None, set(), written)
+        yield Called(arguments.call(candidate, {}), None, lambda _: False, written)
     finally:
         for name, each in before.items():
             np.copyto(given[name], each)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..arrays import Array, is_floating, to_torch
-from ..judging import is_instance
+from ..frameworks import is_instance
 
 #: In elements. Offsets are multiples of it, so that a kernel finds the alignment that it is used to.
 _ALIGNMENT = 128

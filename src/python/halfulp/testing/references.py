@@ -1,14 +1,18 @@
 """A reference, however it is written, as a model."""
 
+import contextlib
+import functools
 import sys
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from ..errors import DTypeError, SourceError, UnsupportedError
-from ..judging import Subject, is_instance, subject_of
+from ..frameworks import frameworks_of, is_instance
+from ..judging import Subject, subject_of
 from ..model import Model
 from ..network import Tape
 from ..value import Value
+from ..xla.jaxpr import import_function
 from .arguments import Arguments
 
 if TYPE_CHECKING:
@@ -26,6 +30,9 @@ class Reference(NamedTuple):
     #: Whether floats decide the routing, and the inputs that may.
     has_choices: bool = False
     routed_by: Collection[str] = ()
+    #: What identifies each backward of its author's that it believes.
+    backwards: Collection[object] = ()
+    is_jax: bool = False
 
 
 def _recorded(reference: Callable[..., Any], arguments: Arguments) -> Reference:
@@ -39,11 +46,16 @@ def _recorded(reference: Callable[..., Any], arguments: Arguments) -> Reference:
     return Reference(Subject(Model(tape.seal()), None), list(outputs))
 
 
+def _backwards(imported: "Routed | None") -> Collection[object]:
+    return imported.recording.functions if imported and imported.recording.has_custom_gradients else ()
+
+
 def _of_import(imported: "Routed", is_rerouted: bool = False) -> Reference:
     subject = Subject(Model(imported.network), imported.source.examples, imported)
     keys, binding = list(imported.recording.outputs), imported.binding
+    backwards = _backwards(imported)
     return Reference(
-        subject, keys, bool(binding.reads), is_rerouted, bool(binding.choices), binding.names_read
+        subject, keys, bool(binding.reads), is_rerouted, bool(binding.choices), binding.names_read, backwards
     )
 
 
@@ -56,6 +68,28 @@ def _imported(reference: Any, arguments: Arguments, is_judged: bool) -> Referenc
     with isolated():
         source = Source(reference, arguments.packed({}), opens_objects=False)
     return _of_import(import_reference(source, None, is_judged))
+
+
+def _of_jax(reference: Any, arguments: Arguments, is_judged: bool) -> Reference:
+    from ..xla.jaxpr.custom_rules import users_rules
+
+    # A kernel in another framework does not narrow its inputs as JAX would.
+    is_wide = not arguments.are_of("jax", "Array") and any(
+        str(each.dtype).endswith("float64") for each in arguments.arrays.values()
+    )
+    with sys.modules["jax"].enable_x64(True) if is_wide else contextlib.nullcontext():
+        model = import_function(
+            reference,
+            arguments.arrays,
+            invoke=arguments.invoke,
+            is_judged=is_judged,
+            is_verified=not is_judged,
+        )
+    imported = model.imported
+    backwards, read = () if is_judged else users_rules(imported.program), imported.first.consulted
+    return Reference(
+        Subject(model, None), imported.keys, bool(read), routed_by=read, backwards=backwards, is_jax=True
+    )
 
 
 def rerouted(reference: Reference, routing: Mapping[Any, Any]) -> Reference:
@@ -73,19 +107,27 @@ def reference_of(reference: Any, arguments: Arguments, is_judged: bool) -> Refer
     if not callable(reference):
         is_program = is_instance(reference, "torch", "export.ExportedProgram")
         subject = subject_of(reference, None if is_program else arguments.packed({}), is_judged)
-        return Reference(subject, list(subject.imported.recording.outputs) if subject.imported else [])
-    attempts: list[Callable[[], Reference]] = [lambda: _recorded(reference, arguments)]
-    if "torch" in sys.modules:
-        # A function such as x.max(0) has a meaning in both, and then the inputs say which is meant.
-        at = 0 if arguments.are_of("torch", "Tensor") else 1
-        attempts.insert(at, lambda: _imported(reference, arguments, is_judged))
+        imported = subject.imported
+        return Reference(
+            subject, list(imported.recording.outputs) if imported else [], backwards=_backwards(imported)
+        )
+    readers = {"torch": _imported, "jax": _of_jax}
+    order = [
+        name for name in frameworks_of(reference, list(arguments.arrays.values())) if name in sys.modules
+    ]
+    attempts = [functools.partial(readers[name], reference, arguments, is_judged) for name in order]
+    # A function such as x.max(0) has a meaning in each, and then the inputs say which is meant.
+    is_native = arguments.are_of("torch", "Tensor") or arguments.are_of("jax", "Array")
+    attempts.insert(int(is_native), functools.partial(_recorded, reference, arguments))
     failures = []
     for attempt in attempts:
         try:
             return attempt()
         except (TypeError, AttributeError, UnsupportedError) as error:
-            # PyTorch code that is refused must not be read again with halfulp's meanings.
+            # A framework's code that is refused must not be read again with halfulp's meanings.
             if isinstance(error, UnsupportedError) and not isinstance(error, SourceError):
                 raise
             failures.append(str(error))
-    raise UnsupportedError("the reference must be written with halfulp or torch:\n- " + "\n- ".join(failures))
+    raise UnsupportedError(
+        "the reference must be written with halfulp, torch or JAX:\n- " + "\n- ".join(failures)
+    )

@@ -16,9 +16,9 @@ from ..errors import UsageError
 from ..judging import check
 from ..model import Model
 from ..network import Network, Path
-from ..report import Report
+from ..report import Report, worst
 from .arguments import Arguments
-from .calling import run_numpy, runner_of
+from .calling import NoDerivative, run_numpy, runner_of
 from .references import Reference, reference_of, rerouted
 
 
@@ -47,6 +47,8 @@ class Results(NamedTuple):
     #: The arguments that it wrote to.
     written: list[str]
     shares_a_backward: bool
+    #: Why it has no gradients, if it was asked for some.
+    remark: str = ""
 
     @property
     def tensors(self) -> dict[str, Array]:
@@ -162,6 +164,7 @@ class Trial:
         wrt = _default_wrt(self.arguments) if gradients else []
         found: dict[str, Array] = {}
         again: dict[str, Array] = {}
+        remark = ""
         with scope(), run(self.candidate, self.arguments, wrt) as called:
             keys = _output_keys(self.reference, called.outputs)
             values = self._supplied({name: called.outputs[key] for name, key in keys.items()})
@@ -169,7 +172,14 @@ class Trial:
             random = random_cotangents(network, self.options.seed, dtypes)
             seeds = {name: cotangent(name, array(each, dtypes[name])) for name, each in random.items()}
             if called.pullback is not None and gradients and seeds and (wrt or network.parameter_names):
-                by_source, recomputed = called.pullback({keys[name]: each for name, each in seeds.items()})
+                try:
+                    by_source, recomputed = called.pullback(
+                        {keys[name]: each for name, each in seeds.items()}
+                    )
+                except NoDerivative as lack:
+                    if self.options.gradients:
+                        raise
+                    by_source, recomputed, remark = {}, {}, f"Only values were judged: {lack}."
                 names = self.names | _parameter_names(network, by_source.keys() - self.names)
                 found = {GRADIENT + names.get(name, name): array(each) for name, each in by_source.items()}
                 again = self._supplied(
@@ -178,11 +188,9 @@ class Trial:
             written = called.written() if finds_writes else []
         if gradients and self.options.gradients and not found:
             raise UsageError("gradients=True needs a floating-point output, and such an input or parameter")
-        imported = self.reference.subject.imported
-        shares = bool(found and imported and imported.recording.has_custom_gradients)
-        shares &= bool(imported and imported.recording.functions & called.functions)
+        shares = bool(found and self.reference.backwards and called.runs_any(self.reference.backwards))
         cotangents = {name: array(each, random[name].dtype) for name, each in seeds.items() if found}
-        return Results(values, found, cotangents, again, written, shares)
+        return Results(values, found, cotangents, again, written, shares, remark)
 
     def _by(self, reference: Reference) -> "Trial":
         return Trial(self.candidate, self._source, self.arguments, self.options, reference)
@@ -209,7 +217,7 @@ class Trial:
         if not same_bits(results.again, results.values):
             # A `custom_vjp` has a second forward function, which training runs in place of the first.
             reports.append(judge(self.network, self.feeds, results.values | results.again))
-        return max(reports, key=lambda each: (each.verdict.is_fault, not each.passed))
+        return worst(*reports)
 
     def _routing(self, results: Results) -> Mapping[Any, Any]:
         from ..pytorch.comparing.eager import Request

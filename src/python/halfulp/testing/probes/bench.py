@@ -9,7 +9,7 @@ import numpy as np
 
 from ...arrays import Array, array, is_floating
 from ...errors import Error
-from ...judging import is_instance
+from ...frameworks import is_instance
 from ...report import Finding, Verdict
 from ..layouts import axis_order, laid_out, like
 from ..trial import Judged, Mismatch, Results, Trial
