@@ -1,10 +1,10 @@
 # The extension module. In an ordinary build it leaves an importable package in <build>/python.
 nanobind_add_module(halfulp_python NB_SUPPRESS_WARNINGS NB_DOMAIN halfulp
   module.cpp tensors.cpp recording.cpp operations.cpp inspection.cpp running.cpp files.cpp judging.cpp
-  fuzzing.cpp lending.cpp pickles.cpp progress.cpp studying.cpp)
+  fuzzing.cpp lending.cpp pickles.cpp progress.cpp studying.cpp training.cpp)
 halfulp_configure(halfulp_python)
 target_compile_definitions(halfulp_python PRIVATE HALFULP_VERSION="${PROJECT_VERSION}")
-target_link_libraries(halfulp_python PRIVATE halfulp_cli)
+target_link_libraries(halfulp_python PRIVATE halfulp_cli halfulp_train)
 # The layers' symbols stay private, so that they can neither take nor give way to those of torch or onnx.
 target_link_options(halfulp_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -26,6 +26,7 @@ void bind_operations(nb::module_& module);
 void bind_inspection(nb::module_& module);
 void bind_running(nb::module_& module);
 void bind_files(nb::module_& module);
+void bind_training(nb::module_& module);
 void bind_pickles();
 void bind_judging(nb::module_& module);
 void bind_studying(nb::module_& module);

@@ -125,6 +125,7 @@ NB_MODULE(_core, module) {  // NOLINT(performance-unnecessary-value-param): nano
   bind_inspection(module);
   bind_running(module);
   bind_files(module);
+  bind_training(module);
   bind_judging(module);
   bind_studying(module);
   bind_fuzzing(module);

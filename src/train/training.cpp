@@ -8,8 +8,10 @@
 #include <halfulp/train.hpp>
 
 #include "io/tensor_file.hpp"
+#include "tensor/mapping.hpp"
 #include "tensor/text.hpp"
 #include "train/formula.hpp"
+#include "train/state.hpp"
 
 namespace halfulp {
 namespace {
@@ -98,55 +100,52 @@ struct Update {
 
 }  // namespace
 
-Training Training::step(const Optimizer& optimizer, const Parameters& gradients,
-                        const Execution& execution) const {
-  for (const Binding& parameter : parameters_.field()) gradients.of(parameter.symbol);
-  const NamedTensors named_gradients = gradients.named();
+namespace train {
 
+State stepped(const State& state, const Optimizer& optimizer, const NamedTensors& gradients,
+              const Execution& execution) {
   Formula formula;
-  NamedTensors stepped;
-  Training next(parameters_);
+  State next{.steps = state.steps + 1};
   Values results;
   std::vector<std::pair<NamedTensors*, std::string>> places;
-  for (const auto& [name, tensor] : parameters_.named()) {
-    Update update{formula, moments_, steps_, name, formula(tensor), formula(named_gradients.at(name)), {}};
+  for (const auto& [name, tensor] : state.parameters) {
+    Update update{formula, state.moments, state.steps, name, formula(tensor), formula(gradients.at(name)),
+                  {}};
     results.push_back(cast(std::visit(update, optimizer), tensor.dtype()));
-    places.emplace_back(&stepped, name);
+    places.emplace_back(&next.parameters, name);
     for (const auto& [kind, moment] : update.new_moments) {
       results.push_back(cast(moment, moment_dtype(tensor.dtype())));
-      places.emplace_back(&next.moments_, key_of(kind, name));
+      places.emplace_back(&next.moments, key_of(kind, name));
     }
   }
   const std::vector<Tensor> tensors = std::move(formula).evaluate(results, execution);
   for (std::size_t i = 0; i < tensors.size(); ++i) places[i].first->emplace(places[i].second, tensors[i]);
-  next.parameters_ = parameters_.with_named(stepped);
-  next.steps_ = steps_ + 1;
   return next;
 }
 
-void Training::save(const std::string& path) const {
-  NamedTensors tensors = parameters_.named();
-  for (const auto& moment : moments_) {
+void save_checkpoint(const std::string& path, const State& state) {
+  NamedTensors tensors = state.parameters;
+  for (const auto& moment : state.moments) {
     if (!tensors.insert(moment).second) {
       throw NameError(
           fmt::format("a checkpoint needs the name {}; rename the parameter", in_quotes(moment.first)));
     }
   }
   io::OutputFile file(path);
-  io::write_safetensors(file, tensors, {{steps_key, std::to_string(steps_)}});
+  io::write_safetensors(file, tensors, {{steps_key, std::to_string(state.steps)}});
+  for (const auto& named : tensors) require_unchanged(named.second);
   file.commit();
 }
 
-Training Training::load(const std::string& path, const Network& network) {
+State load_checkpoint(const std::string& path, const Network& network) {
   TensorFile file = io::open_tensors(path);
-  Training training(network.parameters());
+  State state;
   const std::string& steps = file.metadata[steps_key];
-  const auto [rest, error] = std::from_chars(steps.data(), steps.data() + steps.size(), training.steps_);
-  if (error != std::errc() || *rest != '\0' || training.steps_ < 0 ||
-      training.steps_ > std::int64_t{1} << 53) {
+  const auto [rest, error] = std::from_chars(steps.data(), steps.data() + steps.size(), state.steps);
+  if (error != std::errc() || *rest != '\0' || state.steps < 0 || state.steps > std::int64_t{1} << 53) {
     throw FileError(
-        fmt::format("{} is not a checkpoint; read plain weights with load_tensors and "
-                    "Parameters::with_named",
+        fmt::format("{} is not a checkpoint; read plain weights with load_tensors, and start a new "
+                    "Training from them",
                     in_quotes(path)));
   }
 
@@ -162,39 +161,66 @@ Training Training::load(const std::string& path, const Network& network) {
     if (entry) into.emplace(name, entry.mapped().read());
     return !entry.empty();
   };
-  NamedTensors parameters;
-  for (const auto& [name, initial] : training.parameters_.named()) {
-    if (!take(name, initial.type(), parameters)) throw misfit("it lacks " + in_quotes(name));
+  const Graph& graph = network.graph();
+  for (const NodeId id : graph.parameters()) {
+    const std::string name(graph.name_of(id));
+    if (!take(name, graph.node(id).type, state.parameters)) throw misfit("it lacks " + in_quotes(name));
   }
   // After the parameters, one of which may be named like a moment.
-  for (const auto& [name, initial] : parameters) {
+  for (const auto& [name, initial] : state.parameters) {
     for (const char* kind : {velocity, first_moment, second_moment}) {
-      take(key_of(kind, name), {moment_dtype(initial.dtype()), initial.shape()}, training.moments_);
+      take(key_of(kind, name), {moment_dtype(initial.dtype()), initial.shape()}, state.moments);
     }
   }
   // Running statistics were once parameters of an ONNX model, and older checkpoints hold them.
-  const Graph& graph = network.graph();
   for (const auto& [name, id] : graph.names()) {
     const Node& node = graph.node(id);
     NamedTensors held;
     if (node.kind != Node::Kind::constant || !take(name, node.type, held)) continue;
     if (!identical(held.at(name), *node.value)) {
       throw misfit(in_quotes(name) +
-                   " has another value; bind the model with it in BindOptions::initializers");
+                   " has another value; bind the model with it (in C++, BindOptions::initializers)");
     }
     for (const char* kind : {velocity, first_moment, second_moment}) file.entries.erase(key_of(kind, name));
   }
   if (!file.entries.empty()) throw misfit("it also holds " + in_quotes(file.entries.begin()->first));
-  training.parameters_ = training.parameters_.with_named(parameters);
-  return training;
+  return state;
 }
 
-std::string digest(const Parameters& parameters) {
+std::string digest(const NamedTensors& parameters) {
   std::string lines;
-  for (const auto& [name, tensor] : parameters.named()) {
+  for (const auto& [name, tensor] : parameters) {
     lines += fmt::format("{} {} {} {}\n", name.size(), name, to_string(tensor.type()), sha256(tensor));
+    require_unchanged(tensor);
   }
   return sha256(std::as_bytes(std::span(lines)));
 }
+
+}  // namespace train
+
+Training Training::step(const Optimizer& optimizer, const Parameters& gradients,
+                        const Execution& execution) const {
+  for (const Binding& parameter : parameters_.field()) gradients.of(parameter.symbol);
+  train::State state =
+      train::stepped({parameters_.named(), moments_, steps_}, optimizer, gradients.named(), execution);
+  Training next(parameters_.with_named(state.parameters));
+  next.moments_ = std::move(state.moments);
+  next.steps_ = state.steps;
+  return next;
+}
+
+void Training::save(const std::string& path) const {
+  train::save_checkpoint(path, {parameters_.named(), moments_, steps_});
+}
+
+Training Training::load(const std::string& path, const Network& network) {
+  train::State state = train::load_checkpoint(path, network);
+  Training training(network.parameters().with_named(state.parameters));
+  training.moments_ = std::move(state.moments);
+  training.steps_ = state.steps;
+  return training;
+}
+
+std::string digest(const Parameters& parameters) { return train::digest(parameters.named()); }
 
 }  // namespace halfulp

@@ -16,7 +16,15 @@ DOCS = Path(__file__).parents[2] / "docs"
 
 @pytest.mark.parametrize(
     "page",
-    ["python.md", "frameworks.md", "fuzz-python.md", "large-models.md", "scaled-matmul.md", "../README.md"],
+    [
+        "python.md",
+        "frameworks.md",
+        "training.md",
+        "fuzz-python.md",
+        "large-models.md",
+        "scaled-matmul.md",
+        "../README.md",
+    ],
 )
 def test_the_examples_run(page, tmp_path, monkeypatch):
     shutil.copy(RESNET / "plain.onnx", tmp_path / "model.onnx")

@@ -32,6 +32,7 @@ from .report import Finding, Report, Verdict
 from .run import Adjoints, Enclosure, Gradients, Parameters, Run
 from .sampling import sample_inputs
 from .studying import Study, study
+from .training import Adam, AdamW, GradientAccumulator, Seed, Sgd, Training, digest
 from .value import Symbol, Value
 from .variations import Invariance, invariance
 from .xla.jaxpr import from_jax
@@ -48,6 +49,7 @@ __all__ = [
     "f8e5m2", "f8e4m3fnuz", "f8e5m2fnuz", "i8", "i16", "i32", "i64", "u8", "u16", "u32", "u64", "boolean",
     "f4e2m1", "e8m0", "i4", "u4", "i2", "u2", "from_jax",
 ]  # fmt: skip
+__all__ += ["Training", "Sgd", "Adam", "AdamW", "GradientAccumulator", "Seed", "digest"]
 __all__ += ops.__all__
 
 __version__ = _core.version

@@ -104,8 +104,9 @@ class Network(Graph, Tabular):
         parameters = opened(parameters)
         if parameters is None:
             return None
-        whole = parameters if isinstance(parameters, Parameters) else self.parameters().replace(parameters)
-        return whole._handle
+        if isinstance(parameters, Parameters) and not parameters._by_name:
+            return parameters._handle
+        return self.parameters().replace(parameters)._handle
 
     def _table(self) -> tuple[str, Iterable[Row]]:
         groups = {"input": self.input_names, "output": self.output_names, "parameter": self.parameter_names}

@@ -1,14 +1,14 @@
 """What a computation gives: runs, gradients and parameters. All are immutable, and safe to share."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from typing import Any, Literal, NamedTuple, Unpack
+from typing import Any, Literal, NamedTuple, NoReturn, Unpack
 
-from . import _core
+from . import _core, pickling
 from .arrays import Array, ArrayLike, is_literal, to_array, to_tensor
 from .display import Row, Tabular, counted, glimpse
-from .errors import Error, SymbolError, expect
+from .errors import DTypeError, Error, SymbolError, expect
 from .graph import Graph
-from .numerics import Execution
+from .numerics import Execution, to_conventions
 from .value import Key, Keys, Symbol, Value, to_key, to_keys
 
 Provenance = Literal["complete", "sliced", "observed", "training"]
@@ -87,11 +87,33 @@ class _Arrays(Tabular, Mapping[str, Array]):
 
 
 class Parameters(_Arrays):
-    """One array for each parameter of a network."""
+    """One array for each parameter of a network.
 
-    def __init__(self, handle: _core.Parameters, network: Graph) -> None:
+    Those that were pickled, or come from a `Training` or an accumulator, go by name to any network, as a dict
+    does. Another network refuses the others.
+    """
+
+    def __init__(self, handle: _core.Parameters, network: Graph, by_name: bool = False) -> None:
         self._handle = handle
         self.network = network
+        self._by_name = by_name
+
+    @classmethod
+    def _named(cls, tensors: Mapping[str, _core.Tensor], network: Graph | None = None) -> "Parameters":
+        """Those that go by name. Without a network they get one that has nothing else."""
+        if network is not None:
+            return cls(network._handle.parameters().replaced(network._handle, tensors.items()), network, True)
+        tape = _core.Tape(to_conventions("pytorch", False))
+        for name, tensor in tensors.items():
+            tape.parameter(name, tensor)
+        sealed = tape.seal()
+        return cls(sealed.parameters(), Graph(sealed), True)
+
+    def _tensors(self) -> dict[str, _core.Tensor]:
+        return {name: self._handle.of(self.network.symbol(name)) for name in self}
+
+    def __reduce__(self) -> tuple[Callable[[bytes], "Parameters"], tuple[bytes]]:
+        return _parameters_from, (pickling.write_tensors("Parameters", {}, parameters=self._tensors()),)
 
     def __getitem__(self, key: Key) -> Array:
         return to_array(self._handle.of(self.network.symbol(key)))
@@ -102,21 +124,32 @@ class Parameters(_Arrays):
     def replace(self, replacements: Mapping[Any, ArrayLike]) -> "Parameters":
         """With some replaced, each at its own shape and dtype."""
         pairs = self.network._pairs(replacements)
-        return Parameters(self._handle.replaced(self.network._handle, pairs), self.network)
+        return Parameters(self._handle.replaced(self.network._handle, pairs), self.network, self._by_name)
 
     def step(
         self, gradients: "Gradients | Parameters", update: float | Callable[[Array, Array], ArrayLike]
     ) -> "Parameters":
         """Each replaced by parameter - update * gradient, or by `update(parameter, gradient)`."""
         by = gradients.parameters() if isinstance(gradients, Gradients) else expect(gradients, Parameters)
+        if self._by_name or by._by_name:
+            by = self.replace({name: by[name] for name in self})
         if not callable(update):
-            return Parameters(self._handle.step(by._handle, update), self.network)
+            return Parameters(self._handle.step(by._handle, update), self.network, self._by_name)
         by._handle.require_covering(self.network._handle)
         return self.replace({name: update(self[name], by[name]) for name in self})
 
     def carried(self, reopened: Graph) -> "Parameters":
         """These for the parameters that they cover, and initial values for those that `reopened` added."""
-        return Parameters(self._handle.carried(expect(reopened, Graph, "Network")._handle), reopened)
+        expect(reopened, Graph, "Network")
+        if self._by_name:
+            return Parameters._named(self._tensors(), reopened)
+        return Parameters(self._handle.carried(reopened._handle), reopened)
+
+
+# Stored pickles name this function.
+def _parameters_from(content: bytes) -> Parameters:
+    _, groups = pickling.read_tensors("Parameters", content)
+    return Parameters._named(groups["parameters"])
 
 
 class Gradients(_Arrays):
@@ -148,6 +181,9 @@ class Gradients(_Arrays):
     def parameters(self) -> Parameters:
         """The gradients of the parameters; zeros for those that `wrt` left out."""
         return Parameters(self._handle.parameters(), self.network)
+
+    def __reduce__(self) -> NoReturn:
+        raise DTypeError("Gradients cannot be pickled; send their parameters(), or a GradientAccumulator")
 
 
 class Run(_Arrays):
