@@ -179,6 +179,7 @@ def test_values_are_keys_and_pickled_parameters_do_what_others_do():
     network = tape.seal()
     gradients = network.run().backward("loss")
     assert hu.Training(network).step(hu.Sgd(0.25), gradients).parameters()[w].tolist() == [1.5, 2]
+    assert hu.Training(network).step(hu.Sgd(1), {w: [1, 2], "b": 0}).parameters()[w].tolist() == [2, 2]
     sent = again(network.parameters())
     assert list(sent) == ["w", "b"]
     assert network.run(parameters=sent.step(gradients, 0.25))["loss"] == 6.25

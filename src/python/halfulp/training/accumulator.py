@@ -4,10 +4,9 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from .. import _core, pickling
-from ..arrays import ArrayLike
 from ..display import Row, Tabular, counted
 from ..errors import expect
-from ..graph import Graph
+from ..graph import Feeds, Graph
 from ..run import Parameters
 from .arguments import Trainable, Type, require_alike, to_gradients, to_trainable, types_of
 
@@ -35,9 +34,9 @@ class GradientAccumulator(Tabular):
         """Of the gradients in it."""
         return self._handle.count()
 
-    def add(self, gradients: Mapping[str, ArrayLike]) -> None:
+    def add(self, gradients: Feeds) -> None:
         """Adds one gradient for each parameter. If that fails, nothing was added."""
-        self._handle.add(list(to_gradients(gradients, self._types).values()))
+        self._handle.add(list(to_gradients(gradients, self._types, self._network).values()))
 
     def merge(self, other: "GradientAccumulator") -> None:
         """Adds all the terms of `other`. `a + b` and `sum` give a new accumulator instead."""

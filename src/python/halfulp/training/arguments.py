@@ -8,7 +8,7 @@ from .. import _core
 from ..arrays import DTYPES, ArrayLike, is_literal, to_tensor, type_text
 from ..errors import DTypeError, RangeError, ShapeError, SymbolError, UsageError, expect
 from ..files import require_whole
-from ..graph import Graph
+from ..graph import Feeds, Graph
 from ..model import Model
 from ..network import Network
 from ..run import Gradients, Parameters
@@ -64,12 +64,15 @@ def require_alike(own: Mapping[str, Type], other: Mapping[str, Type], what: str)
             raise SymbolError(f"{what} has {name!r}, which is none of these parameters")
 
 
-def to_gradients(given: Mapping[str, ArrayLike], types: Mapping[str, Type]) -> dict[str, _core.Tensor]:
+def to_gradients(given: Feeds, types: Mapping[str, Type], network: Graph | None) -> dict[str, _core.Tensor]:
     """One for each of `types`, in that order. The gradients that a scan has of other values are left out."""
     require_mapping(given, "the result of backward(), an accumulator's mean() or a dict of arrays")
     tensors = {}
-    for name in types if isinstance(given, Gradients) else given:
-        array = given[name]
+    for key in types if isinstance(given, Gradients) else given:
+        array = given[key]
+        name = (
+            expect(key, str, "a name") if network is None or isinstance(key, str) else network.node(key).name
+        )
         tensors[name] = to_tensor(array, types[name].dtype if name in types and is_literal(array) else None)
     require_alike(types, types_of(tensors), "the gradient")
     return {name: tensors[name] for name in types}

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterable
 from typing import TypeAlias
 
+import numpy as np
+
 from .. import _core
 from ..arrays import Array, DTypeLike, dtype_name, to_array
 from .arguments import natural, real
@@ -11,7 +13,7 @@ _Shape: TypeAlias = int | Iterable[int]
 
 
 def _extents(shape: _Shape) -> list[int]:
-    return [natural(extent, "an extent") for extent in (shape if isinstance(shape, Iterable) else [shape])]
+    return [natural(extent, "an extent") for extent in (shape if np.iterable(shape) else [shape])]
 
 
 class Seed:

@@ -9,7 +9,7 @@ from .. import _core, pickling
 from ..arrays import ArrayLike, to_tensors
 from ..display import Row, Tabular, counted
 from ..files import Path
-from ..graph import Graph
+from ..graph import Feeds, Graph
 from ..numerics import Execution
 from ..run import Parameters
 from .arguments import Trainable, require_mapping, to_gradients, to_parameters, to_trainable, types_of
@@ -43,11 +43,10 @@ class Training(Tabular):
     def steps(self) -> int:
         return self._state.steps
 
-    def step(
-        self, optimizer: Optimizer, gradients: Mapping[str, ArrayLike], **execution: Unpack[Execution]
-    ) -> "Training":
+    def step(self, optimizer: Optimizer, gradients: Feeds, **execution: Unpack[Execution]) -> "Training":
         """The next training. It runs in f64, and rounds each parameter and moment once."""
-        chosen, tensors = to_optimizer(optimizer), to_gradients(gradients, types_of(self._tensors))
+        chosen = to_optimizer(optimizer)
+        tensors = to_gradients(gradients, types_of(self._tensors), self._network)
         state = self._state.stepped(chosen, tensors, execution)
         return Training.__new__(Training)._start(state, self._tensors, self._network)
 
