@@ -292,6 +292,7 @@ class Judge {
     }
     if (direction_) return give(Verdict::imprecise, "its errors all point toward zero");
     if (outliers_.are_found()) {
+      result_.is_uneven = !is_spread && tally_.beyond == 0;
       return give_other_function(fmt::format(
           "a part of it errs {:.3g} times as much as the backend does elsewhere, and {:.2g} times is allowed",
           outliers_.worst, outliers_.limit));

@@ -8,6 +8,7 @@
 
 #include "autodiff/pullback.hpp"
 #include "check/budget/arrays.hpp"
+#include "check/layer_norms.hpp"
 #include "check/unspecified.hpp"
 #include "graph/recorder.hpp"
 #include "io/model.hpp"
@@ -155,7 +156,12 @@ void Subject::record_gradients(const TensorFile& against, const CheckOptions& op
   Symbols symbols;
   for (const NodeId id : wrt) symbols.push_back(forward.graph().symbol(id));
   Tape tape = forward.reopen();
+  // Only the derivative rules of these are borrowed.
+  const auto rows = rows_of_layer_norms(forward.graph());
+  for (const auto& [id, operation] : rows) TapeRecorder::of(tape).substitute(id, operation);
   const Adjoints adjoints = tape.vjp(forward[*options.grad], tape.constant(seed), symbols);
+  for (const auto& [id, operation] : rows)
+    TapeRecorder::of(tape).substitute(id, forward.graph().node(id).operation);
   for (Claim& claim : gradients) {
     const auto place = std::lower_bound(wrt.begin(), wrt.end(), claim.node) - wrt.begin();
     claim.node = tape.graph().id_of(adjoints.gradients()[place]);

@@ -1,3 +1,5 @@
+#include "ops/norms.hpp"
+
 #include <fmt/core.h>
 
 #include <halfulp/nn.hpp>
@@ -116,26 +118,17 @@ Value rms_norm_recipe(const Call& call) {
   return affine(rms_scaled(call[0], over(call.integers("axes"), call)), call, 1, false);
 }
 
-/// A weight or a bias for each row. On the CPU, PyTorch adds the rows' shares of its gradient in memory, as a
-/// scatter does, and so rounds each addition to the dtype.
-Value on_each_row(const Value& weight, const Shape& shape) {
-  static const Recipe recipe(
-      "on_each_row", [](const Call& c) { return broadcast(c[0], c.integers("shape")); },
-      {[](const Call& c, const Value& g) {
-        const Value rows = reshape(g, {g.size() / c[0].size(), c[0].size()});
-        const Value total = sum(rows, 0, true), first = g.constant(Tensor::filled({i64, rows.shape()}, 0));
-        return reshape(computed_as(total, scatter_add(full_like(total, 0), first, rows, 0)), c[0].shape());
-      }});
+Value spread_over(const Value& weight, const Shape& shape) {
   const bool is_row = weight.rank() < std::ssize(shape) && element_count(shape) > 0 &&
                       std::equal(weight.shape().rbegin(), weight.shape().rend(), shape.rbegin());
-  return is_row ? recipe({weight}, {{"shape", shape}}) : weight;
+  return is_row ? on_each_row(weight, shape) : weight;
 }
 
 Value layer_norm_recipe(const Call& call) {
   require_spreading("layer_norm", call);
   Value y = standardised(call[0], over(call.integers("axes"), call));
-  if (call.size() > 1) y = y * on_each_row(call[1], y.shape());
-  return call.size() > 2 ? y + on_each_row(call[2], y.shape()) : y;
+  if (call.size() > 1) y = y * spread_over(call[1], y.shape());
+  return call.size() > 2 ? y + spread_over(call[2], y.shape()) : y;
 }
 
 /// The call of a norm along the last axis of the first two operands' sum, and of the operand `addend` if
@@ -195,6 +188,17 @@ Value over_axes(std::string_view name, const Value& x, const OptionalValue& weig
 }
 
 }  // namespace
+
+Value on_each_row(const Value& weight, const Shape& shape) {
+  static const Recipe recipe(
+      "on_each_row", [](const Call& c) { return broadcast(c[0], c.integers("shape")); },
+      {[](const Call& c, const Value& g) {
+        const Value rows = reshape(g, {g.size() / c[0].size(), c[0].size()});
+        const Value total = sum(rows, 0, true), first = g.constant(Tensor::filled({i64, rows.shape()}, 0));
+        return reshape(computed_as(total, scatter_add(full_like(total, 0), first, rows, 0)), c[0].shape());
+      }});
+  return recipe({weight}, {{"shape", shape}});
+}
 
 template <>
 std::vector<Builtin> builtins_of<Family::norm>() {

@@ -16,6 +16,10 @@ bool is(const Node& node, p::Binary function) {
   return zip != nullptr && zip->function == function;
 }
 
+bool scatters(const Node& node) {
+  return node.operation && std::get_if<p::Scatter>(node.operation->primitive()) != nullptr;
+}
+
 Network steps_of(const Graph& graph, const Node& node) {
   Tape tape(graph.conventions());
   Values operands;
@@ -44,7 +48,10 @@ std::vector<RecipeRole> roles_by_use(const Graph& steps, NodeId result) {
       if (declared && k != (declared == Declaration::computed_as ? 1 : 0)) continue;
       RecipeRole& role = roles[step.operands[k]];
       role.carries_errors = true;
-      role.before_reduction = role.before_reduction || sums || roles[id].before_reduction;
+      // A sum that is declared to be a scatter is added in memory, however wide its result.
+      const bool is_in_memory =
+          declared == Declaration::computed_as && scatters(steps.node(step.operands[k]));
+      role.before_reduction = role.before_reduction || sums || is_in_memory || roles[id].before_reduction;
       if (scales) is_scaled[step.operands[k]] = true;
     }
   }
