@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "check/causes/units.hpp"
 #include "check/coverage.hpp"
 #include "check/hypotheses.hpp"
 #include "check/judging.hpp"
@@ -48,6 +49,7 @@ class Reporter {
 
   void fill(Report& report) const {
     int diagnosed = 0;
+    bool has_tried_pass = false;
     std::vector<bool> has_numbers;
     report.verdict = Verdict::exact;
     for (std::size_t i = 0; i < subject_.claims().size(); ++i) {
@@ -62,8 +64,13 @@ class Reporter {
       }
       const bool is_costly = subject_.is_deep(claim.node) && diagnosed > 0;
       if (options_.diagnose && is_fault(finding.verdict) && diagnosed < most_diagnoses && !is_costly &&
-          diagnose(results_[i], finding))
+          diagnose(claim, results_[i], finding))
         ++diagnosed;
+      if (options_.diagnose && !has_tried_pass && finding.verdict == Verdict::ok &&
+          passes_may_show_unit(subject_, claim, options_.profile)) {
+        has_tried_pass = true;
+        name_unit(claim, finding);
+      }
       if (finding.verdict <= Verdict::ok) finding.same_function = true;
       has_numbers.push_back(finding.verdict > Verdict::ok || results_[i].has_numbers);
       report.verdict = std::max(report.verdict, finding.verdict);
@@ -83,18 +90,34 @@ class Reporter {
     bool has_numbers = false, has_nan = false;
   };
 
-  /// By its worst part. False if there is no cause to look for.
-  bool diagnose(const Result& result, Finding& finding) const {
-    if (result.parts.empty()) return false;
-    const std::size_t lead = leading_part(result.parts);
-    if (result.parts[lead].judgement.is_not_fused) return false;
+  CheckOptions for_diagnosis() const {
     CheckOptions options = options_;
     // It can be stopped, but its length is not known.
     if (options_.execution.progress)
       options.execution.progress = [&](std::int64_t, std::int64_t) {
         options_.execution.progress(progress_steps - 1, progress_steps);
       };
-    explain(tiled_.regions.of_claims({result.positions[lead]}), result.parts[lead].judgement, options,
+    return options;
+  }
+
+  bool name_unit(const Claim& claim, Finding& finding) const {
+    const std::optional<Finding::Explanation> unit = unit_behind(subject_, claim, for_diagnosis().execution);
+    if (unit) finding.explanations.insert(finding.explanations.begin(), *unit);
+    return unit.has_value();
+  }
+
+  /// By its worst part. False if there is no cause to look for.
+  bool diagnose(const Claim& claim, const Result& result, Finding& finding) const {
+    if (result.parts.empty()) return false;
+    const std::size_t lead = leading_part(result.parts);
+    if (result.parts[lead].judgement.is_not_fused) return false;
+    if (may_show_unit(subject_, claim) && name_unit(claim, finding)) {
+      finding.is_diagnosed = true;
+      finding.same_function = true;
+      if (finding.local_error < gross_error) finding.verdict = Verdict::imprecise;
+      return true;
+    }
+    explain(tiled_.regions.of_claims({result.positions[lead]}), result.parts[lead].judgement, for_diagnosis(),
             finding);
     return true;
   }

@@ -57,7 +57,6 @@ class Checker {
     std::map<std::size_t, Judgement> quantised = judge_quantised();
     allow_for_branches();
     retry_carefully();
-    retry_as_written();
     retry_as_accepted();
     results_.merge(quantised);
   }
@@ -171,28 +170,6 @@ class Checker {
                                 : ", so either way was allowed");
       if (is_blind) finding.verdict = Verdict::inconclusive;
       results_[claim] = std::move(result);
-    }
-  }
-
-  /// A backend that keeps the model's own f32 steps rounds in few places, and one of those may outweigh the
-  /// others in some rows. The ensemble of eager code, which rounds everywhere, has no such rows.
-  void retry_as_written() {
-    const auto is_wider = [](const NodeFacts& node) { return node.storage.written != node.storage.dtype; };
-    if (std::ranges::none_of(regions_.facts, is_wider)) return;
-    Claims claims = failures();
-    std::erase_if(claims, [&](std::size_t claim) { return !results_.at(claim).is_uneven; });
-    Trial literal = trial(Effort::follow_branches);
-    literal.as_written = true;
-    for (const auto& [claim, result] : sweep(regions_, claims, literal, options_).judgements) {
-      if (result.finding.verdict != Verdict::ok) continue;
-      Judgement& kept = results_.at(claim);
-      kept.location = {};
-      kept.finding.verdict = Verdict::ok;
-      kept.finding.reason.clear();
-      kept.finding.same_function.reset();
-      kept.finding.budget_used = result.finding.budget_used;
-      kept.finding.smallest_visible =
-          std::min(gross_error, kept.finding.smallest_visible + kept.finding.local_error);
     }
   }
 

@@ -176,11 +176,13 @@ class Judge {
             static_cast<double>(got_.size()) / static_cast<double>(element_count(evidence_.claim.whole));
         keep_affordable(suspects, steps->work(), share * most_fitting_work);
       }
-      direction_ = fault_among(suspects, evidence_.storage, *errors_);
+      direction_ = fault_among(suspects, evidence_.storage, evidence_.estimate.shrinkage, *errors_);
       finding_.rms_z = errors_->level_of(errors_->error);
     }
     if (!tally_.all_rounded_right && !evidence_.state.fused)
       outliers_ = outliers_in(*errors_, format, evidence_.claim.is_gradient);
+    if (outliers_.are_found())
+      outliers_ = outliers_in(*errors_, format, evidence_.claim.is_gradient, errors_from_exact());
     const double rest =
         finding_.rms_z *
         std::sqrt(direction_ && direction_->explanation.figure ? 1 - direction_->explanation.share : 1);
@@ -190,6 +192,14 @@ class Judge {
                          : level < 0.5                 ? "between"
                          : level <= limit_             ? "eager"
                                                        : "worse than eager";
+  }
+
+  Elements errors_from_exact() const {
+    Elements errors = evidence_.state.arrays.added(got_, evidence_.exact, -1).values();
+    for (std::size_t i = 0; i < errors.size(); ++i) {
+      if (!std::isfinite(errors[i])) errors[i] = errors_->error[i];
+    }
+    return errors;
   }
 
   /// The least relative error that cannot pass: as even noise, as noise in proportion, or as a factor.
@@ -210,7 +220,7 @@ class Judge {
     const Elements ones(errors_->error.size(), std::sqrt(mean_square));
     const double by_size =
         1.1 * limit_ / std::min(errors_->level_of(errors_->centre), errors_->level_of(ones));
-    const double excused = 2.1 * rounded_number * evidence_.storage.unit();
+    const double excused = 2.1 * (rounded_number * evidence_.storage.unit() + evidence_.estimate.shrinkage);
     return std::max(by_size + excused / std::sqrt(freedom_), excused) + (is_within_budget() ? own : 0);
   }
 
@@ -292,7 +302,6 @@ class Judge {
     }
     if (direction_) return give(Verdict::imprecise, "its errors all point toward zero");
     if (outliers_.are_found()) {
-      result_.is_uneven = !is_spread && tally_.beyond == 0;
       return give_other_function(fmt::format(
           "a part of it errs {:.3g} times as much as the backend does elsewhere, and {:.2g} times is allowed",
           outliers_.worst, outliers_.limit));

@@ -57,8 +57,6 @@ struct Judgement {
   bool is_lost_in_rounding = false;
   /// Its errors come from rounding to 16 bits or fewer.
   bool is_narrow = false;
-  /// It fails only because a part of it errs more than the rest.
-  bool is_uneven = false;
   /// It fails only because a fused kernel was demanded.
   bool is_not_fused = false;
   Norms norms;

@@ -5,6 +5,7 @@
 
 #include "check/hypotheses.hpp"
 #include "emulated/emulated.hpp"
+#include "emulated/units.hpp"
 #include "io/file.hpp"
 #include "io/json.hpp"
 #include "io/model.hpp"
@@ -107,6 +108,8 @@ std::shared_ptr<const Profile::Data> data_of(const io::Json& json, const std::st
                    place = whole + ", at " + in_quotes(key);
                    read_member(key, value, data);
                  }
+                 place = whole;
+                 emulated::check(data.assumptions.machine);
                });
   return std::make_shared<const Profile::Data>(std::move(data));
 }
@@ -119,6 +122,8 @@ Profile Profile::load(const std::string& name_or_path) {
   for (const auto& [name, text] : built_ins) {
     if (name == name_or_path) return Profile(data_of(io::parse_json(text, name), name_or_path));
   }
+  if (std::ranges::count(emulated::unit_names, name_or_path) > 0)
+    return Profile(data_of(io::JsonObject{{"unit", name_or_path}}, name_or_path));
   try {
     return Profile(data_of(io::read_json(name_or_path), name_or_path));
   } catch (const FileError& error) {
@@ -135,6 +140,7 @@ std::vector<std::string> Profile::built_in() {
   std::vector<std::string> names;
   names.reserve(built_ins.size());
   for (const auto& [name, text] : built_ins) names.emplace_back(name);
+  names.insert(names.end(), emulated::unit_names.begin(), emulated::unit_names.end());
   return names;
 }
 

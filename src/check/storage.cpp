@@ -101,7 +101,7 @@ std::vector<NodeStorage> storage_of(const Subject& subject) {
     const Node& node = graph.node(id);
     NodeStorage& here = storage[id];
     const DType own = own_dtype(graph, node);
-    here.dtype = here.written = own;
+    here.dtype = own;
     if (!node.operation) continue;
     const Ends &from = sources[id], &to = results[id];
     const DType by_sources = to.finest == f64 ? own : coarser(own, from.finest.value_or(f32));

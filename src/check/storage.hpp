@@ -13,8 +13,6 @@ class Subject;
 struct NodeStorage {
   /// For a node that gives no float, that of its operands.
   DType dtype = f32;
-  /// The same as the model has it, which is never coarser.
-  DType written = f32;
   /// A wider tensor is supplied that follows from this node with no reduction in between. So the backend has
   /// kept the last reduction, and all that comes after it, in the node's own dtype.
   bool ends_wide = false;

@@ -151,13 +151,12 @@ class Sweeper {
   StepContext context_of(NodeId id, std::uint64_t purpose) {
     const NodeFacts& facts = regions_.facts[id];
     const NodeStorage& storage = facts.storage;
-    const DType dtype = trial_.as_written ? storage.written : storage.dtype;
     return {.state = &state_,
             .bounds = needs_[id].bounds,
             .members = needs_[id].members,
             .salt = mixed(mixed(options_.seed, purpose), facts.origin),
             .backward = facts.is_backward,
-            .dtype = dtype,
+            .dtype = storage.dtype,
             .ends_wide = storage.ends_wide && !trial_.fused,
             .is_result = storage.is_result,
             .rounds_to_storage = !storage.ends_wide && !trial_.fused,

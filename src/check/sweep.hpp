@@ -21,8 +21,6 @@ struct Trial {
   /// As in `SweepState`.
   bool fused = false;
   Midpoints midpoints = Midpoints::as_branches;
-  /// Each step is held in the dtype that the model gives it, and in no narrower one.
-  bool as_written = false;
   /// Whether to fit the errors of narrow tensors to the directions of faults.
   bool fits = true;
   /// Keeps the errors as they are, with nothing fitted.

@@ -116,3 +116,34 @@ def test_a_file_from_before_the_declarations_gets_those_of_its_built_ins():
     inputs, cotangent = {"x": 10 * X}, RANDOM.standard_normal(X.shape).astype("f4")
     dump = torch_dump(lambda x: x.softmax(-1), inputs, cotangent)
     assert h.check(model, inputs, dump, grad="y", cotangent=cotangent)
+
+
+def in_steps(x, w, b):
+    centred = x - h.mean(x, -1, keepdims=True)
+    return centred * h.rsqrt(h.mean(centred * centred, -1, keepdims=True) + 1e-5) * w + b
+
+
+def as_operator(x, w, b):
+    return h.layer_norm(x, w, b, eps=1e-5)
+
+
+def without_centring(x, w, b):
+    return x * h.rsqrt(h.mean(x * x, -1, keepdims=True) + 1e-5) * w + b
+
+
+@pytest.mark.parametrize("weights", ["f2", "f4"])
+@pytest.mark.parametrize(
+    ("norm", "passes"), [(as_operator, True), (in_steps, True), (without_centring, False)]
+)
+def test_only_a_layer_norm_may_add_the_gradient_of_its_bias_in_memory_however_it_is_spelled(
+    norm, passes, weights
+):
+    random = np.random.default_rng(2)
+    x, cotangent = random.standard_normal((2, 512, 48)).astype("f2")
+    inputs = {"x": x, "w": W.astype(weights), "b": W.astype(weights)}
+    network = network_of(lambda x, w, b: h.cast(norm(h.cast(x, weights), w, b), "f16"), **inputs)
+    # As PyTorch does on the CPU with one thread, even for weights in f32.
+    dump = {"grad/b": np.cumsum(cotangent, 0, dtype="f2")[-1].astype(weights)}
+    options = {"against": dump, "grad": "y", "cotangent": cotangent}
+    assert h.check(network, inputs, **options)["grad/b"].verdict.passed == passes
+    assert h.check(network, inputs, precision="fused", **options)["grad/b"].verdict.is_fault

@@ -21,6 +21,8 @@ TRAINING = [
     ("gpt2", float32, "eager", "right", True),
     ("t5", bfloat16, "sdpa", "right", False),
     ("whisper", float32, "sdpa", "right", True),
+    # Its state is f32 but for one rounding that whole rows share.
+    ("mamba", bfloat16, None, "left", False),
 ]
 
 

@@ -81,6 +81,7 @@ Estimate Estimate::given(const Tensor& value) {
   const double first = value.at(0);
   const bool is_short = unrepeated(value).size() == 1 && (!(std::abs(first) < 1e30) || holds(bf16, first));
   estimate.digits = is_short ? 1 : format_of(value.dtype()).precision;
+  estimate.is_fp8 = size_of(value.dtype()) == 1;
   return estimate;
 }
 
@@ -223,6 +224,8 @@ Estimate with_local(const StepContext& context, const Estimate& inherited,
   result.samples = inherited.samples;
   result.digits = inherited.digits;
   result.may_branch = inherited.may_branch;
+  result.is_fp8 = inherited.is_fp8;
+  result.shrinkage = inherited.shrinkage;
   result.role = inherited.role;
   result.centre = inherited.centre;
   return result;

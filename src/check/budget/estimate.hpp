@@ -96,6 +96,11 @@ struct Estimate {
   /// It depends on a branch, other than a forward `where`, whose operands the backend has rounded.
   bool may_branch = false;
 
+  /// It is fp8, but for scales, so a matrix unit may take it as that.
+  bool is_fp8 = false;
+  /// About the share of it that matrix units have cut off on the way. That acts as a factor, not as noise.
+  double shrinkage = 0;
+
   /// A tensor that the backend has as it is.
   static Estimate given(const Tensor& value);
 

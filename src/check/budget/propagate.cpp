@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check/budget/levels.hpp"
+#include "check/budget/matrix_unit.hpp"
 #include "check/budget/quantiser.hpp"
 #include "check/budget/ties/candidates.hpp"
 #include "check/storage.hpp"
@@ -276,6 +277,7 @@ Estimate of_primitive(const Step& given) {
     return result;
   }
   add_jumps(step, result);
+  if (step.assumptions().machine.unit) follow_units(step, result);
   if (step.assumptions().one_pass_variance || step.assumptions().unbiased_variance)
     follow_variance(step, result);
   return result;

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "check/budget/estimate.hpp"
+#include "check/budget/matrix_unit.hpp"
 #include "tensor/tiles/box.hpp"
 
 namespace halfulp::checking {
@@ -253,7 +253,9 @@ Estimate contraction(const Step& step) {
     terms.extra = arrays.added(terms.extra ? *terms.extra : zeros(step.type.shape), more, scale);
   };
 
-  const std::optional<NumberFormat>& narrowed = step.assumptions().machine.operands;
+  const std::span<const Estimate> factors = step.operands.first(2);
+  const emulated::UnitRow* row = row_for_product(step, factors);
+  const std::optional<NumberFormat> narrowed = narrowing_of(step, row, factors);
   if (narrowed && narrowed->precision < step.stored().precision) {
     for (const std::size_t k : {0, 1}) {
       StepContext context = step;
@@ -289,6 +291,14 @@ Estimate contraction(const Step& step) {
     add_extra(arrays.each(terms.squares, [&](double q) { return std::sqrt(q) + typical; }),
               32 * step.working().unit());
     terms.extra_reach = 32;
+  }
+  if (row != nullptr) {
+    const UnitError error = error_on_unit(step, *row, std::span(values).first(2), result.value, terms.squares,
+                                          count, terms.ordered);
+    add_extra(error.sigma, 1);
+    terms.extra_reach = 32;
+    // A factor that is truncated loses about 0.7 of its unit roundoff.
+    result.shrinkage = error.shrinkage + (narrowed ? 1.4 * narrowed->unit() : 0);
   }
 
   inherit_through_product(step, x, magnitudes, squares, result);

@@ -52,14 +52,14 @@ double rounding_of(double number, const NumberFormat& storage) {
 }
 
 /// The factor that rounding alone may put on a suspect's step.
-double allowed_factor(const Suspect& suspect, const NumberFormat& storage) {
+double allowed_factor(const Suspect& suspect, const NumberFormat& storage, double bias) {
   if (suspect.kind != Suspect::Kind::factor) return 0;
-  return storage.unit() * (suspect.number != 0 ? rounded_number : unexplained_factor);
+  return bias + storage.unit() * (suspect.number != 0 ? rounded_number : unexplained_factor);
 }
 
-double excess_of(const Fit& fit, const NumberFormat& storage, const Errors& errors) {
+double excess_of(const Fit& fit, const NumberFormat& storage, double bias, const Errors& errors) {
   const double chance = significant * standard_error(fit, errors),
-               allowed = allowed_factor(*fit.suspect, storage);
+               allowed = allowed_factor(*fit.suspect, storage, bias);
   // The allowance is a worst case, and a large tensor's amount is nearly normal: it does not take both in
   // full.
   const bool is_large = effective_count(errors) >= many_elements;
@@ -114,7 +114,8 @@ void keep_affordable(Suspects& suspects, double work_of_run, double most_work) {
   suspects.resize(count);
 }
 
-std::optional<Direction> fault_among(const Suspects& suspects, const NumberFormat& storage, Errors& errors) {
+std::optional<Direction> fault_among(const Suspects& suspects, const NumberFormat& storage, double bias,
+                                     Errors& errors) {
   std::vector<Fit> fits;
   for (const Suspect& suspect : suspects) {
     Fit fit(suspect, errors);
@@ -139,11 +140,11 @@ std::optional<Direction> fault_among(const Suspects& suspects, const NumberForma
   Fit& best = *std::ranges::max_element(fits, {}, &Fit::share);
   const double nearly = best.suspect->kind == Suspect::Kind::factor ? 0.85 * best.share : best.share;
   for (Fit& fit : fits) {
-    if (fit.share < nearly || excess_of(fit, storage, errors) > 1) continue;
-    take_off(fit, allowed_factor(*fit.suspect, storage));
+    if (fit.share < nearly || excess_of(fit, storage, bias, errors) > 1) continue;
+    take_off(fit, allowed_factor(*fit.suspect, storage, bias));
     return {};
   }
-  const double excess = excess_of(best, storage, errors);
+  const double excess = excess_of(best, storage, bias, errors);
   errors.error = std::move(whole);
   best.update(errors);
   return Direction{best.explanation(), excess};

@@ -35,9 +35,10 @@ struct Direction {
   double excess;
 };
 
-/// The suspect whose fit no rounding in `storage` could have made, if there is one. What a rounded constant
-/// explains is taken off the errors, whether there is or not.
-std::optional<Direction> fault_among(const Suspects& suspects, const NumberFormat& storage, Errors& errors);
+/// The suspect whose fit neither a rounding in `storage` nor a factor of up to 1 + `bias` could have made, if
+/// there is one. What those explain is taken off the errors, whether there is or not.
+std::optional<Direction> fault_among(const Suspects& suspects, const NumberFormat& storage, double bias,
+                                     Errors& errors);
 
 /// An honest backend may make a factor of 1 + this many units of its storage, by rounding one number.
 inline constexpr double rounded_number = 1.1;

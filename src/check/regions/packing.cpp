@@ -24,7 +24,7 @@ struct PackedTensor {
 };
 
 HALFULP_FIELDS(PackedTensor, distinct, shape, bytes)
-HALFULP_FIELDS(NodeStorage, dtype, written, ends_wide, is_result, is_scaled, coarsest)
+HALFULP_FIELDS(NodeStorage, dtype, ends_wide, is_result, is_scaled, coarsest)
 HALFULP_FIELDS(RecipeRole, number, carries_errors, follows_data, before_reduction, may_be_regrouped,
                is_rounded_result)
 HALFULP_FIELDS(NodeFacts, origin, name, storage, is_backward, is_deep, is_all_f64, is_computed, is_cast,
@@ -32,8 +32,7 @@ HALFULP_FIELDS(NodeFacts, origin, name, storage, is_backward, is_deep, is_all_f6
 HALFULP_FIELDS(TileClaim, node, dtype, is_gradient, is_output, whole, start)
 HALFULP_FIELDS(Norms, size, local, inherited, total)
 HALFULP_FIELDS(Judgement, finding, flips, kinks, has_unfollowed_flips, may_branch, midpoints, numbers,
-               has_nan, passes_as_zero, is_lost_in_rounding, is_narrow, is_uneven, is_not_fused, norms,
-               location, kept)
+               has_nan, passes_as_zero, is_lost_in_rounding, is_narrow, is_not_fused, norms, location, kept)
 BOOST_DESCRIBE_STRUCT(Location, (), (by_axis, cells))
 
 }  // namespace halfulp::checking

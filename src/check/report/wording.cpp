@@ -134,6 +134,9 @@ std::vector<std::string> remarks(const Report& report) {
     const bool has_size = !finding.histogram.empty() && finding.smallest_visible < 1 &&
                           (finding.worst || finding.total_error < 1);
     if (has_size) last = &finding;
+    if (finding.verdict == Verdict::ok && !finding.explanations.empty() && finding.explanations[0].share == 1)
+      lines.push_back(
+          fmt::format("In {}, {}.", in_quotes(finding.name), finding.explanations[0].description));
     statistical += finding.statistical ? 1 : 0;
     // A pass with a larger floor than any dtype's is that of a zero.
     if (has_size && finding.verdict <= Verdict::ok && finding.smallest_visible <= 0.25 &&

@@ -68,9 +68,14 @@ double furthest_member(const Errors& errors, const Parts& parts, const Elements&
   return std::sqrt(furthest);
 }
 
-void examine(const Errors& errors, const Parts& parts, double level, Outliers& outliers) {
+void examine(const Errors& errors, std::span<const double> from_exact, const Parts& parts, double level,
+             Outliers& outliers) {
   if (parts.count < 2) return;
-  const Elements got = parts.squares(errors, errors.error);
+  Elements got = parts.squares(errors, errors.error);
+  if (!from_exact.empty()) {
+    std::ranges::transform(got, parts.squares(errors, from_exact), got.begin(),
+                           [](double a, double b) { return std::min(a, b); });
+  }
   const Elements allowed =
       parts.sums([&](std::size_t i) { return outliers.variance[i] * square(errors.weight[i]); });
   double worst = 0;
@@ -84,7 +89,8 @@ void examine(const Errors& errors, const Parts& parts, double level, Outliers& o
 
 }  // namespace
 
-Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_gradient) {
+Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_gradient,
+                     std::span<const double> from_exact) {
   const std::size_t size = errors.error.size();
   Elements spread(size);
   for (std::size_t m = 0; m < errors.members.size(); ++m) {
@@ -117,18 +123,19 @@ Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_g
     outliers.variance[i] = std::max(own, square(format.ulp(errors.centre[i])) / 12) + 2 * square(doubt[i]);
   }
 
-  examine(errors, rows, level, outliers);
-  examine(errors, runs, level, outliers);
+  examine(errors, from_exact, rows, level, outliers);
+  examine(errors, from_exact, runs, level, outliers);
   const std::int64_t across = (columns + tile_side - 1) / tile_side;
   const auto tile_of = [&](std::int64_t i) {
     return i / columns / tile_side * across + i % columns / tile_side;
   };
-  examine(errors, Parts(size, tile_of), level, outliers);
+  examine(errors, from_exact, Parts(size, tile_of), level, outliers);
   auto stride = static_cast<std::int64_t>(size);
   for (const std::int64_t extent : errors.shape) {
     stride /= extent;
     if (extent > 1 && extent < static_cast<std::int64_t>(size))
-      examine(errors, Parts(size, [&](std::int64_t i) { return i / stride % extent; }), level, outliers);
+      examine(errors, from_exact, Parts(size, [&](std::int64_t i) { return i / stride % extent; }), level,
+              outliers);
   }
   return outliers;
 }

@@ -20,6 +20,9 @@ struct Outliers {
 };
 
 /// `errors` has members, and was rounded to `format` in the end.
-Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_gradient);
+/// `from_exact` is the distance from `exact`, or empty. That is an honest backend, whose few roundings may
+/// fall unevenly, so a part that is near it does not stand out.
+Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_gradient,
+                     std::span<const double> from_exact = {});
 
 }  // namespace halfulp::checking

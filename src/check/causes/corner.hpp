@@ -1,0 +1,14 @@
+#pragma once
+
+#include <halfulp/network.hpp>
+
+#include "check/region.hpp"
+#include "tensor/tiles/box.hpp"
+
+namespace halfulp::checking {
+
+/// A network with no inputs, whose one output is the first `shape` elements of the region's along each axis.
+/// It computes little more than those need. No sum is split, so they keep their bits under any numerics.
+Network corner_of(const Report::Region& region, const Shape& shape);
+
+}  // namespace halfulp::checking
