@@ -119,8 +119,8 @@ def test_a_file_from_before_the_declarations_gets_those_of_its_built_ins():
 
 
 def in_steps(x, w, b):
-    centred = x - h.mean(x, -1, keepdims=True)
-    return centred * h.rsqrt(h.mean(centred * centred, -1, keepdims=True) + 1e-5) * w + b
+    centred = x - h.mean(x, -1, keep=True)
+    return centred * h.rsqrt(h.mean(centred * centred, -1, keep=True) + 1e-5) * w + b
 
 
 def as_operator(x, w, b):
@@ -128,10 +128,10 @@ def as_operator(x, w, b):
 
 
 def without_centring(x, w, b):
-    return x * h.rsqrt(h.mean(x * x, -1, keepdims=True) + 1e-5) * w + b
+    return x * h.rsqrt(h.mean(x * x, -1, keep=True) + 1e-5) * w + b
 
 
-@pytest.mark.parametrize("weights", ["f2", "f4"])
+@pytest.mark.parametrize("weights", [h.f16, h.f32])
 @pytest.mark.parametrize(
     ("norm", "passes"), [(as_operator, True), (in_steps, True), (without_centring, False)]
 )

@@ -21,8 +21,6 @@ TRAINING = [
     ("gpt2", float32, "eager", "right", True),
     ("t5", bfloat16, "sdpa", "right", False),
     ("whisper", float32, "sdpa", "right", True),
-    # Its state is f32 but for one rounding that whole rows share.
-    ("mamba", bfloat16, None, "left", False),
 ]
 
 
@@ -36,6 +34,14 @@ def test_an_honest_training_step_passes(family, dtype, attention, padding, autoc
     trained = (name for name, each in module.named_parameters() if each.requires_grad)
     assert {"loss", "logits", *(f"grad/{name}" for name in trained)} <= judged
     assert report["logits"].type.dtype == hu.arrays.dtype_name(bfloat16 if autocast else dtype)
+
+
+def test_a_state_in_f32_whose_rows_each_share_one_narrow_rounding_passes():
+    torch.manual_seed(0)
+    config = tf.MambaConfig(vocab_size=48, hidden_size=16, num_hidden_layers=2, initializer_range=0.3)
+    module = tf.AutoModelForCausalLM.from_config(config, dtype=bfloat16).eval()
+    report = hu.check(module, prefill("llama", padding="left"), against="torch")
+    assert report.passed and any("recurrent_states" in each.name for each in report.findings), report
 
 
 @pytest.mark.parametrize("family", FAMILIES)
