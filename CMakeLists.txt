@@ -77,7 +77,7 @@ if(HALFULP_TESTS)
   add_test(NAME own_operation COMMAND own_operation)
   set_tests_properties(own_operation PROPERTIES PASS_REGULAR_EXPRESSION "{10}.*{0.2, 1.4}.* 0 failures")
 
-  add_executable(operations_table tools/operations_table.cpp tools/calls.cpp tools/formula.cpp)
+  add_executable(operations_table tools/operations_table.cpp tools/calls.cpp tools/formula.cpp tools/symbols.cpp)
   halfulp_configure(operations_table)
   target_compile_options(operations_table PRIVATE -O0)
   target_link_libraries(operations_table PRIVATE halfulp_fuzz fmt::fmt)

@@ -35,8 +35,16 @@ std::string constant_text(const Tensor& constant) {
   return fmt::format("{}", value);
 }
 
+bool is_left_out(const Operation& operation) {
+  return operation.name() == "broadcast" || operation.name() == "reshape" || declaration_of(operation);
+}
+
 class Formula {
  public:
+  explicit Formula(std::vector<std::string> symbols = {}) : symbols_(std::move(symbols)) {}
+
+  const Outline& outline() const { return outline_; }
+
   /// `inputs` are the terms of the graph's inputs; without them, their names.
   std::size_t term_of(const Graph& graph, NodeId result, const std::vector<std::size_t>* inputs) {
     std::vector<std::size_t> terms;
@@ -46,9 +54,12 @@ class Formula {
       operands.reserve(node.operands.size());
       for (const NodeId operand : node.operands) operands.push_back(terms[operand]);
       if (node.operation) {
+        if (!is_left_out(*node.operation)) outline_.steps.emplace_back(node.operation->name());
         terms.push_back(applied(*node.operation, operands, !graph.names().contains("g")));
       } else if (node.kind == Node::Kind::constant) {
-        terms.push_back(interned({constant_text(*node.value), {}}));
+        const std::size_t place = outline_.constants.size();
+        outline_.constants.push_back(constant_text(*node.value));
+        terms.push_back(interned({symbols_.empty() ? outline_.constants[place] : symbols_.at(place), {}}));
       } else {
         terms.push_back(inputs != nullptr ? inputs->at(id) : interned({std::string(graph.name_of(id)), {}}));
       }
@@ -74,7 +85,7 @@ class Formula {
 
   std::size_t applied(const Operation& operation, const std::vector<std::size_t>& operands, bool in_recipe) {
     const std::string_view name = operation.name();
-    if (name == "broadcast" || name == "reshape" || declaration_of(operation)) return operands[0];
+    if (is_left_out(operation)) return operands[0];
     if (const auto* slice =
             name == "slice" && in_recipe ? std::get_if<primitive::Slice>(operation.primitive()) : nullptr) {
       return interned({"slice", {operands[0], interned({"from " + to_string(slice->start), {}})}});
@@ -114,6 +125,8 @@ class Formula {
     return names_[term] = name;
   }
 
+  std::vector<std::string> symbols_;
+  Outline outline_;
   std::vector<Term> terms_;
   std::map<std::size_t, int> uses_;
   std::map<std::size_t, std::string> names_;
@@ -122,8 +135,14 @@ class Formula {
 
 }  // namespace
 
-std::string formula(const Graph& graph, NodeId result) {
+Outline outline_of(const Graph& graph, NodeId result) {
   Formula formula;
+  formula.term_of(graph, result, nullptr);
+  return formula.outline();
+}
+
+std::string formula(const Graph& graph, NodeId result, std::vector<std::string> symbols) {
+  Formula formula(std::move(symbols));
   return formula.text_of(formula.term_of(graph, result, nullptr));
 }
 

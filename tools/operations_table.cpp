@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <map>
+#include <set>
 
 #include <fmt/format.h>
 
@@ -14,7 +15,9 @@
 #include "graph/recorder.hpp"
 #include "io/file.hpp"
 #include "onnx/onnx.hpp"
+#include "ops/builtin.hpp"
 #include "ops/composite.hpp"
+#include "symbols.hpp"
 #include "tensor/overloaded.hpp"
 
 namespace halfulp::tools {
@@ -38,8 +41,8 @@ sequence of their nodes.
 ## Primitives
 
 The operands are `a`, `b`, `c`, ... and the cotangent is `g`. Formulas leave out reshapes, broadcasts and axes.
-`MAX` is the largest finite f64, and `table` is a constant that follows from the shapes. A count, such as the divisor
-in the rule of `mean`, is that of an example. Kinks are PyTorch's.
+`MAX` is the largest finite f64, and `table` is a constant that follows from the shapes. An attribute goes by its name. `n` is
+the number of terms in a sum or a mean, and `k1`, `k2`, ... are other numbers that follow from the shapes and the attributes. Kinks are PyTorch's.
 
 Each primitive gives the real-number result of its operands, rounded once. A rule marked † is a composite: it runs in f64 and
 is rounded once. An operand that has no rule gets no cotangent.
@@ -52,7 +55,7 @@ constexpr std::string_view composites_introduction = R"(
 ## Composites
 
 Each runs its recipe in f64, and is rounded once. An operand with no closed form gets its cotangent from the differentiated recipe. Each composite is shown for one example,
-with its optional operands, at the attributes beside its name. Steps that only keep f64 operands in range are left out. The
+with its optional operands. The attributes beside its name choose that form, and a slice starts where it does in the example. Steps that only keep f64 operands in range are left out. The
 helpers that other recipes and rules use are here too, and so is `einsum`, which is a composite if it takes several steps.
 
 | composite | recipe | closed-form rules | exported to ONNX as |
@@ -130,23 +133,26 @@ class Table {
   void offer(const Graph& graph, NodeId id) {
     const Node& node = graph.node(id);
     if (!node.operation || graph.conventions() != Conventions{}) return;
-    Instance instance{node.operation, {}, node.type};
-    for (const NodeId operand : node.operands) instance.operands.push_back(graph.node(operand).type);
+    const Instance instance = instance_of(graph, node);
     const std::string name(node.operation->name());
     if (const Composite* composite = node.operation->composite())
       offer_all(composite->parts().recipe.graph());
     if (name.ends_with("_grad")) return;
+    if (std::vector<Instance>& others = examples_[name]; others.size() < most_examples)
+      others.push_back(instance);
     const auto known = instances_.find(name);
     if (known == instances_.end() || merit(instance) > merit(known->second))
       instances_.insert_or_assign(name, instance);
   }
 
   std::string text() {
-    // Writing a row records its rules, which may offer more rows.
+    // A row's rules may offer more rows.
     for (std::size_t known = 0; known != instances_.size();) {
       known = instances_.size();
-      for (const auto& [name, instance] : std::map(instances_)) row(name, instance);
+      for (const auto& [name, instance] : std::map(instances_))
+        offer_all(formulas_of(instance).rules.graph());
     }
+    for (const auto& [name, instance] : instances_) add_variants(instance);
     std::string primitives, composites;
     for (const auto& [name, instance] : std::map(instances_)) {
       (instance.operation->composite() != nullptr ? composites : primitives) += row(name, instance);
@@ -156,11 +162,46 @@ class Table {
   }
 
  private:
+  static constexpr std::size_t most_examples = 24;
+
   struct Instance {
     std::shared_ptr<const Operation> operation;
     std::vector<TensorType> operands;
     TensorType result;
   };
+
+  static Instance instance_of(const Graph& graph, const Node& node) {
+    Instance instance{node.operation, {}, node.type};
+    for (const NodeId operand : node.operands) instance.operands.push_back(graph.node(operand).type);
+    return instance;
+  }
+
+  /// The fuzzer leaves some numbers as they are, so each real attribute is changed in turn.
+  void add_variants(const Instance& instance) {
+    const Composite* composite = instance.operation->composite();
+    if (composite == nullptr || !builtin_like(*composite)) return;
+    for (std::size_t k = 0; k < composite->parts().attributes.size(); ++k) {
+      Attributes attributes = composite->parts().attributes;
+      auto* real = std::get_if<double>(&attributes[k].value);
+      if (real == nullptr) continue;
+      *real *= 0.9;
+      Tape tape;
+      Values operands;
+      for (const TensorType& type : instance.operands)
+        operands.push_back(tape.input(letter(operands.size()), type.shape, type.dtype));
+      record_builtin(composite->name(), operands, attributes);
+      add_examples(tape.graph());
+    }
+  }
+
+  void add_examples(const Graph& graph) {
+    for (NodeId id = 0; id < graph.size(); ++id) {
+      const Node& node = graph.node(id);
+      if (!node.operation || node.operation->composite() == nullptr) continue;
+      examples_[std::string(node.operation->name())].push_back(instance_of(graph, node));
+      add_examples(node.operation->composite()->parts().recipe.graph());
+    }
+  }
 
   /// Whether a composite has no steps that rescale. A helper's operands are f64 either way.
   static bool is_narrow(const Instance& instance) {
@@ -188,49 +229,92 @@ class Table {
     for (NodeId id = 0; id < graph.size(); ++id) offer(graph, id);
   }
 
-  std::string row(const std::string& name, const Instance& instance) {
-    Tape tape;
-    Values operands;
-    for (const TensorType& type : instance.operands)
-      operands.push_back(tape.input(letter(operands.size()), type.shape, type.dtype));
-    const Value g = tape.input("g", instance.result.shape, instance.result.dtype);
-    const Graph& graph = tape.graph();
-    const NodeId node = graph.id_of(Recorder::apply(instance.operation, operands));
-    const Composite* composite = instance.operation->composite();
+  struct Formulas {
+    Tape rules, recipe;
+    /// By operand.
+    std::map<std::size_t, NodeId> rule_results;
+    std::set<std::size_t> composite_rules;
+    NodeId recipe_result = 0;
+  };
 
-    std::string rules;
+  static Formulas formulas_of(const Instance& instance) {
+    Formulas made;
+    Values operands, inputs;
+    for (const TensorType& type : instance.operands) {
+      operands.push_back(made.rules.input(letter(operands.size()), type.shape, type.dtype));
+      inputs.push_back(made.recipe.input(letter(inputs.size()), type.shape, widened(type).dtype));
+    }
+    const Value g = made.rules.input("g", instance.result.shape, instance.result.dtype);
+    const Graph& graph = made.rules.graph();
+    const NodeId node = graph.id_of(Recorder::apply(instance.operation, operands));
     for (std::size_t i = 0; i < operands.size(); ++i) {
       if (!graph.passes_cotangent(node, i)) continue;
       const NodeId first = graph.size();
       const std::optional<Value> rule = instance.operation->closed_form(i, g, operands);
       if (!rule) continue;
-      bool widens = false;
+      made.rule_results[i] = graph.id_of(*rule);
       for (NodeId id = first; id < graph.size(); ++id) {
-        widens = widens || (graph.node(id).operation && graph.node(id).operation->composite() != nullptr);
+        if (graph.node(id).operation && graph.node(id).operation->composite() != nullptr)
+          made.composite_rules.insert(i);
       }
-      const std::string written = name == "broadcast" ? "sum(g)" : formula(graph, graph.id_of(*rule));
-      rules += fmt::format("{}{}: {}{}", rules.empty() ? "" : "<br>", letter(i), legible(written),
-                           widens && composite == nullptr ? " †" : "");
     }
-    offer_all(graph);
+    if (const Composite* composite = instance.operation->composite())
+      made.recipe_result = made.recipe.graph().id_of(Composite::replay(composite->parts().recipe, inputs));
+    return made;
+  }
 
+  std::string row(const std::string& name, const Instance& instance) {
+    const Composite* composite = instance.operation->composite();
+    std::vector<Instance> all{instance};
+    all.insert(all.end(), examples_[name].begin(), examples_[name].end());
+    std::vector<Formulas> formulas;
+    std::ranges::transform(all, std::back_inserter(formulas), formulas_of);
+    std::set<std::string> named;
+    // Of the rule for an operand, or else of the recipe.
+    const auto written = [&](std::optional<std::size_t> operand) {
+      const auto graph_of = [&](const Formulas& of) -> auto& {
+        return (operand ? of.rules : of.recipe).graph();
+      };
+      const auto result_of = [&](const Formulas& of) {
+        return operand ? of.rule_results.at(*operand) : of.recipe_result;
+      };
+      std::vector<Example> examples;
+      for (std::size_t k = 0; k < all.size(); ++k) {
+        if (operand && !formulas[k].rule_results.contains(*operand)) continue;
+        examples.push_back(
+            {outline_of(graph_of(formulas[k]), result_of(formulas[k])),
+             composite != nullptr ? all[k].operation->composite()->parts().attributes : Attributes(),
+             all[k].operands[0].shape, all[k].result.shape});
+      }
+      const std::vector<std::string> symbols = symbols_of(examples);
+      named.insert(symbols.begin(), symbols.end());
+      return legible(formula(graph_of(formulas[0]), result_of(formulas[0]), symbols));
+    };
+
+    std::string rules;
+    for (const auto& [i, result] : formulas[0].rule_results) {
+      rules += fmt::format("{}{}: {}{}", rules.empty() ? "" : "<br>", letter(i),
+                           name == "broadcast" ? "`sum(g)`" : written(i),
+                           formulas[0].composite_rules.contains(i) && composite == nullptr ? " †" : "");
+    }
     const std::string lowering = onnx::lowering_of(name);
     if (composite == nullptr) {
       const auto meaning = meanings.find(name);
       return fmt::format("| `{}` | {} | {} | {} |\n", name, meaning == meanings.end() ? "" : meaning->second,
                          rules, lowering);
     }
-    Tape wide;
-    Values inputs;
-    for (const TensorType& type : instance.operands)
-      inputs.push_back(wide.input(letter(inputs.size()), type.shape, widened(type).dtype));
-    const NodeId result = wide.graph().id_of(Composite::replay(composite->parts().recipe, inputs));
-    const std::string attributes = attributes_text(composite->parts().attributes);
-    return fmt::format("| `{}`{} | {} | {} | {} |\n", name, attributes.empty() ? "" : "<br>" + attributes,
-                       legible(formula(wide.graph(), result)), rules,
+    const std::string recipe = written({});
+    Attributes fixed = composite->parts().attributes;
+    std::erase_if(fixed, [&](const Attribute& attribute) {
+      return !std::holds_alternative<Shape>(attribute.value) && named.contains(attribute.name);
+    });
+    return fmt::format("| `{}`{} | {} | {} | {} |\n", name,
+                       fixed.empty() ? "" : "<br>" + attributes_text(fixed), recipe, rules,
                        lowering.empty() ? "its recipe" : lowering);
   }
 
+  /// Others of each operation, which show what in its formulas is only that of the example.
+  std::map<std::string, std::vector<Instance>> examples_;
   std::map<std::string, Instance> instances_;
 };
 
