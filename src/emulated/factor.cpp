@@ -16,7 +16,7 @@ using Offsets = std::span<int64_t>;
 /// A factor whose term `outer * inner_count + inner` lies at start + outer * outer_step +
 /// inner_offset(inner). `line_of(matrix, line)` gives the start and that function.
 template <class LineOf>
-Factor nested(const Tensor& x, int64_t inner_count, int64_t outer_step, LineOf line_of) {
+Factor nested(const Tensor& x, int64_t inner_count, int64_t outer_step, const LineOf& line_of) {
   return {x, [=](int64_t matrix, int64_t line, int64_t term, Offsets offsets) {
             const auto [start, inner_offset] = line_of(matrix, line);
             int64_t outer = term / inner_count, inner = term % inner_count;

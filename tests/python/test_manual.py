@@ -23,6 +23,7 @@ DOCS = Path(__file__).parents[2] / "docs"
         "fuzz-python.md",
         "large-models.md",
         "scaled-matmul.md",
+        "matrix-units.md",
         "../README.md",
     ],
 )
