@@ -2,6 +2,7 @@
 
 import argparse
 import sys
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -49,9 +50,9 @@ def main() -> int:
     if path.is_dir():
         path /= "vectors.npz"
     try:
-        recordings = np.load(path)
+        recordings = np.lib.npyio.NpzFile(path)
         keys = [key for key in recordings.files if key.endswith("/d") and key.count("/") == 3]
-    except (OSError, ValueError, AttributeError) as error:
+    except (OSError, zipfile.BadZipFile) as error:
         parser.error(f"cannot read {path} as an .npz: {error}")
     if not keys:
         parser.error(f"{path} has no recordings. {LAYOUT}")
