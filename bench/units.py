@@ -4,11 +4,12 @@ import argparse
 import sys
 import zipfile
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 import halfulp
+from halfulp.numerics import Unit
 
 Array = np.ndarray[Any, Any]
 LAYOUT = """PATH is vectors.npz or its folder. UNIT/OPERANDS/a and b are [products, k], and
@@ -33,10 +34,12 @@ def judge(recordings: Any, key: str) -> tuple[int, int, str]:
     }
     recorded = recordings[key][:, None, None].astype(dtype)
     network = network_of(inputs)
-    arithmetic = halfulp.Emulated(unit=unit, operands=operands, accumulator=accumulator, addend="first")
+    arithmetic = halfulp.Emulated(
+        unit=cast(Unit, unit), operands=operands, accumulator=accumulator, addend="first"
+    )
     same = np.ones(recorded.shape, bool)
     for kernels in halfulp.available_kernels():
-        ours = np.asarray(network.run(inputs, numerics=arithmetic, kernels=kernels)["d"])
+        ours = np.asarray(network.run(inputs, numerics=arithmetic, kernels=cast(Any, kernels))["d"])
         bits = f"u{ours.itemsize}"
         same &= (ours.view(bits) == recorded.view(bits)) | (np.isnan(ours) & np.isnan(recorded))
     report = halfulp.check(network, inputs, against={"d": recorded}, profile=unit)
