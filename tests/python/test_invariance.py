@@ -6,11 +6,13 @@ import json
 import math
 import pickle
 
+import jax
 import language_models
 import numpy as np
 import onnx
 import pytest
 import torch
+import transformers
 from torch import nn
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -147,6 +149,24 @@ def test_given_positions_and_a_given_cache_are_followed():
     report = halfulp.invariance(model, step, **FEW)
     assert report and "decoding" in report, report
     assert step["cache"].get_seq_length() == 6
+    empty = transformers.DynamicCache(config=model.config)
+    report = halfulp.invariance(model, {"input_ids": step["input_ids"], "cache": empty}, **FEW)
+    assert report and "decoding" in report and empty.get_seq_length() == 0, report
+
+
+def test_a_cache_of_ones_own_is_passed_on():
+    def running_sum(x, past=None):
+        """It forgets the cache's first token."""
+        seen = x if past is None else torch.cat([past, x], 1)
+        return (seen if past is None else seen[:, 1:]).cumsum(1)[:, -x.shape[1] :], seen
+
+    report = halfulp.invariance(running_sum, torch.ones(2, 5), variations="decoding")
+    assert report["decoding"].changed_outputs == ("output_0",) and report.first.different == 2 * 3
+
+
+def test_code_that_returns_no_cache_is_not_decoded():
+    report = halfulp.invariance(lambda ids, cache=None: ids * 2, torch.tensor([[3, 5, 4]]), **FEW)
+    assert report and "decoding" not in report and "the code returns no cache" in report.text()
 
 
 def test_the_size_of_a_change_is_counted_in_elements_and_ulps():
@@ -232,7 +252,7 @@ def test_inputs_and_results_that_are_written_later_change_nothing():
 
     def reusing(x):
         calls.append(np.multiply(x, 2, out=x))
-        return np.add(x, len(calls) > 1, out=memory[: len(x)])
+        return np.add(x, len(calls) % 2, out=memory[: len(x)])
 
     assert halfulp.invariance(reusing, given.numpy())["repeat"].verdict == "varies" and torch.equal(given, x)
 
@@ -268,6 +288,10 @@ def test_batch_axes_are_found_or_given():
     x, w = np.arange(9.0).reshape(3, 3), np.arange(9.0).reshape(3, 3) % 4
     report = halfulp.invariance(lambda x, w: x.round() @ w, (x, w))
     assert report and report.batch_axes == {"input_0": 0}
+    assert halfulp.invariance(lambda x, w: x.round() @ w.T, (x, w)).batch_axes == {"input_0": 0}
+    weights = {"table": np.arange(20.0).reshape(5, 4), "scale": np.ones(2)}
+    report = halfulp.invariance(lambda p, ids: p["table"][ids] * p["scale"][0], (weights, np.array([4, 1])))
+    assert report and "input_1" in report.batch_axes and report.batch_size == 2
     assert "batch_axes" in halfulp.invariance(lambda x: x.cumsum(0), x).text()
     assert halfulp.invariance(lambda x: x.cumsum(0), x, batch_axes=1)
     assert halfulp.invariance(nn.GRU(4, 4), normal(5, 2, 4), **FEW).batch_axes == {"input": 1}
@@ -300,8 +324,8 @@ def test_a_model_runs_under_halfulps_numerics_or_in_a_backend(layers):
 
 def test_fixed_shapes_leave_the_batch_size_open():
     x = normal(3, 8)
-    report = halfulp.invariance(halfulp.from_torch(nn.Linear(8, 8), x), x)
-    assert report.verdict == "inconclusive" and "shapes are fixed" in report["batch"].doubt
+    report = halfulp.invariance(torch.export.export(nn.Linear(8, 8), (x,)), x)
+    assert report.verdict == "inconclusive" and "batch size is fixed" in report["batch"].doubt
     assert report["position"] and report["neighbours"] and report["repeat"]
 
 
@@ -316,13 +340,27 @@ def test_compiled_code_gives_its_outputs_as_its_user_has_it():
     assert list(report["batch"].changes) == ["output"] and "0" in report["batch"].compared
 
 
+def test_a_jax_function_shows_its_named_values():
+    def layers(weights, x):
+        with jax.named_scope("first"):
+            x = -x
+        with jax.named_scope("second"):
+            x = x * weights["scale"] * (1 + 2.0**-23 * (len(x) > 2))
+        return jax.numpy.abs(x)
+
+    inputs = {"scale": jax.numpy.ones(4)}, jax.numpy.array([[1.0, 2, 4, 8], [4, 2, 2, 1]])
+    for how, first in [({}, "output"), ({"against": "jax"}, "second"), ({"numerics": "exact"}, "second")]:
+        report = halfulp.invariance(layers, inputs, variations="batch", batch_sizes=[3], **how)
+        assert (report.first.name, report.first.different, report.first.max_ulps) == (first, 8, 1)
+
+
 def test_the_report_pickles_and_keeps_names_as_text():
     name = "<b>\x1b"
     steps = []
     report = halfulp.invariance(
         lambda x: {name: x + len(x)}, np.eye(2), progress=lambda *count: steps.append(count), **FEW
     )
-    assert steps[0][0] == 0 and steps[-1] == (len(report.variations),) * 2
+    assert steps == [(done, len(steps)) for done in range(1, len(steps) + 1)] and len(steps) > 5
     assert pickle.loads(pickle.dumps(report)) == copy.deepcopy(report) == report
     for shown in (report._repr_html_(), report["batch"]._repr_html_()):
         assert "&lt;b&gt;" in shown and name[:3] + "\\" not in shown and "\x1b" not in shown

@@ -10,7 +10,7 @@ from .arrays import ArrayLike, to_tensor
 from .backends import Job
 from .display import framed
 from .errors import DTypeError, SymbolError, UsageError, expect
-from .judging import _name, subject_of
+from .judging import _name, _subject_for
 from .model import Inputs, Model
 from .network import GivenParameters, Network, Path
 from .numerics import Emulated, Execution, to_numerics
@@ -48,7 +48,7 @@ class Study:
                 listed = getattr(tensor, figure)
                 setattr(tensor, figure, {name: listed[at] for name, at in columns.items()})
         # A node with no name of its own is called after its module, whose name is that of its result.
-        self._by_name = {each.name: each for each in reversed(self.tensors)}
+        self._by_name: dict[str, SimpleNamespace] = {each.name: each for each in reversed(self.tensors)}
         self._by_name |= {name: each for each in self.tensors for name in each.names}
 
     def __getitem__(self, name: str) -> SimpleNamespace:
@@ -140,7 +140,8 @@ def study(
     if wrt is not None and grad is None:
         raise UsageError("wrt needs grad, which names the value to differentiate")
     with progress.phase("importing"):
-        subject, given, _ = subject_of(model, inputs)
+        # As for a check by given tensors, which reads a module's weights where they lie.
+        (subject, given, _), _ = _subject_for(model, inputs, {}, None)
         # Its routing is then fixed, so that each arithmetic computes the same function.
         if isinstance(subject, ImportedModel) and (traced := subject.traced(given, parameters)):
             subject, given = Model(traced.network), subject._named(given)

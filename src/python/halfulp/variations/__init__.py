@@ -8,8 +8,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack, get_args
 
 from .. import backends, progress
-from ..errors import DTypeError, RangeError, UsageError, expect, position_of, require
-from ..judging import is_instance, subject_of
+from ..errors import DTypeError, RangeError, UsageError, position_of, require
+from ..frameworks import is_instance, is_torch_module
+from ..judging import subject_of
 from ..model import Inputs
 from ..network import GivenParameters
 from ..numerics import Execution, Numerics, to_numerics
@@ -23,7 +24,7 @@ __all__ = ["Change", "Invariance", "Variation", "invariance"]
 
 
 def _is_torch(code: Any, inputs: Any) -> bool:
-    if is_instance(code, "torch", "nn.Module"):
+    if is_torch_module(code):
         return True
     if inputs is None:
         raise UsageError("a function needs inputs: an array, a tuple or a dict of keyword arguments")
@@ -33,7 +34,7 @@ def _is_torch(code: Any, inputs: Any) -> bool:
 def _runner(
     model: Any, inputs: Any, against: Any, evaluation: Evaluation, has_numerics: bool, seed: int
 ) -> Runner:
-    if not callable(model):
+    if not callable(model) or is_instance(model, "torch", "export.ExportedProgram"):
         model, inputs, _ = subject_of(model, inputs)
         return ModelRunner(model, sample_inputs(model, seed) if inputs is None else inputs, evaluation)
     if evaluation.parameters is not None:
@@ -45,7 +46,10 @@ def _runner(
         runs_itself = not has_numerics and against in (None, "torch", "torch-compiled")
         return TorchRunner(model, inputs, None if runs_itself else evaluation, against == "torch-compiled")
     if against is not None or has_numerics:
-        raise UsageError("a function of NumPy or JAX arrays runs itself; leave out against and numerics")
+        require("jax")
+        from .jax_runner import JaxRunner
+
+        return JaxRunner(model, inputs, evaluation)
     return FunctionRunner(model, inputs)
 
 
@@ -55,7 +59,7 @@ def _backend(against: Any) -> backends.Backend | None:
             raise UsageError(f"against names a backend; for halfulp's own, give numerics={against!r}")
         position_of(against, tuple(backends.BACKENDS), "backend")
         return backends.BACKENDS[against]
-    if against is not None and (not callable(against) or is_instance(against, "torch", "nn.Module")):
+    if against is not None and (not callable(against) or is_torch_module(against)):
         raise DTypeError(
             f"against is a backend's name or a function of a Job, but got {type(against).__name__}; "
             "the module to study is the first argument"
@@ -89,8 +93,9 @@ def invariance(
 ) -> Invariance:
     """Runs the same rows in other ways, and names the first tensor whose bits change under each.
 
-    `model` is a torch module or a function, which runs itself; or a halfulp model or a file, which runs under
-    `exact`. `against` names a backend to run it instead, as for `check`, and `numerics` one of halfulp's.
+    `model` is a torch module or a function of arrays, which runs itself; or a halfulp model or a file, which
+    runs under `exact`. `against` names a backend to run it instead, as for `check`, and `numerics` one of
+    halfulp's.
 
     The `variations` are "repeat", "batch" (other `batch_sizes`), "position", "neighbours" (other rows beside
     them) and, for a module that takes a cache, "decoding" of the last `steps` tokens against their prefill.
@@ -104,8 +109,9 @@ def invariance(
         position_of(kind, get_args(Kind), "variation")
     sizes = None
     if batch_sizes is not None:
-        listed: Iterable[Any] = expect(batch_sizes, Iterable, "a list of batch sizes")  # type: ignore[type-abstract]
-        sizes = sorted({_at_least(1, each, "a batch size") for each in listed})
+        if not isinstance(batch_sizes, Iterable):
+            raise DTypeError(f"give a list of batch sizes, not {type(batch_sizes).__name__}")
+        sizes = sorted({_at_least(1, each, "a batch size") for each in batch_sizes})
     if chosen == [] or sizes == []:
         raise UsageError("there is nothing to vary; leave out an empty list of variations or batch sizes")
     steps, seed = _at_least(1, steps, "steps"), _at_least(0, seed, "the seed")

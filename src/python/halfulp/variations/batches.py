@@ -23,7 +23,9 @@ class Batches:
         self.axes = dict(axes)
         first = next(iter(axes))
         self.size: int = inputs[first].shape[axes[first]]
-        self._data = {name for name in axes if name == first or not _is_structure(name, inputs[name])}
+        #: The inputs that differ in a row that is made up. Token ids may look like positions.
+        self._data = [name for name in axes if not _is_structure(name, inputs[name])]
+        self._data = self._data or [name for name in axes if not _STRUCTURE.search(name)][:1]
 
     def of(self, rows: Sequence[int]) -> dict[str, Array]:
         made = {
@@ -56,13 +58,13 @@ def _is_structure(name: str, values: Array) -> bool:
     return bool(is_mask or counts or _STRUCTURE.search(name))
 
 
-def axes_of(
+def _axes_of(
     inputs: Mapping[str, Array], guessed: Mapping[str, int], given: int | Mapping[str, int | None] | None
 ) -> dict[str, int]:
     """The first input that has its axis sets the batch size. An input with another extent there is shared."""
     chosen = given if isinstance(given, Mapping) else {}
     if given is not None and not isinstance(given, Mapping):
-        guessed = dict.fromkeys(inputs, expect(given, int, "an axis, or axes by name, for batch_axes"))
+        guessed = dict.fromkeys(guessed, expect(given, int, "an axis, or axes by name, for batch_axes"))
     axes: dict[str, int] = {}
     for name, axis in [*chosen.items(), *(each for each in guessed.items() if each[0] not in chosen)]:
         if name not in inputs:
@@ -79,3 +81,16 @@ def axes_of(
     if not axes or not all(inputs[name].shape[axis] for name, axis in axes.items()):
         raise UsageError("no input has a batch with a row in it; give such inputs, or mend batch_axes")
     return axes
+
+
+def likely_axes(
+    inputs: Mapping[str, Array], usual: Mapping[str, int], given: int | Mapping[str, int | None] | None
+) -> list[dict[str, int]]:
+    """The likeliest first. A weight may be an argument before or after the rows, and have their extent."""
+    guesses = [_axes_of(inputs, usual, given)]
+    if not isinstance(given, Mapping):
+        from_last = _axes_of(inputs, dict(reversed([*usual.items()])), given)
+        for axes in (guesses[0], from_last):
+            for each in (axes, dict([*axes.items()][:1])):
+                guesses += [] if each in guesses else [each]
+    return guesses

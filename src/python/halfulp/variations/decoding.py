@@ -8,12 +8,12 @@ import numpy as np
 from torch import Tensor
 
 from ..arrays import Array, as_numpy
-from ..errors import UnsupportedError
 from ..pytorch.recording.calls import unwrapped
 from ..pytorch.recording.nesting import Nesting
 from ..pytorch.recording.source import Source, named_outputs
-from .runners import Trace
+from .runners import NotCausalError
 from .tokens import Decoded, Part
+from .trace import Trace
 
 _TOKENS = ("decoder_input_ids", "decoder_inputs_embeds", "input_ids", "inputs_embeds")
 #: The loss is of the whole sequence, and a step has no other logits than its own.
@@ -25,7 +25,7 @@ def _signature(source: Source) -> inspect.Signature:
     return inspect.signature(unwrapped(source.module).forward if is_module else source.function)
 
 
-def _cache_keyword(source: Source) -> str | None:
+def cache_keyword(source: Source) -> str | None:
     """The parameter that takes the cache, such as `cache`, `cache_params` or `past_key_values`."""
     try:
         names = _signature(source).parameters
@@ -39,8 +39,8 @@ def _cache_keyword(source: Source) -> str | None:
 class Decoder:
     def __init__(self, source: Source, call: Callable[[Mapping[str, Any]], tuple[Trace, Any]]) -> None:
         """`call` takes keyword arguments, and also gives what the code returned."""
-        if (keyword := _cache_keyword(source)) is None:
-            raise UnsupportedError("the code takes no cache")
+        if (keyword := cache_keyword(source)) is None:
+            raise NotCausalError("the code takes no cache")
         self._keyword, self._call_with = keyword, call
         arguments, keywords = source._nesting.rebuilt(source.arguments)
         signature = _signature(source)
@@ -51,18 +51,18 @@ class Decoder:
         tensors = [name for name, each in self._given.items() if isinstance(each, Tensor) and each.ndim > 1]
         tokens = next((name for name in (*_TOKENS, *tensors) if name in tensors), None)
         if tokens is None:
-            raise UnsupportedError("no input has the axes [batch, tokens]")
+            raise NotCausalError("no input has the axes [batch, tokens]")
         #: Beside an encoder, only the decoder's inputs are cut.
         self._prefix = "decoder_" if tokens.startswith("decoder_") else ""
         self._count, self._length = self._given[tokens].shape[:2]
         config = getattr(unwrapped(source.module), "config", None)
         if getattr(config, "is_encoder_decoder", False) and not self._prefix:
-            raise UnsupportedError("the decoder's tokens are not among the inputs; give decoder_input_ids")
+            raise NotCausalError("the decoder's tokens are not among the inputs; give decoder_input_ids")
         self._is_token = self._find_tokens()
         # Padding that every row ends in is not decoded.
         self._end = int(max(np.flatnonzero(self._is_token.any(0)), default=-1)) + 1
         if self._end < 2:
-            raise UnsupportedError("the inputs have one token, and a prefill and a step need two")
+            raise NotCausalError("the inputs have one token, and a prefill and a step need two")
 
     def _find_tokens(self) -> Array:
         masks = (each for name, each in self._given.items() if self._is_mask(name))
@@ -110,7 +110,7 @@ class Decoder:
                 else getattr(result, self._keyword, None)
             )
         if cache is None:
-            raise UnsupportedError(f"the module takes {self._keyword!r}, but returns no cache")
+            raise NotCausalError("the code returns no cache")
         return cache
 
     def run(self, steps: int) -> Decoded:

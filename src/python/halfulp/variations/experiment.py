@@ -1,5 +1,6 @@
 """Chooses the runs of a study of invariance, and has them compared."""
 
+import contextlib
 import functools
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import NamedTuple, get_args
@@ -7,10 +8,10 @@ from typing import NamedTuple, get_args
 import numpy as np
 
 from ..errors import Error, UnsupportedError, UsageError
-from .batches import Batches, axes_of
+from .batches import Batches, likely_axes
 from .report import LARGE, Invariance, Kind, Variation
 from .rows import Batch, Rows
-from .runners import Runner
+from .runners import NotCausalError, Runner
 from .tally import Tally, change_of, repeated
 
 #: Kernels change at powers of two, and an odd size leaves a partial tile.
@@ -22,7 +23,17 @@ MOST_BYTES = 2**30
 class _Trial(NamedTuple):
     name: str
     kind: Kind
-    run: Callable[[], Tally]
+    #: It gives None if the variation does not apply.
+    run: Callable[[], Tally | None]
+
+
+def _outcome(trial: _Trial) -> Tally | Variation | None:
+    try:
+        return trial.run()
+    except NotCausalError as error:
+        raise UsageError(f"decoding cannot be studied: {error}") from None
+    except Error as error:
+        return Variation(trial.name, trial.kind, doubt=str(error).partition("\n")[0].removesuffix("."))
 
 
 class Experiment:
@@ -33,27 +44,38 @@ class Experiment:
         seed: int,
         advance: Callable[[int, int], object],
     ) -> None:
-        self._runner, self._advance, self._rows = runner, advance, Rows()
+        self._runner, self._advance, self._seed = runner, advance, seed
         self._warnings = runner.warnings()
-        axes = axes_of(runner.inputs, runner.batch_axes(), batch_axes)
-        self._batches = Batches(runner.inputs, axes, seed)
-        self._size = self._batches.size
-        self._base = Batch(runner.run(runner.inputs), range(self._size))
+        self._guesses = likely_axes(runner.inputs, runner.batch_axes(), batch_axes)
+        self._trace = runner.run(runner.inputs)
+        if not self._trace.outputs:
+            raise UsageError("the code returns no tensor, so there is nothing to compare")
+        self._assume(self._guesses[0])
+
+    def _assume(self, axes: Mapping[str, int]) -> None:
+        self._batches, self._rows = Batches(self._runner.inputs, axes, self._seed), Rows()
+        self._size, self._is_fixed = self._batches.size, self._runner.is_fixed(*next(iter(axes.items())))
+        self._base = Batch(self._trace, range(self._size))
         #: The last other batch that was run, since the next variation may start from it.
         self._last = self._base
-        if not runner.has_fixed_batch and not self._probe() and batch_axes is None and len(axes) > 1:
-            # A weight that is given as an argument may have the batch's extent by chance.
-            whole, self._batches = self._batches, Batches(runner.inputs, dict([*axes.items()][:1]), seed)
-            if not self._probe():
-                self._batches = whole
 
-    def _probe(self) -> bool:
-        """Whether another batch size runs. It shows where each tensor has its rows."""
-        try:
-            self._resized(self._size + 1)
-        except Error:
-            return False
-        return True
+    def _resizes(self, axes: Mapping[str, int], sizes: Sequence[int]) -> bool:
+        """Whether these inputs take another size, and an output follows. It shows each tensor's rows too."""
+        self._assume(axes)
+        with contextlib.suppress(Error):
+            # One row would broadcast against anything.
+            self._resized(next((each for each in sizes if each not in (1, self._size)), self._size + 1))
+        return any(self._rows.layouts.get(name) for name in self._trace.outputs)
+
+    def _find_rows(self, sizes: Sequence[int]) -> None:
+        if not any(self._resizes(axes, sizes) for axes in self._guesses) and len(self._guesses) > 1:
+            self._resizes(self._guesses[0], sizes)
+        if any(each.ndim and name not in self._batches.axes for name, each in self._runner.inputs.items()):
+            self._warnings.append(f"The rows are {self._axes_text()}, and they share the other inputs.")
+
+    def _axes_text(self) -> str:
+        named = [f'axis {axis} of "{name}"' for name, axis in self._batches.axes.items()]
+        return ", ".join(named[:2]) + (f" and {len(named) - 2} more" if len(named) > 2 else "")
 
     def _batch(self, rows: Sequence[int]) -> Batch:
         if rows != self._base.rows and rows != self._last.rows:
@@ -62,12 +84,12 @@ class Experiment:
         return self._base if rows == self._base.rows else self._last
 
     def _repeated(self) -> Tally:
-        return repeated(self._base.trace, self._runner.run(self._runner.inputs, again=True))
+        return repeated(self._trace, self._runner.run(self._runner.inputs, again=True))
 
     def _resized(self, size: int) -> Tally:
-        if self._runner.has_fixed_batch:
+        if self._is_fixed:
             raise UnsupportedError(
-                "the model's shapes are fixed; give the torch module itself, or a file with a dynamic batch"
+                "the model's batch size is fixed; give the code itself, or a file with a dynamic batch"
             )
         return self._rows.compare(f"batch of {size}", "batch", self._base, self._batch(range(size)))
 
@@ -84,21 +106,20 @@ class Experiment:
         ours = self._batch(range(size))
         return self._rows.compare(f"neighbours in {size}", "neighbours", ours, self._batch(others))
 
-    def _decoding(self, steps: int, is_demanded: bool) -> list[_Trial]:
+    def _decoded(self, steps: int, is_demanded: bool) -> Tally | None:
         try:
-            decoder = self._runner.decoder()
-        except UnsupportedError as error:
+            return self._runner.decoded(steps).compare(self._rows)
+        except NotCausalError as error:
             if is_demanded:
-                raise UsageError(f"decoding cannot be studied: {error}") from None
+                raise
             self._warnings.append(f"Decoding was not tried: {error}.")
-            return []
-        return [_Trial("decoding", "decoding", lambda: decoder.run(steps).compare(self._rows))]
+            return None
 
     def _usual_sizes(self) -> list[int]:
-        tensors = {each.ctypes.data: each.nbytes for each in self._base.trace.tensors.values()}
+        tensors = {each.ctypes.data: each.nbytes for each in self._trace.tensors.values()}
         most = max(2, self._size, MOST_BYTES * self._size // max(sum(tensors.values()), 1))
         sizes = sorted({*SIZES, 2 * self._size})
-        if sizes[-1] > most and not self._runner.has_fixed_batch:
+        if sizes[-1] > most and not self._is_fixed:
             self._warnings.append(
                 f"Batches of more than {most} were not tried, as their tensors would take over "
                 f"{MOST_BYTES >> 30} GiB; batch_sizes can ask for them."
@@ -112,11 +133,11 @@ class Experiment:
         sizes = [each for each in given or self._usual_sizes() if each != self._size]
         if "batch" in kinds and not sizes:
             raise UsageError(f"the inputs are a batch of {self._size} already; give other batch_sizes")
-        is_fixed = self._runner.has_fixed_batch
+        is_fixed = self._is_fixed
         # Rows are moved in the given batch, and in the largest, which spans more tiles.
         larger = [] if is_fixed else [each for each in sizes if each > self._size][-1:]
         crowds = [self._size, *larger] if self._size > 1 else larger or [2]
-        trials = [_Trial("repeat", "repeat", self._repeated)]
+        trials = []
         for size in sizes[:1] if is_fixed else sizes:
             name = "batch" if is_fixed else f"batch of {size}"
             trials.append(_Trial(name, "batch", functools.partial(self._resized, size)))
@@ -124,41 +145,45 @@ class Experiment:
             trials.append(_Trial(f"position in {size}", "position", functools.partial(self._moved, size)))
         among = functools.partial(self._among_others, crowds[0])
         trials.append(_Trial(f"neighbours in {crowds[0]}", "neighbours", among))
-        trials = [each for each in trials if each.kind in kinds]
-        return trials + (self._decoding(steps, chosen is not None) if "decoding" in kinds else [])
+        decoded = functools.partial(self._decoded, steps, chosen is not None)
+        return [each for each in (*trials, _Trial("decoding", "decoding", decoded)) if each.kind in kinds]
 
     def run(
         self, backend: str, chosen: Collection[Kind] | None, sizes: Sequence[int] | None, steps: int
     ) -> Invariance:
-        trials, outcomes = self._trials(chosen, sizes, steps), list[Tally | Variation]()
-        for done, trial in enumerate(trials):
-            self._advance(done, len(trials))
-            try:
-                outcomes.append(trial.run())
-            except Error as error:
-                first_line = str(error).partition("\n")[0].removesuffix(".")
-                outcomes.append(Variation(trial.name, trial.kind, doubt=first_line))
-        self._advance(len(trials), len(trials))
+        # Before all else, so that it is the second call.
+        repeats = chosen is None or "repeat" in chosen
+        outcomes = [_outcome(_Trial("repeat", "repeat", self._repeated))] if repeats else []
+        trials = []
+        if chosen is None or set(chosen) != {"repeat"}:
+            self._find_rows(sizes or SIZES)
+            trials = self._trials(chosen, sizes, steps)
+        total = len(outcomes) + len(trials)
+        for trial in trials:
+            self._advance(len(outcomes), total)
+            outcomes.append(_outcome(trial))
+        self._advance(total, total)
         variations = [
-            each if isinstance(each, Variation) else each.variation(self._rows.lost) for each in outcomes
+            each if isinstance(each, Variation) else each.variation(self._rows.lost)
+            for each in outcomes
+            if each is not None
         ]
-        order = {name: at for at, name in enumerate(self._base.trace.tensors)}
+        order = {name: at for at, name in enumerate(self._trace.tensors)}
         firsts = [each.first for each in variations if each.first]
         first = min(firsts, key=lambda each: order.get(each.name, len(order)), default=None)
         warnings = (*self._warnings, *self._remarks(variations))
         return Invariance(backend, self._size, self._batches.axes, tuple(variations), first, warnings)
 
     def _remarks(self, variations: Sequence[Variation]) -> list[str]:
-        trace, remarks = self._base.trace, []
+        trace, remarks = self._trace, []
         if any(each.kind == "repeat" and each.changes for each in variations):
             remarks.append("Bits change from run to run, so the other variations may show only that.")
         elif any(
             each.first and each.first.relative > LARGE and each.kind != "decoding" for each in variations
         ):
-            axes = ", ".join(f'{axis} of "{name}"' for name, axis in self._batches.axes.items())
             remarks.append(
-                "A first change is too large for rounding. Either the rows affect each other, or the batch "
-                f"is not axis {axes}; then give batch_axes."
+                "A first change is too large for rounding. Either the rows affect each other, or they are "
+                f"not {self._axes_text()}; then give batch_axes."
             )
         if trace.outputs.issuperset(trace.tensors):
             remarks.append("Only the outputs could be seen.")

@@ -11,8 +11,8 @@ import numpy as np
 
 from ..arrays import Array
 from .report import Kind
-from .runners import Trace
 from .tally import ABSENT, REARRANGED, Tally, change_of, lies_elsewhere, nearest
+from .trace import Trace
 
 _NO_BATCH = "they have no batch axis and depend on the whole batch"
 _IRREGULAR = "no one axis of theirs follows the batch size"

@@ -3,36 +3,30 @@
 import abc
 import dataclasses
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..arrays import Array, as_numpy, to_arrays
 from ..backends import Backend, Job
-from ..errors import BackendError, DTypeError, Error, UnsupportedError, expect, require
-from ..judging import is_instance
+from ..errors import BackendError, DTypeError, Error, UnsupportedError, require
+from ..frameworks import is_instance
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network
 from ..numerics import Execution, Numerics
 from ..pytorch.names import INPUT
 from ..testing.arguments import Arguments
+from .tokens import Decoded
+from .trace import Trace
 
-if TYPE_CHECKING:
-    from .decoding import Decoder
 
-
-@dataclasses.dataclass(frozen=True)
-class Trace:
-    #: In the order of computation. No later run writes to them.
-    tensors: Mapping[str, Array]
-    outputs: frozenset[str]
+class NotCausalError(UnsupportedError):
+    """The code, or its inputs, cannot be run one token at a time."""
 
 
 class Runner(abc.ABC):
     #: Those that the user gave.
     inputs: dict[str, Array]
-    #: Whether the inputs can have no other shape.
-    has_fixed_batch = False
 
     @abc.abstractmethod
     def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
@@ -42,8 +36,12 @@ class Runner(abc.ABC):
         """Of the inputs that may have one."""
         return dict.fromkeys(self.inputs, 0)
 
-    def decoder(self) -> "Decoder":
-        raise UnsupportedError("it needs a torch module that takes a cache")
+    def is_fixed(self, name: str, axis: int) -> bool:
+        """Whether that input is known to take no other extent there."""
+        return False
+
+    def decoded(self, steps: int) -> Decoded:
+        raise NotCausalError("it needs a torch module that takes a cache")
 
     def warnings(self) -> list[str]:
         return []
@@ -66,7 +64,8 @@ class Evaluation:
             tensors = {name: run[name] for name in run if _is_computed(network, name)}
         else:
             job = Job.of(model, inputs, parameters=self.parameters)
-            given: Mapping[str, Any] = expect(self.backend(job), Mapping, "arrays by name from the backend")
+            if not isinstance(given := self.backend(job), Mapping):
+                raise DTypeError(f"a backend gives arrays by name, but this gave {type(given).__name__}")
             network, tensors = job.network, {name: _kept(each) for name, each in given.items()}
         numbers, outputs = network.names, frozenset(network.output_names)
 
@@ -93,7 +92,6 @@ class ModelRunner(Runner):
         self.inputs = to_arrays(self._model._tensors(inputs))
         self._shapes = {each.name: each.shape for each in self._model.inputs if each.name in self.inputs}
         extents = [each for shape in self._shapes.values() for each in shape]
-        self.has_fixed_batch = not any(isinstance(each, str) for each in extents)
         self._batch = next((each for each in extents if "batch" in str(each).lower()), None)
 
     def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
@@ -103,6 +101,9 @@ class ModelRunner(Runner):
         shapes = self._shapes.items()
         return {name: shape.index(self._batch) if self._batch in shape else 0 for name, shape in shapes}
 
+    def is_fixed(self, name: str, axis: int) -> bool:
+        return isinstance(self._shapes[name][axis], int)
+
 
 class FunctionRunner(Runner):
     """A function of NumPy or JAX arrays. What it returns is all that can be seen of it."""
@@ -110,6 +111,16 @@ class FunctionRunner(Runner):
     def __init__(self, function: Callable[..., Any], inputs: Any) -> None:
         self._function, self._arguments = function, Arguments(inputs)
         self.inputs = {name: as_numpy(each) for name, each in self._arguments.arrays.items()}
+
+    def batch_axes(self) -> dict[str, int]:
+        """An array that is an argument by itself is likelier to hold rows than one in a tree of weights."""
+        packed = self._arguments.packed({})
+        bare = {id(each) for each in (packed.values() if isinstance(packed, Mapping) else packed)}
+        arrays = self._arguments.arrays
+        return dict.fromkeys(sorted(arrays, key=lambda name: id(arrays[name]) not in bare), 0)
+
+    def _given(self, inputs: Mapping[str, Array]) -> dict[str, Any]:
+        return {name: self._like(self._arguments.arrays[name], each) for name, each in inputs.items()}
 
     def _like(self, example: Any, values: Array) -> Any:
         """A copy, which the function may write to."""
@@ -122,7 +133,7 @@ class FunctionRunner(Runner):
         return copy
 
     def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
-        given = {name: self._like(self._arguments.arrays[name], each) for name, each in inputs.items()}
+        given = self._given(inputs)
         try:
             results = self._arguments.call(self._function, given)
         except Error:

@@ -8,7 +8,7 @@ import numpy as np
 from .. import _core
 from ..arrays import Array, borrowed, dtype_name, to_tensor
 from .report import LARGE, Change, Kind, Variation
-from .runners import Trace
+from .trace import Trace
 
 ABSENT = "not every run computes them"
 _COUNTING = "they hold integers, which may count the rows or the tokens"

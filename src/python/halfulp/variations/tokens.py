@@ -8,8 +8,8 @@ import numpy as np
 
 from ..arrays import Array
 from .rows import Layout, Rows, layouts_of
-from .runners import Trace
 from .tally import ABSENT, Tally, change_of, nearest
+from .trace import Trace
 
 _NO_TOKENS = "no axis of theirs follows the tokens"
 _PADDED = "their padding cannot be told from their tokens"
@@ -81,7 +81,7 @@ class Decoded:
             """Tokens below 0 were in a cache that the user gave."""
             within = np.maximum(tokens, 0)
             if batch is None:
-                return np.asarray(self.is_token.any(0)[within] & (tokens >= 0))
+                return np.asarray(self.is_token[:, within].any(0) & (tokens >= 0))
             return np.asarray(self.is_token[batch.labels(whole.shape, count), within] & (tokens >= 0))
 
         def paired(layout: Layout) -> tuple[Array, Array]:

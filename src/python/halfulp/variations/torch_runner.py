@@ -14,11 +14,14 @@ from ..pytorch import capturing
 from ..pytorch.comparing.eager import Request, run_source
 from ..pytorch.recording.calls import ModuleCalls, submodules, unwrapped
 from ..pytorch.recording.isolation import copied
+from ..pytorch.recording.nesting import Nesting
 from ..pytorch.recording.source import Source, named_outputs
 from ..pytorch.routing import convert, verified
 from ..pytorch.routing.shadow import Answers
-from .decoding import Decoder
-from .runners import Evaluation, Runner, Trace
+from .decoding import Decoder, cache_keyword
+from .runners import Evaluation, Runner
+from .tokens import Decoded
+from .trace import Trace
 
 _PLAIN, _WATCHED = Request(infers=True), Request(intermediates=True, infers=True)
 _RANDOM_OR_BATCHED = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.batchnorm._BatchNorm)
@@ -31,9 +34,21 @@ class Call(Source):
 
     def __init__(self, function: Any, inputs: Any) -> None:
         super().__init__(function, inputs)
-        #: The last result. The copies of a source share the list.
+        #: The last result, and its tensors by name. The copies of a source share the list.
         self.returned: list[Any] = []
         self._has_fast_path = torch.backends.mha.get_fastpath_enabled()
+        keyword = cache_keyword(self)
+        #: The position of a cache that holds no tensor yet, and so is not made anew for each call.
+        self._empty = [
+            at
+            for at, each in enumerate(self._nesting.leaves)
+            if each.path[1:] == (keyword,) and at not in self.inputs.values()
+        ]
+
+    def _call(self, leaves: list[Any], calls: ModuleCalls | None) -> Any:
+        return super()._call(
+            [copy.deepcopy(x) if at in self._empty else x for at, x in enumerate(leaves)], calls
+        )
 
     def call(self, inputs: Mapping[str, Tensor], calls: ModuleCalls | None = None) -> Any:
         # A capture puts the module's state and the random generators back, so both calls are inside one.
@@ -41,8 +56,9 @@ class Call(Source):
             super().call({name: copied(each) for name, each in inputs.items()})
         if calls is None:
             torch.backends.mha.set_fastpath_enabled(self._has_fast_path)
-        self.returned[:] = [super().call(inputs, calls)]
-        return self.returned[0]
+        result = super().call(inputs, calls)
+        self.returned[:] = result, named_outputs(result)
+        return result
 
 
 def like(example: Tensor, values: Array) -> Tensor:
@@ -102,16 +118,18 @@ class TorchRunner(Runner):
         return _with_outputs(tensors, source, [trace.tensors[name] for name in names])
 
     def continued(self, keywords: Mapping[str, Any]) -> tuple[Trace, Any]:
-        """Also what the call returned, with real tensors that hold the trace's values."""
+        """Also what the call returned, with new tensors that hold the trace's values."""
         source = Call(self.source.function, keywords)
         source.autocast = self.source.autocast
         trace = self.trace(source)
         if self._evaluation is not None:
+            # An import leaves fake tensors there.
             with running("torch"):
                 run_source(source, _PLAIN)
-            for name, tensor in named_outputs(source.returned[0]).items():
-                tensor.data = like(tensor, trace.tensors[name])
-        return trace, source.returned[0]
+        result, outputs = source.returned
+        new = {id(tensor): like(tensor, trace.tensors[name]) for name, tensor in outputs.items()}
+        nesting = Nesting(result)
+        return trace, nesting.rebuilt([new.get(id(each.value), each.value) for each in nesting.leaves])
 
     def batch_axes(self) -> dict[str, int]:
         """PyTorch's own recurrent and attention layers take the sequence first."""
@@ -122,8 +140,8 @@ class TorchRunner(Runner):
         )
         return {name: int(is_second and each.ndim == 3) for name, each in self.inputs.items()}
 
-    def decoder(self) -> Decoder:
-        return Decoder(self.given(self.inputs), self.continued)
+    def decoded(self, steps: int) -> Decoded:
+        return Decoder(self.given(self.inputs), self.continued).run(steps)
 
     def warnings(self) -> list[str]:
         for path, module in submodules(self.source.module):
@@ -135,7 +153,7 @@ class TorchRunner(Runner):
 
 def _with_outputs(tensors: dict[str, Array], source: Call, outputs: list[Array]) -> Trace:
     """An output has its own name even if an input has it too, as in a step of decoding."""
-    named = dict(zip(named_outputs(source.returned[0]), outputs, strict=True))
+    named = dict(zip(source.returned[1], outputs, strict=True))
     return Trace(
         {name: each for name, each in tensors.items() if name not in named} | named, frozenset(named)
     )
