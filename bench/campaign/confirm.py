@@ -33,7 +33,7 @@ class Status(enum.StrEnum):
     repeated = "repeated"
     #: mpmath does not have the value that `check` expected.
     disputed = "DISPUTED"
-    #: The element is within a ULP of mpmath's, or the fault did not come again.
+    #: The element is within a ULP of mpmath's, or mathematics gives it no value, or the fault did not recur.
     unconfirmed = "UNCONFIRMED"
 
 
@@ -119,6 +119,8 @@ def opinion_of(case: Case, results: Mapping[str, Array], report: hu.Report) -> O
     dtype = results[bad.name].dtype
     with mp.workprec(_BITS):
         ends = by_mpmath(case, results, bad.name, index)
+        if math.isnan(got) and ulps(float(ends[0]), ends[-1], dtype) > 1:
+            return Opinion(Status.unconfirmed, f"{bad.name}{list(index)} is NaN where there is no derivative")
         right = _nearest(got, ends)
         error = ulps(got, right, dtype)
         detail = f"{bad.name}{list(index)} is {got!r}, and mpmath has {float(right)!r}"

@@ -6,6 +6,7 @@
 #include <halfulp/ops.hpp>
 
 #include "ops/builtin.hpp"
+#include "ops/composite.hpp"
 #include "ops/idioms.hpp"
 
 namespace halfulp::fuzzing {
@@ -33,23 +34,45 @@ bool is_padded_convolution(const Node& node) {
          pads(call.integers("pad_before"), call.integers("pad_after"));
 }
 
+bool is_gated(const Node& node) {
+  return is_one_of(node, {"bias_gelu", "bias_gelu_tanh", "gelu", "gelu_tanh", "hard_swish", "mish", "silu",
+                          "swiglu", "swish"});
+}
+
+bool is_norm(const Node& node) { return is_one_of(node, {"norm"}); }
+
+/// Whether a step of its recipe passes the test. A backend runs that step with its own function.
+bool has_step(const Node& node, bool (*test)(const Node&)) {
+  const Composite* composite = node.operation->composite();
+  if (composite == nullptr) return false;
+  const Graph& recipe = composite->parts().recipe.graph();
+  for (NodeId id = 0; id < recipe.size(); ++id) {
+    const Node& step = recipe.node(id);
+    if (step.operation && (test(step) || has_step(step, test))) return true;
+  }
+  return false;
+}
+
 /// The elements of the operand `x`, in f64, at which the node's value is a convention.
 std::optional<Value> open_values(const Node& node, std::size_t position, const Value& x) {
   if (is_one_of(node, {"argmax", "argmin", "argsort", "max_pool_indices"})) return isnan(x);
-  if (is_one_of(node, {"bias_gelu", "bias_gelu_tanh", "gelu", "gelu_tanh", "hard_swish", "mish", "silu",
-                       "swiglu", "swish"}))
-    return equal(x, -infinity);
+  if (is_gated(node)) return equal(x, -infinity);
   // Not at -inf, which is how everyone masks them.
   if (is_one_of(node, {"softmax", "safe_softmax", "log_softmax"})) return equal(x, infinity);
   // In q or k, -inf may make a score of +inf. In the mask it hides a key.
   if (is_one_of(node, {"attention"})) return isnan(x) | (position == 3 ? equal(x, infinity) : isinf(x));
-  if (is_one_of(node, {"digamma"})) return equal(x, 0);
+  // A backend that flushes subnormals is at the pole there too.
+  if (is_one_of(node, {"digamma"})) return abs(x) < (node.type.dtype == f64 ? 0x1p-1022 : 0x1p-126);
   if (is_one_of(node, {"add_layer_norm", "add_rms_norm", "batch_norm", "batch_norm_inference", "group_norm",
                        "group_norm_silu", "layer_norm", "rms_norm", "binary_cross_entropy_with_logits",
                        "cross_entropy", "nll_loss", "softsign"})) {
     return isinf(x);
   }
   if (is_padded_convolution(node)) return isnan(x) | isinf(x);
+  // An infinity of either sign may reach the activation as -inf.
+  if (has_step(node, is_gated)) return isinf(x);
+  // It has no zero and no sign.
+  if (is_one_of(node, {"cast"}) && node.type.dtype == DType::e8m0) return x <= 0;
   if (is_one_of(node, {"cast"}) && is_integer(node.type.dtype)) {
     // One past the largest 64-bit integer comes back unchanged, since f64 cannot hold the largest.
     const Value is_past = equal(x, is_signed_integer(node.type.dtype) ? 0x1p63 : 0x1p64);
@@ -61,8 +84,8 @@ std::optional<Value> open_values(const Node& node, std::size_t position, const V
 /// The same for its gradient.
 std::optional<Value> open_gradients(const Node& node, std::size_t position, const Value& x) {
   if (position > 0) return std::nullopt;
-  if (is_one_of(node, {"atan2", "hypot"})) return equal(x, 0);
-  if (is_one_of(node, {"norm"}))
+  if (is_one_of(node, {"atan2", "hypot"}) || has_step(node, is_norm)) return equal(x, 0);
+  if (is_norm(node))
     return equal(sum(abs(x), Call({}, attributes_of(*node.operation)).integers("axes"), true), 0);
   // The loss jumps to infinity beside a certain and right prediction.
   if (is_one_of(node, {"binary_cross_entropy"})) return equal(x, 0) | equal(x, 1);

@@ -114,6 +114,9 @@ def scaled_by_whether_nan(x, updates):
         pytest.param("jax", "f32", hu.norm, [[0, 0]], id="slope of a norm at 0"),
         pytest.param("jax", "f32", hu.atan2, [[0, 1], [0, 2]], id="slope of an angle at the origin"),
         pytest.param("jax", "f32", hu.digamma, [[0, 1]], id="pole of digamma"),
+        pytest.param("jax", "f32", hu.digamma, [[1e-45, 1]], id="flushed to the pole of digamma"),
+        pytest.param("jax", "f32", hu.lp_norm, [[0, 0]], id="slope of a norm in a recipe"),
+        pytest.param("jax", "f32", hu.conv_silu, [[[[np.inf, 1]]], [[[-1]]]], id="activation in a recipe"),
         pytest.param(
             "torch", "f32", hu.attention, [[[-1]], [[-np.inf], [0]], [[2], [3]]], id="infinite score"
         ),

@@ -21,8 +21,10 @@ _FLAGS = (
     "--iree-llvmcpu-target-cpu=host",
     # By default f64 is computed in f32.
     "--iree-input-demote-f64-to-f32=false",
-    # IREE's own loader has no f64 sin, tanh or their like. The system's has the C library's.
+    # IREE's own loader has no f64 sin, tanh or their like. The system's has the C library's, but the
+    # compiler evaluates constants with its own.
     "--iree-llvmcpu-link-embedded=false",
+    "--iree-opt-const-eval=false",
     "--iree-llvmcpu-debug-symbols=false",
 )
 #: How the compiler says that it has no way to compute an operation, or none in that dtype. Any other error on
