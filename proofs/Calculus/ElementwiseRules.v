@@ -140,24 +140,6 @@ Proof.
   eapply slope_eq; [now apply slope_scale, the_textbook_is_right|ring].
 Qed.
 
-(** On whole tensors, in the form that Calculus/Gradient.v asks for. A third operand [z] stays fixed. *)
-Corollary elementwise_pullback o f k z n : In f (forms o) ->
-  is_pullback2 n n n (fun x y => forall j, (j < n)%nat -> finite (x j) /\ domain (textbook o) k (x j) (y j) z)
-    (fun x y j => function (textbook o) k (x j) (y j) z)
-    (fun g x y j => val (share_a f (g j) k (x j) (y j) z))
-    (fun g x y j => val (share_b f (g j) k (x j) (y j) z)).
-Proof.
-  intros Hf x d y e g Hdomain Hd He. unfold dot. rewrite <- sum_plus.
-  apply (slope_sum n (fun t j => g j * function (textbook o) k (x t j) (y t j) z)). intros j Hj.
-  destruct (Hdomain j Hj). specialize (Hd j Hj). specialize (He j Hj).
-  destruct (each_elementwise_rule_is_the_derivative o f (g j) k (fun t => x t j) (fun t => y t j)
-        (fun _ => z))
-    as (_ & ga & gb & gc & [_ ->] & [_ ->] & _ & Hslope); try easy;
-      try (eexists; eassumption || apply slope_constant).
-  rewrite (is_derive_unique _ _ _ Hd), (is_derive_unique _ _ _ He), Derive_const in Hslope.
-  apply (slope_eq _ _ _ _ Hslope). ring.
-Qed.
-
 (** The table has pow for a positive base. A whole exponent from 1 to 2^53 allows any base. *)
 Theorem the_rule_for_whole_powers_is_the_derivative f g k a m c :
   In f (forms Op_pow) -> INR (S m) <= 2 ^ 53 ->

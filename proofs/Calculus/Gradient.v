@@ -18,27 +18,6 @@ Section LocalDerivative.
       slope (fun t => dot (size i) c (compute apply (x t) n)) 0
             (add_up (fun share => dot (size (fst share)) (snd share) (d (fst share)))
                     (shares book apply everything point n c)).
-
-  (** The theorems about single operations have this form. *)
-  Lemma one_operand_node point i o a p (domain : vector -> Prop) :
-    rule book o 0 = Some p -> domain (point a) ->
-    is_pullback (size a) (size i) domain (fun x => apply o (x :: nil))
-        (fun c x => run_rule apply p c (x :: nil)) ->
-    rules_are_derivatives point i (Node op o (a :: nil) false).
-  Proof.
-    intros Hp Hdomain H x d c <- Hx. unfold shares, wanted_edges, edges. cbn. rewrite Hp. cbn.
-    rewrite Rplus_0_r. apply (H (fun t => x t a)); [easy|]. apply Hx. now left.
-  Qed.
-
-  Lemma two_operand_node point i o a b p q (domain : vector -> vector -> Prop) :
-    rule book o 0 = Some p -> rule book o 1 = Some q -> domain (point a) (point b) ->
-    is_pullback2 (size a) (size b) (size i) domain (fun x y => apply o [x; y])
-                 (fun c x y => run_rule apply p c [x; y]) (fun c x y => run_rule apply q c [x; y]) ->
-    rules_are_derivatives point i (Node op o [a; b] false).
-  Proof.
-    intros Hp Hq Hdomain H x d c <- Hx. unfold shares, wanted_edges, edges. cbn. rewrite Hp, Hq. cbn.
-    rewrite Rplus_0_r. apply (H (fun t => x t a) (d a) (fun t => x t b)); [easy|..]; apply Hx; cbn; auto.
-  Qed.
 End LocalDerivative.
 
 Section Gradient.

@@ -1,41 +1,30 @@
-(** The hypotheses of [the_scan_is_the_gradient] can be met: here by dot(x, x), whose leaf fans out. *)
-From Halfulp Require Import Calculus.Rows Calculus.Gradient.
-
-Inductive op := Input | Dot | Scale | AddAll | Nothing.
-
-Definition scaled_operand (k : nat) := Program op ((Scale, Cotangent :: Operand k :: nil) :: nil) (Step 0).
-Definition book : rulebook op :=
-  {| rule o k := match o with Dot => Some (scaled_operand (1 - k)) | _ => None end;
-     add_all _ := AddAll; one _ := Nothing; zero _ := Nothing |}.
-Definition square : graph op := Node op Input nil false :: Node op Dot (O :: O :: nil) false :: nil.
+(** The hypotheses of [the_printed_scan_is_the_gradient] can be met: here by the sum of matmul(x, x), for a
+    square matrix of any size, whose leaf fans out. *)
+From Halfulp Require Import Calculus.PrintedScan.
 
 Section Square.
   Variables (n : nat) (x direction : vector).
+  Hypothesis Hn : (0 < n)%nat.
 
-  Let apply (t : R) (o : op) : list vector -> vector :=
-    match o with
-    | Input => fun _ j => x j + t * direction j
-    | Dot => fun args _ => dot n (nth 0 args x) (nth 1 args x)
-    | Scale => fun args j => nth 0 args x O * nth 1 args x j
-    | AddAll => fun args j => add_up (fun term => term j) args
-    | Nothing => fun _ _ => 0
-    end.
-  Let size (i : nat) := match i with O => n | _ => 1%nat end.
+  Let s := Build_attributes (fun _ => n) (fun _ => []) (fun _ => []) 0 0 (fun _ => 0%Z) 0 (fun _ => true).
+  (** The form of sum that reduces both axes of a matrix. *)
+  Let sum_of_all := nth 6 (tensor_forms Op_sum s) (unbatched Op_sum s).
 
-  Example the_gradient_of_a_square :
-    is_derive (fun t => dot n (apply t Input nil) (apply t Input nil)) 0 (dot n (fun j => 2 * x j) direction).
+  Definition square : graph op :=
+    [Node op (Leaf (count [n; n]) x direction) [] false;
+     Node op (Call (OnTensors Op_matmul s (unbatched Op_matmul s))) [O; O] false;
+     Node op (Call (OnTensors Op_sum s sum_of_all)) [1%nat] false].
+
+  Example the_square_is_proved : well_formed square /\ List.Forall (is_proved square) square.
   Proof.
-    eapply slope_eq; [eapply slope_ext|].
-    2: apply (the_scan_is_the_gradient book Nothing square 1 apply size (fun _ => direction))
-         with (seed := fun _ => 1); try easy.
-    - intros t. cbn. ring.
-    - intros [|[|[|]]] j; cbn; intuition lia.
-    - cbn. lia.
-    - intros i Hi%(needed_inside square 1) Hleaf; [| |cbn; lia].
-      + destruct i as [|[|]]; [|easy|cbn in Hi; lia]. intros j _. cbn. unfold slope. auto_derive; [easy|ring].
-      + intros [|[|[|]]] j; cbn; intuition lia.
-    - intros [|[|[|]]] node _ [= <-] Hleaf; [easy|]. split; [easy|].
-      eapply two_operand_node with (domain := fun _ _ => True); try easy. apply (dot_pullback n).
-    - cbn. rewrite Rplus_0_l, Rplus_0_r. apply sum_ext. intros. ring.
+    split; [intros [|[|[|[|]]]] j; cbn; intuition lia|].
+    assert (Hs : positive_extents s) by now intros k.
+    repeat apply List.Forall_cons; [reflexivity| | |constructor];
+      (split; [split; [exact Hs|]|now repeat split]).
+    - now left.
+    - apply nth_In. cbn. lia.
   Qed.
+
+  Example the_square_has_a_scalar_target : size_of square 2 = 1%nat.
+  Proof. reflexivity. Qed.
 End Square.

@@ -1,8 +1,7 @@
 (** What the primitives mean over the reals: the vocabulary of the terms that the C++ prints.
 
     Coq's division and logarithm are total, and give 0 where the library gives an infinity or a NaN. So
-    that no
-    proof can rest on that, each number carries the condition under which the library has it too. *)
+    that no proof can rest on that, each number carries the condition under which the library has it too. *)
 From Halfulp Require Export Calculus.Erf.
 From Coq Require Export List.
 From Flocq Require Core.
@@ -15,6 +14,7 @@ Record test := Test { holds : bool; decided : Prop }.
 Definition is (x : number) (r : R) : Prop := defined x /\ val x = r.
 
 Definition exactly (r : R) := Number r True.
+Definition known (b : bool) := Test b True.
 (** The largest finite f64. *)
 Definition largest : R := IZR (2 ^ 1024 - 2 ^ 971).
 Definition finite (x : R) := - largest <= x <= largest.
@@ -83,6 +83,7 @@ Definition invert_ (p : test) := Test (if holds p then false else true) (decided
 Definition greater_ x y := less_ y x.
 Definition less_equal_ x y := invert_ (less_ y x).
 Definition greater_equal_ x y := invert_ (less_ x y).
+Definition not_equal_ x y := invert_ (equal_ x y).
 Definition isnan_ (x : number) := Test false (defined x).
 Definition isinf_ (x : number) := Test false (defined x).
 
@@ -94,18 +95,10 @@ Definition bit_or_ (p q : test) :=
 Definition where_ (p : test) (x y : number) :=
   Number (if holds p then val x else val y) (decided p /\ if holds p then defined x else defined y).
 
-Fixpoint greatest (last : nat) (x : vector) : R :=
-  match last with O => x O | S j => Rmax (greatest j x) (x last) end.
-Definition reduction (f : vector -> R) (n : nat) (x : nat -> number) :=
-  Number (f (fun j => val (x j))) ((0 < n)%nat /\ forall j, (j < n)%nat -> defined (x j)).
-Definition sum_ n := reduction (sum n) n.
-Definition mean_ n := reduction (mean n) n.
-Definition max_ n := reduction (greatest (pred n)) n.
-
-(** An elementwise operation of up to three operands a, b and c and an attribute k, with each operand's
-    share of
-    a cotangent g. *)
+(** An elementwise operation of an attribute k and the first [arity] of the operands a, b and c, with each
+    operand's share of a cotangent g. *)
 Record form := {
+  arity : nat;
   recipe : R -> R -> R -> R -> number;
   share_a : R -> R -> R -> R -> R -> number;
   share_b : R -> R -> R -> R -> R -> number;

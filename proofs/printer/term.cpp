@@ -5,48 +5,92 @@
 #include <map>
 #include <vector>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
-#include "dyadic.hpp"
 #include "ops/composite.hpp"
+#include "tensor/overloaded.hpp"
+#include "tensor/views.hpp"
 
 namespace halfulp::proofs {
 namespace {
 
 using namespace primitive;
 
-template <class... Kinds>
-bool is_one_of(const Primitive& primitive) {
-  return (std::holds_alternative<Kinds>(primitive) || ...);
-}
-
-/// A Coq variable: one element, or a function of the position `j`. A broadcast element stays one element.
 struct Variable {
   std::string name;
-  bool is_row = false;
-  std::int64_t size = 1;
-
-  std::string element() const { return is_row ? fmt::format("({} j)", name) : name; }
+  Shape shape;
+  /// Whether an element may be minus infinity, as a masked score is.
+  bool is_extended = false;
 };
 using Variables = std::vector<Variable>;
 
+std::runtime_error no_term(std::string_view what) {
+  return std::runtime_error(fmt::format("{} has no Coq term; add one to proofs/printer/term.cpp", what));
+}
+
+/// For each axis, whether its extent is 1.
+std::string unit_axes(const Shape& shape) {
+  std::vector<std::string_view> units;
+  for (const std::int64_t extent : shape) units.emplace_back(extent == 1 ? "true" : "false");
+  return fmt::format("[{}]", fmt::join(units, "; "));
+}
+
+Shape without_unit_axes(Shape shape) {
+  std::erase(shape, 1);
+  return shape;
+}
+
+/// Writes a `let` for each distinct step: of a whole tensor if there is a `Spelling`, else of one element.
 class Writer {
  public:
-  explicit Writer(std::int64_t length) : length_(length) {}
+  explicit Writer(const std::optional<Spelling>& spelling)
+      : is_whole_(spelling.has_value()), spell_(spelling.value_or(Spelling())) {}
 
-  std::string finish(const Variable& result) const { return bindings_ + "    " + result.element(); }
+  std::string term_for(const Graph& graph, const Value& result) {
+    const NodeId last = graph.id_of(result);
+    const std::vector<bool> needed = graph.needed_for({&last, 1});
+    Variables variables(graph.size());
+    for (NodeId id = 0; id <= last; ++id) {
+      if (!needed[id]) continue;
+      const Node& node = graph.node(id);
+      if (node.operation) {
+        Variables operands;
+        for (const NodeId operand : node.operands) operands.push_back(variables[operand]);
+        variables[id] = operation(*node.operation, operands, node.type);
+      } else if (node.kind == Node::Kind::input) {
+        variables[id] = bind(std::string(graph.name_of(id)), node.type.shape);
+      } else {
+        variables[id] = constant(node.value.value());
+      }
+    }
+    return bindings_ + "    " + variables[last].name;
+  }
 
-  Variable input(std::string_view name, const TensorType& type) {
-    const bool is_row = size_of(type) > 1;
-    return bind(fmt::format(fmt::runtime(is_row ? "exactly ({} j)" : "exactly {}"), name), is_row, type);
+ private:
+  Variable bind(const std::string& term, const Shape& shape, bool is_extended = false) {
+    const auto [known, is_new] = names_.try_emplace(term, fmt::format("t{}", names_.size()));
+    if (is_new) bindings_ += fmt::format("    let {} := {} in\n", known->second, term);
+    return {known->second, shape, is_extended};
+  }
+
+  Variable each_element(const std::string& term, const Shape& shape, bool is_extended = false) {
+    return bind(is_whole_ ? "fun i : index => " + term : term, shape, is_extended);
   }
 
   Variable constant(const Tensor& tensor) {
-    const std::vector<double> values = tensor.values();
-    if (std::count(values.begin(), values.end(), values.at(0)) != std::ssize(values)) {
-      throw std::runtime_error("a constant varies along its row");
+    const Shape& shape = tensor.shape();
+    const std::vector<double> values = unrepeated(tensor).values();
+    const double first = values.at(0);
+    if (std::ranges::count(values, first) == std::ssize(values)) {
+      if (tensor.dtype() == boolean) return each_element(fmt::format("known {}", first != 0), shape);
+      if (first == -std::numeric_limits<double>::infinity())
+        return each_element("Extended.minus_infinity", shape, true);
+      return each_element(fmt::format("exactly ({})", spell_.real(first)), shape);
     }
-    return bind(fmt::format("exactly ({})", number(values[0])), false, tensor.type());
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      if (shape.size() != 1 || values[i] != static_cast<double>(i)) throw no_term("a constant that varies");
+    }
+    return bind("iota_", shape);
   }
 
   Variable operation(const Operation& operation, const Variables& operands, const TensorType& type) {
@@ -66,109 +110,110 @@ class Writer {
     return made.back();
   }
 
- private:
-  std::int64_t size_of(const TensorType& type) const {
-    const std::int64_t size = element_count(type.shape);
-    const bool is_flat = size == 1 || std::count(type.shape.begin(), type.shape.end(), size) == 1;
-    if (!is_flat || (type.dtype != f64 && type.dtype != boolean)) {
-      throw std::runtime_error(fmt::format("{} is neither a real number nor a row of them", to_string(type)));
-    }
-    return size;
-  }
-
-  std::string count(std::int64_t size) const {
-    if (size == length_) return "n";
-    if (size == length_ + 1 && length_ > 0) return "(S n)";
-    return std::to_string(size);
-  }
-
-  std::string number(double value) const {
-    if (value < 0) return "- " + number(-value);
-    if (value == any_attribute) return "k";
-    if (value == static_cast<double>(length_) && length_ > 0) return "INR n";
-    if (value == std::numeric_limits<double>::max()) return "largest";
-    const Dyadic parts(value);
-    if (parts.exponent < 0) return fmt::format("({} / 2 ^ {})", parts.mantissa, -parts.exponent);
-    if (value < 0x1p53) return std::to_string(static_cast<std::int64_t>(value));
-    return fmt::format("({} * 2 ^ {})", parts.mantissa, parts.exponent);
-  }
-
-  Variable bind(std::string term, bool is_row, const TensorType& type) {
-    if (is_row) term = "fun j : nat => " + term;
-    const auto [known, is_new] = names_.try_emplace(term, fmt::format("t{}", names_.size()));
-    if (is_new) bindings_ += fmt::format("    let {} := {} in\n", known->second, term);
-    return {known->second, is_row, size_of(type)};
-  }
-
   Variable elementwise(std::string_view function, const Variables& operands, const TensorType& type) {
-    std::string term = fmt::format("{}_", function);
-    bool is_row = false;
+    const bool is_extended = std::ranges::any_of(operands, &Variable::is_extended);
+    std::string term = fmt::format("{}{}_", is_extended ? "Extended." : "", function);
     for (const Variable& operand : operands) {
-      term += " " + operand.element();
-      is_row = is_row || operand.is_row;
+      const std::string element = is_whole_ ? fmt::format("({} i)", operand.name) : operand.name;
+      const bool is_condition = function == "where" && &operand == operands.data();
+      const bool is_lifted = is_extended && !operand.is_extended && !is_condition;
+      term += is_lifted ? fmt::format(" (Extended.lift {})", element) : " " + element;
     }
-    return bind(term, is_row, type);
+    return each_element(term, type.shape, is_extended && type.dtype != boolean && function != "exp");
   }
 
-  Variable reduced(std::string_view function, const Variable& row, const TensorType& type) {
-    if (size_of(type) != 1) throw std::runtime_error("a reduction leaves a row");
-    return bind(fmt::format("{}_ {} (fun j => {})", function, count(row.size), row.element()), false, type);
-  }
-
-  Variable apply(const Primitive& primitive, const Variables& operands, const TensorType& type) {
-    const std::string_view name = name_of(primitive);
-    if (is_one_of<Map, Zip, Select>(primitive)) return elementwise(name, operands, type);
-    if (is_one_of<Reduce>(primitive)) return reduced(name, operands[0], type);
-    const auto* cast = std::get_if<Cast>(&primitive);
-    if (is_one_of<Reshape, Permute, Broadcast, StopGradient>(primitive) ||
-        (cast != nullptr && cast->mode == Cast::Mode::carrying)) {
-      return {operands[0].name, operands[0].is_row, size_of(type)};
+  Variable apply(const Primitive& primitive, const Variables& x, const TensorType& type) {
+    if (!is_floating(type.dtype) && type.dtype != i64 && type.dtype != boolean)
+      throw no_term(to_string(type));
+    if (std::holds_alternative<Map>(primitive) || std::holds_alternative<Zip>(primitive) ||
+        std::holds_alternative<Select>(primitive)) {
+      return elementwise(name_of(primitive), x, type);
     }
-    if (is_one_of<AddAll>(primitive)) {
-      Variable sum = operands[0];
-      for (std::size_t i = 1; i < operands.size(); ++i) sum = elementwise("add", {sum, operands[i]}, type);
+    if (std::holds_alternative<AddAll>(primitive)) {
+      Variable sum = x[0];
+      for (std::size_t i = 1; i < x.size(); ++i) sum = elementwise("add", {sum, x[i]}, type);
       return sum;
     }
-    if (is_one_of<Concat>(primitive) && operands.size() == 2 && operands[1].size == 1) {
-      return bind(fmt::format("if Nat.ltb j {} then {} else {}", count(operands[0].size),
-                              operands[0].element(), operands[1].element()),
-                  true, type);
+    if ((is_floating(type.dtype) && primitive == Primitive(Cast{type.dtype, Cast::Mode::carrying})) ||
+        std::holds_alternative<StopGradient>(primitive) ||
+        (!is_whole_ && std::holds_alternative<Broadcast>(primitive))) {
+      return {x[0].name, type.shape, x[0].is_extended};
     }
-    if (is_one_of<MatMul>(primitive) && operands.size() == 2) {
-      Variable products = elementwise("mul", operands, type);
-      if (size_of(type) > 1) return products;
-      products.size = operands[0].size;
-      return reduced("sum", products, type);
-    }
-    throw std::runtime_error(fmt::format("{} has no Coq term; add one to proofs/printer/term.cpp", name));
+    if (!is_whole_) throw no_term(fmt::format("{} in an elementwise operation", name_of(primitive)));
+    return bind(across_elements(primitive, x), type.shape, x[0].is_extended);
   }
 
-  std::int64_t length_;
+  std::string reduction(const Reduce& reduce, const Variable& x) const {
+    std::vector<std::string> axes(x.shape.size(), "None");
+    for (const std::int64_t axis : reduce.axes) axes[axis] = "Some " + spell_.extent(x.shape[axis]);
+    return fmt::format("reduce_ {}{}_ [{}] {} {}", x.is_extended ? "Extended." : "", name_of(reduce.kind),
+                       fmt::join(axes, "; "), reduce.keep, x.name);
+  }
+
+  std::string concatenation(std::int64_t axis, const Variables& parts) const {
+    std::string term = parts.back().name;
+    for (std::size_t i = parts.size() - 1; i-- > 0;) {
+      term = fmt::format("(concat_ {} {} {} {})", axis, spell_.extent(parts[i].shape[axis]), parts[i].name,
+                         term);
+    }
+    return term;
+  }
+
+  std::string across_elements(const Primitive& primitive, const Variables& x) const {
+    const Shape& from = x[0].shape;
+    const auto strided = [&](const auto& where, const Shape& part, const Shape& whole) {
+      return fmt::format("{}_ {} {} {} {} {}", name_of(primitive), spell_.integers(where.start),
+                         spell_.integers(where.step), spell_.shape(part), spell_.shape(whole), x[0].name);
+    };
+    const auto text = Overloaded{
+        [&](const Reduce& reduce) { return reduction(reduce, x[0]); },
+        [&](const MatMul&) {
+          const std::string product = fmt::format("matmul_ {} {} {} {}", from.size() - 2,
+                                                  spell_.extent(from.back()), x[0].name, x[1].name);
+          return x.size() == 2 ? product : fmt::format("fun i => add_ ({} i) ({} i)", product, x[2].name);
+        },
+        [&](const Reshape& to) {
+          if (without_unit_axes(from) == without_unit_axes(to.shape))
+            return fmt::format("move_unit_axes_ {} {} {}", unit_axes(from), unit_axes(to.shape), x[0].name);
+          return fmt::format("reshape_ {} {} {}", spell_.shape(from), spell_.shape(to.shape), x[0].name);
+        },
+        [&](const Permute& permute) {
+          return fmt::format("permute_ [{}]%nat {}", fmt::join(permute.order, "; "), x[0].name);
+        },
+        [&](const Broadcast& to) {
+          return fmt::format("broadcast_ {} {} {}", to.shape.size() - from.size(), unit_axes(from),
+                             x[0].name);
+        },
+        [&](const Slice& slice) { return strided(slice, slice.shape, from); },
+        [&](const Pad& pad) { return fmt::format("{} ({} [])", strided(pad, from, pad.shape), x[1].name); },
+        [&](const Concat& concat) { return concatenation(concat.axis, x); },
+        [&](const Gather& gather) {
+          return fmt::format("gather_ {} {} {} {}", spell_.axis(gather.axis), spell_.shape(from), x[0].name,
+                             x[1].name);
+        },
+        [&](const Scatter& scatter) {
+          return fmt::format("scatter_{}_ {} {} {} {} {} {}", name_of(scatter.kind),
+                             spell_.axis(scatter.axis), spell_.shape(from), spell_.shape(x[1].shape),
+                             x[0].name, x[1].name, x[2].name);
+        },
+        [&](const auto&) -> std::string { throw no_term(name_of(primitive)); }};
+    return std::visit(text, primitive);
+  }
+
+  bool is_whole_;
+  Spelling spell_;
   std::map<std::string, std::string> names_;
   std::string bindings_;
 };
 
 }  // namespace
 
-std::string term_for(const Graph& graph, const Value& result, std::int64_t length) {
-  const NodeId last = graph.id_of(result);
-  const std::vector<bool> needed = graph.needed_for({&last, 1});
-  Writer writer(length);
-  Variables variables(graph.size());
-  for (NodeId id = 0; id <= last; ++id) {
-    if (!needed[id]) continue;
-    const Node& node = graph.node(id);
-    if (node.operation) {
-      Variables operands;
-      for (const NodeId operand : node.operands) operands.push_back(variables[operand]);
-      variables[id] = writer.operation(*node.operation, operands, node.type);
-    } else if (node.kind == Node::Kind::input) {
-      variables[id] = writer.input(graph.name_of(id), node.type);
-    } else {
-      variables[id] = writer.constant(node.value.value());
-    }
-  }
-  return writer.finish(variables[last]);
+std::string element_term(const Graph& graph, const Value& result) {
+  return Writer(std::nullopt).term_for(graph, result);
+}
+
+std::string tensor_term(const Graph& graph, const Value& result, const Spelling& spelling) {
+  return Writer(spelling).term_for(graph, result);
 }
 
 }  // namespace halfulp::proofs

@@ -1,18 +1,18 @@
 #pragma once
 
-#include <cstdint>
 #include <string>
 
 #include <halfulp/graph.hpp>
 
+#include "spelling.hpp"
+
+// How `result` is computed from the inputs of its graph. Composites are replaced by the programs that run for
+// them. An input's name is the Coq term that it stands for.
 namespace halfulp::proofs {
 
-/// A constant of this value is printed as the variable `k`, so that an attribute can have any value.
-inline constexpr double any_attribute = 0.123456789;
-
-/// How `result` is computed from the inputs of its graph, as a term of Calculus/Primitives.v. Composites are
-/// replaced by the programs that run for them. Each value must have one element, or be a row of `length`,
-/// which is printed as `n`. An input stands for the Coq variable of its name.
-std::string term_for(const Graph& graph, const Value& result, std::int64_t length = 0);
+/// One element, as a term of Calculus/Primitives.v. No step may move elements.
+std::string element_term(const Graph& graph, const Value& result);
+/// The whole tensor, as a term of Calculus/TensorPrimitives.v.
+std::string tensor_term(const Graph& graph, const Value& result, const Spelling& spelling);
 
 }  // namespace halfulp::proofs

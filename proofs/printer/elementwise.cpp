@@ -9,14 +9,17 @@
 #include <halfulp/nn.hpp>
 
 #include "graph/recorder.hpp"
+#include "ops/builtin.hpp"
 #include "ops/composite.hpp"
 #include "ops/idioms.hpp"
 #include "printer.hpp"
+#include "recorded.hpp"
 #include "term.hpp"
 
 namespace halfulp::proofs {
 namespace {
 
+using primitive::Cast;
 using X = const Values&;
 constexpr std::array operand_names{"a", "b", "c"};
 
@@ -26,22 +29,16 @@ struct Subject {
   std::function<Value(X)> record;
 };
 
-/// A subject on a tape of its own, with the shares that the real sweep gives its operands for a cotangent
-/// `g`.
-struct Recorded {
-  Recorded(const Subject& subject, const Shape& shape, Kinks kinks) : tape(Conventions{kinks}) {
-    Values operands;
-    for (std::size_t i = 0; i < subject.arity; ++i)
-      operands.push_back(tape.input(operand_names.at(i), shape, f64));
-    values.push_back(subject.record(operands));
-    const Value cotangent = tape.input("g", values[0].shape(), f64);
-    const Adjoints shares = tape.vjp(values[0], cotangent, Symbols(operands.begin(), operands.end()));
-    values.insert(values.end(), shares.gradients().begin(), shares.gradients().end());
-  }
-
-  Tape tape;
-  Values values;  ///< the result, then the shares
-};
+Recorded record(const Subject& subject, const TensorType& type, Kinks kinks) {
+  return {kinks, "exactly g", [&](Tape& tape) {
+            Values values;
+            for (std::size_t i = 0; i < subject.arity; ++i)
+              values.push_back(
+                  tape.input(fmt::format("exactly {}", operand_names.at(i)), type.shape, type.dtype));
+            values.push_back(subject.record(values));
+            return values;
+          }};
+}
 
 bool is_differentiable(const Subject& subject) try {
   Tape tape;
@@ -111,47 +108,41 @@ void add_helpers(const Graph& graph, std::deque<Subject>& subjects) {
                     [&](const Subject& known) { return known.name == name; })) {
       continue;
     }
-    subjects.push_back({name, parts.operands.size(), [=](X x) { return Recorder::apply(operation, x); }});
+    // A helper's operands are f64, as all is inside a recipe.
+    subjects.push_back({name, parts.operands.size(), [=](X x) {
+                          Values wide;
+                          for (const Value& operand : x)
+                            wide.push_back(cast(operand, f64, Cast::Mode::carrying));
+                          return Recorder::apply(operation, wide);
+                        }});
   }
 }
 
 std::string elementwise_form(const Recorded& recorded) {
   const Graph& graph = recorded.tape.graph();
-  std::string text = fmt::format("{{|\n  recipe := fun k a b c =>\n{}", term_for(graph, recorded.values[0]));
+  std::string text = fmt::format("{{|\n  arity := {};\n  recipe := fun k a b c =>\n{}",
+                                 recorded.operands.size(), element_term(graph, recorded.result));
   for (std::size_t i = 0; i < operand_names.size(); ++i) {
-    text += fmt::format(
-        ";\n  share_{} := fun g k a b c =>\n{}", operand_names[i],
-        i + 1 < recorded.values.size() ? term_for(graph, recorded.values[i + 1]) : "    exactly 0");
+    text +=
+        fmt::format(";\n  share_{} := fun g k a b c =>\n{}", operand_names[i],
+                    i < recorded.shares.size() ? element_term(graph, recorded.shares[i]) : "    exactly 0");
   }
   return text + " |}";
 }
-
-std::string row_definitions(const Subject& subject, std::int64_t length, Kinks kinks) {
-  const Recorded recorded(subject, {length}, kinks);
-  const auto definition = [&](const std::string& part, std::string_view cotangent, const Value& value) {
-    return fmt::format("Definition {}_{} (n : nat) (k : R) {}(a b : vector) (j : nat) : number :=\n{}.\n",
-                       subject.name, part, cotangent, term_for(recorded.tape.graph(), value, length));
-  };
-  std::string text = definition("recipe", "", recorded.values[0]);
-  for (std::size_t i = 0; i < subject.arity; ++i) {
-    text += definition(fmt::format("share_{}", operand_names.at(i)),
-                       recorded.values[0].size() == 1 ? "(g : R) " : "(g : vector) ", recorded.values[i + 1]);
-  }
-  return text;
-}
-
-constexpr std::string_view preamble = "From Halfulp Require Import Calculus.Primitives.\n";
 
 }  // namespace
 
 std::string print_elementwise() {
   std::map<std::string, std::set<std::string>> forms;
   for (const Kinks kinks : {Kinks::pytorch, Kinks::jax}) {
-    std::deque<Subject> subjects = elementwise_subjects();
-    for (std::size_t i = 0; i < subjects.size(); ++i) {
-      const Recorded recorded(subjects[i], {}, kinks);
-      forms[subjects[i].name].insert(elementwise_form(recorded));
-      add_helpers(recorded.tape.graph(), subjects);
+    // Each distinct form gets its proof, so one that depended on the type would too.
+    for (const TensorType& type : {TensorType{f64, {}}, TensorType{f32, {3, 64}}}) {
+      std::deque<Subject> subjects = elementwise_subjects();
+      for (std::size_t i = 0; i < subjects.size(); ++i) {
+        const Recorded recorded = record(subjects[i], type, kinks);
+        forms[subjects[i].name].insert(elementwise_form(recorded));
+        add_helpers(recorded.tape.graph(), subjects);
+      }
     }
   }
   std::string constructors, definitions, cases;
@@ -161,29 +152,20 @@ std::string print_elementwise() {
     cases += fmt::format("  | Op_{0} => {0}_forms\n", name);
   }
   return fmt::format(
-      "{}Inductive operation :={}.\n{}Definition forms (o : operation) :=\n  match o with\n{}  end.\n",
-      preamble, constructors, definitions, cases);
+      "From Halfulp Require Import Calculus.Primitives.\nInductive operation :={}.\n{}"
+      "Definition forms (o : operation) :=\n  match o with\n{}  end.\n",
+      constructors, definitions, cases);
 }
 
-std::string print_rows() {
-  const std::vector<Subject> subjects{{"sum", 1, [](X x) { return sum(x[0]); }},
-                                      {"mean", 1, [](X x) { return mean(x[0]); }},
-                                      {"dot", 2, [](X x) { return dot(x[0], x[1]); }},
-                                      {"softmax", 1, [](X x) { return softmax(x[0]); }},
-                                      {"log_softmax", 1, [](X x) { return log_softmax(x[0]); }},
-                                      {"rms_norm", 1, [](X x) { return rms_norm(x[0], {}, any_attribute); }}};
-  std::string text(preamble);
-  for (const Subject& subject : subjects) {
-    const std::string definitions = row_definitions(subject, 7, Kinks::pytorch);
-    for (const std::int64_t length : {3, 64, 100'003}) {
-      for (const Kinks kinks : {Kinks::pytorch, Kinks::jax}) {
-        if (row_definitions(subject, length, kinks) == definitions) continue;
-        throw std::runtime_error(subject.name + " is not one term for all lengths and kink conventions");
-      }
-    }
-    text += definitions;
+std::string print_unproved() {
+  const std::deque<Subject> subjects = elementwise_subjects();
+  std::string names;
+  for (const Builtin& builtin : builtins()) {
+    const std::string& name = builtin.recipe.name();
+    const bool is_elementwise = builtin.form == Form::elementwise || builtin.form == Form::loss;
+    if (is_elementwise && std::ranges::count(subjects, name, &Subject::name) == 0) names += name + "\n";
   }
-  return text;
+  return names;
 }
 
 }  // namespace halfulp::proofs
