@@ -329,6 +329,19 @@ def test_fixed_shapes_leave_the_batch_size_open():
     assert report["position"] and report["neighbours"] and report["repeat"]
 
 
+def test_one_batch_size_alone_tells_rows_from_sums_over_them():
+    def kernel(x):
+        y = x.reshape(2, 4).copy()
+        y[1] = np.nextafter(y[1], 9 * by_position + y[1])
+        return y, y.sum(0)
+
+    by_position = False
+    report = halfulp.invariance(kernel, np.arange(8.0).reshape(2, 4), batch_sizes=[1])
+    assert report["position"] and report["neighbours"] and list(report["neighbours"].left_out) == ["output_1"]
+    by_position = True
+    assert halfulp.invariance(kernel, np.full((2, 4), 3.0))["position"].first.name == "output_0"
+
+
 def test_compiled_code_gives_its_outputs_as_its_user_has_it():
     def backend(graph, examples):
         """It "fuses" when only the last result is wanted, and then depends on the batch size."""

@@ -93,18 +93,28 @@ class Experiment:
             )
         return self._rows.compare(f"batch of {size}", "batch", self._base, self._batch(range(size)))
 
+    def _differ(self, rows: Sequence[int], others: Sequence[int]) -> bool:
+        ours, theirs = self._batches.of(rows), self._batches.of(others)
+        return any(change_of(name, ours[name], theirs[name]) for name in self._batches.axes)
+
+    def _among(self, size: int) -> list[int]:
+        """Each second row is replaced by one that is made from the row before it."""
+        others = [row + self._size * size - 1 if row % 2 else row for row in range(size)]
+        if not self._differ(range(size), others):
+            raise UnsupportedError("no other rows can be made from these inputs; give rows that differ")
+        return others
+
     def _moved(self, size: int) -> Tally:
-        ours, moved = self._batch(range(size)), [size - 1, *range(size - 1)]
-        return self._rows.compare(f"position in {size}", "position", ours, self._batch(moved))
+        rows: Sequence[int] = range(size)
+        # With one size alone, equal rows could not be told from a constant.
+        if not self._rows.layouts and not self._differ(rows, [rows[-1], *rows[:-1]]):
+            rows = self._among(size)
+        ours, moved = self._batch(rows), self._batch([rows[-1], *rows[:-1]])
+        return self._rows.compare(f"position in {size}", "position", ours, moved)
 
     def _among_others(self, size: int) -> Tally:
-        # Each row that is replaced is made from the one before it.
-        others = [row + self._size * size - 1 if row % 2 else row for row in range(size)]
-        given, made = self._batches.of(range(size)), self._batches.of(others)
-        if not any(change_of(name, given[name], made[name]) for name in self._batches.axes):
-            raise UnsupportedError("no other rows can be made from these inputs; give rows that differ")
-        ours = self._batch(range(size))
-        return self._rows.compare(f"neighbours in {size}", "neighbours", ours, self._batch(others))
+        ours, theirs = self._batch(range(size)), self._batch(self._among(size))
+        return self._rows.compare(f"neighbours in {size}", "neighbours", ours, theirs)
 
     def _decoded(self, steps: int, is_demanded: bool) -> Tally | None:
         try:

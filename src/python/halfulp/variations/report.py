@@ -71,7 +71,8 @@ class Variation(Tabular):
         return [self.name, outputs, f"{len(self.changes):,} of {len(self.compared):,}", *first]
 
     def _table(self) -> tuple[str, Iterable[Row]]:
-        heading = f"{self.name}: {len(self.changes):,} of {counted(len(self.compared), 'tensor')} change"
+        count = f"{len(self.changes):,} of {counted(len(self.compared), 'tensor')} change"
+        heading = f"{self.name}: {count if self.compared else 'not compared'}"
         rows = [each._cells() for each in self.changes.values()]
         return heading, [["tensor", "elements", "ULPs", "relative"], *rows] if rows else []
 

@@ -4,6 +4,7 @@ The axis that grows with the batch size is the batch's. Where it is flattened wi
 values show how: the right way to take it apart is the one under which the two runs agree best.
 """
 
+import itertools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -11,7 +12,7 @@ import numpy as np
 
 from ..arrays import Array
 from .report import Kind
-from .tally import ABSENT, REARRANGED, Tally, change_of, lies_elsewhere, nearest
+from .tally import ABSENT, REARRANGED, Tally, lies_elsewhere, nearest
 from .trace import Trace
 
 _NO_BATCH = "they have no batch axis and depend on the whole batch"
@@ -80,17 +81,17 @@ class Rows:
         layouts = [each for axis in axes for each in layouts_of(a.shape, axis, m)]
         if (known := self.layouts.get(name)) in layouts:
             layouts.sort(key=lambda each: each != known)
-        if m != n and not layouts:
-            self.layouts[name] = None
-        # With one size alone, a constant looks like any other tensor.
-        if not layouts or (m == n and name not in self.layouts and not change_of(name, a, b)):
-            if change_of(name, a, b):
-                return tally.leave_out(name, _NO_BATCH, is_excused=True)
-            return tally.note(name, None, has_rows=bool(layouts))
-
         shared = [row for row in ours.rows if row in theirs.rows]
         here, there = ([each.rows.index(row) for row in shared] for each in (ours, theirs))
-        at, change = nearest(name, ((each.take(a, m, here), each.take(b, n, there)) for each in layouts))
+        pairs = ((each.take(a, m, here), each.take(b, n, there)) for each in layouts)
+        # With one size alone, a tensor has no rows if it stays as it is when they move.
+        may_stay = name not in self.layouts and len(shared) == m == n
+        at, change = nearest(name, itertools.chain(pairs, [(a, b)] if may_stay or not layouts else []))
+        if at == len(layouts):
+            self.layouts[name] = None
+            if change:
+                return tally.leave_out(name, _NO_BATCH, is_excused=True)
+            return tally.note(name, None, has_rows=False)
         layout = layouts[at]
         is_plain_output = name in ours.trace.outputs and a.shape[layout.axis] == m
         if tally.is_suspect(change) and not is_plain_output:
@@ -98,7 +99,7 @@ class Rows:
             if lies_elsewhere(x, y, b) if m <= n else lies_elsewhere(y, x, a):
                 self.lost[name] = REARRANGED
                 return tally.leave_out(name, REARRANGED)
-        if m != n:
+        if m != n or may_stay:
             self.layouts[name] = layout
         tally.note(name, change)
 
