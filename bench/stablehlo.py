@@ -1,7 +1,7 @@
 """Runs the programs of StableHLO's `testdata`, each under its own check.
 
-The checks are those of `stablehlo-translate --interpret`. A program that fails one is run again under `ideal`,
-which shows whether halfulp's value or the expected one is further from the real number.
+The checks are those of `stablehlo-translate --interpret`. A program that fails one is run again under
+`ideal`, which shows whether halfulp's value or the expected one is further from the real number.
 """
 
 import argparse

@@ -3,6 +3,7 @@
 #include <halfulp/graph.hpp>
 
 #include "cli/shared_options.hpp"
+#include "io/lent_model.hpp"
 #include "io/model.hpp"
 #include "io/network_format.hpp"
 #include "io/tensor_file.hpp"
@@ -61,6 +62,10 @@ class ConvertCommand final : public Command {
   void convert_tensors() const {
     if (io::is_folder(in_.path)) return save_tensors(out_, io::open_tensors(in_.path).read_all());
     const io::Bytes bytes = io::read_file(in_.path);
+    if (io::is_stablehlo(bytes)) {
+      throw UsageError(fmt::format(
+          "{} is a program, whose weights have no names; end OUT in .halfulp or .onnx", in_quotes(in_.path)));
+    }
     if (io::is_safetensors(bytes) || io::extension_of(in_.path) != ".onnx") {
       const TensorFile file = io::parse_tensors(bytes);
       if (!file.metadata.contains(io::format_key)) return save_tensors(out_, file.read_all(), file.metadata);

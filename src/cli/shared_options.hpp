@@ -21,7 +21,7 @@ struct ModelOptions {
   bool round_inputs = false;
 
   void declare(Options& options, const char* argument = "MODEL",
-               const char* help = "An ONNX or .halfulp file");
+               const char* help = "An ONNX, StableHLO or .halfulp file");
   BindOptions bind_options() const;
   NamedTensors read_inputs(const Model& model) const;
   /// Also refuses a convention that a .halfulp file contradicts.

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeAlias, Unpack
 
 import numpy as np
 
-from . import _core
+from . import _core, trees
 from .arrays import DTYPES, Array, ArrayLike, is_literal, to_array, to_tensor, type_text
 from .display import Row, Tabular, counted
 from .errors import UsageError, expect
@@ -192,13 +192,19 @@ class Model(Tabular):
             return {}
         # The exact types come first because asking for Mapping or a union takes microseconds.
         if type(inputs) is dict or isinstance(inputs, Mapping):
-            return {key if type(key) is str else self._name(key): array for key, array in inputs.items()}
+            named = {key if type(key) is str else self._name(key): array for key, array in inputs.items()}
+            return trees.by_name(named, self.input_names) if self._is_nested(named.values()) else named
         if isinstance(inputs, str | os.PathLike):
             return load_tensors(inputs, self.input_names, known=self.output_names)
         arrays = inputs if isinstance(inputs, tuple | list) else (inputs,)
+        if self._is_nested(arrays) and (leaves := trees.by_position(arrays, self.input_names)) is not None:
+            return leaves
         if len(arrays) > len(self.inputs):
             raise UsageError(f"{counted(len(arrays), 'array')} given, but the inputs are {self.input_names}")
         return dict(zip(self.input_names, arrays, strict=False))
+
+    def _is_nested(self, arguments: Iterable[Any]) -> bool:
+        return isinstance(self._origin, ModelFile) and any(map(trees.is_tree, arguments))
 
     def _name(self, key: Any) -> Any:
         by_symbol = isinstance(key, Value | Symbol) and isinstance(self._origin, Network)
@@ -235,6 +241,21 @@ def _from_file(
     return model
 
 
+def _serialised(source: Any) -> Any:
+    """The bytes of a model that is in memory. A path stays as it is."""
+    if hasattr(source, "SerializeToString"):
+        return source.SerializeToString()
+    if hasattr(source, "mlir_module_serialized"):
+        try:
+            return source.serialize(vjp_order=1)
+        # JAX cannot differentiate all that it can export.
+        except (ValueError, NotImplementedError):
+            return source.serialize()
+    if hasattr(source, "compiler_ir"):
+        return source.as_text(debug_info=True).encode()
+    return source.encode() if isinstance(source, str) and "func.func" in source and "{" in source else source
+
+
 def load(
     source: Path | bytes | Any,
     *,
@@ -244,17 +265,17 @@ def load(
     round_inputs: bool = False,
     mapped: bool = True,
 ) -> Model:
-    """An ONNX or .halfulp model: its path, its bytes, or an `onnx.ModelProto`.
+    """An ONNX, StableHLO or .halfulp model: its path, its bytes, or an `onnx.ModelProto`.
 
-    The conventions are for ONNX; a .halfulp file has its own. `dimensions` gives dynamic extents that no
-    input gives. An input of another dtype is converted if that is exact, and with `round_inputs` rounded.
+    StableHLO may also be given as text, or as JAX's `Lowered` or `Exported`. It always has JAX's `kinks`, and
+    a .halfulp file has its own conventions. `dimensions` gives dynamic extents that no input gives. An input
+    of another dtype is converted if that is exact, and with `round_inputs` rounded.
 
     Large weights stay in their file, and computing with them is an error once that has changed. Without
     `mapped` they are copied.
     """
     options = _Options(kinks, zero_annihilates, dict(dimensions or {}), round_inputs)
-    if hasattr(source, "SerializeToString"):
-        source = source.SerializeToString()
+    source = _serialised(source)
     if isinstance(source, bytes | bytearray | memoryview):
         return _from_file(ModelFile(os.path.abspath("<memory>"), bytes(source)), options)
     path = os.fsdecode(_core.model_file(os.fsencode(source)))

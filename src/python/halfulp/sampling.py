@@ -15,6 +15,8 @@ from .network import Network
 _MOVES = {
     **dict.fromkeys(("reshape", "permute", "broadcast", "slice", "pad", "gather", "stop_gradient"), (0,)),
     "where": (1, 2),
+    # XLA holds each index in range.
+    "clip": (0,),
 }
 _POSITIVE = ("log", "sqrt", "rsqrt", "log1p")
 _IN_UNIT_RANGE = ("asin", "acos", "atanh", "binary_cross_entropy")

@@ -28,8 +28,8 @@ _WEIGHTS = "weights.bin"
 
 
 def _is_onnx(content: bytes) -> bool:
-    # A .halfulp file is safetensors: the length of the header in eight bytes, and then JSON.
-    return not (content[8:9] == b"{" and content[6:8] == b"\0\0")
+    # ONNX starts with the tag of its version. So may safetensors: a length in eight bytes, and then JSON.
+    return content.startswith(b"\x08") and not (content[8:9] == b"{" and content[6:8] == b"\0\0")
 
 
 def _model_path(job: Job, folder: str) -> str:

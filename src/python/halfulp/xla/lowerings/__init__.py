@@ -14,7 +14,7 @@ from .known import Known
 from .layout import broadcast_in_dim, full, iota, pad, strided_slice
 from .linear_algebra import cholesky, triangular_solve
 from .reductions import cumulative, reduce
-from .sorting import sort, sort_by_keys
+from .sorting import sort, sort_by_keys, total_order_key
 from .windows import Window, reduce_window, select_and_scatter
 
 __all__ = [
@@ -23,5 +23,5 @@ __all__ = [
     "rng_bit_generator", "threefry2x32", "IndexAxes", "dynamic_slice", "dynamic_update_slice", "gather",
     "in_bounds", "scatter", "Known", "broadcast_in_dim", "full", "iota", "pad", "strided_slice", "cholesky",
     "triangular_solve", "cumulative", "reduce", "sort", "sort_by_keys", "Window", "reduce_window",
-    "select_and_scatter",
+    "select_and_scatter", "total_order_key",
 ]  # fmt: skip

@@ -12,6 +12,8 @@ import numpy as np
 
 from ... import ops
 from ...arrays import DTYPES, DTypeLike, dtype_name, is_floating
+from ...pytorch.gradients import CUSTOM_GRADIENT
+from ...recipe import Recipe
 from ...value import Value
 from .known import Known
 
@@ -136,16 +138,22 @@ def _rounded_bits(x: Value, exponent_bits: int, fraction_bits: int) -> Value:
 
 
 def reduce_precision(x: Value, exponent_bits: int, fraction_bits: int) -> Value:
-    """Rounds to nearest even. A narrower exponent has no subnormal numbers. The slope is 1."""
+    """To nearest even. A narrower exponent has no subnormal numbers. As in JAX, the cotangent is rounded."""
     form = _format(x.dtype)
     own = (form.width - 1 - form.fraction_bits, form.fraction_bits)
     if exponent_bits >= own[0] and fraction_bits >= own[1]:
         return x
     if (*own, fraction_bits) == (8, 23, 7) and exponent_bits >= 8:
         return x.astype("bf16").astype("f32")
-    finite = ops.where(ops.isfinite(x), x, 0)
-    # Subtracting +0 changes no number, not even -0, and carries the gradient.
-    return _rounded_bits(x, exponent_bits, fraction_bits) - (ops.stop_gradient(finite) - finite)
+    rounded = _rounded_bits(x, exponent_bits, fraction_bits)
+    return _ROUNDING_COTANGENT(rounded, x, own=dtype_name(x.dtype), reduced=[exponent_bits, fraction_bits])
+
+
+def _rounded_cotangent(cotangent: Value, *_: Value, own: str, reduced: list[int]) -> Value:
+    return reduce_precision(cotangent.astype(own), *reduced).astype("f64")
+
+
+_ROUNDING_COTANGENT = Recipe(CUSTOM_GRADIENT, lambda value, *_, **__: value, [False, _rounded_cotangent])
 
 
 def next_after(x: Value, toward: Value) -> Value:
@@ -173,6 +181,18 @@ def count_leading_zeros(x: Value) -> Value:
     for places in (1, 2, 4, 8, 16, 32):
         bits = bits | (bits >> places)
     return (width_of(x.dtype) - _ones_in(bits)).astype(x.dtype)
+
+
+def multiply_high(a: Value, b: Value) -> Value:
+    """The upper half of the product of two integers."""
+    width, wide = width_of(a.dtype), "i64" if is_signed(a.dtype) else "u64"
+    if width < 64:
+        return ((a.astype(wide) * b.astype(wide)) >> width).astype(a.dtype)
+    (a1, a0), (b1, b0) = ((x.astype("u64") >> 32, x.astype("u64") & 0xFFFFFFFF) for x in (a, b))
+    middle = a1 * b0 + ((a0 * b0) >> 32)
+    high = (a1 * b1 + (middle >> 32) + (((middle & 0xFFFFFFFF) + a0 * b1) >> 32)).astype(wide)
+    # A negative factor was read as 2^64 more than it is.
+    return high - ops.where(a < 0, b, 0) - ops.where(b < 0, a, 0)
 
 
 def shift_right(x: Value, places: Value, is_arithmetic: bool) -> Value:

@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from ...arrays import is_floating
+from ...arrays import Array, is_floating
 from ...errors import Error
 from ...network import Tape
 from ...value import Value
@@ -15,6 +15,8 @@ from ...value import Value
 Body: TypeAlias = Callable[..., Sequence[Value]]
 #: A step, as its operation, its attributes and digests of its operands. An argument is its position.
 Formula: TypeAlias = Hashable
+#: The dtype and the shape of each argument.
+Types: TypeAlias = Sequence[tuple[np.dtype[Any], tuple[int, ...]]]
 
 _COMMUTING = {
     "add",
@@ -35,14 +37,11 @@ _KINDS = {
 
 
 def formula_on_tape(
-    record: Callable[[Tape, list[Value]], Sequence[Value]], arguments: Sequence[Value], whole: bool = True
+    record: Callable[[Tape, list[Value]], Sequence[Value]], types: Types
 ) -> tuple[Formula, ...] | None:
-    """Of each result, for the arguments' types, or unless `whole` for scalars of their dtypes.
-
-    Equal formulas are one function. None if it reads a value from outside.
-    """
+    """Of each result. None if it reads a value from outside."""
     tape = Tape(kinks="jax")
-    inputs = [tape.input(str(at), x.shape if whole else (), x.dtype) for at, x in enumerate(arguments)]
+    inputs = [tape.input(str(at), shape, dtype) for at, (dtype, shape) in enumerate(types)]
     try:
         results = [tape[each] for each in record(tape, inputs)]
     except Error:
@@ -51,10 +50,12 @@ def formula_on_tape(
     formulas: list[Formula] = list(range(len(inputs)))
     numbers: set[int] = set()
     for node in network.nodes[len(inputs) :]:
-        if not node.operands and not node.shape:
+        # A number is the same however it is spread.
+        if (number := _repeated(node.value)) is not None:
             numbers.add(node.number)
-        elif node.operation in ("broadcast", "reshape") and node.operands[0] in numbers:
-            # A number is the same however it is spread.
+            formulas.append(("number", (number, node.dtype.name)))
+            continue
+        if node.operation in ("broadcast", "reshape") and node.operands[0] in numbers:
             numbers.add(node.number)
             formulas.append(formulas[node.operands[0]])
             continue
@@ -66,13 +67,21 @@ def formula_on_tape(
     return tuple(formulas[network.node(each).number] for each in results)
 
 
+def _repeated(array: Array | None) -> bytes | None:
+    """The bits of its elements, if all have the same."""
+    if array is None or array.size == 0:
+        return None
+    first = array.flat[:1].tobytes()
+    return first if array.tobytes() == first * array.size else None
+
+
 def _digest(formula: Formula) -> int | bytes:
     """Written out, a formula could be exponentially larger than its graph."""
     return formula if isinstance(formula, int) else hashlib.sha256(repr(formula).encode()).digest()
 
 
 def formula_of(body: Body, arguments: Sequence[Value]) -> tuple[Formula, ...] | None:
-    return formula_on_tape(lambda _, inputs: body(*inputs), arguments, whole=False)
+    return formula_on_tape(lambda _, inputs: body(*inputs), [(each.dtype, ()) for each in arguments])
 
 
 def _kind(formula: Any, old: int, new: int, dtype: np.dtype[Any]) -> str | None:

@@ -67,7 +67,12 @@ def select_n(which: Value, cases: Sequence[Value]) -> Value:
 
 
 def clamp(low: Value, x: Value, high: Value) -> Value:
-    return ops.clip(computable(x), computable(low), computable(high)).astype(x.dtype)
+    """At a bound, JAX gives no operand a gradient."""
+    dtype, (low, x, high) = x.dtype, map(computable, (low, x, high))
+    held = ops.clip(x, low, high)
+    if is_floating(dtype):
+        held = ops.where((x == low) | (x == high), ops.stop_gradient(held), held)
+    return held.astype(dtype)
 
 
 def integer_pow(x: Value, exponent: int) -> Value:
@@ -130,6 +135,7 @@ ELEMENTWISE: dict[str, _Function] = {
     **{name: _of_any_dtype(function, _LOGIC.get(name)) for name, function in _ARITHMETIC.items()},
     "shift_right_logical": functools.partial(bits.shift_right, is_arithmetic=False),
     "shift_right_arithmetic": functools.partial(bits.shift_right, is_arithmetic=True),
+    "mulhi": bits.multiply_high,
     "popcnt": bits.population_count,
     "count_leading_zeros": bits.count_leading_zeros,
     "next_after": bits.next_after,

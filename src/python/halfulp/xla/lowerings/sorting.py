@@ -10,6 +10,7 @@ from ...arrays import is_floating
 from ...value import Value
 from .bodies import Body, formula_of
 from .elementwise import compare, computable
+from .known import Known
 from .layout import along, iota
 
 
@@ -26,6 +27,15 @@ def sort_by_keys(
         (moved,) = _in_order([computable(key)], order, axis)
         (order,) = _in_order([order], ops.argsort(moved, axis, descending), axis)
     return _in_order(operands, order, axis)
+
+
+def total_order_key(known: Known, x: Value) -> Value:
+    """For `argsort`. XLA puts a NaN with a minus sign below everything, which only a constant can show."""
+    array = known.constant(x) if is_floating(x.dtype) else None
+    if array is None or not (np.isnan(array) & np.signbit(array)).any():
+        return computable(x)
+    magnitude = np.abs(array).view(f"u{array.itemsize}").astype(np.int64)
+    return x.constant(np.where(np.signbit(array), -magnitude, magnitude))
 
 
 def _canonical(x: Value) -> Value:

@@ -2,7 +2,7 @@
 
 `parsing` turns what jaxlib parses into the plain data of `program`, and `exported` unwraps a file of
 `jax.export`. `support` lists what cannot be imported. `recording` puts a program on a tape, by the rules in
-`operations` and `custom_calls`, and `importing` does that for each binding of the model.
+`operations` and `custom_calls`. `importing` does that for each binding of the model, and adds its `vjps`.
 """
 
 from ...errors import MissingExtraError

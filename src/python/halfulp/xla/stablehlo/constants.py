@@ -30,8 +30,10 @@ class Constants:
         dtype, shape = dtype_called(str(attribute.type.element_type)), attribute.type.shape
         if dtype is None:
             return Unreadable(f"the dtype {attribute.type.element_type}")
-        if isinstance(attribute, ir.DenseResourceElementsAttr):
-            name = next(iter(_NAMED.findall(str(attribute))), "")
+        if not isinstance(attribute, ir.DenseElementsAttr):
+            if (named := _NAMED.match(str(attribute))) is None:
+                return Unreadable("a sparse constant")
+            name = named[1]
             digits = self._resources.get(name)
             if digits is None or len(digits) != 2 * math.prod(shape) * dtype.itemsize:
                 return Unreadable(f"a constant whose data is not in the file, dense_resource<{name}>")

@@ -85,8 +85,8 @@ _TARGETS: dict[str, Rule] = {
     "shape_assertion": _shape_assertion,
     "mhlo.erf": lambda _, x: ops.erf(x),
     "mhlo.tan": lambda _, x: ops.tan(x),
-    "mhlo.topk": lambda call, x: top_k(x, call["mhlo.attributes"]["k"]),
-    "stablehlo.dynamic_top_k": lambda call, x, k: top_k(x, call.integers(k)),
+    "mhlo.topk": lambda call, x: top_k(call, x, call["mhlo.attributes"]["k"]),
+    "stablehlo.dynamic_top_k": lambda call, x, k: top_k(call, x, call.integers(k)),
     "stablehlo.dynamic_reduce_window": _dynamic_reduce_window,
     "stablehlo.dynamic_rng_bit_generator": lambda call, state, shape: xla.rng_bit_generator(
         state, call["rng_algorithm"], call.dtype(1), call.integers(shape)

@@ -1,7 +1,7 @@
 """A serialised `jax.export.Exported`: a FlatBuffer around a portable artifact.
 
-It is read by the classes that JAX generates from its schema. `jax.export.deserialize` would refuse a tree with
-a named tuple or a custom node until its class is registered, which the user of a command cannot do.
+It is read by the classes that JAX generates from its schema. `jax.export.deserialize` refuses a named tuple
+or a custom node until its class is registered, which the user of a command cannot do.
 """
 
 import struct
@@ -86,13 +86,14 @@ def _input_names(export: Any, program: Program, kept: dict[int, Variable]) -> li
     return distinct(names, (), "input")
 
 
-def _signature(export: Any, name: str) -> Signature:
-    if export.CallingConventionVersion() > _CONVENTION:
+def _signature(export: Any, name: str, order: int = 0) -> Signature:
+    """Of the function, or of its VJP of that order."""
+    if (convention := export.CallingConventionVersion()) > _CONVENTION:
         raise UnsupportedError(
-            f"{name} has calling convention {export.CallingConventionVersion()} of jax.export, which is newer "
-            f"than the {_CONVENTION} that halfulp knows; export it with jax_export_calling_convention_version={_CONVENTION}"
+            f"{name} has calling convention {convention} of jax.export, which is newer than halfulp knows; "
+            f"export it with JAX_EXPORT_CALLING_CONVENTION_VERSION={_CONVENTION}"
         )
-    program = parse(export.MlirModuleSerializedAsNumpy().tobytes(), name)
+    program = parse(export.MlirModuleSerializedAsNumpy().tobytes(), f"the VJP in {name}" if order else name)
     require_supported(program)
     arguments = tensors(program.main.arguments)
     feeds: dict[Variable, int | Array] = {}
@@ -118,12 +119,20 @@ def _signature(export: Any, name: str) -> Signature:
         output_name(steps_of(path.removeprefix("result")) or steps)
         for path, steps in zip(printed, _paths(export.OutTree()), strict=True)
     ]
-    return Signature(program, inputs, feeds, distinct(outputs, names, "output"), _vjp(export, name))
+    return Signature(
+        program, inputs, feeds, distinct(outputs, names, "output"), _vjp(export, name, order + 1)
+    )
 
 
-def _vjp(export: Any, name: str) -> Signature | str | None:
+def _vjp(export: Any, name: str, order: int) -> Signature | str | None:
+    if export.Vjp() is None:
+        return (
+            None
+            if order == 1
+            else f"{name} has no VJP of order {order}; serialise it with a higher vjp_order"
+        )
     try:
-        return None if export.Vjp() is None else _signature(export.Vjp(), f"the VJP in {name}")
+        return _signature(export.Vjp(), name, order)
     except UnsupportedError as error:
         return str(error)
 

@@ -140,19 +140,15 @@ def _index_select(call: Call, x: Value, indices: Value) -> Value:
 
 
 def _as_multiplied(x: Value, algorithm: dict[str, Any] | None, side: str) -> Value:
-    """An algorithm that takes each operand in one piece defines a rounding of it."""
-    if (
-        algorithm is None
-        or algorithm[f"{side}_component_count"] > 1
-        or algorithm["num_primitive_operations"] > 1
-    ):
+    """An algorithm of one pass rounds each operand to a dtype. Machines differ in how they make a tf32."""
+    if algorithm is None or algorithm["num_primitive_operations"] > 1 or not is_floating(x.dtype):
         return x
     name = algorithm[f"{side}_precision_type"]
     if name == "tf32":
-        return xla.reduce_precision(x, 8, 10)
+        return x
     if (dtype := dtype_called(name)) is None:
         raise UnsupportedError(f"the algorithm of a dot_general rounds to {name}, which halfulp lacks")
-    return x.astype(dtype).astype(x.dtype) if is_floating(x.dtype) else x
+    return x.astype(dtype).astype(x.dtype)
 
 
 def _dot_general(call: Call, a: Value, b: Value) -> Value:
@@ -174,13 +170,13 @@ def _window(call: Call, size: Sequence[int], base: str, taps: str, padding: Any 
 
 
 def _convolution(call: Call, x: Value, filter: Value, padding: Value | None = None) -> Value:
-    numbers = call["dimension_numbers"]
-    image, taps, result = (
-        [numbers[f"{of}_{first}_dimension"], numbers[f"{of}_{second}_dimension"], *numbers[f"{of}_spatial_dimensions"]]
-        for of, first, second in (
-            ("input", "batch", "feature"), ("kernel", "output_feature", "input_feature"), ("output", "batch", "feature"),
-        )
-    )  # fmt: skip
+    def axes_of(operand: str, *leading: str) -> list[int]:
+        numbers = call["dimension_numbers"]
+        first = [numbers[f"{operand}_{each}_dimension"] for each in leading]
+        return [*first, *numbers[f"{operand}_spatial_dimensions"]]
+
+    image, result = axes_of("input", "batch", "feature"), axes_of("output", "batch", "feature")
+    taps = axes_of("kernel", "output_feature", "input_feature")
     if reversed_axes := [
         axis for axis, flag in zip(taps[2:], call.get("window_reversal", ()), strict=False) if flag
     ]:
@@ -246,9 +242,9 @@ def _batch_norm_grad(call: Call, *operands: Value) -> list[Value]:
     return [each.astype(call.dtype(at)) for at, each in enumerate(results)]
 
 
-def top_k(x: Value, count: int, axis: int = -1) -> list[Value]:
-    order = ops.slice(ops.argsort(xla.elementwise.computable(x), axis, True), axis, 0, count)
-    return [ops.gather_elements(x, order, axis), order.astype("i32")]
+def top_k(call: Call, x: Value, count: int) -> list[Value]:
+    order = ops.argsort(xla.total_order_key(call.known, x), -1, True)[..., :count]
+    return [ops.gather_elements(x, order, -1), order.astype("i32")]
 
 
 def _triangular_solve(call: Call, a: Value, b: Value) -> Value:
@@ -313,7 +309,7 @@ _STRUCTURAL: dict[str, Rule] = {
     "select_and_scatter": _select_and_scatter,
     "map": lambda call, *operands: ops.broadcast(call.body()(*operands)[0], operands[0].shape),
     "sort": lambda call, *operands: xla.sort(operands, call.get("dimension", -1), call.body()),
-    "top_k": lambda call, x: top_k(x, call["k"]),
+    "top_k": lambda call, x: top_k(call, x, call["k"]),
     "batch_norm_inference": _batch_norm_inference,
     "batch_norm_training": _batch_norm_training,
     "batch_norm_grad": _batch_norm_grad,
@@ -354,7 +350,7 @@ _SHARDING: dict[str, Rule] = {
         call.operation.regions[0], *operands
     ),
 }
-RULES = _in_both_dialects(_ELEMENTWISE | _STRUCTURAL) | _SHARDING
+RULES = _in_both_dialects(_ELEMENTWISE | _STRUCTURAL) | _SHARDING | {"arith.constant": _constant}
 #: Those that mean the same for a whole array as for each of its elements.
 BODY_OPERATIONS = _in_both_dialects(_ELEMENTWISE).keys()
 #: Those whose regions are no such bodies.

@@ -21,6 +21,7 @@ _STRUCTURES = (
 )  # fmt: skip
 #: Such as #stablehlo<comparison_direction LT>.
 _CHOICE = re.compile(r"#(?:stablehlo|chlo)<\w+ (\w+)>")
+_LINE = re.compile(r'"-":([1-9]\d*):')
 _LISTS = (ir.ArrayAttr, ir.DenseI64ArrayAttr, ir.DenseI32ArrayAttr, ir.DenseBoolArrayAttr)
 _PLAIN = (ir.BoolAttr, ir.IntegerAttr, ir.FloatAttr, ir.FlatSymbolRefAttr)
 
@@ -68,13 +69,15 @@ class _Converter:
             return [self.attribute(each) for each in attribute]
         if isinstance(attribute, ir.DictAttr):
             return {each.name: self.attribute(each.attr) for each in attribute}
-        if isinstance(attribute, ir.DenseElementsAttr | ir.DenseResourceElementsAttr):
+        if isinstance(attribute, ir.DenseElementsAttr):
             return self._constants.read(attribute)
         for structure in _STRUCTURES:
             if structure.isinstance(attribute):
                 fields = (name for name, each in vars(structure).items() if isinstance(each, property))
                 return {name: self.attribute(getattr(structure(attribute), name)) for name in fields}
         text = str(attribute)
+        if text.startswith(("dense_resource<", "sparse<")):
+            return self._constants.read(attribute)
         return choice[1] if (choice := _CHOICE.fullmatch(text)) else text
 
     def block(self, region: Any) -> Block:
@@ -116,7 +119,7 @@ def _entry(functions: dict[str, Any], name: str) -> str:
     if "main" in functions or len(public) == 1:
         return "main" if "main" in functions else public[0]
     if not functions:
-        raise FileError(f"{name} is not a StableHLO program: it has no func.func")
+        raise FileError(f"{name} is not one StableHLO program: it has no func.func, or has several modules")
     listed = ", ".join(f"@{key}" for key in public or functions)
     raise FileError(f"{name} has no function @main; give that name to one of {listed}")
 
@@ -156,7 +159,8 @@ def _module(content: bytes, name: str, context: Any) -> Any:
     complaints: list[str] = []
 
     def note(diagnostic: Any) -> bool:
-        complaints.append(f"{_place(diagnostic.location)}: {diagnostic.message}".removeprefix(": "))
+        line = _LINE.search(str(diagnostic.location))
+        complaints.append(f"line {line[1]}: {diagnostic.message}" if line else diagnostic.message)
         return True
 
     try:
@@ -167,7 +171,7 @@ def _module(content: bytes, name: str, context: Any) -> Any:
             content if content.startswith(BYTECODE_MARK) else _text(content, name), context
         )
         if any(each.operation.name.startswith("vhlo.") for each in module.body.operations):
-            _run_passes(module, "vhlo-to-version{target=current},vhlo-legalize-to-stablehlo")
+            _run_passes(module, f"vhlo-to-version{{target={current}}},vhlo-legalize-to-stablehlo")
         return module
     except ir.MLIRError as error:
         for diagnostic in error.error_diagnostics:

@@ -6,20 +6,31 @@ A name only proposes an operation. It is taken if the function's steps are those
 import functools
 import math
 import re
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, TypeAlias
 
 from ... import ops
+from ...arrays import dtype_name
+from ...errors import FileError
+from ...network import Tape
 from ...value import Value
 from .. import lowerings as xla
+from ..lowerings.bodies import Types
+from .parsing import parse
+from .program import Block, Program
 
 _Function = Callable[..., Value]
+#: Puts a function of a program on a tape.
+Record: TypeAlias = Callable[[Program, Block, Tape, Sequence[Value]], Sequence[Value]]
 
 
 class Candidate(NamedTuple):
     #: As JAX spells it, and as one operation.
     steps: _Function
     operation: _Function
+
+    def record(self, _: Tape, arguments: Sequence[Value]) -> list[Value]:
+        return [self.steps(*arguments)]
 
 
 def _relu(x: Value) -> Value:
@@ -69,24 +80,44 @@ _OF_ELEMENTS = {
 }
 
 
-def candidates(function: str, *arguments: Value) -> Iterator[Candidate]:
-    name = re.sub(r"_\d+$", "", function)
-    if len(arguments) == 1 and name in _OF_ELEMENTS:
+def _candidates(function: str, types: Types) -> Iterator[Candidate]:
+    """JAX numbers the copies of a function, and a composite's name has a prefix."""
+    name = re.sub(r"_\d+$", "", function).rpartition(".")[2]
+    if len(types) == 1 and name in _OF_ELEMENTS:
         yield _OF_ELEMENTS[name]
-    if len(arguments) == 2 and name == "logaddexp":
+    if len(types) == 2 and name == "logaddexp":
         yield Candidate(_logaddexp, ops.logaddexp)
-    if len(arguments) == 1 and name == "log_softmax":
-        for axis in reversed(range(arguments[0].ndim)):
-            yield Candidate(
-                functools.partial(_log_softmax, axis), functools.partial(ops.log_softmax, axis=axis)
-            )
+    if len(types) == 1 and name == "log_softmax":
+        for axis in reversed(range(len(types[0][1]))):
+            steps = functools.partial(_log_softmax, axis)
+            yield Candidate(steps, functools.partial(ops.log_softmax, axis=axis))
 
 
-def chlo_module(composite: str, types: list[str]) -> str | None:
-    """A module of the one CHLO operation that a composite is named after, if that is of one elementwise type."""
-    if composite.removeprefix("chlo.") not in xla.ELEMENTWISE or not composite.startswith("chlo."):
+def _expansion(name: str, types: Types) -> Program | None:
+    """A portable artifact has no CHLO, so jaxlib saves its operations as composites of their expansions."""
+    if not name.startswith("chlo.") or name.removeprefix("chlo.") not in xla.ELEMENTWISE:
         return None
-    arguments = ", ".join(f"%x{at}: {each}" for at, each in enumerate(types))
-    operands = ", ".join(f"%x{at}" for at in range(len(types)))
-    step = f'%y = "{composite}"({operands}) : ({", ".join(types)}) -> {types[0]}'
-    return f"func.func @main({arguments}) -> {types[0]} {{\n{step}\nreturn %y : {types[0]}\n}}"
+    texts = [f"tensor<{'x'.join(map(str, (*shape, dtype_name(dtype))))}>" for dtype, shape in types]
+    arguments = ", ".join(f"%x{at}: {each}" for at, each in enumerate(texts))
+    operands = ", ".join(f"%x{at}" for at in range(len(texts)))
+    step = f'%y = "{name}"({operands}) : ({", ".join(texts)}) -> {texts[0]}'
+    module = f"func.func @main({arguments}) -> {texts[0]} {{\n{step}\nreturn %y : {texts[0]}\n}}"
+    try:
+        return parse(module.encode(), name, expands_chlo=True)
+    except FileError:
+        return None
+
+
+def recognised(
+    name: str, program: Program, function: Block, types: Types, record: Record
+) -> _Function | None:
+    """The operation that a function or a composite of that name is, for those types."""
+    own = functools.cache(lambda: xla.formula_on_tape(functools.partial(record, program, function), types))
+    for candidate in _candidates(name, types):
+        if own() is not None and own() == xla.formula_on_tape(candidate.record, types):
+            return candidate.operation
+    expanded = _expansion(name, types)
+    if expanded is None or own() is None:
+        return None
+    is_that = own() == xla.formula_on_tape(functools.partial(record, expanded, expanded.main), types)
+    return xla.ELEMENTWISE[name.removeprefix("chlo.")] if is_that else None

@@ -2,30 +2,28 @@
 
 import contextlib
 import dataclasses
-import functools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ...arrays import ArrayLike, DTypeLike, dtype_name, is_floating, type_text
-from ...errors import Error, ShapeError
+from ...arrays import ArrayLike, DTypeLike, is_floating, type_text
+from ...errors import ShapeError
 from ...network import Tape
 from ...value import Value
 from .. import lowerings as xla
 from .call import Call
 from .custom_calls import rule_of
 from .operations import PASSING_STACKS
-from .parsing import parse
 from .program import Block, Operation, Program, Variable
-from .recognising import candidates, chlo_module
-from .stacks import Stacks, settled
+from .recognising import recognised
+from .stacks import Stacks, Written, settled
 
 _Function = Callable[..., Value]
 
 
 @dataclasses.dataclass
 class Recorder:
-    """At one place in a program. A variable holds a value, a `Written` stack, a tuple, or None for a token."""
+    """At one place in a program."""
 
     program: Program
     #: None in a body, which may be recorded on any tape: that of `beside`.
@@ -33,6 +31,7 @@ class Recorder:
     known: xla.Known
     stacks: Stacks = dataclasses.field(default_factory=Stacks)
     beside: Value | None = None
+    #: Each is a value, a `Written` stack, a tuple, or None for a token.
     values: ChainMap[Variable, Any] = dataclasses.field(default_factory=ChainMap)
     #: The one operation that a function was found to be for some types, if any.
     recognised: dict[Hashable, _Function | None] = dataclasses.field(default_factory=dict)
@@ -91,54 +90,26 @@ class Recorder:
         return self.tape.label(operation.place or operation.name, operation.name)
 
     def _called(self, operation: Operation, callee: str, operands: list[Any]) -> list[Any]:
+        block, name = self.program.functions[callee], operation.attributes.get("name", callee)
         if operands and all(isinstance(each, Value) and is_floating(each.dtype) for each in operands):
-            key = (
-                callee,
-                operation.attributes.get("name"),
-                self.is_body,
-                *((x.dtype, x.shape) for x in operands),
-            )
-            if key not in self.recognised:
-                self.recognised[key] = self._recognised(operation, callee, operands)
-            if (function := self.recognised[key]) is not None:
+            types = tuple((each.dtype, () if self.is_body else each.shape) for each in operands)
+            if (name, callee, types) not in self.recognised:
+                self.recognised[name, callee, types] = recognised(name, self.program, block, types, _alone)
+            if (function := self.recognised[name, callee, types]) is not None:
                 with self._labelled(operation):
                     return [function(*operands)]
-        return self.function(self.program.functions[callee], *operands)
+        return self.function(block, *operands)
 
-    def _formula(self, program: Program, block: Block, operands: Sequence[Value]) -> Hashable:
-        def record(tape: Tape, inputs: list[Value]) -> list[Value]:
-            recorder = Recorder(program, tape, xla.Known(tape))
-            return list(map(settled, recorder.function(block, *inputs)))
 
-        return xla.formula_on_tape(record, operands, whole=not self.is_body)
-
-    def _recognised(self, operation: Operation, callee: str, operands: Sequence[Value]) -> _Function | None:
-        name = operation.attributes.get("name", callee)
-        own = functools.cache(lambda: self._formula(self.program, self.program.functions[callee], operands))
-        for steps, function in candidates(name.rpartition(".")[2], *operands):
-            model = xla.formula_on_tape(lambda _, x: [steps(*x)], operands, whole=not self.is_body)  # noqa: B023
-            if model is not None and model == own():
-                return function
-        # A portable artifact has no CHLO. An operation of it is saved as a composite, with jaxlib's expansion.
-        types = [
-            "x".join(map(str, (*(() if self.is_body else x.shape), dtype_name(x.dtype)))) for x in operands
-        ]
-        if (text := chlo_module(name, [f"tensor<{each}>" for each in types])) is not None:
-            with contextlib.suppress(Error):
-                expanded = parse(text.encode(), name, expands_chlo=True)
-                if own() is not None and self._formula(expanded, expanded.main, operands) == own():
-                    return xla.ELEMENTWISE[name.removeprefix("chlo.")]
-        return None
+def _alone(program: Program, function: Block, tape: Tape, arguments: Sequence[Value]) -> list[Value]:
+    return list(map(settled, Recorder(program, tape, xla.Known(tape)).function(function, *arguments)))
 
 
 def _require_declared(call: Call, variable: Variable, result: Any) -> None:
     """Where shapes are dynamic, no verifier has seen those of this binding."""
     declared = variable.type
-    if declared.dtype is None or (
-        result.shape == declared.shape and getattr(result, "dtype", declared.dtype) == declared.dtype
-    ):
+    if declared.dtype is None or isinstance(result, Written):
         return
-    result = settled(result)
     fits = len(declared.shape) == result.ndim and all(
         wanted in (None, extent) for wanted, extent in zip(declared.shape, result.shape, strict=True)
     )
