@@ -92,6 +92,19 @@ def test_check_finds_a_gradient_that_is_one_percent_off(vjp_order):
     )
 
 
+def test_products_of_bf16_in_f32_pass_check_with_their_gradients():
+    def function(q, k, v):
+        return (jax.nn.dot_product_attention(q, k, v).astype(jnp.float32) ** 2).sum()
+
+    arguments = tuple(np.random.default_rng(0).standard_normal((3, 1, 8, 2, 16)).astype(hu.bf16))
+    value, gradients = jax.jit(jax.value_and_grad(function, (0, 1, 2)))(*arguments)
+    theirs = {"output": value} | {f"grad/{name}": each for name, each in zip("qkv", gradients, strict=True)}
+    model = hu.load(jax.jit(function).lower(*arguments))
+    assert operations(model.network)["scaled_matmul"] > 0
+    assert hu.check(model, arguments, against=theirs, grad="output")
+    assert not hu.check(model, arguments, against=theirs | {"grad/v": gradients[2] * 1.1}, grad="output")
+
+
 def layer(params, x):
     return {"y": jnp.tanh(x @ params["w"][0] + np.arange(2, dtype=np.float32)), "x": x}
 
@@ -162,6 +175,11 @@ def test_an_export_keeps_unused_arguments_and_needs_no_registered_classes():
     )
     np.testing.assert_array_equal(model.run(arguments)["scale"], X * X)
     np.testing.assert_array_equal(model.run({"s": arguments[0], "arg1.unused": X, "x": X})["shift"], X + 1)
+
+
+def test_nested_arguments_with_other_keys_are_refused():
+    with pytest.raises(hu.UsageError, match=r"which are \['params.w.0', 'x'\]"):
+        hu.load(exported(layer, *ARGUMENTS)).run(({"v": [X.T]}, X))
 
 
 def test_dynamic_shapes_are_bound_for_each_input_and_their_constraints_hold():
@@ -274,6 +292,8 @@ def test_a_function_that_jax_leaves_whole_is_one_operation(function, operation):
     for content in (text_of(lambda x: function(x), x), exported(lambda x: function(x), x)):
         model = hu.load(content)
         assert operations(model.network) == {"input": 1, operation: 1}
+    dynamic = hu.load(exported(lambda x: function(x), *export.symbolic_args_specs([x], ["batch, 3"])))
+    assert dynamic.bind(x).network.node("output").operation == operation
     np.testing.assert_allclose(
         slopes(model, x), jax.grad(lambda x: function(x).sum())(x), rtol=1e-5, atol=1e-6
     )

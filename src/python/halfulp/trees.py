@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from .arrays import ArrayLike
+from .errors import UsageError
 
 
 def is_tree(given: Any) -> bool:
@@ -32,12 +33,15 @@ def by_name(given: Mapping[str, Any], names: Sequence[str]) -> dict[str, ArrayLi
 
 
 def by_position(given: Sequence[Any], names: Sequence[str]) -> dict[str, ArrayLike] | None:
-    """None unless there is a leaf for each input."""
+    """None if they are no trees of the inputs, but may be lists of rows."""
     # A module without locations has only the order.
     leaves = [leaf for each in given for _, leaf in _leaves("", each)]
     if list(names) == [f"arg{at}" for at in range(len(leaves))]:
         return dict(zip(names, leaves, strict=True))
     roots = list(dict.fromkeys(name.partition(".")[0] for name in names))
     named = by_name(dict(zip(roots, given, strict=False)), names)
-    is_whole = len(roots) == len(given) and all(name in named and not is_tree(named[name]) for name in names)
-    return {name: named[name] for name in names} if is_whole else None
+    if len(roots) == len(given) and all(name in named and not is_tree(named[name]) for name in names):
+        return {name: named[name] for name in names}
+    if any(isinstance(each, Mapping) for each in given):
+        raise UsageError(f"the leaves of these arguments are not the model's inputs, which are {list(names)}")
+    return None

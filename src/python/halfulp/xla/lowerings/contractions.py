@@ -40,10 +40,11 @@ def dot_general(a: Value, b: Value, contracting: _Pair, batch: _Pair, dtype: DTy
     shape = [*extents(a, batch[0]), *extents(a, rows), *extents(b, columns)]
     left = merged(a, *([axis] for axis in batch[0]), rows, contracting[0])
     right = merged(b, *([axis] for axis in batch[1]), contracting[1], columns)
+    if is_floating(dtype) and not is_storage_only(dtype) and not a.dtype == b.dtype == dtype:
+        # It rounds straight to the result's dtype, and shows a matrix unit the operands' own.
+        left, right = (x if is_floating(x.dtype) else x.astype("f64") for x in (left, right))
+        return ops.scaled_matmul(left, right, dtype=dtype).reshape(shape)
     inner = _computing_dtype(a, b, dtype)
-    if inner != dtype and is_floating(dtype) and not is_storage_only(dtype):
-        # Casting the f64 product would round twice.
-        return ops.scaled_matmul(left.astype(inner), right.astype(inner), dtype=dtype).reshape(shape)
     return ops.matmul(left.astype(inner), right.astype(inner)).astype(dtype).reshape(shape)
 
 

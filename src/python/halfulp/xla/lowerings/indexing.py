@@ -106,9 +106,11 @@ def _scattered(table: Value, rows: Value, updates: Value, kind: str) -> Value:
         none = ops.broadcast(rows.constant(-1), table.shape[:1])
         last = ops.scatter_reduce("max", none, rows, ops.iota(rows, rows.shape[0]), 0)
         return ops.where((last >= 0)[:, None], ops.gather(updates, last), table)
-    kind, updates = ("sum", -updates) if kind == "difference" else (kind, updates)
-    spread = ops.broadcast(rows[:, None], updates.shape)
-    return ops.scatter_reduce(kind, computable(table), spread, computable(updates), 0).astype(table.dtype)
+    spread, terms = ops.broadcast(rows[:, None], updates.shape), computable(updates)
+    kind, terms = ("sum", -terms) if kind == "difference" else (kind, terms)
+    return ops.apply("scatter_reduce", computable(table), spread, terms, kind=kind, axis=0).astype(
+        table.dtype
+    )
 
 
 def _combined(
@@ -117,7 +119,10 @@ def _combined(
     """The updates come in `turns` equal groups, and no group names a row twice."""
     kinds = kinds_of(body, tables)
     if kinds is not None and set(kinds) <= {"sum", "prod", "max", "min", "first", "second", "difference"}:
-        return [_scattered(table, rows, *each) for table, *each in zip(tables, updates, kinds, strict=True)]
+        return [
+            _scattered(table, rows, each, kind)
+            for table, each, kind in zip(tables, updates, kinds, strict=True)
+        ]
     group = rows.shape[0] // turns
     for turn in (slice(first, first + group) for first in range(0, rows.shape[0], group)):
         new = called(

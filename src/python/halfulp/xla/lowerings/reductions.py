@@ -105,7 +105,7 @@ def reduce(
     kinds = kinds_of(body, operands)
     if kinds is not None and all(kind in _WHOLE for kind in kinds):
         return [
-            _by_kind(known, *each, axes, kind) for *each, kind in zip(operands, inits, kinds, strict=True)
+            _by_kind(known, x, init, axes, kind) for x, init, kind in zip(operands, inits, kinds, strict=True)
         ]
     if (
         len(operands) == 2

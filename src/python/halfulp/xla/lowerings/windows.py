@@ -81,7 +81,7 @@ def _as_scan(x: Value, window: Window, kind: str) -> Value | None:
     extent, part = x.shape[active[0]], window.along(active)
     if (*part.size, *part.strides, *part.base_dilation, *part.dilation) != (extent, 1, 1, 1):
         return None
-    reverse = {(extent - 1, 0): False, (0, extent - 1): True}.get((*part.low, *part.high))
+    reverse = {(extent - 1, 0): False, (0, extent - 1): True}.get((part.low[0], part.high[0]))
     return None if reverse is None else cumulative(x, active[0], kind, reverse)
 
 

@@ -17,8 +17,10 @@ from .stacks import Stacks
 class Recorder(Protocol):
     known: Known
     stacks: Stacks
-    #: Whether it records a body, whose scalars stand for whole arrays.
-    is_body: bool
+
+    @property
+    def is_body(self) -> bool:
+        """Whether it records a body, whose scalars stand for whole arrays."""
 
     def constant(self, data: ArrayLike, dtype: DTypeLike = None) -> Value: ...
     def region(self, block: Block, *arguments: Any) -> list[Any]: ...

@@ -110,8 +110,13 @@ def _gather(call: Call, x: Value, indices: Value, sizes: Value | None = None) ->
     indices, batch = _with_starts_last(
         indices, numbers["index_vector_dim"], numbers["start_indices_batching_dims"]
     )
-    fields = ("offset_dims", "collapsed_slice_dims", "start_index_map", "operand_batching_dims")
-    axes = xla.IndexAxes(*(numbers[each] for each in fields), index_batch_axes=batch)
+    axes = xla.IndexAxes(
+        numbers["offset_dims"],
+        numbers["collapsed_slice_dims"],
+        numbers["start_index_map"],
+        numbers["operand_batching_dims"],
+        batch,
+    )
     return xla.gather(x, indices, axes, call["slice_sizes"] if sizes is None else call.integers(sizes))
 
 
@@ -120,13 +125,13 @@ def _scatter(call: Call, *operands: Value) -> list[Value]:
     indices, batch = _with_starts_last(
         operands[count], numbers["index_vector_dim"], numbers["scatter_indices_batching_dims"]
     )
-    fields = (
-        "update_window_dims",
-        "inserted_window_dims",
-        "scattered_dims_to_operand_dims",
-        "input_batching_dims",
+    axes = xla.IndexAxes(
+        numbers["update_window_dims"],
+        numbers["inserted_window_dims"],
+        numbers["scattered_dims_to_operand_dims"],
+        numbers["input_batching_dims"],
+        batch,
     )
-    axes = xla.IndexAxes(*(numbers[each] for each in fields), index_batch_axes=batch)
     old, updates = call.promoted(operands[:count]), call.promoted(operands[count + 1 :])
     return xla.scatter(old, indices, updates, axes, call.body(), call.get("unique_indices", False))
 
@@ -343,7 +348,9 @@ def _in_both_dialects(table: dict[str, Rule]) -> dict[str, Rule]:
 
 #: Shardy's operations say where values live. On one machine they change none.
 _SHARDING: dict[str, Rule] = {
-    **dict.fromkeys(("sdy.sharding_constraint", "sdy.reshard", "sdy.propagation_barrier"), lambda _, x: x),
+    "sdy.sharding_constraint": lambda _, x: x,
+    "sdy.reshard": lambda _, x: x,
+    "sdy.propagation_barrier": lambda _, x: x,
     "sdy.sharding_group": lambda *_: [],
     "sdy.constant": _constant,
     "sdy.named_computation": lambda call, *operands: call.recorder.region(

@@ -1,6 +1,7 @@
 """From text, bytecode or a portable artifact to a `Program`, by jaxlib's bindings of MLIR."""
 
 import codecs
+import contextlib
 import re
 from typing import Any
 
@@ -159,8 +160,10 @@ def _module(content: bytes, name: str, context: Any) -> Any:
     complaints: list[str] = []
 
     def note(diagnostic: Any) -> bool:
-        line = _LINE.search(str(diagnostic.location))
-        complaints.append(f"line {line[1]}: {diagnostic.message}" if line else diagnostic.message)
+        # The bindings fail on a message that quotes damaged bytes.
+        with contextlib.suppress(RuntimeError):
+            line = _LINE.search(str(diagnostic.location))
+            complaints.append(f"line {line[1]}: {diagnostic.message}" if line else diagnostic.message)
         return True
 
     try:
@@ -198,4 +201,7 @@ def parse(content: bytes, name: str, expands_chlo: bool = False) -> Program:
         module = _module(content, name, context)
         if expands_chlo:
             _run_passes(module, "func.func(chlo-legalize-to-stablehlo)")
-        return _program(module, name)
+        try:
+            return _program(module, name)
+        except (UnicodeDecodeError, RuntimeError):
+            raise FileError(f"{name} is damaged: a name in it is not UTF-8") from None

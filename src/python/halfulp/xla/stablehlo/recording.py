@@ -2,11 +2,13 @@
 
 import contextlib
 import dataclasses
+import functools
+import itertools
 from collections import ChainMap
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from ...arrays import ArrayLike, DTypeLike, is_floating, type_text
+from ...arrays import Array, ArrayLike, DTypeLike, is_floating, type_text
 from ...errors import ShapeError
 from ...network import Tape
 from ...value import Value
@@ -89,19 +91,30 @@ class Recorder:
             return contextlib.nullcontext()
         return self.tape.label(operation.place or operation.name, operation.name)
 
+    def _is_extent(self, operand: Any) -> bool:
+        is_integer = isinstance(operand, Value) and operand.dtype.kind == "i"
+        return is_integer and not operand.shape and self.known.is_constant(operand)
+
     def _called(self, operation: Operation, callee: str, operands: list[Any]) -> list[Any]:
         block, name = self.program.functions[callee], operation.attributes.get("name", callee)
-        if operands and all(isinstance(each, Value) and is_floating(each.dtype) for each in operands):
-            types = tuple((each.dtype, () if self.is_body else each.shape) for each in operands)
-            if (name, callee, types) not in self.recognised:
-                self.recognised[name, callee, types] = recognised(name, self.program, block, types, _alone)
-            if (function := self.recognised[name, callee, types]) is not None:
+        # With dynamic shapes, JAX passes their extents to every function, first.
+        extents = [self.known.decide(each, "") for each in itertools.takewhile(self._is_extent, operands)]
+        floats = operands[len(extents) :]
+        if floats and all(isinstance(each, Value) and is_floating(each.dtype) for each in floats):
+            types = tuple((each.dtype, () if self.is_body else each.shape) for each in floats)
+            if (key := (name, callee, types, *map(int, extents))) not in self.recognised:
+                record = functools.partial(_alone, extents)
+                self.recognised[key] = recognised(name, self.program, block, types, record)
+            if (function := self.recognised[key]) is not None:
                 with self._labelled(operation):
-                    return [function(*operands)]
+                    return [function(*floats)]
         return self.function(block, *operands)
 
 
-def _alone(program: Program, function: Block, tape: Tape, arguments: Sequence[Value]) -> list[Value]:
+def _alone(
+    extents: Sequence[Array], program: Program, function: Block, tape: Tape, floats: Sequence[Value]
+) -> list[Value]:
+    arguments = [*map(tape.constant, extents), *floats][-len(function.arguments) :]
     return list(map(settled, Recorder(program, tape, xla.Known(tape)).function(function, *arguments)))
 
 
