@@ -136,6 +136,7 @@ class Cropping {
   /// It stays one operation, since a machine runs it as one. So it is recorded anew on smaller operands.
   Value of_composite(const Node& node, const Box& box) {
     const Composite& composite = *node.operation->composite();
+    if (!builtin_like(composite)) return within(whole(node), Box::of(node.type.shape), box);
     Shape shape = box.shape;
     for (std::size_t axis = 0; axis < shape.size(); ++axis) shape[axis] += box.start[axis];
     try {
@@ -144,10 +145,9 @@ class Cropping {
       for (std::size_t k = 0; k < corners.size(); ++k)
         operands.push_back(part(node.operands[k], Box::of(corners[k])));
       const Value smaller = record_builtin(composite.name(), operands, composite.parts().attributes);
-      if (builtin_like(composite) && std::ranges::equal(smaller.shape(), shape, std::greater_equal()))
+      if (std::ranges::equal(smaller.shape(), shape, std::greater_equal()))
         return within(smaller, Box::of(smaller.shape()), box);
-    } catch (
-        const Error&) {  // NOLINT(bugprone-empty-catch): it is no built-in, or its attributes hold extents
+    } catch (const Error&) {  // NOLINT(bugprone-empty-catch): its attributes hold extents
     }
     return within(whole(node), Box::of(node.type.shape), box);
   }
