@@ -83,6 +83,11 @@ def position_of(choice: str, choices: tuple[str, ...], what: str) -> int:
     return choices.index(choice)
 
 
+def require_order(low: float, high: float) -> None:
+    if not low <= high:
+        raise RangeError(f"there is nothing to draw from {low} to {high}")
+
+
 def expect(given: object, kind: type[_Kind], what: str = "") -> _Kind:
     if not isinstance(given, kind):
         raise DTypeError(f"expected {what or kind.__name__}, but got {type(given).__name__}")

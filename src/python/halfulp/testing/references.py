@@ -70,7 +70,7 @@ def _imported(reference: Any, arguments: Arguments, is_judged: bool) -> Referenc
     return _of_import(import_reference(source, None, is_judged))
 
 
-def _of_jax(reference: Any, arguments: Arguments, is_judged: bool) -> Reference:
+def _of_jax(reference: Any, arguments: Arguments, is_judged: bool, may_compile: bool) -> Reference:
     from ..xla.jaxpr.custom_rules import users_rules
 
     # A kernel in another framework does not narrow its inputs as JAX would.
@@ -83,7 +83,7 @@ def _of_jax(reference: Any, arguments: Arguments, is_judged: bool) -> Reference:
             arguments.arrays,
             invoke=arguments.invoke,
             is_judged=is_judged,
-            is_verified=not is_judged,
+            is_verified=may_compile and not is_judged,
         )
     imported = model.imported
     backwards, read = () if is_judged else users_rules(imported.program), imported.first.consulted
@@ -100,8 +100,10 @@ def rerouted(reference: Reference, routing: Mapping[Any, Any]) -> Reference:
     return _of_import(reference.subject.imported.answering(Answers(routing)), True)
 
 
-def reference_of(reference: Any, arguments: Arguments, is_judged: bool) -> Reference:
-    """If it `is_judged`, its backward is not believed."""
+def reference_of(
+    reference: Any, arguments: Arguments, is_judged: bool, may_compile: bool = True
+) -> Reference:
+    """If it `is_judged`, its backward is not believed. Comparing an import with JAX takes a compilation."""
     if is_instance(reference, "torch", "nn.Module"):
         return _imported(reference, arguments, is_judged)
     if not callable(reference):
@@ -111,7 +113,10 @@ def reference_of(reference: Any, arguments: Arguments, is_judged: bool) -> Refer
         return Reference(
             subject, list(imported.recording.outputs) if imported else [], backwards=_backwards(imported)
         )
-    readers = {"torch": _imported, "jax": _of_jax}
+    readers: dict[str, Callable[..., Reference]] = {
+        "torch": _imported,
+        "jax": functools.partial(_of_jax, may_compile=may_compile),
+    }
     order = [
         name for name in frameworks_of(reference, list(arguments.arrays.values())) if name in sys.modules
     ]

@@ -16,9 +16,10 @@ from ..errors import UsageError
 from ..judging import check
 from ..model import Model
 from ..network import Network, Path
+from ..numerics import Numerics
 from ..report import Report, worst
 from .arguments import Arguments
-from .calling import NoDerivative, run_numpy, runner_of
+from .calling import NoDerivative, Runner, run_numpy, runner_of
 from .references import Reference, reference_of, rerouted
 
 
@@ -155,9 +156,10 @@ class Trial:
         cotangent: Callable[[str, Array], Array] = lambda name, random: random,
         finds_writes: bool = False,
         scope: Callable[[], AbstractContextManager[None]] = nullcontext,
+        runner: Runner | None = None,
     ) -> Results:
         """`cotangent` may replace the random one of each output, in the kernel's dtype."""
-        run, network = runner_of(self.candidate, self.arguments), self.network
+        run, network = runner or runner_of(self.candidate, self.arguments), self.network
         if run is run_numpy and self.options.gradients:
             raise UsageError("NumPy has no gradients; give torch or JAX inputs")
         gradients &= self.options.gradients is not False
@@ -229,10 +231,10 @@ class Trial:
         request, unit = Request(results.cotangents, list(gradients)), 2.0 ** -digits(self.storage(results))
         return kernels_routing(imported, results.values | gradients, request, unit)
 
-    def expected(self, like: Results) -> dict[str, Array]:
+    def expected(self, like: Results, numerics: Numerics = "exact") -> dict[str, Array]:
         """The reference's own values of the same tensors."""
         target = one_target(self.network, like.cotangents) if like.gradients else None
-        run = (target.network if target else self.network).forward(self.feeds)
+        run = (target.network if target else self.network).forward(self.feeds, numerics)
         values = {name: run[name] for name in like.values}
         if target is None:
             return values

@@ -205,7 +205,7 @@ class _Run:
                 torch.zeros_like(tensor.values) if found is None else self._watcher.copy_of(found)
             )
 
-        reached = _nodes_behind(each.edge.node for each in roots)
+        reached = nodes_behind(each.edge.node for each in roots)
         for name, each in self._inner.items():
             if each.edge is None or not each.has_own_gradient:
                 continue
@@ -269,7 +269,7 @@ def gradients_by(sources: Sequence[Tensor], roots: Sequence[Any], seeds: Sequenc
     ]
 
 
-def _nodes_behind(nodes: Iterable[Any]) -> set[Any]:
+def nodes_behind(nodes: Iterable[Any]) -> set[Any]:
     open_nodes = [each for each in nodes if each is not None]
     seen = set(open_nodes)
     while open_nodes:
@@ -284,7 +284,7 @@ def functions_behind(nodes: Iterable[Any]) -> set[object]:
 
     `HOOKS` stands for any hook of a module or of a leaf.
     """
-    seen = _nodes_behind(nodes)
+    seen = nodes_behind(nodes)
     classes = [each._forward_cls for each in seen if hasattr(each, "_forward_cls")]
     has_hooks = BackwardHookFunction in classes or any(
         each.variable._backward_hooks for each in seen if isinstance(each, torch._C._functions.AccumulateGrad)

@@ -30,7 +30,7 @@ def uninitialised(bench: Bench) -> Iterator[Outcome]:
     )
 
 
-def _written_by_the_reference(trial: Trial) -> set[str]:
+def written_by_the_reference(trial: Trial) -> set[str]:
     imported = trial.reference.subject.imported
     if imported is None:
         return set()
@@ -46,7 +46,7 @@ def _written_by_the_reference(trial: Trial) -> set[str]:
 
 def writes(bench: Bench) -> Iterator[Outcome]:
     trial = bench.trial
-    allowed = _written_by_the_reference(trial) | set(ignored(trial))
+    allowed = written_by_the_reference(trial) | set(ignored(trial))
     if written := [name for name in trial.run(finds_writes=True).written if name not in allowed]:
         raise bench.failure(
             trial,

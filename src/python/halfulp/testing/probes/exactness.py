@@ -23,7 +23,7 @@ from ..trial import Results, Trial, digits
 from .bench import wide
 
 #: Each element of their results is one of an operand's, but for its sign.
-_MOVES = {*"reshape permute broadcast slice pad concat gather unfold where neg stop_gradient cast".split()}
+MOVES = {*"reshape permute broadcast slice pad concat gather unfold where neg stop_gradient cast".split()}
 _SUMS = ("add", "sub", "add_all")
 _ARITHMETIC = {*_SUMS, "mul", "div", "matmul", "sum", "cumsum", "scatter"}
 
@@ -72,7 +72,7 @@ def _never_exact(network: Network) -> set[int]:
     found: set[int] = set()
     for node in network.nodes:
         reads_floats = any(is_floating(network.nodes[each].dtype) for each in node.operands)
-        is_plain = is_floating(node.dtype) and node.operation in _MOVES | _ARITHMETIC
+        is_plain = is_floating(node.dtype) and node.operation in MOVES | _ARITHMETIC
         if found.intersection(node.operands) or (reads_floats and not is_plain):
             found.add(node.number)
     return found
@@ -89,7 +89,7 @@ def _step(
         # A kernel may round it on loading it.
         x = wide(value)
         return _step_of(x) if np.isfinite(x).all() and _holds(storage, x) else None
-    if node.operation in _MOVES:
+    if node.operation in MOVES:
         return 0 if node.operation == "cast" and not _holds(node.dtype, operands[0]) else min(of_floats)
     if (terms := _terms(node, steps, operands)) is None:
         return None
