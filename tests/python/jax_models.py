@@ -3,7 +3,22 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 from jax import lax, nn
+
+
+@pytest.fixture(autouse=True)
+def compiles_quickly(monkeypatch):
+    """XLA's optimisers would take six times as long as all else in these tests."""
+    options = {"xla_backend_optimization_level": 0, "xla_cpu_use_fusion_emitters": False}
+    jit = jax.jit
+
+    def quick(function, **settings):
+        # Only the outermost `jit` takes options.
+        inner, outer = jit(function, **settings), jit(function, **settings, compiler_options=options)
+        return outer if function.__name__ in ("compute", "with_gradients") else inner
+
+    monkeypatch.setattr(jax, "jit", quick)
 
 
 def _drawn(dtype, shapes, seed):

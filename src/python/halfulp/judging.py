@@ -24,6 +24,7 @@ from .pytorch.matching import with_unit_axes
 from .report import Report, worst
 from .sampling import sample_inputs
 from .value import Key
+from .xla.jaxpr import import_function
 
 if TYPE_CHECKING:
     from .pytorch.routing.binding import Routed
@@ -38,7 +39,7 @@ class Subject(NamedTuple):
     imported: "Routed | None" = None
 
 
-def _is_torch_code(model: Any) -> bool:
+def _is_code(model: Any) -> bool:
     return callable(model) or is_instance(model, "torch", "export.ExportedProgram")
 
 
@@ -69,12 +70,21 @@ def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject
     return Subject(Model(imported.network), given, imported)
 
 
+def _jax_subject(function: Any, inputs: Any, is_judged: bool) -> Subject:
+    model = import_function(function, inputs, is_judged=is_judged, is_verified=not is_judged)
+    return Subject(model, model.imported.examples)
+
+
 def subject_of(model: Any, inputs: Inputs, is_judged: bool = False) -> Subject:
-    """From a model, a network, a torch module, function or program, or what `load` takes."""
+    """From a model, a network, a torch module, function or program, a JAX function, or what `load` takes."""
     if isinstance(model, Model | Network):
         return Subject(model if isinstance(model, Model) else Model(model), inputs)
-    if _is_torch_code(model):
-        return import_subject(model, inputs, is_judged)
+    if _is_code(model):
+        attempts = {
+            "torch": functools.partial(import_subject, model, inputs, is_judged),
+            "jax": functools.partial(_jax_subject, model, inputs, is_judged),
+        }
+        return first_imported([attempts[name] for name in frameworks_of(model, inputs)])
     return Subject(load(model), inputs)
 
 
@@ -123,15 +133,6 @@ def _names_in(against: Any) -> list[str]:
     return [name for name in against if isinstance(name, str)] if isinstance(against, Mapping) else []
 
 
-def _jax_subject(function: Any, inputs: Any, against: Any) -> tuple[Subject, bool]:
-    from .xla.jaxpr import import_function
-
-    is_run = against is backends.jax or (callable(against) and not _is_backend(against))
-    # Code that is compared anyway needs no check of its own.
-    model = import_function(function, inputs, is_judged=is_run, is_verified=not is_run)
-    return Subject(model, model.imported.examples), False
-
-
 def _torch_subject(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
     require("torch")
     from .pytorch.importing import source_of
@@ -147,12 +148,13 @@ def _torch_subject(model: Any, inputs: Inputs, against: Any, grad: str | None) -
 
 def _subject_for(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
     """And whether it is to be judged by a capture, which is made now or was made earlier."""
-    if not _is_torch_code(model):
+    if not _is_code(model):
         is_captured = isinstance(model, ImportedModel) and captures.is_capture(_names_in(against), [], None)
         return subject_of(model, inputs), is_captured or is_torch_module(against)
-    attempts = {
+    is_run = against is backends.jax or (callable(against) and not _is_backend(against))
+    attempts: dict[str, Callable[[], tuple[Subject, bool]]] = {
         "torch": functools.partial(_torch_subject, model, inputs, against, grad),
-        "jax": functools.partial(_jax_subject, model, inputs, against),
+        "jax": lambda: (_jax_subject(model, inputs, is_run), False),
     }
     order = frameworks_of(model, inputs, against is backends.jax or is_jax_function(against))
     return first_imported([attempts[name] for name in order])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, Literal, NamedTuple
@@ -66,6 +67,11 @@ def digits(dtype: np.dtype[Any]) -> int:
     return int(ml_dtypes.finfo(dtype).nmant) + 1
 
 
+def _is_same(candidate: Any, source: Any) -> bool:
+    """A bound method is a new object each time. Other objects may compare their arrays."""
+    return candidate is source or (inspect.ismethod(candidate) and candidate == source)
+
+
 def _default_wrt(arguments: Arguments) -> list[str]:
     floats = [name for name, each in arguments.arrays.items() if is_floating(array(each).dtype)]
     return [name for name in floats if getattr(arguments.arrays[name], "requires_grad", False)] or floats
@@ -108,7 +114,7 @@ class Trial:
     ) -> None:
         """`source` is the reference as it was given. It is read now, since the candidate may change it."""
         self.candidate, self._source, self.arguments, self.options = candidate, source, arguments, options
-        self.reference = reference or reference_of(source, arguments, candidate == source)
+        self.reference = reference or reference_of(source, arguments, _is_same(candidate, source))
         model = self.reference.subject.model
         #: The network's name for each argument.
         self.names = _input_names(model, arguments)

@@ -14,14 +14,17 @@ import numpy as np
 from ... import ops
 from ...arrays import array
 from ...value import Value
-from .functions import Guess, as_written, holds, softmax_guesses
-from .matching import Matcher
+from .functions import Guess, as_written
 from .programs import Step, Term
 
 #: The score that JAX gives to a key that is masked.
 _HIDDEN = np.float32(-0.7 * float(np.finfo(np.float32).max))
 #: Among the axes of the weights, which are numbered, those of a head's elements.
 _FEATURES = -1
+#: Each step, with the path to it from the last.
+_SOFTMAX = (
+    ("div",), ("exp", 0), ("sub", 0, 0), ("stop_gradient", 0, 0, 1), ("broadcast_in_dim", 1), ("reduce_sum", 1, 0),
+)  # fmt: skip
 
 
 class _Placed(NamedTuple):
@@ -102,17 +105,24 @@ def _is_in_attention(step: Step) -> bool:
     )
 
 
-def recognised_attention(term: Term, matcher: Matcher) -> Guess | None:
+def _softmax_operand(weights: Term, axes: list[int]) -> Term | None:
+    """The x of exp(x - c) over its sum along those axes, for a c that is constant along them."""
+    quotient = weights.operand(0) if weights.is_from("convert_element_type") else weights
+    if quotient is None or not all(quotient.is_from(*each) for each in _SOFTMAX):
+        return None
+    total, shift = quotient.operand(1, 0), quotient.operand(0, 0, 1)
+    assert total is not None and total.step is not None and shift is not None
+    is_its_sum = total.operand(0) is quotient.operand(0) and list(total.step.params["axes"]) == axes
+    return quotient.operand(0, 0, 0) if is_its_sum and all(shift.shape[at] == 1 for at in axes) else None
+
+
+def recognised_attention(term: Term) -> Guess | None:
     if term.step is None or term.step.name != "dot_general" or not _is_in_attention(term.step):
         return None
     (v, v_batch, v_free, v_summed), (weights, batch, queries, keys) = _sides(term.step)
-    softmax = weights.operand(0) if weights.is_from("convert_element_type") else weights
-    guess = next(
-        (each for each in softmax_guesses(softmax or term) if holds(each, softmax or term, matcher)), None
-    )
-    if guess is None or keys != [guess.options["axis"]] or len(v_free) != 1:
+    if (logits := _softmax_operand(weights, keys)) is None or len(keys) != 1 or len(v_free) != 1:
         return None
-    scores = _Scores(_Placed(guess.operands[0], list(range(len(weights.shape)))))
+    scores = _Scores(_Placed(logits, list(range(len(weights.shape)))))
     while not scores.product.term.is_from("dot_general"):
         if not scores.peel():
             return None

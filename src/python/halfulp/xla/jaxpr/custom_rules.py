@@ -7,9 +7,7 @@ from typing import Any
 import jax
 
 from .planning import KERNELS
-from .programs import CUSTOM_CALLS, Program, Step
-
-_JAX = os.path.dirname(jax.__file__)
+from .programs import CUSTOM_CALLS, JAX_FOLDER, Program, Step, is_jaxs
 
 
 def _about(step: Step) -> tuple[Any, Any]:
@@ -19,11 +17,9 @@ def _about(step: Step) -> tuple[Any, Any]:
 
 
 def _module_of(about: Any) -> Any:
-    """If it is one of JAX's."""
-    path = about.func_filename or ""
-    if not path.startswith(_JAX + os.sep):
-        return None
-    return sys.modules.get("jax." + os.path.splitext(os.path.relpath(path, _JAX))[0].replace(os.sep, "."))
+    """Of a function of JAX."""
+    path = os.path.splitext(about.func_filename.removeprefix(JAX_FOLDER))[0]
+    return sys.modules.get("jax." + path.replace(os.sep, "."))
 
 
 def is_users(step: Step) -> bool:
@@ -31,9 +27,9 @@ def is_users(step: Step) -> bool:
     if step.name not in CUSTOM_CALLS:
         return False
     function, rule = _about(step)
-    if _module_of(rule) is None or _module_of(function) is None:
+    if not is_jaxs(rule) or not is_jaxs(function):
         return True
-    if _module_of(rule).__name__ != jax.custom_jvp.__module__:
+    if _module_of(rule) is not sys.modules[jax.custom_jvp.__module__]:
         return False
     # `defjvps` hides whose the rule is. A user may have given one to a function of JAX.
     has_its_own = isinstance(getattr(_module_of(function), function.func_name, None), jax.custom_jvp)

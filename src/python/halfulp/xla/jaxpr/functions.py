@@ -144,29 +144,20 @@ def _reduced(term: Term) -> Term | None:
     return None
 
 
-def _passes(term: Term, primitive: str, *path: int) -> bool:
-    inner = term.operand(*path)
-    return inner is not None and inner.is_from(primitive)
-
-
-def softmax_guesses(term: Term) -> Iterator[Guess]:
-    if term.is_from("div") and _passes(term, "exp", 0):
-        yield from _along_an_axis(nn.softmax, ops.softmax, term, term.operand(0, 0, 0))
-
-
 def _by_last_steps(term: Term) -> Iterator[Guess]:
     """The functions that leave only their steps in a jaxpr."""
-    yield from softmax_guesses(term)
-    if term.is_from("mul") and _passes(term, "tanh", 1, 1, 1) and (x := term.operand(0)):
+    if term.is_from("div") and term.is_from("exp", 0):
+        yield from _along_an_axis(nn.softmax, ops.softmax, term, term.operand(0, 0, 0))
+    if term.is_from("mul") and term.is_from("tanh", 1, 1, 1) and (x := term.operand(0)):
         yield Guess(nn.gelu, [x], ops.gelu_tanh)
-    if term.is_from("mul") and _passes(term, "erfc", 1) and (x := term.operand(0, 1)):
+    if term.is_from("mul") and term.is_from("erfc", 1) and (x := term.operand(0, 1)):
         yield Guess(nn.gelu, [x], ops.gelu, options={"approximate": False})
-    if term.is_from("add") and _passes(term, "log", 0) and _passes(term, "stop_gradient", 1):
+    if term.is_from("add") and term.is_from("log", 0) and term.is_from("stop_gradient", 1):
         # The operand of the maximum, which is replaced where it is not finite.
         largest = term.operand(1, 0, 2, 1)
         kept = largest.operand(0) if largest and largest.is_from("broadcast_in_dim") else largest
         yield from _reduction(nn.logsumexp, ops.logsumexp, term, kept and kept.operand(0))
-    if _passes(term, "log", 0) and (x := term.operand(0, 0)):
+    if term.is_from("log", 0) and (x := term.operand(0, 0)):
         yield from (Guess(jnp.log2, [x], ops.log2), Guess(jnp.log10, [x], ops.log10))
     if term.is_from("div") or term.is_from("convert_element_type"):
         x = _reduced(term)
@@ -176,7 +167,7 @@ def _by_last_steps(term: Term) -> Iterator[Guess]:
         yield from _reduction(jnp.prod, ops.prod, term, x)
 
 
-def holds(guess: Guess, term: Term, matcher: Matcher) -> bool:
+def _holds(guess: Guess, term: Term, matcher: Matcher) -> bool:
     return all(each.dtype == term.dtype for each in guess.operands) and matcher.is_result(
         term, guess.function, guess.operands, *guess.numbers, **guess.options
     )
@@ -187,4 +178,4 @@ def recognised(term: Term, matcher: Matcher) -> Guess | None:
     if not term.is_floating:
         return None
     named = (guess for origin in term.origins for guess in _by_name(term, origin))
-    return next((each for each in (*named, *_by_last_steps(term)) if holds(each, term, matcher)), None)
+    return next((each for each in (*named, *_by_last_steps(term)) if _holds(each, term, matcher)), None)

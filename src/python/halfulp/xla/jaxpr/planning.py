@@ -68,9 +68,7 @@ class Planner:
     def _function(self, step: Step) -> Guess | None:
         if len(step.results) != 1 or not has_dtype(step.results[0].aval):
             return None
-        return recognised(step.results[0], self._matcher) or recognised_attention(
-            step.results[0], self._matcher
-        )
+        return recognised(step.results[0], self._matcher) or recognised_attention(step.results[0])
 
     def _obstacles(self, program: Program) -> Iterator[tuple[str, Step]]:
         for operation in self.plan(program):

@@ -24,10 +24,10 @@ _RENAMED = {
     "nextafter": "next_after",
 }  # fmt: skip
 _ALIKE = """abs sign floor ceil is_finite sqrt rsqrt cbrt log logistic tan tanh atan2 not and or xor add asin
-    acos atan sinh cosh asinh acosh atanh erf erfc erf_inv lgamma digamma bessel_i0e bessel_i1e square
+    acos atan sinh cosh asinh acosh atanh erf erfc erf_inv lgamma digamma bessel_i1e square
     shift_left shift_right_logical shift_right_arithmetic""".split()
 #: They say where a value lies, or when it is computed.
-_IDENTITIES = """copy device_put sharding_constraint reshard layout_constraint optimization_barrier stage
+_IDENTITIES = """device_put sharding_constraint reshard layout_constraint optimization_barrier stage
     random_clone""".split()
 
 
@@ -247,6 +247,8 @@ PRIMITIVES: dict[str, Rule] = {
     "round": _round,
     "clamp": _clamp,
     "polygamma": _polygamma,
+    # At its peak, JAX gives it no slope.
+    "bessel_i0e": lambda call, x: ops.i0e(ops.where(x == 0, 0, x)),
     "exp2": lambda call, x, **_: 2**x,
     "integer_pow": lambda call, x, y: lowerings.integer_pow(x, y),
     "select_n": lambda call, which, *cases: lowerings.select_n(which, cases),

@@ -16,6 +16,7 @@ from ...arrays import DTYPES, Array, array, is_floating
 _CALLS = ("jit", "closed_call", "call", "remat2", "custom_vmap_call")
 #: Those that also hold a derivative rule.
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
+JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
 
 
 class Origin(NamedTuple):
@@ -67,8 +68,10 @@ class Term:
             return None
         return self.step.operands[path[0]].operand(*path[1:])
 
-    def is_from(self, primitive: str) -> bool:
-        return self.step is not None and self.step.name == primitive
+    def is_from(self, primitive: str, *path: int) -> bool:
+        """It, or its `operand(*path)`."""
+        term = self.operand(*path)
+        return term is not None and term.step is not None and term.step.name == primitive
 
 
 @dataclasses.dataclass(eq=False)
@@ -80,6 +83,8 @@ class Step:
     results: Sequence[Term]
     #: The `jax.named_scope`s around it, the outermost first.
     scopes: tuple[str, ...]
+    #: The equation that the user's code made. JAX traces a function of its own once, for its first caller.
+    caller: Any
 
     @property
     def name(self) -> str:
@@ -93,7 +98,7 @@ class Step:
     def place(self) -> str:
         """The file and line of the user's code."""
         return os.path.basename(
-            ":".join(source_info_util.summarize(self.equation.source_info).split(":")[:2])
+            ":".join(source_info_util.summarize(self.caller.source_info).split(":")[:2])
         )
 
     def evaluate(self, *operands: Any, **params: Any) -> list[Any]:
@@ -176,7 +181,12 @@ def _folded(equation: Any, operands: Sequence[Term]) -> Term | None:
     return None if result.value is None else result
 
 
-def _inline(closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], steps: list[Step]) -> list[Term]:
+def is_jaxs(about: Any) -> bool:
+    """Whether JAX's notes on a function place it in JAX."""
+    return bool((about.func_filename or "").startswith(JAX_FOLDER))
+
+
+def _inline(closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], caller: Any, steps: list[Step]) -> list[Term]:
     jaxpr, constants = (closed.jaxpr, closed.consts) if isinstance(closed, core.ClosedJaxpr) else (closed, ())
     terms = dict(zip(jaxpr.invars, operands, strict=True))
     terms |= {
@@ -191,8 +201,11 @@ def _inline(closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], step
         stack = equation.source_info.name_stack.stack
         inner = (*scopes, *(each.name for each in stack if type(each).__name__ == "Scope"))
         callee = equation.params.get("call_jaxpr", equation.params.get("jaxpr", equation.params.get("call")))
+        about = getattr(callee, "jaxpr", callee).debug_info if name in (*_CALLS, *CUSTOM_CALLS) else None
         if name in _CALLS:
-            results = _inline(callee, given, inner, steps)
+            results = _inline(callee, given, inner, caller or (equation if is_jaxs(about) else None), steps)
+        elif name == "copy":
+            results = given
         elif name == "name":
             results = given
             results[0].names.append(equation.params["name"])
@@ -200,11 +213,11 @@ def _inline(closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], step
             results = [folded]
         else:
             results = [Term(each.aval) for each in equation.outvars]
-            steps.append(Step(equation, given, results, inner))
+            steps.append(Step(equation, given, results, inner, caller or equation))
             for result in results:
                 result.step = steps[-1]
-        if (name in _CALLS or name in CUSTOM_CALLS) and len(results) == 1:
-            results[0].origins.insert(0, Origin(getattr(callee, "jaxpr", callee).debug_info.func_name, given))
+        if about is not None and len(results) == 1:
+            results[0].origins.insert(0, Origin(about.func_name, given))
         terms.update(zip(equation.outvars, results, strict=True))
     return list(map(term, jaxpr.outvars))
 
@@ -212,7 +225,7 @@ def _inline(closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], step
 def read(jaxpr: Any) -> Program:
     steps: list[Step] = []
     inputs = [Term(each.aval) for each in getattr(jaxpr, "jaxpr", jaxpr).invars]
-    outputs = _inline(jaxpr, inputs, (), steps)
+    outputs = _inline(jaxpr, inputs, (), None, steps)
     needed, kept = set(outputs), []
     for step in reversed(steps):
         if needed.intersection(step.results):

@@ -16,11 +16,11 @@ from ...arrays import as_numpy
 from ...errors import DTypeError, SourceError, UsageError, accepts
 from ...network import Tape
 from .keys import is_key
-from .programs import Program, traced
+from .programs import JAX_FOLDER, Program, traced
 from .recording import first_line
 
 Path = tuple[str, ...]
-_LIBRARIES = tuple(os.path.dirname(each.__file__) + os.sep for each in (jax, errors))
+_LIBRARIES = JAX_FOLDER, os.path.dirname(errors.__file__) + os.sep
 
 
 def unused(name: str, taken: Container[str] | Tape) -> str:

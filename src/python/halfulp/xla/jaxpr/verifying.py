@@ -189,6 +189,12 @@ class _Alone:
         return bool(_apart(plain, again, noise))
 
 
+def _flushed(x: Array) -> Array:
+    """XLA reads a subnormal number as zero."""
+    is_tiny = is_floating(x.dtype) and np.abs(x) < ml_dtypes.finfo(x.dtype).smallest_normal
+    return np.where(is_tiny, x * np.zeros((), x.dtype), x)
+
+
 def _check_operations(imported: Imported, run: Run) -> None:
     counts: collections.Counter[str] = collections.Counter()
     for operation, operands in imported.first.log:
@@ -207,7 +213,7 @@ def _check_operations(imported: Imported, run: Run) -> None:
         except (UnsupportedError, UsageError):
             continue
         arrays = {
-            alone.names[term]: run[each]
+            alone.names[term]: _flushed(run[each])
             for term, each in zip(operation.operands, operands, strict=True)
             if term in alone.names
         }
