@@ -7,6 +7,7 @@
 #include <fmt/core.h>
 
 #include "autodiff/pullback.hpp"
+#include "check/broadcasts.hpp"
 #include "check/budget/arrays.hpp"
 #include "check/layer_norms.hpp"
 #include "check/unspecified.hpp"
@@ -157,7 +158,8 @@ void Subject::record_gradients(const TensorFile& against, const CheckOptions& op
   for (const NodeId id : wrt) symbols.push_back(forward.graph().symbol(id));
   Tape tape = forward.reopen();
   // Only the derivative rules of these are borrowed.
-  const auto rows = rows_of_layer_norms(forward.graph());
+  auto rows = broadcasts_of_jax(forward.graph());
+  rows.merge(rows_of_layer_norms(forward.graph()));
   for (const auto& [id, operation] : rows) TapeRecorder::of(tape).substitute(id, operation);
   const Adjoints adjoints = tape.vjp(forward[*options.grad], tape.constant(seed), symbols);
   for (const auto& [id, operation] : rows)

@@ -223,6 +223,7 @@ CASES = {
             _pool(x, *each, (2, 2), (1, 2), "SAME")
             for each in [(-np.inf, lax.max), (np.inf, lax.min), (0.0, lax.add)]
         ],
+        lambda x, y: lax.ragged_dot(x.T, jnp.stack([y, x * y, -y]), jnp.array([1, 0, 2], np.int32)),
         lambda x, y: jax.grad(
             lambda x: (_pool(x, -np.inf, lax.max, (2, 2), (1, 1), "VALID") * y[:2, :3]).sum()
         )(lax.stop_gradient(x)),

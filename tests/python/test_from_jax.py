@@ -201,6 +201,8 @@ def test_pytrees_give_the_names_and_a_run_takes_the_same_form():
     assert model.output_names == ["aux.0", "aux.1.same", "y"]
     assert model.run(({"layers": [Dense(3 * w)]}, Pair(x, x), np.float32(5)))["aux.0"] == 30
     assert model.run((w, x, x, np.float32(1)))["aux.0"] == 2
+    by_keyword = {"batch": Pair(x, x), "params": {"layers": [Dense(w)]}, "rest_0": np.float32(3)}
+    assert pickle.loads(pickle.dumps(model)).run(by_keyword)["aux.0"] == 6
     assert hu.from_jax(lambda x: (x, [-x]), x).output_names == ["output_0", "output_1.0"]
     assert hu.from_jax(lambda x: (x, -x), x, output_names=["a", "b"]).output_names == ["a", "b"]
     with pytest.raises(hu.UsageError, match="static fields"):
@@ -219,7 +221,8 @@ def test_what_is_no_array_is_fixed_and_another_is_refused():
     function = jax.jit(lambda x, axis, scale: x.sum(axis) * scale, static_argnums=1)
     model = hu.from_jax(function, (np.float32(X), 1, 0.5))
     assert model.run((np.float32(Y), 1, 0.5))["output"].tolist() == (Y.sum(1) / 2).tolist()
-    with pytest.raises(hu.UsageError, match="is 0.25, but the model was imported for 0.5"):
+    assert unchecked(lambda x: x * x, 3.0).run(5)["output"] == 25
+    with pytest.raises(hu.UsageError, match="scale is 0.25, but the model was imported for 0.5"):
         model.run((np.float32(Y), 1, 0.25))
 
 

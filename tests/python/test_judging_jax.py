@@ -23,7 +23,9 @@ def normal(*shape, dtype="float32", seed=0):
 
 
 def by_both_routes(function, inputs):
-    return hu.from_jax(function, inputs), hu.load(bytes(jax.export.export(jax.jit(function))(*inputs).serialize()))
+    return hu.from_jax(function, inputs), hu.load(
+        bytes(jax.export.export(jax.jit(function))(*inputs).serialize())
+    )
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -50,12 +52,31 @@ def test_a_model_passes_against_jax_by_both_routes_and_a_planted_fault_does_not(
     function, inputs = MODELS[name](dtype)
     report = hu.check(function, inputs, against="jax", grad="loss")
     assert report.verdict == "ok", report
-    assert len(report.findings) == 2 + sum(each.dtype == dtype for each in jax.tree.leaves(inputs))
+    assert sum(each.name.startswith("grad/params.") for each in report.findings) == len(
+        jax.tree.leaves(inputs[0])
+    )
     exported = hu.load(bytes(jax.export.export(jax.jit(function))(*inputs).serialize()))
-    report = hu.check(exported, tuple(jax.tree.leaves(inputs)), against=jax.jit(lambda *leaves: function(*jax.tree.unflatten(jax.tree.structure(inputs), leaves))), grad="loss")
+    report = hu.check(
+        exported,
+        tuple(jax.tree.leaves(inputs)),
+        against=jax.jit(lambda *leaves: function(*jax.tree.unflatten(jax.tree.structure(inputs), leaves))),
+        grad="loss",
+    )
     assert report.verdict == "ok", report
     faulty, _ = MODELS[name](dtype, activation=lambda x: nn.leaky_relu(x, 0.25))
-    assert hu.check(function, inputs, against=faulty).first_bad == "logits"
+    assert hu.check(function, inputs, against=faulty).verdict == "wrong"
+
+
+def test_the_gradient_of_a_bias_may_be_summed_in_bf16_as_xla_does_but_no_worse():
+    inputs, seed = (
+        (normal(4096, 32, dtype="bfloat16"), normal(32, dtype="bfloat16")),
+        normal(4096, 32, seed=1),
+    )
+    check = functools.partial(hu.check, lambda x, bias: x + bias, inputs, grad="output", cotangent=seed)
+    assert check(against="jax")
+    assert check(against="jax", precision="fused").first_bad == "grad/bias"
+    in_turn = functools.reduce(np.add, hu.array(seed, "bf16"))
+    assert check(against={"grad/bias": in_turn}).first_bad == "grad/bias"
 
 
 def rms_norm(x, weight):
@@ -203,7 +224,9 @@ def test_the_arrays_of_a_pytree_have_gradients_as_a_function_and_as_an_argument(
 def test_a_function_is_read_in_its_own_framework_whatever_the_arrays():
     x = np.asarray(normal(6))
     assert hu.check(nn.gelu, x, against="jax") and hu.check(nn.gelu, x, against={"output": nn.gelu(x)})
-    assert hu.check(torch.sin, x, against="jax") and hu.check(torch.sin, jnp.array(x), against={"output": np.sin(x)})
+    assert hu.check(torch.sin, x, against="jax") and hu.check(
+        torch.sin, jnp.array(x), against={"output": np.sin(x)}
+    )
     assert_correct(np.sin, jnp.sin, x.astype(np.float64))
     assert_correct(torch.sin, jnp.sin, torch.tensor(x))
     assert_correct(jnp.sin, torch.sin, jnp.array(x))

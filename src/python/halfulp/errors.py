@@ -77,6 +77,10 @@ def require(package: str, extra: str | None = None) -> ModuleType:
         raise MissingExtraError(message, name=package) from None
 
 
+def first_line(error: BaseException) -> str:
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".removesuffix(": ")
+
+
 def position_of(choice: str, choices: tuple[str, ...], what: str) -> int:
     if choice not in choices:
         raise RangeError(f"unknown {what} {choice!r}; use one of {', '.join(choices)}")

@@ -26,6 +26,12 @@ def is_jax_function(value: Any) -> bool:
     return any(is_instance(value, "jax", kind) for kind in ("stages.Wrapped", "custom_vjp", "custom_jvp"))
 
 
+def words_of(value: Any) -> Any:
+    """One of JAX's random keys as its words, and anything else as it is."""
+    is_key = is_instance(value, "jax", "Array") and str(value.dtype).startswith("key<")
+    return sys.modules["jax"].random.key_data(value) if is_key else value
+
+
 def frameworks_of(function: Any, inputs: Any, prefers_jax: bool = False) -> list[str]:
     """Those that a function may be written in, the likeliest first."""
     jax = sys.modules.get("jax")
@@ -45,7 +51,7 @@ def frameworks_of(function: Any, inputs: Any, prefers_jax: bool = False) -> list
 
 
 def first_imported(attempts: Sequence[Callable[[], _Result]]) -> _Result:
-    """Code that raises an exception on one framework's arrays may be the next one's. The first error stands."""
+    """Code that fails on one framework's arrays may be the next one's. The first error stands."""
     try:
         return attempts[0]()
     except SourceError:

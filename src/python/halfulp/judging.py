@@ -25,10 +25,10 @@ from .report import Report, worst
 from .sampling import sample_inputs
 from .value import Key
 from .xla.jaxpr import import_function
+from .xla.jaxpr.model import FormedModel, JaxModel
 
 if TYPE_CHECKING:
     from .pytorch.routing.binding import Routed
-    from .xla.jaxpr.model import JaxModel
 
 
 class Subject(NamedTuple):
@@ -41,10 +41,6 @@ class Subject(NamedTuple):
 
 def _is_code(model: Any) -> bool:
     return callable(model) or is_instance(model, "torch", "export.ExportedProgram")
-
-
-def _as_jax_model(model: Any) -> "JaxModel | None":
-    return model if is_instance(model, "halfulp.xla.jaxpr.model", "JaxModel") else None
 
 
 def _is_backend(function: Any) -> bool:
@@ -162,7 +158,7 @@ def _subject_for(model: Any, inputs: Inputs, against: Any, grad: str | None) -> 
 
 def _jax_function(source: Any, subject: Subject, backend: Any) -> Any:
     """The user's JAX code that is to run in the place of a backend, if there is any."""
-    is_jax = _as_jax_model(subject.model) is not None
+    is_jax = isinstance(subject.model, FormedModel)
     if is_jax and backend is backends.jax and callable(source):
         return source
     is_code = is_jax_function(backend) or (is_jax and backend is not None and not _is_backend(backend))
@@ -171,10 +167,9 @@ def _jax_function(source: Any, subject: Subject, backend: Any) -> Any:
 
 def _judged_in_jax(function: Any, inputs: Any, job: backends.Job, judge: "_Judge") -> Report:
     with progress.phase("running the backend"), running("jax"):
-        from .xla.jaxpr.running import run_job
+        from .xla.jaxpr.jobs import run_job
 
-        model = _as_jax_model(job.model)
-        ran = run_job(job, function, inputs, model and model.imported)
+        ran = run_job(job, function, inputs, job.model.imported if isinstance(job.model, JaxModel) else None)
     report = captures.judged(job, ran.tensors, judge, is_renamed=True)
     if ran.again:
         report = worst(report, judge(dataclasses.replace(job, grad=None, cotangent=None), ran.again))

@@ -13,10 +13,10 @@ from ..arrays import borrowed, holds_pairs
 from ..errors import UnsupportedError, UsageError
 from ..network import Network, Tape
 from ..value import Value
-from .names import call_of
+from .names import call_of, unused
 from .recording.isolation import isolated
 from .recording.program import Program
-from .recording.source import Source, unused
+from .recording.source import Source
 from .recording.steps import Layout, Leaf, ModuleResult, Operation, Recording, operands_of
 from .storage import Slot
 from .tracing import Computation, Tracer

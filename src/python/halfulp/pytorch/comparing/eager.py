@@ -16,11 +16,11 @@ from ...arrays import DTYPES, ArrayLike, dtype_name, to_torch
 from ...cotangents import seed_of
 from ...errors import BackendError, SymbolError, UnsupportedError
 from ..importing import Imported
-from ..names import INPUT
+from ..names import INPUT, unused
 from ..recording.calls import is_dense, named_state, tie_of
 from ..recording.functions import Joined
 from ..recording.isolation import Snapshot, copied, isolated
-from ..recording.source import Source, named_outputs, unused
+from ..recording.source import Source, named_outputs
 from ..recording.steps import HOOKS, Leaf, Recording
 from .watching import Captured, Watcher
 

@@ -4,7 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import inspect
-from collections.abc import Callable, Container, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
@@ -13,18 +13,12 @@ from torch import Tensor
 
 from ...arrays import to_torch
 from ...errors import DTypeError, UnsupportedError, UsageError
-from ...network import Tape
 from ..imported_model import SETTINGS, CallForm
+from ..names import unused
 from .autocasting import Autocast
 from .calls import ModuleCalls, named_state, unwrapped
 from .isolation import Snapshot
 from .nesting import Nesting
-
-
-def unused(name: str, taken: Container[str] | Tape) -> str:
-    while name in taken:
-        name += "_"
-    return name
 
 
 def _by_parameter(function: Callable[..., Any], arguments: Sequence[Any]) -> dict[str, Any]:

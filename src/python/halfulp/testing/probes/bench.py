@@ -8,7 +8,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from ...arrays import Array, array, is_floating
-from ...errors import Error
+from ...errors import Error, first_line
 from ...frameworks import is_instance
 from ...report import Finding, Verdict
 from ..layouts import axis_order, laid_out, like
@@ -41,10 +41,6 @@ class Declined(Exception):
 
 def wide(values: Array) -> Array:
     return array(values, "f64") if is_floating(values.dtype) else values.astype(np.float64)
-
-
-def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".removesuffix(": ")
 
 
 @contextlib.contextmanager

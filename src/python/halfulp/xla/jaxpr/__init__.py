@@ -1,13 +1,11 @@
-"""JAX functions as models. Importing this package imports no JAX, though each of its modules does."""
+"""JAX functions as models. Importing this package imports no JAX, though most of its modules do."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...errors import require
 from ...model import Model
-
-if TYPE_CHECKING:
-    from .model import JaxModel
+from .model import JaxModel
 
 
 def from_jax(
@@ -36,11 +34,10 @@ def import_function(
     output_names: Sequence[str] | None = None,
     is_judged: bool = False,
     is_verified: bool = True,
-) -> "JaxModel":
+) -> JaxModel:
     """`Source` and `Imported` explain the options."""
     require("jax")
     from .importing import Imported
-    from .model import JaxModel
     from .source import Source
     from .verifying import verify
 

@@ -23,7 +23,8 @@ _HIDDEN = np.float32(-0.7 * float(np.finfo(np.float32).max))
 _FEATURES = -1
 #: Each step, with the path to it from the last.
 _SOFTMAX = (
-    ("div",), ("exp", 0), ("sub", 0, 0), ("stop_gradient", 0, 0, 1), ("broadcast_in_dim", 1), ("reduce_sum", 1, 0),
+    ("div",), ("exp", 0), ("sub", 0, 0), ("stop_gradient", 0, 0, 1),
+    ("broadcast_in_dim", 1), ("reduce_sum", 1, 0),
 )  # fmt: skip
 
 

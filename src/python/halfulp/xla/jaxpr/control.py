@@ -54,7 +54,10 @@ def _while(call: Call, *operands: Value, cond_nconsts: int, body_nconsts: int, *
         going = holds(*carried)
         return [ops.max(going.astype("u8")) > 0 if going.shape else going]
 
-    return lowerings.while_loop(call.known, goes_on, turn, operands[first:], f"the loop at {call.step.place}")
+    results = lowerings.while_loop(
+        call.known, goes_on, turn, operands[first:], f"the loop at {call.step.place}"
+    )
+    return list(map(call.known.guarded, results))
 
 
 def _cond(call: Call, index: Value, *operands: Value, **_: Any) -> list[Value]:
@@ -64,7 +67,8 @@ def _cond(call: Call, index: Value, *operands: Value, **_: Any) -> list[Value]:
     loops = any(step.name == "while" for branch in branches for step in branch.all_steps())
     if loops or call.known.is_constant(index):
         thunks = [functools.partial(run, branch, operands) for branch in branches]
-        return lowerings.branch(call.known, index, thunks, f"the branch at {call.step.place}")
+        chosen = lowerings.branch(call.known, index, thunks, f"the branch at {call.step.place}")
+        return list(map(call.known.guarded, chosen))
 
     def given_to(at: int) -> list[Value]:
         """A branch that is not taken passes no gradient, not even a NaN."""

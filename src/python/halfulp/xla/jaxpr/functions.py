@@ -23,7 +23,7 @@ Ints = tuple[int, ...]
 
 @dataclasses.dataclass(frozen=True)
 class Guess:
-    """That a value is `function(*operands, *numbers, **options)`, which `record` records from the operands."""
+    """That a value is `function(*operands, *numbers, **options)`. `record` takes the operands."""
 
     function: Callable[..., Any]
     operands: Sequence[Term]
@@ -120,6 +120,8 @@ def _by_name(term: Term, origin: Origin) -> Iterator[Guess]:
         yield Guess(entry.function, operands, lambda *given: entry.record(*given, *numbers), numbers)
     elif origin.name == "log_softmax":
         yield from _along_an_axis(nn.log_softmax, ops.log_softmax, term, x)
+    elif origin.name == "_softmax":
+        yield from _along_an_axis(nn.softmax, ops.softmax, term, x)
     elif origin.name == "standardize":
         yield from _standardize(term, x, *numbers[:1])
     elif origin.name in ("norm", "vector_norm"):

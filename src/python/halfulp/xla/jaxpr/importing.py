@@ -8,12 +8,13 @@ import jax
 from ...arrays import Array, array, dtype_name, is_floating, is_storage_only
 from ...errors import UnsupportedError, UsageError
 from ...network import Network, Tape
+from ...pytorch.names import unused
 from ...value import Symbol, Value
 from .layers import layers_of
 from .planning import Operation
 from .programs import Term
 from .recording import TapeRecorder, Translation
-from .source import Source, unused
+from .source import Source
 
 
 @dataclasses.dataclass(frozen=True)
@@ -64,7 +65,7 @@ class Imported:
             values = recorder.values(self.program, [self._leaf(tape, name) for name in self.source.arrays])
         for at, (key, term) in enumerate(zip(self.keys, self.program.outputs, strict=True)):
             name = unused(key, tape) if self._output_names is None else self._output_names[at]
-            tape.output(recorder.known.guarded(values[term]), name)
+            tape.output(values[term], name)
         layers = self._name_layers(tape, values)
         consulted = recorder.known.consulted
         return Binding(tape.seal(), consulted, layers, recorder.log)
@@ -76,13 +77,9 @@ class Imported:
             holders.setdefault(value.symbol, term)
         # A function that is one operation reads none of the values inside it.
         plan = self.translation.planner.plan(self.program)
-        kept, operands = (
-            {each.step for each in plan if not each.function},
-            {t for each in plan if each.function for t in each.operands},
-        )
-        bypassed = {
-            each for step in self.program.steps if step not in kept for each in step.operands
-        } - operands
+        kept = {each.step for each in plan if not each.function}
+        bypassed = {term for step in self.program.steps if step not in kept for term in step.operands}
+        bypassed -= {term for each in plan if each.function for term in each.operands}
         layers = {}
         for name, term in layers_of(self.program).items():
             if term in values and name not in tape:

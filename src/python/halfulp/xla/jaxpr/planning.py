@@ -87,7 +87,7 @@ class Planner:
             f"{name} at {step.place}" if step.place else name for name, step in sorted(found.items())
         )
         remedy = (
-            "To judge a kernel, give it to assert_correct, or to check as `against`, with a reference in plain JAX"
+            "To judge a kernel, give it to assert_correct or as `against`, with a reference in plain JAX"
             if found.keys() & KERNELS
             else "Write those steps with other primitives"
         )

@@ -134,6 +134,28 @@ def _dot_general(call: Call, a: Value, b: Value, *, dimension_numbers: Any, **_:
     return lowerings.dot_general(a, b, contracted, batch, call.dtype)
 
 
+def _scaled_matmul(call: Call, a: Value, b: Value, scale_a: Value, scale_b: Value, **_: Any) -> Value:
+    block_a, block_b = (a.shape[-1] // each.shape[-1] for each in (scale_a, scale_b))
+    return ops.scaled_matmul(a, b.mT, scale_a, scale_b.mT, block_a=block_a, block_b=block_b, dtype=call.dtype)
+
+
+def _ragged_dot(
+    call: Call, a: Value, b: Value, sizes: Value, *, ragged_dot_dimension_numbers: Any, **_: Any
+) -> Value:
+    """Each row is multiplied by every group's matrix, and keeps its own group's product."""
+    axes = ragged_dot_dimension_numbers
+    form = axes.dot_dimension_numbers, tuple(axes.lhs_ragged_dimensions), tuple(axes.rhs_group_dimensions)
+    if form != ((((1,), (1,)), ((), ())), (0,), (0,)) or (a.ndim, b.ndim) != (2, 3):
+        raise UnsupportedError("only the form of lax.ragged_dot has a meaning here")
+    rows, ends = ops.iota(a, a.shape[0])[:, None], ops.cumsum(sizes.astype("i64"), 0)
+    result = lowerings.full(a, 0, call.dtype, call.shape)
+    for matrix, size, end in zip(unstacked(b), sizes.astype("i64"), ends, strict=True):
+        is_own = (rows >= end - size) & (rows < end)
+        product = lowerings.dot_general(ops.where(is_own, a, 0), matrix, ([1], [0]), ([], []), call.dtype)
+        result = ops.where(is_own, product, result)
+    return result
+
+
 def _convolution(call: Call, x: Value, filter: Value, **params: Any) -> Value:
     axes = lowerings.ConvolutionAxes(*params["dimension_numbers"])
     form = (params[key] for key in ("window_strides", "padding", "lhs_dilation", "rhs_dilation"))
@@ -303,6 +325,8 @@ PRIMITIVES: dict[str, Rule] = {
     ),
     "top_k": _top_k,
     "dot_general": _dot_general,
+    "scaled_matmul_wrapper": _scaled_matmul,
+    "ragged_dot_general": _ragged_dot,
     "conv_general_dilated": _convolution,
     "reduce_window_sum": _pooling("add"),
     "reduce_window_max": _pooling("maximum"),

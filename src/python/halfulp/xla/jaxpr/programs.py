@@ -13,7 +13,7 @@ from jax.extend import core, source_info_util
 from ...arrays import DTYPES, Array, array, is_floating
 
 #: The primitives that only call a jaxpr.
-_CALLS = ("jit", "closed_call", "call", "remat2", "custom_vmap_call")
+_CALLS = ("jit", "closed_call", "call", "remat2", "custom_vmap_call", "composite")
 #: Those that also hold a derivative rule.
 CUSTOM_CALLS = ("custom_jvp_call", "custom_vjp_call")
 JAX_FOLDER = os.path.dirname(jax.__file__) + os.sep
@@ -97,9 +97,7 @@ class Step:
     @functools.cached_property
     def place(self) -> str:
         """The file and line of the user's code."""
-        return os.path.basename(
-            ":".join(source_info_util.summarize(self.caller.source_info).split(":")[:2])
-        )
+        return os.path.basename(":".join(source_info_util.summarize(self.caller.source_info).split(":")[:2]))
 
     def evaluate(self, *operands: Any, **params: Any) -> list[Any]:
         """In JAX, with some of its parameters replaced."""
@@ -186,7 +184,9 @@ def is_jaxs(about: Any) -> bool:
     return bool((about.func_filename or "").startswith(JAX_FOLDER))
 
 
-def _inline(closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], caller: Any, steps: list[Step]) -> list[Term]:
+def _inline(
+    closed: Any, operands: Sequence[Term], scopes: tuple[str, ...], caller: Any, steps: list[Step]
+) -> list[Term]:
     jaxpr, constants = (closed.jaxpr, closed.consts) if isinstance(closed, core.ClosedJaxpr) else (closed, ())
     terms = dict(zip(jaxpr.invars, operands, strict=True))
     terms |= {

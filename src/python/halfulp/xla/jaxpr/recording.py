@@ -8,7 +8,7 @@ import jax
 
 from ... import ops
 from ...arrays import Array
-from ...errors import Error, LimitError, UnsupportedError
+from ...errors import Error, LimitError, UnsupportedError, UsageError, first_line
 from ...network import Network, Tape
 from ...pytorch.gradients import refusing, with_backward
 from ...value import Value
@@ -22,10 +22,6 @@ from .programs import CUSTOM_CALLS, Program, Step, Term, backward_of, traced
 _WITH_RULES = (*CUSTOM_CALLS, "custom_linear_solve", "cholesky", "reduce_precision")
 #: A rule usually calls its own function, whose rule is needed for the next derivative, and so on.
 _HIGHEST_ORDER = 2
-
-
-def first_line(error: BaseException) -> str:
-    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}"
 
 
 def held_type(term: Term) -> tuple[tuple[int, ...], Any]:
@@ -153,6 +149,9 @@ class TapeRecorder(Recorder):
         if key not in backwards:
             try:
                 backwards[key] = self._network_of(step, wrt)
+            # The tape of a backward has no values for its inputs.
+            except UsageError:
+                backwards[key] = "it has a loop that depends on values"
             except Error as error:
                 backwards[key] = str(error)
             # The rule is the user's code.

@@ -57,7 +57,7 @@ def _distance(ours: Array, theirs: Array) -> float:
 
 
 def _allowed(ours: Array, size: float) -> float:
-    """Narrow formats are rounded at each step, and wide ones are summed as they are. XLA flushes subnormals."""
+    """Narrow formats are rounded at each step, and wide ones in each sum. XLA flushes subnormals."""
     if not is_floating(ours.dtype):
         return 0
     info = ml_dtypes.finfo(ours.dtype)
@@ -65,7 +65,7 @@ def _allowed(ours: Array, size: float) -> float:
 
 
 def _apart(ours: Results, theirs: Results, noise: Mapping[tuple[int, str], float]) -> set[tuple[int, str]]:
-    """Values are 0, and gradients 1. One of those may be zero but for rounding, so the largest is the measure."""
+    """Values are 0, and gradients 1. A gradient may be zero but for rounding, so all go by the largest."""
     largest = max((_size(array(each, "f64")) for each in theirs.gradients.values()), default=0)
     return {
         (kind, name)
@@ -224,7 +224,8 @@ def _check_operations(imported: Imported, run: Run) -> None:
             )
         if not is_custom and (difference := alone.difference(arrays)):
             raise UnsupportedError(
-                f"{operation.name} at {step.place} {difference}, on the example inputs; write it with other primitives"
+                f"{operation.name} at {step.place} {difference}, on the example inputs; write it "
+                "with other primitives"
             )
 
 
