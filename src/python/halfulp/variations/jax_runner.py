@@ -9,7 +9,7 @@ from ..arrays import Array
 from ..errors import running
 from ..pytorch.names import COMPILED
 from ..xla.jaxpr import import_function
-from ..xla.jaxpr.running import run_job
+from ..xla.jaxpr.jobs import run_job
 from .runners import Evaluation, FunctionRunner
 from .trace import Trace
 

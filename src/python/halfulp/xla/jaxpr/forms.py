@@ -1,6 +1,6 @@
 """How a function is called: the names of its arguments' leaves, and what in them is fixed.
 
-A model's pickle holds a form, and may be opened where there is no JAX. So JAX is imported only when it is used.
+A model's pickle holds a form, and may be opened where there is no JAX. So it imports JAX only to use it.
 """
 
 import dataclasses
@@ -140,8 +140,8 @@ class Form:
         for name, fixed in self.settings.items():
             if name in leaves and not _is_same(leaves[name], fixed):
                 raise UsageError(
-                    f"{name} is {leaves[name]!r}, but the model was imported for {fixed!r}; call from_jax with "
-                    "these inputs, or give it that one as an array"
+                    f"{name} is {leaves[name]!r}, but the model was imported for {fixed!r}; call from_jax "
+                    "with these inputs, or give it that one as an array"
                 )
         for name, given in fields.items():
             if given and name in self.fields and not _is_same(given, self.fields[name]):
