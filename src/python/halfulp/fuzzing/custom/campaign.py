@@ -283,7 +283,7 @@ def _text(name: str, report: RuleReport, statuses: Mapping[str, int], notes: Seq
             "",
             f"{each.property} is weak in case {each.number}, which strict=True fails: {each.message}",
         ]
-        lines.append(textwrap.indent(each.listing, "    "))
+        lines += [textwrap.indent(each.listing, "    ")] if len(each.listing) < 1000 else []
     return "\n".join(lines) + "\n"
 
 
@@ -315,7 +315,8 @@ def fuzz_rule(
         failing = [key for key in groups if key[0] == "failed"]
         # A slight error needs a large case to show, and a weakness can wait while there is a failure to mend.
         failing = [key for key in failing if key[1] not in _SLIGHT] or failing
-        smallest = {key: campaign.smallest(groups[key][0]) for key in failing or groups}
+        smallest = {key: groups[key][0] for key in failing or groups}
+        smallest |= {key: campaign.smallest(x) for key, x in smallest.items() if key != ("weak", "precision")}
     names = (
         next(filter(None, (expression(each, scope) for scope in scopes)), role)
         for role, each in (("rule", rule), ("reference", reference))

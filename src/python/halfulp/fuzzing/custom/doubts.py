@@ -102,6 +102,8 @@ class Doubts:
         keeps_ties = is_ordinary(self._floats.values()) and not traits.compares(self._trial.network)
         keys = np.unique_inverse(flat)[1] if keeps_ties else np.arange(flat.size)
         ends = np.cumsum([each.size for each in arrays.values()])[:-1]
+        # Less than any eps that guards a division.
+        tiny = 2.0**-30 if self.digits >= 24 else 1.0
         found = []
         for _ in range(_NEIGHBOURS // 2):
             change = step * random.choice([-1.0, -0.5, 0.5, 1.0], flat.size)[keys]
@@ -110,7 +112,7 @@ class Doubts:
                 for (name, x), part in zip(arrays.items(), np.split(signed, ends), strict=True):
                     # A zero may be a kink too, but a zero cotangent stands for an unused output.
                     by = part.reshape(x.shape)
-                    moved[name] = np.where(x == 0, by * (name in self._floats), x * (1 + by))
+                    moved[name] = np.where(x == 0, by * tiny * (name in self._floats), x * (1 + by))
                 found.append(self._at(moved, moved))
         return found
 
@@ -144,6 +146,8 @@ class Doubts:
         # Nothing is owed outside the reference's domain, or on its edge.
         is_owed = np.isfinite(low)
         slack = high - low
+        # Nor at a pole, such as an angle has at the origin.
+        is_owed &= slack <= 2.0**30 * max(1, self._usual_sizes[name])
         if is_floating(got.dtype):
             limits = ml_dtypes.finfo(got.dtype)
             slack = slack + allowed(expected) + float(limits.tiny)

@@ -58,8 +58,14 @@ def _are_finite(arrays: Sequence[Array | None]) -> bool:
 
 def _is_generic(case: Case) -> bool:
     """Whether no value is odd in any way."""
-    floats = list(case.floats.values())
-    return is_ordinary(floats) and not any(np.isin(wide(each), (0, 1, -1)).any() for each in floats)
+    floats = [each for each in case.floats.values() if each.size]
+    # In a narrow dtype, a few elements of a large tensor are 1 by chance.
+    is_odd = (0 in x.strides or not wide(x).all() or np.mean(np.abs(wide(x)) == 1) > 0.05 for x in floats)
+    return is_ordinary(floats) and not any(is_odd)
+
+
+def _size(case: Case) -> int:
+    return max(each.size for each in case.floats.values())
 
 
 def _in_f32(case: Case) -> Case:
@@ -232,18 +238,19 @@ class Judge:
             is_firm = is_gradient and not traits.decides(trial.network, miss.tensor.removeprefix(GRADIENT))
             why = "an element that was not selected gets none of an infinite cotangent"
             return self._about(case, trial, miss, "failed" if is_firm else "weak", "selection", why)
-        if _is_generic(case):
+        # Among a few ordinary numbers, two may be so close that a step overflows f16.
+        may_overflow = doubts.digits < 24 and not np.isfinite(miss.got) and _size(case) < _MANY
+        if _is_generic(case) and not may_overflow:
             return self._about(case, trial, miss, "failed", kind)
         is_finite, is_extreme = _are_finite(list(case.floats.values())), _is_extreme(case)
         primitive = traits.lone_primitive(trial.network) if is_finite and is_extreme else None
         # Arithmetic owes its whole range, though JAX's own rule for a quotient squares the divisor.
         if primitive not in ("mul", "div") and self._misses(self.reference, case, doubts, miss.tensor):
+            # At ordinary values that is the framework's convention.
+            if not is_gradient or is_ordinary(case.floats.values()):
+                return Outcome("inconclusive")
             why = f"{self.framework.name}'s own gradient of the reference fails there too"
-            return (
-                self._about(case, trial, miss, "weak", "range", why)
-                if is_gradient
-                else Outcome("inconclusive")
-            )
+            return self._about(case, trial, miss, "weak", "range", why)
         if is_extreme:
             # XLA turns a / b / b into a / (b * b).
             with self.framework.as_written():
@@ -253,8 +260,7 @@ class Judge:
         # Only a mask puts an infinity in an operand, and a mask is for a softmax or its like.
         if not is_finite and (doubts.is_elementwise or not is_gradient):
             return self._about(case, trial, miss, "weak", "range", "an operand is infinite")
-        is_narrow = doubts.digits < 24 and not is_ordinary(case.floats.values())
-        if is_narrow and self._first(_in_f32(case)).status not in ("failed", "declined"):
+        if doubts.digits < 24 and self._first(_in_f32(case)).status not in ("failed", "declined"):
             return self._about(case, trial, miss, "weak", "accuracy", "in f32 it is right")
         return self._about(case, trial, miss, "failed", kind)
 

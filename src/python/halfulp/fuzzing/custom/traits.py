@@ -64,8 +64,8 @@ def decides(network: Network, name: str) -> bool:
 
 
 def compares(network: Network) -> bool:
-    """Whether it has kinks that `check` does not know as such, as `where(a > b, a, b)` has."""
-    return any(
+    """Whether it has kinks that `check` does not know as such, as `where(a > b, a, b)` has, or ranks."""
+    return any(each.operation in ("argsort", "top_k") for each in _steps(network)) or any(
         each.operation in _COMPARISONS and is_floating(network.nodes[each.operands[0]].dtype)
         for each in _steps(network)
     )
