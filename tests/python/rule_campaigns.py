@@ -1,8 +1,7 @@
 """Campaigns on every rule of torch_rules.py and jax_rules.py, for the figures in docs/fuzz-python.md."""
 
 import argparse
-import statistics
-import time
+import itertools
 
 import jax_rules
 import torch_rules
@@ -11,25 +10,15 @@ import halfulp
 
 
 def campaigns(module, seeds, cases):
-    counts, seconds = {"right": 0, "wrong": 0}, []
-    pairs = module.MUTANTS | module.LIBRARY
-    for seed in seeds:
-        for name, pair in pairs.items():
-            for side, rule, count in (("right", pair.right, cases), ("wrong", pair.wrong, None)):
-                start = time.process_time()
-                report = halfulp.fuzz(
-                    rule, pair.reference, pair.inputs, seed=seed, cases=count, strict=pair.strict
-                )
-                seconds += [time.process_time() - start] * (side == "right")
-                if bool(report) != (side == "right"):
-                    counts[side] += 1
-                    print(f"{name}, {side}, seed {seed}:\n{report}\n", flush=True)
-    print(
-        f"{module.__name__}: {len(pairs)} pairs, {len(seeds)} seeds, {counts['right']} false alarms, "
-        f"{counts['wrong']} misses; a pass takes {statistics.median(seconds):.1f} s, "
-        f"at most {max(seconds):.1f}",
-        flush=True,
-    )
+    pairs, alarms, misses = module.MUTANTS | module.LIBRARY, 0, 0
+    for seed, (name, (reference, right, wrong, inputs, strict)) in itertools.product(seeds, pairs.items()):
+        if not (report := halfulp.fuzz(right, reference, inputs, seed=seed, cases=cases, strict=strict)):
+            alarms += 1
+            print(f"A false alarm for {name}, with seed {seed}:\n{report}\n", flush=True)
+        if not halfulp.fuzz(wrong, reference, inputs, seed=seed, strict=strict).failures:
+            misses += 1
+            print(f"A miss of {name}, with seed {seed}", flush=True)
+    print(f"{module.__name__}: {len(pairs)} pairs, {alarms} false alarms, {misses} misses", flush=True)
 
 
 if __name__ == "__main__":

@@ -293,6 +293,7 @@ def test_the_reference_may_be_written_with_halfulp():
         ((Square, square), {"wrt": ["y"]}, "the floating-point operands are x"),
         ((Square, square), {"dtypes": "i8"}, "use some of f32"),
         ((Square, square), {"seeds": 1}, "no keyword 'seeds'"),
+        ((Square, lambda x: torch.fft.fft(x).real), {}, "fft_fft"),
         ((torch.nn.Linear(2, 2), square), {}, "has parameters"),
     ],
 )

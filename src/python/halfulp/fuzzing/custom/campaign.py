@@ -13,19 +13,19 @@ from typing import Any, NamedTuple, Unpack
 import numpy as np
 
 from ... import progress
-from ...arrays import DTYPES, dtype_name, is_floating
+from ...arrays import DTYPES, array, dtype_name, is_floating
 from ...display import counted
-from ...errors import FileError, RangeError, UsageError
+from ...errors import FileError, RangeError, UsageError, first_line
 from ...network import Path
 from ...numerics import Execution
 from ...testing.arguments import Arguments
-from ...testing.probes.bench import Declined, first_line
+from ...testing.probes.bench import Declined, may_decline
 from ..reports import FuzzFailure, RuleReport
 from .case import Case
 from .choices import Choices, Made, shrunk
 from .drawing import ArrayDraw, NoCase, arguments_of, completed
 from .examples import Examples
-from .framework import declining, frameworks_for
+from .framework import frameworks_for
 from .judge import Outcome
 from .printing import Printer, expression, identifier
 from .subject import Settings, Subject
@@ -66,7 +66,11 @@ class _Campaign:
             examples = subject.placeholders() if inputs is None else Arguments(inputs)
             self._draw = self._examples = Examples(subject.judge, examples, inputs is not None)
             self._marked = {name for name, x in examples.arrays.items() if getattr(x, "requires_grad", False)}
-            own = [dtype_name(x.dtype) for x in examples.arrays.values()]
+            # JAX narrows NumPy's f64.
+            own = [
+                dtype_name(subject.framework.array(array([], x.dtype)).dtype)
+                for x in examples.arrays.values()
+            ]
             own = [each for each in own if is_floating(DTYPES[each])][:1]
         asked = subject.settings.dtypes
         if asked is not None:
@@ -90,7 +94,8 @@ class _Campaign:
             offer = self._subject.framework.offer(self._subject.judge.rule, whole, count)
             # A rule that gives nothing at all is not excused.
             if any(offer.operands.values()):
-                self._offered = {**offer.operands, **dict(enumerate(offer.outputs)), **self._offered}
+                found: list[tuple[str | int, bool]] = [*offer.operands.items(), *enumerate(offer.outputs)]
+                self._offered = dict(found) | self._offered
 
     def drawn(self, choices: Choices) -> Case:
         draw = ArrayDraw(self._subject.framework, choices, self._dtypes)
@@ -120,7 +125,7 @@ class _Campaign:
         for number in range(8):
             draw = ArrayDraw(framework, Choices(self._seed, number, 1), self._dtypes)
             try:
-                with declining():
+                with may_decline():
                     return framework.try_out(
                         self._subject.judge.rule, arguments_of(draw, self._draw(draw))[0]
                     )
@@ -180,9 +185,9 @@ class _Campaign:
     def notes(self, done: Sequence[_Tried]) -> Iterator[str]:
         """What was not tested, and why."""
         label, outcomes = self._subject.label, [each.outcome for each in done]
-        if not any(each.order == 2 or each.property == _SECOND for each in outcomes):
+        if not any(each.order == 2 or each.status == "failed" for each in outcomes):
             reasons = (each.no_second for each in outcomes if each.no_second)
-            usual = "no case in f32 or f64 got that far" if self._subject.settings.second else "second=False"
+            usual = "they need a case in f32 or f64" if self._subject.settings.second else "second=False"
             yield f"Second derivatives were not tested: {next(reasons, usual)}."
         absent = [name for name, has in self._offered.items() if not has]
         if (names := [label(each) for each in absent if isinstance(each, str)]) and not self._is_asked:
@@ -334,5 +339,5 @@ def fuzz_rule(
     report = RuleReport(
         len(done), failures, coverage, "", weaknesses, len(orders) - orders.count(0), orders.count(2)
     )
-    statuses = collections.Counter(each.outcome.status for each in done)
-    return dataclasses.replace(report, text=_text(printer.title, report, dict(statuses), notes))
+    statuses: Mapping[str, int] = collections.Counter(each.outcome.status for each in done)
+    return dataclasses.replace(report, text=_text(printer.title, report, statuses, notes))

@@ -42,7 +42,7 @@ class Miss(NamedTuple):
     """The element of a tensor that is furthest from what it owes."""
 
     tensor: str
-    index: tuple[int, ...]
+    place: tuple[int, ...]
     got: float
     expected: float
 

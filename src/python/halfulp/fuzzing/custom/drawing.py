@@ -44,7 +44,11 @@ class ArrayDraw:
     def __init__(self, framework: Framework, choices: Choices, dtypes: Sequence[str]) -> None:
         self._framework, self._choices = framework, choices
         structure, is_first = choices.structure, choices.group == 0
-        usual = dtypes[0] if is_first or structure.random() < 0.4 else dtypes[structure.integers(len(dtypes))]
+        usual = (
+            dtypes[0]
+            if is_first or structure.random() < 0.4
+            else dtypes[int(structure.integers(len(dtypes)))]
+        )
         self._dtype = choices.pick("dtype", dtypes, usual)
         sizes = structure.choice(["small", "medium", "long", "empty"], p=[0.55, 0.2, 0.18, 0.07])
         self._sizes = "medium" if is_first else str(sizes)
@@ -158,7 +162,7 @@ def _laid(draw: ArrayDraw, name: str, values: Array, may_change: bool) -> tuple[
     choices = draw._choices
     layouts: Sequence[Layout] = get_args(Layout)[: None if may_change else -1]
     is_plain = not draw._framework.has_memory or choices.number == 0 or choices.random.random() < 0.6
-    drawn = "dense" if is_plain else layouts[choices.random.integers(len(layouts))]
+    drawn = layouts[0 if is_plain else int(choices.random.integers(len(layouts)))]
     layout = choices.pick(f"layout of {name}", layouts, drawn)
     return in_layout(values, layout), layout
 
@@ -229,7 +233,7 @@ def completed(
     seconds = tuple(cotangent(f"second {at}", x.shape, x.dtype) for at, x in enumerate(operands))
     betweens: Sequence[Between] = get_args(Between)
     is_busy = draw._framework.has_memory and choices.number > 0
-    between = choices.pick("between", betweens, betweens[random.integers(3) if is_busy else 0])
+    between = choices.pick("between", betweens, betweens[int(random.integers(3)) if is_busy else 0])
     return dataclasses.replace(
         case, wrt=tuple(wrt), cotangents=cotangents, second=seconds, between=between, layouts=layouts
     )

@@ -10,14 +10,13 @@ import numpy as np
 from ...arrays import DTYPES, Array, array, is_floating
 from ...errors import Error
 from ...testing.arguments import Arguments
-from ...testing.probes.bench import Declined, wide
+from ...testing.probes.bench import Declined, may_decline, wide
 from ...testing.probes.domains import is_normalised, repeats_itself
 from ...testing.references import reference_of
 from . import templates, traits
 from .case import Case
 from .choices import Choices
 from .drawing import EXTENTS, ArrayDraw, NoCase, inside
-from .framework import declining
 from .judge import Judge
 from .templates import Shapes, Template
 
@@ -109,11 +108,11 @@ class Examples:
         self.refusal = ""
         #: The last error of either.
         self._error = ""
-        shapes = {name: each.shape for name, each in arrays.items()}
+        shapes: Shapes = {name: each.shape for name, each in arrays.items()}
         self._templates = list(self._like(shapes) if given else self._searched())
         shapes = self._templates[0].shapes
         self._find_ranges(shapes)
-        self._broadcasts = len(arrays) > 1 and traits.is_elementwise(judge.network(self._plain(shapes)))
+        self._broadcasts = traits.is_elementwise(judge.network(self._plain(shapes))) and len(arrays) > 1
         self._must_broadcast = not given and len(set(shapes.values())) == 1
 
     @property
@@ -165,7 +164,7 @@ class Examples:
         if (key := tuple(shapes.values())) not in self._taken:
             self._taken[key], by_reference = False, False
             try:
-                with declining():
+                with may_decline():
                     if self._keeps_structure(shapes):
                         case = self._plain(shapes)
                         self._reference_on(case, self._judge.framework.try_out)
@@ -190,7 +189,7 @@ class Examples:
 
     def _has_backward(self, shapes: Shapes) -> bool:
         try:
-            with declining():
+            with may_decline():
                 self._judge.framework.offer(self._judge.rule, self._plain(shapes), 1)
         except Declined as refusal:
             self.refusal = self.refusal or f"{_listed(shapes)} (its backward raises {refusal})"
@@ -229,7 +228,7 @@ class Examples:
                 for name, x in probe.items()
             }
             try:
-                with declining():
+                with may_decline():
                     outputs = self._reference_on(self._with(plain | arrays), self._judge.framework.evaluate)
             except Declined:
                 return False
@@ -322,9 +321,11 @@ class Examples:
         is_plain = choices.group == 0 or choices.structure.random() < 0.6
         smaller = {}
         for name, shape in shapes.items():
+            # Where the examples broadcast, they show which operand has the whole shape.
+            is_whole = len(set(shapes.values())) > 1 and shape == np.broadcast_shapes(*shapes.values())
             drawn = (
                 "none"
-                if is_plain or choices.structure.random() < 0.4
+                if is_plain or is_whole or choices.structure.random() < 0.4
                 else str(choices.structure.choice(kinds[1:]))
             )
             smaller[name] = _BROADCASTS[choices.pick(f"broadcast of {name}", kinds, drawn)](shape)

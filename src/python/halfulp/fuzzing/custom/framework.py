@@ -4,13 +4,12 @@ import abc
 import contextlib
 import inspect
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ...arrays import Array
 from ...frameworks import is_instance
 from ...testing.calling import Runner
-from ...testing.probes.bench import Declined, first_line
 from .case import Case
 
 Function: TypeAlias = Callable[..., Any]
@@ -85,17 +84,6 @@ class Framework(abc.ABC):
     @abc.abstractmethod
     def second(self, rule: Function, case: Case) -> Candidate:
         """It gives the outputs, which pass no gradient, and then the gradients."""
-
-
-@contextlib.contextmanager
-def declining() -> Iterator[None]:
-    """Code of the user's may refuse its arguments in any way."""
-    try:
-        yield
-    except Declined:
-        raise
-    except Exception as error:
-        raise Declined(first_line(error)) from error
 
 
 def parameters_of(function: Any) -> list[inspect.Parameter] | None:

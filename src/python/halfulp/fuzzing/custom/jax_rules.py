@@ -13,10 +13,11 @@ from ...arrays import Array, ArrayLike, array, is_floating
 from ...errors import SourceError
 from ...testing.arguments import Arguments
 from ...testing.calling import Called
+from ...testing.probes.bench import may_decline
 from ...xla.jaxpr.custom_rules import users_rules
 from ...xla.jaxpr.source import Source
 from .case import Case
-from .framework import Candidate, Framework, Function, Offer, declining, parameters_of
+from .framework import Candidate, Framework, Function, Offer, parameters_of
 
 #: The programs are tiny, and run a few times each.
 COMPILER_OPTIONS: dict[str, Any] = {"xla_backend_optimization_level": 0}
@@ -157,7 +158,7 @@ class Jax(Framework):
                 outputs = run()[0]
             except Exception:
                 # If the forward pass is not the cause, the pullback raises it again.
-                with declining():
+                with may_decline():
                     outputs = _compiled(function)(*operands)[: len(seeds)]
             yield Called({str(at): each for at, each in enumerate(outputs)}, pullback, runs_any, list)
 

@@ -11,12 +11,12 @@ import numpy as np
 from ... import ops
 from ...arrays import Array, array, is_floating
 from ...backends import GRADIENT
-from ...errors import Error
+from ...errors import Error, first_line
 from ...network import Network, Path
 from ...report import Finding, Verdict
 from ...testing.arguments import Arguments
 from ...testing.calling import COTANGENT
-from ...testing.probes.bench import Declined, first_line, wide
+from ...testing.probes.bench import Declined, wide
 from ...testing.probes.calls import written_by_the_reference
 from ...testing.references import Reference, reference_of
 from ...testing.trial import Mismatch, Options, Results, Trial
@@ -189,7 +189,7 @@ class Judge:
     def _about(
         self, case: Case, trial: Trial, miss: Miss, status: Status, kind: str, why: str = ""
     ) -> Outcome:
-        place = f" at {list(miss.index)}" if miss.index else ""
+        place = f" at {list(miss.place)}" if miss.place else ""
         shown = 17 if abs(miss.got - miss.expected) < 1e-6 * abs(miss.expected) else 7
         values = f"is {miss.got:.{shown}g}{place}, but should be {miss.expected:.{shown}g}"
         message = f"{self._subject(case, trial, miss.tensor)} {values}{why and f'; {why}'}"
@@ -283,13 +283,19 @@ class Judge:
         if doubts.digits > 24:
             miss = doubts.gross(fault.name, got, doubts.digits / 2)
             return miss and self._about(case, trial, miss, "failed", "f64", "it is only as precise as f32")
-        if got.size < _MANY or min(got.shape) < 4 or fault.worst is None or not _are_finite([got]):
+        is_large = _size(case) >= _MANY and all(
+            min(x.shape, default=4) >= 4 for x in (got, *case.floats.values())
+        )
+        if not (is_large and got.ndim and got.itemsize < 8 and fault.worst and _are_finite([got])):
             return None
         miss = Miss(fault.name, tuple(fault.worst.index), fault.worst.got, fault.worst.expected)
-        why = "; ".join([fault.reason, *(each.description for each in fault.explanations[:1])])
-        if fault.verdict == Verdict.wrong and fault.explanations and got.itemsize < 8:
-            return self._about(case, trial, miss, "failed", "precision", why)
-        return self._about(case, trial, miss, "weak", "precision", why) if got.itemsize < 8 else None
+        causes = fault.explanations[:1]
+        is_other = fault.verdict == Verdict.wrong and got.size >= _MANY
+        is_firm = any(
+            is_other or x.hypothesis.endswith("-accumulation") and fault.budget_used > 2 for x in causes
+        )
+        why = "; ".join([fault.reason, *(each.description for each in causes)])
+        return self._about(case, trial, miss, "failed" if is_firm else "weak", "precision", why)
 
     def _second(self, case: Case, first: Outcome) -> Outcome:
         """The gradients are a function of the operands and the cotangents, and are judged as one."""

@@ -16,9 +16,9 @@ from ...pytorch.comparing.eager import nodes_behind
 from ...pytorch.recording.functions import Joined
 from ...pytorch.recording.isolation import plain_modes
 from ...testing.layouts import like
-from ...testing.probes.bench import Declined
+from ...testing.probes.bench import Declined, may_decline
 from .case import Case
-from .framework import Candidate, Framework, Function, Offer, declining, parameters_of
+from .framework import Candidate, Framework, Function, Offer, parameters_of
 
 
 def _from_schema(schema: Any) -> list[inspect.Parameter]:
@@ -82,7 +82,7 @@ class Torch(Framework):
 
     def written_as(self, rule: Any) -> tuple[Function, list[inspect.Parameter] | None]:
         kind = getattr(rule, "__self__", rule)
-        if isinstance(kind, type) and issubclass(kind, torch.autograd.Function):
+        if torch.autograd.Function in getattr(kind, "__mro__", ()):
             parameters = parameters_of(kind.forward)
             has_context = not _is_setup_context_defined(kind.setup_context)
             if kind is rule or rule.__name__ == "apply":
@@ -123,7 +123,7 @@ class Torch(Framework):
 
         def run(*operands: Tensor) -> tuple[Tensor, ...]:
             versions = [each._version for each in operands]
-            with declining():
+            with may_decline():
                 outputs = call(*operands)[: len(case.cotangents)]
             for name, each, version in zip(case.operands, operands, versions, strict=True):
                 if each._version != version and any(each is output for output in outputs):

@@ -44,7 +44,7 @@ def wide(values: Array) -> Array:
 
 
 @contextlib.contextmanager
-def _may_decline() -> Iterator[None]:
+def may_decline() -> Iterator[None]:
     try:
         yield
     except Mismatch:
@@ -104,7 +104,7 @@ class Bench:
 
     def call(self, trial: Trial, **how: Any) -> Results:
         """Raises `Declined` if the kernel raises anything."""
-        with _may_decline():
+        with may_decline():
             return trial.run(**how)
 
     def judge(
