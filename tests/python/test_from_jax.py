@@ -86,7 +86,7 @@ SAME_OPERATORS = {
     "gelu_tanh": (nn.gelu, lambda x: F.gelu(x, approximate="tanh")),
     "softmax": (nn.softmax, lambda x: x.softmax(-1)),
     "log_softmax": (lambda x: nn.log_softmax(x, -2), lambda x: x.log_softmax(-2)),
-    "logsumexp": (lambda x: nn.logsumexp(x, -1), lambda x: x.logsumexp(-1)),
+    "logsumexp": (lambda x: nn.logsumexp(x, -1, keepdims=True), lambda x: x.logsumexp(-1, True)),
     "layer_norm": (nn.standardize, lambda x: F.layer_norm(x, [16])),
     "variance": (lambda x: x.var(-1, ddof=1), lambda x: x.var(-1)),
     "standard_deviation": (lambda x: x.std(-1), lambda x: x.std(-1, correction=0)),
@@ -96,6 +96,8 @@ SAME_OPERATORS = {
     "logaddexp": (lambda x: jnp.logaddexp(x, x), lambda x: torch.logaddexp(x, x)),
     "log2": (jnp.log2, torch.log2),
     "log10": (jnp.log10, torch.log10),
+    "sinc": (jnp.sinc, torch.sinc),
+    "i0": (jnp.i0, torch.i0),
 }
 
 
@@ -250,6 +252,13 @@ def test_dtypes_are_those_that_jax_computes_in():
     assert hu.from_jax(jnp.exp, jax.ShapeDtypeStruct((2,), np.float16)).inputs[0].dtype == hu.f16
 
 
+def test_a_scaled_product_is_rounded_once():
+    a, scales = normal(1, 2, 64, dtype="f8e4m3fn"), hu.array([[[1, 4], [0.5, 2]]], "e8m0")
+    inputs, scaled = (a, a, scales, scales), a.astype(float) * scales.astype(float).repeat(32, -1)
+    product = hu.from_jax(nn.scaled_matmul, inputs).run(inputs)["output"]
+    assert product.tolist() == np.float32(scaled @ scaled.mT).tolist()
+
+
 @pytest.mark.parametrize("make", [jax.random.key, jax.random.PRNGKey])
 def test_a_random_key_is_an_input(make):
     def dropout(key, x):
@@ -362,6 +371,8 @@ def test_unsupported_primitives_are_listed_all_at_once():
         (3, X, hu.DTypeError, "takes a function"),
         (jnp.exp, None, hu.UsageError, "needs example inputs"),
         (jnp.negative, X + 1j, hu.UnsupportedError, "complex64"),
+        (jnp.exp, np.array(["text"]), hu.DTypeError, "cannot take the example inputs"),
+        (jnp.exp, {1: X, "a": X}, hu.DTypeError, "cannot take the example inputs"),
         (lambda x: None, X, hu.UnsupportedError, "returns no array"),
         (lambda x: x @ x, X, hu.UnsupportedError, r"test_from_jax.py:\d+: TypeError: dot_general"),
         (lambda x: x if x.sum() > 0 else -x, X, hu.UnsupportedError, "lax.cond"),

@@ -64,7 +64,7 @@ def test_a_model_passes_against_jax_by_both_routes_and_a_planted_fault_does_not(
     )
     assert report.verdict == "ok", report
     faulty, _ = MODELS[name](dtype, activation=lambda x: nn.leaky_relu(x, 0.25))
-    assert hu.check(function, inputs, against=faulty).verdict == "wrong"
+    assert hu.check(function, inputs, against=faulty, diagnose=False).verdict == "wrong"
 
 
 def test_the_gradient_of_a_bias_may_be_summed_in_bf16_as_xla_does_but_no_worse():
@@ -166,8 +166,10 @@ def test_a_pallas_kernel_is_judged_by_plain_jax(dtype):
         hu.check(honest, inputs, against="jax")
 
 
-@DTYPES
-def test_a_pallas_kernel_with_a_rule_is_probed(dtype):
+@pytest.mark.parametrize(
+    ("dtype", "probes"), [("float32", ["repeat", "unread"]), ("bfloat16", ["whole-numbers", "ragged"])]
+)
+def test_a_pallas_kernel_with_a_rule_is_probed(dtype, probes):
     def with_rule(product, swaps=False):
         matmul = jax.custom_vjp(product)
         matmul.defvjp(
@@ -177,8 +179,8 @@ def test_a_pallas_kernel_with_a_rule_is_probed(dtype):
         return matmul
 
     inputs = normal(8, 8, dtype=dtype), normal(8, 8, dtype=dtype, seed=1)
-    report = assert_correct(with_rule(pallas_matmul()), jnp.matmul, inputs, probes=True)
-    assert {each.probe for each in report.probes if each.status == "passed"} >= {"whole-numbers", "ragged"}
+    report = assert_correct(with_rule(pallas_matmul()), jnp.matmul, inputs, probes=probes)
+    assert set(probes) == {each.probe for each in report.probes if each.status == "passed"}
     with pytest.raises(AssertionError, match="grad/input_0"):
         assert_correct(with_rule(pallas_matmul(), swaps=True), jnp.matmul, inputs)
     with pytest.raises(ProbeFailure, match="5 for 8"):
@@ -243,3 +245,17 @@ def test_another_function_takes_the_arguments_and_a_backend_takes_a_job():
     assert not hu.check(lambda x: (x + 1, x + 2), x, against=lambda x: x + 1)
     with pytest.raises(hu.BackendError, match="jax failed: TypeError"):
         hu.check(jnp.sin, x, against=lambda x, y: x)
+
+
+def test_a_model_is_the_reference_for_nested_arguments_and_results_in_any_order():
+    def function(params):
+        return {"z": [params["b"] - params["a"]], "y": [2 * params["a"]]}
+
+    params = {"b": normal(4), "a": normal(4, seed=1)}
+    assert_correct(function, hu.from_jax(function, (params,)), (params,))
+
+
+def test_a_kernel_may_donate_its_argument_and_the_callers_array_stays():
+    x = normal(4)
+    assert_correct(jax.jit(lambda x: -x, donate_argnums=0), jnp.negative, x)
+    assert x.tolist() == normal(4).tolist()

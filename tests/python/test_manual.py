@@ -19,6 +19,7 @@ DOCS = Path(__file__).parents[2] / "docs"
     [
         "python.md",
         "frameworks.md",
+        "jax.md",
         "training.md",
         "fuzz-python.md",
         "large-models.md",

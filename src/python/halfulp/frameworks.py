@@ -45,7 +45,7 @@ def frameworks_of(function: Any, inputs: Any, prefers_jax: bool = False) -> list
     except (TypeError, ValueError):
         leaves = []
     if any(is_instance(each, "torch", "Tensor") for each in leaves):
-        return ["torch", "jax"]
+        return ["torch"]
     is_jax = prefers_jax or any(isinstance(each, jax.Array) for each in leaves)
     return ["jax", "torch"] if is_jax else ["torch", "jax"]
 

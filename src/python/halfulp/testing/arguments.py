@@ -12,7 +12,7 @@ from ..frameworks import is_instance
 def _opened(nested: Any) -> tuple[list[tuple[str, Any]], Any] | None:
     """The children and the structure of a class that is registered with JAX, such as a module of Equinox."""
     jax = sys.modules.get("jax")
-    if jax is None or nested is None or type(nested) is dict or isinstance(nested, tuple | list):
+    if jax is None or nested is None or isinstance(nested, dict | tuple | list):
         return None
     pairs, structure = jax.tree_util.tree_flatten_with_path(nested, lambda each: each is not nested)
     if structure.node_data() is None:

@@ -138,6 +138,10 @@ def _run_jax(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iterat
         name: source.arrays[name] for name in differentiable(source.arrays) if name in (*wrt, *source.weights)
     }
 
+    def call(arrays: Mapping[str, Any]) -> dict[str, Any]:
+        """On copies, since a jitted function may take over the memory of its arguments."""
+        return source({name: each.copy() for name, each in arrays.items()})
+
     def program() -> Any:
         """None if it branches on values, as eager code may."""
         with contextlib.suppress(SourceError):
@@ -145,7 +149,7 @@ def _run_jax(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iterat
 
     def pullback(cotangents: Mapping[str, Array]) -> tuple[dict[str, ArrayLike], dict[str, ArrayLike]]:
         def floats(leaves: dict[str, Any]) -> dict[str, Any]:
-            results = source(source.arrays | leaves)
+            results = call(source.arrays | leaves)
             return {key: results[key] for key in cotangents}
 
         try:
@@ -160,7 +164,7 @@ def _run_jax(candidate: Any, arguments: Arguments, wrt: Sequence[str]) -> Iterat
     def runs_any(backwards: Collection[object]) -> bool:
         return (traced := program()) is None or not users_rules(traced).isdisjoint(backwards)
 
-    yield Called(source(source.arrays), pullback, runs_any, list)
+    yield Called(call(source.arrays), pullback, runs_any, list)
 
 
 def for_jax(candidate: Any, arguments: Arguments) -> Arguments | None:

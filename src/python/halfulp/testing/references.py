@@ -13,6 +13,7 @@ from ..model import Model
 from ..network import Tape
 from ..value import Value
 from ..xla.jaxpr import import_function
+from ..xla.jaxpr.model import FormedModel
 from .arguments import Arguments
 
 if TYPE_CHECKING:
@@ -106,6 +107,10 @@ def reference_of(
     """If it `is_judged`, its backward is not believed. Comparing an import with JAX takes a compilation."""
     if is_instance(reference, "torch", "nn.Module"):
         return _imported(reference, arguments, is_judged)
+    if isinstance(reference, FormedModel):
+        return Reference(
+            Subject(reference, None), [name.replace(".", "_") for name in reference.output_names]
+        )
     if not callable(reference):
         is_program = is_instance(reference, "torch", "export.ExportedProgram")
         subject = subject_of(reference, None if is_program else arguments.packed({}), is_judged)
@@ -117,9 +122,8 @@ def reference_of(
         "torch": _imported,
         "jax": functools.partial(_of_jax, may_compile=may_compile),
     }
-    order = [
-        name for name in frameworks_of(reference, list(arguments.arrays.values())) if name in sys.modules
-    ]
+    likeliest = frameworks_of(reference, list(arguments.arrays.values()))
+    order = [name for name in dict.fromkeys([*likeliest, "jax"]) if name in sys.modules]
     attempts = [functools.partial(readers[name], reference, arguments, is_judged) for name in order]
     # A function such as x.max(0) has a meaning in each, and then the inputs say which is meant.
     is_native = arguments.are_of("torch", "Tensor") or arguments.are_of("jax", "Array")

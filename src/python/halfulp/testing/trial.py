@@ -19,6 +19,7 @@ from ..model import Model
 from ..network import Network, Path
 from ..numerics import Numerics
 from ..report import Report, worst
+from ..xla.jaxpr.model import FormedModel
 from .arguments import Arguments
 from .calling import NoDerivative, Runner, run_numpy, runner_of
 from .references import Reference, reference_of, rerouted
@@ -82,6 +83,10 @@ def _input_names(model: Model, arguments: Arguments) -> dict[str, str]:
         raise UsageError(
             f"{len(arguments.arrays)} arrays were given, but the reference takes {model.input_names}"
         )
+    # JAX sorts the keys of a dict, so its model takes the arrays in another order.
+    marks = {name: name for name in arguments.arrays}
+    if isinstance(model, FormedModel) and (found := model.arrays_in(arguments.packed(marks))):
+        return {name: own for own, name in found.items()}
     by_name = arguments.arrays.keys() <= set(model.input_names)
     return dict(zip(arguments.arrays, arguments.arrays if by_name else model.input_names, strict=False))
 

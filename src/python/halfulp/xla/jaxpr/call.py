@@ -44,7 +44,8 @@ class Call:
     @property
     def dtype(self) -> np.dtype[Any]:
         """Of its first result, as is `shape`."""
-        return np.dtype(self.step.results[0].dtype)
+        dtype: np.dtype[Any] = self.step.results[0].dtype
+        return dtype
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -16,9 +16,11 @@ from ... import ops
 from ...arrays import Array, array
 from ...value import Value
 from .matching import Matcher
-from .programs import Origin, Term
+from .programs import Origin, Step, Term
 
 Ints = tuple[int, ...]
+#: No function that is looked for has as many values.
+_SEARCHED = 64
 
 
 @dataclasses.dataclass(frozen=True)
@@ -73,16 +75,21 @@ def as_written(number: Array) -> float:
     return next((each for each in decimals if array(each, number.dtype) == number), float(number))
 
 
-def _reduced_axes(term: Term, x: Term) -> Ints | None:
-    """Those of the nearest reduction between the two."""
+def _nearest_reduction(term: Term | None, x: Term | None = None) -> Step | None:
+    """Among the steps that compute `term` from x."""
     terms = [term]
     for each in terms:
-        if each is x or each.step is None or len(terms) > 64:
+        if each is None or each is x or each.step is None or len(terms) > _SEARCHED:
             continue
         if each.step.name.startswith("reduce_") and "axes" in each.step.params:
-            return tuple(map(int, each.step.params["axes"]))
+            return each.step
         terms += each.step.operands
     return None
+
+
+def _reduced_axes(term: Term, x: Term) -> Ints:
+    step = _nearest_reduction(term, x)
+    return tuple(map(int, step.params["axes"])) if step else ()
 
 
 def _reduction(
@@ -124,7 +131,7 @@ def _by_name(term: Term, origin: Origin) -> Iterator[Guess]:
         yield from _along_an_axis(nn.softmax, ops.softmax, term, x)
     elif origin.name == "standardize":
         yield from _standardize(term, x, *numbers[:1])
-    elif origin.name in ("norm", "vector_norm"):
+    elif origin.name == "norm":
         yield from _reduction(jnp.linalg.vector_norm, ops.norm, term, x)
     elif origin.name in ("_var", "_std") and len(numbers) == 1:
         pair = (jnp.var, ops.variance) if origin.name == "_var" else (jnp.std, ops.standard_deviation)
@@ -155,10 +162,8 @@ def _by_last_steps(term: Term) -> Iterator[Guess]:
     if term.is_from("mul") and term.is_from("erfc", 1) and (x := term.operand(0, 1)):
         yield Guess(nn.gelu, [x], ops.gelu, options={"approximate": False})
     if term.is_from("add") and term.is_from("log", 0) and term.is_from("stop_gradient", 1):
-        # The operand of the maximum, which is replaced where it is not finite.
-        largest = term.operand(1, 0, 2, 1)
-        kept = largest.operand(0) if largest and largest.is_from("broadcast_in_dim") else largest
-        yield from _reduction(nn.logsumexp, ops.logsumexp, term, kept and kept.operand(0))
+        largest = _nearest_reduction(term.operand(1))
+        yield from _reduction(nn.logsumexp, ops.logsumexp, term, largest.operands[0] if largest else None)
     if term.is_from("log", 0) and (x := term.operand(0, 0)):
         yield from (Guess(jnp.log2, [x], ops.log2), Guess(jnp.log10, [x], ops.log10))
     if term.is_from("div") or term.is_from("convert_element_type"):

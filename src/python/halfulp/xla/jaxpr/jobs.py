@@ -4,7 +4,6 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 import jax
-import numpy as np
 
 from ...arrays import Array, array
 from ...backends.job import GRADIENT, Job
@@ -64,7 +63,7 @@ def run_job(job: Job, function: Any, arguments: Any, imported: Imported | None) 
         seeds = {
             name: job.cotangent
             for name, each in plain.values.items()
-            if outputs[name] == job.grad and each.shape == np.shape(job.cotangent)
+            if outputs[name] == job.grad and each.shape == network.node(outputs[name]).shape
         }
         whole = run(arrays, seeds) if seeds else plain
         watched = imported and layer_by_layer(source, imported, network, arrays, seeds)

@@ -48,9 +48,13 @@ class FormedModel(Model):
     def __reduce__(self) -> tuple[Callable[..., Model], tuple[Any, ...]]:
         return FormedModel, (self._origin, self._form, self._has_x64)
 
+    def arrays_in(self, inputs: Inputs) -> Mapping[str, ArrayLike] | None:
+        """By name, if `inputs` have the form of the examples."""
+        return self._form.arrays_in(inputs) if "jax" in sys.modules else None
+
     def _named(self, inputs: Inputs) -> Mapping[str, ArrayLike]:
-        named = self._form.arrays_in(inputs) if "jax" in sys.modules else None
-        named = named if named is not None else dict(super()._named(inputs))
+        named = self.arrays_in(inputs)
+        named = super()._named(inputs) if named is None else named
         return {name: self._as_jax_takes(words_of(each)) for name, each in named.items()}
 
     def _as_jax_takes(self, given: ArrayLike) -> ArrayLike:

@@ -11,10 +11,10 @@ import numpy as np
 
 from ... import errors
 from ...arrays import as_numpy
-from ...errors import DTypeError, SourceError, UsageError, first_line
+from ...errors import DTypeError, Error, SourceError, UsageError, first_line
 from ...frameworks import words_of
 from ...pytorch.names import unused
-from .forms import Form, arguments_for, flattened, is_array, named_leaves, positional_names
+from .forms import Arguments, Form, arguments_for, flattened, is_array, named_leaves, positional_names
 from .keys import is_key
 from .programs import JAX_FOLDER, Program, traced
 
@@ -69,7 +69,15 @@ class Source:
             )
         self._invoke, self.has_x64 = invoke or _call, bool(jax.config.jax_enable_x64)
         arguments = arguments_for(function if invoke is None else lambda **_: None, example_inputs)
-        positional = positional_names(function, len(arguments[0]))
+        try:
+            self._take(arguments, positional_names(function, len(arguments[0])))
+            self._hold(function)
+        except Error:
+            raise
+        except (TypeError, ValueError) as error:
+            raise DTypeError(f"JAX cannot take the example inputs: {error}") from error
+
+    def _take(self, arguments: Arguments, positional: list[str]) -> None:
         self._leaves, self._structure = named_leaves(arguments, positional), jax.tree.structure(arguments)
         self.inputs = [name for name, each in self._leaves.items() if is_array(each)]
         # A function of plain numbers alone is no constant.
@@ -78,7 +86,6 @@ class Source:
         ]
         self.form = Form.of(arguments, positional, self.inputs)
         self._leaves |= {name: _example(self._leaves[name]) for name in self.inputs}
-        self._hold(function)
 
     def _hold(self, function: Any) -> None:
         leaves, self._function_structure = flattened(function)

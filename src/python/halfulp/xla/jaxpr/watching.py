@@ -41,11 +41,12 @@ def _shared_layers(program: Program, imported: Imported, network: Network) -> di
     theirs, ours = map(layers_of if is_alike else named_by_user, (program, imported.program))
     counts = [collections.Counter(map(path_of, each)) for each in (theirs, ours)]
     ends = (*network.output_names, *network.input_names, *network.parameter_names)
-    taken, shared = {network.node(name).number for name in ends}, {}
+    taken = {network.node(name).number for name in ends}
+    shared: dict[str, Term] = {}
     for name, term in theirs.items():
         if name in imported.first.layers and counts[0][path_of(name)] == counts[1][path_of(name)]:
             node = network.node(name)
-            is_new = node.number not in taken and term not in (*program.outputs, *shared.values())
+            is_new = node.number not in taken and term not in program.outputs
             if is_new and term.is_floating and (node.shape, node.dtype) == (term.shape, term.dtype):
                 taken.add(node.number)
                 shared[name] = term
@@ -66,7 +67,7 @@ def layer_by_layer(
     )
     if not layers or not is_pure:
         return None
-    names = {term: name for name, term in layers.items()}
+    names = {term: name for name, term in reversed(layers.items())}
 
     def forward(given: Arrays) -> Arrays:
         seen = {}
@@ -81,7 +82,7 @@ def layer_by_layer(
         outputs = program.evaluate([given[name] for name in source.arrays], apply)
         return dict(zip(keys, outputs, strict=True)) | seen
 
-    probes = {name: np.zeros(term.shape, term.dtype) for name, term in layers.items()}
+    probes = {name: np.zeros(term.shape, term.dtype) for term, name in names.items()}
     wrt = [*differentiable(arrays), *(name for name in probes if imported.first.layers[name])]
     try:
         return compiled(forward, wrt)(arrays | probes, cotangents)
