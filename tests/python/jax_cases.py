@@ -107,7 +107,13 @@ CASES = {
     "pairs": _of_both(
         *(jnp.maximum, jnp.minimum, jnp.logaddexp, jnp.hypot, jnp.copysign, jnp.equal, jnp.less, jnp.fmax),
         lambda x, y: [x / (y + 5), x % (y + 5), jnp.fmod(x, y + 5), x // (y + 5), jnp.arctan2(x, y + 5)],
-        lambda x, y: [lax.clamp(y, x, y + 1), lax.clamp(y, x, 1 - y), special.xlogy(x, y + 4), (x + 4) ** y],
+        lambda x, y: [
+            lax.clamp(y, x, y + 1),
+            lax.clamp(y, x, 1 - y),
+            lax.clamp(y, x, y),
+            special.xlogy(x, y + 4),
+            (x + 4) ** y,
+        ],
         lambda x, y: [
             x * lax.stop_gradient(x + y),
             jnp.where(x > y, x, 2 * y),

@@ -25,7 +25,7 @@ _RENAMED = {
 }  # fmt: skip
 _ALIKE = """abs sign floor ceil is_finite sqrt rsqrt cbrt log logistic tan tanh atan2 not and or xor add asin
     acos atan sinh cosh asinh acosh atanh erf erfc erf_inv lgamma digamma bessel_i1e square
-    shift_left shift_right_logical shift_right_arithmetic""".split()
+    shift_left shift_right_logical shift_right_arithmetic mulhi""".split()
 #: They say where a value lies, or when it is computed.
 _IDENTITIES = """device_put sharding_constraint reshard layout_constraint optimization_barrier stage
     random_clone""".split()
@@ -52,15 +52,6 @@ def _round(call: Call, x: Value, rounding_method: Any) -> Value:
 
 def _stopped(x: Value) -> Value:
     return ops.stop_gradient(x) if is_floating(x.dtype) else x
-
-
-def _clamp(call: Call, low: Value, x: Value, high: Value) -> Value:
-    """Unlike `jnp.clip`, it has no slope at its bounds."""
-    held = lowerings.clamp(*map(_stopped, (low, x, high)))
-    if not is_floating(x.dtype):
-        return held
-    at_a_bound = ops.where((high < x), high, ops.where((low > x) & (low < high), low, held))
-    return ops.where((low < x) & (x < high), x, ops.where(held == at_a_bound, at_a_bound, held))
 
 
 def _polygamma(call: Call, order: Value, x: Value) -> Value:
@@ -267,7 +258,7 @@ PRIMITIVES: dict[str, Rule] = {
     "mul": _mul,
     "pow": _pow,
     "round": _round,
-    "clamp": _clamp,
+    "clamp": _of_operands(lowerings.clamp),
     "polygamma": _polygamma,
     # At its peak, JAX gives it no slope.
     "bessel_i0e": lambda call, x: ops.i0e(ops.where(x == 0, 0, x)),

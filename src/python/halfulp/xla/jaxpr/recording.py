@@ -19,7 +19,7 @@ from .planning import RULES, Operation, Planner
 from .programs import CUSTOM_CALLS, Program, Step, Term, backward_of, traced
 
 #: Their derivatives in JAX are not those of the steps that compute them here.
-_WITH_RULES = (*CUSTOM_CALLS, "custom_linear_solve", "cholesky", "reduce_precision")
+_WITH_RULES = (*CUSTOM_CALLS, "custom_linear_solve", "cholesky")
 #: A rule usually calls its own function, whose rule is needed for the next derivative, and so on.
 _HIGHEST_ORDER = 2
 

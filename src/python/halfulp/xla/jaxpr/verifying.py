@@ -9,7 +9,7 @@ import collections
 import contextlib
 import dataclasses
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import jax
@@ -112,6 +112,12 @@ def _in_f64(step: Step, *operands: Any) -> list[Any]:
     return step.evaluate(*operands, **params)
 
 
+def _moved(x: Array, random: np.random.Generator) -> Array:
+    """Each element by about one of its own roundings."""
+    factors = 1 + float(ml_dtypes.finfo(x.dtype).eps) * random.standard_normal(x.shape)
+    return array(array(x, "f64") * factors, x.dtype)
+
+
 @dataclasses.dataclass
 class _Alone:
     """One operation, here and in JAX."""
@@ -138,36 +144,21 @@ class _Alone:
 
         return compiled(function, self._network.differentiable_names)
 
-    def _moved(self, arrays: Arrays) -> Iterator[Arrays]:
-        random = np.random.default_rng(0)
-        for _ in range(_PROBES):
-            yield arrays | {
-                name: array(
-                    array(x, "f64")
-                    * (1 + float(ml_dtypes.finfo(x.dtype).eps) * random.standard_normal(x.shape)),
-                    x.dtype,
-                )
-                for name, x in ((name, arrays[name]) for name in differentiable(arrays))
-            }
-
     def difference(self, arrays: Arrays) -> str | None:
         """It must be near JAX's result, or its result in f64, or as near as the conditioning allows."""
-        ours, native = (
-            _ours(self._network, arrays, self._cotangents)[1],
-            _theirs(self._native, arrays, self._cotangents),
-        )
+        ours = _ours(self._network, arrays, self._cotangents)[1]
+        native = _theirs(self._native, arrays, self._cotangents)
         if native is None or not (apart := _apart(ours, native, {})):
             return None
         with jax.enable_x64(True):
             wide = _theirs(self._runner(_in_f64), arrays, self._cotangents)
-        probes = [
-            each for moved in self._moved(arrays) if (each := _theirs(self._native, moved, self._cotangents))
-        ]
-        noise = {
-            (kind, name): _PROBE_MARGIN
-            * max((_distance(each[kind][name], native[kind][name]) for each in probes), default=0)
-            for kind, name in apart
-        }
+        random, noise = np.random.default_rng(0), dict.fromkeys(apart, 0.0)
+        for _ in range(_PROBES):
+            moved = arrays | {name: _moved(arrays[name], random) for name in differentiable(arrays)}
+            probe = self._native(moved, self._cotangents if native.gradients else {})
+            for kind, name in apart:
+                change = _PROBE_MARGIN * _distance(probe[kind][name], native[kind][name])
+                noise[kind, name] = max(noise[kind, name], change)
         apart = _apart(ours, native, noise) & (_apart(ours, wide, {}) if wide else apart)
         if not apart:
             return None

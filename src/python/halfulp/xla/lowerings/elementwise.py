@@ -67,11 +67,12 @@ def select_n(which: Value, cases: Sequence[Value]) -> Value:
 
 
 def clamp(low: Value, x: Value, high: Value) -> Value:
-    """At a bound, JAX gives no operand a gradient."""
+    """At a bound, or below bounds that leave no room, JAX gives no operand a gradient."""
     dtype, (low, x, high) = x.dtype, map(computable, (low, x, high))
     held = ops.clip(x, low, high)
     if is_floating(dtype):
-        held = ops.where((x == low) | (x == high), ops.stop_gradient(held), held)
+        is_flat = ops.where(low < high, (x == low) | (x == high), x <= high)
+        held = ops.where(is_flat, ops.stop_gradient(held), held)
     return held.astype(dtype)
 
 
