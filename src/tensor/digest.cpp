@@ -1,6 +1,7 @@
 #include <array>
 
 #include <fmt/format.h>
+#include <openssl/evp.h>
 #include <openssl/sha.h>
 
 #include <halfulp/tensor.hpp>
@@ -11,7 +12,10 @@ namespace halfulp {
 
 std::string sha256(std::span<const std::byte> bytes) {
   std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  SHA256(reinterpret_cast<const unsigned char*>(bytes.data()), bytes.size(), digest.data());
+  // OpenSSL's default context follows the machine's configuration, which may name providers that cannot load.
+  static OSSL_LIB_CTX* const context = OSSL_LIB_CTX_new();
+  if (EVP_Q_digest(context, "SHA256", nullptr, bytes.data(), bytes.size(), digest.data(), nullptr) != 1)
+    throw UnsupportedError("OpenSSL could not compute a SHA-256; install its libcrypto again");
   return fmt::format("{:02x}", fmt::join(digest, ""));
 }
 

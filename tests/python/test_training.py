@@ -2,10 +2,12 @@
 
 import concurrent.futures
 import hashlib
+import os
 import pickle
 import re
 import resource
 import signal
+import subprocess
 import sys
 import threading
 from fractions import Fraction
@@ -273,6 +275,17 @@ def test_a_seed_draws_numpys_philox_stream():
 def test_a_digest_is_of_the_names_types_and_bits():
     line = f"1 w f32[2] {hashlib.sha256(START['w'].tobytes()).hexdigest()}\n"
     assert hu.digest(START) == hashlib.sha256(line.encode()).hexdigest()
+
+
+def test_a_digest_does_not_depend_on_the_machines_openssl_configuration(tmp_path):
+    (tmp_path / "no-algorithms").write_text(
+        "openssl_conf = init\n[init]\nproviders = all\n[all]\nnull = null\n[null]\nactivate = 1\n"
+    )
+    package = Path(hu.__file__).parents[1]
+    environment = os.environ | {"OPENSSL_CONF": str(tmp_path / "no-algorithms"), "PYTHONPATH": str(package)}
+    command = [sys.executable, "-c", "import halfulp; print(halfulp.digest({'w': 1.0}))"]
+    done = subprocess.run(command, env=environment, capture_output=True, text=True, check=True)
+    assert done.stdout.strip() == hu.digest({"w": 1.0})
 
 
 @pytest.mark.parametrize("name", ["step", "add", "merge", "mean", "pickle", "normal"])
