@@ -1,5 +1,5 @@
 # The extension module. In an ordinary build it leaves an importable package in <build>/python.
-nanobind_add_module(halfulp_python NB_SUPPRESS_WARNINGS NB_DOMAIN halfulp
+nanobind_add_module(halfulp_python STABLE_ABI NB_SUPPRESS_WARNINGS NB_DOMAIN halfulp
   module.cpp tensors.cpp recording.cpp operations.cpp inspection.cpp running.cpp files.cpp judging.cpp
   fuzzing.cpp lending.cpp pickles.cpp progress.cpp studying.cpp training.cpp)
 halfulp_configure(halfulp_python)
