@@ -18,23 +18,22 @@ class Sgd:
 
 
 @dataclasses.dataclass(frozen=True)
-class Adam:
+class _Adaptive:
     rate: float = 1e-3
     _: dataclasses.KW_ONLY
     beta1: float = 0.9
     beta2: float = 0.999
     eps: float = 1e-8
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Adam(_Adaptive):
     #: Added to the gradient.
     weight_decay: float = 0
 
 
-@dataclasses.dataclass(frozen=True)
-class AdamW:
-    rate: float = 1e-3
-    _: dataclasses.KW_ONLY
-    beta1: float = 0.9
-    beta2: float = 0.999
-    eps: float = 1e-8
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class AdamW(_Adaptive):
     #: Shrinks the parameter.
     weight_decay: float = 1e-2
 
