@@ -13,8 +13,7 @@ from ..network import Path
 from ..numerics import Execution
 from ..value import Value
 from .custom.campaign import CASES, fuzz_rule
-from .custom.framework import packages_of
-from .custom.subject import Settings
+from .custom.subject import Settings, packages_of
 from .reports import FuzzFailure, FuzzReport
 
 _Choice = TypeVar("_Choice")

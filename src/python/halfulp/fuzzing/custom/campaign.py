@@ -3,8 +3,6 @@
 import collections
 import contextlib
 import dataclasses
-import os
-import pathlib
 import textwrap
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -15,27 +13,26 @@ import numpy as np
 from ... import progress
 from ...arrays import DTYPES, array, dtype_name, is_floating
 from ...display import counted
-from ...errors import FileError, RangeError, UsageError, first_line
+from ...errors import RangeError, UsageError, first_line
 from ...network import Path
 from ...numerics import Execution
 from ...testing.arguments import Arguments
 from ...testing.probes.bench import Declined, may_decline
-from ..reports import FuzzFailure, RuleReport
+from ..reports import RuleReport
 from .case import Case
 from .choices import Choices, Made, shrunk
 from .drawing import ArrayDraw, NoCase, arguments_of, completed
 from .examples import Examples
-from .framework import frameworks_for
-from .judge import Outcome
-from .printing import Printer, expression, identifier
-from .subject import Settings, Subject
+from .judge import SECOND, Outcome
+from .printing import Printer, expression
+from .reporting import failure_of, saved, text_of
+from .subject import Settings, Subject, frameworks_for
 
 CASES = 256
 #: A campaign goes on for this many cases after a failure, which may show others.
 _AFTER_FAILURE = 7
 #: Failures that end no campaign, since there may still be a plainer one to find.
 _SLIGHT = ("precision", "f64")
-_SECOND = "second derivative"
 
 
 class _Tried(NamedTuple):
@@ -52,6 +49,11 @@ def _features(case: Case) -> Iterator[str]:
     yield from ["strided"] * any(each != "dense" for each in case.layouts.values())
     yield from ["one tensor twice"] * (len(shapes) < len(case.first_names))
     yield from ["unused outputs"] * any(each is None for each in case.cotangents)
+
+
+def _kind(outcome: Outcome) -> tuple[str, str, bool]:
+    """What shrinking must keep, or it could slip to a fault that a right rule has too."""
+    return outcome.status, outcome.property, outcome.is_special
 
 
 class _Campaign:
@@ -154,18 +156,14 @@ class _Campaign:
             # A function that draws may fail on choices that it was never given.
             except Exception:
                 return None
-            is_same = (other.outcome[:2], other.outcome.is_special) == (
-                failing.outcome[:2],
-                failing.outcome.is_special,
-            )
-            if not is_same or (
-                other.made.picks == failing.made.picks and simpler.picks != failing.made.picks
-            ):
+            # A simpler extent that is not taken gives the same case again.
+            is_stuck = other.made.picks == failing.made.picks != simpler.picks
+            if is_stuck or _kind(other.outcome) != _kind(failing.outcome):
                 return None
             failing = other
             return other.made
 
-        self._second |= failing.outcome.property == _SECOND
+        self._second |= failing.outcome.property == SECOND
         shrunk(failing.made, again)
         return failing
 
@@ -177,8 +175,8 @@ class _Campaign:
                 break
             done.append(each := self.tried(number))
             advance(len(done), len(numbers))
-            self._second &= each.outcome.property != _SECOND
-            if each.outcome.status in faults and each.outcome.property not in (*_SLIGHT, _SECOND):
+            self._second &= each.outcome.property != SECOND
+            if each.outcome.status in faults and each.outcome.property not in (*_SLIGHT, SECOND):
                 end = min(end, number + 1 + _AFTER_FAILURE)
         return done
 
@@ -227,71 +225,6 @@ def _started(
     raise UsageError(("\n".join(reasons) or "the rule must be written for PyTorch or JAX") + remedy)
 
 
-_ADVICE = {
-    _SECOND: "First derivatives passed in this case. Autograd cannot see through a tensor that is detached, "
-    "or that the forward pass computed and saved. If no second derivatives are meant, mark the backward "
-    "once_differentiable, or pass second=False.",
-    "another call": "It fails only if the rule is called again before its backward, as by the next layer.",
-    "another backward": "It fails only in a second backward pass, so the first overwrites what was saved.",
-}
-
-
-def _failure(printer: Printer, subject: Subject, cases: Sequence[_Tried], smallest: _Tried) -> FuzzFailure:
-    case, outcome = smallest.case, smallest.outcome
-    assert case is not None
-    arrays = {name: subject.framework.array(each, name in case.wrt) for name, each in case.operands.items()}
-    return FuzzFailure(
-        property=outcome.property,
-        message=outcome.message,
-        advice=_ADVICE.get(outcome.property) or _ADVICE.get(case.between, ""),
-        number=cases[0].number,
-        occurrences=len(cases),
-        inputs=case.arguments.packed({name: arrays[own] for name, own in case.first_names.items()}),
-        cotangents=[None if each is None else subject.framework.array(each) for each in case.cotangents],
-        listing=printer.listing(case),
-        test=printer.test(case, outcome.property, outcome.status == "weak"),
-    )
-
-
-def _saved(failure: FuzzFailure, imports: str, out: Path, seed: int) -> str:
-    path = pathlib.Path(os.fsdecode(out), f"test_{identifier(failure.property)}_{seed}_{failure.number}.py")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(f"import halfulp\n{imports}\n\n\n{failure.test}")
-    except OSError as error:
-        raise FileError(f"cannot write {str(path)!r}: {error.strerror}") from None
-    return str(path)
-
-
-def _text(name: str, report: RuleReport, statuses: Mapping[str, int], notes: Sequence[str]) -> str:
-    verdict = (
-        "fails" if report.failures else "passes" if report else "was not tested, since nothing was compared"
-    )
-    counts = ", ".join(
-        f"{statuses[each]} {each}"
-        for each in ("passed", "failed", "weak", "inconclusive", "declined")
-        if statuses.get(each)
-    )
-    lines = [f"{name} {verdict}: of {counted(report.cases, 'case')}, {counts or 'none ran'}"]
-    if report.compared:
-        lines.append(
-            f"  gradients passed in {report.compared}, and second derivatives in {report.compared_twice}"
-        )
-        lines.append(f"  {', '.join(f'{key} {count}' for key, count in report.coverage.items())}")
-    lines += [f"  {each}" for each in notes]
-    for each in report.failures:
-        more = f" and {each.occurrences - 1} more" if each.occurrences > 1 else ""
-        lines += ["", f"{each.property} fails in case {each.number}{more}: {each.message}"]
-        lines += [*textwrap.wrap(each.advice, 110), "", each.test.rstrip("\n")]
-    for each in report.weaknesses:
-        lines += [
-            "",
-            f"{each.property} is weak in case {each.number}, which strict=True fails: {each.message}",
-        ]
-        lines += [textwrap.indent(each.listing, "    ")] if len(each.listing) < 1000 else []
-    return "\n".join(lines) + "\n"
-
-
 @progress.shown("fuzzing")
 def fuzz_rule(
     rule: Any,
@@ -328,10 +261,14 @@ def fuzz_rule(
     )
     keywords = {} if settings.profile is None else {"profile": settings.profile}
     printer = Printer(subject.framework, next(names), next(names), subject.label, keywords)
-    found = [_failure(printer, subject, groups[key], each) for key, each in smallest.items()]
+    found = [
+        failure_of(printer, [x.number for x in groups[key]], each.case, each.outcome)
+        for key, each in smallest.items()
+        if each.case
+    ]
     failures, weaknesses = (found, []) if failing or settings.strict else ([], found)
     for failure in failures if out else ():
-        notes.append(f"Saved {_saved(failure, subject.framework.imports, out or '', seed)}")
+        notes.append(f"Saved {saved(failure, subject.framework.imports, out or '', seed)}")
     passed = [each.case for each in done if each.case and each.outcome.status == "passed"]
     counts = collections.Counter(feature for case in passed for feature in _features(case))
     coverage = dict(sorted(counts.items(), key=lambda entry: entry[0] not in DTYPES))
@@ -340,4 +277,4 @@ def fuzz_rule(
         len(done), failures, coverage, "", weaknesses, len(orders) - orders.count(0), orders.count(2)
     )
     statuses: Mapping[str, int] = collections.Counter(each.outcome.status for each in done)
-    return dataclasses.replace(report, text=_text(printer.title, report, statuses, notes))
+    return dataclasses.replace(report, text=text_of(printer.title, report, statuses, notes))

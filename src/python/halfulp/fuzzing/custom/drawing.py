@@ -143,7 +143,8 @@ class ArrayDraw:
             return np.asarray(np.sign(x) * 3 * (70 if random.random() < 0.5 else 8) ** random.random(shape))
         if flavour in ("scaled", "extreme"):
             scale = self._shared_scale if self._are_alike else random.uniform(-1, 1)
-            least, most = (2, 7) if is_half else (3, 13) if flavour == "scaled" else (50, 120)
+            # No element is subnormal, which XLA would take for zero.
+            least, most = (2, 7) if is_half else (3, 13) if flavour == "scaled" else (50, 100)
             return np.asarray(np.ldexp(x, int(math.copysign(least + abs(scale) * (most - least), scale))))
         if flavour == "sparse" and x.ndim > 1 and random.random() < 0.4:
             x[0] = x[0] * 0 + random.choice([0, 0, 1])

@@ -3,12 +3,10 @@
 import abc
 import contextlib
 import inspect
-import sys
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from ...arrays import Array
-from ...frameworks import is_instance
 from ...testing.calling import Runner
 from .case import Case
 
@@ -94,28 +92,3 @@ def parameters_of(function: Any) -> list[inspect.Parameter] | None:
         return None
     listed = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
     return None if any(each.kind is each.VAR_POSITIONAL for each in parameters) else listed
-
-
-def packages_of(rule: Any) -> set[str]:
-    """Those of torch and jax that its class comes from."""
-    owner = getattr(rule, "__self__", rule)
-    kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
-    return {kind.__module__.partition(".")[0] for kind in kinds} & {"torch", "jax"}
-
-
-def frameworks_for(rule: Any, arrays: Sequence[Any]) -> list[Framework]:
-    """Several, if it is a plain function that is given no arrays."""
-    packages = packages_of(rule)
-    tensors = [each for each in arrays if is_instance(each, "torch", "Tensor")]
-    packages |= {"torch"} if tensors else {"jax" for each in arrays if is_instance(each, "jax", "Array")}
-    chosen = packages or sys.modules.keys()
-    found: list[Framework] = []
-    if "torch" in chosen:
-        from .torch_rules import Torch
-
-        found.append(Torch(tensors[0].device if tensors else None))
-    if "jax" in chosen:
-        from .jax_rules import Jax
-
-        found.append(Jax())
-    return found

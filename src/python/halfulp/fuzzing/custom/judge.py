@@ -26,11 +26,14 @@ from .doubts import Doubts, Miss, is_ordinary
 from .framework import Candidate, Framework, Function
 
 Status: TypeAlias = Literal["passed", "declined", "inconclusive", "weak", "failed"]
+SECOND = "second derivative"
 
 #: Beyond this and its reciprocal, the products in a textbook formula may leave the range of f32.
 _EXTREME = 2.0**32
 #: With this many elements, of ordinary values, the statistics of `check` hold for any honest formula.
 _MANY = 64
+#: What shows that a rule is not meant for a shape that was only guessed.
+_REFUSALS = ("error", "shape", "dtype", "value")
 
 
 class Outcome(NamedTuple):
@@ -130,13 +133,7 @@ class Judge:
     def __call__(self, case: Case) -> Outcome:
         with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
             outcome = self._first(case)
-            is_refusal = outcome.status == "declined" or outcome.property in (
-                "error",
-                "shape",
-                "dtype",
-                "value",
-            )
-            if case.guess and is_refusal:
+            if case.guess and (outcome.status == "declined" or outcome.property in _REFUSALS):
                 return Outcome("declined", message=f"with {case.guess}, {outcome.message}")
             return self._second(case, outcome) if case.second and outcome.order else outcome
 
@@ -322,6 +319,6 @@ class Judge:
                     return first._replace(
                         no_second="they differ, but the reference stops or redirects a gradient"
                     )
-                outcome = self._about(case, trial, miss, "failed", "second derivative")
+                outcome = self._about(case, trial, miss, "failed", SECOND)
                 return outcome._replace(message=f"differentiating the gradients again, {outcome.message}")
         return first if report.verdict == Verdict.inconclusive else first._replace(order=2)

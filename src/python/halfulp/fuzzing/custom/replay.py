@@ -8,8 +8,7 @@ from ...errors import UsageError, position_of
 from ...network import Path
 from ...testing.arguments import Arguments
 from .case import Between, Case, Layout, in_layout
-from .framework import frameworks_for
-from .subject import Settings, Subject
+from .subject import Settings, Subject, frameworks_for
 
 
 def strided(tensor: Any, layout: Layout) -> Any:

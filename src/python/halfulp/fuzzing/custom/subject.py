@@ -1,6 +1,7 @@
 """A rule and its reference as the user gave them, and what was asked about them."""
 
 import inspect
+import sys
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from ...arrays import DTypeLike
 from ...errors import DTypeError, UsageError
+from ...frameworks import is_instance
 from ...network import Path
 from ...testing.arguments import Arguments
 from .case import Case
@@ -23,6 +25,31 @@ class Settings(NamedTuple):
     second: bool = True
     strict: bool = False
     profile: Path | Mapping[str, Any] | None = None
+
+
+def packages_of(rule: Any) -> set[str]:
+    """Those of torch and jax that its class comes from."""
+    owner = getattr(rule, "__self__", rule)
+    kinds = (owner if isinstance(owner, type) else type(owner)).__mro__
+    return {kind.__module__.partition(".")[0] for kind in kinds} & {"torch", "jax"}
+
+
+def frameworks_for(rule: Any, arrays: Sequence[Any]) -> list[Framework]:
+    """Several, if it is a plain function that is given no arrays."""
+    packages = packages_of(rule)
+    tensors = [each for each in arrays if is_instance(each, "torch", "Tensor")]
+    packages |= {"torch"} if tensors else {"jax" for each in arrays if is_instance(each, "jax", "Array")}
+    chosen = packages or sys.modules.keys()
+    found: list[Framework] = []
+    if "torch" in chosen:
+        from .torch_rules import Torch
+
+        found.append(Torch(tensors[0].device if tensors else None))
+    if "jax" in chosen:
+        from .jax_rules import Jax
+
+        found.append(Jax())
+    return found
 
 
 class Subject:
