@@ -6,6 +6,9 @@ from typing import Any
 from .arrays import ArrayLike
 from .errors import UsageError
 
+#: The arguments that are no arrays, and whose values a model remembers.
+SETTINGS = bool | int | float | str | None
+
 
 def is_tree(given: Any) -> bool:
     """A list of numbers is an array."""

@@ -9,8 +9,8 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from ..arrays import Array, ArrayLike, array, is_sub_byte, to_torch
 from ..errors import UnsupportedError
+from ..gradients import CUSTOM_GRADIENT
 from ..graph import Node
-from ..pytorch.gradients import CUSTOM_GRADIENT
 from ..pytorch.recording.isolation import plain_modes
 from .job import Job
 from .torch_operators import COMPOSITES, PRIMITIVES, dtype_of

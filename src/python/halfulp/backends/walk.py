@@ -12,9 +12,9 @@ import numpy as np
 from .. import _core
 from ..arrays import Array, is_floating
 from ..errors import UnsupportedError, accepts
+from ..gradients import CUSTOM_GRADIENT
 from ..graph import Graph, Node
 from ..network import Tape
-from ..pytorch.gradients import CUSTOM_GRADIENT
 from ..value import Value
 from .job import GRADIENT, Job
 

@@ -6,9 +6,9 @@ from torch import Tensor
 
 from ..arrays import is_floating
 from ..errors import Error, UnsupportedError
+from ..gradients import refusing, with_backward
 from ..network import Network, Tape
 from ..value import Value
-from .gradients import refusing, with_backward
 from .recording.steps import Backward, Layout, Override, Step
 from .storage import Slot
 

@@ -9,10 +9,10 @@ import numpy as np
 
 from ..arrays import ArrayLike, array, as_numpy, borrowed, to_tensor
 from ..backends.job import GRADIENT, Job
+from ..names import COMPILED, INPUT
 from ..network import Network
 from ..report import Report, Verdict
 from .matching import through_wrappers, unmatched, with_layers
-from .names import COMPILED, INPUT
 
 Tensors: TypeAlias = Mapping[str, ArrayLike]
 #: Its last argument gives the names that a network is not to be compared at.

@@ -12,9 +12,9 @@ from torch import Tensor
 from ..arrays import ArrayLike
 from ..backends.job import GRADIENT
 from ..errors import DTypeError, UsageError
+from ..names import COMPILED
 from .comparing.eager import Request, Results, run_source
 from .comparing.watching import same_bits
-from .names import COMPILED
 from .recording.program import Program
 from .recording.source import Source
 from .recording.steps import Recording

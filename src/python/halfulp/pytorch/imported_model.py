@@ -10,9 +10,6 @@ from ..errors import UsageError
 from ..model import Inputs, Model
 from ..network import GivenParameters, Network
 
-#: The arguments that are no arrays, and whose values a model remembers.
-SETTINGS = bool | int | float | str | None
-
 
 @dataclasses.dataclass(frozen=True)
 class CallForm:

@@ -11,9 +11,9 @@ from torch import Tensor
 
 from ..arrays import borrowed, holds_pairs
 from ..errors import UnsupportedError, UsageError
+from ..names import call_of, unused
 from ..network import Network, Tape
 from ..value import Value
-from .names import call_of, unused
 from .recording.isolation import isolated
 from .recording.program import Program
 from .recording.source import Source

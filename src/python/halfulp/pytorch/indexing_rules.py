@@ -10,9 +10,9 @@ import numpy as np
 from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
+from ..gradients import with_gradient_of
 from ..value import Value
 from .call import RULES, Call, Operand, along, flat, limits, rule, rules, size, with_axis
-from .gradients import with_gradient_of
 from .reduction_rules import insertion_points
 
 Indices = Sequence[Value | None]

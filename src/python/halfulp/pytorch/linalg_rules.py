@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..gradients import with_gradient_of
 from ..value import Value
 from .call import RULES, Call, rule
-from .gradients import with_gradient_of
 from .layout_rules import diagonal
 
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, TypeAlias
 from .. import _core
 from ..arrays import ArrayLike
 from ..backends.job import GRADIENT
+from ..names import COMPILED, INPUT, call_of, path_of
 from ..network import Network
-from .names import COMPILED, INPUT, call_of, path_of
 
 if TYPE_CHECKING:
     from .importing import Imported

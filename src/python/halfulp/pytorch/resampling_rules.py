@@ -13,9 +13,9 @@ import torch
 from .. import ops
 from ..arrays import is_floating
 from ..errors import UnsupportedError
+from ..gradients import with_gradient_of
 from ..value import Value
 from .call import RULES, Call, Ints, rule
-from .gradients import with_gradient_of
 
 
 def _scales(x: Value, given: Sequence[Any]) -> list[float | None]:

@@ -8,9 +8,9 @@ from typing import Any
 import numpy as np
 
 from .. import ops
+from ..gradients import with_gradient_of
 from ..value import Value
 from .call import RULES, Call, Ints, Optional, each_axis, rule
-from .gradients import with_gradient_of
 
 
 def _batched(call: Call, x: Value, rank: int, function: Callable[[Value], Value]) -> Value:

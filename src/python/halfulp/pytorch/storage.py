@@ -12,8 +12,8 @@ import numpy as np
 from .. import ops
 from ..arrays import Array
 from ..errors import UnsupportedError
+from ..gradients import with_gradient_of
 from ..value import Value
-from .gradients import with_gradient_of
 from .recording.steps import Layout
 
 

@@ -12,11 +12,11 @@ from torch.utils import _pytree as pytree
 from .. import ops
 from ..arrays import DTYPES
 from ..errors import DTypeError, Error, UnsupportedError
+from ..gradients import in_one_dtype
+from ..names import path_of
 from ..network import Tape
 from ..value import Symbol, Value
 from .backwards import redirected
-from .gradients import in_one_dtype
-from .names import path_of
 from .operators import apply_operator
 from .recording.steps import (
     Alias,

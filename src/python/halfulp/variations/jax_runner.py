@@ -7,7 +7,7 @@ from typing import Any
 from .. import backends
 from ..arrays import Array
 from ..errors import running
-from ..pytorch.names import COMPILED
+from ..names import COMPILED
 from ..xla.jaxpr import import_function
 from ..xla.jaxpr.jobs import run_job
 from .runners import Evaluation, FunctionRunner

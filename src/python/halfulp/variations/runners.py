@@ -12,9 +12,9 @@ from ..backends import Backend, Job
 from ..errors import BackendError, DTypeError, Error, UnsupportedError, require
 from ..frameworks import is_instance
 from ..model import Inputs, Model
+from ..names import INPUT
 from ..network import GivenParameters, Network
 from ..numerics import Execution, Numerics
-from ..pytorch.names import INPUT
 from ..testing.arguments import Arguments
 from .tokens import Decoded
 from .trace import Trace

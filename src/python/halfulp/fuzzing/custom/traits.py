@@ -4,9 +4,9 @@ import math
 
 from ...arrays import is_floating
 from ...backends.walk import ancestors
+from ...gradients import CUSTOM_GRADIENT
 from ...graph import Node
 from ...network import Network
-from ...pytorch.gradients import CUSTOM_GRADIENT
 from ...testing.probes.exactness import MOVES
 
 _COMPARISONS = {"greater", "greater_equal", "less", "less_equal", "equal", "not_equal"}

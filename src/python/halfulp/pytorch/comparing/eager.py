@@ -15,8 +15,8 @@ from torch.utils.checkpoint import CheckpointFunction
 from ...arrays import DTYPES, ArrayLike, dtype_name, to_torch
 from ...cotangents import seed_of
 from ...errors import BackendError, SymbolError, UnsupportedError
+from ...names import INPUT, unused
 from ..importing import Imported
-from ..names import INPUT, unused
 from ..recording.calls import is_dense, named_state, tie_of
 from ..recording.functions import Joined
 from ..recording.isolation import Snapshot, copied, isolated

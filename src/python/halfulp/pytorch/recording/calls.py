@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 from torch.nn import Module
 
-from ..names import INPUT
+from ...names import INPUT
 from .steps import ModuleResult
 
 #: The attributes in which `torch.compile`, activation checkpointing and FSDP hold what they wrap.

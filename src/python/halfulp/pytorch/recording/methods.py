@@ -12,8 +12,8 @@ from torch.overrides import TorchFunctionMode
 
 from ...arrays import array
 from ...errors import UnsupportedError
+from ...gradients import refusal
 from ..call import RULES
-from ..gradients import refusal
 from .autocasting import own_casting_kernel
 from .overrides import Overrides
 from .recorder import StepRecorder

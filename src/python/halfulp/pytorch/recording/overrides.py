@@ -17,7 +17,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.checkpoint import CheckpointFunction
 from torch.utils.hooks import BackwardHook
 
-from ..gradients import refusal
+from ...gradients import refusal
 from .failures import cause_of
 from .functions import Applications, Joined
 from .recorder import StepRecorder

@@ -13,8 +13,9 @@ from torch import Tensor
 
 from ...arrays import to_torch
 from ...errors import DTypeError, UnsupportedError, UsageError
-from ..imported_model import SETTINGS, CallForm
-from ..names import unused
+from ...names import unused
+from ...trees import SETTINGS
+from ..imported_model import CallForm
 from .autocasting import Autocast
 from .calls import ModuleCalls, named_state, unwrapped
 from .isolation import Snapshot

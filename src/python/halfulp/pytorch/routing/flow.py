@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 from torch import Tensor
 
-from ..names import path_of
+from ...names import path_of
 from ..recording.steps import Alias, DataAssignment, Leaf, ModuleResult, Operation, Override, Recording, Step
 from ..recording.writes import running_statistics
 from .choices import RANKINGS

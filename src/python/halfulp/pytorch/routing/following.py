@@ -8,11 +8,11 @@ import ml_dtypes
 
 from ...arrays import Array, is_floating
 from ...errors import UnsupportedError
+from ...names import path_of
 from ...network import Network
 from ...report import Report
 from ...run import Parameters
 from ..comparing.eager import Request
-from ..names import path_of
 from ..recording.isolation import Snapshot
 from .binding import Routed, is_unsorted
 from .flow import dispatched_paths

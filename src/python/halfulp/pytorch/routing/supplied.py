@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from ...arrays import ArrayLike, to_torch
-from ..names import path_of
+from ...names import path_of
 
 #: A row that is off by this part of its norm is taken for another token's. If it is the same token's, the
 #: fault is gross, and shows in the result of the module that called.

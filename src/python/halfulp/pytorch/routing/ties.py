@@ -14,8 +14,8 @@ from torch import Tensor
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
 from ...arrays import ArrayLike, to_torch
+from ...names import path_of
 from ..comparing import eager
-from ..names import path_of
 from ..recording.calls import ModuleCalls
 from ..recording.steps import ModuleResult
 from .binding import Routed

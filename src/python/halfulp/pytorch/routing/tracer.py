@@ -14,10 +14,10 @@ import numpy as np
 from torch import Tensor
 
 from ... import ops
+from ...names import path_of
 from ...network import Tape
 from ...value import Value
 from ..call import along
-from ..names import path_of
 from ..recording.steps import ModuleResult, Operation, Recording, Step
 from ..storage import Slot
 from ..tracing import Computation, Tracer

@@ -12,8 +12,8 @@ from typing import Any, Self
 import numpy as np
 
 from ...errors import UsageError, accepts, require
-from ...pytorch.imported_model import SETTINGS
-from ...pytorch.names import unused
+from ...names import unused
+from ...trees import SETTINGS
 from ...value import Symbol, Value
 
 #: The positional arguments, and the keywords.

@@ -7,8 +7,8 @@ import jax
 
 from ...arrays import Array, array, dtype_name, is_floating, is_storage_only
 from ...errors import UnsupportedError, UsageError
+from ...names import unused
 from ...network import Network, Tape
-from ...pytorch.names import unused
 from ...value import Symbol, Value
 from .layers import layers_of
 from .planning import Operation

@@ -8,7 +8,7 @@ import jax
 from ...arrays import Array, array
 from ...backends.job import GRADIENT, Job
 from ...errors import UsageError
-from ...pytorch.names import COMPILED
+from ...names import COMPILED
 from .importing import Imported
 from .running import Arrays, compiled, differentiable
 from .source import Source

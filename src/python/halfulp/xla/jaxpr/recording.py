@@ -9,8 +9,8 @@ import jax
 from ... import ops
 from ...arrays import Array
 from ...errors import Error, LimitError, UnsupportedError, UsageError, first_line
+from ...gradients import refusing, with_backward
 from ...network import Network, Tape
-from ...pytorch.gradients import refusing, with_backward
 from ...value import Value
 from ..lowerings import Known
 from . import custom_rules, keys

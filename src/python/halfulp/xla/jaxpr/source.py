@@ -13,7 +13,7 @@ from ... import errors
 from ...arrays import as_numpy
 from ...errors import DTypeError, Error, SourceError, UsageError, first_line
 from ...frameworks import words_of
-from ...pytorch.names import unused
+from ...names import unused
 from .forms import Arguments, Form, arguments_for, flattened, is_array, named_leaves, positional_names
 from .keys import is_key
 from .programs import JAX_FOLDER, Program, traced

@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from ...names import path_of
 from ...network import Network
-from ...pytorch.names import path_of
 from .importing import Imported
 from .layers import layers_of, named_by_user
 from .programs import Program, Step, Term

@@ -12,7 +12,7 @@ import numpy as np
 
 from ... import ops
 from ...arrays import DTYPES, DTypeLike, dtype_name, is_floating
-from ...pytorch.gradients import CUSTOM_GRADIENT
+from ...gradients import CUSTOM_GRADIENT
 from ...recipe import Recipe
 from ...value import Value
 from .known import Known

@@ -12,8 +12,8 @@ import numpy as np
 
 from ... import ops
 from ...arrays import Array, is_floating, is_storage_only
+from ...gradients import in_one_dtype, refusing, with_backward
 from ...network import Network, Tape
-from ...pytorch.gradients import in_one_dtype, refusing, with_backward
 from ...value import Value
 from ..lowerings import Known, full
 from .signature import Signature

@@ -5,12 +5,12 @@ import math
 from collections.abc import Callable, Sequence
 from typing import Literal, NoReturn
 
-from .. import _core, ops
-from ..arrays import DTYPES, is_floating
-from ..errors import UnsupportedError
-from ..network import Network
-from ..recipe import Recipe
-from ..value import Value
+from . import _core, ops
+from .arrays import DTYPES, is_floating
+from .errors import UnsupportedError
+from .network import Network
+from .recipe import Recipe
+from .value import Value
 
 #: The name of each such composite. Its value is its first operand.
 CUSTOM_GRADIENT = "custom_gradient"

@@ -1,11 +1,11 @@
-"""The names of what goes into and comes out of a submodule, as text. This needs no PyTorch.
+"""The names of what goes into and comes out of a submodule, as text.
 
 A call is its module's path, with @1 for the second. After a colon comes a part of that call.
 """
 
 from collections.abc import Container
 
-from ..network import Tape
+from .network import Tape
 
 #: The part that is a call's first argument. The gradient by it is made by that call's backward alone.
 INPUT = ":input"
