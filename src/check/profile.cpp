@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include <fmt/core.h>
+#include <fmt/format.h>
 
 #include "check/hypotheses.hpp"
 #include "emulated/emulated.hpp"
@@ -128,7 +128,8 @@ Profile Profile::load(const std::string& name_or_path) {
     return Profile(data_of(io::read_json(name_or_path), name_or_path));
   } catch (const FileError& error) {
     if (name_or_path.find_first_of("./") != std::string::npos) throw;
-    throw FileError(fmt::format("{}; the built-in profiles are {}", error.what(), io::name_list(built_in())));
+    throw FileError(
+        fmt::format("{}; the built-in profiles are {}", error.what(), fmt::join(built_in(), ", ")));
   }
 }
 

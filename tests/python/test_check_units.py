@@ -59,6 +59,52 @@ def test_a_unit_passes_under_its_profile_however_it_is_driven(unit, operands, ki
             assert report.passed == (report["y"].local_error < 0.08), (result, way, report)
 
 
+def started_from_a_large_addend(unit, operands, kind, depth=77):
+    inputs = {name: x.astype("f4") for name, x in factors(operands, depth, kind).items()}
+    inputs["c"] = np.random.default_rng(3).normal(0, 3000, (24, 32)).astype("f4")
+    settings = {"unit": unit, "operands": operands, "addend": "first"}
+    return inputs, np.array(on(network_of(h.matmul_add, inputs), inputs, **settings)["y"])
+
+
+@pytest.mark.parametrize("kind", ["normal", "positive"])
+@pytest.mark.parametrize(("unit", "operands"), UNITS)
+def test_a_unit_may_start_from_the_addend_however_the_model_adds_it(unit, operands, kind):
+    inputs, y = started_from_a_large_addend(unit, operands, kind)
+    # Beside such an addend, fp8 terms are cut at a place of 1/4.
+    spoiled = {"y": y * (1.03 if operands.startswith("f8") else 1.005)}
+    for spelling in (
+        h.matmul_add,
+        lambda a, b, c: a @ b + c,
+        lambda a, b, c: (c.reshape(-1) + (a @ b).reshape(-1)).reshape(24, 32),
+        lambda a, b, c: a @ b - -c,
+    ):
+        network = network_of(spelling, inputs)
+        report = h.check(network, inputs, against={"y": y}, profile=unit, diagnose=False)
+        assert report.passed, report
+        assert not h.check(network, inputs, against=spoiled, profile=unit, diagnose=False).passed
+
+
+def test_a_large_addend_does_not_hide_a_wrong_product():
+    inputs, y = started_from_a_large_addend("h100", "bf16", "normal", 1024)
+    y += inputs["a"] @ inputs["b"] * 0.01
+    network = network_of(lambda a, b, c: a @ b + c, inputs)
+    assert h.check(network, inputs, against={"y": y}, profile="h100").verdict == "wrong"
+
+
+def test_a_unit_is_named_that_took_an_addition_into_its_product():
+    inputs, y = started_from_a_large_addend("h100", FP8, "normal")
+    finding = h.check(network_of(lambda a, b, c: c + a @ b, inputs), inputs, against={"y": y})["y"]
+    words = finding.explanations[0].description
+    assert finding.verdict == "imprecise" and "addend=first" in words
+    assert words.startswith("these are the bits of an h100 in f8e4m3fn, with the addition inside the product")
+
+
+def test_an_unknown_profile_is_refused_with_every_unit():
+    inputs = factors("f16", 8)
+    with pytest.raises(h.Error, match='"h200".*v100, a100, ada, h100, b200, mi100, mi250, mi300, vdpbf16ps'):
+        h.check(product(inputs), inputs, against={"y": np.zeros((24, 32), "f4")}, profile="h200")
+
+
 @pytest.mark.parametrize("unit", ["v100", "h100"])
 def test_subnormal_factors_coarsen_the_alignment_and_still_pass(unit):
     inputs = factors("f16", 64, "subnormal")

@@ -33,6 +33,7 @@ struct Alternative {
 };
 
 struct Candidates;
+class UnitSums;
 
 /// Whether fragile branches on the way forward change a value by more than rounding does.
 enum class Jumps : std::uint8_t {
@@ -100,6 +101,8 @@ struct Estimate {
   bool is_fp8 = false;
   /// About the share of it that matrix units have cut off on the way. That acts as a factor, not as noise.
   double shrinkage = 0;
+  /// It is a product on a unit, which may have started from whatever is added to it next.
+  std::shared_ptr<const UnitSums> unit_sums;
 
   /// A tensor that the backend has as it is.
   static Estimate given(const Tensor& value);

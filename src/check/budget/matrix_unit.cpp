@@ -53,6 +53,26 @@ std::optional<Tensor> by_subnormals(const Step& step, const UnitRow& row, std::s
                       -1);
 }
 
+/// A kernel may load an addend into the unit, though the model adds it to the finished product.
+void allow_start(const Step& step, Estimate& result) {
+  const bool subtracts = step.primitive == Primitive(p::Zip{p::Binary::sub});
+  if (!step.carries() || (!subtracts && step.primitive != Primitive(p::Zip{p::Binary::add}))) return;
+  for (const std::size_t k : {0, 1}) {
+    const std::shared_ptr<const UnitSums>& product = step.operands[k].unit_sums;
+    if (!product) continue;
+    const BlockReader costs(product->cost_of(
+        step.arrays().each(step.operands[1 - k].value, [&](double c) { return subtracts ? -c : c; })));
+    result = with_local(step, result, [&](Tile& tile) {
+      Block spare;
+      const double* cost = costs.read(tile.first, tile.count, spare);
+      for (std::int64_t i = 0; i < tile.count; ++i) {
+        tile.local_sigma[i] = cost[i];
+        tile.local_worst[i] = unit_reach * cost[i];
+      }
+    });
+  }
+}
+
 }  // namespace
 
 std::optional<NumberFormat> narrowing_of(const Step& step, const UnitRow* row,
@@ -85,63 +105,94 @@ const UnitRow* row_for_product(const Step& step, std::span<const Estimate> facto
   return row_of(NumberFormat::tf32);
 }
 
-/// Each term is cut toward zero at a place d, F bits below the larger of the total so far and its block's
-/// largest term. In a random order that has a mean square of about M^2 = S^2/3 + Q/3 (see `with_sum_error`).
-/// A term that has bits below d loses d/2 on average, against its own sign. So k of them add a noise of
-/// d sqrt(k/3), and a bias of d/2 times the excess N of one sign. Each block's total is then cut toward zero
-/// too, which loses up to half a last place of a total whose mean is S/2.
-UnitError error_on_unit(const Step& step, const UnitRow& row, std::span<const Tensor> factors,
-                        const Tensor& sums, const Tensor& squares, double count,
-                        const std::optional<Tensor>& ordered) {
-  const Arrays& arrays = step.arrays();
+UnitSums::UnitSums(const Step& step, const UnitRow& row, std::span<const Tensor> factors, const Tensor& sums,
+                   const Tensor& squares, double count, const std::optional<Tensor>& ordered)
+    : row_(row),
+      sums_(sums),
+      squares_(squares),
+      subnormals_(by_subnormals(step, row, factors)),
+      ordered_(ordered),
+      count_(count),
+      walk_(typical_rounding * step.working().unit() * std::sqrt(count)) {
   const auto signs = [&](const Tensor& x) {
-    return arrays.each(x, [](double a) { return a > 0 ? 1.0 : a < 0 ? -1.0 : 0.0; });
+    return step.arrays().each(x, [](double a) { return a > 0 ? 1.0 : a < 0 ? -1.0 : 0.0; });
   };
+  if (row.fraction_bits > 0) excess_ = step.apply({signs(factors[0]), signs(factors[1])});
   const int restart = step.assumptions().machine.restart;
-  const double parts = restart > 0 ? std::ceil(count / restart) : 1, blocks = std::ceil(count / row.block);
-  const double place = row.fraction_bits > 0 ? std::ldexp(binade_start, -row.fraction_bits) : 0;
-  // A total that is aligned as coarsely as it is kept loses bits only when it grows past a power of two.
-  const double lost_share = std::max(0.25, 1 - std::ldexp(1, row.precision - 1 - row.fraction_bits));
-  const double last_place = row.truncates() ? std::ldexp(binade_start, 1 - row.precision) * lost_share : 0;
+  parts_ = restart > 0 ? std::ceil(count / restart) : 1;
   // One instruction may have two blocks, and with a result in f16 it holds its total in that between them.
-  const bool is_one_instruction = row.f16_floor && count > row.block + 1 && count <= 2 * row.block + 1 &&
+  const bool is_one_instruction = row.f16_floor && count > row.block && count <= 2 * row.block &&
                                   step.stored().precision == format_of(f16).precision;
-  const double between_blocks = is_one_instruction ? typical_rounding * step.stored().unit() : 0;
-  const double product_range = std::ldexp(1, 2 * row.operands.precision);
-  const double ordered_unit = typical_rounding * step.working().unit() * std::sqrt(count);
+  between_blocks_ = is_one_instruction ? typical_rounding * step.stored().unit() : 0;
+}
 
-  const std::vector<double> sum = sums.values(), q = squares.values(), none(sum.size());
-  const std::vector<double> excess =
-      place > 0 ? step.apply({signs(factors[0]), signs(factors[1])}).values() : none;
-  const std::optional<Tensor> subnormals = by_subnormals(step, row, factors);
-  const std::vector<double> tiny = subnormals ? subnormals->values() : none,
-                            walked = ordered ? ordered->values() : none;
+/// Each term is cut toward zero at a place d, F bits below the larger of the total so far and its block's
+/// largest term. In a random order that has a mean square of about M^2 = S^2/3 + Q/3 (see `with_sum_error`),
+/// and a start from c adds c^2 + c S. A term that has bits below d loses d/2 on average, against its own
+/// sign. So k of them add a noise of d sqrt(k/3), and a bias of d/2 times the excess N of one sign. Each
+/// block's total is then cut toward zero too, which loses up to half a last place of a total whose mean is
+/// c + S/2.
+UnitError UnitSums::error(const std::optional<Tensor>& addend) const {
+  const double blocks = std::ceil(count_ / row_.block);
+  const double place = row_.fraction_bits > 0 ? std::ldexp(binade_start, -row_.fraction_bits) : 0;
+  // A total that is aligned as coarsely as it is kept loses bits only when it grows past a power of two.
+  const double lost_share = std::max(0.25, 1 - std::ldexp(1, row_.precision - 1 - row_.fraction_bits));
+  const double last_place = row_.truncates() ? std::ldexp(binade_start, 1 - row_.precision) * lost_share : 0;
+  const double product_range = std::ldexp(1, 2 * row_.operands.precision);
+
+  const std::vector<double> sum = sums_.values(), q = squares_.values();
+  const auto or_zeros = [&](const std::optional<Tensor>& x) {
+    return x ? x->values() : std::vector<double>(sum.size());
+  };
+  const std::vector<double> excess = or_zeros(excess_), tiny = or_zeros(subnormals_),
+                            walked = or_zeros(ordered_), start = or_zeros(addend);
   std::vector<double> sigma(sum.size());
   double along = 0, length = 0;
   for (std::size_t i = 0; i < sum.size(); ++i) {
-    if (!(q[i] > 0) || !std::isfinite(q[i])) continue;
-    const double mean_total = std::sqrt(square(sum[i] / parts) / 4 + q[i] / parts / 12);
+    const double c = start[i], all_squares = q[i] + square(c), part = sum[i] / parts_;
+    if (!(all_squares > 0) || !std::isfinite(all_squares)) continue;
+    // Only the first part has the addend, and it may as well come last.
+    const double started = std::max(square(c) + c * part, 0.0) / parts_;
+    const double mean_total = std::sqrt(square(part) / 4 + q[i] / parts_ / 12 + started);
     // The real order may be worse, up to that in which all terms of one sign come first.
-    const double sorted = (std::sqrt(count * q[i]) + std::abs(sum[i])) / std::sqrt(12.0);
-    const double in_order = std::min(walked[i] / ordered_unit, sorted), term = std::sqrt(q[i] / count);
-    const double raised = row.flushes() ? 0 : std::abs(tiny[i]) / blocks;
-    const double largest =
-        std::max(std::sqrt(square(sum[i] / parts) / 3 + q[i] / parts / 3 + raised), in_order / parts);
+    const double sorted = (std::sqrt(count_ * q[i]) + std::abs(sum[i])) / std::sqrt(12.0);
+    const double in_order = std::min(walked[i] / walk_, sorted), term = std::sqrt(q[i] / count_);
+    const double raised = row_.flushes() ? 0 : std::abs(tiny[i]) / blocks;
+    const double largest = std::max({std::sqrt(square(part) / 3 + q[i] / parts_ / 3 + raised + started),
+                                     in_order / parts_, std::abs(c) / std::sqrt(blocks)});
     const double d = place * largest;
     // A product of two short numbers has no bits below d, unless it is small.
-    const double cut_share = d / (d + term / product_range);
-    const double noise = square(d) * cut_share * count / 3 + square(last_place * largest) * blocks / 3;
-    const double bias = d / 2 * cut_share * std::max(std::abs(excess[i]), in_order / term) +
+    const double cut_share = term > 0 ? d / (d + term / product_range) : 0;
+    // The addend has all its bits, and is cut with the first block.
+    const double noise =
+        square(d) * (cut_share * count_ + (c != 0 ? 1 : 0)) / 3 + square(last_place * largest) * blocks / 3;
+    const double bias = d / 2 * cut_share * std::max(std::abs(excess[i]), term > 0 ? in_order / term : 0) +
                         last_place / 2 * blocks * std::max(mean_total, largest / 2) +
-                        (row.flushes() ? std::abs(tiny[i]) : 0);
-    sigma[i] = std::sqrt(noise + square(bias) + square(between_blocks * largest));
-    along += bias * std::abs(sum[i]) / q[i];
-    length += square(sum[i]) / q[i];
+                        (row_.flushes() ? std::abs(tiny[i]) : 0);
+    sigma[i] = std::sqrt(noise + square(bias) + square(between_blocks_ * largest));
+    along += bias * std::abs(sum[i] + c) / all_squares;
+    length += square(sum[i] + c) / all_squares;
   }
-  return {Tensor::of(sums.shape(), sigma, f64), length > 0 ? std::min(along / length, 1.0) : 0};
+  return {Tensor::of(addend.value_or(sums_).shape(), sigma, f64),
+          length > 0 ? std::min(along / length, 1.0) : 0};
+}
+
+Tensor UnitSums::cost_of(const Tensor& addend) const {
+  const std::vector<double> without = error({}).sigma.values(), start = addend.values();
+  std::vector<double> cost = error(addend).sigma.values();
+  for (std::size_t i = 0; i < cost.size(); ++i) {
+    const double more = std::max(square(cost[i]) - square(without[i]), 0.0) + square(walk_ * start[i]);
+    cost[i] = std::isfinite(more) ? std::sqrt(more) : 0;
+  }
+  return Tensor::of(addend.shape(), cost, f64);
 }
 
 void follow_units(const Step& step, Estimate& result) {
+  allow_start(step, result);
+  if (!contracts(step.primitive)) {
+    const bool keeps_order = std::holds_alternative<p::Reshape>(step.primitive);
+    result.unit_sums = keeps_order ? step.operands[0].unit_sums : nullptr;
+  }
   double inherited = 0;
   bool has_fp8 = false;
   for (const Estimate& operand : step.operands) {

@@ -293,10 +293,16 @@ Estimate contraction(const Step& step) {
     terms.extra_reach = 32;
   }
   if (row != nullptr) {
-    const UnitError error = error_on_unit(step, *row, std::span(values).first(2), result.value, terms.squares,
-                                          count, terms.ordered);
+    const bool adds = x.size() > 2;
+    const std::span<const Tensor> alone = std::span(values).first(2);
+    const auto sums = std::make_shared<const UnitSums>(
+        step, *row, alone, adds ? step.apply({values[0], values[1]}) : result.value,
+        adds ? step.apply({squares[0], squares[1]}) : terms.squares, static_cast<double>(term_count(step)),
+        adds && terms.ordered ? ordered_sigma(step, alone) : terms.ordered);
+    const UnitError error = sums->error(adds ? std::optional(values[2]) : std::nullopt);
+    if (!adds) result.unit_sums = sums;
     add_extra(error.sigma, 1);
-    terms.extra_reach = 32;
+    terms.extra_reach = unit_reach;
     // A factor that is truncated loses about 0.7 of its unit roundoff.
     result.shrinkage = error.shrinkage + (narrowed ? 1.4 * narrowed->unit() : 0);
   }

@@ -10,7 +10,6 @@
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
 #include "ops/composite.hpp"
-
 #include "tensor/tiles/rules.hpp"
 
 namespace halfulp::checking {
@@ -88,10 +87,26 @@ std::vector<Shape> corners_read(const Composite& composite, const Shape& shape) 
   return corners;
 }
 
+/// The one node that is `a @ b + c`, if this node is that addition.
+std::optional<Node> fused(const Graph& graph, const Node& node) {
+  const auto is = [](const Node& each, const Primitive& primitive) {
+    const Primitive* own = each.operation ? each.operation->primitive() : nullptr;
+    return own != nullptr && *own == primitive && each.operands.size() == 2;
+  };
+  if (!is(node, primitive::Zip{primitive::Binary::add})) return {};
+  for (const std::size_t k : {0, 1}) {
+    Node product = graph.node(node.operands[k]);
+    if (!is(product, primitive::MatMul{})) continue;
+    product.operands.push_back(node.operands[1 - k]);
+    return product;
+  }
+  return {};
+}
+
 class Cropping {
  public:
-  explicit Cropping(const Report::Region& region)
-      : region_(region), graph_(region.network.graph()), tape_(graph_.conventions()) {}
+  Cropping(const Report::Region& region, bool fuses)
+      : region_(region), graph_(region.network.graph()), tape_(graph_.conventions()), fuses_(fuses) {}
 
   Network corner(const Shape& shape) && {
     tape_.output(part(graph_.named(region_.output), Box::of(shape)), region_.output);
@@ -101,7 +116,7 @@ class Cropping {
  private:
   Value part(NodeId id, const Box& box) {
     if (const auto found = parts_.find({id, box}); found != parts_.end()) return found->second;
-    const Node& node = graph_.node(id);
+    const Node node = (fuses_ ? fused(graph_, graph_.node(id)) : std::nullopt).value_or(graph_.node(id));
     const Value value = !node.operation                          ? leaf(id, box)
                         : node.operation->primitive() != nullptr ? of_primitive(node, box)
                                                                  : of_composite(node, box);
@@ -162,11 +177,22 @@ class Cropping {
   const Report::Region& region_;
   const Graph& graph_;
   Tape tape_;
+  bool fuses_;
   std::map<std::pair<NodeId, Box>, Value> parts_;
 };
 
 }  // namespace
 
-Network corner_of(const Report::Region& region, const Shape& shape) { return Cropping(region).corner(shape); }
+Network corner_of(const Report::Region& region, const Shape& shape, bool fuses) {
+  return Cropping(region, fuses).corner(shape);
+}
+
+bool can_fuse(const Report::Region& region) {
+  const Graph& graph = region.network.graph();
+  for (NodeId id = 0; id < graph.size(); ++id) {
+    if (fused(graph, graph.node(id))) return true;
+  }
+  return false;
+}
 
 }  // namespace halfulp::checking

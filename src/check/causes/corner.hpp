@@ -9,6 +9,10 @@ namespace halfulp::checking {
 
 /// A network with no inputs, whose one output is the first `shape` elements of the region's along each axis.
 /// It computes little more than those need. No sum is split, so they keep their bits under any numerics.
-Network corner_of(const Report::Region& region, const Shape& shape);
+/// If it `fuses`, what is added to a matrix product becomes the product's addend.
+Network corner_of(const Report::Region& region, const Shape& shape, bool fuses);
+
+/// Whether the region adds something to a matrix product that has no addend.
+bool can_fuse(const Report::Region& region);
 
 }  // namespace halfulp::checking

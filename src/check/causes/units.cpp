@@ -74,9 +74,9 @@ Shape corner_shape(const Shape& whole, std::int64_t size) {
 
 class Corner {
  public:
-  Corner(const Report::Region& region, std::int64_t size, const Execution& execution)
+  Corner(const Report::Region& region, std::int64_t size, bool fuses, const Execution& execution)
       : got_(part_of(region.got, Box::of(corner_shape(region.got.shape(), size)))),
-        network_(corner_of(region, got_.shape())),
+        network_(corner_of(region, got_.shape(), fuses)),
         execution_{.kernels = execution.kernels, .progress = execution.progress} {
     const std::vector<bool> needed = graph().needed_for(std::array{graph().named(region.output)});
     for (NodeId id = 0; id < graph().size(); ++id) work_ += needed[id] ? work_of(graph(), id) : 0;
@@ -144,6 +144,34 @@ std::string units_text(const Machines& machines) {
   return fmt::format("{}", fmt::join(names, " or "));
 }
 
+std::optional<Finding::Explanation> unit_of(const Report::Region& region, bool fuses,
+                                            const Execution& execution) {
+  Machines left = machines();
+  std::optional<Corner> corner;
+  for (const std::int64_t size : corner_sizes) {
+    if (corner && corner->size() == region.got.size()) break;
+    Corner larger(region, size, fuses, execution);
+    if (corner ? larger.affordable_runs() < left.size() : larger.affordable_runs() == 0) break;
+    left.resize(std::min(left.size(), larger.affordable_runs()));
+    std::erase_if(left, [&](const Emulated& machine) { return larger.differences(machine) > 0; });
+    if (left.empty()) return {};
+    corner = std::move(larger);
+  }
+  if (!corner || corner->is_ordinary(left[0])) return {};
+  const Emulated& machine = left[0];
+  // One run of the whole costs about what judging it did.
+  if (corner->size() < region.got.size() &&
+      Corner(region, region.got.size(), fuses, execution).differences(machine) > 0)
+    return {};
+  return Finding::Explanation{
+      "matrix-unit",
+      fmt::format("these are the bits of {} in {}{}: {}", units_text(left),
+                  machine.operands ? machine.operands->names.own : corner->format_of_factors(),
+                  fuses ? ", with the addition inside the product" : "", emulated::to_string(machine)),
+      {},
+      1};
+}
+
 }  // namespace
 
 bool may_show_unit(const Subject& subject, const Claim& claim) {
@@ -173,30 +201,8 @@ bool passes_may_show_unit(const Subject& subject, const Claim& claim, const Prof
 std::optional<Finding::Explanation> unit_behind(const Subject& subject, const Claim& claim,
                                                 const Execution& execution) {
   const std::shared_ptr<const Report::Region> region = extract_region(subject, claim);
-  Machines left = machines();
-  std::optional<Corner> corner;
-  for (const std::int64_t size : corner_sizes) {
-    if (corner && corner->size() == region->got.size()) break;
-    Corner larger(*region, size, execution);
-    if (corner ? larger.affordable_runs() < left.size() : larger.affordable_runs() == 0) break;
-    left.resize(std::min(left.size(), larger.affordable_runs()));
-    std::erase_if(left, [&](const Emulated& machine) { return larger.differences(machine) > 0; });
-    if (left.empty()) return {};
-    corner = std::move(larger);
-  }
-  if (!corner || corner->is_ordinary(left[0])) return {};
-  const Emulated& machine = left[0];
-  // One run of the whole costs about what judging it did.
-  if (corner->size() < region->got.size() &&
-      Corner(*region, region->got.size(), execution).differences(machine) > 0)
-    return {};
-  return Finding::Explanation{
-      "matrix-unit",
-      fmt::format("these are the bits of {} in {}: {}", units_text(left),
-                  machine.operands ? machine.operands->names.own : corner->format_of_factors(),
-                  emulated::to_string(machine)),
-      {},
-      1};
+  const std::optional<Finding::Explanation> found = unit_of(*region, false, execution);
+  return found || !can_fuse(*region) ? found : unit_of(*region, true, execution);
 }
 
 }  // namespace halfulp::checking
