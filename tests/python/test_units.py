@@ -240,6 +240,26 @@ def test_a_b200_applies_powers_of_two_inside_its_blocks():
     assert_same(got, expected)
 
 
+def test_a_format_is_a_dtype_in_any_spelling():
+    for spelling in ("bfloat16", hu.bf16, torch.bfloat16):
+        given = hu.Emulated(unit="h100", operands=spelling, accumulator=np.float32)
+        assert given == hu.Emulated(unit="h100", operands="bf16", accumulator="f32")
+    assert hu.Emulated(operands=torch.float8_e4m3fn).operands == "f8e4m3fn"
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"unit": "h200"}, "h200.*v100, a100, ada, h100, b200"),
+        ({"unit": "a100", "operands": "f8e5m2"}, "a100 does not multiply f8e5m2.*f16, bf16, tf32"),
+        ({"unit": "h100", "operands": "fp8"}, "fp8.*f8e4m3fn, f8e5m2"),
+    ],
+)
+def test_an_arithmetic_that_cannot_run_is_refused_when_it_is_made(settings, message):
+    with pytest.raises(hu.Error, match=message):
+        hu.Emulated(**settings)
+
+
 def test_a_dtype_that_the_unit_lacks_is_refused_when_it_is_met():
     x = normal((4, 4))
     with pytest.raises(hu.Error, match="v100 does not multiply bf16; set operands to one of f16"):

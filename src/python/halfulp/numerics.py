@@ -1,14 +1,16 @@
 """Which arithmetic a run uses, and how it is carried out."""
 
+import contextlib
 import dataclasses
 from collections.abc import Callable
 from typing import Literal, TypeAlias, TypedDict, get_args
 
 from . import _core
+from .arrays import DTypeLike, dtype_name
 from .errors import DTypeError, RangeError, position_of
 
-#: "native", "tf32", or the name of a floating-point dtype.
-Format: TypeAlias = str
+#: "native", "tf32", or a floating-point dtype in any spelling.
+Format: TypeAlias = DTypeLike
 Order: TypeAlias = Literal["sequential", "pairwise", "lanes", "split_k"]
 Rounding: TypeAlias = Literal["nearest", "truncate", "stochastic"]
 Unit: TypeAlias = Literal["v100", "a100", "ada", "h100", "b200", "mi100", "mi250", "mi300", "vdpbf16ps"]
@@ -45,6 +47,14 @@ class Emulated:
     flush_subnormals: bool = False
     rounding: Rounding = "nearest"
     seed: int = 0
+
+    def __post_init__(self) -> None:
+        for setting in ("storage", "operands", "accumulator", "partials"):
+            # What is no dtype is left to the engine, which knows the other formats.
+            with contextlib.suppress(DTypeError):
+                object.__setattr__(self, setting, dtype_name(getattr(self, setting)))
+        # So that a mistake is refused on the line that made it.
+        to_numerics(self)
 
 
 Numerics: TypeAlias = Literal["exact", "ideal", "fast", "emulated"] | Ideal | Emulated
