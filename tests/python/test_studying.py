@@ -47,6 +47,16 @@ def test_a_narrow_model_is_summed_in_f32_and_no_row_repeats_another(dtype):
     assert len({errors[name] for name in ("loop", "a100", "h100", "trunc", "stoch", "fp8")}) == 6
 
 
+def test_a_study_runs_the_modules_backward_only_if_it_has_gradients(monkeypatch):
+    passes, backward = [], torch.autograd.grad
+    monkeypatch.setattr(torch.autograd, "grad", lambda *a, **k: passes.append(1) or backward(*a, **k))
+    layer, x = nn.Linear(8, 1), torch.linspace(0, 1, 8)
+    halfulp.study(layer, x, grid="loop")
+    assert not passes
+    halfulp.study(layer, x, grid="loop", grad="output", cotangent=[1.0])
+    assert passes
+
+
 def test_a_grid_of_ones_own_in_every_spelling():
     network, x, right = product("f32")
     settings = "operands=f16,accumulator=f64"
@@ -119,7 +129,7 @@ def test_progress_is_reported_and_can_stop_it():
     ("keywords", "cause"),
     [
         ({"grid": "v100"}, "a100, ada, h100"),
-        ({"grid": Emulated(unit="h200")}, "use one of"),
+        ({"grid": "unit=h200"}, "use one of"),
         ({"grid": Emulated(unit="v100")}, "does not multiply bf16"),
         ({"grid": []}, "the grid is empty"),
         ({"grid": [3]}, "an arithmetic is an Emulated"),

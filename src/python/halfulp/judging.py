@@ -129,7 +129,9 @@ def _names_in(against: Any) -> list[str]:
     return [name for name in against if isinstance(name, str)] if isinstance(against, Mapping) else []
 
 
-def _torch_subject(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
+def _torch_subject(
+    model: Any, inputs: Inputs, against: Any, grad: str | None, needs_gradients: bool
+) -> tuple[Subject, bool]:
     require("torch")
     from .pytorch.importing import source_of
 
@@ -139,17 +141,20 @@ def _torch_subject(model: Any, inputs: Inputs, against: Any, grad: str | None) -
     source.names_inputs = is_run or captures.names_inputs(names)
     # A backend of the user's could keep the model.
     source.lends_weights = is_run or not callable(against)
+    source.needs_gradients = needs_gradients
     return import_subject(source, inputs, is_judged=is_captured), is_captured
 
 
-def _subject_for(model: Any, inputs: Inputs, against: Any, grad: str | None) -> tuple[Subject, bool]:
+def _subject_for(
+    model: Any, inputs: Inputs, against: Any, grad: str | None, needs_gradients: bool = True
+) -> tuple[Subject, bool]:
     """And whether it is to be judged by a capture, which is made now or was made earlier."""
     if not _is_code(model):
         is_captured = isinstance(model, ImportedModel) and captures.is_capture(_names_in(against), [], None)
         return subject_of(model, inputs), is_captured or is_torch_module(against)
     is_run = against is backends.jax or (callable(against) and not _is_backend(against))
     attempts: dict[str, Callable[[], tuple[Subject, bool]]] = {
-        "torch": functools.partial(_torch_subject, model, inputs, against, grad),
+        "torch": functools.partial(_torch_subject, model, inputs, against, grad, needs_gradients),
         "jax": lambda: (_jax_subject(model, inputs, is_run), False),
     }
     order = frameworks_of(model, inputs, against is backends.jax or is_jax_function(against))

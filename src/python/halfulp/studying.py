@@ -141,7 +141,7 @@ def study(
         raise UsageError("wrt needs grad, which names the value to differentiate")
     with progress.phase("importing"):
         # As for a check by given tensors, which reads a module's weights where they lie.
-        (subject, given, _), _ = _subject_for(model, inputs, {}, None)
+        (subject, given, _), _ = _subject_for(model, inputs, {}, None, needs_gradients=grad is not None)
         # Its routing is then fixed, so that each arithmetic computes the same function.
         if isinstance(subject, ImportedModel) and (traced := subject.traced(given, parameters)):
             subject, given = Model(traced.network), subject._named(given)

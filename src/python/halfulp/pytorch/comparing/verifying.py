@@ -249,16 +249,16 @@ def _ours(imported: Imported, cotangents: Mapping[str, Array], wrt: Sequence[str
     return run, results
 
 
-def verify(imported: Imported) -> None:
+def verify(imported: Imported, with_gradients: bool) -> None:
     with isolated(), warnings.catch_warnings(action="ignore"):
         # So that a source which draws from these gets other numbers than when it was recorded.
         random.random()
         np.random.random()
-        _verify(imported)
+        _verify(imported, with_gradients)
 
 
-def _verify(imported: Imported) -> None:
-    cotangents = random_cotangents(imported.network, 0)
+def _verify(imported: Imported, with_gradients: bool) -> None:
+    cotangents = random_cotangents(imported.network, 0) if with_gradients else {}
     source = _theirs(imported, cotangents, _wrt(imported) if cotangents else [])
     if source is None:
         return

@@ -61,6 +61,8 @@ class Source:
     names_inputs = False
     #: Whether a network may use the memory of the weights. It must then not outlive the call that made it.
     lends_weights = False
+    #: Whether anyone may ask the network for gradients. If not, the import does not compare them.
+    needs_gradients = True
 
     def __init__(self, function: Any, example_inputs: Any, opens_objects: bool = True) -> None:
         """Unless it `opens_objects`, the tensors that an argument has as attributes are constants."""

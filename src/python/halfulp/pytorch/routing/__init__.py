@@ -31,7 +31,7 @@ def convert(
 def verified(imported: Routed) -> Routed:
     choices = imported.binding.choices
     source = ForcedSource(imported.source, choices) if choices else imported.source
-    verify(dataclasses.replace(imported, source=source))
+    verify(dataclasses.replace(imported, source=source), imported.source.needs_gradients)
     return imported
 
 
