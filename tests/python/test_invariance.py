@@ -71,6 +71,21 @@ def verdicts(report):
     return {each.name: each.first.name if each.first else each.verdict for each in report}
 
 
+def test_a_sum_that_only_sometimes_changes_its_order_is_found():
+    torch.manual_seed(0)
+    layer = SplitK(nn.Linear(64, 32), lambda x: (layer.calls.add_(1) == 4).item())
+    layer.register_buffer("calls", torch.tensor(0))
+    report = halfulp.invariance(steady(nn.Sequential(layer, nn.ReLU())), torch.randn(2, 64), **FEW)
+    assert verdicts(report)["repeat"] == "0"
+
+
+def test_a_split_that_starts_at_a_large_batch_is_found_where_rows_are_small():
+    torch.manual_seed(0)
+    model = nn.Sequential(SplitK(nn.Linear(64, 32), lambda x: len(x) >= 256), nn.ReLU())
+    report = halfulp.invariance(steady(model), torch.randn(2, 64))
+    assert [(each.name, each.first.name) for each in report if each.first] == [("batch of 513", "0")]
+
+
 class Apply(nn.Module):
     def __init__(self, function):
         super().__init__()
@@ -97,7 +112,7 @@ PLANTED = "model.layers.1.mlp.up_proj"
 
 def test_a_split_that_depends_on_the_batch_size_is_placed():
     report = halfulp.invariance(steady(planted(lambda x: len(x) > 4)), language_models.prefill("llama"))
-    changing = {f"batch of {size}": PLANTED for size in (8, 16, 32, 65)}
+    changing = {f"batch of {size}": PLANTED for size in (8, 16, 32, 65, 513)}
     assert {name: each for name, each in verdicts(report).items() if each != "invariant"} == changing
     assert not report and report.first.name == PLANTED and report["batch"].name == "batch of 8"
     assert "logits" in report["batch of 8"].changed_outputs

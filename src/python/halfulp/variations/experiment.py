@@ -18,6 +18,11 @@ from .tally import Tally, change_of, repeated
 SIZES = (1, 2, 3, 4, 8, 16, 32, 65)
 #: Those of them are left out whose tensors would take more.
 MOST_BYTES = 2**30
+#: With few tokens in a row, only a batch of this size reaches the kernels for large products. It is tried if
+#: its tensors take no more than that.
+LARGE_SIZE, LARGE_BYTES = 513, 2**24
+#: A race may go the same way twice.
+REPEATS = 4
 
 
 class _Trial(NamedTuple):
@@ -84,7 +89,11 @@ class Experiment:
         return self._base if rows == self._base.rows else self._last
 
     def _repeated(self) -> Tally:
-        return repeated(self._trace, self._runner.run(self._runner.inputs, again=True))
+        for after in range(1, REPEATS + 1):
+            tally = repeated(self._trace, self._runner.run(self._runner.inputs, after))
+            if tally.has_change:
+                break
+        return tally
 
     def _resized(self, size: int) -> Tally:
         if self._is_fixed:
@@ -127,13 +136,17 @@ class Experiment:
 
     def _usual_sizes(self) -> list[int]:
         tensors = {each.ctypes.data: each.nbytes for each in self._trace.tensors.values()}
-        most = max(2, self._size, MOST_BYTES * self._size // max(sum(tensors.values()), 1))
+        taken = max(sum(tensors.values()), 1)
+        most = max(2, self._size, MOST_BYTES * self._size // taken)
         sizes = sorted({*SIZES, 2 * self._size})
         if sizes[-1] > most and not self._is_fixed:
             self._warnings.append(
                 f"Batches of more than {most} were not tried, as their tensors would take over "
                 f"{MOST_BYTES >> 30} GiB; batch_sizes can ask for them."
             )
+        given = sum(self._runner.inputs[name].nbytes for name in self._batches.axes)
+        if sizes[-1] < LARGE_SIZE <= LARGE_BYTES * self._size // (taken + given):
+            sizes.append(LARGE_SIZE)
         return [each for each in sizes if each <= most]
 
     def _trials(

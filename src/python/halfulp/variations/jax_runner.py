@@ -20,7 +20,7 @@ class JaxRunner(FunctionRunner):
         self._evaluation = evaluation
         self._is_verified = False
 
-    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+    def run(self, inputs: Mapping[str, Array], after: int = 0) -> Trace:
         packed = self._arguments.packed(self._given(inputs))
         runs_itself = self._evaluation.backend is backends.jax
         model = import_function(self._function, packed, is_verified=not (runs_itself or self._is_verified))

@@ -29,8 +29,8 @@ class Runner(abc.ABC):
     inputs: dict[str, Array]
 
     @abc.abstractmethod
-    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
-        """With `again`, the run comes straight after another, and sees any state that that left."""
+    def run(self, inputs: Mapping[str, Array], after: int = 0) -> Trace:
+        """The run comes straight `after` so many others, and sees any state that they left."""
 
     def batch_axes(self) -> dict[str, int]:
         """Of the inputs that may have one."""
@@ -94,7 +94,7 @@ class ModelRunner(Runner):
         extents = [each for shape in self._shapes.values() for each in shape]
         self._batch = next((each for each in extents if "batch" in str(each).lower()), None)
 
-    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+    def run(self, inputs: Mapping[str, Array], after: int = 0) -> Trace:
         return self._evaluation(self._model, inputs)
 
     def batch_axes(self) -> dict[str, int]:
@@ -132,7 +132,7 @@ class FunctionRunner(Runner):
         copy[...] = values
         return copy
 
-    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+    def run(self, inputs: Mapping[str, Array], after: int = 0) -> Trace:
         given = self._given(inputs)
         try:
             results = self._arguments.call(self._function, given)

@@ -66,14 +66,14 @@ class Tally:
         self._telling: set[str] = set()
         self._excused: set[str] = set()
         self.has_large_change = False
-        self._has_change = False
+        self.has_change = False
 
     def note(self, name: str, change: Change | None, has_rows: bool = True) -> None:
-        may_count = self._kind != "repeat" and name not in self._outputs and not self._has_change
+        may_count = self._kind != "repeat" and name not in self._outputs and not self.has_change
         if change and change.dtype in ("i32", "i64") and may_count:
             return self.leave_out(name, _COUNTING)
         self._changes[name] = change
-        self._has_change |= change is not None
+        self.has_change |= change is not None
         self.has_large_change |= change is not None and change.relative > LARGE
         if has_rows:
             self._telling.add(name)

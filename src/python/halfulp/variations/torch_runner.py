@@ -28,9 +28,9 @@ _RANDOM_OR_BATCHED = (torch.nn.modules.dropout._DropoutNd, torch.nn.modules.batc
 
 
 class Call(Source):
-    """It keeps what the code returned, and can call it twice."""
+    """It keeps what the code returned, and can call it several times."""
 
-    is_again = False
+    earlier_calls = 0
 
     def __init__(self, function: Any, inputs: Any) -> None:
         super().__init__(function, inputs)
@@ -51,8 +51,8 @@ class Call(Source):
         )
 
     def call(self, inputs: Mapping[str, Tensor], calls: ModuleCalls | None = None) -> Any:
-        # A capture puts the module's state and the random generators back, so both calls are inside one.
-        if self.is_again:
+        # A capture puts the module's state and the random generators back, so all calls are inside one.
+        for _ in range(self.earlier_calls):
             super().call({name: copied(each) for name, each in inputs.items()})
         if calls is None:
             torch.backends.mha.set_fastpath_enabled(self._has_fast_path)
@@ -77,9 +77,9 @@ class TorchRunner(Runner):
         self._evaluation, self._is_compiled = evaluation, is_compiled
         self._is_verified = False
 
-    def run(self, inputs: Mapping[str, Array], again: bool = False) -> Trace:
+    def run(self, inputs: Mapping[str, Array], after: int = 0) -> Trace:
         source = self.given(inputs)
-        source.is_again = again and self._evaluation is None
+        source.earlier_calls = after if self._evaluation is None else 0
         return self.trace(source)
 
     def given(self, inputs: Mapping[str, Array]) -> Call:
@@ -107,6 +107,7 @@ class TorchRunner(Runner):
 
     def _imported(self, source: Call, evaluation: Evaluation) -> Trace:
         source.names_inputs = source.lends_weights = True
+        source.needs_gradients = False
         imported = convert(source, None)
         if not self._is_verified:
             self._is_verified = bool(verified(imported))
