@@ -35,7 +35,7 @@ Each row compares the first element of a result. With ′ it compares that eleme
 | **error** | It raises an error on a case that it should take |
 
 IREE is given JAX's program. A fault that only IREE has is its own; one that both have is most likely in
-JAX's formula."""
+JAX's formula. Frameworks choose their kernels by the processor, so a row may show no fault on this one."""
 
 
 def shortest(x: float, dtype: np.dtype[np.generic]) -> str:

@@ -153,7 +153,8 @@ def confirm(worker: Worker, finding: BackendFinding, profile: str | None, has_gr
         try:
             results, report = judged(worker, finding.smallest, grad, profile)
         except Failure as failure:
-            return Opinion(Status.repeated, failure.message.partition("\n")[0])
+            status = Status.repeated if failure.kind == finding.kind else Status.unconfirmed
+            return Opinion(status, failure.message.partition("\n")[0])
         except hu.UnsupportedError:
             continue
         if report.first_bad is not None and finding.kind in ("value", "gradient"):

@@ -218,6 +218,8 @@ KNOWN: dict[str, list[Known]] = {
         Known("jax", "f8e4m3fn", [1, 0], "softmax(x)", softmax),
         Known("jax", "f8e4m3fn", [9], "gelu_tanh(x)", gelu_tanh),
         Known("jax", "f8e4m3fn", [-11], "silu(x)", silu),
+        Known("onnxruntime", "f8e4m3fn", [22], "x * x", lambda a: a * a),
+        Known("iree", "f32", [1e33], "cos(x)", mp.cos),
         Known("iree", "f32", [0, 0], "x[:1] ** x[1:]", mp.power),
         Known("iree", "f32", [-1.5, 2], "pow_integer(x[:1], x[1:].astype('i32'))", mp.power),
         Known("iree", "f32", [0, 0], "atan2(x[:1], x[1:])", mp.atan2),

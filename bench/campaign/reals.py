@@ -11,7 +11,7 @@ import mpmath as mp
 import numpy as np
 
 from halfulp.arrays import Array, is_floating
-from halfulp.backends.walk import Framework, Ints, Window, span
+from halfulp.backends.walk import Framework, Ints, Window
 from halfulp.graph import Node
 
 from .scalars import OF_FLOATS, OF_INTEGERS, Function, Number, is_ordinary, real
@@ -172,16 +172,17 @@ def _fold(node: Node, x: Array, **form: Any) -> Array:
     return _gathered("sum", node, ((target(index), term) for index, term in np.ndenumerate(x)))
 
 
+def _strided(index: Sequence[int], start: Ints, step: Ints) -> tuple[int, ...]:
+    return tuple(first + at * stride for at, first, stride in zip(index, start, step, strict=True))
+
+
 def _slice(node: Node, x: Array, start: Ints, step: Ints) -> Array:
-    slices, flips = span(start, step, node.shape)
-    return np.flip(x[(*slices, ...)], flips)
+    return _built(node.shape, lambda index: x[_strided(index, start, step)])
 
 
 def _pad(node: Node, x: Array, fill: Array, start: Ints, step: Ints) -> Array:
-    slices, flips = span(start, step, x.shape)
-    result = np.broadcast_to(fill, node.shape).copy()
-    result[(*slices, ...)] = np.flip(x, flips)
-    return result
+    placed = {_strided(index, start, step): element for index, element in np.ndenumerate(x)}
+    return _built(node.shape, lambda index: placed.get(index, fill[()]))
 
 
 def _scatter(node: Node, base: Array, index: Array, updates: Array, axis: int, kind: str) -> Array:
@@ -212,7 +213,7 @@ _PRIMITIVES: dict[str, Callable[..., Any]] = {
     ),
     "matmul": _matmul,
     "conv_transpose": functools.partial(_conv, 0),
-    "conv": lambda node, x, weights, *addend, **form: _conv(1, node, x, weights, *addend, **form),
+    "conv": functools.partial(_conv, 1),
     "conv_filter": functools.partial(_conv, 2),
     "max_pool": functools.partial(_max_pool, False),
     "max_pool_indices": functools.partial(_max_pool, True),
@@ -242,10 +243,10 @@ class Reals(Framework):
     """
 
     name = "mpmath"
-    composites: dict[str, Any] = {}  # noqa: RUF012
+    composites: dict[str, Any] = {}
 
     def __init__(self) -> None:
-        own = {"stop_gradient": lambda node, x: self._held(x), "cast": self._rounded}
+        own: dict[str, Function] = {"stop_gradient": lambda node, x: self._held(x), "cast": self._rounded}
         self.primitives = {
             name: functools.partial(_typed, each) for name, each in (_PRIMITIVES | own).items()
         }

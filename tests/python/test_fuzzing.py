@@ -145,6 +145,22 @@ def test_a_dask_cluster_finds_what_one_process_does(troubled):
     assert sharded == troubled and repr(sharded) == repr(troubled)
 
 
+def test_jax_declines_the_maximum_of_nothing():
+    assert campaign_on("jax", hu.max, np.zeros(0, np.float32)).outcomes == {"unsupported": 1}
+
+
+def test_the_torch_adapter_makes_no_error_of_its_own():
+    def aligned(x, box):
+        return hu.roi_align(x, box, [0], (1, 1))
+
+    assert not campaign_on("torch", aligned, [[[[1, 2], [3, 4]]]], [[0, 0, np.nan, 1]]).findings
+
+    def pooled(x):
+        return hu.max_pool(x, 2, padding=1, pad_after=0)
+
+    assert campaign_on("torch", pooled, [[[1, 2, 3]]], dtype="f8e5m2fnuz").outcomes == {"unsupported": 1}
+
+
 @pytest.mark.parametrize("backend", ["torch", "jax", "onnxruntime"])
 def test_a_real_framework_passes_most_cases_and_raises_in_none(backend):
     campaign = hu.fuzz_backend(backend, cases=10)

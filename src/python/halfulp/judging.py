@@ -248,10 +248,10 @@ def check(
     """Judges each tensor from the backend's own values before it, so an error is blamed where it arose.
 
     `against` is arrays by name, a file of them, or a backend to run: "onnxruntime", "torch",
-    "torch-compiled", "jax", or a function from a `backends.Job` to arrays. A backend that is given no inputs
-    gets seeded ones. Arrays named grad/<name> are gradients of the value `grad`, which needs a `cotangent`
-    unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict. In bf16, f16
-    and fp8, `precision="fused"` demands f32 inside and one rounding.
+    "torch-compiled", "jax", "iree", or a function from a `backends.Job` to arrays. A backend that is given no
+    inputs gets seeded ones. Arrays named grad/<name> are gradients of the value `grad`, which needs a
+    `cotangent` unless it is a scalar. `profile` is a built-in name, a JSON file, or the same as a dict. In
+    bf16, f16 and fp8, `precision="fused"` demands f32 inside and one rounding.
 
     `rename` maps the names in `against` to the model's, as {"blk.*.out": "layers.*.mlp"} does. Arrays and
     files may lack unit axes or have more, unless `exact_shapes`. An `executor` of `concurrent.futures` judges

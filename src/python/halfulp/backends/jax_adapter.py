@@ -9,11 +9,14 @@ import numpy as np
 from jax.custom_derivatives import SymbolicZero
 
 from ..arrays import Array, array
-from ..errors import UnsupportedError
+from ..errors import Error, UnsupportedError
 from ..graph import Node
 from .jax_operators import COMPOSITES, PRIMITIVES, as_dtype
 from .job import Job
 from .walk import Framework, Request
+
+#: JAX declines these dtypes and shapes on purpose, with no exception class of their own.
+_REFUSALS = ("failed to legalize", "zero-size array to reduction")
 
 Values = dict[int, jax.Array]
 #: Takes a function of trees of arrays, and gives what runs in its place, as `jax.jit` does.
@@ -86,8 +89,10 @@ def run_job(job: Job, compiler: Compiler | None, barriers: bool = False) -> dict
             leaves = {number: framework.array(value) for number, value in request.leaves.items()}
             seed = None if job.cotangent is None else framework.array(job.cotangent)
             gradients, values = (compiler(compute) if compiler else compute)(leaves, seed)
-    except RuntimeError as error:
-        if not isinstance(error, NotImplementedError) and "failed to legalize" not in str(error):
+    except Error:
+        raise
+    except (RuntimeError, ValueError) as error:
+        if not isinstance(error, NotImplementedError) and not any(text in str(error) for text in _REFUSALS):
             raise
         raise UnsupportedError(f"jax cannot run this model: {error}") from error
     results = {name: array(values[number]) for name, number in request.values.items()}

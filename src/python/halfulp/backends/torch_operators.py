@@ -37,6 +37,9 @@ def _cbrt(node: Node, x: Tensor) -> Tensor:
 def _cast(node: Node, x: Tensor, saturate: bool) -> Tensor:
     if saturate and dtype_of(node).is_floating_point:
         x = x.double().clamp(-torch.finfo(dtype_of(node)).max, torch.finfo(dtype_of(node)).max)
+    if not node.name and node.dtype.kind in "iu" and x.is_floating_point():
+        # A recipe, whose steps have no names, counts on 0 for an index. PyTorch's result is unspecified.
+        x = x.double().nan_to_num(0, math.inf, -math.inf)
     return x.to(dtype_of(node))
 
 
@@ -135,7 +138,9 @@ def _max_pool(node: Node, x: Tensor, window: Window) -> Any:
     ):
         pooled = pool(x, size, stride, pad_before, dilation, return_indices=indices)
         return pooled[1] if indices else pooled
-    lowest = -math.inf if x.is_floating_point() else torch.iinfo(x.dtype).min
+    lowest = (torch.finfo if x.is_floating_point() else torch.iinfo)(x.dtype).min
+    # Most formats of one byte have no infinity.
+    lowest = -math.inf if x.is_floating_point() and x.itemsize > 1 else lowest
     pooled = pool(
         _padded(x, pad_before, pad_after, lowest), size, stride, 0, dilation, return_indices=indices
     )
