@@ -32,14 +32,13 @@ def print_minilm(folder: Path) -> int:
     ids = np.random.default_rng(0).integers(1000, 30000, (1, 128))
     inputs = {"input_ids": ids, "attention_mask": np.ones_like(ids), "token_type_ids": np.zeros_like(ids)}
     arguments = write_model(folder, model, inputs)
-    print("| MiniLM, 128 tokens | verdict | seconds | forward passes | peak MB |\n|---|---|---:|---:|---:|")
+    print("| MiniLM, 128 tokens | verdict | forward passes | peak MB |\n|---|---|---:|---:|")
     repeats = 20
     once, many = (
         min(measured(["run", *arguments, "--repeat", str(n)]) for _ in range(3)) for n in (1, 1 + repeats)
     )
     forward = (many[0] - once[0]) / repeats
-    print(f"| an exact forward pass, once loaded | | {forward:.3f} | 1 | |")
-    print(f"| `halfulp run` | | {once[0]:.2f} | {once[0] / forward:.1f} | {once[1]:.0f} |")
+    print(f"| `halfulp run` | | {once[0] / forward:.1f} | {once[1]:.0f} |")
     not_passed = 0
     for case in onnxruntime_cases("`halfulp check`,", model, inputs):
         write_arrays(case.dump, folder / "dump.safetensors")
@@ -47,7 +46,7 @@ def print_minilm(folder: Path) -> int:
         verdict = json.loads(halfulp(*command))["verdict"]
         not_passed += verdict not in ("exact", "ok")
         seconds, megabytes = min(measured(command) for _ in range(3))
-        print(f"| {case.label} | {verdict} | {seconds:.2f} | {seconds / forward:.1f} | {megabytes:.0f} |")
+        print(f"| {case.label} | {verdict} | {seconds / forward:.1f} | {megabytes:.0f} |")
     return not_passed
 
 
