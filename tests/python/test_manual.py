@@ -59,6 +59,8 @@ def test_the_guides_run_by_themselves_and_find_the_faults_that_they_show(page, t
             shown = [block.partition("\n")[0], *re.findall(r"cause .* (\([a-z-]+\));", block)]
             assert all(words in printed for words in shown), printed
             faults += 1
+        elif "def test_" in block:
+            assert block in printed
     assert faults
 
 
