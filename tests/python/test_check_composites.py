@@ -78,3 +78,18 @@ def test_the_gradient_of_a_deviation_may_read_a_rounded_mean(dtype):
     assert assert_correct(lambda x: x.std(1), lambda x: x.std(1), x)
     with pytest.raises(AssertionError, match="grad/"):
         assert_correct(lambda x: x.std(1) + (x - x.detach()).sum(1) / 1000, lambda x: x.std(1), x)
+
+
+@pytest.mark.parametrize("size", [1, 3000])
+def test_a_sum_may_start_from_what_the_model_adds_to_the_product(size):
+    random = np.random.default_rng(0)
+    a, b, c = (random.standard_normal(shape, "f4") for shape in ((8, 300), (300, 12), (8, 12)))
+    inputs = {"a": a, "b": b, "c": size * c}
+    tape = h.Tape()
+    x, y, z = (tape.input(name, each.shape) for name, each in inputs.items())
+    tape.output(x @ y + z, "d")
+    network, total = tape.seal(), size * c
+    for k in range(300):
+        total += a[:, k, None] * b[k]
+    assert h.check(network, inputs, against={"d": total}).passed
+    assert h.check(network, inputs, against={"d": total * np.float32(1.00002)}).verdict.is_fault

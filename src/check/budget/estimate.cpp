@@ -226,7 +226,7 @@ Estimate with_local(const StepContext& context, const Estimate& inherited,
   result.may_branch = inherited.may_branch;
   result.is_fp8 = inherited.is_fp8;
   result.shrinkage = inherited.shrinkage;
-  result.unit_sums = inherited.unit_sums;
+  result.open_sums = inherited.open_sums;
   result.role = inherited.role;
   result.centre = inherited.centre;
   return result;

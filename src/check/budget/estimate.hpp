@@ -101,8 +101,13 @@ struct Estimate {
   bool is_fp8 = false;
   /// About the share of it that matrix units have cut off on the way. That acts as a factor, not as noise.
   double shrinkage = 0;
-  /// It is a product on a unit, which may have started from whatever is added to it next.
-  std::shared_ptr<const UnitSums> unit_sums;
+
+  /// Of a product with no addend, whose sums may have started from whatever is added to it next.
+  struct OpenSums {
+    double count;
+    std::shared_ptr<const UnitSums> on_unit;  ///< may be null
+  };
+  std::optional<OpenSums> open_sums;
 
   /// A tensor that the backend has as it is.
   static Estimate given(const Tensor& value);
@@ -242,6 +247,8 @@ Estimate converted(const Step& step, const primitive::Cast& cast);
 Estimate pointwise(const Step& step);
 Estimate linear_sum(const Step& step);
 Estimate contraction(const Step& step);
+/// Allows an addition the error of a product that started from the other operand, and hands on `open_sums`.
+void follow_open_sums(const Step& step, Estimate& result);
 /// A comparison, a step function, an index of an extreme, or integer work.
 Estimate branch(const Step& step);
 std::vector<Tensor> samples_of(const Step& step);

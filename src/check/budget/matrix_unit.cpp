@@ -53,26 +53,6 @@ std::optional<Tensor> by_subnormals(const Step& step, const UnitRow& row, std::s
                       -1);
 }
 
-/// A kernel may load an addend into the unit, though the model adds it to the finished product.
-void allow_start(const Step& step, Estimate& result) {
-  const bool subtracts = step.primitive == Primitive(p::Zip{p::Binary::sub});
-  if (!step.carries() || (!subtracts && step.primitive != Primitive(p::Zip{p::Binary::add}))) return;
-  for (const std::size_t k : {0, 1}) {
-    const std::shared_ptr<const UnitSums>& product = step.operands[k].unit_sums;
-    if (!product) continue;
-    const BlockReader costs(product->cost_of(
-        step.arrays().each(step.operands[1 - k].value, [&](double c) { return subtracts ? -c : c; })));
-    result = with_local(step, result, [&](Tile& tile) {
-      Block spare;
-      const double* cost = costs.read(tile.first, tile.count, spare);
-      for (std::int64_t i = 0; i < tile.count; ++i) {
-        tile.local_sigma[i] = cost[i];
-        tile.local_worst[i] = unit_reach * cost[i];
-      }
-    });
-  }
-}
-
 }  // namespace
 
 std::optional<NumberFormat> narrowing_of(const Step& step, const UnitRow* row,
@@ -178,21 +158,16 @@ UnitError UnitSums::error(const std::optional<Tensor>& addend) const {
 }
 
 Tensor UnitSums::cost_of(const Tensor& addend) const {
-  const std::vector<double> without = error({}).sigma.values(), start = addend.values();
+  const std::vector<double> without = error({}).sigma.values();
   std::vector<double> cost = error(addend).sigma.values();
   for (std::size_t i = 0; i < cost.size(); ++i) {
-    const double more = std::max(square(cost[i]) - square(without[i]), 0.0) + square(walk_ * start[i]);
+    const double more = std::max(square(cost[i]) - square(without[i]), 0.0);
     cost[i] = std::isfinite(more) ? std::sqrt(more) : 0;
   }
   return Tensor::of(addend.shape(), cost, f64);
 }
 
 void follow_units(const Step& step, Estimate& result) {
-  allow_start(step, result);
-  if (!contracts(step.primitive)) {
-    const bool keeps_order = std::holds_alternative<p::Reshape>(step.primitive);
-    result.unit_sums = keeps_order ? step.operands[0].unit_sums : nullptr;
-  }
   double inherited = 0;
   bool has_fp8 = false;
   for (const Estimate& operand : step.operands) {

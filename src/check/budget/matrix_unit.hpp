@@ -33,7 +33,7 @@ class UnitSums {
 
   /// The unit may start from the addend, or not. The result has its shape.
   UnitError error(const std::optional<Tensor>& addend) const;
-  /// What starting from the addend adds to the expected error, the roundings of the total included.
+  /// What starting from the addend adds to the unit's expected error.
   Tensor cost_of(const Tensor& addend) const;
 
  private:
@@ -45,8 +45,7 @@ class UnitSums {
   double walk_, between_blocks_;
 };
 
-/// Sets the result's `is_fp8` and `unit_sums`, and adds what its operands had of `shrinkage`. An addition is
-/// allowed the error of a product that started from the other operand.
+/// Sets the result's `is_fp8`, and adds what its operands had of `shrinkage`.
 void follow_units(const Step& step, Estimate& result);
 
 }  // namespace halfulp::checking

@@ -277,6 +277,7 @@ Estimate of_primitive(const Step& given) {
     return result;
   }
   add_jumps(step, result);
+  follow_open_sums(step, result);
   if (step.assumptions().machine.unit) follow_units(step, result);
   if (step.assumptions().one_pass_variance || step.assumptions().unbiased_variance)
     follow_variance(step, result);

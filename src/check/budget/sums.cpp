@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "check/budget/matrix_unit.hpp"
+#include "check/storage.hpp"
 #include "tensor/tiles/box.hpp"
 
 namespace halfulp::checking {
@@ -292,6 +293,7 @@ Estimate contraction(const Step& step) {
               32 * step.working().unit());
     terms.extra_reach = 32;
   }
+  if (x.size() == 2) result.open_sums = {count, nullptr};
   if (row != nullptr) {
     const bool adds = x.size() > 2;
     const std::span<const Tensor> alone = std::span(values).first(2);
@@ -300,7 +302,7 @@ Estimate contraction(const Step& step) {
         adds ? step.apply({squares[0], squares[1]}) : terms.squares, static_cast<double>(term_count(step)),
         adds && terms.ordered ? ordered_sigma(step, alone) : terms.ordered);
     const UnitError error = sums->error(adds ? std::optional(values[2]) : std::nullopt);
-    if (!adds) result.unit_sums = sums;
+    if (!adds) result.open_sums->on_unit = sums;
     add_extra(error.sigma, 1);
     terms.extra_reach = unit_reach;
     // A factor that is truncated loses about 0.7 of its unit roundoff.
@@ -309,6 +311,37 @@ Estimate contraction(const Step& step) {
 
   inherit_through_product(step, x, magnitudes, squares, result);
   return with_sum_error(step, result, terms);
+}
+
+/// A kernel may write `total = c; total += a * b` where the model adds c to the finished product. Each of its
+/// k roundings is then at the size of c, too.
+void follow_open_sums(const Step& step, Estimate& result) {
+  if (contracts(step.primitive)) return;
+  const bool keeps_order = std::holds_alternative<primitive::Reshape>(step.primitive);
+  const bool subtracts = step.primitive == Primitive(primitive::Zip{primitive::Binary::sub});
+  const bool adds = subtracts || step.primitive == Primitive(primitive::Zip{primitive::Binary::add});
+  for (std::size_t k = 0; adds && step.carries() && k < 2; ++k) {
+    const std::optional<Estimate::OpenSums>& product = step.operands[k].open_sums;
+    if (!product) continue;
+    const double unit = step.working().unit(), walk = typical_rounding * unit * std::sqrt(product->count);
+    // Beside a rounding to 16 bits, those of f32 do not show.
+    if (!product->on_unit && product->count * unit < step.stored().unit() / 4) continue;
+    const double growth = std::expm1(product->count * unit);
+    const Tensor start =
+        step.arrays().each(step.operands[1 - k].value, [&](double c) { return subtracts ? -c : c; });
+    const BlockReader starts(start),
+        costs(product->on_unit ? std::optional(product->on_unit->cost_of(start)) : std::nullopt);
+    result = with_local(step, result, [&](Tile& tile) {
+      std::array<Block, 2> spare;
+      const double *c = starts.read(tile.first, tile.count, spare[0]),
+                   *cost = costs.read(tile.first, tile.count, spare[1]);
+      for (std::int64_t i = 0; i < tile.count; ++i) {
+        tile.local_sigma[i] = walk * std::abs(c[i]) + cost[i];
+        tile.local_worst[i] = growth * std::abs(c[i]) + unit_reach * cost[i];
+      }
+    });
+  }
+  result.open_sums = keeps_order ? step.operands[0].open_sums : std::nullopt;
 }
 
 }  // namespace halfulp::checking
