@@ -128,9 +128,8 @@ class _Campaign:
             draw = ArrayDraw(framework, Choices(self._seed, number, 1), self._dtypes)
             try:
                 with may_decline():
-                    return framework.try_out(
-                        self._subject.judge.rule, arguments_of(draw, self._draw(draw))[0]
-                    )
+                    framework.try_out(self._subject.judge.rule, arguments_of(draw, self._draw(draw))[0])
+                return
             except Declined as refusal:
                 last = refusal
         raise last

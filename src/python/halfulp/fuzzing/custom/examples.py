@@ -104,6 +104,7 @@ class Examples:
         self._operands = {name: _Operand.of(each, extents) for name, each in arrays.items()}
         self._dtype = next((x.dtype for x in arrays.values() if is_floating(x.dtype)), DTYPES["f32"])
         self._taken: dict[tuple[Any, ...], bool] = {}
+        self._outputs: dict[tuple[Any, ...], list[tuple[int, ...]]] = {}
         #: The first that the reference took and the rule did not, with the reason.
         self.refusal = ""
         #: The last error of either.
@@ -167,7 +168,8 @@ class Examples:
                 with may_decline():
                     if self._keeps_structure(shapes):
                         case = self._plain(shapes)
-                        self._reference_on(case, self._judge.framework.try_out)
+                        outputs = self._reference_on(case, self._judge.framework.try_out)
+                        self._outputs[key] = [each.shape for each in outputs]
                         by_reference = True
                         self._judge.framework.try_out(self._judge.rule, case)
                         self._taken[key] = True
@@ -176,6 +178,15 @@ class Examples:
                 if by_reference and not self.refusal:
                     self.refusal = f"{_listed(shapes)} ({refusal})"
         return self._taken[key]
+
+    def _fits(self, shapes: Shapes, template: Shapes) -> bool:
+        """An output keeps the shape of an operand: a rotation takes an odd width only by broadcasting."""
+        if not self._takes(shapes):
+            return False
+        outputs = zip(
+            self._outputs[tuple(template.values())], self._outputs[tuple(shapes.values())], strict=False
+        )
+        return all(now == shapes[name] for was, now in outputs for name in shapes if was == template[name])
 
     def _like(self, shapes: Shapes) -> Iterator[Template]:
         if not self._takes(shapes):
@@ -308,11 +319,13 @@ class Examples:
         whole = shapes
         for group, extent in zip(groups, wanted, strict=True):
             whole = templates.resized(whole, group, extent)
-        if self._takes(whole):
+        if self._fits(whole, shapes):
             return whole
         # The extents that are not taken stay as the template has them.
         for number, (group, extent) in enumerate(zip(groups, wanted, strict=True)):
-            shapes = other if self._takes(other := templates.resized(shapes, group, extent)) else shapes
+            shapes = (
+                other if self._fits(other := templates.resized(shapes, group, extent), shapes) else shapes
+            )
             choices.picks[f"extent {number}"] = options[number].index(templates.extent_of(shapes, group))
         return shapes
 

@@ -61,8 +61,8 @@ class Framework(abc.ABC):
         """The function to call, and its parameters if they are known."""
 
     @abc.abstractmethod
-    def try_out(self, function: Function, case: Case) -> None:
-        """Raises if the function does not take such arguments."""
+    def try_out(self, function: Function, case: Case) -> Sequence[Any]:
+        """Things with the outputs' shapes. Raises if the function does not take such arguments."""
 
     @abc.abstractmethod
     def evaluate(self, function: Function, case: Case) -> list[Array]: ...

@@ -94,8 +94,8 @@ class Jax(Framework):
             self._programs[key] = _compiled(function)
         return self._programs[key]
 
-    def try_out(self, function: Function, case: Case) -> None:
-        _abstractly(case.on_operands(function), *self._operands(case))
+    def try_out(self, function: Function, case: Case) -> Sequence[Any]:
+        return list(_abstractly(case.on_operands(function), *self._operands(case)))
 
     def evaluate(self, function: Function, case: Case) -> list[Array]:
         program = self._program(case.on_operands(function), id(function), case.signature)

@@ -64,7 +64,10 @@ def _is_generic(case: Case) -> bool:
     floats = [each for each in case.floats.values() if each.size]
     # In a narrow dtype, a few elements of a large tensor are 1 by chance.
     is_odd = (0 in x.strides or not wide(x).all() or np.mean(np.abs(wide(x)) == 1) > 0.05 for x in floats)
-    return is_ordinary(floats) and not any(is_odd)
+    # The square of a small number underflows f16, and the terms of a tensor that is given twice may cancel.
+    is_small = (x.dtype == np.float16 and np.abs(x).min() < 2.0**-6 for x in floats)
+    is_shared = len(case.operands) < len(case.first_names)
+    return is_ordinary(floats) and not (any(is_odd) or any(is_small) or is_shared)
 
 
 def _size(case: Case) -> int:
@@ -168,7 +171,7 @@ class Judge:
     def _raised(self, case: Case, error: Exception) -> Outcome:
         """The forward pass has taken these arguments, and a caller cannot choose its cotangent."""
         message = f"the backward raises {first_line(error)}"
-        is_empty = any(each.size == 0 for each in case.operands.values())
+        is_empty = any(x is not None and x.size == 0 for x in (*case.operands.values(), *case.cotangents))
         # A backward that frees what it saved says so, which is no silent fault.
         has_freed = case.between == "another backward" and "modified by an inplace" not in message
         if is_empty or has_freed or isinstance(error, NotImplementedError):

@@ -99,8 +99,8 @@ class Torch(Framework):
             overload = getattr(overload, overload.overloads()[0])
         return rule, _from_schema(overload._schema) if hasattr(overload, "_schema") else parameters_of(rule)
 
-    def try_out(self, function: Function, case: Case) -> None:
-        self.evaluate(function, case)
+    def try_out(self, function: Function, case: Case) -> Sequence[Any]:
+        return self.evaluate(function, case)
 
     def evaluate(self, function: Function, case: Case) -> list[Array]:
         with plain_modes():
