@@ -22,9 +22,17 @@ const StableHloReader*& lent_reader() {
   return reader;
 }
 
-/// A FlatBuffer has no mark. It starts with the offset of its root table, whose upper bytes are 0.
+/// A FlatBuffer has no mark. It starts with the offset of its root table, whose upper bytes are 0. That table
+/// starts with the distance back to its list of fields, which starts with its own size. If the list comes
+/// just before the table the two are equal, which tells an export even if its module is cut off.
 bool is_export(std::string_view content) {
-  return content.substr(1).starts_with("\0\0\0"sv) && content.find(bytecode_mark) != std::string_view::npos;
+  if (!content.substr(1).starts_with("\0\0\0"sv)) return false;
+  if (content.find(bytecode_mark) != std::string_view::npos) return true;
+  const auto byte = [&](std::size_t at) -> std::size_t {
+    return at < content.size() ? static_cast<unsigned char>(content[at]) : 0U;
+  };
+  const std::size_t root = byte(0), distance = byte(root);
+  return distance > 0 && distance < root && byte(root - distance) == distance;
 }
 
 bool is_mlir_text(std::string_view content) {

@@ -13,7 +13,7 @@ import numpy as np
 from ...arrays import Array
 from ...errors import Error, FileError, MissingExtraError, UnsupportedError
 from ...model import Input
-from .parsing import BYTECODE_MARK, parse
+from .parsing import parse
 from .program import Program, Variable, dtype_called
 from .signature import Signature, argument_names, declared, distinct, output_name, steps_of, tensors
 from .support import require_supported
@@ -23,8 +23,8 @@ _CONVENTION = 10
 
 
 def is_export(content: bytes) -> bool:
-    """It starts with the offset of its root table, which is small."""
-    return content[1:4] == bytes(3) and BYTECODE_MARK in content
+    """Of the forms of StableHLO, it alone starts with a small number: the offset of its root table."""
+    return content[1:4] == bytes(3)
 
 
 def _schema() -> Any:

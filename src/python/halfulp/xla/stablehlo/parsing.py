@@ -23,6 +23,7 @@ _STRUCTURES = (
 #: Such as #stablehlo<comparison_direction LT>.
 _CHOICE = re.compile(r"#(?:stablehlo|chlo)<\w+ (\w+)>")
 _LINE = re.compile(r'"-":([1-9]\d*):')
+_ESCAPE = re.compile(rb"\\(?:\\|([0-9A-F]{2}))")
 _LISTS = (ir.ArrayAttr, ir.DenseI64ArrayAttr, ir.DenseI32ArrayAttr, ir.DenseBoolArrayAttr)
 _PLAIN = (ir.BoolAttr, ir.IntegerAttr, ir.FloatAttr, ir.FlatSymbolRefAttr)
 
@@ -38,7 +39,12 @@ def _type(type: Any) -> Type:
 
 
 def _name_in(location: Any) -> str:
-    return str(location.name_str) if isinstance(location, ir.NameLoc) else ""
+    """From MLIR's printer, which escapes bytes. `name_str` ends the process if they are not UTF-8."""
+    if not isinstance(location, ir.NameLoc):
+        return ""
+    printed = str(location).split('"', 2)[1].encode()
+    name = _ESCAPE.sub(lambda found: bytes.fromhex(found[1].decode()) if found[1] else b"\\", printed)
+    return name.decode(errors="replace")
 
 
 def _place(location: Any) -> str:
