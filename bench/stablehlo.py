@@ -10,7 +10,7 @@ import dataclasses
 import pathlib
 import sys
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import ml_dtypes
@@ -21,6 +21,7 @@ from halfulp.arrays import Array, is_floating
 from halfulp.xla.stablehlo.custom_calls import CHECKS
 from halfulp.xla.stablehlo.importing import ProgramImporter
 from halfulp.xla.stablehlo.parsing import parse
+from halfulp.xla.stablehlo.program import Operation
 from halfulp.xla.stablehlo.signature import plain_signature
 
 PASSED, LESS_ACCURATE, REFUSED, FAILED = "passed", "the expected value is less accurate", "refused", "FAILED"
@@ -84,13 +85,15 @@ def _blame(got: Array, expected: Array, real: Array, misses: Array) -> tuple[str
     return LESS_ACCURATE if (ours < theirs).all() and is_near.all() else FAILED, text
 
 
+def _checks(operations: Iterable[Operation]) -> list[Operation]:
+    return [each for each in operations if each.attributes.get("call_target_name") in CHECKS]
+
+
 def outcome(name: str, content: bytes) -> tuple[str, str]:
     """One of the four, and the reason."""
     try:
         program = parse(content, name)
-        checks = [
-            each for each in program.main.operations if each.attributes.get("call_target_name") in CHECKS
-        ]
+        checks = _checks(program.main.operations)
         compared = tuple(operand for each in checks for operand in each.operands)
         main = dataclasses.replace(program.main, results=compared)
         program = dataclasses.replace(program, main=main, result_names=("",) * len(compared))
@@ -99,9 +102,13 @@ def outcome(name: str, content: bytes) -> tuple[str, str]:
         return REFUSED, " ".join(str(error).removeprefix(name).split())
     if not checks:
         return FAILED, "it has no check"
+    if sum(len(_checks(each.walk())) for each in program.functions.values()) > len(checks):
+        return REFUSED, "it has a check outside the body of its main function"
     run, names = network.plan().run(), network.output_names
     found = []
     for check, ours, theirs in zip(checks, names[::2], names[1::2], strict=True):
+        if (run[ours].dtype, run[ours].shape) != (run[theirs].dtype, run[theirs].shape):
+            return FAILED, "the expected value has another type"
         got, expected = run[ours].reshape(-1), run[theirs].reshape(-1)
         if (misses := _misses(check.attributes["call_target_name"], got, expected)).any():
             ideal = network.plan(ours, "ideal").run()
@@ -126,8 +133,9 @@ def main(arguments: list[str] | None = None) -> int:
             try:
                 with np.errstate(all="ignore"):
                     verdict, reason = outcome(name, content)
-            except halfulp.Error as error:
-                verdict, reason = FAILED, str(error)
+            # One program must not end the run.
+            except Exception as error:
+                verdict, reason = FAILED, f"{type(error).__name__}: {error}"
             counts[verdict] += 1
             if verdict != PASSED:
                 print(f"{name}: {verdict}: {reason}", flush=True)
