@@ -391,6 +391,33 @@ def test_random_numbers():
     assert_as_xla(function, np.array([1, 2**31 + 5, 2**32 - 2, 2**32 - 1], np.uint32))
 
 
+def test_a_convolution_is_rounded_straight_to_a_narrower_result():
+    def narrowed(function, *arguments):
+        shape = "x".join(map(str, jax.eval_shape(function, *arguments).shape))
+        text = jax.jit(function).lower(*arguments).as_text().replace(f"<{shape}xf32>", f"<{shape}xbf16>")
+        return ours(text, *arguments)[0]
+
+    past_a_tie = np.array([[[1, 2**-8, 2**-60]]], np.float32)
+    valid = functools.partial(lax.conv, window_strides=[1], padding="VALID")
+    assert narrowed(valid, past_a_tie, np.ones_like(past_a_tie)).item() == 1 + 2**-7
+
+    def general(x, filter):
+        return lax.conv_general_dilated(x, filter, (2, 1), [(1, 2), (-1, 1)], (1, 2), (2, 1), None, 2)
+
+    arguments = whole(2, 4, 7, 5), whole(6, 2, 2, 3)
+    np.testing.assert_array_equal(narrowed(general, *arguments), general(*arguments).astype(hu.bf16))
+
+
+def test_the_suite_passes_no_program_of_which_it_skipped_a_check():
+    def check(a, b):
+        return f"stablehlo.custom_call @check.expect_eq({a}, {b}) : (tensor<f32>, tensor<f32>) -> ()\n"
+
+    numbers = "".join(f"%y{at} = stablehlo.constant dense<{at}.0> : tensor<f32>\n" for at in range(2))
+    inner = f"\nfunc.func private @inner() {{\n{numbers}{check('%y0', '%y1')}return\n}}"
+    main = handwritten(f"{numbers}{check('%y0', '%y0')}func.call @inner() : () -> ()", "", "tensor<f32>")
+    assert suite.outcome("p", (main + inner).encode())[0] == suite.REFUSED
+
+
 def test_the_suite_tells_a_less_accurate_expected_value_from_a_wrong_one(tmp_path, capsys):
     def program(expected, step="stablehlo.dot %a, %b : (tensor<3xf32>, tensor<3xf32>) -> tensor<f32>"):
         body = f"""%a = stablehlo.constant dense<[1.0, 1.0e-6, -0.99]> : tensor<3xf32>

@@ -1,6 +1,7 @@
 """Products and convolutions. Each is one exact sum, rounded once to the result's dtype."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -84,6 +85,17 @@ def _convolved(x: Value, filter: Value, window: Window, groups: int) -> Value:
     return ops.conv(x, filter, None, window.strides, low, window.dilation, groups, pad_after=high)
 
 
+def _as_product(x: Value, filter: Value, window: Window, groups: int, dtype: np.dtype[Any]) -> Value:
+    """For a result that is narrower than the operands, which only a product is rounded straight to."""
+    padded = pad(x, x.constant(0), [0, 0, *window.low], [0, 0, *window.high], [0, 0, *window.gaps])
+    taps = ops.unfold(padded, window.size, window.strides, window.dilation) if window.size else padded
+    count, space, (outputs, inputs, *size) = x.shape[0], taps.shape[2 : x.ndim], filter.shape
+    rows = taps.reshape(count, groups, inputs, math.prod(space), math.prod(size))
+    columns = filter.reshape(groups, outputs // groups, inputs, math.prod(size))
+    product = dot_general(columns, rows, ([2, 3], [2, 4]), ([0], [1]), dtype)
+    return ops.permute(product, [2, 0, 1, 3]).reshape(count, outputs, *space)
+
+
 def convolution(
     x: Value, filter: Value, axes: ConvolutionAxes, window: Window, feature_groups: int = 1,
     batch_groups: int = 1, dtype: DTypeLike = None,
@@ -95,9 +107,11 @@ def convolution(
         grouped = x.reshape(batch_groups, count // batch_groups, features, *space)
         x = ops.transpose(grouped, 0, 1).reshape(count // batch_groups, batch_groups * features, *space)
     shape = [x.shape[0], filter.shape[0], *window.positions(x.shape[2:])]
+    inner, groups = _computing_dtype(x, filter, dtype), feature_groups * batch_groups
     if 0 in shape or 0 in x.shape or 0 in filter.shape:
         result = full(x, 0, dtype, shape)
+    elif is_floating(dtype) and inner != dtype and not is_storage_only(dtype):
+        result = _as_product(x, filter, window, groups, dtype)
     else:
-        inner = _computing_dtype(x, filter, dtype)
-        result = _convolved(x.astype(inner), filter.astype(inner), window, feature_groups * batch_groups)
+        result = _convolved(x.astype(inner), filter.astype(inner), window, groups)
     return ops.permute(result.astype(dtype), inverse(axes.result))
