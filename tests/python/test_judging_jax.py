@@ -79,6 +79,27 @@ def test_the_gradient_of_a_bias_may_be_summed_in_bf16_as_xla_does_but_no_worse()
     assert check(against={"grad/bias": in_turn}).first_bad == "grad/bias"
 
 
+def test_a_sum_that_a_program_asks_for_in_bf16_may_be_taken_in_bf16_but_that_of_jnp_may_not():
+    def column_sums(terms):
+        return lax.reduce_sum(terms, [0])
+
+    terms, bias = normal(4096, 32, dtype="bfloat16"), normal(32, dtype="bfloat16", seed=1)
+    rows = np.asarray(terms)
+    in_turn, in_blocks = functools.reduce(np.add, rows), rows
+    while len(in_blocks) > 1:
+        blocks = in_blocks.reshape(-1, min(32, len(in_blocks)), 32)
+        in_blocks = functools.reduce(np.add, blocks.swapaxes(0, 1))
+    for model in by_both_routes(column_sums, (terms,)):
+        check = functools.partial(hu.check, model, terms, diagnose=False)
+        assert model.run(terms)["output"].tolist() == hu.array(rows.astype(float).sum(0), "bf16").tolist()
+        assert check(against={"output": in_blocks[0]})
+        assert check(against={"output": in_blocks[0]}, precision="fused").verdict.is_fault
+        assert check(against={"output": in_turn}).verdict.is_fault
+    assert hu.check(lambda terms: terms.sum(0), terms, against={"output": in_blocks[0]}).verdict.is_fault
+    carried = hu.load(jax.export.export(jax.jit(lambda x, bias: x + bias))(terms, bias))
+    assert hu.check(carried, (terms, bias), {"grad/bias": in_blocks[0]}, grad="output", cotangent=terms)
+
+
 def rms_norm(x, weight):
     wide = x.astype(np.float32)
     return (wide * lax.rsqrt(jnp.mean(wide * wide, -1, keepdims=True) + 1e-6) * weight).astype(x.dtype)

@@ -105,6 +105,18 @@ def test_products_of_bf16_in_f32_pass_check_with_their_gradients():
     assert not hu.check(model, arguments, against=theirs | {"grad/v": gradients[2] * 1.1}, grad="output")
 
 
+def test_products_and_functions_outside_loops_have_names_unless_a_vjp_hides_their_gradients():
+    def function(x):
+        hidden = jax.nn.relu(x @ x.T) @ x
+        return lax.fori_loop(0, 2, lambda _, y: y @ y.T @ y, hidden).sum()
+
+    model = hu.load(text_of(function, X))
+    assert set(model.network.names) == {"arg0", "dot_general", "relu", "dot_general@1", "output"}
+    assert hu.check(model, X, against={"dot_general": X @ X.T, "relu": X @ X.T}).first_bad == "relu"
+    assert "grad/relu" in hu.check(model, X, against="jax", grad="output")
+    assert set(hu.load(exported(function, X, vjp_order=1)).network.names) == {"x", "output"}
+
+
 def layer(params, x):
     return {"y": jnp.tanh(x @ params["w"][0] + np.arange(2, dtype=np.float32)), "x": x}
 
@@ -383,6 +395,22 @@ def test_a_bad_file_says_what_is_wrong(content, message, tmp_path, capfd):
     with pytest.raises(hu.Error, match=f"(?s)bad.mlir.*{message}"):
         hu.load(path)
     assert capfd.readouterr().err == ""
+
+
+def test_an_export_that_is_cut_before_its_module_is_still_told():
+    content = exported(layer, *ARGUMENTS)
+    with pytest.raises(hu.FileError, match="not a file of jax.export, or is damaged"):
+        hu.load(content[: content.index(b"ML\xefR")])
+
+
+def test_a_name_may_hold_any_bytes():
+    def name_of(spelling):
+        return hu.load(
+            module("%y = stablehlo.abs %x : tensor<2x3xf32>", f'%x: tensor<2x3xf32> loc("{spelling}")')
+        )
+
+    assert name_of(r"é\\22\"").input_names == ['é\\22"']
+    assert name_of(r"a\FF").input_names == ["a\ufffd"]
 
 
 def test_the_commands_take_it_and_the_native_one_says_where_to_go(tmp_path, monkeypatch, capfd):

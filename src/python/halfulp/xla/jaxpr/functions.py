@@ -15,6 +15,7 @@ from jax import nn
 from ... import ops
 from ...arrays import Array, array
 from ...value import Value
+from ..lowerings import relu6
 from .matching import Matcher
 from .programs import Origin, Step, Term
 
@@ -41,14 +42,9 @@ class _Elementwise(NamedTuple):
     operands: int = 1
 
 
-def _relu6(x: Value) -> Value:
-    """Unlike `clip`, it has no slope at its bounds."""
-    return ops.where(x <= 0, 0, ops.where(x >= 6, 6, x))
-
-
 _ELEMENTWISE = {
     "relu": _Elementwise(nn.relu, ops.relu),
-    "relu6": _Elementwise(nn.relu6, _relu6),
+    "relu6": _Elementwise(nn.relu6, relu6),
     "leaky_relu": _Elementwise(nn.leaky_relu, ops.leaky_relu),
     "softplus": _Elementwise(nn.softplus, ops.softplus),
     "soft_sign": _Elementwise(nn.soft_sign, ops.softsign),

@@ -1,9 +1,9 @@
 """The names of values inside a function. Those inside loops and branches have none."""
 
-import collections
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
+from ...names import counted
 from .programs import CUSTOM_CALLS, Program, Step, Term
 
 _LANDMARKS = ("dot_general", "conv_general_dilated", "reduce_window_max", "scan", *CUSTOM_CALLS)
@@ -25,27 +25,17 @@ def _scope_results(
         start += len(inside)
 
 
-def _counted(named: Iterable[tuple[str, Term]]) -> dict[str, Term]:
-    """The second value of one name is name@1."""
-    counts: collections.Counter[str] = collections.Counter()
-    terms = {}
-    for name, term in named:
-        terms[f"{name}@{counts[name]}" if counts[name] else name] = term
-        counts[name] += 1
-    return terms
-
-
 def named_by_user(program: Program) -> dict[str, Term]:
     """By `checkpoint_name`, and as the results of named scopes."""
     last_reader = {each: at for at, step in enumerate(program.steps) for each in step.operands}
     last_reader |= dict.fromkeys(program.outputs, len(program.steps))
     given = ((name, each) for step in program.steps for each in step.results for name in each.names)
-    return _counted([*given, *_scope_results(program.steps, 0, last_reader, 0)])
+    return counted([*given, *_scope_results(program.steps, 0, last_reader, 0)])
 
 
 def layers_of(program: Program) -> dict[str, Term]:
     """The user's. Without any, products and the like have their own names, so that `check` can cut there."""
-    return named_by_user(program) or _counted(
+    return named_by_user(program) or counted(
         (
             step.params["call_jaxpr"].jaxpr.debug_info.func_name if step.name in CUSTOM_CALLS else step.name,
             each,

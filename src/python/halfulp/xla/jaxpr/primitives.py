@@ -301,7 +301,8 @@ PRIMITIVES: dict[str, Rule] = {
     "scatter": _scatter(None),
     **{f"scatter-{name}": _scatter(_RENAMED.get(name, name)) for name in ("add", "sub", "min", "max")},
     "scatter-mul": _scatter("multiply"),
-    **{f"reduce_{name}": _reduction(getattr(ops, name)) for name in ("sum", "prod", "max", "min")},
+    "reduce_sum": _reduction(lowerings.summed),
+    **{f"reduce_{name}": _reduction(getattr(ops, name)) for name in ("prod", "max", "min")},
     **{f"reduce_{name}": _bitwise_reduction(name) for name in ("and", "or", "xor")},
     "reduce": lambda call, *operands, dimensions, **_: lowerings.reduce(
         call.known, *_halves(operands), dimensions, call.body("jaxpr")

@@ -76,6 +76,11 @@ def clamp(low: Value, x: Value, high: Value) -> Value:
     return held.astype(dtype)
 
 
+def relu6(x: Value) -> Value:
+    """Unlike `clip`, it has no slope at its bounds."""
+    return ops.where(x <= 0, 0, ops.where(x >= 6, 6, x))
+
+
 def integer_pow(x: Value, exponent: int) -> Value:
     """Rounded once."""
     if exponent == 0:

@@ -14,9 +14,10 @@ from .bodies import Body, formula_of, kinds_of
 from .elementwise import ELEMENTWISE, compare, computable
 from .known import Known
 from .layout import extents, merged, other_axes
+from .sums import summed
 
 _WHOLE: dict[str, Callable[..., Value]] = {
-    "sum": ops.sum, "prod": ops.prod, "max": ops.max, "min": ops.min, "logsumexp": ops.logsumexp,
+    "sum": summed, "prod": ops.prod, "max": ops.max, "min": ops.min, "logsumexp": ops.logsumexp,
 }  # fmt: skip
 _PAIRWISE: dict[str, Callable[..., Value]] = {
     "max": ELEMENTWISE["maximum"], "min": ELEMENTWISE["minimum"],

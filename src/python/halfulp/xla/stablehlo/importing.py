@@ -7,6 +7,7 @@ from ...arrays import Array, type_text
 from ...errors import ShapeError, UnsupportedError, UsageError
 from ...lending import Importer
 from ...model import Input
+from ...names import counted
 from ...network import Network, Tape
 from ...value import Value
 from ..lowerings import Known
@@ -50,6 +51,8 @@ class _Binding:
     given: Mapping[int, Array]
     zero_annihilates: bool
     consulted: set[int] = dataclasses.field(default_factory=set)
+    #: The inner values to name. With a VJP there are none, since it gives no gradients by them.
+    layers: list[tuple[str, Value]] | None = None
 
     def tape(self) -> Tape:
         return Tape(kinks="jax", zero_annihilates=self.zero_annihilates)
@@ -58,9 +61,8 @@ class _Binding:
         arguments: dict[Variable, Value | None] = dict.fromkeys(signature.program.main.arguments)
         for argument, feed in signature.feeds.items():
             arguments[argument] = inputs[feed] if isinstance(feed, int) else tape.constant(feed)
-        results = Recorder(signature.program, tape, known).function(
-            signature.program.main, *arguments.values()
-        )
+        recorder = Recorder(signature.program, tape, known, layers=self.layers)
+        results = recorder.function(signature.program.main, *arguments.values())
         results = [known.guarded(settled(each)) for each in results if each is not None]
         if signature.vjp is None or not any(map(has_gradient, results)) or not any(map(has_gradient, inputs)):
             return results
@@ -85,7 +87,7 @@ class ProgramImporter(Importer):
         self, given: Mapping[str, Array], dimensions: Mapping[str, int], zero_annihilates: bool
     ) -> tuple[Network, Sequence[str]]:
         by_position = {at: given[each.name] for at, each in enumerate(self.inputs) if each.name in given}
-        binding = _Binding(by_position, zero_annihilates)
+        binding = _Binding(by_position, zero_annihilates, layers=[] if self._signature.vjp is None else None)
         tape, shapes = binding.tape(), _shapes(self.inputs, given, dimensions)
         inputs = [
             tape.input(each.name, shape, each.dtype) for each, shape in zip(self.inputs, shapes, strict=True)
@@ -94,4 +96,8 @@ class ProgramImporter(Importer):
         results = binding.results(self._signature, tape, known, inputs)
         for name, result in zip(self.outputs, results, strict=True):
             tape.output(result, name)
+        ends = {each.symbol for each in (*inputs, *results)}
+        for name, value in counted(binding.layers or ()).items():
+            if name not in tape and value.symbol not in ends:
+                tape.name(value, name)
         return tape.seal(), [*known.consulted, *(self.inputs[at].name for at in binding.consulted)]

@@ -41,11 +41,6 @@ def _relu6(x: Value) -> Value:
     return ops.minimum(_relu(x), 6)
 
 
-def _relu6_at_once(x: Value) -> Value:
-    """JAX gives it no slope at either corner."""
-    return ops.where(x >= 6, 6, ops.relu(x))
-
-
 def _logaddexp(a: Value, b: Value) -> Value:
     gap = a - b
     return ops.where(gap != gap, a + b, ops.maximum(a, b) + ops.log1p(ops.exp(-abs(gap))))
@@ -67,7 +62,7 @@ def _log_softmax(axis: int, x: Value) -> Value:
 
 _OF_ELEMENTS = {
     "relu": Candidate(_relu, ops.relu),
-    "relu6": Candidate(_relu6, _relu6_at_once),
+    "relu6": Candidate(_relu6, xla.relu6),
     "silu": Candidate(lambda x: x * (1 / (1 + ops.exp(-x))), ops.silu),
     "sigmoid": Candidate(lambda x: 1 / (1 + ops.exp(-x)), ops.sigmoid),
     "softplus": Candidate(_softplus, ops.softplus),
@@ -76,13 +71,17 @@ _OF_ELEMENTS = {
     # These call the ones above, which are one operation by then.
     "log_sigmoid": Candidate(lambda x: -ops.softplus(-x), ops.log_sigmoid),
     "mish": Candidate(lambda x: x * ops.tanh(ops.softplus(x)), ops.mish),
-    "hard_sigmoid": Candidate(lambda x: _relu6_at_once(x + 3) / 6, ops.hard_sigmoid),
+    "hard_sigmoid": Candidate(lambda x: xla.relu6(x + 3) / 6, ops.hard_sigmoid),
 }
 
 
+def plain_name(name: str) -> str:
+    """JAX numbers the copies of a function, and the name of a composite or an operation has a prefix."""
+    return re.sub(r"_\d+$", "", name).rpartition(".")[2]
+
+
 def _candidates(function: str, types: Types) -> Iterator[Candidate]:
-    """JAX numbers the copies of a function, and a composite's name has a prefix."""
-    name = re.sub(r"_\d+$", "", function).rpartition(".")[2]
+    name = plain_name(function)
     if len(types) == 1 and name in _OF_ELEMENTS:
         yield _OF_ELEMENTS[name]
     if len(types) == 2 and name == "logaddexp":

@@ -15,12 +15,14 @@ from ...value import Value
 from .. import lowerings as xla
 from .call import Call
 from .custom_calls import rule_of
-from .operations import PASSING_STACKS
+from .operations import CONTROL, PASSING_STACKS
 from .program import Block, Operation, Program, Variable
-from .recognising import recognised
+from .recognising import plain_name, recognised
 from .stacks import Stacks, Written, settled
 
 _Function = Callable[..., Value]
+#: Their results get names, so that `check` can cut there, as do those of the functions that it recognises.
+_LAYERS = ("stablehlo.dot_general", "stablehlo.convolution", "stablehlo.reduce_window")
 
 
 @dataclasses.dataclass
@@ -37,6 +39,8 @@ class Recorder:
     values: ChainMap[Variable, Any] = dataclasses.field(default_factory=ChainMap)
     #: The one operation that a function was found to be for some types, if any.
     recognised: dict[Hashable, _Function | None] = dataclasses.field(default_factory=dict)
+    #: The values that are to have names. None in a loop or a branch, whose values depend on the path taken.
+    layers: list[tuple[str, Value]] | None = None
 
     @property
     def is_body(self) -> bool:
@@ -76,7 +80,8 @@ class Recorder:
         operands = [self._value(each) for each in operation.operands]
         if operation.callee is not None:
             return self._called(operation, operation.callee, operands)
-        call, rule = Call(operation, self), rule_of(operation)
+        recorder = dataclasses.replace(self, layers=None) if operation.name in CONTROL else self
+        call, rule = Call(operation, recorder), rule_of(operation)
         assert rule is not None
         with self._labelled(operation):
             results = rule(call, *(operands if operation.name in PASSING_STACKS else map(settled, operands)))
@@ -84,6 +89,11 @@ class Recorder:
         if not self.is_body:
             for variable, result in zip(operation.results, results, strict=True):
                 _require_declared(call, variable, result)
+        return self._as_layers(operation.name, results) if operation.name in _LAYERS else results
+
+    def _as_layers(self, name: str, results: list[Value]) -> list[Value]:
+        if self.layers is not None and not self.is_body:
+            self.layers += [(plain_name(name), each) for each in results if is_floating(each.dtype)]
         return results
 
     def _labelled(self, operation: Operation) -> contextlib.AbstractContextManager[None]:
@@ -107,7 +117,7 @@ class Recorder:
                 self.recognised[key] = recognised(name, self.program, block, types, record)
             if (function := self.recognised[key]) is not None:
                 with self._labelled(operation):
-                    return [function(*floats)]
+                    return self._as_layers(name, [function(*floats)])
         return self.function(block, *operands)
 
 
