@@ -7,10 +7,10 @@
 #include <fmt/core.h>
 
 #include "autodiff/pullback.hpp"
-#include "check/broadcasts.hpp"
 #include "check/budget/arrays.hpp"
 #include "check/layer_norms.hpp"
 #include "check/unspecified.hpp"
+#include "check/xla.hpp"
 #include "graph/recorder.hpp"
 #include "io/model.hpp"
 #include "io/request.hpp"
@@ -50,6 +50,10 @@ Network with_declarations(const Network& network) {
   Tape tape = network.reopen();
   for (NodeId id = 0; id < graph.size(); ++id) {
     const std::shared_ptr<const Operation>& operation = graph.node(id).operation;
+    if (const auto steps = sigmoid_of_jax(graph, graph.node(id))) {
+      TapeRecorder::of(tape).substitute(id, steps);
+      continue;
+    }
     if (!operation || operation->composite() == nullptr) continue;
     const auto [twin, is_new] = twins.try_emplace(operation.get());
     if (is_new) twin->second = builtin_like(*operation->composite());

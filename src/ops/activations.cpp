@@ -1,3 +1,5 @@
+#include <numbers>
+
 #include <halfulp/nn.hpp>
 
 #include "graph/recorder.hpp"
@@ -24,6 +26,14 @@ Value leaky_relu_recipe(const Call& call) {
 Value softplus_recipe(const Call& call) {
   const Value& x = call[0];
   return where(x < 0.0, 0.0, x) + log1p(exp(-unsigned_part(x)));
+}
+
+Value softplus_rule(const Call& call, const Value& g) {
+  const Value &x = call[0], slope = sigmoid(x);
+  if (x.conventions().kinks != Kinks::jax) return g * slope;
+  // JAX takes the rounded result from x. Far from 0 that result is x or negligible, and nothing is lost.
+  const double reach = format_of(call.dtype()).precision * std::numbers::ln2;
+  return g * where(abs(x) < reach, computed_as(slope, exp(x - stored(softplus_recipe(call)))), slope);
 }
 
 Value silu_rule(const Call& call, const Value& g) {
@@ -89,7 +99,9 @@ Value hard_sigmoid_recipe(const Call& call) {
 Value hard_swish_recipe(const Call& call) {
   const Value& x = call[0];
   const Value middle = where(abs(x) >= 3.0, 0.0, x);
-  return where(x <= -3.0, -0.0, where(x >= 3.0, x, middle * (middle + 3.0) / 6.0));
+  // JAX compares the rounded x + 3 with 6.
+  const Value level = x.conventions().kinks == Kinks::jax ? computed_as(x, stored(x + 3.0) - 3.0) : x;
+  return where(x <= -3.0, -0.0, where(level >= 3.0, x, middle * (middle + 3.0) / 6.0));
 }
 
 Value mish_recipe(const Call& call) {
@@ -148,7 +160,6 @@ Value prelu_by_slope(const Call& call, const Value& g) { return where(call[0] > 
 template <>
 std::vector<Builtin> builtins_of<Family::activation>() {
   using C = const Call&;
-  using V = const Value&;
   constexpr auto elementwise = Form::elementwise;
   return {
       {{"relu", [](C c) { return where(c[0] <= 0.0, 0.0, c[0]); }},
@@ -157,7 +168,7 @@ std::vector<Builtin> builtins_of<Family::activation>() {
        {{"x", false, Domain::any}}},
       of_one({"leaky_relu", leaky_relu_recipe}, "x, or slope * x below 0", {{"slope", 0.01}},
              {{{"slope", 0.25}}, {{"slope", 2.0}}}),
-      of_one({"softplus", softplus_recipe, {[](C c, V g) { return g * sigmoid(c[0]); }}}, "log(1 + exp(x))"),
+      of_one({"softplus", softplus_recipe, {softplus_rule}}, "log(1 + exp(x))"),
       of_one({"scaled_softplus", scaled_softplus_recipe, {scaled_softplus_rule}},
              "softplus(beta * x) / beta, or x where beta * x is above the threshold",
              {{"beta", 1.0}, {"threshold", infinity}}, {{{"beta", 2.0}, {"threshold", 20.0}}}),

@@ -2,6 +2,7 @@
 #include <halfulp/ops.hpp>
 
 #include "ops/builtin.hpp"
+#include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
 #include "ops/squares.hpp"
 
@@ -71,6 +72,13 @@ Value logaddexp_recipe(const Call& call) {
   return where(lead < 0.0, b, a) + log1p(exp(-unsigned_part(lead)));
 }
 
+/// JAX takes the rounded result from the operand.
+Value logaddexp_share(const Call& call, const Value& own, const Value& other) {
+  const Value lead = own - other, share = sigmoid(lead);
+  if (own.conventions().kinks != Kinks::jax) return share;
+  return where(isfinite(lead), computed_as(share, exp(own - stored(logaddexp_recipe(call)))), share);
+}
+
 /// Around 1/2 the logarithm of the odds would cancel, and 2p - 1 is exact.
 Value logit_recipe(const Call& call) {
   const Value &p = call[0], is_middle = abs(p - 0.5) < 0.25;
@@ -107,8 +115,8 @@ std::vector<Builtin> builtins_of<Family::function>() {
        {{"a"}, {"b"}}},
       {{"logaddexp",
         logaddexp_recipe,
-        {[](C c, V g) { return g * sigmoid(c[0] - c[1]); },
-         [](C c, V g) { return g * sigmoid(c[1] - c[0]); }}},
+        {[](C c, V g) { return g * logaddexp_share(c, c[0], c[1]); },
+         [](C c, V g) { return g * logaddexp_share(c, c[1], c[0]); }}},
        "log(exp(a) + exp(b))",
        form,
        {{"a"}, {"b"}}},

@@ -3,6 +3,7 @@
 #include "ops/builtin.hpp"
 #include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
+#include "ops/xla_sum.hpp"
 
 namespace halfulp {
 namespace {
@@ -22,10 +23,17 @@ Value centred_twice(const Value& g, const Value& y, std::int64_t axis) {
   return centred - sum(centred * y, axis, true);
 }
 
+/// The sum in a backend's backward, which in JAX is the gradient of a broadcast.
+Value row_sum(const Call& call, const Value& terms) {
+  const std::int64_t axis = call.integer("axis");
+  return is_narrow_in_jax(terms.conventions(), call.dtype()) ? sum_as_xla(terms, {axis})
+                                                             : sum(terms, axis, true);
+}
+
 Value softmax_rule(const Call& call, const Value& g) {
   const std::int64_t axis = call.integer("axis");
   const Value y = softmax(call[0], axis);
-  return y * computed_as(centred_twice(g, y, axis), g - sum(g * stored(y), axis, true));
+  return y * computed_as(centred_twice(g, y, axis), g - row_sum(call, g * stored(y)));
 }
 
 /// Gives zeros for a row of -inf.
@@ -72,7 +80,7 @@ Value log_softmax_rule(const Call& call, const Value& g) {
   const std::int64_t axis = call.integer("axis");
   const Value powers = exp(below_top(call[0], axis));
   const Value others = sum_less_one(powers, axis);
-  const Value total = sum(g, axis, true);
+  const Value total = row_sum(call, g);
   const Value share = total / (1.0 + others);
   const Value dominant = powers > 0.5 + 0.5 * others;
   const Value rest = sum(where(dominant, 0.0, g), axis, true);

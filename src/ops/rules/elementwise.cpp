@@ -4,6 +4,7 @@
 
 #include <halfulp/recipe.hpp>
 
+#include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
 #include "ops/require.hpp"
 #include "ops/rules/rules.hpp"
@@ -22,6 +23,9 @@ enum Rounds : std::uint8_t { once, more, no_rule };
 bool is_jax(V x) { return x.conventions().kinks == Kinks::jax; }
 
 Value abs_rule(V g, V x) { return where(equal(x, 0.0), is_jax(x) ? Operand(g) : Operand(0.0), g * sign(x)); }
+
+/// JAX adds 1 to the result, which cancels below 0.
+Value expm1_rule(V g, V x) { return g * (is_jax(x) ? computed_as(exp(x), stored(expm1(x)) + 1.0) : exp(x)); }
 
 Value erf_slope(V x) { return 2.0 * rsqrt(pi(x)) * gaussian(x, 1); }
 
@@ -78,7 +82,7 @@ constexpr UnaryRow row_of(Unary function) {
       return {rsqrt, more, [](V g, V x) { return g * (-0.5 * rsqrt(x)) / x; },
               [](V x) { return recip(sqrt(x)); }};
     case Unary::exp: return {exp, more, [](V g, V x) { return g * exp(x); }};
-    case Unary::expm1: return {expm1, more, [](V g, V x) { return g * exp(x); }, expm1_by_tanh};
+    case Unary::expm1: return {expm1, more, expm1_rule, expm1_by_tanh};
     case Unary::log: return {log, once, [](V g, V x) { return g / x; }};
     case Unary::log1p: return {log1p, more, [](V g, V x) { return g / (1.0 + x); }, log1p_by_log};
     case Unary::sin: return {sin, more, [](V g, V x) { return g * cos(x); }};

@@ -7,6 +7,7 @@ import numpy as np
 
 from ... import ops
 from ...arrays import DTypeLike, is_floating, is_storage_only
+from ...recipe import Recipe
 from ...value import Value
 from . import bits
 from .layout import full
@@ -81,12 +82,32 @@ def relu6(x: Value) -> Value:
     return ops.where(x <= 0, 0, ops.where(x >= 6, 6, x))
 
 
+def _by_squaring(x: Value, exponent: int) -> Value:
+    if exponent < 0:
+        return 1 / _by_squaring(x, -exponent)
+    if exponent == 1:
+        return x
+    even = _by_squaring(x * x, exponent // 2)
+    return even * x if exponent % 2 else even
+
+
+#: JAX rounds each product, and every later squaring doubles that error.
+_NARROW_POWER = Recipe(
+    "integer_pow",
+    lambda x, exponent: ops.computed_as(
+        ops.pow_integer(x, x.constant(exponent, "i64")), _by_squaring(x, exponent)
+    ),
+)
+
+
 def integer_pow(x: Value, exponent: int) -> Value:
     """Rounded once."""
     if exponent == 0:
         return full(x, 1, x.dtype, x.shape)
     if exponent in (1, 2):
         return x if exponent == 1 else ELEMENTWISE["multiply"](x, x)
+    if is_floating(x.dtype) and x.dtype.itemsize == 2 and abs(exponent) > 3:
+        return _NARROW_POWER(x, exponent=exponent)
     if is_floating(x.dtype):
         return ops.pow_integer(x, x.constant(exponent, "i64"))
     return _power(x.astype("i64"), x.constant(exponent, "i64")).astype(x.dtype)
