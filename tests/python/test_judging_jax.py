@@ -14,6 +14,7 @@ from jax_models import MODELS, compiles_quickly  # noqa: F401
 
 import halfulp as hu
 from halfulp.testing import ProbeFailure, assert_correct
+from halfulp.xla.jaxpr import import_function
 
 DTYPES = pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 
@@ -98,6 +99,25 @@ def test_a_sum_that_a_program_asks_for_in_bf16_may_be_taken_in_bf16_but_that_of_
     assert hu.check(lambda terms: terms.sum(0), terms, against={"output": in_blocks[0]}).verdict.is_fault
     carried = hu.load(jax.export.export(jax.jit(lambda x, bias: x + bias))(terms, bias))
     assert hu.check(carried, (terms, bias), {"grad/bias": in_blocks[0]}, grad="output", cotangent=terms)
+
+
+def test_the_formulas_of_jax_nn_pass_in_bf16_and_a_gradient_that_is_3_percent_off_does_not():
+    names = "elu selu celu softplus log_sigmoid sigmoid hard_silu softmax log_softmax".split()
+    functions = {name: getattr(nn, name) for name in names}
+    functions |= {"expm1": jnp.expm1, "logaddexp": lambda x: jnp.logaddexp(x, 2), "power": lambda x: x**5}
+    x, seed = 3 * normal(4, 512, dtype="bfloat16"), normal(4, 512, dtype="bfloat16", seed=1)
+
+    def with_gradients(x, seed):
+        pairs = {name: jax.vjp(each, x) for name, each in functions.items()}
+        return {name: {"output": y, "grad/x": pullback(seed)[0]} for name, (y, pullback) in pairs.items()}
+
+    for name, theirs in jax.device_get(jax.jit(with_gradients)(x, seed)).items():
+        function = functools.partial(lambda inner, x: inner(x), functions[name])
+        model = import_function(function, x, is_verified=False)
+        check = functools.partial(hu.check, model, x, grad="output", cotangent=seed, diagnose=False)
+        assert (report := check(against=theirs)), (name, report)
+        faulty = hu.array(theirs["grad/x"].astype(float) * 1.03, "bf16")
+        assert check(against={"grad/x": faulty}).verdict.is_fault, name
 
 
 def rms_norm(x, weight):
@@ -266,6 +286,25 @@ def test_another_function_takes_the_arguments_and_a_backend_takes_a_job():
     assert not hu.check(lambda x: (x + 1, x + 2), x, against=lambda x: x + 1)
     with pytest.raises(hu.BackendError, match="jax failed: TypeError"):
         hu.check(jnp.sin, x, against=lambda x, y: x)
+
+
+def test_a_key_that_both_functions_give_is_paired_by_name_though_another_differs():
+    check = functools.partial(hu.check, lambda x: {"a": x + 1, "b": 2 * x}, normal(6))
+    assert check(against=lambda x: {"b": 2 * x, "c": x + 1})
+    assert check(against=lambda x: {"b": x + 1, "c": 2 * x}).verdict == "wrong"
+
+
+def test_a_loaded_program_judges_a_plain_function_and_its_own_export():
+    def function(x, y):
+        return x * y
+
+    inputs = normal(6), normal(6, seed=1)
+    exported = jax.export.export(jax.jit(function))(*inputs)
+    model = hu.load(jax.jit(function).lower(*inputs).compiler_ir())
+    assert hu.check(model, inputs, against=function) and hu.check(exported, inputs, against=exported.call)
+    assert not hu.check(model, inputs, against=lambda x, y: x + y)
+    with pytest.raises(hu.DTypeError, match="give code to from_torch or from_jax"):
+        hu.load(jax.jit(function))
 
 
 def test_a_model_is_the_reference_for_nested_arguments_and_results_in_any_order():

@@ -23,6 +23,8 @@ def is_torch_module(value: Any) -> bool:
 
 def is_jax_function(value: Any) -> bool:
     """Whether JAX has wrapped it. A plain function does not show what it is written in."""
+    if is_instance(getattr(value, "__self__", None), "jax", "export.Exported"):
+        return True
     return any(is_instance(value, "jax", kind) for kind in ("stages.Wrapped", "custom_vjp", "custom_jvp"))
 
 

@@ -1,17 +1,19 @@
 """Judging another backend's tensors, with no tolerance to choose. docs/check.md gives the method."""
 
+import contextlib
 import dataclasses
 import functools
 import inspect
 import json
 import os
+import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Unpack
 
 from . import _core, backends, progress
 from .arrays import Array, ArrayLike, borrowed, is_literal, to_arrays, to_tensor
-from .errors import DTypeError, UsageError, require, running
+from .errors import DTypeError, UsageError, accepts, require, running
 from .executors import submitting
 from .files import Renames, load_tensors, to_renames
 from .frameworks import first_imported, frameworks_of, is_instance, is_jax_function, is_torch_module
@@ -52,6 +54,13 @@ def _is_backend(function: Any) -> bool:
     return first is not None and (
         first.name == "job" or first.annotation in (backends.Job, "Job", "backends.Job")
     )
+
+
+def _takes_no_job(function: Any) -> bool:
+    """Beside a model from a file, that is all that shows a plain function to be JAX code."""
+    with contextlib.suppress(ValueError):
+        return "jax" in sys.modules and not accepts(function, None)
+    return False
 
 
 def import_subject(source: Any, inputs: Any, is_judged: bool = False) -> Subject:
@@ -166,8 +175,9 @@ def _jax_function(source: Any, subject: Subject, backend: Any) -> Any:
     is_jax = isinstance(subject.model, FormedModel)
     if is_jax and backend is backends.jax and callable(source):
         return source
-    is_code = is_jax_function(backend) or (is_jax and backend is not None and not _is_backend(backend))
-    return backend if is_code else None
+    if backend is None or _is_backend(backend):
+        return None
+    return backend if is_jax or is_jax_function(backend) or _takes_no_job(backend) else None
 
 
 def _judged_in_jax(function: Any, inputs: Any, job: backends.Job, judge: "_Judge") -> Report:

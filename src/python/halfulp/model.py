@@ -13,7 +13,7 @@ import numpy as np
 from . import _core, trees
 from .arrays import DTYPES, Array, ArrayLike, is_literal, to_array, to_tensor, type_text
 from .display import Row, Tabular, counted
-from .errors import UsageError, expect
+from .errors import DTypeError, UsageError, expect
 from .files import load_tensors
 from .network import GivenParameters, Network, Path, opened
 from .numerics import Execution, Kinks, Numerics, to_conventions, to_numerics
@@ -253,6 +253,13 @@ def _serialised(source: Any) -> Any:
             return source.serialize()
     if hasattr(source, "compiler_ir"):
         return source.as_text(debug_info=True).encode()
+    if hasattr(getattr(source, "operation", None), "get_asm"):
+        return source.operation.get_asm(enable_debug_info=True).encode()
+    if callable(source):
+        raise DTypeError(
+            f"load takes a model's file or its content, but got {type(source).__name__}; give code to "
+            "from_torch or from_jax"
+        )
     return source.encode() if isinstance(source, str) and "func.func" in source and "{" in source else source
 
 
@@ -267,9 +274,9 @@ def load(
 ) -> Model:
     """An ONNX, StableHLO or .halfulp model: its path, its bytes, or an `onnx.ModelProto`.
 
-    StableHLO may also be given as text, or as JAX's `Lowered` or `Exported`. It always has JAX's `kinks`, and
-    a .halfulp file has its own conventions. `dimensions` gives dynamic extents that no input gives. An input
-    of another dtype is converted if that is exact, and with `round_inputs` rounded.
+    StableHLO may also be given as text, an MLIR module, or JAX's `Lowered` or `Exported`. It always has
+    JAX's `kinks`, and a .halfulp file has its own conventions. `dimensions` gives dynamic extents that no
+    input gives. An input of another dtype is converted if that is exact, and with `round_inputs` rounded.
 
     Large weights stay in their file, and computing with them is an error once that has changed. Without
     `mapped` they are copied.

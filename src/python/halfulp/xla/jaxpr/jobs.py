@@ -38,6 +38,14 @@ def _paired(theirs: Collection[str], ours: Collection[str]) -> dict[str, str]:
     return dict(zip(theirs, ours if is_ordered else theirs, strict=True))
 
 
+def _paired_results(theirs: Collection[str], ours: Collection[str]) -> dict[str, str]:
+    """A key that both sides have means the same, whatever the others are called."""
+    rest = _paired(
+        [each for each in theirs if each not in ours], [each for each in ours if each not in theirs]
+    )
+    return {name: rest.get(name, name) for name in theirs}
+
+
 def _arrays(job: Job, source: Source, inputs: dict[str, str]) -> Arrays:
     if not set(inputs.values()) <= job.feeds.keys():
         raise UsageError(f"the function takes {list(inputs)}, but the model was given {list(job.feeds)}")
@@ -56,7 +64,7 @@ def run_job(job: Job, function: Any, arguments: Any, imported: Imported | None) 
         arrays = _arrays(job, source, inputs)
         run = compiled(source, differentiable(arrays))
         plain = run(arrays, {})
-        outputs = {name: ours.get(key, name) for name, key in _paired(plain.values, ours).items()}
+        outputs = {name: ours.get(key, name) for name, key in _paired_results(plain.values, ours).items()}
         if job.grad is not None and job.grad not in outputs.values():
             raise UsageError(f"grad is {job.grad!r}, but must be one of the outputs {list(outputs.values())}")
         # A result of another shape is reported as that, and is not differentiated.
