@@ -26,8 +26,8 @@ def rule(forward, backward, numbers=()):
     return function
 
 
-def pair(reference, right, wrong, inputs=None, strict=False, numbers=()):
-    return Pair(reference, rule(reference, right, numbers), rule(reference, wrong, numbers), inputs, strict)
+def pair(reference, right, wrong, inputs=None, numbers=()):
+    return Pair(reference, rule(reference, right, numbers), rule(reference, wrong, numbers), inputs)
 
 
 def normal(*shape):
@@ -128,7 +128,7 @@ MUTANTS = {
     ),
     "bce-ignores-upstream": pair(
         bce, lambda g, y, p, t: g * bce_slope(p, t), lambda g, y, p, t: bce_slope(p, t)
-    ),
+    )._replace(wrt=[0]),
     "softmax-over-batch": pair(
         lambda x: jax.nn.softmax(x),
         lambda g, y, x: softmax_back(g, y, -1),
@@ -151,7 +151,7 @@ MUTANTS = {
         soft_loss,
         lambda g, y, x, t: g * (jax.nn.softmax(x) * t.sum(-1, keepdims=True) - t) / math.prod(x.shape[:-1]),
         lambda g, y, x, t: g * (jax.nn.softmax(x) - t) / math.prod(x.shape[:-1]),
-    ),
+    )._replace(wrt=[0]),
     "where-multiplies-by-mask": pair(
         lambda mask, a, b: jnp.where(mask, a, b),
         lambda g, y, mask, a, b: (None, jnp.where(mask, g, 0), jnp.where(mask, 0, g)),
@@ -199,7 +199,6 @@ MUTANTS = {
         lambda x: jnp.tanh(x),
         lambda g, y, x: g * 4 * jax.nn.sigmoid(2 * x) * jax.nn.sigmoid(-2 * x),
         lambda g, y, x: g * (1 - y * y),
-        strict=True,
     ),
 }
 

@@ -11,11 +11,11 @@ import halfulp
 
 def campaigns(module, seeds, cases):
     pairs, alarms, misses = module.MUTANTS | module.LIBRARY, 0, 0
-    for seed, (name, (reference, right, wrong, inputs, strict)) in itertools.product(seeds, pairs.items()):
-        if not (report := halfulp.fuzz(right, reference, inputs, seed=seed, cases=cases, strict=strict)):
+    for seed, (name, (reference, right, wrong, inputs, wrt)) in itertools.product(seeds, pairs.items()):
+        if not (report := halfulp.fuzz(right, reference, inputs, seed=seed, wrt=wrt, cases=cases)):
             alarms += 1
             print(f"A false alarm for {name}, with seed {seed}:\n{report}\n", flush=True)
-        if not halfulp.fuzz(wrong, reference, inputs, seed=seed, strict=strict).failures:
+        if not halfulp.fuzz(wrong, reference, inputs, seed=seed, wrt=wrt).failures:
             misses += 1
             print(f"A miss of {name}, with seed {seed}", flush=True)
     print(f"{module.__name__}: {len(pairs)} pairs, {alarms} false alarms, {misses} misses", flush=True)

@@ -49,12 +49,12 @@ def test_each_mutant_that_is_one_rule_is_here_for_both_frameworks():
 
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_wrong_rule_is_shrunk_to_a_test_that_the_right_one_passes(name):
-    module, (reference, right, rule, inputs, strict) = PAIRS[name]
+    module, (reference, right, rule, inputs, wrt) = PAIRS[name]
     if module is jax_rules and reference.__code__.co_argcount == 1:
         # Searching for shapes is slow there.
         inputs = jax_rules.normal(4, 6)
     is_second = "stops-gradients" in name
-    settings = {"strict": strict, "second": is_second, "dtypes": "f32"}
+    settings = {"wrt": wrt, "second": is_second, "dtypes": "f32"}
     report = halfulp.fuzz(rule, reference, inputs, cases=1 if is_second else None, **settings)
     assert not report, report
     failure = report.failures[0]
@@ -222,18 +222,30 @@ def test_the_report_says_what_was_not_tested():
         and "not tested: the backward is once_differentiable" in repr(report)
     )
 
+
+def test_a_gradient_may_be_left_out_only_for_labels_or_where_it_is_not_asked_for():
     only_first = rule(torch.mul, lambda g, y, a, b: g * b)
-    inputs = normal(2), normal(2)
-    report = halfulp.fuzz(only_first, torch.mul, inputs, cases=4)
+    x, weight, labels = torch.tensor([[1.5, -2], [0.5, -1.25], [0.25, 0.5]])
+    forgotten = halfulp.fuzz(only_first, torch.mul, (x, weight), cases=8)
+    assert forgotten.failures and "if that is meant, list the others in wrt" in repr(forgotten)
+    assert halfulp.fuzz(only_first, torch.mul, (x, weight), cases=4, wrt=[0])
+
+    report = halfulp.fuzz(only_first, torch.mul, (x, labels), cases=4)
     assert report and report.compared_twice > 0 and "gives None for input_1" in repr(report)
-    assert not halfulp.fuzz(only_first, torch.mul, inputs, cases=1, wrt=[1])
-    assert not halfulp.fuzz(only_first, torch.mul, [each.requires_grad_() for each in inputs], cases=1)
+    assert not halfulp.fuzz(only_first, torch.mul, (x, labels), cases=1, wrt=[1])
+    assert not halfulp.fuzz(
+        only_first, torch.mul, [each.clone().requires_grad_() for each in (x, labels)], cases=1
+    )
     assert halfulp.fuzz(rule(square, lambda g, y, x: (None,)), square, cases=1).failures
 
 
 def test_a_textbook_formula_passes_with_its_weakness_named():
-    pair = torch_rules.MUTANTS["tanh-from-rounded-output"]
-    report = halfulp.fuzz(pair.wrong, pair.reference, cases=8, dtypes="f32")
+    def reference(x):
+        return 2 * x.tanh()
+
+    report = halfulp.fuzz(
+        rule(reference, lambda g, y, x: g * (2 - y * y / 2)), reference, cases=8, dtypes="f32"
+    )
     assert report and [each.property for each in report.weaknesses] == ["accuracy"]
     assert "strict=True" in repr(report) and "strict=True" in report.weaknesses[0].test
 

@@ -13,8 +13,8 @@ class Pair(NamedTuple):
     right: Any
     wrong: Any
     inputs: Any = None
-    #: Whether PyTorch's own rule is the wrong one, or as good as.
-    strict: bool = False
+    #: For a backward that gives no gradient by its labels.
+    wrt: Any = None
 
 
 def rule(forward, backward):
@@ -40,8 +40,8 @@ def rule(forward, backward):
     return Rule
 
 
-def pair(reference, right, wrong, inputs=None, strict=False):
-    return Pair(reference, rule(reference, right), rule(reference, wrong), inputs, strict)
+def pair(reference, right, wrong, inputs=None):
+    return Pair(reference, rule(reference, right), rule(reference, wrong), inputs)
 
 
 def normal(*shape):
@@ -119,7 +119,7 @@ MUTANTS = {
     ),
     "bce-ignores-upstream": pair(
         F.binary_cross_entropy, lambda g, y, p, t: g * bce_slope(p, t), lambda g, y, p, t: bce_slope(p, t)
-    ),
+    )._replace(wrt=[0]),
     "softmax-over-batch": pair(
         lambda x: x.softmax(-1), lambda g, y, x: softmax_back(g, y, -1), lambda g, y, x: softmax_back(g, y, 0)
     ),
@@ -140,7 +140,7 @@ MUTANTS = {
         soft_loss,
         lambda g, y, x, t: g * (x.softmax(-1) * t.sum(-1, keepdim=True) - t) / x[..., 0].numel(),
         lambda g, y, x, t: g * (x.softmax(-1) - t) / x[..., 0].numel(),
-    ),
+    )._replace(wrt=[0]),
     "where-multiplies-by-mask": pair(
         torch.where,
         lambda g, y, mask, a, b: (None, torch.where(mask, g, 0), torch.where(mask, 0, g)),
@@ -187,7 +187,6 @@ MUTANTS = {
         lambda x: x.tanh(),
         lambda g, y, x: g * 4 * torch.sigmoid(2 * x) * torch.sigmoid(-2 * x),
         lambda g, y, x: g * (1 - y * y),
-        strict=True,
     ),
 }
 

@@ -99,6 +99,11 @@ class _Campaign:
                 found: list[tuple[str | int, bool]] = [*offer.operands.items(), *enumerate(offer.outputs)]
                 self._offered = dict(found) | self._offered
 
+    def _is_excused(self, name: str) -> bool:
+        """Any other gradient that the backward leaves out may have been forgotten."""
+        is_constant = self._examples is not None and self._examples.is_table_or_label(name)
+        return is_constant and not self._offered.get(name, True)
+
     def drawn(self, choices: Choices) -> Case:
         draw = ArrayDraw(self._subject.framework, choices, self._dtypes)
         case, marked = arguments_of(draw, self._draw(draw))
@@ -112,7 +117,7 @@ class _Campaign:
         self._learn_offers(case, len(network.output_names))
         # A tensor that is given twice has a gradient only if both places have one.
         wanted = [
-            name for name in case.first_names if (name in asked if asked else self._offered.get(name, True))
+            name for name in case.first_names if (name in asked if asked else not self._is_excused(name))
         ]
         barred = {own for name, own in case.first_names.items() if name not in wanted}
         if not (wrt := [name for name in case.floats if name not in barred]):
@@ -187,8 +192,11 @@ class _Campaign:
             usual = "they need a case in f32 or f64" if self._subject.settings.second else "second=False"
             yield f"Second derivatives were not tested: {next(reasons, usual)}."
         absent = [name for name, has in self._offered.items() if not has]
-        if (names := [label(each) for each in absent if isinstance(each, str)]) and not self._is_asked:
+        missing = [] if self._is_asked else [each for each in absent if isinstance(each, str)]
+        if names := [label(each) for each in missing if self._is_excused(each)]:
             yield f"The backward gives None for {', '.join(names)}; to demand that gradient, pass wrt."
+        if names := [label(each) for each in missing if not self._is_excused(each)]:
+            yield f"The backward gives None for {', '.join(names)}; if that is meant, list the others in wrt."
         if positions := [str(each) for each in absent if isinstance(each, int)]:
             yield f"Output {', '.join(positions)} has no gradient."
         if self._examples and (ranges := self._examples.ranges):

@@ -116,6 +116,13 @@ class Examples:
         self._broadcasts = traits.is_elementwise(judge.network(self._plain(shapes))) and len(arrays) > 1
         self._must_broadcast = not given and len(set(shapes.values())) == 1
 
+    def is_table_or_label(self, name: str) -> bool:
+        """Whether its example is of a kind that nobody trains: a mask, a table, or numbers from 0 to 1."""
+        operand = self._operands[name]
+        x = wide(operand.example)
+        is_label = x.size > 1 and bool(0 <= x.min() < x.max() <= 1)
+        return self._given and (operand.is_kept or is_label)
+
     @property
     def ranges(self) -> dict[str, _Range]:
         """Of the floats that do not take every value."""

@@ -218,7 +218,9 @@ class Judge:
                 return self._about(case, trial, miss, "failed", "gradient")
             if got.itemsize >= 4 and not (is_ordinary(case.floats.values()) or _is_extreme(case)):
                 if miss := doubts.inaccurate(GRADIENT + trial.names[operand], got):
-                    return self._about(case, trial, miss, "weak", "accuracy", "its formula cancels there")
+                    # One function has a slope that does not cancel. A longer formula may have none.
+                    status: Status = "failed" if traits.lone_primitive(trial.network) else "weak"
+                    return self._about(case, trial, miss, status, "accuracy", "its formula cancels there")
         if not any(each.size for each in results.gradients.values()):
             return Outcome("passed")
         if report.verdict == Verdict.inconclusive or (
