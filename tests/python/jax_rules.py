@@ -184,7 +184,7 @@ MUTANTS = {
         lambda x, n: x**n,
         lambda g, y, x, n: unbroadcast(g * power_slope(x, n), x),
         lambda g, y, x, n: unbroadcast(g * n * x ** (n - 1), x),
-    ),
+    )._replace(wrt=[0]),
     "log-softmax-untransposed": pair(
         lambda x: jax.nn.log_softmax(x),
         lambda g, y, x: g - jnp.exp(y) * g.sum(-1, keepdims=True),

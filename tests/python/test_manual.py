@@ -60,7 +60,7 @@ def test_the_guides_run_by_themselves_and_find_the_faults_that_they_show(page, t
             assert all(words in printed for words in shown), printed
             faults += 1
         elif "def test_" in block:
-            assert block in printed
+            assert block[block.index("def test_") :] in printed
     assert faults
 
 

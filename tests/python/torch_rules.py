@@ -13,7 +13,7 @@ class Pair(NamedTuple):
     right: Any
     wrong: Any
     inputs: Any = None
-    #: For a backward that gives no gradient by its labels.
+    #: For a backward that gives no gradient by its labels or its exponent.
     wrt: Any = None
 
 
@@ -172,7 +172,7 @@ MUTANTS = {
         lambda x, n: x**n,
         lambda g, y, x, n: g * power_slope(x, n),
         lambda g, y, x, n: g * n * x ** (n - 1),
-    ),
+    )._replace(wrt=[0]),
     "log-softmax-untransposed": pair(
         lambda x: x.log_softmax(-1),
         lambda g, y, x: g - y.exp() * g.sum(-1, keepdim=True),

@@ -218,8 +218,9 @@ class Judge:
                 return self._about(case, trial, miss, "failed", "gradient")
             if got.itemsize >= 4 and not (is_ordinary(case.floats.values()) or _is_extreme(case)):
                 if miss := doubts.inaccurate(GRADIENT + trial.names[operand], got):
-                    # One function has a slope that does not cancel. A longer formula may have none.
-                    status: Status = "failed" if traits.lone_primitive(trial.network) else "weak"
+                    # A function of one operand has a slope that does not cancel. A formula may have none.
+                    is_firm = len(case.first_names) == 1 and traits.lone_primitive(trial.network)
+                    status: Status = "failed" if is_firm else "weak"
                     return self._about(case, trial, miss, status, "accuracy", "its formula cancels there")
         if not any(each.size for each in results.gradients.values()):
             return Outcome("passed")
