@@ -45,9 +45,8 @@ Value sum_as_xla(const Value& x, const Axes& axes) {
     if (std::ranges::count(axes, axis) == 0) order.push_back(axis);
   }
   Value partial = reshape(permute(x, order), {element_count(extents), total.size()});
-  const Shape row{1, total.size()};
   while (element_count(extents) > 1) partial = sums_of_blocks(partial, extents);
-  return reshape(computed_as(reshape(total, row), partial), total.shape());
+  return computed_as(total, reshape(partial, total.shape()));
 }
 
 }  // namespace halfulp
