@@ -46,6 +46,7 @@ std::vector<std::string> symbols_of(std::vector<Example> examples) {
   std::map<std::vector<std::string>, std::string> unnamed;
   for (std::size_t place = 0; place < symbols.size() && !examples.empty(); ++place) {
     std::vector<std::string> values;
+    values.reserve(examples.size());
     for (const Example& example : examples) values.push_back(example.outline.constants[place]);
     if (std::ranges::count(values, values[0]) == std::ssize(values) || symbols[place] == "table") continue;
     const auto follows = [&](const auto& meaning) {

@@ -74,7 +74,8 @@ Value logaddexp_recipe(const Call& call) {
 
 /// JAX takes the rounded result from the operand.
 Value logaddexp_share(const Call& call, const Value& own, const Value& other) {
-  const Value lead = own - other, share = sigmoid(lead);
+  const Value lead = own - other;
+  Value share = sigmoid(lead);
   if (own.conventions().kinks != Kinks::jax) return share;
   return where(isfinite(lead), computed_as(share, exp(own - stored(logaddexp_recipe(call)))), share);
 }

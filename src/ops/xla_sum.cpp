@@ -36,7 +36,7 @@ bool is_narrow_in_jax(const Conventions& conventions, DType dtype) {
 }
 
 Value sum_as_xla(const Value& x, const Axes& axes) {
-  const Value total = sum(x, axes, true);
+  Value total = sum(x, axes, true);
   if (x.size() == 0) return total;
   Axes order = axes;
   Shape extents;
