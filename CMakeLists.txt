@@ -14,8 +14,8 @@ include(cmake/Targets.cmake)
 # Each layer may use only those that it is above.
 halfulp_layer(tensor HEADERS dtype error limits numerics primitive tensor LINKS ICU::uc OpenSSL::Crypto TBB::tbb)
 halfulp_layer(spec ABOVE tensor LINKS Boost::headers PkgConfig::halfulp_mpfr)
-halfulp_layer(kernels ABOVE spec LINKS hwy::hwy)
 halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
+halfulp_layer(kernels ABOVE ideal LINKS hwy::hwy)
 halfulp_layer(emulated ABOVE kernels LINKS Boost::headers hwy::hwy PkgConfig::halfulp_mpfr)
 # Only the instruction sets that `Kernels` names are compiled.
 set_property(TARGET halfulp_kernels halfulp_emulated APPEND PROPERTY COMPILE_DEFINITIONS
@@ -24,7 +24,7 @@ set_property(TARGET halfulp_kernels halfulp_emulated APPEND PROPERTY COMPILE_DEF
 halfulp_layer(graph ABOVE kernels HEADERS graph network tape value)
 halfulp_layer(ops COLD ABOVE graph HEADERS apply nn ops recipe)
 halfulp_layer(autodiff ABOVE ops)
-halfulp_layer(engine ABOVE autodiff ideal emulated HEADERS run)
+halfulp_layer(engine ABOVE autodiff emulated HEADERS run)
 halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
 halfulp_layer(io COLD ABOVE onnx HEADERS dump io LINKS Boost::json ICU::uc PkgConfig::halfulp_zip)
 halfulp_layer(train ABOVE io HEADERS train)

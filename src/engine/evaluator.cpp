@@ -1,20 +1,10 @@
 #include "engine/evaluator.hpp"
 
 #include "emulated/emulated.hpp"
-#include "kernels/final_product.hpp"
 #include "ops/composite.hpp"
-#include "ops/mixed.hpp"
 #include "ops/scaled_matmul.hpp"
 
 namespace halfulp {
-namespace {
-
-/// The contract has a composite with a result dtype of its own round a final product straight to that.
-bool rounds_product_once(const Composite& composite) {
-  return result_dtype_in(composite.parts().attributes) && kernels::ends_in_product(composite.program());
-}
-
-}  // namespace
 
 Evaluator::Evaluator(const Numerics& numerics, const Execution& execution)
     : numerics_(numerics),
@@ -43,8 +33,6 @@ Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor>
 Tensor Evaluator::natively(const Operation& operation, std::span<const Tensor> operands,
                            const TensorType& result, Cache& cache) const {
   const auto compute = [&](const Operation& part, std::span<const Tensor> inputs, const TensorType& type) {
-    if (part.composite() != nullptr && !context_.fast && rounds_product_once(*part.composite()))
-      return kernels::evaluate_rounding_once(part.composite()->program(), inputs, context_);
     if (part.composite() != nullptr)
       return cache.programs.evaluate(part.composite()->program(), inputs, context_);
     cache.programs.clear();

@@ -3,6 +3,7 @@
 
 #include <boost/container/small_vector.hpp>
 
+#include "kernels/final_product.hpp"
 #include "kernels/fused/recent_values.hpp"
 #include "kernels/fused/schedule.hpp"
 #include "kernels/kernels.hpp"
@@ -83,6 +84,8 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
 
 Tensor ProgramCache::evaluate(const Program& program, std::span<const Tensor> operands,
                               const Context& context) {
+  if (!context.fast && ends_in_product(program) && program.steps[0].type.dtype != program.steps.back().type.dtype)
+    return evaluate_rounding_once(program, operands, context);
   const Schedule* schedule = context.kernels == Kernels::spec ? nullptr : compiled(program);
   if (schedule == nullptr || schedule->steps.empty()) {
     clear();
