@@ -77,50 +77,16 @@ HWY_INLINE V cbrt(V x) {
   return hn::IfThenElse(hn::And(magnitude > all(0), magnitude < all(infinity)), hn::CopySign(root, x), x);
 }
 
-/// 2^(j/512) for j from 0 to 511, each to 0.43ε, as a high and a low part.
-struct PowersOfTwo {
-  static constexpr int count = 512;
-
-  PowersOfTwo() {
-    for (int j = 0; j < count; ++j) {
-      const Pair x = product(exactly(static_cast<double>(j) / count), {all(ln_two[0]), all(ln_two[1])});
-      const Pair power = unscaled(exponential(x));
-      parts[2 * j] = hn::GetLane(power.high);
-      parts[2 * j + 1] = hn::GetLane(power.low);
-    }
-  }
-  alignas(64) double parts[2 * count];
-};
-
-/// Every softmax in a recipe needs this, so it has a table: exp(x) = 2^(k/512)·(1 + r + q), where |r| <
-/// 2^-10.5 and q < 2^-22. For k ≠ 0 the first step's terms are multiples of 2^-63, so it is exact, and r has
-/// an absolute error under 2^-95. The series leaves out 2^-85. Four roundings of q cost 2^-73, and leaving
-/// out r.high·r.low and power.low·q costs 2^-74 and 2^-75. With the table's own error, that is under 2^-72.
 HWY_INLINE V exp(V x, const PowersOfTwo& table) {
-  constexpr double parts = PowersOfTwo::count;
   x = at_least(at_most(x, 710), -746);  // 0 and infinity stay as they are
-  const V shifted = fused(x, all(0x1.71547652b82fep0 * parts), all(0x1.8p52));
-  const V k = shifted - all(0x1.8p52);
-  const Pair r = exact_sum(fused(k, all(-ln_two[0] / parts), x), k * all(-ln_two[1] / parts));
-  V series = all(1.0 / 720);
-  for (const double factorial : {120, 24, 6, 2}) series = fused(series, r.high, all(1 / factorial));
-  const V q = fused(r.high * r.high, series, r.low);
-
-  const Bits j = hn::And(bits_of(shifted), hn::Set(du, PowersOfTwo::count - 1));
-  const auto place = hn::BitCast(hn::RebindToSigned<D>(), j + j);
-  const Pair power{hn::GatherIndex(d, table.parts, place), hn::GatherIndex(d, table.parts + 1, place)};
-  const Pair linear = exact_product(power.high, r.high);
-  const Pair leading = ordered_sum(power.high, linear.high);
-  const V rest = fused(power.high, q, (leading.low + linear.low) + fused(power.low, r.high, power.low));
-  const Scaled y{(from_bits(bits_of(shifted) - j) - all(0x1.8p52)) * all(1 / parts),
-                 ordered_sum(leading.high, rest)};
+  const Scaled y = exponential(exactly(x), table);
   if (HWY_LIKELY(hn::AllTrue(d, hn::Abs(x) < all(700))))
     return settled(y.significand) * power_of_two(y.exponent);
   return settled(y);
 }
 
 void exp_kernel(const Source* operands, void* result, std::size_t count) {
-  static const PowersOfTwo table;
+  const PowersOfTwo& table = powers_of_two();
   const Source source = operands[0];
   for (std::size_t i = 0; i < count; i += lanes) {
     const V x = load(source, i);
@@ -193,13 +159,13 @@ HWY_INLINE V erf(V x) {
   const V magnitude = at_most(hn::Abs(x), 7);
   const Pair near = product(exactly(magnitude), value_of(precise_erf_polynomial, exact_product(x, x)));
   const V y =
-      settled(choose(magnitude < all(0.5), near, difference(exactly(1), unscaled(error_tail(magnitude)))));
+      settled(choose(magnitude < all(0.5), near, difference(exactly(1), unscaled(error_tail(exactly(magnitude))))));
   return or_nan(hn::Or(magnitude > all(0x1p-900), x == all(0)), hn::CopySign(y, x));
 }
 
 /// 1.42ε. From 27.3 on it rounds to 0.
 HWY_INLINE V erfc(V x) {
-  const Scaled tail = error_tail(at_most(hn::Abs(x), 27.3));
+  const Scaled tail = error_tail(exactly(at_most(hn::Abs(x), 27.3)));
   const Mask left = x < all(0);
   return settled(Scaled{hn::IfThenZeroElse(left, tail.exponent),
                         choose(left, difference(exactly(2), unscaled(tail)), tail.significand)});

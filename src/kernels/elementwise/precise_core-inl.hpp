@@ -58,6 +58,49 @@ HWY_INLINE Scaled exponential(Pair x) {
   return {k, ordered_sum(leading.high, leading.low + rest.low)};
 }
 
+/// 2^(j/512) for j from 0 to 511, each to 0.43ε, as a high and a low part.
+struct PowersOfTwo {
+  static constexpr int count = 512;
+
+  PowersOfTwo() {
+    for (int j = 0; j < count; ++j) {
+      const Pair x = product(exactly(static_cast<double>(j) / count), {all(ln_two[0]), all(ln_two[1])});
+      const Pair power = unscaled(exponential(x));
+      parts[2 * j] = hn::GetLane(power.high);
+      parts[2 * j + 1] = hn::GetLane(power.low);
+    }
+  }
+  alignas(64) double parts[2 * count];
+};
+
+inline const PowersOfTwo& powers_of_two() {
+  static const PowersOfTwo table;
+  return table;
+}
+
+/// Quicker, to 2^-72, for |x| < 750: exp(x) = 2^(k/512)·(1 + r + q), where |r| < 2^-10.5 and q < 2^-22. For
+/// k ≠ 0 the first step's terms are multiples of 2^-63, so it is exact, and r has an absolute error under
+/// 2^-95. The series leaves out 2^-85. Four roundings of q cost 2^-73, and leaving out r.high·r.low and
+/// power.low·q costs 2^-74 and 2^-75. The rest is the table's own error.
+HWY_INLINE Scaled exponential(Pair x, const PowersOfTwo& table) {
+  constexpr double parts = PowersOfTwo::count;
+  const V shifted = fused(x.high, all(0x1.71547652b82fep0 * parts), all(0x1.8p52));
+  const V k = shifted - all(0x1.8p52);
+  const Pair r =
+      exact_sum(fused(k, all(-ln_two[0] / parts), x.high), hn::MulAdd(k, all(-ln_two[1] / parts), x.low));
+  V series = all(1.0 / 720);
+  for (const double factorial : {120, 24, 6, 2}) series = fused(series, r.high, all(1 / factorial));
+  const V q = fused(r.high * r.high, series, r.low);
+
+  const Bits j = hn::And(bits_of(shifted), hn::Set(du, PowersOfTwo::count - 1));
+  const auto place = hn::BitCast(hn::RebindToSigned<D>(), j + j);
+  const Pair power{hn::GatherIndex(d, table.parts, place), hn::GatherIndex(d, table.parts + 1, place)};
+  const Pair linear = exact_product(power.high, r.high);
+  const Pair leading = ordered_sum(power.high, linear.high);
+  const V rest = fused(power.high, q, (leading.low + linear.low) + fused(power.low, r.high, power.low));
+  return {(from_bits(bits_of(shifted) - j) - all(0x1.8p52)) * all(1 / parts), ordered_sum(leading.high, rest)};
+}
+
 /// 2^k·(rest + 1 - 2^-k), for x ≥ -50. Cancellation is worst at k = 1: 1.42ε.
 HWY_INLINE Scaled exponential_less_one(V x) {
   const auto [k, rest] = reduced_expm1(exactly(x));
@@ -83,9 +126,9 @@ HWY_INLINE Pair logarithm(V x) {
 }
 
 /// erfc(x), for x from 0 to 27.3: 1.42ε.
-HWY_INLINE Scaled error_tail(V x) {
-  const Pair v = quotient(exactly(1), exact_sum(x, all(4)));
-  const Scaled decay = exponential(exact_product(hn::Neg(x), x));
+HWY_INLINE Scaled error_tail(Pair x) {
+  const Pair v = quotient(exactly(1), sum(x, exactly(4)));
+  const Scaled decay = exponential(product(negated(x), x));
   return {decay.exponent, product(decay.significand, product(v, value_of(precise_erfc_polynomial, v)))};
 }
 
