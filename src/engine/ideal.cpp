@@ -5,6 +5,7 @@
 
 #include <fmt/core.h>
 
+#include "ideal/program.hpp"
 #include "ideal/rounding.hpp"
 #include "ops/composite.hpp"
 #include "spec/heartbeat.hpp"
@@ -39,7 +40,7 @@ RealTensor enclose(const Node& node, std::span<const RealTensor> operands, int b
 
 /// One pass at one precision over what the `open` nodes need. They ascend.
 void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::span<const NodeId> open,
-            int bits, const Execution& execution) {
+            int bits, bool last, const Execution& execution) {
   const auto steps = schedule(graph.needed_for(open), std::vector<bool>(graph.size()),
                               [&](NodeId id) -> auto& { return graph.node(id).operands; });
 
@@ -59,7 +60,8 @@ void refine(Roundings& roundings, const Graph& graph, const Slots& leaves, std::
           node.operation ? enclose(node, operands, bits, execution.trap) : RealTensor(*leaves[id]);
       if (std::binary_search(open.begin(), open.end(), id)) {
         const auto earlier = roundings.find(id);
-        roundings.insert_or_assign(id, round(value, earlier == roundings.end() ? nullptr : &earlier->second));
+        roundings.insert_or_assign(
+            id, round(value, earlier == roundings.end() ? nullptr : &earlier->second, last));
       }
       live.emplace(id, std::move(value));
     } catch (Error& error) {
@@ -81,7 +83,7 @@ Results evaluate_ideal(const Graph& graph, const Slots& leaves, std::span<const 
   Roundings roundings;
   for (const int bits : ideal::precisions(ideal.max_bits)) {
     if (open.empty()) break;
-    refine(roundings, graph, leaves, open, bits, execution);
+    refine(roundings, graph, leaves, open, bits, bits == ideal.max_bits, execution);
     std::erase_if(open, [&](NodeId id) { return !roundings.at(id).doubt; });
   }
 

@@ -6,16 +6,27 @@ namespace {
 
 using primitive::Binary;
 
-std::uint64_t origin_of(Binary function, const Interval& a, const Interval& b) {
-  return mixed(mixed(static_cast<std::uint64_t>(function), a.origin), b.origin);
+bool is_infinity(End x, bool negative) {
+  return x.reaches_infinity() && (mpfr_signbit(x.at) != 0) == negative;
 }
 
-std::uint64_t commuting_origin_of(Binary function, const Interval& a, const Interval& b) {
-  return a.origin < b.origin ? origin_of(function, a, b) : origin_of(function, b, a);
+bool are_opposites(const Interval& a, const Interval& b) {
+  if ((a.origin ^ b.origin) != 1) return false;
+  Scratch negated(b.precision());
+  negate(negated, b);
+  return are_twins(a, negated);
 }
 
-bool is_infinity(mpfr_srcptr x, bool negative) { return mpfr_inf_p(x) && (mpfr_signbit(x) != 0) == negative; }
-bool reaches_infinity(const Interval& x) { return mpfr_inf_p(x.low) || mpfr_inf_p(x.high); }
+// A result's end is open if it was rounded, or if an operand's is and the result moves with that operand.
+
+bool sum_is_open(End a, End b) {
+  return (a.open || b.open) && !a.reaches_infinity() && !b.reaches_infinity();
+}
+
+bool product_is_open(End a, End b) {
+  const auto absorbs = [](End x) { return !x.open && !mpfr_regular_p(x.at); };
+  return (a.open || b.open) && !absorbs(a) && !absorbs(b);
+}
 
 bool is_one(const Interval& x) {
   return mpfr_regular_p(x.low) && mpfr_get_exp(x.low) == 1 && x.is_point() && mpfr_cmp_ui(x.low, 1) == 0;
@@ -23,26 +34,32 @@ bool is_one(const Interval& x) {
 
 /// A bound comes out as NaN (inf - inf, 0 * inf, 0 / 0) only where an operand is a single zero or infinity.
 /// All the results that are numbers then equal the other bound.
-void mend_bounds(Interval& x) {
+void finish_bounds(Interval& x, bool low_open, bool high_open) {
+  if (!mpfr_nan_p(x.low) && !mpfr_nan_p(x.high)) return set_open(x, low_open, high_open);
   if (mpfr_nan_p(x.low)) mpfr_set(x.low, x.high, MPFR_RNDD);
   if (mpfr_nan_p(x.high)) mpfr_set(x.high, x.low, MPFR_RNDU);
+  set_open(x, false, false);
 }
 
 /// A product or a quotient of numbers that keep their signs.
 template <bool dividing>
 void scale(Interval& out, const Part& a, const Part& b) {
-  const auto operation = dividing ? mpfr_div : mpfr_mul;
+  const auto write_end = [](mpfr_ptr bound, End x, End y, mpfr_rnd_t direction) {
+    return (dividing ? mpfr_div : mpfr_mul)(bound, x.at, y.at, direction) != 0 || product_is_open(x, y);
+  };
   const bool negative = a.is_negative() != b.is_negative();
-  operation(negative ? out.high : out.low, a.inner(), dividing ? b.outer() : b.inner(), MPFR_RNDZ);
-  operation(negative ? out.low : out.high, a.outer(), dividing ? b.inner() : b.outer(), MPFR_RNDA);
-  mend_bounds(out);
+  const bool inner =
+      write_end(negative ? out.high : out.low, a.inner(), dividing ? b.outer() : b.inner(), MPFR_RNDZ);
+  const bool outer =
+      write_end(negative ? out.low : out.high, a.outer(), dividing ? b.inner() : b.outer(), MPFR_RNDA);
+  finish_bounds(out, negative ? outer : inner, negative ? inner : outer);
 }
 
 /// With `twins`, the operands are one number, so their signs agree.
 template <bool dividing>
 void scale(Interval& out, const Interval& a, const Interval& b, bool twins) {
   if (!a.is_nan() && !b.is_nan() && a.has_one_sign() && b.has_one_sign()) {
-    return scale<dividing>(out, {a.low, a.high}, {b.low, b.high});
+    return scale<dividing>(out, {a.lower(), a.upper()}, {b.lower(), b.upper()});
   }
   set_empty(out);
   Scratch piece(out.precision());
@@ -50,7 +67,7 @@ void scale(Interval& out, const Interval& a, const Interval& b, bool twins) {
     for (const Part& right : Parts(b)) {
       if (twins && left.is_negative() != right.is_negative()) continue;
       scale<dividing>(piece, left, right);
-      include(out, piece.low, piece.high);
+      include(out, piece.lower(), piece.upper());
     }
   }
 }
@@ -65,10 +82,19 @@ void extreme(Interval& out, Binary function, const Interval& a, const Interval& 
     if (are_twins(a, b) || (yields(b.low, a.high) && yields(b.high, a.low))) return set(out, a);
     if (yields(a.low, b.high) && yields(a.high, b.low)) return set(out, b);
   }
-  mpfr_set(out.low, yields(a.low, b.low) ? b.low : a.low, MPFR_RNDD);
-  mpfr_set(out.high, yields(a.high, b.high) ? b.high : a.high, MPFR_RNDU);
+  // Where two ends coincide, either operand can push the result off the losing side, and reach the winning
+  // one.
+  const auto winner = [&](End x, End y, bool on_winning_side) {
+    if (!yields(x.at, y.at)) return x;
+    return yields(y.at, x.at) ? End{x.at, on_winning_side ? x.open && y.open : x.open || y.open} : y;
+  };
+  const End low = winner(a.lower(), b.lower(), function == Binary::minimum);
+  const End high = winner(a.upper(), b.upper(), function == Binary::maximum);
+  mpfr_set(out.low, low.at, MPFR_RNDD);
+  mpfr_set(out.high, high.at, MPFR_RNDU);
+  set_open(out, low.open, high.open);
   out.may_be_nan = a.may_be_nan || b.may_be_nan;
-  out.origin = commuting_origin_of(function, a, b);
+  out.origin = commuting_origin_of(function, a.origin, b.origin);
 }
 
 void subtract(Interval& out, const Interval& a, const Interval& b) {
@@ -84,6 +110,7 @@ void remainder(Interval& out, Binary function, const Interval& a, const Interval
   if (a.is_point() && b.is_point()) {
     mpfr_fmod(out.low, a.low, b.low, MPFR_RNDN);  // exact
     mpfr_set(out.high, out.low, MPFR_RNDN);
+    set_open(out, false, false);
     out.may_be_nan = out.is_nan();
     if (mpfr_regular_p(out.low) && mpfr_signbit(out.low) != mpfr_signbit(sign_giver.low)) add(out, out, b);
   } else if (!a.is_finite() || b.may_be_nan || b.contains(0)) {
@@ -104,6 +131,8 @@ void remainder(Interval& out, Binary function, const Interval& a, const Interval
   }
   // The result, a zero too, has the sign of one operand.
   if (out.is_nan()) return;
+  const bool stays = out.has_one_sign() && mpfr_signbit(out.low) == mpfr_signbit(sign_giver.low);
+  if (!stays) set_open(out, false, false);
   if (!mpfr_signbit(sign_giver.low)) {
     if (mpfr_signbit(out.low)) mpfr_set_zero(out.low, 1);
     if (mpfr_signbit(out.high)) mpfr_set_zero(out.high, 1);
@@ -118,7 +147,7 @@ void compare(Interval& out, Binary comparison, const Interval& a, const Interval
   int possible = a.may_be_nan || b.may_be_nan ? spec::is_unordered : 0;
   if (!twins && mpfr_less_p(a.low, b.high)) possible |= spec::is_less;
   if (!twins && mpfr_greater_p(a.high, b.low)) possible |= spec::is_greater;
-  if (mpfr_lessequal_p(a.low, b.high) && mpfr_greaterequal_p(a.high, b.low)) possible |= spec::is_equal;
+  if (overlap(a, b)) possible |= spec::is_equal;
   const int true_if = spec::record_of(comparison).definition.true_if;
   set_truth(out, (possible & ~true_if) != 0, (possible & true_if) != 0);
 }
@@ -132,6 +161,7 @@ void set_truth(Interval& out, bool may_be_false, bool may_be_true) {
 void negate(Interval& out, const Interval& x) {
   mpfr_neg(out.low, x.high, MPFR_RNDD);
   mpfr_neg(out.high, x.low, MPFR_RNDU);
+  set_open(out, x.high_open, x.low_open);
   out.origin = x.origin ^ 1;
   out.may_be_nan = x.may_be_nan;
 }
@@ -139,26 +169,28 @@ void negate(Interval& out, const Interval& x) {
 void add(Interval& out, const Interval& a, const Interval& b) {
   if (b.is_zero() && !a.contains(0)) return set(out, a);
   if (a.is_zero() && !b.contains(0)) return set(out, b);
-  if ((a.origin ^ b.origin) == 1 && a.is_finite() && are_opposites(a, b)) return set(out, 0.0);
+  if (are_opposites(a, b) && a.is_finite()) return set(out, 0.0);
 
   const bool negative_zeros = mpfr_signbit(a.low) && mpfr_signbit(b.low);
-  out.may_be_nan = a.may_be_nan || b.may_be_nan || (is_infinity(a.high, false) && is_infinity(b.low, true)) ||
-                   (is_infinity(a.low, true) && is_infinity(b.high, false));
-  out.origin = commuting_origin_of(Binary::add, a, b);
-  mpfr_add(out.low, a.low, b.low, MPFR_RNDD);
-  mpfr_add(out.high, a.high, b.high, MPFR_RNDU);
+  const bool low_open = sum_is_open(a.lower(), b.lower()), high_open = sum_is_open(a.upper(), b.upper());
+  out.may_be_nan = a.may_be_nan || b.may_be_nan ||
+                   (is_infinity(a.upper(), false) && is_infinity(b.lower(), true)) ||
+                   (is_infinity(a.lower(), true) && is_infinity(b.upper(), false));
+  out.origin = commuting_origin_of(Binary::add, a.origin, b.origin);
+  const bool low_rounded = mpfr_add(out.low, a.low, b.low, MPFR_RNDD) != 0;
+  const bool high_rounded = mpfr_add(out.high, a.high, b.high, MPFR_RNDU) != 0;
   // Rounding down makes 1 - 1 a negative zero.
   if (mpfr_zero_p(out.low) && !negative_zeros) mpfr_set_zero(out.low, 1);
-  mend_bounds(out);
+  finish_bounds(out, low_open || low_rounded, high_open || high_rounded);
 }
 
 void multiply(Interval& out, const Interval& a, const Interval& b) {
   if (is_one(a)) return set(out, b);
   if (is_one(b)) return set(out, a);
   scale<false>(out, a, b, are_twins(a, b));
-  out.may_be_nan = a.may_be_nan || b.may_be_nan || (reaches_infinity(a) && b.contains(0)) ||
-                   (reaches_infinity(b) && a.contains(0));
-  out.origin = commuting_origin_of(Binary::mul, a, b);
+  out.may_be_nan = a.may_be_nan || b.may_be_nan || (a.reaches_infinity() && b.contains(0)) ||
+                   (b.reaches_infinity() && a.contains(0));
+  out.origin = commuting_origin_of(Binary::mul, a.origin, b.origin);
 }
 
 void divide(Interval& out, const Interval& a, const Interval& b) {
@@ -166,8 +198,8 @@ void divide(Interval& out, const Interval& a, const Interval& b) {
   if (are_twins(a, b) && a.is_finite() && !a.contains(0)) return set(out, 1.0);
   scale<true>(out, a, b, false);
   out.may_be_nan = a.may_be_nan || b.may_be_nan || (b.contains(0) && a.contains(0)) ||
-                   (reaches_infinity(a) && reaches_infinity(b));
-  out.origin = origin_of(Binary::div, a, b);
+                   (a.reaches_infinity() && b.reaches_infinity());
+  out.origin = origin_of(Binary::div, a.origin, b.origin);
 }
 
 void zip_real(Interval& out, Binary function, const Interval& a, const Interval& b) {
@@ -193,7 +225,7 @@ void zip_real(Interval& out, Binary function, const Interval& a, const Interval&
     case Binary::shift_left:
     case Binary::shift_right: set_unknown(out);  // these depend on the dtype, which `zip` has
   }
-  out.origin = origin_of(function, a, b);
+  out.origin = origin_of(function, a.origin, b.origin);
 }
 
 }  // namespace halfulp::ideal

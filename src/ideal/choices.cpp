@@ -19,11 +19,15 @@ using std::int64_t;
 struct Direction {
   bool reversed;
 
-  mpfr_srcptr start(const Interval& x) const { return reversed ? x.high : x.low; }
-  mpfr_srcptr end(const Interval& x) const { return reversed ? x.low : x.high; }
-  bool before(mpfr_srcptr a, mpfr_srcptr b) const {
-    return (reversed ? mpfr_greater_p(a, b) : mpfr_less_p(a, b)) != 0;
+  End start(const Interval& x) const { return reversed ? x.upper() : x.lower(); }
+  End end(const Interval& x) const { return reversed ? x.lower() : x.upper(); }
+  bool before(End a, End b) const {
+    return (reversed ? mpfr_greater_p(a.at, b.at) : mpfr_less_p(a.at, b.at)) != 0;
   }
+  bool starts_before(End a, End b) const { return before(a, b) || (!a.open && b.open && !before(b, a)); }
+  bool ends_before(End a, End b) const { return before(a, b) || (a.open && !b.open && !before(b, a)); }
+  /// Whether all up to `end` comes before all from `start` on.
+  bool are_apart(End end, End start) const { return reversed ? is_below(start, end) : is_below(end, start); }
 };
 
 bool are_equal(const Interval& a, const Interval& b) {
@@ -48,13 +52,14 @@ Places places_of_extreme(std::span<const Interval* const> values, bool largest) 
   while (first_nan < count && !values[first_nan]->is_nan()) ++first_nan;
   int64_t leader = 0;  // has the best guaranteed value
   for (int64_t i = 1; i < first_nan; ++i) {
-    if (towards.before(towards.start(*values[leader]), towards.start(*values[i]))) leader = i;
+    const Interval &best = *values[leader], &x = *values[i];
+    if (towards.starts_before(towards.start(best), towards.start(x)) && !are_twins(best, x)) leader = i;
   }
   const auto may_win = [&](int64_t i) {
     const Interval& x = *values[i];
-    const mpfr_srcptr bar = towards.start(*values[leader]);
+    const End bar = towards.start(*values[leader]);
     if (x.may_be_nan || first_nan < count) return x.may_be_nan;
-    if (i <= leader) return !towards.before(towards.end(x), bar);
+    if (i <= leader) return !towards.are_apart(towards.end(x), bar);
     return towards.before(bar, towards.end(x)) && !are_twins(x, *values[leader]);
   };
   Places places{0, std::min(first_nan, count - 1)};
@@ -75,7 +80,7 @@ std::vector<Places> sorted_places(std::span<const Interval* const> values, bool 
     const Interval& a = *values[i];
     const Interval& b = *values[j];
     if (a.is_nan() || b.is_nan()) return a.is_nan() != b.is_nan() && a.is_nan() == descending;
-    return direction.before(direction.start(a), direction.start(b));
+    return direction.starts_before(direction.start(a), direction.start(b));
   };
   std::ranges::sort(order, [&](int64_t i, int64_t j) { return i < j ? !before(j, i) : before(i, j); });
 
@@ -83,16 +88,17 @@ std::vector<Places> sorted_places(std::span<const Interval* const> values, bool 
   std::vector<Places> places(count);
   for (int64_t begin = 0, end = 0; begin < count; begin = end) {
     const Interval& head = *values[order[begin]];
-    mpfr_srcptr reach = direction.end(head);
+    End reach = direction.end(head);
     Places run{order[begin], order[begin]};
     bool tied = true;
     for (end = begin + 1; end < count; ++end) {
       const Interval& next = *values[order[end]];
-      if (head.is_nan() || next.is_nan() || direction.before(reach, direction.start(next))) break;
-      if (direction.before(reach, direction.end(next))) reach = direction.end(next);
+      if (head.is_nan() || next.is_nan() || direction.are_apart(reach, direction.start(next))) break;
+      if (direction.ends_before(reach, direction.end(next))) reach = direction.end(next);
       run = {std::min(run.first, order[end]), std::max(run.last, order[end])};
       tied = tied && are_equal(head, next);
     }
+    if (tied) std::sort(order.begin() + begin, order.begin() + end);
     for (int64_t i = begin; i < end; ++i) places[i] = tied ? Places{order[i], order[i]} : run;
   }
   return places;

@@ -19,6 +19,7 @@ void set_bound(mpfr_ptr bound, Integer value) {
 void set_range(Interval& out, Integer low, Integer high) {
   set_bound(out.low, low);
   set_bound(out.high, high);
+  set_open(out, false, false);
   out.may_be_nan = false;
 }
 
@@ -39,10 +40,9 @@ Integer saturated(mpfr_srcptr x, DType dtype) {
 /// For a format without NaN, in which that becomes -0.
 void round_saturating(Interval& out, const Interval& x, DType dtype) {
   if (x.is_nan()) return set(out, -0.0);
-  const double low = spec::rounded(x.low, dtype), high = spec::rounded(x.high, dtype);
-  mpfr_set_d(out.low, x.may_be_nan && low >= 0 ? -0.0 : low, MPFR_RNDD);
-  mpfr_set_d(out.high, x.may_be_nan && high < 0 ? -0.0 : high, MPFR_RNDU);
-  out.may_be_nan = false;
+  const double low = spec::rounded(least_of(x).get(), dtype),
+               high = spec::rounded(greatest_of(x).get(), dtype);
+  set_between(out, x.may_be_nan && low >= 0 ? -0.0 : low, x.may_be_nan && high < 0 ? -0.0 : high, false);
 }
 
 /// For a format without sign or zero, in which those become NaN.
@@ -54,12 +54,10 @@ void round_positive(Interval& out, const Interval& x, const Cast& cast) {
     const double value = spec::rounded(bound, cast.dtype);
     return std::isnan(value) && cast.mode == Cast::Mode::saturating ? format.largest : value;
   };
-  const double low = nearest(x.low), high = nearest(x.high);
+  const double low = nearest(least_of(x).get()), high = nearest(greatest_of(x).get());
   if (std::isnan(low)) return set(out, low);
-  const bool may_be_nan = x.may_be_nan || mpfr_sgn(x.low) <= 0 || std::isnan(high);
-  mpfr_set_d(out.low, low, MPFR_RNDD);
-  mpfr_set_d(out.high, std::isnan(high) ? format.largest : high, MPFR_RNDU);
-  out.may_be_nan = may_be_nan;
+  const bool may_be_nan = x.may_be_nan || mpfr_sgn(x.low) < 0 || x.contains(0) || std::isnan(high);
+  set_between(out, low, std::isnan(high) ? format.largest : high, may_be_nan);
 }
 
 void round_bounds(Interval& out, const Interval& x, const Cast& cast) {
@@ -72,14 +70,13 @@ void round_bounds(Interval& out, const Interval& x, const Cast& cast) {
     const double value = spec::rounded(bound, cast.dtype);
     return std::isfinite(value) ? value : mpfr_signbit(bound) ? -HUGE_VAL : HUGE_VAL;
   };
-  const double low = nearest(x.low);
-  const double high = nearest(x.high);
+  const double low = nearest(least_of(x).get());
+  const double high = nearest(greatest_of(x).get());
   const bool overflows_to_nan = !saturating && !format.has_infinity && (std::isinf(low) || std::isinf(high));
   if (overflows_to_nan && low == high) return set(out, std::nan(""));
   const double limit = saturating || !format.has_infinity ? format.largest : HUGE_VAL;
-  mpfr_set_d(out.low, std::clamp(low, -limit, limit), MPFR_RNDD);
-  mpfr_set_d(out.high, std::clamp(high, -limit, limit), MPFR_RNDU);
-  out.may_be_nan = x.may_be_nan || overflows_to_nan;
+  set_between(out, std::clamp(low, -limit, limit), std::clamp(high, -limit, limit),
+              x.may_be_nan || overflows_to_nan);
 }
 
 }  // namespace
@@ -142,8 +139,8 @@ void convert(Interval& out, const Interval& x, const Cast& cast) {
   if (cast.dtype == boolean) {
     set_truth(out, x.contains(0), !x.is_zero());
   } else if (is_integer(cast.dtype)) {
-    const Integer low = saturated(x.low, cast.dtype);
-    const Integer high = saturated(x.high, cast.dtype);
+    const Integer low = saturated(least_of(x).get(), cast.dtype);
+    const Integer high = saturated(greatest_of(x).get(), cast.dtype);
     set_range(out, x.may_be_nan ? std::min<Integer>(low, 0) : low,
               x.may_be_nan ? std::max<Integer>(high, 0) : high);
   } else if (cast.mode == Cast::Mode::carrying) {

@@ -13,37 +13,56 @@ using spec::UnaryRecord;
 /// Reducing an argument modulo pi takes as many bits as its exponent says.
 constexpr mpfr_exp_t largest_periodic_exponent = 1 << 16;
 
-/// Includes a value that `compute(result, MPFR_RNDD)` rounds correctly, at the cost of one call.
+/// Includes a value that `compute(result, MPFR_RNDD)` rounds correctly, at the cost of one call. A `limit` is
+/// approached by other values that the caller includes, and is not taken.
 template <class Compute>
-void include_value(Interval& out, const Compute& compute) {
+void include_value(Interval& out, const Compute& compute, bool limit = false) {
   Scratch value(out.precision());
-  const int ternary = compute(value.low, MPFR_RNDD);
+  const bool rounded = compute(value.low, MPFR_RNDD) != 0;
   mpfr_set(value.high, value.low, MPFR_RNDN);
-  if (ternary != 0) mpfr_nextabove(value.high);
-  include(out, value.low, value.high);
+  if (rounded) mpfr_nextabove(value.high);
+  set_open(value, rounded || limit, rounded || limit);
+  include(out, value.lower(), value.upper());
   out.may_be_nan = out.may_be_nan || value.is_nan();
 }
 
-/// Includes the function's values at both arguments, of which the first is the smaller.
-void include_between(Interval& out, const UnaryRecord& function, mpfr_srcptr at_least, mpfr_srcptr at_most) {
+/// Includes the values between two arguments, of which the first gives the smaller. If one is open, the
+/// function is strictly monotonic there.
+void include_between(Interval& out, const UnaryRecord& function, End at_least, End at_most) {
   const auto compute = function.definition.real;
-  if (!function.definition.only_bounds && !precedes(at_least, at_most) && !precedes(at_most, at_least)) {
-    return include_value(out,
-                         [&](mpfr_ptr y, mpfr_rnd_t direction) { return compute(y, at_least, direction); });
+  const bool only_bounds = function.definition.only_bounds;
+  if (!only_bounds && !precedes(at_least.at, at_most.at) && !precedes(at_most.at, at_least.at)) {
+    return include_value(
+        out, [&](mpfr_ptr y, mpfr_rnd_t direction) { return compute(y, at_least.at, direction); });
   }
+  const auto write_end = [&](mpfr_ptr bound, End x, mpfr_rnd_t direction) {
+    const bool rounded = compute(bound, x.at, direction) != 0;
+    // The sigmoid is irrational but at the zeros and infinities.
+    return x.open || (only_bounds ? mpfr_regular_p(x.at) : rounded);
+  };
   Scratch range(out.precision());
-  compute(range.low, at_least, MPFR_RNDD);
-  compute(range.high, at_most, MPFR_RNDU);
-  include(out, range.low, range.high);
+  const bool low_open = write_end(range.low, at_least, MPFR_RNDD);
+  set_open(range, low_open, write_end(range.high, at_most, MPFR_RNDU));
+  include(out, range.lower(), range.upper());
+}
+
+void include_steps(Interval& out, const UnaryRecord& function, const Part& x) {
+  // The jumps are at multiples of 1/2, which a large end's precision cannot all hold.
+  const auto inside = [](End end, mpfr_rnd_t direction) {
+    const bool large = mpfr_regular_p(end.at) && mpfr_get_exp(end.at) >= mpfr_get_prec(end.at);
+    return Inside({end.at, end.open && !large}, direction);
+  };
+  include_between(out, function, {inside(x.low, MPFR_RNDU).get()}, {inside(x.high, MPFR_RNDD).get()});
 }
 
 void include_monotonic(Interval& out, const UnaryRecord& function, Part x, bool falling) {
+  if (function.is_step_function()) return include_steps(out, function, x);
   const Real first(53, function.reals.low);
   const Real last(53, function.reals.high);
-  out.may_be_nan = out.may_be_nan || precedes(x.low, first) || precedes(last, x.high);
-  if (precedes(x.low, first)) x.low = first;
-  if (precedes(last, x.high)) x.high = last;
-  if (precedes(x.high, x.low)) return;
+  out.may_be_nan = out.may_be_nan || precedes(x.low.at, first) || precedes(last, x.high.at);
+  if (precedes(x.low.at, first)) x.low = {first};
+  if (precedes(last, x.high.at)) x.high = {last};
+  if (is_below(x.high, x.low)) return;
   include_between(out, function, falling ? x.high : x.low, falling ? x.low : x.high);
 }
 
@@ -59,25 +78,26 @@ bool slope_is_negative(Curve curve, mpfr_srcptr x) {
 }
 
 void include_periodic(Interval& out, const UnaryRecord& function, Part x) {
-  out.may_be_nan = out.may_be_nan || mpfr_inf_p(x.outer());
-  if (mpfr_inf_p(x.inner())) return;
+  out.may_be_nan = out.may_be_nan || x.outer().reaches_infinity();
+  if (mpfr_inf_p(x.inner().at)) return;
   const double reach = function.curve == Curve::tangent ? HUGE_VAL : 1;
-  const Real bottom(2, -reach);
-  const Real top(2, reach);
+  const Real least(2, -reach);
+  const Real most(2, reach);
+  const End bottom{least}, top{most};
   Real width(8);
-  mpfr_sub(width, x.high, x.low, MPFR_RNDU);
+  mpfr_sub(width, x.high.at, x.low.at, MPFR_RNDU);
   // Below a width of pi, the slope changes its sign at most once.
-  if (!is_reducible(x.outer()) || mpfr_cmp_ui(width, 3) > 0) return include(out, bottom, top);
+  if (!is_reducible(x.outer().at) || mpfr_cmp_ui(width, 3) > 0) return include(out, bottom, top);
   if (mpfr_zero_p(width)) return include_between(out, function, x.low, x.low);
 
-  const bool falling = slope_is_negative(function.curve, x.low);
-  if (falling == slope_is_negative(function.curve, x.high)) {
+  const bool falling = slope_is_negative(function.curve, x.low.at);
+  if (falling == slope_is_negative(function.curve, x.high.at)) {
     const bool swapped = falling && function.curve != Curve::tangent;
     return include_between(out, function, swapped ? x.high : x.low, swapped ? x.low : x.high);
   }
   if (function.curve == Curve::tangent) return include(out, bottom, top);
-  include_between(out, function, x.low, x.low);
-  include_between(out, function, x.high, x.high);
+  include_between(out, function, {x.low.at}, {x.low.at});
+  include_between(out, function, {x.high.at}, {x.high.at});
   include(out, falling ? bottom : top, falling ? bottom : top);
 }
 
@@ -114,7 +134,7 @@ void map_real(Interval& out, Unary function, const Interval& x) {
       break;
     case Curve::nan_test: set_truth(out, !x.is_nan(), x.may_be_nan); break;
     case Curve::infinity_test:
-      set_truth(out, !(x.is_point() && mpfr_inf_p(x.low)), mpfr_inf_p(x.low) || mpfr_inf_p(x.high));
+      set_truth(out, !(x.is_point() && mpfr_inf_p(x.low)), x.reaches_infinity());
       break;
     case Curve::complement: set_unknown(out);  // it depends on the dtype, which `map` has
   }
@@ -127,7 +147,7 @@ void raise(Interval& out, const Interval& base, const Interval& exponent) {
   const Real one(2, 1);
   const bool base_is_one = base.is_point() && base.contains(1);
   if ((base.may_be_nan && exponent.contains(0)) || (exponent.may_be_nan && base.contains(1))) {
-    include(out, one, one);
+    include(out, {one}, {one});
   }
   out.may_be_nan = (base.may_be_nan && !exponent.is_zero()) || (exponent.may_be_nan && !base_is_one);
   if (exponent.is_nan()) return;
@@ -135,17 +155,21 @@ void raise(Interval& out, const Interval& base, const Interval& exponent) {
   // On each side of zero pow is monotonic in either operand, so its extremes are at the corners.
   const bool one_exponent = mpfr_equal_p(exponent.low, exponent.high) != 0;
   for (const Part& part : Parts(base)) {
-    if (part.is_negative()) {
-      const bool whole = may_be_whole(exponent);
-      if (whole && !one_exponent) return set_unknown(out);
-      if (!whole && !mpfr_equal_p(part.low, part.high)) out.may_be_nan = true;
-    }
-    for (const mpfr_srcptr x : {part.low, part.high}) {
-      for (const mpfr_srcptr y : {mpfr_srcptr{exponent.low}, mpfr_srcptr{exponent.high}}) {
-        include_value(out, [&](mpfr_ptr z, mpfr_rnd_t direction) { return mpfr_pow(z, x, y, direction); });
+    const bool one_base = mpfr_equal_p(part.low.at, part.high.at) != 0;
+    const bool defined = !part.is_negative() || may_be_whole(exponent);
+    if (part.is_negative() && defined && !one_exponent) return set_unknown(out);
+    if (!defined && !one_base) out.may_be_nan = true;
+    const bool moves_with_base = defined && one_exponent && mpfr_regular_p(exponent.low);
+    const bool moves_with_exponent =
+        defined && one_base && mpfr_regular_p(part.low.at) && mpfr_cmp_ui(part.low.at, 1) != 0;
+    for (const End x : {part.low, part.high}) {
+      for (const End y : {exponent.lower(), exponent.upper()}) {
+        include_value(
+            out, [&](mpfr_ptr z, mpfr_rnd_t direction) { return mpfr_pow(z, x.at, y.at, direction); },
+            (x.open && moves_with_base) || (y.open && moves_with_exponent));
         if (one_exponent) break;
       }
-      if (mpfr_equal_p(part.low, part.high)) break;
+      if (one_base) break;
     }
   }
 }

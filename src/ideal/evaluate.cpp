@@ -3,10 +3,10 @@
 #include "ideal/choices.hpp"
 #include "ideal/real_tensor.hpp"
 #include "ideal/scalar.hpp"
+#include "ideal/summation.hpp"
 #include "spec/heartbeat.hpp"
 #include "spec/spec.hpp"
 #include "spec/structure.hpp"
-#include "tensor/step_through.hpp"
 #include "tensor/views.hpp"
 
 namespace halfulp::ideal {
@@ -54,13 +54,13 @@ class Evaluation {
   }
 
   void operator()(const spec::Grouped& grouped) const {
-    const auto visit = [&, group = std::vector<spec::Element>(),
+    const auto visit = [&, group = std::vector<spec::Element>(), summation = Summation(),
                         values = std::vector<const Interval*>()](int64_t position) mutable {
       grouped.members(position, group);
       values.clear();
       for (const spec::Element& member : group) values.push_back(&at(member));
       Interval& out = out_[position];
-      if (!is_index(grouped.kind)) return reduce(out, grouped.kind, values);
+      if (!is_index(grouped.kind)) return reduce(out, grouped.kind, values, summation);
       const Places places = places_of_extreme(values, grouped.kind == Reduction::argmax);
       set_index(out, {grouped.index_of(group, places.first), grouped.index_of(group, places.last)});
     };
@@ -70,17 +70,22 @@ class Evaluation {
   void operator()(const spec::Contracted& contracted) const {
     spec::Heartbeat::share_out(size_, 8, [&](int64_t begin, int64_t end) {
       std::vector<spec::Factors> products;
-      Scratch term(bits_);
+      std::vector<const Interval*> terms;
+      std::optional<RealTensor> room;
+      Summation summation;
       for (int64_t position = begin; position < end; ++position) {
         contracted.terms(position, products);
-        Interval& out = out_[position];
-        set(out, products.empty() && in_.size() == 2 ? 0.0 : -0.0);
-        for (const spec::Factors& factors : products) {
+        if (!room || room->size() < std::ssize(products))
+          room.emplace(TensorType{f64, {std::ssize(products)}}, bits_);
+        terms.clear();
+        for (Interval* term = room->intervals(); const spec::Factors& factors : products) {
           spec::Heartbeat::step();
-          multiply(term, in_[0][factors.first], in_[1][factors.second]);
-          add(out, out, term);
+          multiply(*term, in_[0][factors.first], in_[1][factors.second]);
+          terms.push_back(term++);
         }
-        if (in_.size() > 2) add(out, out, in_[2][position]);
+        if (in_.size() > 2) terms.push_back(&in_[2][position]);
+        Interval& out = out_[position];
+        summation.add_up(out, terms);
         finish(out);
       }
     });
@@ -129,7 +134,8 @@ class Evaluation {
     out.origin = mixed(out.origin, x.origin);
   }
 
-  void reduce(Interval& out, Reduction kind, std::span<const Interval* const> values) const {
+  void reduce(Interval& out, Reduction kind, std::span<const Interval* const> values,
+              Summation& summation) const {
     Scratch spare(bits_);
     if (values.empty()) {
       const Tensor nothing = Tensor::filled({dtype_, {0}}, 0);
@@ -140,7 +146,11 @@ class Evaluation {
     // The mean of equal numbers keeps their origin, so that centring them gives exactly zero.
     const auto is_twin = [&](const Interval* value) { return !value->is_point() && are_twins(*value, out); };
     if (kind == Reduction::mean && std::all_of(values.begin(), values.end(), is_twin)) return;
-    for (const Interval* value : values.subspan(1)) combine(out, kind, *value, spare);
+    if (is_sum(kind)) {
+      summation.add_up(out, values);
+    } else {
+      for (const Interval* value : values.subspan(1)) combine(out, kind, *value, spare);
+    }
     if (kind == Reduction::mean) {
       Scratch count(bits_);
       set_integer(count, std::ssize(values));
@@ -233,12 +243,6 @@ RealTensor evaluate(const Primitive& primitive, std::span<const RealTensor> oper
   }
   std::visit(Evaluation(primitive, enclosed, out, bits), spec::structure_of(primitive, signature));
   return out.simplified();
-}
-
-RealTensor evaluate(const Program& program, std::span<const RealTensor> operands, int bits) {
-  return step_through(program, operands,
-                      [&](const Primitive& primitive, std::span<const RealTensor> inputs,
-                          const TensorType& type) { return evaluate(primitive, inputs, type, bits); });
 }
 
 }  // namespace halfulp::ideal

@@ -12,11 +12,22 @@ mpfr_srcptr zero(bool negative) {
   return negative ? minus : plus;
 }
 
-bool mirrors(mpfr_srcptr a, mpfr_srcptr b) {
-  return mpfr_signbit(a) != mpfr_signbit(b) && mpfr_cmpabs(a, b) == 0;
+}  // namespace
+
+bool Interval::is_within(mpfr_exp_t exponent) const {
+  const auto is_small = [&](mpfr_srcptr x) {
+    return mpfr_zero_p(x) || (mpfr_regular_p(x) && mpfr_get_exp(x) <= exponent);
+  };
+  return !may_be_nan && is_small(low) && is_small(high);
 }
 
-}  // namespace
+Inside::Inside(End end, mpfr_rnd_t direction) : end_(end.at) {
+  if (!end.open || mpfr_inf_p(end.at)) return;
+  Real& moved = moved_.emplace(mpfr_get_prec(end.at) + 1);
+  mpfr_set(moved, end.at, MPFR_RNDN);
+  (direction == MPFR_RNDU ? mpfr_nextabove : mpfr_nextbelow)(moved);
+  if (mpfr_zero_p(moved)) moved_.reset();  // MPFR has nothing between zero and its least number
+}
 
 Scratch::Scratch(mpfr_prec_t precision) : Interval{}, low_digits_(precision), high_digits_(precision) {
   *low = *static_cast<mpfr_ptr>(low_digits_);
@@ -26,6 +37,7 @@ Scratch::Scratch(mpfr_prec_t precision) : Interval{}, low_digits_(precision), hi
 void set(Interval& out, const Interval& x) {
   mpfr_set(out.low, x.low, MPFR_RNDD);
   mpfr_set(out.high, x.high, MPFR_RNDU);
+  set_open(out, x.low_open, x.high_open);
   out.origin = x.origin;
   out.may_be_nan = x.may_be_nan;
 }
@@ -33,40 +45,54 @@ void set(Interval& out, const Interval& x) {
 void set(Interval& out, double value) {
   mpfr_set_d(out.low, value, MPFR_RNDD);
   mpfr_set(out.high, out.low, MPFR_RNDU);
+  set_open(out, false, false);
   out.origin = 0;
   out.may_be_nan = std::isnan(value);
   name_if_point(out);
 }
 
+void set_between(Interval& out, double low, double high, bool may_be_nan) {
+  mpfr_set_d(out.low, low, MPFR_RNDD);
+  mpfr_set_d(out.high, high, MPFR_RNDU);
+  set_open(out, false, false);
+  out.may_be_nan = may_be_nan;
+}
+
 void set_integers(Interval& out, std::int64_t low, std::int64_t high) {
   mpfr_set_sj(out.low, low, MPFR_RNDD);
   mpfr_set_sj(out.high, high, MPFR_RNDU);
+  set_open(out, false, false);
   out.may_be_nan = false;
 }
 
 void set_empty(Interval& out) {
   mpfr_set_nan(out.low);
   mpfr_set_nan(out.high);
+  set_open(out, false, false);
   out.origin = 0;
   out.may_be_nan = false;
 }
 
 void set_unknown(Interval& out) {
-  mpfr_set_inf(out.low, -1);
-  mpfr_set_inf(out.high, 1);
+  set_between(out, -HUGE_VAL, HUGE_VAL, true);
   out.origin = fresh_origin();
-  out.may_be_nan = true;
 }
 
-void include(Interval& out, mpfr_srcptr low, mpfr_srcptr high) {
-  if (mpfr_nan_p(low)) return;
+void include(Interval& out, End low, End high) {
+  if (mpfr_nan_p(low.at)) return;
   const bool empty = out.is_nan();
-  if (empty || precedes(low, out.low)) mpfr_set(out.low, low, MPFR_RNDD);
-  if (empty || precedes(out.high, high)) mpfr_set(out.high, high, MPFR_RNDU);
+  if (empty || precedes(low.at, out.low) || (!low.open && !precedes(out.low, low.at))) {
+    mpfr_set(out.low, low.at, MPFR_RNDD);
+    out.low_open = low.open;
+  }
+  if (empty || precedes(out.high, high.at) || (!high.open && !precedes(high.at, out.high))) {
+    mpfr_set(out.high, high.at, MPFR_RNDU);
+    out.high_open = high.open;
+  }
 }
 
 void include(Interval& out, const Interval& x) {
-  include(out, x.low, x.high);
+  include(out, x.lower(), x.upper());
   out.origin = mixed(out.origin, x.origin);
   out.may_be_nan = out.may_be_nan || x.may_be_nan;
 }
@@ -74,10 +100,10 @@ void include(Interval& out, const Interval& x) {
 Parts::Parts(const Interval& x) {
   if (x.is_nan()) return;
   if (x.has_one_sign()) {
-    parts_[count_++] = {x.low, x.high};
+    parts_[count_++] = {x.lower(), x.upper()};
   } else {
-    parts_[count_++] = {x.low, zero(true)};
-    parts_[count_++] = {zero(false), x.high};
+    parts_[count_++] = {x.lower(), {zero(true)}};
+    parts_[count_++] = {{zero(false)}, x.upper()};
   }
 }
 
@@ -97,11 +123,6 @@ void name_if_point(Interval& x) {
     }
   }
   x.origin = digest << 1 | (mpfr_signbit(x.low) ? 1 : 0);
-}
-
-bool are_opposites(const Interval& a, const Interval& b) {
-  return (a.origin ^ b.origin) == 1 && !a.may_be_nan && !b.may_be_nan && mirrors(a.low, b.high) &&
-         mirrors(a.high, b.low);
 }
 
 }  // namespace halfulp::ideal

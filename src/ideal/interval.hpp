@@ -2,12 +2,29 @@
 
 #include <array>
 #include <cstdint>
+#include <optional>
+
+#include <halfulp/primitive.hpp>
 
 #include "spec/multiprecision.hpp"
 
 namespace halfulp::ideal {
 
 using spec::Real;
+
+/// One end of an interval. If it is open, no value equals it.
+struct End {
+  mpfr_srcptr at;
+  bool open = false;
+
+  /// An open end at infinity bounds finite numbers that are beyond MPFR's range.
+  bool reaches_infinity() const { return mpfr_inf_p(at) && !open; }
+};
+
+/// Whether all that ends at `high` is numerically less than all that starts at `low`.
+inline bool is_below(End high, End low) {
+  return (high.open || low.open ? mpfr_lessequal_p(high.at, low.at) : mpfr_less_p(high.at, low.at)) != 0;
+}
 
 /// What is known of one element: it lies in [low, high] or, if `may_be_nan`, is a NaN. The order is IEEE's
 /// total one, so the bounds may be infinite and -0 lies below +0. An element that is surely a NaN has NaN
@@ -17,18 +34,27 @@ struct Interval {
   /// A digest of the expression that the element stands for. See `are_twins`.
   std::uint64_t origin;
   bool may_be_nan;
+  /// Open ends tell 1 - tiny from 1 at any precision, even where tiny underflows in MPFR. Whoever writes a
+  /// bound must set these too, with `set_open`.
+  bool low_open, high_open;
 
+  End lower() const { return {low, low_open}; }
+  End upper() const { return {high, high_open}; }
   mpfr_prec_t precision() const { return mpfr_get_prec(low); }
   bool is_nan() const { return mpfr_nan_p(low) != 0; }
-  bool is_finite() const { return !may_be_nan && !mpfr_inf_p(low) && !mpfr_inf_p(high); }
+  bool reaches_infinity() const { return lower().reaches_infinity() || upper().reaches_infinity(); }
+  bool is_finite() const { return !may_be_nan && !reaches_infinity(); }
   bool has_one_sign() const { return mpfr_signbit(low) == mpfr_signbit(high); }
   /// One value, the sign of a zero included.
   bool is_point() const { return !may_be_nan && has_one_sign() && mpfr_equal_p(low, high) != 0; }
   bool is_zero() const { return !may_be_nan && mpfr_zero_p(low) && mpfr_zero_p(high); }
   /// Numerically: either zero counts for the other.
   bool contains(long value) const {
-    return !is_nan() && mpfr_cmp_si(low, value) <= 0 && mpfr_cmp_si(high, value) >= 0;
+    return !is_nan() && (low_open ? mpfr_cmp_si(low, value) < 0 : mpfr_cmp_si(low, value) <= 0) &&
+           (high_open ? mpfr_cmp_si(high, value) > 0 : mpfr_cmp_si(high, value) >= 0);
   }
+  /// Whether both bounds are less than 2^exponent in magnitude.
+  bool is_within(mpfr_exp_t exponent) const;
 };
 
 /// An interval with digits of its own.
@@ -40,14 +66,45 @@ class Scratch : public Interval {
   Real low_digits_, high_digits_;
 };
 
+/// Stands for an end in a step function. At an open end it is a number just inside, with one more bit, so it
+/// is past any jump at the end and short of any other that the end's precision can hold.
+class Inside {
+ public:
+  /// `direction` is MPFR_RNDU from a lower end, and MPFR_RNDD from an upper one.
+  Inside(End end, mpfr_rnd_t direction);
+  mpfr_srcptr get() const { return moved_ ? static_cast<mpfr_srcptr>(*moved_) : end_; }
+
+ private:
+  mpfr_srcptr end_;
+  std::optional<Real> moved_;
+};
+
+inline Inside least_of(const Interval& x) { return {x.lower(), MPFR_RNDU}; }
+inline Inside greatest_of(const Interval& x) { return {x.upper(), MPFR_RNDD}; }
+
+/// Whether some number is in both.
+inline bool overlap(const Interval& a, const Interval& b) {
+  return !a.is_nan() && !b.is_nan() && !is_below(a.upper(), b.lower()) && !is_below(b.upper(), a.lower());
+}
+
 /// Strictly, in the total order.
 inline bool precedes(mpfr_srcptr a, mpfr_srcptr b) {
   if (mpfr_zero_p(a) && mpfr_zero_p(b)) return mpfr_signbit(a) && !mpfr_signbit(b);
   return mpfr_less_p(a, b) != 0;
 }
 
+/// An open end at zero takes the sign of the numbers beside it.
+inline void set_open(Interval& x, bool low, bool high) {
+  x.low_open = low;
+  x.high_open = high;
+  if (low && mpfr_zero_p(x.low)) mpfr_set_zero(x.low, 1);
+  if (high && mpfr_zero_p(x.high)) mpfr_set_zero(x.high, -1);
+}
+
 void set(Interval& out, const Interval& x);
 void set(Interval& out, double value);
+/// With closed ends.
+void set_between(Interval& out, double low, double high, bool may_be_nan);
 void set_integers(Interval& out, std::int64_t low, std::int64_t high);
 /// No value at all, for `include` to start from.
 void set_empty(Interval& out);
@@ -55,16 +112,16 @@ void set_empty(Interval& out);
 void set_unknown(Interval& out);
 
 /// Widens `out` to hold these too. NaN bounds add nothing.
-void include(Interval& out, mpfr_srcptr low, mpfr_srcptr high);
+void include(Interval& out, End low, End high);
 void include(Interval& out, const Interval& x);
 
 /// A stretch of numbers that share their sign bit.
 struct Part {
-  mpfr_srcptr low, high;
+  End low, high;
 
-  bool is_negative() const { return mpfr_signbit(low) != 0; }
-  mpfr_srcptr inner() const { return is_negative() ? high : low; }
-  mpfr_srcptr outer() const { return is_negative() ? low : high; }
+  bool is_negative() const { return mpfr_signbit(low.at) != 0; }
+  End inner() const { return is_negative() ? high : low; }
+  End outer() const { return is_negative() ? low : high; }
 };
 
 /// The numbers of an interval, cut between -0 and +0.
@@ -90,6 +147,14 @@ inline std::uint64_t mixed(std::uint64_t origin, std::uint64_t more) {
   return bits ^ bits >> 30;
 }
 
+inline std::uint64_t origin_of(primitive::Binary function, std::uint64_t a, std::uint64_t b) {
+  return mixed(mixed(static_cast<std::uint64_t>(function), a), b);
+}
+
+inline std::uint64_t commuting_origin_of(primitive::Binary function, std::uint64_t a, std::uint64_t b) {
+  return a < b ? origin_of(function, a, b) : origin_of(function, b, a);
+}
+
 /// An origin that no other element has.
 std::uint64_t fresh_origin();
 
@@ -97,13 +162,9 @@ std::uint64_t fresh_origin();
 void name_if_point(Interval& x);
 
 /// Whether both are the same expression, and so the same number. To be misled, the digests of two expressions
-/// would have to collide, and their bounds agree to the last bit as well.
+/// would have to collide, and their intervals overlap as well.
 inline bool are_twins(const Interval& a, const Interval& b) {
-  return a.origin == b.origin && !a.may_be_nan && !b.may_be_nan && mpfr_equal_p(a.low, b.low) &&
-         mpfr_equal_p(a.high, b.high);
+  return a.origin == b.origin && !a.may_be_nan && !b.may_be_nan && overlap(a, b);
 }
-
-/// Whether one is the negation of the other's expression.
-bool are_opposites(const Interval& a, const Interval& b);
 
 }  // namespace halfulp::ideal

@@ -7,8 +7,6 @@
 
 #include <halfulp/primitive.hpp>
 
-#include "tensor/program.hpp"
-
 // The meaning of each primitive in real arithmetic, on enclosures.
 namespace halfulp::ideal {
 
@@ -51,6 +49,5 @@ class RealTensor {
 /// Encloses the primitive's real-number result, working with `bits` bits, as the operands did.
 RealTensor evaluate(const Primitive& primitive, std::span<const RealTensor> operands,
                     const TensorType& result, int bits);
-RealTensor evaluate(const Program& program, std::span<const RealTensor> operands, int bits);
 
 }  // namespace halfulp::ideal

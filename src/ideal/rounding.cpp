@@ -18,23 +18,25 @@ constexpr double nan = std::numeric_limits<double>::quiet_NaN();
 constexpr int most_bits = 1 << 20;
 
 /// The bits that every value in `x` rounds to.
-std::optional<std::uint64_t> decided_bits(const Interval& x, DType dtype) {
+std::optional<std::uint64_t> decided_bits(const Interval& x, DType dtype, bool last) {
   if (!is_floating(dtype)) {
     return x.is_point() ? std::optional(spec::integer_bits(integer_of(x.low), dtype)) : std::nullopt;
   }
-  const double low = spec::rounded(x.low, dtype);
-  const double high = spec::rounded(x.high, dtype);
+  const double low = spec::rounded(least_of(x).get(), dtype);
+  const double high = spec::rounded(greatest_of(x).get(), dtype);
   // A NaN here is also overflow in a format with no infinity.
   if (x.is_nan() || (std::isnan(low) && std::isnan(high) && x.has_one_sign()))
     return encode_float(nan, dtype);
-  // Between underflows on both sides, the upper bound is +0.
-  if (!x.may_be_nan && low == high) return encode_float(high, dtype);
-  return std::nullopt;
+  if (x.may_be_nan || low != high) return std::nullopt;
+  if (std::signbit(low) == std::signbit(high)) return encode_float(high, dtype);
+  // An f64 waits for the next precision, at which no tiny product has been given up on.
+  const bool is_zero = last || x.precision() >= (dtype == f64 ? bits_for_tiny_products : bits_for_zero);
+  return is_zero ? std::optional(encode_float(0, dtype)) : std::nullopt;
 }
 
 }  // namespace
 
-Rounded round(const RealTensor& x, const Rounded* earlier) {
+Rounded round(const RealTensor& x, const Rounded* earlier, bool last) {
   if (earlier != nullptr && !earlier->doubt) return *earlier;
   if (x.known() != nullptr) return {*x.known()};
 
@@ -49,7 +51,7 @@ Rounded round(const RealTensor& x, const Rounded* earlier) {
     const Interval& element = elements[i];
     const bool settled = earlier != nullptr && earlier->doubt->undecided.bits_at(i) == 0;
     const std::optional<std::uint64_t> bits =
-        settled ? earlier->values.bits_at(i) : decided_bits(element, type.dtype);
+        settled ? earlier->values.bits_at(i) : decided_bits(element, type.dtype, last);
     if (bits) {
       values.set_bits(i, *bits);
     } else if (is_floating(type.dtype)) {

@@ -19,8 +19,14 @@ struct Rounded {
   std::optional<Doubt> doubt;  ///< empty if every element is decided
 };
 
-/// Keeps what `earlier`, from the same tensor at a lower precision, has decided. It may be null.
-Rounded round(const RealTensor& x, const Rounded* earlier = nullptr);
+/// From this precision on, an interval that underflows on both sides of zero is taken to be +0.
+inline constexpr int bits_for_zero = 511;
+/// Below this precision, a narrow composite does not resolve the tiny elements of its matrix products.
+inline constexpr int bits_for_tiny_products = 1023;
+
+/// Keeps what `earlier`, from the same tensor at a lower precision, has decided. It may be null. The `last`
+/// precision counts as at least `bits_for_zero`.
+Rounded round(const RealTensor& x, const Rounded* earlier = nullptr, bool last = false);
 
 /// The working precisions to try in turn, the last being `max_bits`. Refuses one out of range.
 std::vector<int> precisions(int max_bits);

@@ -1,6 +1,7 @@
 #include "ideal/scalar.hpp"
 
 #include "ideal/choices.hpp"
+#include "ideal/summation.hpp"
 #include "support/defined.hpp"
 
 namespace halfulp::test {
@@ -15,19 +16,23 @@ constexpr int bits = 127;
 struct Span {
   std::size_t first, last;
   bool with_nan;
+  bool low_open = false, high_open = false;
 
   bool is_point(const std::vector<double>& grid) const {
     return first == last && (first + 1 == grid.size() || !with_nan);
   }
   std::vector<std::size_t> places(const std::vector<double>& grid) const {
     std::vector<std::size_t> all;
-    for (std::size_t i = first; i <= last; ++i) all.push_back(i);
+    for (std::size_t i = first; i <= last; ++i) {
+      if (!(low_open && grid[i] == grid[first]) && !(high_open && grid[i] == grid[last])) all.push_back(i);
+    }
     if (with_nan) all.push_back(grid.size() - 1);
     return all;
   }
   void enclose(Interval& out, const std::vector<double>& grid) const {
     mpfr_set_d(out.low, grid[first], MPFR_RNDN);
     mpfr_set_d(out.high, grid[last], MPFR_RNDN);
+    set_open(out, low_open, high_open);
     out.may_be_nan = with_nan;
     out.origin = fresh_origin();
   }
@@ -39,6 +44,8 @@ std::vector<Span> spans_of(const std::vector<double>& grid) {
     for (std::size_t last = first; last + 1 < grid.size(); ++last) {
       spans.push_back({first, last, false});
       if (last <= first + 1) spans.push_back({first, last, true});
+      if (last < first + 2 || last > first + 3) continue;
+      for (const int open : {1, 2, 3}) spans.push_back({first, last, false, open % 2 == 1, open >= 2});
     }
   }
   return spans;
@@ -124,6 +131,65 @@ TEST(Intervals, ArithmeticHoldsEveryResultAndIsTightOnPoints) {
   }
 }
 
+// A result that is rounded to f64 cannot show whether an end is wrongly open, so these compare with the
+// interval of each point, which the tests above hold to `spec`.
+TEST(Intervals, NoOpenEndExcludesAResult) {
+  const spec::MpfrScope scope;
+  const std::vector<double> grid{-inf, -1e30, -2, -1, -0.5, -0.0, 0, 0.5, 1, 2, 1e30, inf, nan};
+  const std::vector<Span> spans = spans_of(grid);
+  std::mt19937_64 random(6);
+  Scratch a(bits), b(bits), y(bits);
+  Scratch left(2 * bits), right(2 * bits), point(2 * bits);
+  for (int trial = 0; trial < 60000; ++trial) {
+    const Span &first = spans[random() % spans.size()], &second = spans[random() % spans.size()];
+    first.enclose(a, grid);
+    second.enclose(b, grid);
+    const bool unary = trial % 3 == 0;
+    const auto f = static_cast<Unary>(random() % static_cast<int>(Unary::invert));
+    const auto g = static_cast<Binary>(random() % static_cast<int>(Binary::bit_and));
+    unary ? map_real(y, f, a) : zip_real(y, g, a, b);
+    for (const std::size_t i : first.places(grid)) {
+      for (const std::size_t j : second.places(grid)) {
+        set(left, grid[i]);
+        set(right, grid[j]);
+        unary ? map_real(point, f, left) : zip_real(point, g, left, right);
+        ASSERT_TRUE(point.is_nan() ? y.may_be_nan : overlap(point, y))
+            << (unary ? name_of(f) : name_of(g)) << " at " << grid[i] << ", " << grid[j];
+        if (unary) break;
+      }
+    }
+  }
+}
+
+TEST(Intervals, ASumHoldsEveryResultAndLosesNothingOfPoints) {
+  const spec::MpfrScope scope;
+  const std::vector<double> grid{-inf, -0x1p200, -1, -0x1p-200, -0.0, 0, 0x1p-200, 1, 0x1p200, inf, nan};
+  const std::vector<Span> spans = spans_of(grid);
+  std::mt19937_64 random(7);
+  const RealTensor line({f64, {5}}, bits);
+  Scratch y(bits), term(8 * bits), total(8 * bits);
+  Summation summation;
+  for (int trial = 0; trial < 20000; ++trial) {
+    std::vector<const Interval*> terms;
+    set(total, -0.0);
+    for (const std::size_t count = 1 + random() % 5; terms.size() < count;) {
+      const Span& span = spans[random() % spans.size()];
+      const std::vector<std::size_t> places = span.places(grid);
+      if (places.empty() || (!span.is_point(grid) && (trial % 2 == 0 || random() % 8 != 0))) continue;
+      Interval& next = line.intervals()[terms.size()];
+      span.enclose(next, grid);
+      name_if_point(next);
+      terms.push_back(&next);
+      set(term, grid[places[random() % places.size()]]);
+      add(total, total, term);
+    }
+    summation.add_up(y, terms);
+    const double right = Hull(total).low;
+    ASSERT_TRUE(trial % 2 == 0 ? Hull(y).is_just(right) : Hull(y).holds(right)) << trial;
+    ASSERT_TRUE(total.is_nan() || overlap(total, y)) << trial;
+  }
+}
+
 TEST(Intervals, BoundsAtTheEndsOfTheExponentRangeGiveOrderedResults) {
   const spec::MpfrScope scope;
   const RealTensor extremes({f64, {16}}, bits);
@@ -134,7 +200,10 @@ TEST(Intervals, BoundsAtTheEndsOfTheExponentRangeGiveOrderedResults) {
     map_real(all[i], Unary::exp, y);
     negate(all[i + 8], all[i]);
   }
-  for (Interval& x : all.subspan(2, 4)) mpfr_set(x.high, x.low, MPFR_RNDN);
+  for (Interval& x : all.subspan(2, 4)) {
+    mpfr_set(x.high, x.low, MPFR_RNDN);
+    set_open(x, false, false);
+  }
   const auto is_ordered = [&] { return y.is_nan() ? y.may_be_nan : mpfr_lessequal_p(y.low, y.high) != 0; };
   for (const Interval& a : all) {
     for (int f = 0; f < static_cast<int>(Unary::invert); ++f) {
@@ -209,6 +278,7 @@ TEST(Intervals, ChoicesHoldEveryOutcomeAndAreDecidedOnPoints) {
       if (!span.is_point(grid) && (points || random() % 4 != 0)) continue;
       span.enclose(line.intervals()[values.size()], grid);
       const std::vector<std::size_t> places = span.places(grid);
+      if (places.empty()) continue;
       values.push_back(grid[places[random() % places.size()]]);
     }
     const auto expect = [&](const Places& places, std::int64_t right) {

@@ -109,10 +109,30 @@ TEST(RealTensors, AnOpenIndexReachesEveryElementThatItCouldName) {
   EXPECT_TRUE(std::isnan(risky.doubt->lower.item()));
 }
 
-TEST(RealTensors, UnderflowOnBothSidesIsPositiveZero) {
+TEST(RealTensors, ASumIsTheTwinOfItsAdditionsAndOppositeTermsCancel) {
+  const TensorType one{f32, {1}};
+  const RealTensor a = roots({2}), b = roots({3}), c = roots({5});
+  const RealTensor chain = real(Zip{Binary::add}, {real(Zip{Binary::add}, {a, b}), c});
+  EXPECT_FALSE(round(equal(real(AddAll{}, {a, b, RealTensor(row({0})), c}, one), chain)).doubt);
+  const RealTensor rest = real(AddAll{}, {a, b, c, real(Map{Unary::neg}, {chain}), roots({7})}, one);
+  EXPECT_FALSE(round(equal(rest, roots({7}))).doubt);
+}
+
+TEST(RealTensors, UnderflowOnBothSidesIsPositiveZeroOnlyAtAHighOrTheLastPrecision) {
   const RealTensor nothing = real(Zip{Binary::sub}, {blurred({2}), RealTensor(row({2}))});
-  EXPECT_TRUE(same_bits(round(nothing).values, row({0})));
-  EXPECT_TRUE(round(nothing.retyped({f64, {1}})).doubt);
+  EXPECT_TRUE(round(nothing).doubt);
+  EXPECT_TRUE(same_bits(round(nothing, nullptr, true).values, row({0})));
+  EXPECT_TRUE(round(nothing.retyped({f64, {1}}), nullptr, true).doubt);
+}
+
+TEST(RealTensors, ATieLessSomethingBeyondMpfrsRangeIsDecided) {
+  const RealTensor tiny = real(Map{Unary::exp}, {RealTensor(row({-3e38, -3e38, -1e4}))});
+  const RealTensor ties(row({0, 1 + 0x3p-24, 1 + 0x3p-24}, f64));
+  const Rounded got = round(real(Zip{Binary::sub}, {ties, tiny}));
+  EXPECT_TRUE(same_bits(got.values, row({-0.0, 1 + 0x1p-23, 1 + 0x1p-23})));
+  EXPECT_EQ(round(real(Map{Unary::ceil}, {tiny})).values.values(), (List{1, 1, 1}));
+  EXPECT_EQ(round(real(Map{Unary::floor}, {real(Map{Unary::neg}, {tiny})})).values.values(),
+            (List{-1, -1, -1}));
 }
 
 TEST(RealTensors, PrecisionDoublesUpToTheCap) {
