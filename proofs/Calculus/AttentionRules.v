@@ -180,11 +180,10 @@ Section AnyExtents.
       eapply implements_by_rule; [apply derivative_of_attention|intros ?x ?Hx|intros ?g ?x ?Hx; each_operand];
       each_element; cbv [means attention_with attention attention_rule]; unfold_layout;
       lazymatch goal with Hx : allowed _ ?x |- _ =>
-        eapply is_eq; [read_with ltac:(fun _ => read_the_weights scale seen x Hx)|]; cbv beta iota;
-        apply sum_ext; intros ? ?;
-        try (centre_once ltac:(first [apply softmax_adds_up, Hs | apply masked_softmax_adds_up, Hx;
-          assumption]);
-             rewrite Rminus_0_r)
+        eapply is_eq; [read_with ltac:(fun _ => read_the_centring
+          ltac:(fun _ => read_the_weights scale seen x Hx)
+          ltac:(fun _ => first [apply softmax_adds_up, Hs | apply masked_softmax_adds_up, Hx; assumption]))|];
+        cbv beta iota; apply sum_ext; intros ? ?
       end;
       rewrite ?unseen_weight_is_zero; reflexivity
     end.

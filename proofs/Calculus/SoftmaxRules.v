@@ -14,10 +14,19 @@ Proof.
   rewrite exp_plus, exp_Ropp. field. lra.
 Qed.
 
-Lemma centred_twice n g y : sum n y = 1 -> sum n (fun j => (g j - dot n g y) * y j) = 0.
+(** The weights add up to 1, so whatever is first subtracted from the cotangent will do. *)
+Lemma is_centred n (Near : nat -> test) (G Y : nat -> number) lowest Own g y own :
+  (0 < n)%nat -> is Own own -> (forall j, (j < n)%nat -> is (G j) (g j)) ->
+  (forall j, (j < n)%nat -> is (Y j) (y j)) -> (forall j, defined (Y j) -> decided (Near j)) -> sum n y = 1 ->
+  let shift := max_ n (fun j => where_ (Near j) (G j) (exactly lowest)) in
+  is (sub_ (sub_ Own shift) (sum_ n (fun j => mul_ (sub_ (G j) shift) (Y j)))) (own - dot n g y).
 Proof.
-  intros H. rewrite (sum_ext _ _ (fun j => g j * y j + - dot n g y * y j)), sum_plus, sum_scale, H
-    by (intros; ring).
+  intros Hn HOwn HG HY HNear Hone shift.
+  assert (exists c, is shift c) as [c Hc].
+  { eexists. split; [|reflexivity]. split; [easy|]. intros j Hj. split; [now apply HNear, HY|].
+    destruct holds; [now apply HG|exact I]. }
+  clearbody shift. read_term.
+  rewrite (sum_ext _ _ (fun j => g j * y j + - c * y j)), sum_plus, sum_scale, Hone by (intros; ring).
   unfold dot. ring.
 Qed.
 
@@ -64,10 +73,15 @@ Proof.
   read_term; [apply Rgt_not_eq, (sum_exp_positive n (fun j => x j - top) Hn)|apply softmax_shifted, Hn].
 Qed.
 
-(** Drops the second centring of a cotangent, given that the weights add up to 1. *)
-Ltac centre_once adds_up :=
-  match goal with |- context [sum ?n (fun j => (@?g j - ?mean) * @?y j)] =>
-    replace (sum n (fun j => (g j - mean) * y j)) with 0 by (symmetry; apply (centred_twice n g y); adds_up)
+(** Reads a centred cotangent, or else tries [special], which must know the weights. *)
+Ltac read_the_centring special adds_up :=
+  lazymatch goal with
+  | |- is (sub_ (sub_ ?Own (max_ ?n (fun j => where_ (@?Near j) (@?G j) (exactly ?lowest))))
+                (sum_ _ (fun j => mul_ _ (@?Y j)))) _ =>
+      eapply (is_centred n Near G Y lowest Own);
+      [now auto|read_with special|read_with special|read_with special|
+       intros ? [Hpower _]; exact (conj I Hpower)|adds_up tt]
+  | _ => special tt
   end.
 
 Section AnyExtents.
@@ -81,10 +95,10 @@ Section AnyExtents.
       [now apply derivative_on_a_row with (1 := softmax_pullback n (Hs O))|intros x Hx|intros g x Hx;
         each_operand];
       each_element; cbn [means on_a_row]; unfold_layout;
-      (eapply is_eq; [read_with ltac:(fun _ => lazymatch goal with |- is (div_ _ _) _ =>
-                        now apply (is_softmax n (fun j => exactly (x O [j])) (row (x O))) end)|cbv beta]).
-    - easy.
-    - centre_once ltac:(now apply softmax_adds_up). now rewrite Rminus_0_r.
+      (eapply is_eq; [read_with ltac:(fun _ => read_the_centring
+                        ltac:(fun _ => lazymatch goal with |- is (div_ _ _) _ =>
+                          now apply (is_softmax n (fun j => exactly (x O [j])) (row (x O))) end)
+                        ltac:(fun _ => now apply softmax_adds_up))|reflexivity]).
   Qed.
 
   Theorem the_rule_of_softmax_is_its_derivative :

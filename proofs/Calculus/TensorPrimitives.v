@@ -129,6 +129,9 @@ Module Extended.
   Definition equal_ (a b : t) :=
     let p := equal_ (shown a) (shown b) in
     Test (if hidden a || hidden b then hidden a && hidden b else holds p) (decided p).
+  Definition greater_ (a b : t) :=
+    let p := greater_ (shown a) (shown b) in
+    Test (if hidden a then false else hidden b || holds p) (decided p).
 End Extended.
 
 (** * Printed operations *)

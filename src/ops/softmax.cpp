@@ -16,11 +16,14 @@ Value softmax_recipe(const Call& call) {
   return powers / sum(powers, axis, true);
 }
 
-// y * (g - sum(g * y)) cancels where y is nearly 1. The weights add up to 1, so centring g a second time
-// changes nothing in real arithmetic, and recovers what the first rounding lost.
-Value centred_twice(const Value& g, const Value& y, std::int64_t axis) {
-  const Value centred = g - sum(g * y, axis, true);
-  return centred - sum(centred * y, axis, true);
+/// g - sum(g * y), where y is the softmax of x. As written that cancels where y is nearly 1, and leaves noise
+/// where g is uniform. The weights add up to 1, so g may first be shifted by its element at a large weight,
+/// and then the terms that would cancel are exact zeros. Inexact scores could not tell which weight is the
+/// largest.
+Value centred(const Value& g, const Value& x, const Value& y, std::int64_t axis) {
+  const Value near_top = where(below_top(x, axis) > -0.3, g, -largest);
+  const Value shifted = g - stop_gradient(max(near_top, axis, true));
+  return shifted - sum(shifted * y, axis, true);
 }
 
 /// The sum in a backend's backward, which in JAX is the gradient of a broadcast.
@@ -33,7 +36,7 @@ Value row_sum(const Call& call, const Value& terms) {
 Value softmax_rule(const Call& call, const Value& g) {
   const std::int64_t axis = call.integer("axis");
   const Value y = softmax(call[0], axis);
-  return y * computed_as(centred_twice(g, y, axis), g - row_sum(call, g * stored(y)));
+  return y * computed_as(centred(g, call[0], y, axis), g - row_sum(call, g * stored(y)));
 }
 
 /// Gives zeros for a row of -inf.
@@ -61,7 +64,7 @@ Value flash_rule(const Call& call, const Value& g) {
   const Value y = flash_softmax(call[0], axis);
   const Value size = sqrt(mean(g * g, axis, true) * sum(y * y, axis, true));
   const Value terms = computed_as(size, full_like(size, 0));
-  return y * computed_as(centred_twice(g, y, axis), g - (stored(sum(g * y, axis, true) + terms) - terms));
+  return y * computed_as(centred(g, call[0], y, axis), g - (stored(sum(g * y, axis, true) + terms) - terms));
 }
 
 Value flash_softmax(const Value& x, std::int64_t axis) {
