@@ -41,6 +41,14 @@ add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)
 halfulp_configure(exhaustive)
 target_link_libraries(exhaustive PRIVATE halfulp_kernels fmt::fmt)
 
+# `./dev rounding` runs it for longer.
+file(GLOB sources CONFIGURE_DEPENDS rounding/*.cpp)
+add_executable(rounding ${sources})
+halfulp_configure(rounding)
+target_compile_options(rounding PRIVATE -O1)
+target_link_libraries(rounding PRIVATE halfulp_fuzz fmt::fmt)
+add_test(NAME rounding COMMAND rounding 40000 jobs=1)
+
 add_executable(digests digests/main.cpp)
 halfulp_configure(digests)
 target_link_libraries(digests PRIVATE halfulp_fuzz halfulp_train)
