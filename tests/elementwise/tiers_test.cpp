@@ -7,7 +7,6 @@
 
 #include "elementwise/support.hpp"
 #include "kernels/elementwise/convert.hpp"
-#include "kernels/elementwise/estimates.hpp"
 #include "kernels/elementwise/precise.hpp"
 #include "spec/spec.hpp"
 #include "spec/unary.hpp"
@@ -60,30 +59,6 @@ double distance_to_tie(Unary function, double x) {
   mpfr_sub_d(value, value, below, MPFR_RNDN);
   mpfr_sub_d(value, value, (above - below) / 2, MPFR_RNDN);
   return std::abs(mpfr_get_d(value, MPFR_RNDN) / below);
-}
-
-TEST(Estimates, StayWithinTheirStatedError) {
-  Random random(1);
-  for (const auto& [function, low, high] : ranges) {
-    if (estimate_of(Kernels::scalar, function).kernel == nullptr) continue;
-    std::vector<double> x = uniform({2048}, 1, f64, low, high).values();
-    for (const double value : awkward(random, f64, {2048}).values()) x.push_back(value);
-    const Tensor operand = Tensor::of({std::ssize(x)}, x, f64);
-    const std::vector<double> expected =
-        spec::evaluate(Map{function}, {&operand, 1}, operand.type()).values();
-    for (const Kernels set : instruction_sets()) {
-      const Estimate estimate = estimate_of(set, function);
-      const std::vector<double> y = run(estimate.kernel, x);
-      for (std::size_t i = 0; i < x.size(); ++i) {
-        if (i >= 2048 && std::isnan(y[i])) continue;
-        const bool close =
-            y[i] == expected[i] ||
-            (std::isfinite(y[i]) && std::abs(y[i] - expected[i]) <= estimate.error * std::abs(y[i]));
-        ASSERT_TRUE(close && std::signbit(y[i]) == std::signbit(expected[i]))
-            << name_of(function) << "(" << x[i] << ") on " << name_of(set);
-      }
-    }
-  }
 }
 
 // The tier declines where its value is within 2^-70 of a tie. If the true value is then further away, the

@@ -1,11 +1,12 @@
 """Writes polynomials.hpp and precise_constants.hpp beside this file. Needs mpmath.
 
-Each polynomial is a truncated Chebyshev interpolant. Its error is measured with the coefficients as they are
-written, on a grid far finer than the error's oscillation.
+Each polynomial is a Chebyshev interpolant, and each piece of a table has the least squares of relative error
+at Chebyshev points. Errors are measured with the coefficients as they are written, on a grid far finer than
+their oscillation.
 """
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,8 @@ UNIT_ROUNDOFF = mp.mpf(2) ** -53
 PRECISE_ERROR = mp.mpf(2) ** -77
 NODES = 48
 GRID = 1500
+#: What two AVX-512 registers hold.
+ENTRIES = 16
 
 
 @dataclass
@@ -47,9 +50,16 @@ class Target:
         interval = [mp.mpf(self.low) - self.centre, mp.mpf(self.high) - self.centre]
         return list(reversed(mp.chebyfit(lambda t: self.function(t + self.centre), interval, terms)))
 
-    def measure(self, coefficients: list[Real]) -> tuple[Real, Real]:
+    def fit_relative(self, terms: int) -> list[Real]:
+        """As `fit`, for a function whose size varies much over the interval."""
+        points = [(v - self.centre, self.function(v)) for v in self.chebyshev_points(2 * terms)]
+        rows = [[(t / self.radius) ** i / y for i in range(terms)] for t, y in points]
+        solution = mp.lu_solve(mp.matrix(rows), mp.ones(len(rows), 1))
+        return [c / self.radius**i for i, c in enumerate(solution)]
+
+    def measure(self, coefficients: list[Real], grid: int = GRID) -> tuple[Real, Real]:
         """The largest relative error, and the function's smallest value."""
-        points = [(v, self.function(v)) for v in self.chebyshev_points(GRID)]
+        points = [(v, self.function(v)) for v in self.chebyshev_points(grid)]
         error = max(abs(mp.polyval(coefficients[::-1], v - self.centre) / y - 1) for v, y in points)
         return error, min(y for _, y in points)
 
@@ -69,7 +79,19 @@ LOG = Target(
 )
 ERFC = Target("erfc", "erfc(x) exp(x²) / v at v = 1 / (x + 4)", scaled_erfc, 65 / 2048, 0.25, 0.140625)
 ERF = Target("erf", "erf(x) / x at v = x²", over_root(mp.erf), 0, 28, 14)
-ESTIMATES = [(EXPM1, -45), (LOG, -44), (ERFC, -43), (ERF, -41)]
+ESTIMATES = [
+    (EXPM1, -45),
+    (replace(EXPM1, name="short_expm1", low=-89 / 4096, high=89 / 4096), -49),
+    (LOG, -50),
+    (Target("log1p", "ln(1 + v) / v", lambda r: mp.log1p(r) / r if r else 1, -33 / 1024, 35 / 1024), -49),
+    (replace(ERFC, low=99 / 2048, centre=0.1484375), -44),
+    (ERF, -41),
+]
+#: name, formula, function, step, terms
+PIECEWISE = [
+    ("erf", "erf(x) / x", lambda x: mp.erf(x) / x, 11 / 32, 10),
+    ("erfc", "erfc(x)", mp.erfc, 0.25, 12),
+]
 PRECISE = [
     EXPM1,
     LOG,
@@ -104,17 +126,57 @@ def parts(value: Real, count: int) -> list[Real]:
     return [first] + (parts(value - first, count - 1) if count > 1 else [])
 
 
+def errors(target: Target, coefficients: list[Real], grid: int = GRID) -> tuple[Real, Real]:
+    """The fields `error` and `rounding`."""
+    error, smallest = target.measure(coefficients, grid)
+    rounding = sum((2 * i + 6) * abs(c) * target.radius**i for i, c in enumerate(coefficients))
+    return error, rounding * UNIT_ROUNDOFF / smallest
+
+
 def estimate(target: Target, log2_tolerance: int) -> str:
     coefficients = [mp.mpf(float(c)) for c in target.fit(mp.mpf(2) ** log2_tolerance)]
-    error, smallest = target.measure(coefficients)
-    rounding = sum((2 * i + 6) * abs(c) * target.radius**i for i, c in enumerate(coefficients))
+    error, rounding = errors(target, coefficients)
     return f"""/// {target.formula}
 inline constexpr Polynomial<{len(coefficients)}> {target.name}_polynomial = {{
     .low = {hex_double(target.low)}, .high = {hex_double(target.high)}, .centre = {hex_double(target.centre)},
-    .error = {rounded_up(error)}, .rounding = {rounded_up(rounding * UNIT_ROUNDOFF / smallest)},
+    .error = {rounded_up(error)}, .rounding = {rounded_up(rounding)},
     .coefficients =
     {table(map(hex_double, coefficients))}}};
 """
+
+
+def piecewise(name: str, formula: str, function: Callable[[Real], Real], step: float, terms: int) -> str:
+    radius = step * (0.5 + 2**-10)
+    centres = [j * step for j in range(ENTRIES)]
+    targets = [Target(name, formula, function, c - radius, c + radius, c) for c in centres]
+    pieces = [[mp.mpf(float(c)) for c in target.fit_relative(terms)] for target in targets]
+    measured = [errors(target, piece, 20 * terms) for target, piece in zip(targets, pieces, strict=True)]
+    error, rounding = map(max, zip(*measured, strict=True))
+    rows = ",\n    ".join(table(map(hex_double, row)) for row in zip(*pieces, strict=True))
+    return f"""/// {formula}
+inline constexpr Piecewise<{terms}> {name}_table = {{
+    .step = {hex_double(step)}, .radius = {hex_double(radius)},
+    .error = {rounded_up(error)}, .rounding = {rounded_up(rounding)},
+    .coefficients = {{{{
+    {rows}}}}}}};
+"""
+
+
+def entries(name: str, comment: str, values: Iterable[Real]) -> str:
+    return f"""/// {comment}
+alignas(64) inline constexpr Entries {name} =
+    {table(map(hex_double, values))};
+"""
+
+
+def reduction_tables() -> list[str]:
+    powers = [mp.mpf(2) ** (mp.mpf(j) / ENTRIES) for j in range(ENTRIES)]
+    inverses = [mp.mpf(20 / n) for n in sorted(range(15, 31), key=lambda n: n % ENTRIES)]
+    return [
+        entries("powers_of_two", "2^(j/16), rounded", powers),
+        entries("inverses", "20/n, rounded, at n mod 16, for n from 15 to 30", inverses),
+        entries("logarithms", "-ln(inverses[j]), rounded", (-mp.log(x) for x in inverses)),
+    ]
 
 
 def precise(target: Target) -> str:
@@ -181,6 +243,17 @@ struct Polynomial {
   double rounding;
   std::array<double, N> coefficients;
 };
+
+/// A table that two AVX-512 registers hold.
+using Entries = std::array<double, 16>;
+
+/// Piece j is Σ coefficients[i][j]·(x - j·step)^i, for x within `radius` of j·step. `error` and `rounding`
+/// are those of a `Polynomial`, for the worst piece.
+template <std::size_t N>
+struct Piecewise {
+  double step, radius, error, rounding;
+  alignas(64) std::array<Entries, N> coefficients;
+};
 """
 
 PRECISE_POLYNOMIAL = """
@@ -195,7 +268,13 @@ struct PrecisePolynomial {
 };
 """
 
+
+def write_first_tier() -> None:
+    polynomials = [estimate(*entry) for entry in ESTIMATES] + [piecewise(*entry) for entry in PIECEWISE]
+    write("polynomials.hpp", POLYNOMIAL, polynomials + reduction_tables())
+
+
 if __name__ == "__main__":
-    write("polynomials.hpp", POLYNOMIAL, [estimate(*entry) for entry in ESTIMATES])
+    write_first_tier()
     constants = [constant("ln_two", mp.log(2), 2) + constant("half_pi", mp.pi / 2, 3), two_over_pi()]
     write("precise_constants.hpp", PRECISE_POLYNOMIAL, constants + [precise(target) for target in PRECISE])

@@ -40,9 +40,14 @@ HWY_INLINE V from_bits(Bits bits) { return hn::BitCast(d, bits); }
 HWY_INLINE V load(const Source& source, std::size_t index) { return hn::LoadU(d, source.at(index)); }
 HWY_INLINE V truth(Mask mask) { return hn::IfThenElseZero(mask, all(1)); }
 HWY_INLINE V or_nan(Mask keep, V x) { return hn::IfThenElse(keep, x, nan()); }
-/// A NaN stays. Highway's `Min` and `Max` leave that to the target.
+// A NaN stays. Highway's `Min` and `Max` leave that to the target; those of x86 give their second operand.
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+HWY_INLINE V at_most(V x, double limit) { return hn::Min(all(limit), x); }
+HWY_INLINE V at_least(V x, double limit) { return hn::Max(all(limit), x); }
+#else
 HWY_INLINE V at_most(V x, double limit) { return hn::IfThenElse(x > all(limit), all(limit), x); }
 HWY_INLINE V at_least(V x, double limit) { return hn::IfThenElse(x < all(limit), all(limit), x); }
+#endif
 
 template <class Vector>
 HWY_INLINE Vector canonical(Vector x) {
