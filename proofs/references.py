@@ -10,7 +10,7 @@ from pathlib import Path
 import mpmath as mp
 
 mp.mp.prec = 400
-BITS = 100
+BITS = 110
 
 
 def scaled_erfc(v: mp.mpf) -> mp.mpf:
@@ -22,7 +22,8 @@ def scaled_erfc(v: mp.mpf) -> mp.mpf:
 REFERENCES: dict[str, tuple[Callable[[mp.mpf], mp.mpf], float, int, float, int]] = {
     "expm1": (lambda v: mp.expm1(v) / v, 0, -1, 0.375, 16),
     "log": (lambda v: 2 * mp.atanh(mp.sqrt(v)) / mp.sqrt(v), 2**-6, -6, 2**-6, 12),
-    "erf": (lambda v: mp.erf(mp.sqrt(v)) / mp.sqrt(v), 14, 4, 14, 44),
+    "log1p": (lambda v: mp.log1p(v) / v, 0, -4, 2**-4, 14),
+    "erf": (lambda v: mp.erf(mp.sqrt(v)) / mp.sqrt(v), 14.5, 4, 14.5, 54),
     "erfc": (scaled_erfc, 0.125, -3, 0.125, 31),
 }
 

@@ -7,9 +7,9 @@ Module F := SpecificFloat StdZRadix2.
 Module I := FloatIntervalFull F.
 
 Lemma erf_scale_enclosure :
-  (682063354708507572924880 / 2 ^ 79 <= 2 / sqrt PI <= 682063354708507572924890 / 2 ^ 79)%R.
+  (715195264226828036787283732462 / 2 ^ 99 <= 2 / sqrt PI <= 715195264226828036787283732478 / 2 ^ 99)%R.
 Proof.
-  pose (bits := F.PtoP 80).
+  pose (bits := F.PtoP 100).
   pose proof (I.div_correct bits _ _ _ _ (I.fromZ_correct bits 2)
         (I.sqrt_correct bits _ _ (I.pi_correct bits))) as H.
   set (enclosure := I.div _ _ _) in H. vm_compute in enclosure. cbn in H.

@@ -9,7 +9,7 @@ Definition in_range (a : approximation) (v : R) := to_real (low a) <= v <= to_re
 Definition approximates (a : approximation) (v truth : R) :=
   Rabs (eval (coefficients a) (v - to_real (centre a)) - truth) <= to_real (error a) * truth.
 
-Strategy opaque [expm1_reference log_reference erf_reference erfc_reference].
+Strategy opaque [expm1_reference log_reference log1p_reference erf_reference erfc_reference].
 Ltac by_computation := vm_cast_no_check (eq_refl true).
 
 (** What a reference may leave of its equation. It is then within 64 times that of its function. *)
@@ -18,19 +18,55 @@ Definition delta := to_real residue.
 Lemma delta_small : 0 < delta < / 1000.
 Proof. unfold delta. cbn. lra. Qed.
 
-Definition near_reference (a : approximation) (reference : polynomial) : bool :=
-  let gap := (whole 64 * constant residue)%P in
+Definition near_reference (a : approximation) (reference : polynomial) (distance : dyadic) : bool :=
+  let gap := constant distance in
   at_most (D 0 0) (error a) &&
   within (low a) (high a) (compose (coefficients a) (X - constant (centre a)) - reference)
          (constant (error a) * (reference - gap) - gap).
 
-Lemma through_reference a reference v truth :
-  near_reference a reference = true -> in_range a v -> Rabs (eval reference v - truth) <= 64 * delta ->
-  approximates a v truth.
+Lemma through_distance a reference distance v truth :
+  near_reference a reference distance = true -> in_range a v ->
+  Rabs (eval reference v - truth) <= to_real distance -> approximates a v truth.
 Proof.
   intros [Herror%at_most_correct H]%andb_prop Hv Hnear. apply (within_correct H) in Hv. clear H.
-  autorewrite with polynomial in *. unfold approximates. fold delta in Hv.
+  autorewrite with polynomial in *. unfold approximates.
   apply Rabs_le_between in Hv, Hnear. apply Rabs_le. nra.
+Qed.
+
+Lemma through_reference a reference v truth :
+  near_reference a reference (dtimes (D 64 0) residue) = true -> in_range a v ->
+  Rabs (eval reference v - truth) <= 64 * delta -> approximates a v truth.
+Proof.
+  intros H Hv Hnear. apply (through_distance _ _ _ _ _ H Hv). now rewrite to_real_times, to_real_whole.
+Qed.
+
+(** For a piece of a table, which lies within 1/4 of its centre and within [reach] of 0. A long reference is first
+    cut down to its leading terms around that centre, with their leading bits. *)
+Definition coarse (c : dyadic) : dyadic := let (m, e) := c in D (Z.shiftl m (e + 90)) (-90).
+Definition near_locally (reach : dyadic) (reference : polynomial) (a : approximation) : bool :=
+  let around := compose reference (constant (centre a) + constant (D 1 (-2)) * X) in
+  let short := map coarse (firstn 25 around) in
+  (at_most (dminus (centre a) (low a)) (D 1 (-2)) && at_most (dminus (high a) (centre a)) (D 1 (-2))) &&
+  (at_most (dabs (low a)) reach && at_most (high a) reach) &&
+  at_most (weight (around - short)) (D 1 (-78)) &&
+  near_reference a (compose short (whole 4 * (X - constant (centre a)))) (D 1 (-77)).
+
+Lemma through_pieces reach reference table a x truth :
+  forallb (near_locally reach reference) table = true -> In a table -> in_range a x ->
+  (- to_real reach <= x <= to_real reach -> Rabs (eval reference x - truth) <= to_real (D 1 (-78))) ->
+  approximates a x truth.
+Proof.
+  intros H Ha Hx Hnear. apply (proj1 (forallb_forall _ _) H) in Ha. clear H. unfold near_locally in Ha.
+  set (short := map _ _) in Ha. clearbody short.
+  apply andb_prop in Ha as [[[[H1 H2]%andb_prop [H3 H4]%andb_prop]%andb_prop Hcut]%andb_prop Ha].
+  apply (through_distance _ _ _ _ _ Ha Hx). clear Ha. apply at_most_correct in H1, H2, H3, H4, Hcut.
+  assert (Hquarter : to_real (D 1 (-2)) = / 4) by (cbn; lra).
+  assert (Hdouble : to_real (D 1 (-77)) = 2 * to_real (D 1 (-78))) by (cbn; lra).
+  rewrite to_real_minus in H1, H2. rewrite to_real_abs in H3. apply Rabs_le_between in H3. unfold in_range in Hx.
+  eapply Rle_trans in Hcut; [|apply (weight_bounds _ (4 * (x - to_real (centre a)))), Rabs_le; lra].
+  autorewrite with polynomial in *.
+  replace (to_real (centre a) + _) with x in Hcut by (rewrite Hquarter; field).
+  specialize (Hnear ltac:(lra)). apply Rabs_le_between in Hcut, Hnear. apply Rabs_le. lra.
 Qed.
 
 Definition spans (a : approximation) (least most : Z) : bool :=
@@ -82,10 +118,10 @@ Proof.
     apply (Rmult_eq_reg_r x); [|easy]. rewrite Rminus_0_r in E. rewrite <- E, H0. now field.
 Qed.
 
-Theorem the_expm1_polynomial_is_accurate v :
-  in_range expm1_polynomial v -> v <> 0 -> approximates expm1_polynomial v ((exp v - 1) / v).
+Lemma expm1_reference_is_close v :
+  in_range expm1_polynomial v -> v <> 0 -> Rabs (eval expm1_reference v - (exp v - 1) / v) <= 64 * delta.
 Proof.
-  intros Hv Hzero. apply through_reference with expm1_reference; [by_computation|easy|].
+  intros Hv Hzero.
   pose proof (spans_correct expm1_polynomial (-1) 1 eq_refl). pose (E := (whole 1 + X * expm1_reference)%P).
   assert (Hequation : within (low expm1_polynomial) (high expm1_polynomial) (derivative E - E)
         (constant residue) = true)
@@ -101,6 +137,43 @@ Proof.
     apply Rabs_le. clear - Hresidue Hexp H0 H1. nra.
   - apply (Rmult_eq_reg_r v); [|easy]. rewrite <- Heq. unfold E. autorewrite with polynomial.
     generalize (eval expm1_reference v). intros. now field.
+Qed.
+
+Theorem the_expm1_polynomial_is_accurate v :
+  in_range expm1_polynomial v -> v <> 0 -> approximates expm1_polynomial v ((exp v - 1) / v).
+Proof.
+  intros Hv Hzero. apply through_reference with expm1_reference; [by_computation|easy|].
+  now apply expm1_reference_is_close.
+Qed.
+
+Theorem the_short_expm1_polynomial_is_accurate v :
+  in_range short_expm1_polynomial v -> v <> 0 -> approximates short_expm1_polynomial v ((exp v - 1) / v).
+Proof.
+  intros Hv Hzero. apply through_reference with expm1_reference; [by_computation|easy|].
+  apply expm1_reference_is_close; [|easy]. unfold in_range in *. cbn in *. lra.
+Qed.
+
+Theorem the_log1p_polynomial_is_accurate v :
+  in_range log1p_polynomial v -> v <> 0 -> approximates log1p_polynomial v (ln (1 + v) / v).
+Proof.
+  intros Hv Hzero. apply through_reference with log1p_reference; [by_computation|easy|].
+  pose (E := (X * log1p_reference)%P). pose proof delta_small as Hdelta.
+  assert (Hequation : within (low log1p_polynomial) (high log1p_polynomial)
+                             ((whole 1 + X) * derivative E - whole 1) (constant residue) = true)
+    by by_computation.
+  assert (HE : forall t, eval E t = t * eval log1p_reference t) by (intros; unfold E; now rewrite eval_times, eval_X).
+  clearbody E.
+  assert (Hbetween : forall t, Rmin 0 v <= t <= Rmax 0 v -> in_range log1p_polynomial t /\ / 2 <= 1 + t).
+  { clear - Hv. unfold in_range, Rmin, Rmax in *. cbn in *. destruct Rle_dec; intros; lra. }
+  destruct (mean_value (fun t => eval E t - ln (1 + t)) (fun t => eval (derivative E) t - / (1 + t)) 0 v)
+    as (t & [Hresidue%(within_correct Hequation) Ht]%Hbetween & Heq).
+  - intros t [_ Ht]%Hbetween. differentiate; [lra|]. field. lra.
+  - rewrite !HE, Rplus_0_r, ln_1 in Heq. autorewrite with polynomial in Hresidue. fold delta in Hresidue.
+    set (y := eval (derivative E) t) in *. set (q := eval log1p_reference v) in *. clearbody y q.
+    replace (q - _) with (y - / (1 + t)).
+    + apply Rabs_le_between in Hresidue. assert (/ (1 + t) * (1 + t) = 1) by (field; lra).
+      apply Rabs_le. clear - Hresidue Ht Hdelta H. nra.
+    + apply (Rmult_eq_reg_r v); [|easy]. rewrite (Rminus_0_r v) in Heq. rewrite <- Heq. now field.
 Qed.
 
 Theorem the_log_polynomial_is_accurate s :
@@ -124,38 +197,75 @@ Proof.
     assert (2 / (1 - t * t) * (1 - t * t) = 2) by (field; lra). apply Rabs_le. clear - Hresidue H0 H1 H3. nra.
 Qed.
 
-Definition erf_scale := D 0x120dd750429b6d11ae3b (-76).
+(** The reference for erf must be finer, since the table of erfc is compared with 1 - erf. *)
+Definition fine_residue := D 1 (-86).
+Definition fine := to_real fine_residue.
+Lemma fine_small : 0 < fine <= delta /\ to_real (D 1 (-78)) = 256 * fine.
+Proof. unfold fine, delta. cbn. lra. Qed.
 
-Lemma erf_scale_is_close : Rabs (to_real erf_scale - 2 / sqrt PI) <= delta /\ 1 <= 2 / sqrt PI.
-Proof. pose proof Pi.erf_scale_enclosure. unfold delta. cbn. split; [apply Rabs_le|]; lra. Qed.
+Definition erf_scale := D 0x906eba8214db688d71d48a7f6 (-99).
 
-Theorem the_erf_polynomial_is_accurate x :
-  in_range erf_polynomial (x * x) -> x <> 0 -> approximates erf_polynomial (x * x) (erf x / x).
+Lemma erf_scale_is_close : Rabs (to_real erf_scale - 2 / sqrt PI) <= fine /\ 1 <= 2 / sqrt PI.
+Proof. pose proof Pi.erf_scale_enclosure. unfold fine. cbn. split; [apply Rabs_le|]; lra. Qed.
+
+Lemma erf_reference_is_close x :
+  x * x <= 29 -> x <> 0 -> Rabs (eval erf_reference (x * x) - erf x / x) <= 64 * fine.
 Proof.
-  intros Hx Hzero. apply through_reference with erf_reference; [by_computation|easy|].
-  pose proof (spans_correct erf_polynomial 0 32 eq_refl). pose (E := odd_derivative erf_reference).
-  assert (Hequation : within (low erf_polynomial) (high erf_polynomial) (derivative E + E)
-        (constant residue) = true)
+  intros Hx Hzero. pose proof (to_real_whole 0) as H. pose proof (to_real_whole 29) as Hend.
+  pose (E := odd_derivative erf_reference).
+  assert (Hequation : within (D 0 0) (D 29 0) (derivative E + E) (constant fine_residue) = true)
     by by_computation.
-  assert (Hstart : within (D 0 0) (D 0 0) (E - constant erf_scale) (constant residue) = true)
+  assert (Hstart : within (D 0 0) (D 0 0) (E - constant erf_scale) (constant fine_residue) = true)
     by by_computation.
   apply (odd_quotient _ erf (fun t => 2 / sqrt PI * bell t)); [easy|apply erf_0|].
-  intros s Hs. split; [apply erf_slope|]. fold E. clearbody E. unfold in_range in Hx.
+  intros s Hs. split; [apply erf_slope|]. fold E. clearbody E.
   pose proof (Rle_0_sqr s) as Hv.
   unfold bell, Rsqr in *. set (v := s * s) in *. destruct (near_exponential E (-1) v) as (t & Ht & Heq).
   rewrite Rmin_left, Rmax_right in Ht by easy. replace (-1 * v) with (- v) in Heq by ring.
   pose proof (within_correct Hequation t ltac:(lra)) as Hresidue.
   pose proof (within_correct Hstart 0 ltac:(cbn; lra)) as H0. destruct erf_scale_is_close as [Hscale _].
-  autorewrite with polynomial in Hresidue, H0. fold delta in Hresidue, H0.
+  autorewrite with polynomial in Hresidue, H0. fold fine in Hresidue, H0.
   apply Rabs_le_between in Hresidue, H0, Hscale.
   assert (Hdecay : forall y, y <= 0 -> 0 < exp y <= 1).
   { intros y Hy. split; [apply exp_pos|]. rewrite <- exp_0. now apply exp_monotone. }
   pose proof (Hdecay (- v) ltac:(lra)) as Hv1. pose proof (Hdecay (-1 * (v - t)) ltac:(lra)) as Hv2.
   assert (Hspan : 0 <= exp (-1 * (v - t)) * v <= 32) by (assert (v <= 32) by lra; clear - Hv Hv2 H1; nra).
-  assert (- (32 * delta) <= eval E v - eval E 0 * exp (- v) <= 32 * delta).
+  assert (- (32 * fine) <= eval E v - eval E 0 * exp (- v) <= 32 * fine).
   { rewrite Heq, Rmult_assoc. revert Hspan. generalize (exp (-1 * (v - t)) * v). clear - Hresidue.
     intros; nra. }
   apply Rabs_le. clear - H1 H0 Hscale Hv1. nra.
+Qed.
+
+Theorem the_erf_polynomial_is_accurate x :
+  in_range erf_polynomial (x * x) -> x <> 0 -> approximates erf_polynomial (x * x) (erf x / x).
+Proof.
+  intros Hx Hzero. apply through_reference with erf_reference; [by_computation|easy|].
+  pose proof (spans_correct erf_polynomial 0 29 eq_refl). pose proof fine_small. unfold in_range in Hx.
+  eapply Rle_trans; [apply erf_reference_is_close|]; lra.
+Qed.
+
+Theorem the_erf_table_is_accurate piece x :
+  In piece erf_table -> in_range piece x -> x <> 0 -> approximates piece x (erf x / x).
+Proof.
+  intros Hpiece Hx Hzero.
+  apply (through_pieces (D 43 (-3)) (compose erf_reference (X * X)) erf_table); [by_computation|easy..|].
+  intros Hreach. cbn in Hreach. rewrite eval_compose, eval_times, eval_X. pose proof fine_small.
+  eapply Rle_trans; [apply erf_reference_is_close; [clear - Hreach; nra|easy]|lra].
+Qed.
+
+Theorem the_erfc_table_is_accurate piece x :
+  In piece erfc_table -> in_range piece x -> approximates piece x (erfc x).
+Proof.
+  intros Hpiece Hx.
+  apply (through_pieces (D 4 0) (whole 1 - X * compose erf_reference (X * X)) erfc_table);
+    [by_computation|easy..|].
+  rewrite to_real_whole, eval_minus, eval_times, eval_compose, eval_times, eval_whole, eval_X. intros Hreach.
+  destruct fine_small as [[Hfine _] ->]. pose proof (erf_reference_is_close x) as H. unfold erfc.
+  set (q := eval _ _) in *. clearbody q. clear - H Hreach Hfine. apply Rabs_le.
+  destruct (Req_dec x 0) as [->|Hzero]; [rewrite erf_0; lra|].
+  specialize (H ltac:(nra) Hzero). apply Rabs_le_between in H.
+  replace (_ - (1 - erf x)) with (- x * (q - erf x / x)) by now field.
+  revert H. generalize (q - erf x / x). intros. nra.
 Qed.
 
 (** What falls to a limit of zero is not negative. *)
@@ -183,7 +293,7 @@ Proof.
     by by_computation.
   assert (Hsize : within (D 0 0) (D 1 (-2)) Q (whole 5) = true) by by_computation.
   fold Q. clearbody Q. pose proof delta_small as Hdelta.
-  destruct erf_scale_is_close as [Hscale%Rabs_le_between Hone].
+  destruct erf_scale_is_close as [Hscale%Rabs_le_between Hone]. destruct fine_small as [Hfine _].
   assert (Hrange : forall t, 0 <= t -> 0 < / (t + 4) <= / 4 /\ -5 <= eval Q (/ (t + 4)) <= 5 /\
                                        - (2 * delta) <= eval L (/ (t + 4)) - 2 / sqrt PI <= 2 * delta).
   { intros t Ht. assert (0 < / (t + 4) <= / 4)
