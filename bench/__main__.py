@@ -105,7 +105,7 @@ def main() -> None:
 
     import torch
 
-    from . import graphs, memory, models, operations, scaling
+    from . import composites, graphs, memory, models, operations, scaling
 
     torch.set_num_threads(arguments.threads)
 
@@ -118,7 +118,7 @@ def main() -> None:
 
     tables = [
         Table(table.name, table.goals, [row for row in table.rows if wanted(table.name, row.name)])
-        for table in models.tables() + operations.tables() + graphs.tables()
+        for table in models.tables() + operations.tables() + composites.tables() + graphs.tables()
     ]
     memory_rows = [name for name in memory.ROWS if wanted("Peak memory", name)]
     scaling_rows = [name for name in scaling.ROWS if wanted("Cost scaling", name)]

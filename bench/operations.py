@@ -65,16 +65,6 @@ FUNCTIONS = {
     "erf": Operation(ops.erf, torch.erf, jax.lax.erf, "Erf"),
     "sigmoid": Operation(ops.sigmoid, torch.sigmoid, jax.nn.sigmoid, "Sigmoid"),
     "sum": Operation(ops.sum, torch.sum, jax.numpy.sum, "ReduceSum"),
-    "softmax": Operation(ops.softmax, lambda x: torch.softmax(x, -1), jax.nn.softmax, "Softmax"),
-    "layer norm": Operation(
-        ops.layer_norm,
-        lambda x, w, b: torch.nn.functional.layer_norm(x, w.shape, w, b),
-        lambda x, w, b: jax.nn.standardize(x, epsilon=1e-5) * w + b,
-        "LayerNormalization",
-    ),
-    "GELU": Operation(
-        ops.gelu, torch.nn.functional.gelu, lambda x: jax.nn.gelu(x, approximate=False), "Gelu"
-    ),
 }
 
 
@@ -137,7 +127,7 @@ def _drawing(*shapes: tuple[int, ...], dtype: type = np.float32) -> Callable[[],
 def _function_operands(name: str, dtype: type = np.float32) -> Callable[[], list[Array]]:
     if name == "log":
         return lambda: [np.exp(normal(1024, 1024, dtype=dtype))]
-    return _drawing((1024, 1024), *[(1024,)] * (2 if name == "layer norm" else 0), dtype=dtype)
+    return _drawing((1024, 1024), dtype=dtype)
 
 
 def _contractions() -> Table:
