@@ -37,9 +37,9 @@ halfulp_configure(outside)
 target_link_libraries(outside PRIVATE halfulp::halfulp)
 
 # Too slow for ctest: `./dev exhaustive` builds and runs it.
-add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp)
+add_executable(exhaustive EXCLUDE_FROM_ALL exhaustive/main.cpp exhaustive/reference.cpp)
 halfulp_configure(exhaustive)
-target_link_libraries(exhaustive PRIVATE halfulp_kernels fmt::fmt)
+target_link_libraries(exhaustive PRIVATE halfulp_kernels fmt::fmt PkgConfig::halfulp_mpfr)
 
 # `./dev rounding` runs it for longer.
 file(GLOB sources CONFIGURE_DEPENDS rounding/*.cpp)

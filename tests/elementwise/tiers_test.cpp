@@ -173,6 +173,18 @@ TEST(Tiers, SettleMasksZerosAndSaturatedTailsWithoutMultiplePrecision) {
   }
 }
 
+TEST(Tiers, SettleOverflowsAndChunksOutsideTheDomainInTheFirst) {
+  for (const DType dtype : {f32, f16, f8e4m3fn}) {
+    const std::pair<Unary, Tensor> cases[] = {{Unary::exp, Tensor::of({4}, {1, 400, 1e4, inf}, dtype)},
+                                              {Unary::expm1, Tensor::of({4}, {1, 400, 1e4, inf}, dtype)},
+                                              {Unary::asin, Tensor::of({4}, {2, -inf, nan, -3}, dtype)}};
+    for (const auto& [function, x] : cases) {
+      EXPECT_EQ(tiers_of(function, x).first, 4) << name_of(function) << " of " << dtype;
+      EXPECT_TRUE(matches_spec(Map{function}, {x}, dtype));
+    }
+  }
+}
+
 TEST(Map, IgnoresTheCallersRoundingModeAndFlushing) {
   Random random(7);
   for (const DType dtype : {f64, f32, f16}) {

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <numbers>
 
+#include "kernels/elementwise/estimates.hpp"
 #include "kernels/elementwise/lanes-inl.hpp"
 #include "kernels/elementwise/polynomials.hpp"
 
@@ -143,7 +144,7 @@ HWY_INLINE V exp_in_range(V x) {
 
 HWY_INLINE V exp(V x) {
   const V y = hn::IfThenZeroElse(x == all(-infinity), exp_in_range(at_least(x, exp_floor)));
-  return declined_if(x > all(700), y);
+  return declined_if(x > all(largest_exp_argument), y);
 }
 
 /// power·|rest| is under 1.42 or 1.03 times the result, the worst being the least k > 0. power - 1 is exact
@@ -157,7 +158,7 @@ HWY_INLINE V expm1_in_range(V x) {
 
 /// Below -80 it moves by less than 2^-115.
 HWY_INLINE V expm1(V x) {
-  return declined_if(x > all(700), unless_tiny(x, expm1_in_range(at_least(x, -80))));
+  return declined_if(x > all(largest_exp_argument), unless_tiny(x, expm1_in_range(at_least(x, -80))));
 }
 
 /// t / (t + 2) passes on less than the error of t, and adds a sum and a product. Beyond 40 it moves by less

@@ -6,6 +6,8 @@ namespace halfulp::kernels::elementwise {
 
 /// An estimate of exp, sigmoid or erfc that is positive and at most this may have saturated.
 inline constexpr double faint = 0x1p-399;
+/// The estimates of exp and expm1 decline above this.
+inline constexpr double largest_exp_argument = 700;
 
 /// The first tier: a function in plain doubles. The kernel may run in place. A result y is NaN where it
 /// declines. Otherwise y has the sign of the true value, and is zero or infinite only if that value is. Where

@@ -21,6 +21,7 @@ namespace {
 using primitive::Unary;
 
 constexpr double not_a_number = std::numeric_limits<double>::quiet_NaN();
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 void add_to(std::atomic<std::int64_t> TierCounts::* tier, std::size_t settled, const Context& context) {
   if (context.tiers != nullptr && settled != 0) context.tiers->*tier += static_cast<std::int64_t>(settled);
@@ -32,9 +33,11 @@ std::byte* element(void* elements, DType dtype, std::size_t position) {
 
 Source from(Source source, std::size_t position) { return {source.at(position), source.index_mask}; }
 
-bool outside_domain(Unary function, double x) {
-  const auto [low, high] = spec::record_of(function).reals;
-  return std::isnan(x) || x < low || x > high;
+bool outside(spec::Reals domain, double x) { return !(x >= domain.low && x <= domain.high); }
+
+/// Past this the first tier declines, and the result overflows every dtype that it serves.
+double overflow_threshold(Unary function) {
+  return function == Unary::exp || function == Unary::expm1 ? largest_exp_argument : infinity;
 }
 
 /// The last tier's latest result for a first operand of each sign. What it gets in bulk is mostly one value,
@@ -88,10 +91,11 @@ void round_precisely(Kernel precise, const Source* operands, DType dtype, void* 
 
 void round_function_precisely(Unary function, Source x, DType dtype, void* result, std::size_t count,
                               const Context& context) {
+  const spec::Reals domain = spec::record_of(function).reals;
   Latest latest;
   round_precisely(
       precise_kernel(context.kernels, function), &x, dtype, result, count, context,
-      [&](std::size_t i) { return outside_domain(function, *x.at(i)); },
+      [&](std::size_t i) { return outside(domain, *x.at(i)); },
       [&](std::size_t i) {
         return latest.of(*x.at(i), 0, [&] { return spec::unary(function, *x.at(i), dtype); });
       });
@@ -99,20 +103,30 @@ void round_function_precisely(Unary function, Source x, DType dtype, void* resul
 
 void round_chunk(Unary function, Source x, DType dtype, void* result, std::size_t count,
                  const Context& context) {
+  const spec::Reals domain = spec::record_of(function).reals;
+  alignas(64) double values[chunk];
+  if (std::all_of(x.at(0), x.at(count - 1) + 1, [=](double each) { return outside(domain, each); })) {
+    std::fill_n(values, count, not_a_number);
+    narrow(context.kernels, dtype, values, result, count);
+    return add_to(&TierCounts::first, count, context);
+  }
   const Estimate estimate = dtype == f64 ? Estimate{} : estimate_of(context.kernels, function);
   if (estimate.kernel == nullptr) return round_function_precisely(function, x, dtype, result, count, context);
 
-  alignas(64) double values[chunk];
   std::uint32_t misses[chunk];
   estimate.kernel(&x, values, count);
   const std::size_t undecided =
       narrow_if_decided(context.kernels, dtype, values, estimate.error, nullptr, result, count, misses);
   const std::uint64_t nan_bits = undecided == 0 ? 0 : encode_float(not_a_number, dtype);
+  const std::uint64_t overflow_bits = undecided == 0 ? 0 : encode_float(infinity, dtype);
+  const double threshold = overflow_threshold(function);
   const std::size_t size = size_of(dtype);
   std::size_t missed = 0;
   for (const std::uint32_t i : std::span(misses, undecided)) {
-    if (outside_domain(function, *x.at(i))) {
+    if (outside(domain, *x.at(i))) {
       store_bits(element(result, dtype, i), size, nan_bits);
+    } else if (*x.at(i) > threshold) {
+      store_bits(element(result, dtype, i), size, overflow_bits);
     } else {
       misses[missed++] = i;
     }
