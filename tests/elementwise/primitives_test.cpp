@@ -1,6 +1,7 @@
 #include <cmath>
 
 #include "elementwise/support.hpp"
+#include "spec/spec.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/formats.hpp"
 
@@ -51,6 +52,37 @@ TEST(Map, MatchesTheSpecificationOnEveryValueOfTheSmallFormats) {
     for (int k = 0; k < static_cast<int>(Unary::invert); ++k) {
       const auto function = static_cast<Unary>(k);
       EXPECT_TRUE(matches_spec(Map{function}, {x}, result_of(function, dtype)));
+    }
+  }
+}
+
+TEST(Map, OfALargeTensorInASmallFormatLooksUpTheSpecificationsValues) {
+  Random random(2);
+  for (const DType dtype : {f16, bf16, f8e4m3fn, f8e5m2}) {
+    const Tensor distinct = awkward(random, dtype, {1500});
+    const Tensor expected = spec::evaluate(Map{Unary::log}, {&distinct, 1}, distinct.type());
+    // Rows that overlap, so that few values make a large tensor with no axis that only repeats.
+    const Shape shape = {750, 751};
+    const Tensor x = distinct.view(shape, {1, 1});
+    for (const Kernels set : instruction_sets()) {
+      TierCounts tiers;
+      const Tensor got = kernels::evaluate(Map{Unary::log}, {&x, 1}, x.type(), {set, false, &tiers});
+      EXPECT_TRUE(same_bits(got, expected.view(shape, {1, 1})));
+      EXPECT_EQ(tiers.first + tiers.second + tiers.last, every_value(dtype).size());
+    }
+  }
+}
+
+TEST(Zip, OfHalfFloatsRoundsOnceAmongTheSubnormalsOfF32) {
+  // Each pair of a small and a moderate value, over several binades.
+  for (const DType dtype : {bf16, f16}) {
+    const Tensor all = every_value(dtype);
+    const auto one = static_cast<std::int64_t>(encode_float(1, dtype));
+    const Shape shape = {200, 200};
+    for (const Binary function : {Binary::mul, Binary::div}) {
+      const std::int64_t first = function == Binary::mul ? one - 1400 : one;
+      EXPECT_TRUE(
+          matches_spec(Zip{function}, {all.view(shape, {1, 0}, 56), all.view(shape, {0, 7}, first)}, dtype));
     }
   }
 }
@@ -133,12 +165,17 @@ TEST(Cast, RoundsEveryTieOfTheSmallFormatsAndItsNeighboursOnce) {
   for (const DType dtype : {f16, bf16, f8e4m3fn, f8e5m2}) {
     const Tensor all = every_value(dtype);
     EXPECT_TRUE(matches_spec(Cast{f64}, {all}, f64));
-    std::vector<double> values;
+    EXPECT_TRUE(matches_spec(Cast{f32}, {all}, f32));
+    std::vector<double> values, floats;
     for (std::int64_t i = 1; i < all.size(); ++i) {
       const double half_step = (all.at(i) - all.at(i - 1)) / 2;
       const double tie = all.at(i) + half_step;
       values.insert(values.end(), {tie, std::nextafter(tie, inf), std::nextafter(tie, -inf), half_step});
+      const auto narrow_tie = static_cast<float>(tie);
+      floats.insert(floats.end(),
+                    {tie, std::nextafterf(narrow_tie, INFINITY), std::nextafterf(narrow_tie, -INFINITY)});
     }
+    EXPECT_TRUE(matches_spec(Cast{dtype}, {Tensor::of({std::ssize(floats)}, floats, f32)}, dtype));
     EXPECT_TRUE(matches_spec(Cast{dtype}, {Tensor::of({std::ssize(values)}, values, f64)}, dtype));
   }
 }

@@ -4,10 +4,12 @@
 #include <cmath>
 #include <cstring>
 #include <limits>
+#include <numeric>
 #include <vector>
 
 #include "kernels/elementwise/chunk_loader.hpp"
 #include "kernels/elementwise/convert.hpp"
+#include "kernels/elementwise/half_floats.hpp"
 #include "kernels/elementwise/integers.hpp"
 #include "kernels/elementwise/tiers.hpp"
 #include "tensor/buffer.hpp"
@@ -95,6 +97,30 @@ Tensor map(Unary function, const Tensor& x, const TensorType& type, const Contex
   });
 }
 
+/// A dtype of one or two bytes has so few values that a large tensor is quicker to look up than to compute.
+bool repays_a_table(Unary function, const Tensor& x, Kernels kernels) {
+  constexpr std::int64_t uses_of_an_entry = 8;
+  const std::size_t size = size_of(x.dtype());
+  return size <= 2 && x.size() >= uses_of_an_entry << (8 * size) && is_floating(x.dtype()) &&
+         !is_storage_only(x.dtype()) && basic_kernel(kernels, function) == nullptr;
+}
+
+template <class Bits>
+Tensor map_by_table(Unary function, const Tensor& x, const TensorType& type, const Context& context) {
+  const TensorType table_type{type.dtype, {std::int64_t{1} << (8 * sizeof(Bits))}};
+  TensorBuffer arguments(table_type);
+  std::iota(arguments.data<Bits>(), arguments.data<Bits>() + arguments.size(), Bits{0});
+  const Tensor table = map(function, std::move(arguments).finish(), table_type, context);
+  const Bits* values = elements_of<Bits>(table);
+  const ChunkLoader loader(x);
+  return in_chunks(type, cheap_grain, [&](const Chunk& part) {
+    Buffer<Bits> buffer;
+    const Source source = loader.elements(part.begin, part.count, buffer.data);
+    auto* result = reinterpret_cast<Bits*>(part.result);
+    for (std::size_t i = 0, count = part.count; i < count; ++i) result[i] = values[*source.at<Bits>(i)];
+  });
+}
+
 Tensor zip_of_integers(Binary function, const Tensor& a, const Tensor& b, const TensorType& type) {
   const ChunkLoader left(a);
   const ChunkLoader right(b);
@@ -127,6 +153,22 @@ std::optional<Tensor> zip_of_scalars(Binary function, const Tensor& a, const Ten
   return std::move(result).finish();
 }
 
+/// Rounding twice changes nothing, since f32 has twice the precision of f16 and two bits more. bf16 has its
+/// range, but what f32 rounds there below 2^-126 is no tie of bf16 unless it was one: a sum is exact, a
+/// product that loses bits is under 255²·2^-150, which is short of the least tie, and a quotient is at least
+/// 2^-143 from any.
+void run_on_floats(Kernel kernel, HalfCasts casts, const Source* operands, const Chunk& part, DType dtype) {
+  Buffer<float> wide[3];
+  Source sources[2];
+  for (int k = 0; k < 2; ++k) {
+    casts.to_f32(operands + k, wide[k].data, operands[k].repeats() ? block : part.count);
+    sources[k] = {wide[k].data, operands[k].index_mask};
+  }
+  kernel(sources, wide[2].data, part.count);
+  const Source result{wide[2].data};
+  run_into(casts.from_f32, &result, part, dtype);
+}
+
 Tensor zip(Binary function, const Tensor& a, const Tensor& b, const TensorType& type,
            const Context& context) {
   const DType dtype = a.dtype();
@@ -138,12 +180,15 @@ Tensor zip(Binary function, const Tensor& a, const Tensor& b, const TensorType& 
   }
   const ChunkLoader left(a);
   const ChunkLoader right(b);
-  if (const Kernel native = dtype == f32 ? basic_f32_kernel(context.kernels, function) : nullptr) {
+  const HalfCasts casts = half_casts(context.kernels, dtype);
+  const bool fits_f32 = dtype == f32 || casts.to_f32 != nullptr;
+  if (const Kernel native = fits_f32 ? basic_f32_kernel(context.kernels, function) : nullptr) {
     return in_chunks(type, cheap_grain, [&](const Chunk& part) {
       Buffer<float> buffers[2];
       const Source sources[] = {left.elements(part.begin, part.count, buffers[0].data),
                                 right.elements(part.begin, part.count, buffers[1].data)};
-      run_into(native, sources, part, f32);
+      if (dtype == f32) return run_into(native, sources, part, f32);
+      run_on_floats(native, casts, sources, part, dtype);
     });
   }
   const Kernel basic = basic_kernel(context.kernels, function);
@@ -170,9 +215,23 @@ Tensor select(std::span<const Tensor> operands, const TensorType& type, const Co
   });
 }
 
+/// Null where the cast goes through doubles.
+Kernel direct_cast(DType from, const Cast& to, Kernels kernels) {
+  if (to.mode == Cast::Mode::saturating) return nullptr;
+  if (from == f32) return half_casts(kernels, to.dtype).from_f32;
+  return to.dtype == f32 ? half_casts(kernels, from).to_f32 : nullptr;
+}
+
 Tensor cast(const Cast& to, const Tensor& x, const TensorType& type, const Context& context) {
   const ChunkLoader loader(x);
   const DType from = x.dtype();
+  if (const Kernel direct = direct_cast(from, to, context.kernels)) {
+    return in_chunks(type, cheap_grain, [&](const Chunk& part) {
+      Buffer<float> buffer;
+      const Source source = loader.elements(part.begin, part.count, buffer.data);
+      run_into(direct, &source, part, to.dtype);
+    });
+  }
   return in_chunks(type, cheap_grain, [&](const Chunk& part) {
     Buffer<> wide;
     Buffer<> scratch;
@@ -204,7 +263,12 @@ Tensor compute(const Primitive& primitive, std::span<const Tensor> operands, con
                const Context& context) {
   if (const auto* of = std::get_if<Zip>(&primitive))
     return zip(of->function, operands[0], operands[1], type, context);
-  if (const auto* of = std::get_if<Map>(&primitive)) return map(of->function, operands[0], type, context);
+  if (const auto* of = std::get_if<Map>(&primitive)) {
+    const Tensor& x = operands[0];
+    if (!repays_a_table(of->function, x, context.kernels)) return map(of->function, x, type, context);
+    return size_of(x.dtype()) == 1 ? map_by_table<std::uint8_t>(of->function, x, type, context)
+                                   : map_by_table<std::uint16_t>(of->function, x, type, context);
+  }
   if (const auto* of = std::get_if<Cast>(&primitive)) return cast(*of, operands[0], type, context);
   return select(operands, type, context);
 }
