@@ -2,6 +2,7 @@
 
 #include <functional>
 
+#include "kernels/certified/balls.hpp"
 #include "kernels/kernels.hpp"
 
 // Composites whose steps are far larger than their operands, such as attention, run in tiles.
@@ -15,5 +16,8 @@ bool needs_tiles(const Program& program);
 Tensor in_tiles(const Program& program, std::span<const Tensor> operands, const Context& context,
                 const std::function<Tensor(const Program&, std::span<const Tensor>)>& run,
                 double most = 0x1p21);
+certified::Balls in_tiles(const Program& program, std::span<const certified::Balls> operands, const Context& context,
+                          const std::function<certified::Balls(const Program&, std::span<const certified::Balls>)>& run,
+                          double most = 0x1p21);
 
 }  // namespace halfulp::kernels

@@ -4,6 +4,7 @@
 #include <array>
 #include <bit>
 #include <cstring>
+#include <span>
 
 #include "kernels/dispatch.hpp"
 #include "tensor/formats.hpp"
@@ -166,6 +167,39 @@ std::size_t test_as(const double* estimates, double bound, Source more_bounds, v
   return next - misses;
 }
 
+/// An infinite estimate is exact, whatever its terms are.
+template <class Format>
+std::size_t test_within(const double* estimates, double bound, const Source* terms, void* to, std::size_t count,
+                        std::uint32_t* misses) {
+  auto* elements = static_cast<typename Format::Element*>(to);
+  const Source a = terms[0], b = terms[1], c = terms[2], e = terms[3];
+  const V relative = all(bound + 0x1p-51);
+  std::uint32_t* next = misses;
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V y = hn::LoadU(d, estimates + i), size = hn::Abs(y);
+    const V others = hn::MulAdd(load(a, i), hn::Abs(load(b, i)), load(c, i) * hn::Abs(load(e, i)));
+    const V error = at_most(hn::MulAdd(size, relative, others), std::numeric_limits<double>::max());
+    const V inner = size - error, outer = or_nan(inner >= all(0), size + error);
+    const unsigned missed = Format::write_and_compare(hn::CopySignToAbs(inner, y), hn::CopySignToAbs(outer, y), elements + i);
+    if (HWY_UNLIKELY(missed != 0)) next = append_lanes(missed, i, next);
+  }
+  return next - misses;
+}
+
+template <class Format>
+std::size_t test_between(const double* lower, double /*bound*/, const Source* upper, void* to, std::size_t count,
+                         std::uint32_t* misses) {
+  auto* elements = static_cast<typename Format::Element*>(to);
+  std::uint32_t* next = misses;
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const V low = hn::LoadU(d, lower + i), high = load(*upper, i);
+    const Mask one_side = hn::And(low == low, hn::CopySign(all(1), low) == hn::CopySign(all(1), high));
+    const unsigned missed = Format::write_and_compare(low, or_nan(one_side, high), elements + i);
+    if (HWY_UNLIKELY(missed != 0)) next = append_lanes(missed, i, next);
+  }
+  return next - misses;
+}
+
 // The formats that are only stored take a byte each. They are read often, and written seldom.
 
 template <DType dtype>
@@ -190,6 +224,7 @@ struct Conversions {
   decltype(&widen_as<Single>) widen;
   decltype(&narrow_as<Single>) narrow;
   decltype(&test_as<Single>) test;
+  decltype(&test_within<Single>) within, between;
 };
 
 template <DType dtype>
@@ -200,7 +235,7 @@ constexpr Conversions conversions_of() {
     return {widen_by_table<dtype>, narrow_each<dtype>};
   } else if constexpr (is_floating(dtype) && dtype != f64) {
     using Format = std::conditional_t<dtype == f32, Single, Small<dtype>>;
-    return {widen_as<Format>, narrow_as<Format>, test_as<Format>};
+    return {widen_as<Format>, narrow_as<Format>, test_as<Format>, test_within<Format>, test_between<Format>};
   }
   return {};
 }
@@ -216,6 +251,8 @@ const Conversions& conversions(DType dtype, std::index_sequence<i...> /*numbers*
 auto widen_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).widen; }
 auto narrow_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).narrow; }
 auto test_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).test; }
+auto within_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).within; }
+auto between_blocks(DType dtype) { return conversions(dtype, format_table::Numbers()).between; }
 
 std::size_t nans_of_blocks(const double* values, std::size_t count, std::uint32_t* positions) {
   std::uint32_t* next = positions;
@@ -245,6 +282,24 @@ struct Tail {
   }
   double data[block] = {};
 };
+
+/// Runs a rounding test on operands that may be read to the end of their last block.
+template <class Test>
+std::size_t test_padded(const Test& kernel, DType dtype, const double* values, double bound, std::span<const Source> others,
+                        void* to, std::size_t count, std::uint32_t* misses) {
+  const std::size_t whole = count - count % block;
+  std::size_t missed = kernel(values, bound, others.data(), to, whole, misses);
+  if (whole == count) return missed;
+  Source last[4];
+  for (std::size_t k = 0; k < others.size(); ++k) last[k] = {others[k].at(whole), others[k].index_mask};
+  Tail rounded;
+  std::uint32_t late[block];
+  for (const std::uint32_t i : std::span(late, kernel(values + whole, bound, last, rounded.data, block, late))) {
+    if (whole + i < count) misses[missed++] = whole + i;
+  }
+  rounded.copy_to(to, size_of(dtype), count);
+  return missed;
+}
 
 }  // namespace
 
@@ -283,6 +338,16 @@ std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estima
   rounded.copy_to(to, size_of(dtype), count);
   for (std::size_t k = 0; k < missed_late; ++k) misses[missed + k] += whole;
   return missed + missed_late;
+}
+
+std::size_t narrow_if_within(Kernels kernels, DType dtype, const double* estimates, double bound,
+                             const Source* terms, void* to, std::size_t count, std::uint32_t* misses) {
+  return test_padded(HALFULP_DISPATCH(kernels, within_blocks)(dtype), dtype, estimates, bound, {terms, 4}, to, count, misses);
+}
+
+std::size_t narrow_if_between(Kernels kernels, DType dtype, const double* lower, Source upper, void* to,
+                              std::size_t count, std::uint32_t* misses) {
+  return test_padded(HALFULP_DISPATCH(kernels, between_blocks)(dtype), dtype, lower, 0, {&upper, 1}, to, count, misses);
 }
 
 std::size_t find_nans(Kernels kernels, const double* values, std::size_t count, std::uint32_t* positions) {

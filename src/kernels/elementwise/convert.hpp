@@ -6,6 +6,8 @@
 #include <halfulp/dtype.hpp>
 #include <halfulp/numerics.hpp>
 
+#include "kernels/elementwise/spans.hpp"
+
 // Between doubles and the elements of a floating-point dtype or bool. These touch `count` elements, no more.
 namespace halfulp::kernels::elementwise {
 
@@ -21,6 +23,14 @@ void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::siz
 /// `misses` in order, and their number is returned.
 std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
                               const double* more_bounds, void* to, std::size_t count, std::uint32_t* misses);
+
+/// The same for a true value of either sign, within `bound`·|y| + a·|b| + c·|e| of y. `terms` are a, b, c and e,
+/// and may be read on to the end of a block, as `estimates` may.
+std::size_t narrow_if_within(Kernels kernels, DType dtype, const double* estimates, double bound,
+                             const Source* terms, void* to, std::size_t count, std::uint32_t* misses);
+/// The same for a true value that rounds as one from `lower` to `upper` does.
+std::size_t narrow_if_between(Kernels kernels, DType dtype, const double* lower, Source upper, void* to,
+                              std::size_t count, std::uint32_t* misses);
 
 /// Writes the positions of the NaNs in order, and returns their number.
 std::size_t find_nans(Kernels kernels, const double* values, std::size_t count, std::uint32_t* positions);

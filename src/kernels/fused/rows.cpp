@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <cstring>
 #include <span>
 
 #include "kernels/dispatch.hpp"
@@ -153,17 +154,51 @@ void clamp_kernel(const Source* operands, void* result, std::size_t count) {
   (simple ? block_kernel<clamp> : basic_kernel(this_target, function))(operands, result, count);
 }
 
-HWY_INLINE V guard(V y, Mask may_be_tiny) {
-  const V magnitude = hn::Abs(y);
-  return or_nan(hn::And(magnitude < all(0x1p1000), hn::Or(magnitude > all(0x1p-1000), may_be_tiny)), y);
+/// In halves, down to four chains of 16 vectors. `neutral` makes a term of -0 or 0.
+template <V (*add)(V total, V x, V y)>
+V halved_sum(const double* x, const double* y, std::size_t count, double neutral) {
+  if (count > 64 * lanes) {
+    const std::size_t half = std::bit_floor(count - 1);
+    return halved_sum<add>(x, y, half, neutral) + halved_sum<add>(x + half, y + half, count - half, neutral);
+  }
+  V chains[4] = {all(-0.0), all(-0.0), all(-0.0), all(-0.0)};
+  if (count % lanes != 0) chains[0] = add(chains[0], tail_of(x, count, neutral), tail_of(y, count, 1));
+  std::size_t i = 0;
+  for (; i + 4 * lanes <= count; i += 4 * lanes) {
+#pragma GCC unroll 4
+    for (std::size_t k = 0; k < 4; ++k)
+      chains[k] = add(chains[k], hn::LoadU(d, x + i + k * lanes), hn::LoadU(d, y + i + k * lanes));
+  }
+  for (; i + lanes <= count; i += lanes) chains[1] = add(chains[1], hn::LoadU(d, x + i), hn::LoadU(d, y + i));
+  return (chains[0] + chains[1]) + (chains[2] + chains[3]);
 }
 
-/// A tiny sum is exact.
-HWY_INLINE V guard_sum(V y) { return or_nan(hn::Abs(y) < all(0x1p1000), y); }
-HWY_INLINE V guarded_sum(V a, V b) { return guard_sum(a + b); }
-HWY_INLINE V guarded_difference(V a, V b) { return guard_sum(a - b); }
-HWY_INLINE V guarded_product(V a, V b) { return guard(a * b, hn::Or(a == all(0), b == all(0))); }
-HWY_INLINE V guarded_quotient(V a, V b) { return guard(a / b, a == all(0)); }
+HWY_INLINE V add_term(V total, V x, V /*y*/) { return total + x; }
+HWY_INLINE V add_magnitude(V total, V x, V /*y*/) { return total + hn::Abs(x); }
+HWY_INLINE V add_product(V total, V x, V y) { return hn::MulAdd(x, y, total); }
+HWY_INLINE V add_unless_zero(V total, V x, V z) { return total + hn::IfThenZeroElse(z == all(0), x); }
+HWY_INLINE V count_zero(V total, V /*x*/, V z) { return total + truth(z == all(0)); }
+
+HWY_INLINE bool is_even(const double* row, std::size_t count) {
+  return row[0] == row[count - 1] && row[0] != 0 && std::memcmp(row, row + 1, (count - 1) * sizeof(double)) == 0;
+}
+
+HWY_INLINE double plain_sum(kernels::fused::PlainSum sum, const double* x, const double* y, std::size_t count) {
+  using Of = kernels::fused::PlainSum::Of;
+  switch (sum.of) {
+    case Of::terms: break;
+    case Of::products: return total_of(halved_sum<add_product>(x, y, count, -0.0));
+    case Of::unevenness:
+      if (is_even(x, count)) return 0;
+      [[fallthrough]];
+    case Of::magnitudes: return total_of(halved_sum<add_magnitude>(x, x, count, 0));
+    case Of::mean:
+      return is_even(x, count) ? x[0] : total_of(halved_sum<add_term>(x, x, count, -0.0)) / static_cast<double>(count);
+    case Of::past_one:
+      return total_of(halved_sum<add_unless_zero>(x, y, count, 0)) + (total_of(halved_sum<count_zero>(x, y, count, 0)) - 1);
+  }
+  return total_of(halved_sum<add_term>(x, x, count, -0.0));
+}
 
 }  // namespace
 
@@ -187,35 +222,15 @@ void quick_sums(double last_term, double divisor, const double* x, std::size_t r
   for (std::size_t r = 0; r < rows; ++r) result[r] = quick_sum(x + r * columns, columns, last_term, divisor);
 }
 
-void plain_sums(double last_term, const double* x, std::size_t rows, std::size_t columns, double* result) {
-  constexpr std::size_t stretch = 256;
-  for (std::size_t r = 0; r < rows; ++r) {
-    V total = all(-0.0);
-    for (std::size_t i = 0; i < columns; i += stretch) {
-      total = total + fold<plus>(x + r * columns + i, std::min(stretch, columns - i), -0.0);
-    }
-    result[r] = hn::GetLane(guard_sum(all(total_of(total) + last_term)));
-  }
+void plain_sums(kernels::fused::PlainSum sum, const double* x, const double* y, std::size_t rows, std::size_t columns,
+                double* result) {
+  for (std::size_t r = 0; r < rows; ++r) result[r] = plain_sum(sum, x + r * columns, y + r * columns, columns);
 }
 
 void spread_each(Source x, std::size_t rows, std::size_t columns, double* result) {
   for (std::size_t r = 0; r < rows; ++r) {
     const V value = all(*x.at(r));
     for (std::size_t i = 0; i < columns; i += lanes) hn::StoreU(value, d, result + r * columns + i);
-  }
-}
-
-void relative_bound(const Source* operands, void* result, std::size_t count) {
-  const Source a = operands[0];
-  const Source a_bound = operands[1];
-  const Source b = operands[2];
-  const Source b_bound = operands[3];
-  const Source y = operands[4];
-  for (std::size_t i = 0; i < count; i += lanes) {
-    const V error = hn::MulAdd(hn::Abs(load(a, i)), load(a_bound, i), hn::Abs(load(b, i)) * load(b_bound, i));
-    const V bound = hn::IfThenZeroElse(error == all(0), error / hn::Abs(load(y, i)) * all(1.01));
-    hn::StoreU(or_nan(bound <= all(kernels::fused::largest_bound), bound), d,
-               static_cast<double*>(result) + i);
   }
 }
 
@@ -227,16 +242,6 @@ Kernel inner_kernel_for(Binary function) {
     case Binary::maximum: return clamp_kernel<not_below, Binary::maximum>;
     case Binary::minimum: return clamp_kernel<not_above, Binary::minimum>;
     default: return basic_kernel(this_target, function);
-  }
-}
-
-Kernel guarded_kernel_for(Binary function) {
-  switch (function) {
-    case Binary::add: return block_kernel<guarded_sum>;
-    case Binary::sub: return block_kernel<guarded_difference>;
-    case Binary::mul: return block_kernel<guarded_product>;
-    case Binary::div: return block_kernel<guarded_quotient>;
-    default: return nullptr;
   }
 }
 
@@ -279,23 +284,16 @@ Kernel inner_kernel(Kernels kernels, primitive::Binary function) {
   return HALFULP_DISPATCH(kernels, inner_kernel_for)(function);
 }
 
-Kernel guarded_kernel(Kernels kernels, primitive::Binary function) {
-  return HALFULP_DISPATCH(kernels, guarded_kernel_for)(function);
-}
-
-void add_rows_plainly(Kernels kernels, const PlainSum& sum, const double* x, std::size_t rows,
+void add_rows_plainly(Kernels kernels, PlainSum sum, const double* x, const double* y, std::size_t rows,
                       std::size_t columns, double* result) {
-  HALFULP_DISPATCH(kernels, plain_sums)(sum.last_term, x, rows, columns, result);
+  HALFULP_DISPATCH(kernels, plain_sums)(sum, x, y != nullptr ? y : x, rows, columns, result);
 }
 
-/// A chain takes at most 64 + 3 terms of a stretch. Two steps join the chains, each stretch takes one,
-/// three join the lanes, and the last term takes one.
+/// A chain takes at most 16 + 3 terms, two steps join the chains and three the lanes, and each halving takes
+/// one. A product, a last term or a division may take one more each.
 double plain_sum_depth(std::size_t columns) {
-  const auto count = static_cast<double>(columns);
-  return std::min(count, 74 + count / 256);
+  return static_cast<double>(std::min<std::size_t>(columns, 24 + std::bit_width(columns / 64)) + 2);
 }
-
-Kernel relative_bound_kernel(Kernels kernels) { return HALFULP_DISPATCH(kernels, relative_bound); }
 
 }  // namespace halfulp::kernels::fused
 #endif

@@ -1,214 +1,25 @@
 #include "kernels/fused/region.hpp"
 
 #include <algorithm>
-#include <utility>
+#include <cstring>
+#include <functional>
+#include <mutex>
 
-#include <boost/container/small_vector.hpp>
-
-#include "kernels/elementwise/chunk_loader.hpp"
 #include "kernels/elementwise/convert.hpp"
-#include "kernels/elementwise/estimates.hpp"
-#include "kernels/elementwise/tiers.hpp"
-#include "kernels/fused/rows.hpp"
-#include "kernels/sums/scratch.hpp"
+#include "kernels/fused/machine.hpp"
 #include "tensor/buffer.hpp"
-#include "tensor/overloaded.hpp"
 #include "tensor/parallel.hpp"
 
 namespace halfulp::kernels::fused {
 namespace {
 
 using namespace elementwise;
+using certified::Balls;
 using std::int64_t;
 
 /// Small enough that a recipe's live values fit the first-level cache.
 constexpr int64_t tile_elements = 768;
 constexpr int64_t task_elements = 8192;
-/// Redoing this many elements costs about as much as starting another range of rows.
-constexpr int64_t redo_gap = 32;
-
-/// Whether a node's value is the same throughout the tile. Derivative rules get constants, such as the
-/// exponent of x³, as operands, and test them for cases that seldom apply.
-bool repeats(const Node& node, const Source* operands) {
-  const auto is_zero = [](const Source& x) { return x.repeats() && *x.at(0) == 0; };
-  if (std::holds_alternative<primitive::Select>(node.action)) {
-    return operands[0].repeats() && operands[is_zero(operands[0]) ? 2 : 1].repeats();
-  }
-  if (const auto* zip = std::get_if<primitive::Zip>(&node.action)) {
-    return (operands[0].repeats() && operands[1].repeats()) ||
-           (zip->function == primitive::Binary::bit_and && (is_zero(operands[0]) || is_zero(operands[1])));
-  }
-  return (std::holds_alternative<primitive::Map>(node.action) ||
-          std::holds_alternative<Round>(node.action)) &&
-         operands[0].repeats();
-}
-
-/// Reads a region's inputs. One that is the same in every tile, as a norm's weight is, is widened only once.
-class Inputs {
- public:
-  Inputs(std::span<const ChunkLoader> readers, int64_t tile_size, int64_t slot_size)
-      : readers_(readers),
-        tile_size_(tile_size),
-        slot_size_(slot_size),
-        memory_(slot_size *
-                std::ranges::count_if(readers, [this](const ChunkLoader& x) { return recurs(x); })),
-        held_(readers.size()) {}
-
-  Source read(Kernels kernels, std::size_t input, int64_t begin, std::size_t count, double* buffer,
-              double* temporary) {
-    const ChunkLoader& reader = readers_[input];
-    if (std::cmp_not_equal(count, tile_size_) || !recurs(reader) || begin % reader.period() != 0) {
-      return reader.doubles(kernels, begin, count, buffer, temporary);
-    }
-    Source& held = held_[input];
-    if (held.data == nullptr)
-      held = reader.doubles(kernels, 0, count, &memory_[slot_size_ * used_++], temporary);
-    return held;
-  }
-
- private:
-  bool recurs(const ChunkLoader& reader) const {
-    return reader.period() <= tile_size_ && tile_size_ % reader.period() == 0;
-  }
-
-  std::span<const ChunkLoader> readers_;
-  int64_t tile_size_, slot_size_, used_ = 0;
-  sums::Scratch<double> memory_;
-  boost::container::small_vector<Source, 6> held_;
-};
-
-/// Runs a region's code on ranges of rows, in one thread.
-class Machine {
- public:
-  Machine(const Region& region, std::span<const ChunkLoader> readers, int64_t tile_rows, std::byte* result,
-          const Context& context)
-      : region_(region),
-        estimating_(context.fast ? region.unchecked : region.first_tier),
-        result_(result),
-        context_(context),
-        results_per_row_(region.exact.nodes[region.exact.result].per_row ? 1 : region.columns),
-        slot_size_(static_cast<int64_t>(padded(tile_rows * region.columns) + block)),
-        slots_(slot_size_ *
-               (1 + std::max(region.exact.slot_count, estimating_ ? estimating_->slot_count : 0))),
-        inputs_(readers, tile_rows * region.columns, slot_size_) {}
-
-  void compute(int64_t first_row, int64_t rows) {
-    if (!estimating_) return compute_exactly(first_row, rows);
-    const Code& code = *estimating_;
-    execute(code, first_row, rows);
-    const auto count = static_cast<std::size_t>(rows * results_per_row_);
-    const double* more_bounds = code.more_bounds ? consecutive(code, *code.more_bounds, count) : nullptr;
-    const sums::Scratch<std::uint32_t> misses(static_cast<int64_t>(count));
-    const std::size_t missed =
-        narrow_if_decided(context_.kernels, region_.type.dtype, consecutive(code, code.result, count),
-                          code.bound, more_bounds, results_from(first_row), count, misses.data());
-    int64_t settled = rows;
-    for (std::size_t k = 0; k < missed;) {
-      const int64_t first = misses[k] / results_per_row_;
-      int64_t last = first;
-      for (; k < missed && (misses[k] / results_per_row_ - last) * region_.columns <= redo_gap; ++k) {
-        last = misses[k] / results_per_row_;
-      }
-      compute_exactly(first_row + first, last - first + 1);
-      settled -= last - first + 1;
-    }
-    if (context_.tiers != nullptr) context_.tiers->first += settled * results_per_row_;
-  }
-
- private:
-  std::byte* results_from(int64_t row) const {
-    return result_ + row * results_per_row_ * size_of(region_.type.dtype);
-  }
-  double* temporary() const { return slots_.data(); }
-  double* slot(const Code& code, NodeId id) const {
-    return slots_.data() + (1 + code.places[id]) * slot_size_;
-  }
-
-  /// Changes no value: a node that repeats fills only the first block of its slot.
-  const double* consecutive(const Code& code, NodeId id, std::size_t count) const {
-    return spread(values_[id], count,
-                  std::holds_alternative<Constant>(code.nodes[id].action) ? temporary() : slot(code, id));
-  }
-
-  void compute_exactly(int64_t first_row, int64_t rows) {
-    const Code& code = region_.exact;
-    execute(code, first_row, rows);
-    const auto count = static_cast<std::size_t>(rows * results_per_row_);
-    narrow(context_.kernels, region_.type.dtype, consecutive(code, code.result, count),
-           results_from(first_row), count);
-  }
-
-  void execute(const Code& code, int64_t first_row, int64_t rows) {
-    values_.resize(code.nodes.size());
-    for (NodeId id = 0; id < code.nodes.size(); ++id) {
-      const bool constant = std::holds_alternative<Constant>(code.nodes[id].action);
-      values_[id] = constant ? Source::repeating(code.constants[code.places[id]].data())
-                             : value_of(code, id, first_row, static_cast<std::size_t>(rows));
-    }
-  }
-
-  Source value_of(const Code& code, NodeId id, int64_t first_row, std::size_t rows) {
-    const Node& node = code.nodes[id];
-    const Kernels kernels = context_.kernels;
-    const auto columns = static_cast<std::size_t>(region_.columns);
-    std::size_t count = node.per_row ? rows : rows * columns;
-    double* const place = slot(code, id);
-    Source operands[Node::most_operands];
-    for (std::size_t k = 0; k < node.operands.size(); ++k) operands[k] = values_[node.operands[k]];
-    const auto whole_rows = [&] { return consecutive(code, node.operands[0], rows * columns); };
-
-    Source value{place};
-    if (repeats(node, operands)) {
-      value = Source::repeating(place);
-      count = block;
-    }
-    std::visit(
-        Overloaded{
-            [](const Constant&) {},
-            [&](const Load& load) {
-              const int64_t begin = node.per_row ? first_row : first_row * region_.columns;
-              value = inputs_.read(kernels, load.input, begin, count, place, temporary());
-            },
-            [&](const primitive::Map& map) {
-              if (const Kernel basic = basic_kernel(kernels, map.function))
-                return basic(operands, place, count);
-              round_function(map.function, operands[0], f64, place, count, context_);
-            },
-            [&](const primitive::Zip& zip) {
-              if (const Kernel basic = inner_kernel(kernels, zip.function))
-                return basic(operands, place, count);
-              round_function(zip.function, operands[0], operands[1], f64, place, count, context_);
-            },
-            [&](const primitive::Select&) { select_kernel(kernels)(operands, place, count); },
-            [&](const Round& round) {
-              narrow(kernels, round.dtype, operands[0].at(0), temporary(), count);
-              widen(kernels, round.dtype, temporary(), place, count);
-            },
-            [&](const Spread&) {
-              if (rows == 1) value = Source::repeating(place);
-              spread_rows(kernels, operands[0], rows, rows == 1 ? block : columns, place);
-            },
-            [&](const ReduceRows& reduce) {
-              reduce_rows(kernels, reduce, whole_rows(), rows, columns, place);
-            },
-            [&](const Estimated& of) { estimate_of(kernels, of.function).kernel(operands, place, count); },
-            [&](const Guarded& of) { guarded_kernel(kernels, of.function)(operands, place, count); },
-            [&](const PlainSum& sum) { add_rows_plainly(kernels, sum, whole_rows(), rows, columns, place); },
-            [&](const RelativeBound&) { relative_bound_kernel(kernels)(operands, place, count); }},
-        node.action);
-    return value;
-  }
-
-  const Region& region_;
-  const std::optional<Code>& estimating_;
-  std::byte* result_;
-  const Context& context_;
-  int64_t results_per_row_;
-  int64_t slot_size_;
-  sums::Scratch<double> slots_;  // the first is for temporaries
-  Inputs inputs_;
-  boost::container::small_vector<Source, 64> values_;
-};
 
 /// Without rows to follow, tiles follow the runs of the broadcast inputs, if those are long enough.
 int64_t rows_of_tile(const Region& region, std::span<const ChunkLoader> readers) {
@@ -222,28 +33,170 @@ int64_t rows_of_tile(const Region& region, std::span<const ChunkLoader> readers)
   return std::clamp<int64_t>(tile_elements / region.columns, 1, region.rows);
 }
 
+/// Shares a region's tiles among the threads.
+class Tiles {
+ public:
+  Tiles(const Region& region, std::span<const Tensor> inputs, const TensorBuffer& result, const Context& context)
+      : results_per_row(region.exact.nodes[region.exact.result].per_row ? 1 : region.columns),
+        region_(region),
+        context_(context) {
+    for (const Tensor& input : inputs) {
+      readers_.emplace_back(input);
+      if (input.is_contiguous() && input.size() == region.rows * region.columns)
+        prefetcher_.add(input.data(), region.columns * static_cast<int64_t>(size_of(input.dtype())));
+    }
+    prefetcher_.add(result.data(), results_per_row * static_cast<int64_t>(size_of(result.type().dtype)));
+    tile_rows_ = rows_of_tile(region, {readers_.data(), readers_.size()});
+  }
+
+  /// One thread's walk through some tiles.
+  class Walk {
+   public:
+    Walk(const Tiles& tiles, int64_t first_tile, int64_t end_tile)
+        : tiles_(tiles),
+          inputs_({tiles.readers_.data(), tiles.readers_.size()}, tiles.tile_rows_ * tiles.region_.columns),
+          prefetcher_(tiles.prefetcher_),
+          row_(first_tile * tiles.tile_rows_),
+          end_(std::min(end_tile * tiles.tile_rows_, tiles.region_.rows)) {}
+
+    Machine machine(const Code& code) { return {code, tiles_.region_.columns, tiles_.tile_rows_, inputs_, tiles_.context_}; }
+    int64_t most_results() const { return tiles_.tile_rows_ * tiles_.results_per_row; }
+
+    bool next() {
+      row_ += std::exchange(rows_, 0);
+      rows_ = std::min(tiles_.tile_rows_, end_ - row_);
+      return rows_ > 0;
+    }
+    void execute(Machine& machine) {
+      const int64_t after = row_ + rows_;
+      prefetcher_.aim(after, std::min(rows_, end_ - after), std::max<int64_t>(machine.passes(), 1));
+      machine.execute(row_, rows_, prefetcher_);
+    }
+    /// The position and the number of this tile's results.
+    int64_t first() const { return row_ * tiles_.results_per_row; }
+    std::size_t count() const { return static_cast<std::size_t>(rows_ * tiles_.results_per_row); }
+    std::byte* place_in(const TensorBuffer& result) const { return result.data() + first() * size_of(result.type().dtype); }
+
+   private:
+    const Tiles& tiles_;
+    Inputs inputs_;
+    Prefetcher prefetcher_;
+    int64_t row_, rows_ = 0, end_;
+  };
+
+  template <class Visit>
+  void share(const Visit& visit) const {
+    const auto walk = [&](int64_t first_tile, int64_t end_tile) {
+      Walk own(*this, first_tile, end_tile);
+      visit(own);
+    };
+    if (region_.rows == tile_rows_) return walk(0, 1);
+    parallel_for((region_.rows + tile_rows_ - 1) / tile_rows_, task_elements / (tile_rows_ * region_.columns), walk);
+  }
+
+  const int64_t results_per_row;
+
+ private:
+  const Region& region_;
+  const Context& context_;
+  boost::container::small_vector<ChunkLoader, 6> readers_;
+  Prefetcher prefetcher_;
+  int64_t tile_rows_;
+};
+
+Balls stored(const Region& region, std::span<const Tensor> inputs, const Context& context) {
+  const Code& code = region.first_tier->quick;
+  TensorBuffer high(region.type);
+  std::optional<TensorBuffer> radius;
+  if (!code.others.empty()) radius.emplace(TensorType{f64, region.type.shape});
+  Tiles(region, inputs, high, context).share([&](Tiles::Walk& walk) {
+    Machine machine = walk.machine(code);
+    while (walk.next()) {
+      walk.execute(machine);
+      const std::size_t count = walk.count();
+      narrow(context.kernels, region.type.dtype, machine.consecutive(code.result, count), walk.place_in(high), count);
+      if (radius) std::memcpy(walk.place_in(*radius), machine.consecutive(code.others[0], count), count * sizeof(double));
+    }
+  });
+  return {std::move(high).finish(), std::nullopt, radius ? std::optional(std::move(*radius).finish()) : std::nullopt};
+}
+
+Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::Misses& misses, const Context& context) {
+  const FirstTier& tier = *region.first_tier;
+  const DType dtype = region.type.dtype;
+  TensorBuffer result(region.type);
+  const Tiles tiles(region, inputs, result, context);
+  misses.length = tiles.results_per_row;
+  std::mutex mutex;
+  tiles.share([&](Tiles::Walk& walk) {
+    const sums::Scratch<std::uint32_t> missed(walk.most_results() + static_cast<int64_t>(block));
+    Machine quick = walk.machine(tier.quick);
+    const auto try_quickly = [&] {
+      walk.execute(quick);
+      const double* y = quick.consecutive(tier.quick.result, walk.count());
+      if (tier.quick.others.empty())
+        return narrow_if_decided(context.kernels, dtype, y, tier.relative, nullptr, walk.place_in(result), walk.count(), missed.data());
+      Source terms[4];
+      std::ranges::transform(tier.quick.others, terms, [&](NodeId id) { return quick.value(id); });
+      return narrow_if_within(context.kernels, dtype, y, tier.relative, terms, walk.place_in(result), walk.count(), missed.data());
+    };
+    std::vector<int64_t> lines;
+    const auto note = [&](std::size_t count) {
+      for (const std::uint32_t i : std::span(missed.data(), count)) {
+        if (lines.empty() || walk.first() + i >= (lines.back() + 1) * misses.length)
+          lines.push_back((walk.first() + i) / misses.length);
+      }
+    };
+    // Ties come in bulk. So the careful code takes over where there are several, and tries the quick one again
+    // only now and then.
+    constexpr int careful_tiles = 32;
+    while (walk.next()) {
+      const std::size_t count = try_quickly();
+      if (count < 2 || !tier.careful) {
+        note(count);
+        continue;
+      }
+      Machine careful = walk.machine(*tier.careful);
+      for (int tile = 1;; ++tile) {
+        walk.execute(careful);
+        const std::size_t left = narrow_if_between(context.kernels, dtype, careful.consecutive(tier.careful->result, walk.count()),
+                                                   careful.value(tier.careful->others[0]), walk.place_in(result), walk.count(), missed.data());
+        note(left);
+        if (left >= count || tile == careful_tiles || !walk.next()) break;
+      }
+    }
+    const std::lock_guard lock(mutex);
+    misses.lines.insert(misses.lines.end(), lines.begin(), lines.end());
+  });
+  return std::move(result).finish();
+}
+
 }  // namespace
 
 Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context) {
-  boost::container::small_vector<ChunkLoader, 6> readers;
-  for (const Tensor& input : inputs) readers.emplace_back(input);
   TensorBuffer result(region.type);
-
-  const std::span<const ChunkLoader> all_readers(readers.data(), readers.size());
-  const int64_t tile_rows = rows_of_tile(region, all_readers);
-  const auto compute = [&](int64_t first_tile, int64_t end_tile) {
-    Machine machine(region, all_readers, tile_rows, result.data(), context);
-    for (int64_t row = first_tile * tile_rows; row < end_tile * tile_rows; row += tile_rows) {
-      machine.compute(row, std::min(tile_rows, region.rows - row));
+  Tiles(region, inputs, result, context).share([&](Tiles::Walk& walk) {
+    Machine machine = walk.machine(region.exact);
+    while (walk.next()) {
+      walk.execute(machine);
+      narrow(context.kernels, region.type.dtype, machine.consecutive(region.exact.result, walk.count()),
+             walk.place_in(result), walk.count());
     }
-  };
-  if (region.rows == tile_rows) {
-    compute(0, 1);
-  } else {
-    parallel_for((region.rows + tile_rows - 1) / tile_rows, task_elements / (tile_rows * region.columns),
-                 compute);
-  }
+  });
   return std::move(result).finish();
+}
+
+Balls enclose(const Region& region, std::span<const Balls> inputs, certified::Misses& misses, const Context& context) {
+  boost::container::small_vector<Tensor, 6> parts;
+  for (const Balls& input : inputs) parts.push_back(input.high);
+  const bool reads_radii = std::ranges::any_of(region.first_tier->quick.nodes, [&](const Node& node) {
+    return std::holds_alternative<Load>(node.action) && std::get<Load>(node.action).input >= inputs.size();
+  });
+  for (const Balls& input : inputs.first(reads_radii ? inputs.size() : 0))
+    parts.push_back(input.radius ? *input.radius : Tensor::filled({f64, input.shape()}, 0));
+  const std::span<const Tensor> all(parts.data(), parts.size());
+  const Context uncounted{context.kernels};
+  return region.narrows() ? Balls(rounded(region, all, misses, uncounted)) : stored(region, all, uncounted);
 }
 
 }  // namespace halfulp::kernels::fused

@@ -4,6 +4,8 @@
 #include <ranges>
 #include <unordered_map>
 
+#include "kernels/certified/steps.hpp"
+#include "kernels/fused/propagation.hpp"
 #include "kernels/fused/steps.hpp"
 
 namespace halfulp::kernels::fused {
@@ -41,10 +43,29 @@ bool can_end_region(const Step& step, const Role& role, bool ends_in_cast) {
   return !is_integer(step.type.dtype);
 }
 
+/// What the first tier has no bounds for is left to ball arithmetic.
+bool can_be_enclosed(const Step& step, const Steps& steps, const std::vector<bool>& inexact) {
+  const DType from = steps[step.operands[0]].type.dtype;
+  const auto* cast = as<Cast>(step);
+  if (cast != nullptr && cast->mode == Cast::Mode::carrying && is_floating(cast->dtype))
+    return cast->dtype == f64 && !certified::may_round(*cast, from, f64);
+  if (std::ranges::none_of(step.operands, [&](StepId id) -> bool { return inexact[id]; })) return true;
+  if (cast != nullptr) return !is_floating(from) ? cast->dtype == f64 : is_floating(cast->dtype) && cast->dtype != f64;
+  if (const auto* map = as<Map>(step)) return takes_errors(map->function);
+  if (const auto* zip = as<Zip>(step)) return takes_errors(zip->function);
+  const auto* reduce = as<Reduce>(step);
+  return reduce == nullptr || !is_index(reduce->kind);
+}
+
+/// The rounding of an enclosure ends its region.
+bool rounds_enclosure(const Step& step, const std::vector<bool>& inexact) {
+  const auto* cast = as<Cast>(step);
+  return cast != nullptr && cast->dtype != f64 && inexact[step.operands[0]];
+}
+
 /// For each step that is stored, its group; for the others, an empty one. Going backwards, all the readers of
 /// a step are known by the time that it is decided.
-std::vector<Group> groups_of(const Steps& steps) {
-  const std::vector<Role> roles = roles_of(steps);
+std::vector<Group> groups_of(const Steps& steps, const std::vector<Role>& roles, const std::vector<bool>& inexact) {
   std::vector<Group> groups(steps.size());
   std::vector<std::vector<StepId>> readers(steps.size());  // groups
   std::vector<bool> must_store(steps.size(), false);
@@ -58,12 +79,12 @@ std::vector<Group> groups_of(const Steps& steps) {
 
     const Role& role = roles[id];
     const std::size_t copies = role.kind == costly || role.kind == reduction ? 1 : most_copies;
-    const bool stored = must_store[id] || role.kind == none || homes.size() > copies ||
+    const bool stored = must_store[id] || role.kind == none || rounds_enclosure(steps[id], inexact) || homes.size() > copies ||
                         !std::ranges::all_of(homes, [&](StepId home) { return groups[home].admits(role); });
     if (stored) homes = {id};
     for (const StepId home : homes) groups[home].add(id, role);
     for (const StepId operand : steps[id].operands) {
-      if (stored && !can_end_region(steps[id], role, as<Cast>(steps.back()) != nullptr)) {
+      if (stored && !can_end_region(steps[id], role, as<Cast>(steps.back()) != nullptr || inexact[id])) {
         must_store[operand] = true;
       } else {
         readers[operand].insert(readers[operand].end(), homes.begin(), homes.end());
@@ -87,11 +108,7 @@ class RegionBuilder {
     });
   }
 
-  Region region() const {
-    Region region{rows_, columns_, steps_[root_].type, Code(nodes_, nodes_of_.at(root_))};
-    add_first_tier(region);
-    return region;
-  }
+  Region region() const { return {rows_, columns_, steps_[root_].type, Code(nodes_, nodes_of_.at(root_))}; }
 
   std::vector<StepId> inputs;
 
@@ -144,11 +161,11 @@ class RegionBuilder {
 };
 
 /// Its inputs are numbered as steps, not yet as stages.
-Schedule::Stage stage_of(const Steps& steps, const Group& group) {
+Schedule::Stage stage_of(const Steps& steps, const Group& group, bool fuses_alone) {
   const Step& step = steps[group.members.front()];
   if (const auto* operand = std::get_if<Program::Operand>(&step.source)) return {*operand};
   if (const auto* constant = std::get_if<Tensor>(&step.source)) return {*constant};
-  if (group.members.size() == 1) {
+  if (group.members.size() == 1 && !fuses_alone) {
     return {Schedule::Single{std::get<Primitive>(step.source), step.type}, step.operands};
   }
   const RegionBuilder builder(steps, group);
@@ -161,42 +178,27 @@ bool is_single(const Schedule::Stage& stage) {
   return single != nullptr && (std::holds_alternative<Kinds>(single->primitive) || ...);
 }
 
-/// Follows the result back through views. Each of those has one input, so nothing else reads what it finds.
-void mark_narrowed_contraction(Schedule& schedule, const Steps& steps) {
-  const auto* cast = as<Cast>(steps.back());
-  if (cast == nullptr || cast->mode == Cast::Mode::saturating || !is_floating(cast->dtype) ||
-      cast->dtype == f64)
-    return;
-  std::uint32_t id = steps.back().operands[0];
-  while (as<Reshape>(steps[id]) || as<Permute>(steps[id])) id = steps[id].operands[0];
-  const auto stage = std::ranges::find(schedule.stages, id, &Schedule::Stage::step);
-  if (stage != schedule.stages.end() && is_single<MatMul, Conv>(*stage) && steps[id].type.dtype == f64)
-    std::get<Schedule::Single>(stage->work).narrowed_to = cast->dtype;
-}
-
 /// Returns whether there are any.
 bool mark_worth_keeping(std::vector<Schedule::Stage>& stages) {
   for (Schedule::Stage& stage : stages | std::views::reverse) {
     const bool contracts = is_single<MatMul, Conv>(stage);
-    if (contracts) stage.worth_keeping = !std::get<Schedule::Single>(stage.work).narrowed_to;
+    stage.worth_keeping = stage.worth_keeping || contracts;
     if (!contracts && !(stage.worth_keeping && is_single<Reshape, Permute>(stage))) continue;
     for (const std::uint32_t input : stage.inputs) stages[input].worth_keeping = true;
   }
   return std::ranges::any_of(stages, &Schedule::Stage::worth_keeping);
 }
 
-}  // namespace
-
-Schedule schedule_of(const Program& program) {
-  Steps steps = simplified(program.steps);
-  const std::vector<Group> groups = groups_of(steps);
-
+Schedule stages_of(const Steps& steps, const std::vector<Role>& roles, const std::vector<bool>& inexact) {
+  const std::vector<Group> groups = groups_of(steps, roles, inexact);
   std::vector<std::optional<Schedule::Stage>> made(steps.size());
   std::vector<bool> needed(steps.size(), false);
   needed.back() = true;
   for (StepId id = steps.size(); id-- > 0;) {
     if (!needed[id]) continue;
-    Schedule::Stage& stage = made[id].emplace(stage_of(steps, groups[id]));
+    // One step of a first tier is quicker than one of ball arithmetic.
+    const bool fuses_alone = inexact[id] && can_end_region(steps[id], roles[id], true);
+    Schedule::Stage& stage = made[id].emplace(stage_of(steps, groups[id], fuses_alone));
     stage.step = id;
     for (const StepId input : stage.inputs) needed[input] = true;
   }
@@ -209,8 +211,45 @@ Schedule schedule_of(const Program& program) {
     for (std::uint32_t& input : made[id]->inputs) input = places[input];
     schedule.stages.push_back(std::move(*made[id]));
   }
-  mark_narrowed_contraction(schedule, steps);
+  return schedule;
+}
+
+}  // namespace
+
+Schedule schedule_of(const Program& program) {
+  Steps steps = simplified(program.steps, true);
+  Schedule schedule = stages_of(steps, roles_of(steps), std::vector<bool>(steps.size()));
   if (mark_worth_keeping(schedule.stages)) schedule.steps = std::move(steps);
+  return schedule;
+}
+
+Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> operands) {
+  const Steps steps = simplified(given, false);
+  std::vector<bool> has_radius;
+  for (const InputFacts& operand : operands) has_radius.push_back(operand.has_radius);
+  const std::vector<bool> inexact = certified::inexact_steps(steps, has_radius);
+  std::vector<Role> roles = roles_of(steps);
+  for (StepId id = 0; id < steps.size(); ++id) {
+    if (roles[id].kind != none && !can_be_enclosed(steps[id], steps, inexact)) roles[id] = {};
+  }
+
+  Schedule schedule = stages_of(steps, roles, inexact);
+  std::vector<InputFacts> facts;
+  for (Schedule::Stage& stage : schedule.stages) {
+    const Step& step = steps[stage.step];
+    InputFacts own{step.type.dtype, inexact[stage.step]};
+    if (const auto* operand = std::get_if<Program::Operand>(&stage.work)) own = operands[operand->position];
+    if (auto* region = std::get_if<Region>(&stage.work); region != nullptr && own.has_radius) {
+      std::vector<InputFacts> inputs;
+      for (const std::uint32_t input : stage.inputs) inputs.push_back(facts[input]);
+      // Only a cast rounds a real number.
+      if (region->narrows() && as<Cast>(step) == nullptr) region->type.dtype = f64;
+      region->first_tier = first_tier_of(*region, inputs);
+      own.has_radius = region->narrows() || !region->first_tier->quick.others.empty();
+    }
+    if (is_single<Reshape, Permute, Broadcast, Slice>(stage)) own = facts[stage.inputs[0]];
+    facts.push_back(own);
+  }
   return schedule;
 }
 

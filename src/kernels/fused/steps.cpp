@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <unordered_map>
 #include <utility>
 
+#include "kernels/certified/balls.hpp"
 #include "kernels/kernels.hpp"
-
 #include "spec/binary.hpp"
 #include "spec/unary.hpp"
 #include "tensor/views.hpp"
@@ -21,24 +22,51 @@ constexpr int64_t largest_folded = 1 << 12;
 /// A gather that takes at most one element in this many moves ahead of up to `deepest_pick` steps.
 constexpr int64_t few_picked = 4;
 constexpr int deepest_pick = 16;
+constexpr int64_t shortest_selected_line = 16;
 /// A thread holds several rows of doubles at a time, and a row is not shared among threads.
 constexpr int64_t longest_row = 1 << 18;
 constexpr int64_t longest_of_few_rows = 1 << 14;
 
-std::optional<Tensor> folded(const Step& step, const Steps& steps) {
+std::optional<Tensor> folded(const Step& step, const Steps& steps, bool rounding) {
   const auto* primitive = std::get_if<Primitive>(&step.source);
   if (primitive == nullptr) return std::nullopt;
   std::vector<Tensor> operands;
-  bool repeats = as<Broadcast>(step) || as<Reshape>(step) || as<Map>(step) || as<Zip>(step) || as<Cast>(step);
+  bool are_uniform = true;
   for (const std::uint32_t id : step.operands) {
     const auto* constant = std::get_if<Tensor>(&steps[id].source);
     if (constant == nullptr) return std::nullopt;
     operands.push_back(*constant);
-    repeats = repeats && uniform_value(steps[id]);
+    are_uniform = are_uniform && uniform_value(steps[id]);
   }
-  if (!repeats && !as<Broadcast>(step) && element_count(step.type.shape) > largest_folded)
+  if (!is_worth_folding(step, are_uniform) || (!rounding && certified::may_round(*primitive, operands[0].dtype(), step.type.dtype)))
     return std::nullopt;
   return evaluate(*primitive, operands, step.type, {resolve(Kernels::best)});
+}
+
+/// Appends steps for a sum scatter of one update for each long line of zeros, as in the rule of a cross
+/// entropy. They fuse, and the lines are never stored.
+std::optional<std::uint32_t> as_selection(const Step& step, Steps& steps) {
+  const auto* scatter = as<Scatter>(step);
+  if (scatter == nullptr || scatter->kind != Reduction::sum || step.type.dtype != f64) return std::nullopt;
+  const std::optional<double> base = uniform_value(steps[step.operands[0]]);
+  const Shape &whole = step.type.shape, each = steps[step.operands[1]].type.shape;
+  const int64_t axis = scatter->axis;
+  if (base != 0 || std::signbit(*base) || each[axis] != 1 || whole[axis] < shortest_selected_line) return std::nullopt;
+
+  const auto add = [&](decltype(Step::source) source, std::vector<std::uint32_t> operands, DType dtype, const Shape& shape) {
+    steps.push_back({std::move(source), std::move(operands), {dtype, shape}});
+    return static_cast<std::uint32_t>(steps.size() - 1);
+  };
+  std::vector<double> order(whole[axis]);
+  std::iota(order.begin(), order.end(), 0);
+  Shape line(whole.size(), 1);
+  line[axis] = whole[axis];
+  const std::uint32_t places = add(broadcasted(Tensor::of(line, order, f64), whole), {}, f64, whole);
+  // The gather refuses a bad index, as the scatter would.
+  const std::uint32_t place = add(Gather{axis}, {places, step.operands[1]}, f64, each);
+  const std::uint32_t is_hit = add(Zip{Binary::equal}, {places, add(Broadcast{whole}, {place}, f64, whole)}, boolean, whole);
+  const std::uint32_t sum = add(Zip{Binary::add}, {add(Tensor::filled({f64, each}, 0), {}, f64, each), step.operands[2]}, f64, each);
+  return add(Select{}, {is_hit, add(Broadcast{whole}, {sum}, f64, whole), step.operands[0]}, f64, whole);
 }
 
 bool is_widening(const Step& step, const Steps& steps) {
@@ -58,7 +86,10 @@ class Picker {
     Step step = steps_[id];
     if (depth > 0 && is_floating(step.type.dtype) && (as<Map>(step) || as<Zip>(step) || as<Cast>(step))) {
       for (std::uint32_t& operand : step.operands) operand = picked(operand, depth - 1);
+    } else if (gathers_ && is_even(step)) {
+      step.source = Broadcast{gather_.type.shape};
     } else {
+      gathers_ = true;
       step.source = gather_.source;
       step.operands = {id, gather_.operands[1]};
     }
@@ -68,8 +99,16 @@ class Picker {
   }
 
  private:
+  /// Whether it is a broadcast along the gather's axis. One gather must stay, to refuse a bad index.
+  bool is_even(const Step& step) const {
+    if (as<Broadcast>(step) == nullptr) return false;
+    const Shape& from = steps_[step.operands[0]].type.shape;
+    return from.size() == step.type.shape.size() && from[as<Gather>(gather_)->axis] == 1;
+  }
+
   const Step& gather_;
   Steps& steps_;
+  bool gathers_ = false;
   std::unordered_map<std::uint32_t, std::uint32_t> done_;
 };
 
@@ -207,14 +246,22 @@ class RoleFinder {
 
 }  // namespace
 
-Steps simplified(const Steps& steps) {
+bool is_worth_folding(const Step& step, bool operands_are_uniform) {
+  const bool repeats = operands_are_uniform && (as<Reshape>(step) || as<Map>(step) || as<Zip>(step) || as<Cast>(step));
+  return repeats || as<Broadcast>(step) || element_count(step.type.shape) <= largest_folded;
+}
+
+Steps simplified(const Steps& steps, bool rounding) {
   Steps result;
   std::vector<std::uint32_t> renumbered;
   for (Step step : steps) {
     for (std::uint32_t& id : step.operands) id = renumbered[id];
     const bool rearranges = as<Permute>(step) || as<Slice>(step) || as<Gather>(step) || as<Reshape>(step);
-    if (std::optional<Tensor> constant = folded(step, result)) {
+    if (std::optional<Tensor> constant = folded(step, result, rounding)) {
       step = {std::move(*constant), {}, step.type};
+    } else if (const std::optional<std::uint32_t> selection = as_selection(step, result)) {
+      renumbered.push_back(*selection);
+      continue;
     } else if (as<Gather>(step) && few_picked * element_count(step.type.shape) <=
                                        element_count(result[step.operands[0]].type.shape)) {
       renumbered.push_back(Picker(step, result).picked(step.operands[0], deepest_pick));

@@ -21,7 +21,11 @@ const Kind* as(const Step& step) {
 
 /// Steps with the same result, in which small constant parts are computed, operands are rearranged before
 /// they are widened, and a sparse gather comes before the elementwise steps that feed it. Some may be dead.
-Steps simplified(const Steps& steps);
+/// Constants are rounded only if `rounding`.
+Steps simplified(const Steps& steps, bool rounding);
+
+/// For a step of constants, each of which may store only one value: whether its result is small or does too.
+bool is_worth_folding(const Step& step, bool operands_are_uniform);
 
 /// The value of a constant that stores only one.
 std::optional<double> uniform_value(const Step& step);

@@ -35,30 +35,6 @@ std::size_t batch_axes(const Fold& fold, const Shape& result) {
   return result.size() - fold.image_extents.size();
 }
 
-/// Neighbouring axes of a reshape's operand and of its result that hold the same elements.
-struct Group {
-  std::size_t from_begin, from_end, to_begin, to_end;
-};
-
-std::vector<Group> groups_of(const Shape& from, const Shape& to) {
-  std::vector<Group> groups;
-  for (std::size_t i = 0, j = 0; i < from.size() || j < to.size();) {
-    Group group{i, i, j, j};
-    int64_t before = i < from.size() ? from[i++] : 1, after = j < to.size() ? to[j++] : 1;
-    while (before != after) {
-      if (before < after) {
-        before *= from[i++];
-      } else {
-        after *= to[j++];
-      }
-    }
-    group.from_end = i;
-    group.to_end = j;
-    groups.push_back(group);
-  }
-  return groups;
-}
-
 /// Consecutive positions in the row-major order of a group.
 struct Range {
   int64_t first, count;
@@ -110,9 +86,9 @@ class Rules {
   }
 
   Id operator()(const Reshape&) {
-    const std::vector<Group> groups = groups_of(shape(0), result_);
+    const std::vector<ReshapedAxes> groups = reshaped_axes(shape(0), result_);
     std::vector<Range> ranges;
-    for (const Group& group : groups) {
+    for (const ReshapedAxes& group : groups) {
       Range& range = ranges.emplace_back(Range{0, 1});
       for (std::size_t axis = group.to_begin; axis < group.to_end; ++axis)
         range = {range.first * result_[axis] + box_.start[axis], range.count * box_.shape[axis]};
@@ -243,7 +219,7 @@ class Rules {
   }
 
   /// The operand's elements in those ranges, as an array of `wanted` shape. A range that is no box is split.
-  Id read_ranges(const std::vector<Group>& groups, const std::vector<Range>& ranges, const Shape& wanted) {
+  Id read_ranges(const std::vector<ReshapedAxes>& groups, const std::vector<Range>& ranges, const Shape& wanted) {
     const Shape& whole = shape(0);
     Box from = Box::of(whole);
     for (std::size_t g = 0; g < groups.size(); ++g) {
@@ -263,7 +239,7 @@ class Rules {
     return to_.add(Reshape{wanted}, {to_.read(0, from)}, {dtype_, wanted});
   }
 
-  Id read_in_two(const std::vector<Group>& groups, const std::vector<Range>& ranges, std::size_t group,
+  Id read_in_two(const std::vector<ReshapedAxes>& groups, const std::vector<Range>& ranges, std::size_t group,
                  int64_t head, const Shape& wanted) {
     const auto counts = [](const std::vector<Range>& of) {
       Shape shape;
@@ -290,6 +266,25 @@ class Rules {
 
 }  // namespace
 
+std::vector<ReshapedAxes> reshaped_axes(const Shape& from, const Shape& to) {
+  std::vector<ReshapedAxes> groups;
+  for (std::size_t i = 0, j = 0; i < from.size() || j < to.size();) {
+    ReshapedAxes group{i, i, j, j};
+    int64_t before = i < from.size() ? from[i++] : 1, after = j < to.size() ? to[j++] : 1;
+    while (before != after) {
+      if (before < after) {
+        before *= from[i++];
+      } else {
+        after *= to[j++];
+      }
+    }
+    group.from_end = i;
+    group.to_end = j;
+    groups.push_back(group);
+  }
+  return groups;
+}
+
 Box computable_box(const Primitive& primitive, std::span<const TensorType> operands, const Shape& result,
                    Box box) {
   return std::visit(
@@ -302,7 +297,7 @@ Box computable_box(const Primitive& primitive, std::span<const TensorType> opera
           return with_leading(batch_axes(kind, result), box, result);
         } else if constexpr (std::is_same_v<Kind, Reshape>) {
           // The elements of each group must be consecutive.
-          for (const Group& group : groups_of(operands[0].shape, result)) {
+          for (const ReshapedAxes& group : reshaped_axes(operands[0].shape, result)) {
             std::size_t axis = group.to_begin;
             while (axis < group.to_end && box.shape[axis] == 1) ++axis;
             while (++axis < group.to_end) box = with_all_of(axis, box, result);

@@ -19,6 +19,13 @@ class TileRecorder {
   virtual std::uint32_t constant(Tensor value) = 0;
 };
 
+/// Neighbouring axes of a reshape's operand and of its result that hold the same elements.
+struct ReshapedAxes {
+  std::size_t from_begin, from_end, to_begin, to_end;
+};
+/// For shapes that are not empty.
+std::vector<ReshapedAxes> reshaped_axes(const Shape& from, const Shape& to);
+
 /// The least box around `box` that the primitive can compute by itself. A sort, for one, needs whole lines.
 Box computable_box(const Primitive& primitive, std::span<const TensorType> operands, const Shape& result,
                    Box box);
