@@ -66,6 +66,10 @@ Estimate Propagation::with_small_floor(const Estimate& x) {
 }
 
 Estimate Propagation::add(Estimate a, Estimate b, bool subtracting, bool measured) {
+  for (const auto& [wide, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
+    const bool is_cheap = to_.is_per_row(wide->node) && !to_.constant_of(wide->node) && !to_.is_per_row(other->node);
+    if (is_cheap && wide->high > widest_exponent) *wide = to_.in_range(*wide, wide->low, std::max(other->high, 130));
+  }
   if (a.high > widest_exponent && b.high > widest_exponent) a = tamed(a);
   if (a.floor + b.floor > 0) a = to_.certain(a), b = to_.certain(b);
   Estimate y = either(to_.emit(subtracting ? Binary::sub : Binary::add, a.node, b.node), a, b);
