@@ -25,7 +25,8 @@ class Compiled {
  public:
   explicit Compiled(const Program& program) : program_(program) {
     const bool is_correctly_rounded = certified::is_correctly_rounded(program);
-    std::optional<certified::Steps> steps = is_correctly_rounded ? certified::rounded_once(program.steps) : std::nullopt;
+    std::optional<certified::Steps> steps =
+        is_correctly_rounded ? certified::rounded_once(program.steps) : std::nullopt;
     needs_enclosures = is_correctly_rounded && !steps;
     if (steps) narrowed_.steps = std::move(*steps);
   }
@@ -66,14 +67,17 @@ const Compiled& compiled(const Program& program) {
 
 Tensor step_by_step(const Schedule& schedule, std::span<std::optional<Tensor>> values, bool keeping,
                     std::span<const Tensor> operands, const Context& context) {
-  return fused::stage_by_stage<Tensor>(schedule, values, keeping, [&](const Schedule::Stage& stage, std::span<const Tensor> inputs) {
-    return std::visit(
-        Overloaded{[&](const Program::Operand& operand) { return operands[operand.position]; },
-                   [](const Tensor& constant) { return constant; },
-                   [&](const Schedule::Single& one) { return evaluate(one.primitive, inputs, one.type, context); },
-                   [&](const fused::Region& region) { return fused::run(region, inputs, context); }},
-        stage.work);
-  });
+  return fused::stage_by_stage<Tensor>(
+      schedule, values, keeping, [&](const Schedule::Stage& stage, std::span<const Tensor> inputs) {
+        return std::visit(
+            Overloaded{[&](const Program::Operand& operand) { return operands[operand.position]; },
+                       [](const Tensor& constant) { return constant; },
+                       [&](const Schedule::Single& one) {
+                         return evaluate(one.primitive, inputs, one.type, context);
+                       },
+                       [&](const fused::Region& region) { return fused::run(region, inputs, context); }},
+            stage.work);
+      });
 }
 
 }  // namespace
@@ -84,7 +88,8 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
     return form.needs_enclosures ? ideal::correctly_rounded(program, operands)
                                  : step_through(form.steps(), operands, spec::evaluate);
   }
-  if (form.needs_enclosures && !context.fast) return certified::evaluate(program, form.plan(), operands, context);
+  if (form.needs_enclosures && !context.fast)
+    return certified::evaluate(program, form.plan(), operands, context);
   const Schedule* schedule = form.schedule();
   if (schedule == nullptr) {
     ProgramCache cache;
@@ -96,11 +101,13 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
   return step_by_step(*schedule, {values.data(), values.size()}, false, operands, context);
 }
 
-Tensor ProgramCache::evaluate(const Program& program, std::span<const Tensor> operands, const Context& context) {
+Tensor ProgramCache::evaluate(const Program& program, std::span<const Tensor> operands,
+                              const Context& context) {
   const Compiled& form = compiled(program);
   const bool steps = context.kernels != Kernels::spec && (context.fast || !form.needs_enclosures);
   const Schedule* schedule = steps ? form.schedule() : nullptr;
-  if (schedule != nullptr && !schedule->steps.empty()) return step_by_step({program.compiled, schedule}, operands, context);
+  if (schedule != nullptr && !schedule->steps.empty())
+    return step_by_step({program.compiled, schedule}, operands, context);
   clear();
   return kernels::evaluate(program, operands, context);
 }

@@ -92,8 +92,8 @@ bool needs_tiles(const Program& program) {
   return inside > std::max(most, 2 * outside);
 }
 
-Balls in_tiles(const Program& program, std::span<const Balls> operands, const Context& context, const Run& run,
-               double most) {
+Balls in_tiles(const Program& program, std::span<const Balls> operands, const Context& context,
+               const Run& run, double most) {
   const Tiling tiling = tiling_of(program, most);
   const auto concat = [&](std::int64_t axis, const std::vector<Balls>& parts, const Shape& shape) {
     return certified::evaluate(primitive::Concat{axis}, parts, {parts[0].high.dtype(), shape},
@@ -130,7 +130,8 @@ Tensor in_tiles(const Program& program, std::span<const Tensor> operands, const 
     for (const Balls& part : parts) tensors.push_back(part.high);
     return Balls(run(tile, tensors));
   };
-  return in_tiles(program, std::vector<Balls>(operands.begin(), operands.end()), context, on_points, most).high;
+  return in_tiles(program, std::vector<Balls>(operands.begin(), operands.end()), context, on_points, most)
+      .high;
 }
 
 }  // namespace halfulp::kernels

@@ -16,8 +16,9 @@ bool needs_tiles(const Program& program);
 Tensor in_tiles(const Program& program, std::span<const Tensor> operands, const Context& context,
                 const std::function<Tensor(const Program&, std::span<const Tensor>)>& run,
                 double most = 0x1p21);
-certified::Balls in_tiles(const Program& program, std::span<const certified::Balls> operands, const Context& context,
-                          const std::function<certified::Balls(const Program&, std::span<const certified::Balls>)>& run,
-                          double most = 0x1p21);
+certified::Balls in_tiles(
+    const Program& program, std::span<const certified::Balls> operands, const Context& context,
+    const std::function<certified::Balls(const Program&, std::span<const certified::Balls>)>& run,
+    double most = 0x1p21);
 
 }  // namespace halfulp::kernels

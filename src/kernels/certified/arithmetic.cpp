@@ -27,13 +27,15 @@ Tensor zeros(const Shape& shape) { return Tensor::filled({f64, shape}, 0); }
 
 }  // namespace
 
-std::vector<Tensor> Arithmetic::run(BallKernel kernel, std::initializer_list<Input> inputs, int results) const {
+std::vector<Tensor> Arithmetic::run(BallKernel kernel, std::initializer_list<Input> inputs,
+                                    int results) const {
   // Along an axis where all inputs repeat, so do the results.
   const Shape& shape = inputs.begin()->tensor->shape();
   Shape distinct(shape.size(), 1);
   for (const Input& input : inputs) {
     for (std::size_t axis = 0; input.tensor != nullptr && axis < shape.size(); ++axis) {
-      if (input.tensor->strides()[axis] != 0) distinct[axis] = std::max(distinct[axis], input.tensor->shape()[axis]);
+      if (input.tensor->strides()[axis] != 0)
+        distinct[axis] = std::max(distinct[axis], input.tensor->shape()[axis]);
     }
   }
   boost::container::static_vector<Tensor, most_spans> held;
@@ -43,7 +45,8 @@ std::vector<Tensor> Arithmetic::run(BallKernel kernel, std::initializer_list<Inp
       loaders.emplace_back();
     } else {
       const bool fits = input.tensor->shape() == distinct;
-      loaders.emplace_back(fits ? *input.tensor : held.emplace_back(broadcasted(unrepeated(*input.tensor), distinct)));
+      loaders.emplace_back(fits ? *input.tensor
+                                : held.emplace_back(broadcasted(unrepeated(*input.tensor), distinct)));
     }
   }
 
@@ -63,7 +66,8 @@ std::vector<Tensor> Arithmetic::run(BallKernel kernel, std::initializer_list<Inp
     for (int64_t begin = first * span_length; begin < last * span_length; begin += span_length) {
       const auto count = static_cast<std::size_t>(std::min(span_length, size - begin));
       for (std::size_t k = 0; k < loaders.size(); ++k) {
-        if (loaders[k]) sources[k] = loaders[k]->doubles(context_.kernels, begin, count, spans[k], spans[most_spans]);
+        if (loaders[k])
+          sources[k] = loaders[k]->doubles(context_.kernels, begin, count, spans[k], spans[most_spans]);
       }
       for (int k = 0; k < results; ++k) places[k] = buffer.data<double>() + k * pitch + begin;
       kernel(sources, places, count);
@@ -73,7 +77,8 @@ std::vector<Tensor> Arithmetic::run(BallKernel kernel, std::initializer_list<Inp
   const Strides strides = row_major_strides(distinct);
   std::vector<Tensor> parts;
   parts.reserve(results);
-  for (int k = 0; k < results; ++k) parts.push_back(broadcasted(all.view(distinct, strides, k * pitch), shape));
+  for (int k = 0; k < results; ++k)
+    parts.push_back(broadcasted(all.view(distinct, strides, k * pitch), shape));
   return parts;
 }
 
@@ -88,8 +93,9 @@ std::optional<Tensor> Arithmetic::unless_zero(const Tensor& x) {
     for (int64_t k = 0; k < stretch; ++k) any |= bits[i + k];
     if (any << 1 != 0) return x;
   }
-  return std::any_of(bits + i, bits + size, [](std::uint64_t each) { return each << 1 != 0; }) ? std::optional(x)
-                                                                                               : std::nullopt;
+  return std::any_of(bits + i, bits + size, [](std::uint64_t each) { return each << 1 != 0; })
+             ? std::optional(x)
+             : std::nullopt;
 }
 
 Balls Arithmetic::balls(BallKernel kernel, std::initializer_list<Input> inputs) const {
@@ -106,7 +112,8 @@ Balls Arithmetic::unknown(const TensorType& type) {
           Tensor::filled({f64, type.shape}, std::nan(""))};
 }
 
-Balls Arithmetic::rearranged(const Primitive& primitive, std::span<const Balls> operands, const Shape& shape) const {
+Balls Arithmetic::rearranged(const Primitive& primitive, std::span<const Balls> operands,
+                             const Shape& shape) const {
   const bool selects = std::holds_alternative<Select>(primitive);
   const std::size_t chooser = selects ? 0 : std::holds_alternative<Gather>(primitive) ? 1 : operands.size();
   const bool widens = std::ranges::any_of(operands, [](const Balls& x) { return x.high.dtype() == f64; });
@@ -127,11 +134,13 @@ Balls Arithmetic::rearranged(const Primitive& primitive, std::span<const Balls> 
   };
   Balls y{rounded(primitive, parts, type), each(&Balls::low), each(&Balls::radius)};
   if (selects && operands[0].radius)
-    y.radius = y.radius ? rounded(Zip{Binary::add}, {*y.radius, *operands[0].radius}, {f64, shape}) : operands[0].radius;
+    y.radius = y.radius ? rounded(Zip{Binary::add}, {*y.radius, *operands[0].radius}, {f64, shape})
+                        : operands[0].radius;
   return y;
 }
 
-Balls Arithmetic::of_high_parts(const Primitive& primitive, std::span<const Balls> operands, DType dtype) const {
+Balls Arithmetic::of_high_parts(const Primitive& primitive, std::span<const Balls> operands,
+                                DType dtype) const {
   const Shape& shape = operands[0].shape();
   std::vector<Tensor> highs;
   std::optional<Tensor> doubt;

@@ -42,7 +42,8 @@ class Arithmetic {
   /// The primitive of the high parts. An element is known if those of all the operands are.
   Balls of_high_parts(const Primitive& primitive, std::span<const Balls> operands, DType dtype) const;
   /// A primitive's correctly rounded result.
-  Tensor rounded(const Primitive& primitive, const std::vector<Tensor>& operands, const TensorType& type) const {
+  Tensor rounded(const Primitive& primitive, const std::vector<Tensor>& operands,
+                 const TensorType& type) const {
     return kernels::evaluate(primitive, operands, type, context_);
   }
   Tensor wide(const Tensor& x) const;
@@ -62,7 +63,9 @@ class Arithmetic {
     double value = 0;
   };
   std::vector<Tensor> run(BallKernel kernel, std::initializer_list<Input> inputs, int results) const;
-  Tensor one(BallKernel kernel, std::initializer_list<Input> inputs) const { return run(kernel, inputs, 1)[0]; }
+  Tensor one(BallKernel kernel, std::initializer_list<Input> inputs) const {
+    return run(kernel, inputs, 1)[0];
+  }
   /// Without the parts that are all zeros.
   Balls balls(BallKernel kernel, std::initializer_list<Input> inputs) const;
   static std::optional<Tensor> unless_zero(const Tensor& x);

@@ -20,8 +20,8 @@ struct Ball {
 inline constexpr double vanishing = 0x1p-900;
 /// A radius that is not zero gets this too, which covers any underflow in computing it.
 inline constexpr double least_radius = 0x1p-1000;
-/// The last tier takes the sign of an underflow from about 500 bits. A pair can hold a low part that is further
-/// below its high part than that, and must not tell more by it, or the bits would depend on the tier.
+/// The last tier takes the sign of an underflow from about 500 bits. A pair can hold a low part that is
+/// further below its high part than that, and must not tell more by it, or the bits would depend on the tier.
 inline constexpr double widest_gap = 0x1p-400;
 /// Covers the roundings in computing a radius, and the low parts that it leaves out.
 inline constexpr double upward = 1 + 0x1p-48;
@@ -69,7 +69,8 @@ HWY_INLINE Ball plus(Ball a, Ball b) {
   const Pair y = exact_sum(highs.high, middle.high);
   const V lost = hn::Abs(lows.low) + hn::Abs(middle.low);
   const V both = a.radius + b.radius;
-  const V radius = hn::IfThenElse(is_zero(hn::Min(a.radius, b.radius) + lost), both, (both + lost) * all(upward));
+  const V radius =
+      hn::IfThenElse(is_zero(hn::Min(a.radius, b.radius) + lost), both, (both + lost) * all(upward));
   Ball sum{hn::IfThenElse(is_zero(middle.high), highs.high, y.high), y.low, radius};
   const Mask finite = is_finite(y.high);
   const V unseen = hn::Abs(a.high) * all(widest_gap);
@@ -78,7 +79,8 @@ HWY_INLINE Ball plus(Ball a, Ball b) {
   const Mask has_gap = hn::AndNot(is_zero(hn::Abs(a.low) + hn::Abs(b.low)), hn::Abs(sum.high) < unseen);
   sum.radius = hn::IfThenElse(has_gap, radius * all(upward) + unseen, radius);
   const Mask same_side = hn::CopySign(all(1), a.high) == hn::CopySign(all(1), b.high);
-  sum = clipped(sum, hn::And(hn::And(same_side, radius > hn::Abs(sum.high)), hn::And(is_signed(a), is_signed(b))),
+  sum = clipped(sum,
+                hn::And(hn::And(same_side, radius > hn::Abs(sum.high)), hn::And(is_signed(a), is_signed(b))),
                 a.high);
   const Mask overflows = hn::And(is_finite(a.high), is_finite(b.high));
   return choose(finite, sum, special(highs.high, hn::AndNot(overflows, is_finite(both))));
@@ -110,7 +112,8 @@ HWY_INLINE Ball times(Ball a, Ball b) {
   const V first = a.high * b.low, second = a.low * b.high;
   const Pair y = ordered_sum(lead.high, lead.low + (first + second));
   const Mask plain = hn::And(is_zero(a.low), is_zero(b.low));
-  const V lost = hn::IfThenZeroElse(plain, (hn::Abs(first) + hn::Abs(second) + hn::Abs(lead.low)) * all(0x1p-50));
+  const V lost =
+      hn::IfThenZeroElse(plain, (hn::Abs(first) + hn::Abs(second) + hn::Abs(lead.low)) * all(0x1p-50));
   const V carried = hn::MulAdd(a.radius, hn::Abs(b.high) + b.radius, b.radius * hn::Abs(a.high));
   const Ball product{y.high, y.low,
                      hn::IfThenZeroElse(hn::And(plain, is_zero(a.radius + b.radius)),
@@ -118,7 +121,8 @@ HWY_INLINE Ball times(Ball a, Ball b) {
   if (HWY_LIKELY(hn::AllTrue(d, is_ordinary(product)))) return product;
   // A zero factor goes second, where `mended` looks for it.
   const Mask swap = is_zero(a);
-  return mended(product, lead.high, hn::Or(is_special(a), is_special(b)), choose(swap, b, a), choose(swap, a, b));
+  return mended(product, lead.high, hn::Or(is_special(a), is_special(b)), choose(swap, b, a),
+                choose(swap, a, b));
 }
 
 /// The remainder of the high parts is exact unless it underflows. Its three terms take at most four
@@ -129,8 +133,9 @@ HWY_INLINE Ball over(Ball a, Ball b) {
   const Pair y = ordered_sum(first, (remainder + a.low - cross) / b.high);
   const V lost = (hn::Abs(remainder) + hn::Abs(a.low) + hn::Abs(cross)) * all(0x1p-50);
   const V error = hn::MulAdd(hn::Abs(first), b.radius, a.radius) + lost + all(least_radius);
-  const Mask exact = hn::And(is_zero(hn::Abs(remainder) + hn::Abs(a.low) + hn::Abs(b.low) + a.radius + b.radius),
-                             hn::Abs(a.high) >= all(vanishing));
+  const Mask exact =
+      hn::And(is_zero(hn::Abs(remainder) + hn::Abs(a.low) + hn::Abs(b.low) + a.radius + b.radius),
+              hn::Abs(a.high) >= all(vanishing));
   const V radius = hn::MulAdd(error / (size - b.radius), all(upward), all(least_radius));
   const Ball quotient{y.high, y.low, hn::IfThenZeroElse(exact, or_nan(b.radius <= size * all(0.5), radius))};
   if (HWY_LIKELY(hn::AllTrue(d, is_ordinary(quotient)))) return quotient;

@@ -71,7 +71,8 @@ HWY_INLINE V lower_end(Ball x) {
   const Bits odd = hn::Or(bits_of(s) - hn::ShiftRight<63>(bits_of(s)), hn::Set(du, 1));
   const V above = hn::IfThenElse(is_zero(s), all(0x1p-1022), from_bits(odd));
   const V below = s - hn::MulAdd(hn::Abs(s), all(0x1p-51), hn::Abs(rest + rest));
-  return hn::IfThenElse(is_zero(x.radius + hn::Abs(x.low)), x.high, hn::IfThenElse(rest >= all(0), above, below));
+  return hn::IfThenElse(is_zero(x.radius + hn::Abs(x.low)), x.high,
+                        hn::IfThenElse(rest >= all(0), above, below));
 }
 
 void ends(const Source* operands, double* const* results, std::size_t count) {
@@ -110,7 +111,8 @@ void radius_of(const Source* operands, double* const* results, std::size_t count
 
 void radius_of_product(const Source* operands, double* const* results, std::size_t count) {
   for (std::size_t i = 0; i < count; i += lanes) {
-    const V error = hn::MulAdd(load(operands[1], i), load(operands[2], i), load(operands[3], i) * load(operands[4], i));
+    const V error =
+        hn::MulAdd(load(operands[1], i), load(operands[2], i), load(operands[3], i) * load(operands[4], i));
     const V radius = hn::MulAdd(error, all(1.001), all(least_radius));
     hn::StoreU(or_nan(is_finite(radius + load(operands[0], i)), radius), d, results[0] + i);
   }
@@ -145,10 +147,12 @@ void split_term(const Source* operands, double* const* results, std::size_t coun
     const V size = load(operands[3], i);
     const Mask finite = is_finite(x.high);
     const V lead = hn::IfThenElse(finite, lead_of(x.high, size, load(operands[4], i), vanishing), x.high);
-    const V rest = hn::IfThenElse(is_zero(x.high), x.high, hn::IfThenElseZero(finite, (x.high - lead) + x.low));
+    const V rest =
+        hn::IfThenElse(is_zero(x.high), x.high, hn::IfThenElseZero(finite, (x.high - lead) + x.low));
     // The ends of a point, and of a ball that starts at zero, take no rounding.
     const Mask as_it_is = hn::And(is_zero(x.low), hn::Or(is_zero(x.radius), x.radius == hn::Abs(rest)));
-    const V reach = hn::IfThenElse(as_it_is, x.radius, hn::MulAdd(hn::Abs(rest), all(0x1p-51), x.radius * all(upward)));
+    const V reach =
+        hn::IfThenElse(as_it_is, x.radius, hn::MulAdd(hn::Abs(rest), all(0x1p-51), x.radius * all(upward)));
     const V error = or_nan(size < all(0x1p900), reach);
     store_three(lead, rest - error, rest + error, results, i);
   }
@@ -181,10 +185,18 @@ certified::BallKernel binary_ball_kernel(Binary function) {
 }
 
 const certified::BallLoops& ball_table() {
-  static constexpr certified::BallLoops table{
-      add_points<false>, add_points<true>, multiply_points,         around_high,               ends,
-      between,           radius_of, radius_of_product, map_points<finite_size>, map_points<raised_square>, split_term,
-      split_factor};
+  static constexpr certified::BallLoops table{add_points<false>,
+                                              add_points<true>,
+                                              multiply_points,
+                                              around_high,
+                                              ends,
+                                              between,
+                                              radius_of,
+                                              radius_of_product,
+                                              map_points<finite_size>,
+                                              map_points<raised_square>,
+                                              split_term,
+                                              split_factor};
   return table;
 }
 

@@ -41,8 +41,8 @@ HWY_INLINE Ball sqrt(Ball x) {
   const Pair y = ordered_sum(first, (defect + x.low) / (first + first));
   const V parts = hn::Abs(defect) + hn::Abs(x.low);
   const V radius = (hn::MulAdd(parts, all(0x1p-50), x.radius) + all(least_radius)) * all(0.51) / first;
-  return of_positive(x, {y.high, y.low, hn::IfThenZeroElse(is_zero(parts + x.radius), radius + all(least_radius))},
-                     first);
+  return of_positive(
+      x, {y.high, y.low, hn::IfThenZeroElse(is_zero(parts + x.radius), radius + all(least_radius))}, first);
 }
 HWY_INLINE Ball rsqrt(Ball x) { return recip(sqrt(x)); }
 
@@ -50,7 +50,8 @@ HWY_INLINE Ball rsqrt(Ball x) { return recip(sqrt(x)); }
 HWY_INLINE Ball from_one(Scaled y, Ball x, V slope) {
   const Pair value = scaled(y.significand, power_of_two(y.exponent));
   const V error = hn::MulAdd(x.radius, slope, all(core_error)) * all(1.01);
-  return choose(is_zero(x), point(1), {value.high, value.low, or_nan(x.radius <= all(widest), value.high * error)});
+  return choose(is_zero(x), point(1),
+                {value.high, value.low, or_nan(x.radius <= all(widest), value.high * error)});
 }
 
 /// exp(-623) < 2^-898
@@ -60,7 +61,8 @@ HWY_NOINLINE Ball exp(Ball x) {
   if (HWY_LIKELY(hn::AllTrue(d, usual))) return y;
   y.radius = or_nan(usual, y.radius);
   y = choose(hn::MulAdd(x.radius, all(2), x.high) < all(-623.5), beside_zero(all(0x1p-899), all(1)), y);
-  return choose(is_finite(x.high), y, special(hn::IfThenZeroElse(x.high < all(0), x.high), is_finite(x.radius)));
+  return choose(is_finite(x.high), y,
+                special(hn::IfThenZeroElse(x.high < all(0), x.high), is_finite(x.radius)));
 }
 
 /// x·f, where f is near 1 and has a slope below 1.
@@ -70,14 +72,16 @@ HWY_INLINE Ball near_identity(Ball x, Pair f) {
 
 HWY_NOINLINE Ball expm1(Ball x) {
   const Mask small = hn::Abs(x.high) < all(0.3);
-  return choose(small, near_identity(x, value_of(precise_expm1_polynomial, choose(small, centre(x), exactly(0)))),
+  return choose(small,
+                near_identity(x, value_of(precise_expm1_polynomial, choose(small, centre(x), exactly(0)))),
                 sum_of(exp(x), point(-1)));
 }
 
 HWY_NOINLINE Ball log(Ball x) {
   const Pair y = logarithm(centre(x));
   const Mask is_one = hn::And(x.high == all(1), is_zero(hn::Abs(x.low) + x.radius));
-  const V radius = hn::MulAdd(hn::Abs(y.high), all(core_error), x.radius / x.high * all(1.01)) + all(least_radius);
+  const V radius =
+      hn::MulAdd(hn::Abs(y.high), all(core_error), x.radius / x.high * all(1.01)) + all(least_radius);
   const V plain = hn::IfThenElse(is_zero(x.high), all(-infinity), or_nan(x.high > all(0), x.high));
   return of_positive(x, choose(is_one, point(0), {y.high, y.low, radius}), plain);
 }
@@ -106,7 +110,8 @@ HWY_NOINLINE Ball tail(Ball x) {
   Ball y = from_one(error_tail(argument), x, hn::MulAdd(argument.high, all(2), all(1.2)));
   y.radius = or_nan(usual, y.radius);
   y = choose(hn::NegMulAdd(x.radius, all(2), x.high) > all(24.75), beside_zero(all(0x1p-886), all(1)), y);
-  return choose(is_finite(x.high), y, special(hn::IfThenZeroElse(x.high > all(0), x.high), is_finite(x.radius)));
+  return choose(is_finite(x.high), y,
+                special(hn::IfThenZeroElse(x.high > all(0), x.high), is_finite(x.radius)));
 }
 
 HWY_INLINE Ball erfc(Ball x) {

@@ -15,12 +15,13 @@ namespace {
 using namespace primitive;
 
 bool only_moves(const Primitive& primitive) {
-  return spec::is_any_of<Select, StopGradient, Unfold, Reshape, Permute, Broadcast, Slice, Pad, Concat, Gather>(
-      primitive);
+  return spec::is_any_of<Select, StopGradient, Unfold, Reshape, Permute, Broadcast, Slice, Pad, Concat,
+                         Gather>(primitive);
 }
 
 /// For a primitive that rounds nothing. A float may be wider than its step says, after a `carrying` cast.
-Balls exactly(const Primitive& primitive, std::span<const Balls> operands, TensorType type, const Arithmetic& on) {
+Balls exactly(const Primitive& primitive, std::span<const Balls> operands, TensorType type,
+              const Arithmetic& on) {
   const bool keeps_dtype = std::holds_alternative<Cast>(primitive) || !is_floating(type.dtype);
   const bool widens = std::ranges::any_of(operands, [](const Balls& x) { return x.high.dtype() == f64; });
   std::vector<Tensor> highs;
@@ -41,7 +42,8 @@ Balls cast(const Cast& to, const Balls& x, const Arithmetic& on) {
   const Balls step(Tensor::filled(x.high.type(), 1 << 16));
   const Balls rest = on.of_high_parts(Zip{Binary::fmod}, std::array{x, step}, from);
   const Balls multiple = on.of_high_parts(Zip{Binary::sub}, std::array{x, rest}, from);
-  return on.zip(Binary::add, on.of_high_parts(Cast{f64}, {&multiple, 1}, f64), on.of_high_parts(Cast{f64}, {&rest, 1}, f64));
+  return on.zip(Binary::add, on.of_high_parts(Cast{f64}, {&multiple, 1}, f64),
+                on.of_high_parts(Cast{f64}, {&rest, 1}, f64));
 }
 
 /// An operand is empty and the result is not, so only an addend or a base can be left.
@@ -65,33 +67,36 @@ Balls enclosed(const Primitive& primitive, std::span<const Balls> operands, cons
   if (const auto* to = std::get_if<Cast>(&primitive)) return cast(*to, x, on);
   if (!is_floating(x.high.dtype())) {
     // Division by an integer that is not known could raise an error that the true one does not.
-    const bool is_safe = std::holds_alternative<Map>(primitive) ||
-                         (std::holds_alternative<Zip>(primitive) && (type.dtype == boolean || operands[1].is_exact()));
+    const bool is_safe =
+        std::holds_alternative<Map>(primitive) ||
+        (std::holds_alternative<Zip>(primitive) && (type.dtype == boolean || operands[1].is_exact()));
     return is_safe ? on.of_high_parts(primitive, operands, type.dtype) : Arithmetic::unknown(type);
   }
-  return std::visit(
-      Overloaded{[&](const Map& of) { return on.map(of.function, x); },
-                 [&](const Zip& of) { return on.zip(of.function, x, operands[1]); },
-                 [&](const AddAll&) {
-                   Balls total = x;
-                   for (const Balls& term : operands.subspan(1)) total = on.zip(Binary::add, total, term);
-                   return total;
-                 },
-                 [&](const Reduce& of) { return on.reduced(of, x, type.shape); },
-                 [&](const CumSum&) { return on.summed(primitive, operands, type.shape); },
-                 [&](const Fold&) { return on.summed(primitive, operands, type.shape); },
-                 [&](const Scatter& of) {
-                   return of.kind == Reduction::sum && operands[1].is_exact()
-                              ? on.summed(primitive, operands, type.shape)
-                              : Arithmetic::unknown(type);
-                 },
-                 [&](const ProdOfOthers&) { return on.products_of_others(x); },
-                 [&](const MatMul&) { return on.contracted(primitive, operands, type.shape); },
-                 [&](const Conv&) { return on.contracted(primitive, operands, type.shape); },
-                 [&](const MaxPool& of) { return of.indices ? Arithmetic::unknown(type) : on.chosen(of, x, type.shape); },
-                 // What this tier cannot tell, the last can.
-                 [&](const auto&) { return Arithmetic::unknown(type); }},
-      primitive);
+  return std::visit(Overloaded{[&](const Map& of) { return on.map(of.function, x); },
+                               [&](const Zip& of) { return on.zip(of.function, x, operands[1]); },
+                               [&](const AddAll&) {
+                                 Balls total = x;
+                                 for (const Balls& term : operands.subspan(1))
+                                   total = on.zip(Binary::add, total, term);
+                                 return total;
+                               },
+                               [&](const Reduce& of) { return on.reduced(of, x, type.shape); },
+                               [&](const CumSum&) { return on.summed(primitive, operands, type.shape); },
+                               [&](const Fold&) { return on.summed(primitive, operands, type.shape); },
+                               [&](const Scatter& of) {
+                                 return of.kind == Reduction::sum && operands[1].is_exact()
+                                            ? on.summed(primitive, operands, type.shape)
+                                            : Arithmetic::unknown(type);
+                               },
+                               [&](const ProdOfOthers&) { return on.products_of_others(x); },
+                               [&](const MatMul&) { return on.contracted(primitive, operands, type.shape); },
+                               [&](const Conv&) { return on.contracted(primitive, operands, type.shape); },
+                               [&](const MaxPool& of) {
+                                 return of.indices ? Arithmetic::unknown(type) : on.chosen(of, x, type.shape);
+                               },
+                               // What this tier cannot tell, the last can.
+                               [&](const auto&) { return Arithmetic::unknown(type); }},
+                    primitive);
 }
 
 }  // namespace
@@ -101,7 +106,8 @@ bool may_round(const Primitive& primitive, DType from, DType to) {
   return std::visit(
       Overloaded{[](const Map& of) { return spec::record_of(of.function).result == spec::Result::rounded; },
                  [](const Zip& of) {
-                   return of.function != Binary::maximum && of.function != Binary::minimum && of.function != Binary::fmod;
+                   return of.function != Binary::maximum && of.function != Binary::minimum &&
+                          of.function != Binary::fmod;
                  },
                  [&](const Cast& of) {
                    if (of.mode != Cast::Mode::carrying || from == to) return false;
@@ -121,7 +127,9 @@ Balls evaluate(const Primitive& primitive, std::span<const Balls> operands, cons
   return tier == Tier::first ? on.without_low(y) : y;
 }
 
-Balls without_low(const Balls& x, const Context& context) { return Arithmetic(Tier::first, context).without_low(x); }
+Balls without_low(const Balls& x, const Context& context) {
+  return Arithmetic(Tier::first, context).without_low(x);
+}
 
 std::vector<std::int64_t> unknown_positions(const Balls& x) {
   std::vector<std::int64_t> positions;

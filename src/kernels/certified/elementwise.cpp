@@ -72,19 +72,23 @@ Balls Arithmetic::chosen(const Primitive& primitive, const Balls& x, const Shape
   // No result moves by more than the largest radius, but a NaN is itself.
   const Tensor radius = rounded(primitive, {*plain.radius}, {f64, shape});
   return {y, std::nullopt,
-          each_element([](double high, double reach) { return std::isfinite(high) ? reach : 0 * reach; }, y, radius)};
+          each_element([](double high, double reach) { return std::isfinite(high) ? reach : 0 * reach; }, y,
+                       radius)};
 }
 
 /// Only for a function that is monotonic on each side of zero, and underflows nowhere.
 Balls Arithmetic::monotonic(Unary function, const Balls& x) const {
-  const auto of = [&](const Tensor& argument) { return rounded(Map{function}, {argument}, {f64, x.shape()}); };
+  const auto of = [&](const Tensor& argument) {
+    return rounded(Map{function}, {argument}, {f64, x.shape()});
+  };
   const Balls wider = without_low(x, 8 * unit);
   const std::vector<Tensor> ends = run(loops_.ends, {wider.high, 0.0, wider.radius, infinity}, 3);
   const Tensor lower = of(ends[0]);
   Balls y = balls(loops_.between, {lower, x.is_exact() ? lower : of(ends[1]), ends[2]});
   // An infinite value of an infinite operand is no overflow.
   const Balls infinite = of_high_parts(Map{Unary::isinf}, {&x, 1}, boolean);
-  const Balls both(rounded(Zip{Binary::bit_and}, {infinite.high, rounded(Map{Unary::isinf}, {lower}, infinite.high.type())},
+  const Balls both(rounded(Zip{Binary::bit_and},
+                           {infinite.high, rounded(Map{Unary::isinf}, {lower}, infinite.high.type())},
                            infinite.high.type()),
                    std::nullopt, infinite.radius);
   return rearranged(Select{}, std::array{both, Balls(lower), y}, x.shape());
@@ -98,14 +102,16 @@ Balls Arithmetic::wave(Unary function, const Balls& x) const {
     const bool is_exact = std::isnan(value) || (argument == 0 && reach == 0);
     return is_exact ? 0 * reach : (2 * unit * std::abs(value) + reach) * 1.001 + 0x1p-1000;
   };
-  return {y, std::nullopt, each_element(radius, y, wide(x.high), plain.radius.value_or(number(0, x.shape()).high))};
+  return {y, std::nullopt,
+          each_element(radius, y, wide(x.high), plain.radius.value_or(number(0, x.shape()).high))};
 }
 
 Balls Arithmetic::map(Unary function, const Balls& x) const {
   if (const BallKernel kernel = ball_kernel(context_.kernels, function))
     return balls(kernel, {x.high, x.low, x.radius});
   const spec::UnaryRecord& record = spec::record_of(function);
-  if (record.result == spec::Result::steps) return stepped(Map{function}, {wide(x.high), x.low, x.radius}, f64);
+  if (record.result == spec::Result::steps)
+    return stepped(Map{function}, {wide(x.high), x.low, x.radius}, f64);
   switch (record.curve) {
     case spec::Curve::rising:
     case spec::Curve::falling:
@@ -142,7 +148,8 @@ Balls Arithmetic::power(const Balls& base, const Balls& exponent) const {
   if (base.is_exact() && exponent.is_exact()) {
     const Tensor y = rounded(Zip{Binary::pow}, {x, n}, {f64, shape});
     const auto radius = [](double value, double a, double b) {
-      if (std::isnan(value) || a == 0 || b == 0 || b == 1 || a == 1 || std::isinf(a) || std::isinf(b)) return 0.0;
+      if (std::isnan(value) || a == 0 || b == 0 || b == 1 || a == 1 || std::isinf(a) || std::isinf(b))
+        return 0.0;
       return std::abs(value) > 0x1p-900 && std::isfinite(value) ? 2 * unit * std::abs(value) : std::nan("");
     };
     return {y, std::nullopt, each_element(radius, y, x, n)};
@@ -164,11 +171,15 @@ Balls Arithmetic::zip(Binary function, const Balls& a, const Balls& b) const {
   if (kernel == nullptr) {
     // A remainder is exact, but for the one addition that moves it to the side of the divisor.
     if (!are_exact) return unknown({f64, shape});
-    const Tensor divisor = wide(b.high), rest = rounded(Zip{Binary::fmod}, {wide(a.high), divisor}, {f64, shape});
+    const Tensor divisor = wide(b.high),
+                 rest = rounded(Zip{Binary::fmod}, {wide(a.high), divisor}, {f64, shape});
     if (function == Binary::fmod) return Balls(rest);
-    const auto step = [](double r, double by) { return r != 0 && std::signbit(r) != std::signbit(by) ? by : -0.0; };
+    const auto step = [](double r, double by) {
+      return r != 0 && std::signbit(r) != std::signbit(by) ? by : -0.0;
+    };
     const auto signed_as = [](double r, double by) { return r == 0 ? std::copysign(0.0, by) : r; };
-    return zip(Binary::add, Balls(each_element(signed_as, rest, divisor)), Balls(each_element(step, rest, divisor)));
+    return zip(Binary::add, Balls(each_element(signed_as, rest, divisor)),
+               Balls(each_element(step, rest, divisor)));
   }
   if (are_exact && function == Binary::add) return balls(loops_.add_points, {a.high, b.high});
   if (are_exact && function == Binary::sub) return balls(loops_.subtract_points, {a.high, b.high});

@@ -23,7 +23,8 @@ Balls with_misses(Balls x, const Misses& misses) {
   if (misses.lines.empty()) return x;
   TensorBuffer radius({f64, x.shape()});
   std::fill_n(radius.data<double>(), radius.size(), 0);
-  for (const int64_t line : misses.lines) std::fill_n(radius.data<double>() + line * misses.length, misses.length, std::nan(""));
+  for (const int64_t line : misses.lines)
+    std::fill_n(radius.data<double>() + line * misses.length, misses.length, std::nan(""));
   x.radius = std::move(radius).finish();
   return x;
 }
@@ -51,7 +52,8 @@ Plan::Plan(const Program& program, const std::vector<bool>& inexact) {
     const auto* operand = std::get_if<Program::Operand>(&step.source);
     if (operand == nullptr) continue;
     facts.resize(std::max(facts.size(), operand->position + 1));
-    facts[operand->position] = {step.type.dtype, operand->position < inexact.size() && inexact[operand->position]};
+    facts[operand->position] = {step.type.dtype,
+                                operand->position < inexact.size() && inexact[operand->position]};
   }
   first_constant_ = facts.size();
 
@@ -64,8 +66,10 @@ Plan::Plan(const Program& program, const std::vector<bool>& inexact) {
     for (const std::uint32_t operand : step.operands) {
       if (known[operand]) inputs.push_back(*known[operand]);
     }
-    const bool are_uniform = std::ranges::all_of(inputs, [](const Balls& x) { return unrepeated(x.high).size() == 1; });
-    if (inputs.empty() || inputs.size() < step.operands.size() || !fused::is_worth_folding(step, are_uniform)) continue;
+    const bool are_uniform =
+        std::ranges::all_of(inputs, [](const Balls& x) { return unrepeated(x.high).size() == 1; });
+    if (inputs.empty() || inputs.size() < step.operands.size() || !fused::is_worth_folding(step, are_uniform))
+      continue;
 
     known[id] = evaluate(std::get<Primitive>(step.source), inputs, step.type, Tier::second, context);
     const Balls value = without_low(*known[id], context);
@@ -87,7 +91,8 @@ Balls Plan::enclose(std::span<const Balls> operands, Misses& misses, const Conte
   const Context uncounted{context.kernels};
   const auto value_of = [&](const Schedule::Stage& stage, std::span<const Balls> inputs) {
     const auto of_operand = [&](const Program::Operand& operand) {
-      return operand.position < first_constant_ ? operands[operand.position] : constants_[operand.position - first_constant_];
+      return operand.position < first_constant_ ? operands[operand.position]
+                                                : constants_[operand.position - first_constant_];
     };
     const auto of_region = [&](const fused::Region& region) {
       if (!region.first_tier) {
@@ -101,25 +106,29 @@ Balls Plan::enclose(std::span<const Balls> operands, Misses& misses, const Conte
       const Balls y = fused::enclose(region, inputs, own, uncounted);
       return with_misses(y, own);
     };
-    return std::visit(Overloaded{of_operand, of_region, [](const Tensor& constant) { return Balls(constant); },
-                                 [&](const Schedule::Single& one) {
-                                   return evaluate(one.primitive, inputs, one.type, Tier::first, uncounted);
-                                 }},
-                      stage.work);
+    return std::visit(
+        Overloaded{of_operand, of_region, [](const Tensor& constant) { return Balls(constant); },
+                   [&](const Schedule::Single& one) {
+                     return evaluate(one.primitive, inputs, one.type, Tier::first, uncounted);
+                   }},
+        stage.work);
   };
   boost::container::small_vector<std::optional<Balls>, 8> values(schedule_.stages.size());
   return fused::stage_by_stage<Balls>(schedule_, {values.data(), values.size()}, false, value_of);
 }
 
-Tensor evaluate(const Program& program, const Plan* plan, std::span<const Tensor> operands, const Context& context) {
+Tensor evaluate(const Program& program, const Plan* plan, std::span<const Tensor> operands,
+                const Context& context) {
   boost::container::small_vector<Balls, 4> points;
   for (const Tensor& operand : operands) points.emplace_back(operand);
   const std::span<const Balls> inputs(points.data(), points.size());
   Misses misses;
-  const Balls y = plan != nullptr ? plan->enclose(inputs, misses, context) : in_first_tier_tiles(program, inputs, context);
+  const Balls y = plan != nullptr ? plan->enclose(inputs, misses, context)
+                                  : in_first_tier_tiles(program, inputs, context);
   const bool is_new = !misses.lines.empty();
   if (y.radius) misses = {unknown_positions(y)};
-  if (context.tiers != nullptr) context.tiers->first += y.high.size() - std::ssize(misses.lines) * misses.length;
+  if (context.tiers != nullptr)
+    context.tiers->first += y.high.size() - std::ssize(misses.lines) * misses.length;
   if (misses.lines.empty()) return y.high;
   if (is_new) {
     // A region has just written it, and nothing else holds it yet.
@@ -127,7 +136,8 @@ Tensor evaluate(const Program& program, const Plan* plan, std::span<const Tensor
     return y.high;
   }
   TensorBuffer result(y.high.type());
-  copy_strided(y.shape(), size_of(y.high.dtype()), y.high.data(), y.high.strides(), result.data(), row_major_strides(y.shape()));
+  copy_strided(y.shape(), size_of(y.high.dtype()), y.high.data(), y.high.strides(), result.data(),
+               row_major_strides(y.shape()));
   settle_misses(program, operands, std::move(misses), result.data(), context);
   return std::move(result).finish();
 }

@@ -25,7 +25,9 @@ class Plan {
   fused::Schedule schedule_;
 };
 
-/// The real-number value of a program that `is_correctly_rounded`, rounded once. Without a plan it runs in tiles.
-Tensor evaluate(const Program& program, const Plan* plan, std::span<const Tensor> operands, const Context& context);
+/// The real-number value of a program that `is_correctly_rounded`, rounded once. Without a plan it runs in
+/// tiles.
+Tensor evaluate(const Program& program, const Plan* plan, std::span<const Tensor> operands,
+                const Context& context);
 
 }  // namespace halfulp::kernels::certified

@@ -19,7 +19,8 @@ namespace {
 using std::int64_t;
 using Lines = std::span<const int64_t>;
 
-/// The elements of all the values of a part that stays in the second-level cache, and yet is worth its set-up.
+/// The elements of all the values of a part that stays in the second-level cache, and yet is worth its
+/// set-up.
 constexpr double cached_work = 1 << 17;
 
 /// The same elements, in lines that are whole trailing axes. Rows that are mostly missed are taken whole.
@@ -47,15 +48,21 @@ Misses in_lines_of(const Shape& shape, Misses misses) {
 
 class Settling {
  public:
-  Settling(const Program& program, std::span<const Tensor> operands, std::byte* result, const Context& context)
-      : program_(program), operands_(operands), type_(program.steps.back().type), result_(result), context_(context) {}
+  Settling(const Program& program, std::span<const Tensor> operands, std::byte* result,
+           const Context& context)
+      : program_(program),
+        operands_(operands),
+        type_(program.steps.back().type),
+        result_(result),
+        context_(context) {}
 
   /// Returns the positions that stay undecided.
   std::vector<int64_t> in_second_tier(const Misses& misses) const {
     const auto run = [&](const Program& steps, std::span<const Balls> inputs) {
-      return step_through(steps, inputs, [&](const Primitive& primitive, std::span<const Balls> of, const TensorType& type) {
-        return evaluate(primitive, of, type, Tier::second, context_);
-      });
+      return step_through(steps, inputs,
+                          [&](const Primitive& primitive, std::span<const Balls> of, const TensorType& type) {
+                            return evaluate(primitive, of, type, Tier::second, context_);
+                          });
     };
     std::vector<int64_t> open;
     std::mutex mutex;
@@ -64,11 +71,13 @@ class Settling {
       const std::vector<Balls> inputs(tensors.begin(), tensors.end());
       Program steps;
       steps.steps = rounding_last(part.program().steps);
-      const Balls y = needs_tiles(steps) ? in_tiles(steps, inputs, context_, run, 0x1p19) : run(steps, inputs);
+      const Balls y =
+          needs_tiles(steps) ? in_tiles(steps, inputs, context_, run, 0x1p19) : run(steps, inputs);
       write(y.high, lines, misses.length);
       const std::vector<int64_t> unknown = unknown_positions(y);
       const std::lock_guard lock(mutex);
-      for (const int64_t i : unknown) open.push_back(lines[i / misses.length] * misses.length + i % misses.length);
+      for (const int64_t i : unknown)
+        open.push_back(lines[i / misses.length] * misses.length + i % misses.length);
     });
     return open;
   }
@@ -87,7 +96,8 @@ class Settling {
   void write(const Tensor& values, Lines lines, int64_t length) const {
     const Tensor dense = values.contiguous();
     const auto bytes = length * static_cast<int64_t>(size_of(type_.dtype));
-    for (std::size_t i = 0; i < lines.size(); ++i) std::memcpy(result_ + lines[i] * bytes, dense.data() + i * bytes, bytes);
+    for (std::size_t i = 0; i < lines.size(); ++i)
+      std::memcpy(result_ + lines[i] * bytes, dense.data() + i * bytes, bytes);
   }
 
   /// The lines of one matrix share a factor, which those of several would each copy.
@@ -111,7 +121,8 @@ class Settling {
   /// The work of a part is about a fixed share, which each part repeats, and so much for each line.
   std::size_t lines_in_a_part(Lines lines, int64_t length) const {
     const std::size_t some = std::min<std::size_t>(lines.size(), 64);
-    const double of_one = part_for(lines.first(1), length).work(), of_some = part_for(lines.first(some), length).work();
+    const double of_one = part_for(lines.first(1), length).work(),
+                 of_some = part_for(lines.first(some), length).work();
     const double each = std::max((of_some - of_one) / static_cast<double>(some - 1), 1.0);
     return static_cast<std::size_t>(std::max(std::max(cached_work, 8 * (of_one - each)) / each, 1.0));
   }
@@ -128,12 +139,13 @@ class Settling {
           }
         }
         const std::size_t each = lines_in_a_part(lines, misses.length);
-        parallel_for(static_cast<int64_t>((lines.size() + each - 1) / each), 1, [&](int64_t first, int64_t last) {
-          for (std::size_t start = first * each; start < last * each; start += each) {
-            const Lines some = lines.subspan(start, std::min(each, lines.size() - start));
-            settle(part_for(some, misses.length), some);
-          }
-        });
+        parallel_for(static_cast<int64_t>((lines.size() + each - 1) / each), 1,
+                     [&](int64_t first, int64_t last) {
+                       for (std::size_t start = first * each; start < last * each; start += each) {
+                         const Lines some = lines.subspan(start, std::min(each, lines.size() - start));
+                         settle(part_for(some, misses.length), some);
+                       }
+                     });
       }
     });
   }

@@ -35,7 +35,9 @@ class Part::Rules {
   }
 
  private:
-  const Shape& shape(std::size_t operand) const { return to_.whole_.steps[step_.operands[operand]].type.shape; }
+  const Shape& shape(std::size_t operand) const {
+    return to_.whole_.steps[step_.operands[operand]].type.shape;
+  }
   Id read(std::size_t operand, std::vector<Shape> coordinates) {
     return to_.distinct(step_.operands[operand], to_.points(std::move(coordinates), shape(operand)));
   }
@@ -59,7 +61,8 @@ class Part::Rules {
     }
   }
   void restrict(const Pad& pad, std::vector<bool>& free) const {
-    for (std::size_t axis = 0; axis < free.size(); ++axis) free[axis] = pad.step[axis] == 1 && shape(0)[axis] == result_[axis];
+    for (std::size_t axis = 0; axis < free.size(); ++axis)
+      free[axis] = pad.step[axis] == 1 && shape(0)[axis] == result_[axis];
   }
   void restrict(const Reshape& /*reshape*/, std::vector<bool>& free) const {
     for (const ReshapedAxes& group : reshaped_axes(shape(0), result_)) {
@@ -81,7 +84,9 @@ class Part::Rules {
         operands.push_back(to_.distinct(step_.operands[k], wanted_));
         continue;
       }
-      if (!is_whole) std::copy_n(wanted_->coordinates().begin(), std::min(coordinates.size(), result_.size()), coordinates.begin());
+      if (!is_whole)
+        std::copy_n(wanted_->coordinates().begin(), std::min(coordinates.size(), result_.size()),
+                    coordinates.begin());
       operands.push_back(read(k, std::move(coordinates)));
     }
     if constexpr (std::is_same_v<Kind, Pad>) kind.shape = type_.shape;
@@ -122,7 +127,8 @@ class Part::Rules {
 
   Id record(const Permute& permute) {
     std::vector<Shape> coordinates(result_.size());
-    for (std::size_t axis = 0; axis < result_.size(); ++axis) coordinates[permute.order[axis]] = wanted_->coordinates()[axis];
+    for (std::size_t axis = 0; axis < result_.size(); ++axis)
+      coordinates[permute.order[axis]] = wanted_->coordinates()[axis];
     const Id operand = read(0, std::move(coordinates));
     TensorType type = type_;
     std::optional<std::size_t> carrier;
@@ -135,7 +141,8 @@ class Part::Rules {
 
   Id record(const Broadcast& /*broadcast*/) {
     const std::size_t added = result_.size() - shape(0).size();
-    const Points points = to_.points({wanted_->coordinates().begin() + added, wanted_->coordinates().end()}, shape(0));
+    const Points points =
+        to_.points({wanted_->coordinates().begin() + added, wanted_->coordinates().end()}, shape(0));
     const Id operand = to_.any(step_.operands[0], points);
     Shape aligned = to_.shape(operand);
     aligned.insert(aligned.begin(), added, 1);
@@ -215,7 +222,8 @@ std::vector<Tensor> Part::operands() const {
 
 double Part::work() const {
   double elements = 0;
-  for (const Program::Step& step : program_.steps) elements += static_cast<double>(element_count(step.type.shape));
+  for (const Program::Step& step : program_.steps)
+    elements += static_cast<double>(element_count(step.type.shape));
   return elements;
 }
 
@@ -224,7 +232,8 @@ Part::Points Part::points(std::vector<Shape> coordinates, const Shape& whole) {
 }
 
 Part::Id Part::add(Primitive primitive, std::vector<Id> operands, TensorType type) {
-  const bool reshapes = std::holds_alternative<Reshape>(primitive) || std::holds_alternative<Broadcast>(primitive);
+  const bool reshapes =
+      std::holds_alternative<Reshape>(primitive) || std::holds_alternative<Broadcast>(primitive);
   if (reshapes && shape(operands[0]) == type.shape) return operands[0];
   program_.steps.push_back({std::move(primitive), std::move(operands), std::move(type)});
   return program_.steps.size() - 1;
@@ -238,7 +247,8 @@ const std::optional<Tensor>& Part::view(Id id) {
     tensor = given_[operand->position];
   } else if (const auto* constant = std::get_if<Tensor>(&step.source)) {
     tensor = *constant;
-  } else if (const Primitive& primitive = std::get<Primitive>(step.source); const auto& x = view(step.operands[0])) {
+  } else if (const Primitive& primitive = std::get<Primitive>(step.source);
+             const auto& x = view(step.operands[0])) {
     const bool widens = primitive == Primitive(Cast{f64, Cast::Mode::carrying}) && is_floating(x->dtype());
     tensor = widens ? x : view_of(primitive, *x);
   }
@@ -249,7 +259,8 @@ Part::Id Part::distinct(Id id, Points wanted) {
   if (const auto found = made_.find({id, wanted}); found != made_.end()) return found->second;
   const Id made = [&] {
     const TensorType type{whole_.steps[id].type.dtype, wanted->shape_in(whole_.steps[id].type.shape)};
-    const std::optional<Tensor> tensor = element_count(type.shape) == 0 ? Tensor::filled(whole_.steps[id].type, 0) : view(id);
+    const std::optional<Tensor> tensor =
+        element_count(type.shape) == 0 ? Tensor::filled(whole_.steps[id].type, 0) : view(id);
     if (tensor) {
       program_.steps.push_back({Program::Operand{sources_.size()}, {}, {tensor->dtype(), type.shape}});
       sources_.emplace_back(*tensor, wanted);
@@ -267,7 +278,8 @@ Part::Id Part::distinct(Id id, Points wanted) {
 }
 
 Part::Id Part::any(Id id, Points wanted) {
-  if (wanted->count() == 1 || view(id)) return distinct(id, wanted);
+  if (wanted->count() == 1 || element_count(whole_.steps[id].type.shape) == 0 || view(id))
+    return distinct(id, wanted);
   return picked(id, wanted, std::vector<bool>(wanted->coordinates().size(), true));
 }
 
@@ -300,7 +312,8 @@ Part::Id Part::gathered(Id made, const Selection& selection) {
   Axes order;
   for (std::size_t axis = 0; axis < box.shape.size(); ++axis) {
     if (selection.varies(axis)) order.push_back(static_cast<int64_t>(axis));
-    if (selection.has(axis) && !selection.varies(axis)) box.start[axis] = selection.at(axis, 0), box.shape[axis] = 1;
+    if (selection.has(axis) && !selection.varies(axis))
+      box.start[axis] = selection.at(axis, 0), box.shape[axis] = 1;
   }
   if (box.shape != shape(made)) made = add(box.slice(), {made}, {dtype, box.shape});
   if (order.empty()) return made;
@@ -308,7 +321,8 @@ Part::Id Part::gathered(Id made, const Selection& selection) {
   // The axes that vary go first and become one, along which one gather takes the points.
   Strides strides(box.shape.size());
   Shape flat{1};
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis) strides[*axis] = flat[0], flat[0] *= box.shape[*axis];
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
+    strides[*axis] = flat[0], flat[0] *= box.shape[*axis];
   for (std::size_t axis = 0; axis < box.shape.size(); ++axis) {
     if (!selection.varies(axis)) order.push_back(static_cast<int64_t>(axis)), flat.push_back(box.shape[axis]);
   }
@@ -322,7 +336,8 @@ Part::Id Part::gathered(Id made, const Selection& selection) {
   }
   column[0] = taken[0] = selection.count();
   made = add(Reshape{flat}, {add(Permute{order}, {made}, {dtype, before})}, {dtype, flat});
-  program_.steps.push_back({broadcasted(Tensor::of_integers(column, selection.offsets(strides)), taken), {}, {i64, taken}});
+  program_.steps.push_back(
+      {broadcasted(Tensor::of_integers(column, selection.offsets(strides)), taken), {}, {i64, taken}});
   made = add(Gather{0}, {made, static_cast<Id>(program_.steps.size() - 1)}, {dtype, taken});
   return add(Permute{back}, {add(Reshape{after}, {made}, {dtype, after})}, {dtype, result});
 }

@@ -29,7 +29,8 @@ bool has_open_sign(const Balls& x, const Context& context) {
   const Balls plain = without_low(x, context);
   if (!plain.radius) return false;
   const Tensor highs = plain.high.contiguous(), radii = plain.radius->contiguous();
-  return !std::equal(elements_of<double>(highs), elements_of<double>(highs) + highs.size(), elements_of<double>(radii),
+  return !std::equal(elements_of<double>(highs), elements_of<double>(highs) + highs.size(),
+                     elements_of<double>(radii),
                      [](double high, double radius) { return radius == 0 || radius <= std::abs(high); });
 }
 
@@ -43,13 +44,15 @@ Balls Arithmetic::plain_product(const Balls& a, const Balls& b, const Shape& sha
   const auto norms = [&](const Tensor& x, int64_t axis) {
     Shape lines = x.shape();
     lines[axis] = 1;
-    const Tensor sums = rounded(Reduce{Reduction::sum, {axis}, true}, {one(loops_.raised_square, {x})}, {f64, lines});
+    const Tensor sums =
+        rounded(Reduce{Reduction::sum, {axis}, true}, {one(loops_.raised_square, {x})}, {f64, lines});
     return broadcasted(rounded(Map{Unary::sqrt}, {sums}, sums.type()), shape);
   };
   const auto combined = [&](Binary function, const Tensor& x, const Tensor& y) {
     return rounded(Zip{function}, {x, y}, {f64, shape});
   };
-  const Tensor y = kernels::evaluate(MatMul{}, std::array{a.high, b.high}, {f64, shape}, {context_.kernels, true});
+  const Tensor y =
+      kernels::evaluate(MatMul{}, std::array{a.high, b.high}, {f64, shape}, {context_.kernels, true});
   const Tensor rows = norms(a.high, rank - 1);
   Tensor columns = norms(b.high, rank - 2);
   const double relative = static_cast<double>(plain_roundings(a.shape().back())) * unit;
@@ -65,9 +68,11 @@ Balls Arithmetic::plain_product(const Balls& a, const Balls& b, const Shape& sha
 
 /// Each factor is a lead of so few bits that all sums of products of leads are exact, and a rest. The terms
 /// with a rest are then summed plainly, and err by at most (terms + 4)·u of their magnitudes.
-Balls Arithmetic::split_product(const Primitive& primitive, const Balls& a, const Balls& b, const Shape& shape) const {
+Balls Arithmetic::split_product(const Primitive& primitive, const Balls& a, const Balls& b,
+                                const Shape& shape) const {
   const bool is_matrix = std::holds_alternative<MatMul>(primitive);
-  const int64_t rank = a.high.rank(), terms = is_matrix ? a.shape().back() : std::min(a.high.size(), b.high.size());
+  const int64_t rank = a.high.rank(),
+                terms = is_matrix ? a.shape().back() : std::min(a.high.size(), b.high.size());
   const int lead_bits = (52 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(terms)))) / 2;
   const double relative = static_cast<double>(2 * terms + 8) * unit;
   struct Parts {
@@ -100,10 +105,13 @@ Balls Arithmetic::split_product(const Primitive& primitive, const Balls& a, cons
   return zip(Binary::add, Balls(lead), {rest, std::nullopt, one(loops_.radius_of, {rest, *error, 0.0})});
 }
 
-/// `split_product` leaves out infinities and NaNs, and gives a zero any sign. The correctly rounded product of
-/// the high parts has them right, if the signs of those are.
-Balls Arithmetic::with_special_values(const Primitive& primitive, const Balls& a, const Balls& b, const Balls& y) const {
-  const auto either = [&](const auto& test) { return any_element(a.high, test) || any_element(b.high, test); };
+/// `split_product` leaves out infinities and NaNs, and gives a zero any sign. The correctly rounded product
+/// of the high parts has them right, if the signs of those are.
+Balls Arithmetic::with_special_values(const Primitive& primitive, const Balls& a, const Balls& b,
+                                      const Balls& y) const {
+  const auto either = [&](const auto& test) {
+    return any_element(a.high, test) || any_element(b.high, test);
+  };
   const bool has_zero = any_element(y.high, [](double x) { return x == 0; });
   if (!has_zero && !either([](double x) { return !std::isfinite(x); })) return y;
 
@@ -115,18 +123,21 @@ Balls Arithmetic::with_special_values(const Primitive& primitive, const Balls& a
   TensorBuffer high(plain.type()), low(plain.type()), radius(plain.type());
   for (int64_t i = 0; i < plain.size(); ++i) {
     const double value = elements_of<double>(plain)[i], reach = elements_of<double>(radii)[i];
-    const bool is_zero = elements_of<double>(highs)[i] == 0 && reach == 0, is_special = is_zero || !std::isfinite(value);
+    const bool is_zero = elements_of<double>(highs)[i] == 0 && reach == 0,
+               is_special = is_zero || !std::isfinite(value);
     high.data<double>()[i] = is_special ? value : elements_of<double>(highs)[i];
     low.data<double>()[i] = is_special ? 0 : elements_of<double>(lows)[i];
-    radius.data<double>()[i] = !is_special                ? reach
+    radius.data<double>()[i] = !is_special                        ? reach
                                : is_open && is_zero && value == 0 ? 0x1p-1000
-                               : is_open && has_infinity  ? std::nan("")
-                                                          : 0 * reach;
+                               : is_open && has_infinity          ? std::nan("")
+                                                                  : 0 * reach;
   }
-  return {std::move(high).finish(), unless_zero(std::move(low).finish()), unless_zero(std::move(radius).finish())};
+  return {std::move(high).finish(), unless_zero(std::move(low).finish()),
+          unless_zero(std::move(radius).finish())};
 }
 
-Balls Arithmetic::contracted(const Primitive& primitive, std::span<const Balls> operands, const Shape& shape) const {
+Balls Arithmetic::contracted(const Primitive& primitive, std::span<const Balls> operands,
+                             const Shape& shape) const {
   const Balls a{wide(operands[0].high), operands[0].low, operands[0].radius};
   const Balls b{wide(operands[1].high), operands[1].low, operands[1].radius};
   const bool is_matrix = std::holds_alternative<MatMul>(primitive);
@@ -135,7 +146,8 @@ Balls Arithmetic::contracted(const Primitive& primitive, std::span<const Balls> 
     if (is_matrix && tier_ == Tier::first) return plain_product(a, b, shape);
     if (!is_matrix || shape[rank - 1] != 1 || shape[rank - 2] != 1)
       return with_special_values(primitive, a, b, split_product(primitive, a, b, shape));
-    const Balls terms = zip(Binary::mul, a, moved(b, [&](const Tensor& part) { return reshaped(part, a.shape()); }));
+    const Balls terms =
+        zip(Binary::mul, a, moved(b, [&](const Tensor& part) { return reshaped(part, a.shape()); }));
     return summed(Reduce{Reduction::sum, {rank - 1}, true}, {&terms, 1}, shape);
   }();
   return operands.size() > 2 ? zip(Binary::add, y, operands[2]) : y;

@@ -13,11 +13,13 @@ namespace halfulp::kernels::certified {
 
 using std::int64_t;
 
-Selection::Selection(std::vector<Shape> coordinates, const Shape& whole) : coordinates_(std::move(coordinates)) {
+Selection::Selection(std::vector<Shape> coordinates, const Shape& whole)
+    : coordinates_(std::move(coordinates)) {
   for (std::size_t axis = 0; axis < whole.size(); ++axis) {
     Shape& along = coordinates_[axis];
     if (whole[axis] == 1) along.clear();
-    if (along.size() > 1 && std::ranges::adjacent_find(along, std::not_equal_to()) == along.end()) along.resize(1);
+    if (along.size() > 1 && std::ranges::adjacent_find(along, std::not_equal_to()) == along.end())
+      along.resize(1);
     count_ = std::max(count_, std::ssize(along));
   }
 }
@@ -56,7 +58,8 @@ Shape Selection::shape_in(Shape whole) const {
 Shape Selection::offsets(const Strides& strides) const {
   Shape sums(count_);
   for (std::size_t axis = 0; axis < strides.size(); ++axis) {
-    for (int64_t point = 0; has(axis) && point < count_; ++point) sums[point] += at(axis, point) * strides[axis];
+    for (int64_t point = 0; has(axis) && point < count_; ++point)
+      sums[point] += at(axis, point) * strides[axis];
   }
   return sums;
 }
@@ -68,7 +71,8 @@ Tensor selected(const Tensor& x, const Selection& selection) {
   const std::optional<std::size_t> carrier = selection.carrier();
   if (!carrier) return x.view(shape, x.strides(), offsets[0]);
   const int64_t step = offsets[1] - offsets[0];
-  if (std::ranges::adjacent_find(offsets, [step](int64_t a, int64_t b) { return b - a != step; }) == offsets.end()) {
+  if (std::ranges::adjacent_find(offsets, [step](int64_t a, int64_t b) { return b - a != step; }) ==
+      offsets.end()) {
     Strides strides = x.strides();
     strides[*carrier] = step;
     return x.view(shape, std::move(strides), offsets[0]);
@@ -89,7 +93,8 @@ Tensor selected(const Tensor& x, const Selection& selection) {
     });
   } else {
     for (int64_t point = 0; point < selection.count(); ++point)
-      copy_strided(each, width, x.data() + offsets[point] * width, x.strides(), copy.data() + point * size * width, strides);
+      copy_strided(each, width, x.data() + offsets[point] * width, x.strides(),
+                   copy.data() + point * size * width, strides);
   }
   strides[*carrier] = size;
   each[*carrier] = selection.count();

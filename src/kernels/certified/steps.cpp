@@ -26,7 +26,8 @@ bool has_long_chain(const Steps& steps) {
     const bool contracts = is<MatMul>(step) || is<Conv>(step);
     chain.push_back(before + (contracts ? 1 : 0));
     if (contracts)
-      terms += static_cast<double>(element_count(step.type.shape)) * static_cast<double>(steps[step.operands[0]].type.shape.back());
+      terms += static_cast<double>(element_count(step.type.shape)) *
+               static_cast<double>(steps[step.operands[0]].type.shape.back());
   }
   return chain.back() > longest_chain && terms > most_chained_terms;
 }
@@ -44,7 +45,9 @@ bool narrow(Program::Step& step, const Steps& earlier, DType dtype) {
   if (auto* constant = std::get_if<Tensor>(&step.source)) {
     const Tensor distinct = unrepeated(*constant);
     const std::vector<double> values = distinct.values();
-    const auto fits = [&](double x) { return round_to(x, dtype) == x && std::signbit(round_to(x, dtype)) == std::signbit(x); };
+    const auto fits = [&](double x) {
+      return round_to(x, dtype) == x && std::signbit(round_to(x, dtype)) == std::signbit(x);
+    };
     if (!std::ranges::all_of(values, fits)) return false;
     *constant = broadcasted(Tensor::of(distinct.shape(), values, dtype), step.type.shape);
   } else if (is<Cast>(step)) {
@@ -72,8 +75,9 @@ std::vector<bool> inexact_steps(const Steps& steps, const std::vector<bool>& ope
     const auto* primitive = std::get_if<Primitive>(&step.source);
     inexact.push_back(
         (operand != nullptr && operand->position < operands.size() && operands[operand->position]) ||
-        (primitive != nullptr && (may_round(*primitive, steps[step.operands[0]].type.dtype, step.type.dtype) ||
-                                  std::ranges::any_of(step.operands, [&](std::uint32_t id) -> bool { return inexact[id]; }))));
+        (primitive != nullptr &&
+         (may_round(*primitive, steps[step.operands[0]].type.dtype, step.type.dtype) ||
+          std::ranges::any_of(step.operands, [&](std::uint32_t id) -> bool { return inexact[id]; }))));
   }
   return inexact;
 }
@@ -86,10 +90,12 @@ std::optional<Steps> rounded_once(const Steps& steps) {
       std::get<Cast>(std::get<Primitive>(steps.back().source)).mode == Cast::Mode::saturating)
     return std::nullopt;
   std::uint32_t id = steps.back().operands[0];
-  while (is_move(steps[id]) && !(is<Gather>(steps[id]) && inexact[steps[id].operands[1]])) id = steps[id].operands[0];
+  while (is_move(steps[id]) && !(is<Gather>(steps[id]) && inexact[steps[id].operands[1]]))
+    id = steps[id].operands[0];
   // The elementwise kernels are as quick in f64, where they fuse.
   if (is_move(steps[id]) || is<Map>(steps[id]) || is<Zip>(steps[id]) || is<Cast>(steps[id]) ||
-      std::ranges::any_of(steps[id].operands, [&](std::uint32_t operand) -> bool { return inexact[operand]; }))
+      std::ranges::any_of(steps[id].operands,
+                          [&](std::uint32_t operand) -> bool { return inexact[operand]; }))
     return std::nullopt;
   Steps narrowed;
   for (Program::Step step : std::span(steps).first(steps.size() - 1)) {

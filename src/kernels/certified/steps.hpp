@@ -20,7 +20,8 @@ bool is(const Program::Step& step) {
 /// products is left out, since each widens an enclosure by several bits.
 bool is_correctly_rounded(const Program& program);
 
-/// For each step, whether it or one before it may round. `operands` says so of those, and is false past its end.
+/// For each step, whether it or one before it may round. `operands` says so of those, and is false past its
+/// end.
 std::vector<bool> inexact_steps(const Steps& steps, const std::vector<bool>& operands = {});
 
 /// Steps that give the program's value when each is correctly rounded by itself, if there are such: none

@@ -37,11 +37,13 @@ Tensor Arithmetic::largest(const Tensor& x, const Axes& axes) const {
 
 /// In the second tier, each term is split into a lead on a grid so coarse that the sums of the leads are
 /// exact, and a rest that is about 2^-40 of the largest term. The rests are summed at both their ends.
-Balls Arithmetic::summed(const Primitive& primitive, std::span<const Balls> operands, const Shape& shape) const {
+Balls Arithmetic::summed(const Primitive& primitive, std::span<const Balls> operands,
+                         const Shape& shape) const {
   const bool scatters = std::holds_alternative<Scatter>(primitive);
   const Balls &first = operands.front(), &last = operands.back();
   const auto total = [&](const Tensor& of_first, const Tensor& of_last) {
-    return rounded(primitive, scatters ? std::vector{of_first, operands[1].high, of_last} : std::vector{of_first},
+    return rounded(primitive,
+                   scatters ? std::vector{of_first, operands[1].high, of_last} : std::vector{of_first},
                    {f64, shape});
   };
   if (tier_ == Tier::first) {
@@ -56,10 +58,14 @@ Balls Arithmetic::summed(const Primitive& primitive, std::span<const Balls> oper
   const Axes axes = reduce != nullptr ? reduce->axes : axis_range(0, first.high.rank());
   Tensor size = largest(first.high, axes);
   if (scatters) size = rounded(Zip{Binary::maximum}, {size, largest(last.high, axes)}, size.type());
-  const auto terms = static_cast<double>(reduce != nullptr ? last.high.size() / element_count(shape) : last.high.size() + 1);
-  const auto split = [&](const Balls& x) { return run(loops_.split_term, {x.high, x.low, x.radius, size, terms}, 3); };
+  const auto terms =
+      static_cast<double>(reduce != nullptr ? last.high.size() / element_count(shape) : last.high.size() + 1);
+  const auto split = [&](const Balls& x) {
+    return run(loops_.split_term, {x.high, x.low, x.radius, size, terms}, 3);
+  };
   const std::vector<Tensor> a = split(first), b = scatters ? split(last) : a;
-  const Tensor lower = total(a[1], b[1]), upper = first.is_exact() && last.is_exact() ? lower : total(a[2], b[2]);
+  const Tensor lower = total(a[1], b[1]),
+               upper = first.is_exact() && last.is_exact() ? lower : total(a[2], b[2]);
   return zip(Binary::add, Balls(total(a[0], b[0])), balls(loops_.between, {lower, upper, lower}));
 }
 

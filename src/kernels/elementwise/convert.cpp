@@ -169,8 +169,8 @@ std::size_t test_as(const double* estimates, double bound, Source more_bounds, v
 
 /// An infinite estimate is exact, whatever its terms are.
 template <class Format>
-std::size_t test_within(const double* estimates, double bound, const Source* terms, void* to, std::size_t count,
-                        std::uint32_t* misses) {
+std::size_t test_within(const double* estimates, double bound, const Source* terms, void* to,
+                        std::size_t count, std::uint32_t* misses) {
   auto* elements = static_cast<typename Format::Element*>(to);
   const Source a = terms[0], b = terms[1], c = terms[2], e = terms[3];
   const V relative = all(bound + 0x1p-51);
@@ -180,15 +180,16 @@ std::size_t test_within(const double* estimates, double bound, const Source* ter
     const V others = hn::MulAdd(load(a, i), hn::Abs(load(b, i)), load(c, i) * hn::Abs(load(e, i)));
     const V error = at_most(hn::MulAdd(size, relative, others), std::numeric_limits<double>::max());
     const V inner = size - error, outer = or_nan(inner >= all(0), size + error);
-    const unsigned missed = Format::write_and_compare(hn::CopySignToAbs(inner, y), hn::CopySignToAbs(outer, y), elements + i);
+    const unsigned missed =
+        Format::write_and_compare(hn::CopySignToAbs(inner, y), hn::CopySignToAbs(outer, y), elements + i);
     if (HWY_UNLIKELY(missed != 0)) next = append_lanes(missed, i, next);
   }
   return next - misses;
 }
 
 template <class Format>
-std::size_t test_between(const double* lower, double /*bound*/, const Source* upper, void* to, std::size_t count,
-                         std::uint32_t* misses) {
+std::size_t test_between(const double* lower, double /*bound*/, const Source* upper, void* to,
+                         std::size_t count, std::uint32_t* misses) {
   auto* elements = static_cast<typename Format::Element*>(to);
   std::uint32_t* next = misses;
   for (std::size_t i = 0; i < count; i += lanes) {
@@ -285,8 +286,8 @@ struct Tail {
 
 /// Runs a rounding test on operands that may be read to the end of their last block.
 template <class Test>
-std::size_t test_padded(const Test& kernel, DType dtype, const double* values, double bound, std::span<const Source> others,
-                        void* to, std::size_t count, std::uint32_t* misses) {
+std::size_t test_padded(const Test& kernel, DType dtype, const double* values, double bound,
+                        std::span<const Source> others, void* to, std::size_t count, std::uint32_t* misses) {
   const std::size_t whole = count - count % block;
   std::size_t missed = kernel(values, bound, others.data(), to, whole, misses);
   if (whole == count) return missed;
@@ -294,7 +295,8 @@ std::size_t test_padded(const Test& kernel, DType dtype, const double* values, d
   for (std::size_t k = 0; k < others.size(); ++k) last[k] = {others[k].at(whole), others[k].index_mask};
   Tail rounded;
   std::uint32_t late[block];
-  for (const std::uint32_t i : std::span(late, kernel(values + whole, bound, last, rounded.data, block, late))) {
+  for (const std::uint32_t i :
+       std::span(late, kernel(values + whole, bound, last, rounded.data, block, late))) {
     if (whole + i < count) misses[missed++] = whole + i;
   }
   rounded.copy_to(to, size_of(dtype), count);
@@ -342,12 +344,14 @@ std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estima
 
 std::size_t narrow_if_within(Kernels kernels, DType dtype, const double* estimates, double bound,
                              const Source* terms, void* to, std::size_t count, std::uint32_t* misses) {
-  return test_padded(HALFULP_DISPATCH(kernels, within_blocks)(dtype), dtype, estimates, bound, {terms, 4}, to, count, misses);
+  return test_padded(HALFULP_DISPATCH(kernels, within_blocks)(dtype), dtype, estimates, bound, {terms, 4}, to,
+                     count, misses);
 }
 
 std::size_t narrow_if_between(Kernels kernels, DType dtype, const double* lower, Source upper, void* to,
                               std::size_t count, std::uint32_t* misses) {
-  return test_padded(HALFULP_DISPATCH(kernels, between_blocks)(dtype), dtype, lower, 0, {&upper, 1}, to, count, misses);
+  return test_padded(HALFULP_DISPATCH(kernels, between_blocks)(dtype), dtype, lower, 0, {&upper, 1}, to,
+                     count, misses);
 }
 
 std::size_t find_nans(Kernels kernels, const double* values, std::size_t count, std::uint32_t* positions) {

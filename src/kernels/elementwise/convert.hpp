@@ -24,8 +24,8 @@ void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::siz
 std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
                               const double* more_bounds, void* to, std::size_t count, std::uint32_t* misses);
 
-/// The same for a true value of either sign, within `bound`·|y| + a·|b| + c·|e| of y. `terms` are a, b, c and e,
-/// and may be read on to the end of a block, as `estimates` may.
+/// The same for a true value of either sign, within `bound`·|y| + a·|b| + c·|e| of y. `terms` are a, b, c and
+/// e, and may be read on to the end of a block, as `estimates` may.
 std::size_t narrow_if_within(Kernels kernels, DType dtype, const double* estimates, double bound,
                              const Source* terms, void* to, std::size_t count, std::uint32_t* misses);
 /// The same for a true value that rounds as one from `lower` to `upper` does.

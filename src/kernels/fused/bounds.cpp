@@ -38,7 +38,9 @@ HWY_INLINE Mask is_zero(V x) { return x == all(0); }
 
 HWY_INLINE V one_term(V a, V x) { return a * hn::Abs(x); }
 HWY_INLINE V two_terms(V a, V x, V b, V y) { return hn::MulAdd(b, hn::Abs(y), one_term(a, x)); }
-HWY_INLINE V three_terms(V a, V x, V b, V y, V c, V z) { return hn::MulAdd(c, hn::Abs(z), two_terms(a, x, b, y)); }
+HWY_INLINE V three_terms(V a, V x, V b, V y, V c, V z) {
+  return hn::MulAdd(c, hn::Abs(z), two_terms(a, x, b, y));
+}
 HWY_INLINE V ratio(V error, V y) { return hn::IfThenZeroElse(is_zero(error), error / hn::Abs(y)); }
 
 HWY_INLINE V certain(V y, V error) { return or_nan(hn::Abs(y) >= error * all(1 / certain_error), y); }
@@ -50,7 +52,9 @@ HWY_INLINE V in_range(V y, V low, V high) {
   const V size = hn::Abs(y);
   return or_nan(hn::And(hn::Or(size >= low, is_zero(y)), hn::Or(size <= high, size == all(infinity))), y);
 }
-HWY_INLINE V ordinary(V y, V low, V high) { return or_nan(hn::And(hn::Abs(y) >= low, hn::Abs(y) <= high), y); }
+HWY_INLINE V ordinary(V y, V low, V high) {
+  return or_nan(hn::And(hn::Abs(y) >= low, hn::Abs(y) <= high), y);
+}
 HWY_INLINE V kept_at_most(V y, V limit) { return or_nan(y <= limit, y); }
 HWY_INLINE V kept_at_least(V y, V limit) { return or_nan(y >= limit, y); }
 

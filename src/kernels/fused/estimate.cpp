@@ -20,8 +20,8 @@ std::vector<std::uint64_t> key_of(const Node::Action& action, const std::vector<
                  [](const Round& round) { return static_cast<Key>(round.dtype); },
                  [](const ReduceRows& reduce) { return static_cast<Key>(reduce.kind); },
                  [](const PlainSum& sum) { return static_cast<Key>(sum.of); },
-                 [](Bounding bounding) { return static_cast<Key>(bounding); }, [](const Spread&) { return Key{0}; },
-                 [](const primitive::Select&) { return Key{0}; },
+                 [](Bounding bounding) { return static_cast<Key>(bounding); },
+                 [](const Spread&) { return Key{0}; }, [](const primitive::Select&) { return Key{0}; },
                  [](const auto& of) { return static_cast<Key>(of.function); }},
       action);
   std::vector<Key> key{action.index(), detail};
@@ -44,7 +44,8 @@ NodeId NodeWriter::emit(const Node::Action& action, std::vector<NodeId> operands
   const bool spreads = std::holds_alternative<Spread>(action);
   const bool of_rows = columns_ > 1 && !reduces && !spreads && !operands.empty() &&
                        std::ranges::all_of(operands, [&](NodeId id) { return is_per_row(id); });
-  if (!of_rows && !spreads) std::ranges::transform(operands, operands.begin(), [&](NodeId id) { return spread(id); });
+  if (!of_rows && !spreads)
+    std::ranges::transform(operands, operands.begin(), [&](NodeId id) { return spread(id); });
   const auto [found, is_new] = known_.try_emplace(key_of(action, operands), nodes_.size());
   if (is_new) nodes_.push_back({action, std::move(operands), of_rows || reduces});
   return found->second;
@@ -82,7 +83,10 @@ NodeId NodeWriter::sum_of_terms(std::vector<NodeId> pairs) {
     pairs.insert(pairs.end(), {constant(1), some});
   }
   const std::size_t count = pairs.size() / 2;
-  return emit(count == 1 ? Bounding::one_term : count == 2 ? Bounding::two_terms : Bounding::three_terms, std::move(pairs));
+  return emit(count == 1   ? Bounding::one_term
+              : count == 2 ? Bounding::two_terms
+                           : Bounding::three_terms,
+              std::move(pairs));
 }
 
 std::vector<ErrorTerm> NodeWriter::absolute_terms(const Estimate& x, bool per_row) {
@@ -103,8 +107,9 @@ Estimate NodeWriter::certain(Estimate x) {
   if (x.certain_to && *x.certain_to <= most_uncertain) return x;
   const NodeId one = constant(1), bound = error(x, x.relative > certain_error);
   const auto [a, b] = x.addends.value_or(std::pair(one, one));
-  x.node = x.floor > 0 && !x.certain_to ? emit(Bounding::certain_sum, {x.node, bound, a, b, constant(x.floor)})
-                                        : emit(Bounding::certain, {x.node, bound});
+  x.node = x.floor > 0 && !x.certain_to
+               ? emit(Bounding::certain_sum, {x.node, bound, a, b, constant(x.floor)})
+               : emit(Bounding::certain, {x.node, bound});
   x.relative = std::min(x.relative, certain_error);
   x.certain_to = x.relative + certain_error;
   x.addends.reset();
@@ -116,7 +121,8 @@ Estimate NodeWriter::in_range(Estimate x, int low, int high) {
   if (x.low < low || x.high > high) {
     x.low = std::max(x.low, low);
     x.high = std::min(x.high, high);
-    x.node = emit(Bounding::in_range, {x.node, constant(std::ldexp(1, x.low)), constant(std::ldexp(1, x.high))});
+    x.node =
+        emit(Bounding::in_range, {x.node, constant(std::ldexp(1, x.low)), constant(std::ldexp(1, x.high))});
     x.may_be_unknown = true;
   }
   if (x.certain_to && x.floor > 0 && x.floor <= std::ldexp(1, x.low - 70)) {

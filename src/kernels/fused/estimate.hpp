@@ -19,8 +19,8 @@ struct ErrorTerm {
   std::optional<NodeId> row, size;
 };
 
-/// A node y that stands for a real number. Unless y or its error is NaN, an infinite y is that number, and any
-/// other is within (relative + row_relative)·|y| + Σ terms + floor of it.
+/// A node y that stands for a real number. Unless y or its error is NaN, an infinite y is that number, and
+/// any other is within (relative + row_relative)·|y| + Σ terms + floor of it.
 struct Estimate {
   NodeId node;
   double relative = 0;
@@ -62,7 +62,9 @@ class NodeWriter {
   NodeId load(std::uint32_t input, bool per_row);
   /// It has one value for each row if all its operands have, or if it reduces rows.
   NodeId emit(const Node::Action& action, std::vector<NodeId> operands);
-  NodeId emit(primitive::Binary function, NodeId a, NodeId b) { return emit(primitive::Zip{function}, {a, b}); }
+  NodeId emit(primitive::Binary function, NodeId a, NodeId b) {
+    return emit(primitive::Zip{function}, {a, b});
+  }
   NodeId spread(NodeId id);
 
   std::optional<double> constant_of(NodeId id) const;
@@ -73,7 +75,9 @@ class NodeWriter {
   std::vector<NodeId> error_terms(const Estimate& x, bool with_relative);
   NodeId sum_of_terms(std::vector<NodeId> pairs);
   /// Without the floor.
-  NodeId error(const Estimate& x, bool with_relative = true) { return sum_of_terms(error_terms(x, with_relative)); }
+  NodeId error(const Estimate& x, bool with_relative = true) {
+    return sum_of_terms(error_terms(x, with_relative));
+  }
   /// All of x's error but the floor, as terms of a value that has one for each row, or has not.
   std::vector<ErrorTerm> absolute_terms(const Estimate& x, bool per_row);
 

@@ -57,10 +57,12 @@ class Rewrite {
     Estimate b = adds ? values_[last.operands[1]] : on_.number(-0.0);
     if (subtracts) b = on_.negated(b);
     if (a.relative > 0) std::swap(a, b);
-    if (a.relative > 0 || a.floor > 0 || (!adds && values_[exact_.result].relative > 0) || std::min(a.high, b.high) > 960)
+    if (a.relative > 0 || a.floor > 0 || (!adds && values_[exact_.result].relative > 0) ||
+        std::min(a.high, b.high) > 960)
       return std::nullopt;
     // A faint term leaves the sum on its side of a, if a is zero or far larger.
-    if (b.floor > 0) a = writer_.in_range(writer_.certain(a), std::ilogb(b.floor) + 60, a.high), b = writer_.certain(b);
+    if (b.floor > 0)
+      a = writer_.in_range(writer_.certain(a), std::ilogb(b.floor) + 60, a.high), b = writer_.certain(b);
     const bool per_row = writer_.is_per_row(a.node) && writer_.is_per_row(b.node);
     Estimate errors{a.node};
     for (const Estimate* x : {&a, &b}) {
@@ -96,7 +98,8 @@ class Rewrite {
 
   /// Whether it is x less the largest of x's row.
   bool is_below_top(const Node& node) const {
-    if (!is_zip(node, Binary::sub) || !std::holds_alternative<Spread>(operand_of(node, 1).action)) return false;
+    if (!is_zip(node, Binary::sub) || !std::holds_alternative<Spread>(operand_of(node, 1).action))
+      return false;
     const Node& top = operand_of(operand_of(node, 1), 0);
     const auto* reduce = std::get_if<ReduceRows>(&top.action);
     return reduce != nullptr && reduce->kind == Reduction::max && top.operands[0] == node.operands[0];
@@ -160,7 +163,9 @@ class Rewrite {
   /// The rule of a power lowers its exponent by one, which must stay whole.
   Estimate exponent(const Node& node, const Estimate& plain) {
     const bool subtracts = is_zip(node, Binary::sub);
-    if ((!subtracts && !is_zip(node, Binary::add)) || value(node, 0).has_error() || value(node, 1).has_error()) return plain;
+    if ((!subtracts && !is_zip(node, Binary::add)) || value(node, 0).has_error() ||
+        value(node, 1).has_error())
+      return plain;
     return on_.exactly(on_.add(value(node, 0), value(node, 1), subtracts, true));
   }
 

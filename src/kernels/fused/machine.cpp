@@ -27,19 +27,19 @@ bool repeats(const Node& node, const Source* operands) {
   if (std::holds_alternative<primitive::Select>(node.action))
     return operands[0].repeats() && operands[is_zero(operands[0]) ? 2 : 1].repeats();
   const auto* zip = std::get_if<primitive::Zip>(&node.action);
-  return zip != nullptr && zip->function == primitive::Binary::bit_and && (is_zero(operands[0]) || is_zero(operands[1]));
+  return zip != nullptr && zip->function == primitive::Binary::bit_and &&
+         (is_zero(operands[0]) || is_zero(operands[1]));
 }
 
 Kernel kernel_of(const Node& node, Kernels kernels) {
-  return std::visit(
-      Overloaded{[&](const primitive::Map& map) { return basic_kernel(kernels, map.function); },
-                 [&](const primitive::Zip& zip) { return inner_kernel(kernels, zip.function); },
-                 [&](const primitive::Select&) { return select_kernel(kernels); },
-                 [&](const Estimated& of) { return estimate_of(kernels, of.function).kernel; },
-                 [&](Bounding bounding) { return bounding_kernel(kernels, bounding); },
-                 [&](const Compare& of) { return compare_kernel(kernels, of.function); },
-                 [](const auto&) { return Kernel{}; }},
-      node.action);
+  return std::visit(Overloaded{[&](const primitive::Map& map) { return basic_kernel(kernels, map.function); },
+                               [&](const primitive::Zip& zip) { return inner_kernel(kernels, zip.function); },
+                               [&](const primitive::Select&) { return select_kernel(kernels); },
+                               [&](const Estimated& of) { return estimate_of(kernels, of.function).kernel; },
+                               [&](Bounding bounding) { return bounding_kernel(kernels, bounding); },
+                               [&](const Compare& of) { return compare_kernel(kernels, of.function); },
+                               [](const auto&) { return Kernel{}; }},
+                    node.action);
 }
 
 }  // namespace
@@ -66,7 +66,8 @@ Inputs::Inputs(std::span<const ChunkLoader> readers, int64_t tile_size)
     : readers_(readers),
       tile_size_(tile_size),
       slot_size_(slot_for(tile_size)),
-      memory_(slot_size_ * (1 + std::ranges::count_if(readers, [this](const ChunkLoader& x) { return recurs(x); }))),
+      memory_(slot_size_ *
+              (1 + std::ranges::count_if(readers, [this](const ChunkLoader& x) { return recurs(x); }))),
       held_(readers.size()) {}
 
 bool Inputs::recurs(const ChunkLoader& reader) const {
@@ -78,7 +79,8 @@ Source Inputs::read(Kernels kernels, std::size_t input, int64_t begin, std::size
   if (std::cmp_not_equal(count, tile_size_) || !recurs(reader) || begin % reader.period() != 0)
     return reader.doubles(kernels, begin, count, buffer, memory_.data());
   Source& held = held_[input];
-  if (held.data == nullptr) held = reader.doubles(kernels, 0, count, &memory_[slot_size_ * used_++], memory_.data());
+  if (held.data == nullptr)
+    held = reader.doubles(kernels, 0, count, &memory_[slot_size_ * used_++], memory_.data());
   return held;
 }
 
@@ -102,14 +104,16 @@ Machine::Machine(const Code& code, int64_t columns, int64_t tile_rows, Inputs& i
       continue;
     }
     const bool is_small = code.is_compact && node.per_row;
-    instructions_.push_back({kernel_of(node, context.kernels),
-                             is_small ? row_slots + place * row_slot_size_ : slots_.data() + (1 + place) * slot_size_});
+    instructions_.push_back(
+        {kernel_of(node, context.kernels),
+         is_small ? row_slots + place * row_slot_size_ : slots_.data() + (1 + place) * slot_size_});
     passes_ += node.per_row || std::holds_alternative<Spread>(node.action) ? 0 : 1;
   }
 }
 
 const double* Machine::consecutive(NodeId id, std::size_t count) const {
-  return spread(values_[id], count, instructions_[id].slot != nullptr ? instructions_[id].slot : slots_.data());
+  return spread(values_[id], count,
+                instructions_[id].slot != nullptr ? instructions_[id].slot : slots_.data());
 }
 
 void Machine::execute(int64_t first_row, int64_t tile_rows, Prefetcher& prefetcher) {
@@ -141,8 +145,8 @@ void Machine::execute(int64_t first_row, int64_t tile_rows, Prefetcher& prefetch
   }
 }
 
-void Machine::run_other(NodeId id, const Source* operands, int64_t first_row, std::size_t rows, std::size_t count,
-                        double* place) {
+void Machine::run_other(NodeId id, const Source* operands, int64_t first_row, std::size_t rows,
+                        std::size_t count, double* place) {
   const Node& node = code_.nodes[id];
   const Kernels kernels = context_.kernels;
   const auto columns = static_cast<std::size_t>(columns_);

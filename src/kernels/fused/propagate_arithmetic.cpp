@@ -67,8 +67,10 @@ Estimate Propagation::with_small_floor(const Estimate& x) {
 
 Estimate Propagation::add(Estimate a, Estimate b, bool subtracting, bool measured) {
   for (const auto& [wide, other] : {std::pair(&a, &b), std::pair(&b, &a)}) {
-    const bool is_cheap = to_.is_per_row(wide->node) && !to_.constant_of(wide->node) && !to_.is_per_row(other->node);
-    if (is_cheap && wide->high > widest_exponent) *wide = to_.in_range(*wide, wide->low, std::max(other->high, 130));
+    const bool is_cheap =
+        to_.is_per_row(wide->node) && !to_.constant_of(wide->node) && !to_.is_per_row(other->node);
+    if (is_cheap && wide->high > widest_exponent)
+      *wide = to_.in_range(*wide, wide->low, std::max(other->high, 130));
   }
   if (a.high > widest_exponent && b.high > widest_exponent) a = tamed(a);
   if (a.floor + b.floor > 0) a = to_.certain(a), b = to_.certain(b);
@@ -93,7 +95,9 @@ Estimate Propagation::add(Estimate a, Estimate b, bool subtracting, bool measure
   y.relative = measured ? 0 : unit;
   y.terms = to_.absolute_terms(a, per_row);
   append(y.terms, to_.absolute_terms(b, per_row));
-  if (measured) y.terms.push_back({margin, {}, to_.emit(Bounding::lost, {a.node, subtracting ? negated(b).node : b.node})});
+  if (measured)
+    y.terms.push_back(
+        {margin, {}, to_.emit(Bounding::lost, {a.node, subtracting ? negated(b).node : b.node})});
   y.certain_to = a.has_error() || b.has_error() ? std::nullopt : std::optional(unit);
   if (y.floor > 0) y.addends = {a.node, b.node};
   return with_small_floor(y);
@@ -132,7 +136,8 @@ void Propagation::add_scaled_errors(Estimate& y, const Estimate& x, NodeId facto
   }
   const std::optional<double> constant = to_.constant_of(factor);
   const bool by_row = of_elements && to_.is_per_row(factor);
-  if (!constant && !by_row && std::ranges::count_if(x.terms, [](const ErrorTerm& term) { return term.size.has_value(); }) > 1)
+  if (!constant && !by_row &&
+      std::ranges::count_if(x.terms, [](const ErrorTerm& term) { return term.size.has_value(); }) > 1)
     rest.terms = {{1, {}, to_.error(rest, false)}};
   for (ErrorTerm term : rest.terms) {
     term.factor *= margin;
@@ -153,13 +158,15 @@ Estimate Propagation::multiply(Estimate a, Estimate b) {
   // A factor that is neither zero nor infinite scales the error too, so the other's sign can stay open.
   const std::optional<double> constant = to_.constant_of(b.node);
   const bool by_row = !constant && to_.is_per_row(b.node) && !to_.is_per_row(a.node);
-  bool stays_open = !a.certain_to && a.floor + b.floor == 0 && (by_row || (constant && std::isnormal(*constant)));
+  bool stays_open =
+      !a.certain_to && a.floor + b.floor == 0 && (by_row || (constant && std::isnormal(*constant)));
   b = to_.certain(b);
   if (stays_open) {
     Estimate factor = b;
     if (by_row) {
       factor.low = std::max(b.low, -150), factor.high = std::min(b.high, 130), factor.may_be_unknown = true;
-      factor.node = to_.emit(Bounding::ordinary, {b.node, to_.constant(std::ldexp(1, factor.low)), to_.constant(std::ldexp(1, factor.high))});
+      factor.node = to_.emit(Bounding::ordinary, {b.node, to_.constant(std::ldexp(1, factor.low)),
+                                                  to_.constant(std::ldexp(1, factor.high))});
     }
     stays_open = fit(a, factor);
     if (stays_open) b = factor;
@@ -193,7 +200,8 @@ Estimate Propagation::extreme(Binary function, Estimate a, Estimate b) {
   if (const std::optional<double> limit = to_.constant_of(b.node);
       limit && (is_larger ? -*limit : *limit) > std::ldexp(2, std::min(a.high, 64)) && !b.has_error()) {
     const double reach = std::min(std::abs(*limit) / 2, std::ldexp(1, std::min(a.high, 1022)));
-    a.node = to_.emit(is_larger ? Bounding::at_least : Bounding::at_most, {a.node, to_.constant(is_larger ? -reach : reach)});
+    a.node = to_.emit(is_larger ? Bounding::at_least : Bounding::at_most,
+                      {a.node, to_.constant(is_larger ? -reach : reach)});
     a.may_be_unknown = true;
     if (!a.certain_to || *a.certain_to < 0.5) return a;
   }
@@ -225,8 +233,10 @@ Estimate Propagation::compare(Binary function, const Estimate& a, const Estimate
     const bool per_row = to_.is_per_row(a.node) && to_.is_per_row(b.node);
     const std::optional<double> limit = to_.constant_of(b.node);
     // Near a finite limit, a relative error is one of the limit.
-    const bool is_near = limit && std::isfinite(*limit) && a.is_relative() && !a.row_relative && *a.certain_to < 0.25;
-    gap.terms = is_near ? std::vector<ErrorTerm>{{2 * a.relative * std::abs(*limit)}} : to_.absolute_terms(a, per_row);
+    const bool is_near =
+        limit && std::isfinite(*limit) && a.is_relative() && !a.row_relative && *a.certain_to < 0.25;
+    gap.terms = is_near ? std::vector<ErrorTerm>{{2 * a.relative * std::abs(*limit)}}
+                        : to_.absolute_terms(a, per_row);
     append(gap.terms, to_.absolute_terms(b, per_row));
     if (a.floor + b.floor > 0) gap.terms.push_back({2 * (a.floor + b.floor)});
     y.node = to_.emit(Compare{function}, {a.node, b.node, to_.error(gap)});
@@ -308,7 +318,9 @@ Estimate Propagation::mean(const Estimate& x) {
     return multiply(y, reciprocal(number(count)));
   // The deviations of equal values from their mean must be exactly zero.
   y.node = to_.emit(PlainSum{PlainSum::Of::mean}, {x.node});
-  y.terms = {{plain_sum_depth(to_.columns()) * unit * margin / count, {}, to_.emit(PlainSum{PlainSum::Of::unevenness}, {x.node})}};
+  y.terms = {{plain_sum_depth(to_.columns()) * unit * margin / count,
+              {},
+              to_.emit(PlainSum{PlainSum::Of::unevenness}, {x.node})}};
   y.low -= y.high - x.high;
   y.high = x.high + 1;
   return y;
@@ -331,7 +343,8 @@ Estimate Propagation::row_extreme(Reduction kind, Estimate x) {
     return y;
   }
   // As in `extreme`.
-  const NodeId reach = to_.emit(Bounding::radius, {x.node, to_.sum_of_terms({to_.constant(margin), to_.error(x)}), to_.constant(0)});
+  const NodeId reach = to_.emit(
+      Bounding::radius, {x.node, to_.sum_of_terms({to_.constant(margin), to_.error(x)}), to_.constant(0)});
   const NodeId far = to_.emit(kind == Reduction::max ? Binary::add : Binary::sub, x.node, reach);
   y.terms = {{margin, {}, to_.emit(Binary::sub, to_.emit(ReduceRows{kind}, {far}), y.node)}};
   y.relative = 2 * unit;

@@ -11,8 +11,8 @@ using namespace primitive;
 
 bool takes_errors(Unary function) {
   using enum Unary;
-  constexpr std::array bounded{neg,  abs,  recip, sqrt, rsqrt,   cbrt, exp,  expm1, log,   log1p, sin,
-                               cos,  atan, tanh,  asinh, sigmoid, erf,  erfc, isnan, isinf, invert};
+  constexpr std::array bounded{neg, abs,  recip, sqrt,  rsqrt,   cbrt, exp,  expm1, log,   log1p, sin,
+                               cos, atan, tanh,  asinh, sigmoid, erf,  erfc, isnan, isinf, invert};
   return std::ranges::count(bounded, function) != 0;
 }
 
@@ -21,7 +21,8 @@ bool takes_errors(Binary function) { return function != Binary::fmod && function
 /// The function of the node, with only its own error, and the range of one that is about x near zero.
 Estimate Propagation::value_of(Unary function, const Estimate& x) {
   const double error = elementwise::estimate_of(Kernels::scalar, function).error;
-  Estimate y{to_.emit(error > 0 ? Node::Action(Estimated{function}) : Map{function}, {x.node}), std::max(error, unit * margin)};
+  Estimate y{to_.emit(error > 0 ? Node::Action(Estimated{function}) : Map{function}, {x.node}),
+             std::max(error, unit * margin)};
   y.certain_to = y.relative;
   y.may_be_unknown = true;
   y.low = std::min(x.low, 0) - 1;
@@ -34,7 +35,8 @@ Estimate Propagation::amplified(Estimate y, const Estimate& x, double factor) {
   factor *= margin;
   y.relative += factor * x.relative;
   y.certain_to = *y.certain_to + factor * *x.certain_to;
-  if (x.row_relative) y.row_relative = sum_of(y.row_relative, to_.emit(Binary::mul, *x.row_relative, to_.constant(factor)));
+  if (x.row_relative)
+    y.row_relative = sum_of(y.row_relative, to_.emit(Binary::mul, *x.row_relative, to_.constant(factor)));
   if (x.terms.empty()) return y;
   Estimate rest = x;
   rest.row_relative.reset();
@@ -52,8 +54,8 @@ Estimate Propagation::with_slope(Estimate y, const Estimate& x, double slope) {
 }
 
 /// The absolute error of x becomes a relative one, by the slope of the function's logarithm. That is at most
-/// 1 for exp and sigmoid, and 2x + 1.2 for erfc. Beyond its reach a function is faint, or for sigmoid and erfc
-/// so flat that it moves less than at that reach.
+/// 1 for exp and sigmoid, and 2x + 1.2 for erfc. Beyond its reach a function is faint, or for sigmoid and
+/// erfc so flat that it moves less than at that reach.
 Estimate Propagation::exponential(Unary function, const Estimate& x) {
   const double slope = (function == Unary::erfc ? 35 : 1) * margin;
   const double reach = function == Unary::erfc ? 17 : function == Unary::exp && x.sign >= 0 ? 701 : 281;
@@ -77,17 +79,22 @@ Estimate Propagation::exponential(Unary function, const Estimate& x) {
     y.row_relative = to_.emit(Bounding::at_most, {to_.error(of_rows), to_.constant(certain_error)});
   if (!of_elements.terms.empty()) {
     const NodeId exponent = function == Unary::erfc ? to_.constant(0) : argument.node;
-    y.terms = {{1, {}, to_.emit(Binary::mul, to_.emit(Bounding::of_exponent, {exponent, to_.error(of_elements)}), y.node)}};
+    y.terms = {
+        {1,
+         {},
+         to_.emit(Binary::mul, to_.emit(Bounding::of_exponent, {exponent, to_.error(of_elements)}), y.node)}};
   }
   // An error that is too large is NaN, and the value must not pass for known without it.
-  for (const std::optional<NodeId> error : {y.row_relative, y.terms.empty() ? std::nullopt : y.terms[0].size}) {
+  for (const std::optional<NodeId> error :
+       {y.row_relative, y.terms.empty() ? std::nullopt : y.terms[0].size}) {
     if (error) y.node = to_.emit(Bounding::multiply_add, {*error, to_.constant(0), y.node});
   }
   return y;
 }
 
 Estimate Propagation::reciprocal(const Estimate& x) {
-  if (const std::optional<double> value = to_.constant_of(x.node); value && std::abs(x.low) < 960 && x.is_relative())
+  if (const std::optional<double> value = to_.constant_of(x.node);
+      value && std::abs(x.low) < 960 && x.is_relative())
     return number(1 / *value, x.relative * margin + (x.bits > 1 ? unit : 0));
   const Estimate divisor = to_.in_range(to_.without_floor(x), -960, 960);
   Estimate y{to_.emit(Binary::div, to_.constant(1), divisor.node), unit};
@@ -105,7 +112,8 @@ Estimate Propagation::logarithm(const Estimate& x) {
   if (argument.relative > 0) y.terms.push_back({argument.relative * margin});
   if (argument.row_relative) y.terms.push_back({margin, argument.row_relative});
   rest.row_relative.reset();
-  if (!rest.terms.empty()) y.terms.push_back({margin, {}, to_.emit(Bounding::ratio, {to_.error(rest, false), rest.node})});
+  if (!rest.terms.empty())
+    y.terms.push_back({margin, {}, to_.emit(Bounding::ratio, {to_.error(rest, false), rest.node})});
   if (!y.terms.empty()) y.certain_to.reset();
   return y;
 }
@@ -114,7 +122,8 @@ Estimate Propagation::logarithm_past_one(const Estimate& x) {
   Estimate y = value_of(Unary::log1p, x), all = x;
   if (!x.has_error()) return y.sign = x.sign, y;
   all.terms.push_back({x.floor + 0x1p-1000});
-  const NodeId ratio = to_.emit(Bounding::ratio, {to_.error(all), to_.emit(Binary::add, x.node, to_.constant(1))});
+  const NodeId ratio =
+      to_.emit(Bounding::ratio, {to_.error(all), to_.emit(Binary::add, x.node, to_.constant(1))});
   y.terms = {{margin, {}, to_.emit(Bounding::at_most, {ratio, to_.constant(certain_error)})}};
   y.certain_to.reset();
   return y;
@@ -158,7 +167,8 @@ Estimate Propagation::map(Unary function, const Estimate& x) {
       y.high = x.sign < 0 ? 1 : 1010;
       return to_.certain(y);
     case Unary::log: return logarithm(x);
-    case Unary::log1p: return x.sign > 0 && x.certain_to ? through_zero(1) : logarithm_past_one(to_.in_range(x, -960, x.high));
+    case Unary::log1p:
+      return x.sign > 0 && x.certain_to ? through_zero(1) : logarithm_past_one(to_.in_range(x, -960, x.high));
     case Unary::tanh:
     case Unary::erf:
     case Unary::atan:
@@ -177,7 +187,8 @@ Estimate Propagation::map(Unary function, const Estimate& x) {
       if (x.may_be_unknown || x.has_error()) return compare(Binary::greater, x, number(HUGE_VAL));
       break;
     case Unary::isinf:
-      if (x.may_be_unknown || x.has_error()) return compare(Binary::equal, map(Unary::abs, x), number(HUGE_VAL));
+      if (x.may_be_unknown || x.has_error())
+        return compare(Binary::equal, map(Unary::abs, x), number(HUGE_VAL));
       break;
     case Unary::invert: return compare(Binary::equal, x, number(0));
     default: break;  // `takes_errors` keeps an inexact operand from the others
@@ -211,10 +222,12 @@ Estimate Propagation::exactly(Estimate x) {
 Estimate Propagation::power(const Estimate& base, const Estimate& exponent) {
   Estimate a = to_.without_floor(base), b = to_.without_floor(exponent);
   constexpr int steepest = 6;
-  if (a.has_error()) b.node = to_.emit(Bounding::ordinary, {b.node, to_.constant(0), to_.constant(1 << steepest)});
+  if (a.has_error())
+    b.node = to_.emit(Bounding::ordinary, {b.node, to_.constant(0), to_.constant(1 << steepest)});
   // A power of a negative number is no continuous function of its exponent.
   if (b.has_error()) a.node = to_.emit(Bounding::at_least, {a.node, to_.constant(0x1p-1074)});
-  Estimate y{to_.emit(Bounding::power, {to_.emit(Binary::pow, a.node, b.node), a.node, b.node}), unit * margin};
+  Estimate y{to_.emit(Bounding::power, {to_.emit(Binary::pow, a.node, b.node), a.node, b.node}),
+             unit * margin};
   y.may_be_unknown = true;
   y.low = -900;
   y.high = 900;

@@ -10,12 +10,14 @@ namespace {
 
 /// The slower functions read their operands again after they have written.
 bool runs_in_place(const Node& node) {
-  const auto is_basic = [](const auto& of) { return spec::record_of(of.function).speed == spec::Speed::basic; };
+  const auto is_basic = [](const auto& of) {
+    return spec::record_of(of.function).speed == spec::Speed::basic;
+  };
   return std::visit(Overloaded{[&](const primitive::Map& map) { return is_basic(map); },
                                [&](const primitive::Zip& zip) { return is_basic(zip); },
-                               [](const primitive::Select&) { return true; }, [](const Estimated&) { return true; },
-                               [](const Bounding&) { return true; }, [](const Compare&) { return true; },
-                               [](const auto&) { return false; }},
+                               [](const primitive::Select&) { return true; },
+                               [](const Estimated&) { return true; }, [](const Bounding&) { return true; },
+                               [](const Compare&) { return true; }, [](const auto&) { return false; }},
                     node.action);
 }
 

@@ -76,7 +76,8 @@ struct Node {
 struct Code {
   /// If `compact`, a node may take the slot of an operand, and those with one value for each row have small
   /// slots of their own.
-  Code(const std::vector<Node>& all, NodeId result, const std::vector<NodeId>& others = {}, bool compact = false);
+  Code(const std::vector<Node>& all, NodeId result, const std::vector<NodeId>& others = {},
+       bool compact = false);
 
   std::vector<Node> nodes;
   NodeId result;
@@ -124,7 +125,7 @@ FirstTier first_tier_of(const Region& region, std::span<const InputFacts> inputs
 
 Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context);
 /// By the first tier. What a rounded result leaves undecided is in `misses`, and has no radius.
-certified::Balls enclose(const Region& region, std::span<const certified::Balls> inputs, certified::Misses& misses,
-                         const Context& context);
+certified::Balls enclose(const Region& region, std::span<const certified::Balls> inputs,
+                         certified::Misses& misses, const Context& context);
 
 }  // namespace halfulp::kernels::fused

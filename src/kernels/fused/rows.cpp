@@ -180,10 +180,12 @@ HWY_INLINE V add_unless_zero(V total, V x, V z) { return total + hn::IfThenZeroE
 HWY_INLINE V count_zero(V total, V /*x*/, V z) { return total + truth(z == all(0)); }
 
 HWY_INLINE bool is_even(const double* row, std::size_t count) {
-  return row[0] == row[count - 1] && row[0] != 0 && std::memcmp(row, row + 1, (count - 1) * sizeof(double)) == 0;
+  return row[0] == row[count - 1] && row[0] != 0 &&
+         std::memcmp(row, row + 1, (count - 1) * sizeof(double)) == 0;
 }
 
-HWY_INLINE double plain_sum(kernels::fused::PlainSum sum, const double* x, const double* y, std::size_t count) {
+HWY_INLINE double plain_sum(kernels::fused::PlainSum sum, const double* x, const double* y,
+                            std::size_t count) {
   using Of = kernels::fused::PlainSum::Of;
   switch (sum.of) {
     case Of::terms: break;
@@ -193,9 +195,12 @@ HWY_INLINE double plain_sum(kernels::fused::PlainSum sum, const double* x, const
       [[fallthrough]];
     case Of::magnitudes: return total_of(halved_sum<add_magnitude>(x, x, count, 0));
     case Of::mean:
-      return is_even(x, count) ? x[0] : total_of(halved_sum<add_term>(x, x, count, -0.0)) / static_cast<double>(count);
+      return is_even(x, count)
+                 ? x[0]
+                 : total_of(halved_sum<add_term>(x, x, count, -0.0)) / static_cast<double>(count);
     case Of::past_one:
-      return total_of(halved_sum<add_unless_zero>(x, y, count, 0)) + (total_of(halved_sum<count_zero>(x, y, count, 0)) - 1);
+      return total_of(halved_sum<add_unless_zero>(x, y, count, 0)) +
+             (total_of(halved_sum<count_zero>(x, y, count, 0)) - 1);
   }
   return total_of(halved_sum<add_term>(x, x, count, -0.0));
 }
@@ -222,9 +227,10 @@ void quick_sums(double last_term, double divisor, const double* x, std::size_t r
   for (std::size_t r = 0; r < rows; ++r) result[r] = quick_sum(x + r * columns, columns, last_term, divisor);
 }
 
-void plain_sums(kernels::fused::PlainSum sum, const double* x, const double* y, std::size_t rows, std::size_t columns,
-                double* result) {
-  for (std::size_t r = 0; r < rows; ++r) result[r] = plain_sum(sum, x + r * columns, y + r * columns, columns);
+void plain_sums(kernels::fused::PlainSum sum, const double* x, const double* y, std::size_t rows,
+                std::size_t columns, double* result) {
+  for (std::size_t r = 0; r < rows; ++r)
+    result[r] = plain_sum(sum, x + r * columns, y + r * columns, columns);
 }
 
 void spread_each(Source x, std::size_t rows, std::size_t columns, double* result) {

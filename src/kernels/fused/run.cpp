@@ -36,7 +36,8 @@ int64_t rows_of_tile(const Region& region, std::span<const ChunkLoader> readers)
 /// Shares a region's tiles among the threads.
 class Tiles {
  public:
-  Tiles(const Region& region, std::span<const Tensor> inputs, const TensorBuffer& result, const Context& context)
+  Tiles(const Region& region, std::span<const Tensor> inputs, const TensorBuffer& result,
+        const Context& context)
       : results_per_row(region.exact.nodes[region.exact.result].per_row ? 1 : region.columns),
         region_(region),
         context_(context) {
@@ -59,7 +60,9 @@ class Tiles {
           row_(first_tile * tiles.tile_rows_),
           end_(std::min(end_tile * tiles.tile_rows_, tiles.region_.rows)) {}
 
-    Machine machine(const Code& code) { return {code, tiles_.region_.columns, tiles_.tile_rows_, inputs_, tiles_.context_}; }
+    Machine machine(const Code& code) {
+      return {code, tiles_.region_.columns, tiles_.tile_rows_, inputs_, tiles_.context_};
+    }
     int64_t most_results() const { return tiles_.tile_rows_ * tiles_.results_per_row; }
 
     bool next() {
@@ -75,7 +78,9 @@ class Tiles {
     /// The position and the number of this tile's results.
     int64_t first() const { return row_ * tiles_.results_per_row; }
     std::size_t count() const { return static_cast<std::size_t>(rows_ * tiles_.results_per_row); }
-    std::byte* place_in(const TensorBuffer& result) const { return result.data() + first() * size_of(result.type().dtype); }
+    std::byte* place_in(const TensorBuffer& result) const {
+      return result.data() + first() * size_of(result.type().dtype);
+    }
 
    private:
     const Tiles& tiles_;
@@ -91,7 +96,8 @@ class Tiles {
       visit(own);
     };
     if (region_.rows == tile_rows_) return walk(0, 1);
-    parallel_for((region_.rows + tile_rows_ - 1) / tile_rows_, task_elements / (tile_rows_ * region_.columns), walk);
+    parallel_for((region_.rows + tile_rows_ - 1) / tile_rows_, task_elements / (tile_rows_ * region_.columns),
+                 walk);
   }
 
   const int64_t results_per_row;
@@ -114,14 +120,19 @@ Balls stored(const Region& region, std::span<const Tensor> inputs, const Context
     while (walk.next()) {
       walk.execute(machine);
       const std::size_t count = walk.count();
-      narrow(context.kernels, region.type.dtype, machine.consecutive(code.result, count), walk.place_in(high), count);
-      if (radius) std::memcpy(walk.place_in(*radius), machine.consecutive(code.others[0], count), count * sizeof(double));
+      narrow(context.kernels, region.type.dtype, machine.consecutive(code.result, count), walk.place_in(high),
+             count);
+      if (radius)
+        std::memcpy(walk.place_in(*radius), machine.consecutive(code.others[0], count),
+                    count * sizeof(double));
     }
   });
-  return {std::move(high).finish(), std::nullopt, radius ? std::optional(std::move(*radius).finish()) : std::nullopt};
+  return {std::move(high).finish(), std::nullopt,
+          radius ? std::optional(std::move(*radius).finish()) : std::nullopt};
 }
 
-Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::Misses& misses, const Context& context) {
+Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::Misses& misses,
+               const Context& context) {
   const FirstTier& tier = *region.first_tier;
   const DType dtype = region.type.dtype;
   TensorBuffer result(region.type);
@@ -135,10 +146,12 @@ Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::
       walk.execute(quick);
       const double* y = quick.consecutive(tier.quick.result, walk.count());
       if (tier.quick.others.empty())
-        return narrow_if_decided(context.kernels, dtype, y, tier.relative, nullptr, walk.place_in(result), walk.count(), missed.data());
+        return narrow_if_decided(context.kernels, dtype, y, tier.relative, nullptr, walk.place_in(result),
+                                 walk.count(), missed.data());
       Source terms[4];
       std::ranges::transform(tier.quick.others, terms, [&](NodeId id) { return quick.value(id); });
-      return narrow_if_within(context.kernels, dtype, y, tier.relative, terms, walk.place_in(result), walk.count(), missed.data());
+      return narrow_if_within(context.kernels, dtype, y, tier.relative, terms, walk.place_in(result),
+                              walk.count(), missed.data());
     };
     std::vector<int64_t> lines;
     const auto note = [&](std::size_t count) {
@@ -147,8 +160,8 @@ Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::
           lines.push_back((walk.first() + i) / misses.length);
       }
     };
-    // Ties come in bulk. So the careful code takes over where there are several, and tries the quick one again
-    // only now and then.
+    // Ties come in bulk. So the careful code takes over where there are several, and tries the quick one
+    // again only now and then.
     constexpr int careful_tiles = 32;
     while (walk.next()) {
       const std::size_t count = try_quickly();
@@ -159,8 +172,9 @@ Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::
       Machine careful = walk.machine(*tier.careful);
       for (int tile = 1;; ++tile) {
         walk.execute(careful);
-        const std::size_t left = narrow_if_between(context.kernels, dtype, careful.consecutive(tier.careful->result, walk.count()),
-                                                   careful.value(tier.careful->others[0]), walk.place_in(result), walk.count(), missed.data());
+        const std::size_t left = narrow_if_between(
+            context.kernels, dtype, careful.consecutive(tier.careful->result, walk.count()),
+            careful.value(tier.careful->others[0]), walk.place_in(result), walk.count(), missed.data());
         note(left);
         if (left >= count || tile == careful_tiles || !walk.next()) break;
       }
@@ -186,7 +200,8 @@ Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& 
   return std::move(result).finish();
 }
 
-Balls enclose(const Region& region, std::span<const Balls> inputs, certified::Misses& misses, const Context& context) {
+Balls enclose(const Region& region, std::span<const Balls> inputs, certified::Misses& misses,
+              const Context& context) {
   boost::container::small_vector<Tensor, 6> parts;
   for (const Balls& input : inputs) parts.push_back(input.high);
   const bool reads_radii = std::ranges::any_of(region.first_tier->quick.nodes, [&](const Node& node) {

@@ -50,7 +50,8 @@ bool can_be_enclosed(const Step& step, const Steps& steps, const std::vector<boo
   if (cast != nullptr && cast->mode == Cast::Mode::carrying && is_floating(cast->dtype))
     return cast->dtype == f64 && !certified::may_round(*cast, from, f64);
   if (std::ranges::none_of(step.operands, [&](StepId id) -> bool { return inexact[id]; })) return true;
-  if (cast != nullptr) return !is_floating(from) ? cast->dtype == f64 : is_floating(cast->dtype) && cast->dtype != f64;
+  if (cast != nullptr)
+    return !is_floating(from) ? cast->dtype == f64 : is_floating(cast->dtype) && cast->dtype != f64;
   if (const auto* map = as<Map>(step)) return takes_errors(map->function);
   if (const auto* zip = as<Zip>(step)) return takes_errors(zip->function);
   const auto* reduce = as<Reduce>(step);
@@ -65,7 +66,8 @@ bool rounds_enclosure(const Step& step, const std::vector<bool>& inexact) {
 
 /// For each step that is stored, its group; for the others, an empty one. Going backwards, all the readers of
 /// a step are known by the time that it is decided.
-std::vector<Group> groups_of(const Steps& steps, const std::vector<Role>& roles, const std::vector<bool>& inexact) {
+std::vector<Group> groups_of(const Steps& steps, const std::vector<Role>& roles,
+                             const std::vector<bool>& inexact) {
   std::vector<Group> groups(steps.size());
   std::vector<std::vector<StepId>> readers(steps.size());  // groups
   std::vector<bool> must_store(steps.size(), false);
@@ -79,7 +81,8 @@ std::vector<Group> groups_of(const Steps& steps, const std::vector<Role>& roles,
 
     const Role& role = roles[id];
     const std::size_t copies = role.kind == costly || role.kind == reduction ? 1 : most_copies;
-    const bool stored = must_store[id] || role.kind == none || rounds_enclosure(steps[id], inexact) || homes.size() > copies ||
+    const bool stored = must_store[id] || role.kind == none || rounds_enclosure(steps[id], inexact) ||
+                        homes.size() > copies ||
                         !std::ranges::all_of(homes, [&](StepId home) { return groups[home].admits(role); });
     if (stored) homes = {id};
     for (const StepId home : homes) groups[home].add(id, role);

@@ -38,7 +38,8 @@ Schedule enclosing_schedule_of(const std::vector<Program::Step>& steps, std::spa
 /// Computes what the result needs beyond the `values` that are there. Frees each after its last use, unless
 /// `keeping` and it is worth keeping.
 template <class Array, class Compute>
-Array stage_by_stage(const Schedule& schedule, std::span<std::optional<Array>> values, bool keeping, const Compute& compute) {
+Array stage_by_stage(const Schedule& schedule, std::span<std::optional<Array>> values, bool keeping,
+                     const Compute& compute) {
   boost::container::small_vector<std::uint32_t, 16> uses(values.size());
   uses.back() = 1;
   for (std::size_t id = values.size(); id-- > 0;) {

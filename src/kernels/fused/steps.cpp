@@ -38,7 +38,8 @@ std::optional<Tensor> folded(const Step& step, const Steps& steps, bool rounding
     operands.push_back(*constant);
     are_uniform = are_uniform && uniform_value(steps[id]);
   }
-  if (!is_worth_folding(step, are_uniform) || (!rounding && certified::may_round(*primitive, operands[0].dtype(), step.type.dtype)))
+  if (!is_worth_folding(step, are_uniform) ||
+      (!rounding && certified::may_round(*primitive, operands[0].dtype(), step.type.dtype)))
     return std::nullopt;
   return evaluate(*primitive, operands, step.type, {resolve(Kernels::best)});
 }
@@ -51,9 +52,11 @@ std::optional<std::uint32_t> as_selection(const Step& step, Steps& steps) {
   const std::optional<double> base = uniform_value(steps[step.operands[0]]);
   const Shape &whole = step.type.shape, each = steps[step.operands[1]].type.shape;
   const int64_t axis = scatter->axis;
-  if (base != 0 || std::signbit(*base) || each[axis] != 1 || whole[axis] < shortest_selected_line) return std::nullopt;
+  if (base != 0 || std::signbit(*base) || each[axis] != 1 || whole[axis] < shortest_selected_line)
+    return std::nullopt;
 
-  const auto add = [&](decltype(Step::source) source, std::vector<std::uint32_t> operands, DType dtype, const Shape& shape) {
+  const auto add = [&](decltype(Step::source) source, std::vector<std::uint32_t> operands, DType dtype,
+                       const Shape& shape) {
     steps.push_back({std::move(source), std::move(operands), {dtype, shape}});
     return static_cast<std::uint32_t>(steps.size() - 1);
   };
@@ -64,8 +67,10 @@ std::optional<std::uint32_t> as_selection(const Step& step, Steps& steps) {
   const std::uint32_t places = add(broadcasted(Tensor::of(line, order, f64), whole), {}, f64, whole);
   // The gather refuses a bad index, as the scatter would.
   const std::uint32_t place = add(Gather{axis}, {places, step.operands[1]}, f64, each);
-  const std::uint32_t is_hit = add(Zip{Binary::equal}, {places, add(Broadcast{whole}, {place}, f64, whole)}, boolean, whole);
-  const std::uint32_t sum = add(Zip{Binary::add}, {add(Tensor::filled({f64, each}, 0), {}, f64, each), step.operands[2]}, f64, each);
+  const std::uint32_t is_hit =
+      add(Zip{Binary::equal}, {places, add(Broadcast{whole}, {place}, f64, whole)}, boolean, whole);
+  const std::uint32_t sum = add(
+      Zip{Binary::add}, {add(Tensor::filled({f64, each}, 0), {}, f64, each), step.operands[2]}, f64, each);
   return add(Select{}, {is_hit, add(Broadcast{whole}, {sum}, f64, whole), step.operands[0]}, f64, whole);
 }
 
@@ -247,7 +252,8 @@ class RoleFinder {
 }  // namespace
 
 bool is_worth_folding(const Step& step, bool operands_are_uniform) {
-  const bool repeats = operands_are_uniform && (as<Reshape>(step) || as<Map>(step) || as<Zip>(step) || as<Cast>(step));
+  const bool repeats =
+      operands_are_uniform && (as<Reshape>(step) || as<Map>(step) || as<Zip>(step) || as<Cast>(step));
   return repeats || as<Broadcast>(step) || element_count(step.type.shape) <= largest_folded;
 }
 

@@ -219,7 +219,8 @@ class Rules {
   }
 
   /// The operand's elements in those ranges, as an array of `wanted` shape. A range that is no box is split.
-  Id read_ranges(const std::vector<ReshapedAxes>& groups, const std::vector<Range>& ranges, const Shape& wanted) {
+  Id read_ranges(const std::vector<ReshapedAxes>& groups, const std::vector<Range>& ranges,
+                 const Shape& wanted) {
     const Shape& whole = shape(0);
     Box from = Box::of(whole);
     for (std::size_t g = 0; g < groups.size(); ++g) {
