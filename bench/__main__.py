@@ -30,7 +30,9 @@ def _arguments() -> argparse.Namespace:
     parser.add_argument(
         "--threads", type=int, default=len(os.sched_getaffinity(0)), help="default: all cores"
     )
-    parser.add_argument("--rounds", type=int, default=7, help="samples of each contender (default: 7)")
+    parser.add_argument(
+        "--rounds", type=int, default=7, help="samples of each contender; fewer of a slow one (default: 7)"
+    )
     arguments = parser.parse_args()
     if arguments.rounds < 2 or not 1 <= arguments.threads <= len(os.sched_getaffinity(0)):
         parser.error("give at least 2 rounds, and from 1 thread to as many as there are cores")

@@ -32,9 +32,12 @@ def _measure(name: str, backward: bool, contender: str, threads: int) -> tuple[i
 
 def figures(row: str, threads: int) -> list[str]:
     """In MB. A contender's figure is its weights and its growth together."""
+    # Each process is forked from one that has imported the libraries, which takes longer than measuring.
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload([__name__, "transformers.modeling_utils"])
     measured = []
     for contender in COLUMNS[2:]:
-        with multiprocessing.get_context("spawn").Pool(1) as process:
+        with context.Pool(1) as process:
             measured.append(process.apply(_measure, (*ROWS[row], contender, threads)))
     sizes = [*measured[0][:2], *(weights + grown for weights, _, grown in measured)]
     return [f"{size / 1e6:,.1f}" for size in sizes]

@@ -17,6 +17,7 @@ import halfulp
 from halfulp import ops
 
 from .resident import growth
+from .timing import has_enough
 
 Work = Callable[[], object]
 Array = np.ndarray[Any, Any]
@@ -176,8 +177,8 @@ def _measure(row: str, size: int, rounds: int) -> tuple[float, float]:
     """The least CPU milliseconds, which a busy machine disturbs least, and the MB of growth."""
     work = ROWS[row].prepare(size)
     grown = growth(work)
-    seconds = []
-    for _ in range(rounds):
+    seconds: list[float] = []
+    while not has_enough(seconds, rounds):
         start = time.process_time()
         work()
         seconds.append(time.process_time() - start)

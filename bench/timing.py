@@ -9,6 +9,8 @@ from .rows import Call, Contenders
 
 #: A sample is as many calls as fill this many seconds.
 SAMPLE_SECONDS = 0.015
+#: Long calls vary little, so three samples are enough once they add up to this.
+ENOUGH_SECONDS = 2
 
 
 @dataclasses.dataclass(frozen=True)
@@ -35,16 +37,24 @@ def _seconds_per_call(call: Call, count: int) -> float:
     return (time.perf_counter() - start) / count
 
 
+def has_enough(seconds: list[float], rounds: int) -> bool:
+    return len(seconds) >= rounds or (len(seconds) >= 3 and sum(seconds) >= ENOUGH_SECONDS)
+
+
 def time_together(contenders: Contenders, rounds: int) -> dict[str, Timing]:
     """Each round takes one sample of every contender, so that drift in the machine meets them all alike."""
     counts = {}
+    samples: dict[str, list[float]] = {}
     for name, call in contenders.items():
         _wait_until_idle()
         call()  # may compile, or allocate
-        counts[name] = math.ceil(SAMPLE_SECONDS / _seconds_per_call(call, 1))
-    samples: dict[str, list[float]] = {name: [] for name in contenders}
+        once = _seconds_per_call(call, 1)
+        counts[name] = math.ceil(SAMPLE_SECONDS / once)
+        samples[name] = [once] if counts[name] == 1 else []
     for _ in range(rounds):
         for name, call in contenders.items():
+            if has_enough(samples[name], rounds):
+                continue
             _wait_until_idle()
             if counts[name] > 1:
                 call()  # wakes the threads and fills the caches
