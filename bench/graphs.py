@@ -1,4 +1,4 @@
-"""The cost of a node and of attention, and how time follows threads and size."""
+"""The cost of a node, and how time follows threads and size."""
 
 import functools
 from collections.abc import Callable
@@ -11,7 +11,7 @@ import halfulp
 from halfulp import ops
 
 from .operations import CONV, MATMUL, Array, halfulp_calls, normal
-from .rows import EXACT, TORCH_F32, TORCH_F64, Call, Contenders, Goal, Row, Table
+from .rows import EXACT, TORCH_F32, Call, Contenders, Goal, Row, Table
 
 ONE_THREAD, TENTH = "one thread", "a tenth"
 
@@ -58,29 +58,6 @@ def _training(batch: int, threads: int) -> Call:
     return _forward_and_backward(tape, threads)
 
 
-def _attention(backward: bool, threads: int) -> Contenders:
-    q, k, v, seed = normal(4, 1, 8, 512, 64)
-    tape = halfulp.Tape()
-    tape.output(ops.attention(tape.parameter("q", q), tape.parameter("k", k), tape.parameter("v", v)), "y")
-    network = tape.seal()
-
-    def in_halfulp(**execution: Any) -> object:
-        run = network.forward(threads=threads, **execution)
-        return run.vjp("y", seed, **execution) if backward else run
-
-    def in_torch(dtype: torch.dtype) -> Call:
-        operands = [torch.tensor(x, dtype=dtype, requires_grad=backward) for x in (q, k, v)]
-        cotangent = torch.tensor(seed, dtype=dtype)
-
-        def call() -> object:
-            y = torch.nn.functional.scaled_dot_product_attention(operands[0], operands[1], operands[2])
-            return torch.autograd.grad(y, operands, cotangent) if backward else y
-
-        return call
-
-    return {EXACT: in_halfulp, TORCH_F32: in_torch(torch.float32), TORCH_F64: in_torch(torch.float64)}
-
-
 def _concurrent_backward(batch: int, width: int, count: int, threads: int) -> Call:
     tape, y = _perceptron(batch, width)
     targets = [
@@ -116,14 +93,6 @@ def tables() -> list[Table]:
         "64 backward scans, layers of 16×48": functools.partial(_concurrent_backward, 16, 48, 64),
     }
     return [
-        Table(
-            "Attention",
-            (Goal("÷ torch f64", (TORCH_F64,)),),
-            [
-                Row("8 heads, 512×64, forward", functools.partial(_attention, False)),
-                Row("8 heads, 512×64, with backward", functools.partial(_attention, True)),
-            ],
-        ),
         Table(
             "Scalars",
             (Goal("÷ torch eager", (TORCH_F32,), 0.2),),

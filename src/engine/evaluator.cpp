@@ -1,6 +1,7 @@
 #include "engine/evaluator.hpp"
 
 #include "emulated/emulated.hpp"
+#include "engine/attention_form.hpp"
 #include "ops/composite.hpp"
 #include "ops/scaled_matmul.hpp"
 
@@ -32,6 +33,8 @@ Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor>
 
 Tensor Evaluator::natively(const Operation& operation, std::span<const Tensor> operands,
                            const TensorType& result, Cache& cache) const {
+  if (std::optional<Tensor> value = as_attention(operation, operands, cache)) return std::move(*value);
+  cache.attention.clear();
   const auto compute = [&](const Operation& part, std::span<const Tensor> inputs, const TensorType& type) {
     if (part.composite() != nullptr)
       return cache.programs.evaluate(part.composite()->program(), inputs, context_);
@@ -42,6 +45,15 @@ Tensor Evaluator::natively(const Operation& operation, std::span<const Tensor> o
     return cache.recipes.evaluate(*composite, operands, compute);
   cache.recipes.clear();
   return compute(operation, operands, result);
+}
+
+std::optional<Tensor> Evaluator::as_attention(const Operation& operation, std::span<const Tensor> operands,
+                                              Cache& cache) const {
+  const Composite* composite = operation.composite();
+  if (composite == nullptr || context_.kernels == Kernels::spec) return std::nullopt;
+  const kernels::attention::Form* form = attention_form(*composite);
+  if (form == nullptr) return std::nullopt;
+  return cache.attention.evaluate(*form, composite->program(), operands, context_);
 }
 
 std::optional<kernels::RunningSum> Evaluator::running_sum(const TensorType& type, std::size_t terms) const {

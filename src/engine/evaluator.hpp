@@ -7,6 +7,7 @@
 #include <halfulp/numerics.hpp>
 
 #include "engine/long_recipes.hpp"
+#include "kernels/attention/attention.hpp"
 #include "kernels/program_cache.hpp"
 #include "kernels/running_sum.hpp"
 
@@ -20,6 +21,7 @@ class Evaluator {
   /// What one operation leaves for the next.
   struct Cache {
     kernels::ProgramCache programs;
+    kernels::attention::Cache attention;
     LongRecipes recipes;
   };
 
@@ -37,6 +39,9 @@ class Evaluator {
  private:
   Tensor natively(const Operation& operation, std::span<const Tensor> operands, const TensorType& result,
                   Cache& cache) const;
+  /// Empty unless the kernel for attention covers it.
+  std::optional<Tensor> as_attention(const Operation& operation, std::span<const Tensor> operands,
+                                     Cache& cache) const;
 
   Numerics numerics_;
   kernels::Context context_;

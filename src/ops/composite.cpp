@@ -231,6 +231,7 @@ Composite::Pullback Composite::pullback_from(const Body& rule, std::size_t opera
               std::move(types),
               std::move(body),
               std::move(reached)};
+  parts.rule_of = {parts_.name, parts_.attributes, parts_.operands, operand};
   if (result_dtype_in(parts_.attributes)) parts.attributes.push_back(result_dtype(dtype));
   return {std::make_shared<const Composite>(std::move(parts)), std::move(reads)};
 }

@@ -31,6 +31,14 @@ class Composite final : public Operation {
   /// For each input of a body, whether a cotangent of the result reaches it.
   static std::vector<bool> reached_inputs(const Body& body);
 
+  /// The composite that a rule was made for, and which of its operands the rule serves.
+  struct RuleOf {
+    std::string name;
+    Attributes attributes;
+    std::vector<TensorType> operands;
+    std::size_t operand;
+  };
+
   struct Parts {
     std::string name;
     Attributes attributes;
@@ -43,6 +51,8 @@ class Composite final : public Operation {
     std::function<std::optional<Body>(std::size_t operand)> rule;
     /// Composites that share it, their attributes and their operands are alike to any order. May be null.
     std::shared_ptr<const void> origin;
+    /// Files do not keep it.
+    std::optional<RuleOf> rule_of;
   };
   /// Refuses a recipe that does not fit the operands.
   explicit Composite(Parts parts);
@@ -65,6 +75,10 @@ class Composite final : public Operation {
   std::optional<Value> closed_form(std::size_t operand, const Value& cotangent,
                                    std::span<const Value> operands) const override;
   const Composite* composite() const override { return this; }
+
+  /// What the engine took it for, on first use.
+  mutable std::once_flag recognise_once;
+  mutable std::shared_ptr<const void> recognised;
 
  private:
   /// A rule as a composite of only those of (cotangent, operands...) that it reads.
