@@ -33,6 +33,7 @@ from .rows import (
 
 CACHE = Path(__file__).resolve().parents[1] / ".cache" / "bench"
 TOKENS = 128
+TORCH_BF16 = "torch bf16"
 Array = np.ndarray[Any, Any]
 
 
@@ -172,15 +173,50 @@ def _prepare(model: Model, backward: bool, threads: int) -> Contenders:
     return calls
 
 
+def _prepare_narrow(threads: int) -> Contenders:
+    from transformers import AutoModelForCausalLM
+
+    name = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    inner = AutoModelForCausalLM.from_pretrained(name, dtype=torch.bfloat16, use_cache=False)
+    module = _FirstOutput(inner).eval()
+    tokens = MODELS["GPT-2"].inputs["input_ids"]
+    inputs = {"input_ids": tokens}
+    # `from_torch` compares the two, and refuses a model that is another function.
+    network, feeds = halfulp.from_torch(module, torch.from_numpy(tokens)).bind(inputs)
+    root = network.output_names[0]
+    plan = functools.cache(lambda numerics: network.plan(root, numerics))
+
+    def in_torch() -> Any:
+        with torch.inference_mode():
+            return module(torch.from_numpy(tokens))
+
+    def run(numerics: str, **execution: Any) -> Any:
+        return plan(numerics).run(feeds, **execution)
+
+    return {**variants(run, threads), TORCH_BF16: in_torch}
+
+
 def tables() -> list[Table]:
-    rows = [
-        Row(f"{model.name}, {title}", functools.partial(_prepare, model, backward))
-        for model in MODELS.values()
-        for title, backward in (("forward", False), ("with backward", True))
-    ]
-    goals = (
-        Goal("÷ torch f64", (TORCH_F64,), 1),
-        Goal("÷ torch f32", (TORCH_F32,)),
+    def rows(title: str, backward: bool) -> list[Row]:
+        return [
+            Row(f"{model.name}, {title}", functools.partial(_prepare, model, backward))
+            for model in MODELS.values()
+        ]
+
+    against_f64 = Goal("÷ torch f64", (TORCH_F64,), 1)
+    forward = (
+        against_f64,
+        Goal("÷ onnxruntime", (ONNXRUNTIME,), 2.2),
+        Goal("fast ÷ onnxruntime", (ONNXRUNTIME,), 1.2, FAST),
+    )
+    backward = (
+        against_f64,
+        Goal("÷ torch f32", (TORCH_F32,), 1),
         Goal("fast ÷ torch f32", (TORCH_F32,), 1, FAST),
     )
-    return [Table("Models", goals, rows)]
+    narrow = (Goal("÷ torch bf16", (TORCH_BF16,), 3),)
+    return [
+        Table("Models", forward, rows("forward", False)),
+        Table("Models with gradients", backward, rows("with backward", True)),
+        Table("Models in bf16", narrow, [Row("SmolLM2-135M, forward", _prepare_narrow)]),
+    ]
