@@ -6,6 +6,8 @@
 #define HALFULP_SUMS_LANES
 #endif
 
+#include "kernels/sums/matrix.hpp"
+
 #define HALFULP_UNROLLED _Pragma("GCC unroll 16")
 
 HWY_BEFORE_NAMESPACE();
@@ -44,39 +46,56 @@ HWY_INLINE uint64_t lane_bits(Tag tag, hn::Mask<Tag> flags) {
 
 template <class Tag, class From>
 HWY_INLINE hn::Vec<Tag> load_as(Tag tag, const From* from) {
+  const hn::Rebind<float, Tag> floats;
   if constexpr (sizeof(From) == sizeof(hn::TFromD<Tag>)) {
     return hn::LoadU(tag, from);
+  } else if constexpr (sizeof(hn::TFromD<Tag>) == 8) {
+    return hn::PromoteTo(tag, load_as(floats, from));
+  } else if constexpr (std::is_same_v<From, BrainFloat>) {
+    const auto bits =
+        hn::LoadU(hn::Rebind<std::uint16_t, Tag>(), reinterpret_cast<const std::uint16_t*>(from));
+    return hn::BitCast(floats, hn::ShiftLeft<16>(hn::PromoteTo(hn::Rebind<std::uint32_t, Tag>(), bits)));
   } else {
-    return hn::PromoteTo(tag, hn::LoadU(hn::Rebind<From, Tag>(), from));
+#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+    return hn::PromoteTo(
+        floats, hn::LoadU(hn::Rebind<hwy::float16_t, Tag>(), reinterpret_cast<const hwy::float16_t*>(from)));
+#else  // Highway's portable conversion knows no infinities
+    float values[hn::MaxLanes(floats)];
+    for (std::size_t i = 0; i < hn::MaxLanes(floats); ++i) values[i] = value_of(from[i]);
+    return hn::LoadU(floats, values);
+#endif
   }
 }
 
 /// Reads `count` elements, fewer than a vector holds, and puts `rest` in the other lanes.
 template <class Tag, class From>
 HWY_INLINE hn::Vec<Tag> load_some(Tag tag, const From* from, int64_t count, From rest) {
-  const hn::Rebind<From, Tag> narrow;
-#if HWY_MEM_OPS_MIGHT_FAULT
-  From copy[hn::MaxLanes(narrow)];
-  for (int64_t i = 0; i < static_cast<int64_t>(hn::MaxLanes(narrow)); ++i)
-    copy[i] = i < count ? from[i] : rest;
-  return load_as(tag, copy);
-#else
-  const auto inside = hn::FirstN(narrow, count);
-  const auto value = hn::IfThenElse(inside, hn::MaskedLoad(inside, narrow, from), hn::Set(narrow, rest));
-  if constexpr (sizeof(From) == sizeof(hn::TFromD<Tag>)) {
-    return value;
+  if constexpr (HWY_MEM_OPS_MIGHT_FAULT || sizeof(From) == 2) {
+    From copy[hn::MaxLanes(tag)];
+    for (int64_t i = 0; i < static_cast<int64_t>(hn::MaxLanes(tag)); ++i)
+      copy[i] = i < count ? from[i] : rest;
+    return load_as(tag, copy);
   } else {
-    return hn::PromoteTo(tag, value);
+    const hn::Rebind<From, Tag> narrow;
+    const auto inside = hn::FirstN(narrow, count);
+    const auto value = hn::IfThenElse(inside, hn::MaskedLoad(inside, narrow, from), hn::Set(narrow, rest));
+    if constexpr (sizeof(From) == sizeof(hn::TFromD<Tag>)) {
+      return value;
+    } else {
+      return hn::PromoteTo(tag, value);
+    }
   }
-#endif
 }
 
 /// Like `SumOfLanes`, but a sum of negative zeros stays negative on every instruction set.
-HWY_INLINE double total_of(Reals value) {
+template <class Vector>
+HWY_INLINE hn::TFromV<Vector> total_of(Vector value) {
 #if HWY_TARGET == HWY_EMU128
-  return value.raw[0] + value.raw[1];
+  auto total = value.raw[0];
+  for (int64_t i = 1; i < lanes_of<hn::TFromV<Vector>>; ++i) total += value.raw[i];
+  return total;
 #else
-  return hn::GetLane(hn::SumOfLanes(reals, value));
+  return hn::GetLane(hn::SumOfLanes(hn::DFromV<Vector>(), value));
 #endif
 }
 

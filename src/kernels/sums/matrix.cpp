@@ -109,6 +109,16 @@ OffsetList::OffsetList(const int64_t* list, int64_t length) : count(length) {
   find_runs();
 }
 
+OffsetList::OffsetList(const OffsetList& whole, int64_t begin, int64_t length)
+    : count(length), repeated(whole.repeated) {
+  std::copy_n(whole.offsets + begin, count, offsets);
+  if (whole.runs > 1) {
+    find_runs();
+  } else {
+    run_ends[runs++] = static_cast<std::int16_t>(count);
+  }
+}
+
 void OffsetList::find_runs() {
   int64_t found = 0;
   for (int64_t i = 1; i < count; ++i) {
@@ -125,7 +135,7 @@ template <class Element>
 void read_line(const Element* line, const OffsetMap& depth, int64_t begin, int64_t count, double* to) {
   if (depth.is_even()) {
     const Element* from = line + depth.at(begin);
-    for (int64_t i = 0, step = depth.step(); i < count; ++i) to[i] = from[i * step];
+    for (int64_t i = 0, step = depth.step(); i < count; ++i) to[i] = value_of(from[i * step]);
     return;
   }
   constexpr int64_t chunk = 512;
@@ -133,16 +143,26 @@ void read_line(const Element* line, const OffsetMap& depth, int64_t begin, int64
   for (int64_t done = 0; done < count; done += chunk) {
     const int64_t length = std::min(chunk, count - done);
     depth.fill(begin + done, length, offsets);
-    for (int64_t i = 0; i < length; ++i) to[done + i] = line[offsets[i]];
+    for (int64_t i = 0; i < length; ++i) to[done + i] = value_of(line[offsets[i]]);
   }
 }
 
 }  // namespace
 
+float value_of(HalfFloat x) {
+  const auto bits = static_cast<std::uint32_t>(x);
+  const std::uint32_t magnitude = bits & 0x7fff;
+  const std::uint32_t rebias = magnitude < 0x7c00 ? 112 : 224;  // the highest exponent stays the highest
+  const float value = magnitude < 0x400 ? static_cast<float>(magnitude) * 0x1p-24F
+                                        : std::bit_cast<float>((magnitude << 13) + (rebias << 23));
+  return bits == magnitude ? value : -value;
+}
+
 void Matrix::read(int64_t offset, int64_t begin, int64_t count, double* to) const {
   if (count == 0) return;
-  if (is_wide()) return read_line(elements_of<double>(tensor) + offset, depth, begin, count, to);
-  read_line(elements_of<float>(tensor) + offset, depth, begin, count, to);
+  with_element(tensor.dtype(), [&]<class Element>(Element) {
+    read_line(elements_of<Element>(tensor) + offset, depth, begin, count, to);
+  });
 }
 
 void write_places(const std::byte* from, std::size_t size, const OffsetList& places, std::byte* to) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <cstddef>
 #include <cstdint>
 #include <vector>
@@ -52,6 +53,7 @@ struct OffsetList {
 
   OffsetList(const OffsetMap& index, std::int64_t begin, std::int64_t length);
   OffsetList(const std::int64_t* list, std::int64_t length);
+  OffsetList(const OffsetList& whole, std::int64_t begin, std::int64_t length);
 
   std::int64_t count;
   std::int64_t runs = 0;
@@ -68,12 +70,31 @@ struct Layout {
   OffsetMap batch, lines, depth;
 };
 
-/// f32 or f64 elements. 64-bit integers may pass for f64, since reading f64 only moves bits.
+// The bits of the two 16-bit formats that a `Matrix` may hold.
+enum class BrainFloat : std::uint16_t {};
+enum class HalfFloat : std::uint16_t {};
+
+inline float value_of(BrainFloat x) { return std::bit_cast<float>(static_cast<std::uint32_t>(x) << 16); }
+float value_of(HalfFloat x);
+inline float value_of(float x) { return x; }
+inline double value_of(double x) { return x; }
+
+/// Calls `visit` with a value of the type that stores an element of a `Matrix` of `dtype`.
+template <class Visit>
+auto with_element(DType dtype, const Visit& visit) {
+  if (dtype == bf16) return visit(BrainFloat{});
+  if (dtype == f16) return visit(HalfFloat{});
+  return dtype == f32 ? visit(0.0F) : visit(0.0);
+}
+
+/// f32 or f64 elements, or in a contraction also bf16 or f16. 64-bit integers may pass for f64, since reading
+/// f64 only moves bits.
 struct Matrix : Layout {
   explicit Matrix(Tensor of) : tensor(std::move(of)) {}
 
-  bool is_wide() const { return size_of(tensor.dtype()) == 8; }
-  const std::byte* element(std::int64_t offset) const { return tensor.data() + offset * (is_wide() ? 8 : 4); }
+  std::int64_t element_size() const { return static_cast<std::int64_t>(size_of(tensor.dtype())); }
+  bool is_wide() const { return element_size() == 8; }
+  const std::byte* element(std::int64_t offset) const { return tensor.data() + offset * element_size(); }
   /// Widens `count` elements along the depth, from `begin`, of the line at `offset`.
   void read(std::int64_t offset, std::int64_t begin, std::int64_t count, double* to) const;
 

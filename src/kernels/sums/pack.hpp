@@ -13,29 +13,36 @@ constexpr std::int64_t pitch_for(std::int64_t lines, std::size_t element_size) {
   return (ceil_div(lines, per_line) | 1) * per_line;
 }
 
+/// The lines of a strip: the part of a contraction's right side that stays in the first-level cache.
+template <class Element>
+inline constexpr std::int64_t strip_lines = 3 * 64 / sizeof(Element);
+
+/// Where sums of squares are wanted, for each line or for each depth.
+struct Squares {
+  double* of_lines = nullptr;
+  double* of_depths = nullptr;
+};
+
 /// Sets to[k * pitch + j] = from[depth[k] + lines[j]]. The rest of each row's last cache line gets zeros or
 /// copies of its elements.
 ///
-/// Where it costs next to nothing, it also adds each line's sum of squares, or up to twice that, to `squares`
-/// if given. It returns whether it did.
-template <class From, class To>
-using Pack = bool (*)(const From* from, const OffsetList& lines, const OffsetList& depth, To* to,
-                      std::int64_t pitch, To* squares);
+/// Where it costs next to nothing, it also adds the sums of squares, or up to twice those, to the one of
+/// `squares` that is given. It returns whether it did.
+template <class To>
+using Pack = bool (*)(const std::byte* from, const OffsetList& lines, const OffsetList& depth, To* to,
+                      std::int64_t pitch, Squares squares);
 
 struct Packers {
-  Pack<float, float> floats;
-  Pack<float, double> widening;
-  Pack<double, double> doubles;
+  Pack<float> (*to_floats)(DType from);
+  Pack<double> (*to_doubles)(DType from);
 
   bool operator()(const Matrix& from, std::int64_t offset, const OffsetList& lines, const OffsetList& depth,
-                  float* to, std::int64_t pitch, float* squares = nullptr) const {
-    return floats(reinterpret_cast<const float*>(from.element(offset)), lines, depth, to, pitch, squares);
+                  float* to, std::int64_t pitch, Squares squares = {}) const {
+    return to_floats(from.tensor.dtype())(from.element(offset), lines, depth, to, pitch, squares);
   }
   bool operator()(const Matrix& from, std::int64_t offset, const OffsetList& lines, const OffsetList& depth,
-                  double* to, std::int64_t pitch, double* squares = nullptr) const {
-    const std::byte* start = from.element(offset);
-    return from.is_wide() ? doubles(reinterpret_cast<const double*>(start), lines, depth, to, pitch, squares)
-                          : widening(reinterpret_cast<const float*>(start), lines, depth, to, pitch, squares);
+                  double* to, std::int64_t pitch, Squares squares = {}) const {
+    return to_doubles(from.tensor.dtype())(from.element(offset), lines, depth, to, pitch, squares);
   }
 };
 

@@ -1,9 +1,11 @@
 #include "kernels/sums/padded_image.hpp"
 
 #include <algorithm>
+#include <cstring>
 #include <numeric>
 
 #include "tensor/buffer.hpp"
+#include "tensor/formats.hpp"
 #include "tensor/parallel.hpp"
 #include "tensor/views.hpp"
 
@@ -54,36 +56,50 @@ struct PaddedAxis {
   std::vector<Stretch> stretches;
 };
 
-template <class Element>
-struct PlaneCopy {
-  const std::vector<PaddedAxis>& axes;
-  const Strides& strides;
-  Element fill;
-
-  /// Writes the part of the copy from `axis` inwards, which has `size` elements, and returns its end.
-  Element* operator()(std::size_t axis, int64_t size, const Element* from, Element* to) const {
-    const int64_t inner = size / axes[axis].extent;
-    for (const PaddedAxis::Stretch& stretch : axes[axis].stretches) {
-      to = std::fill_n(to, stretch.begin * inner, fill);
-      const int64_t count = stretch.end - stretch.begin;
-      if (count > 0) {
-        const int64_t step = count > 1 ? axes[axis].stride * strides[axis + 2] : 0;
-        const Element* start = from + (stretch.first + stretch.begin * axes[axis].stride) * strides[axis + 2];
-        if (axis + 1 < axes.size()) {
-          for (int64_t i = 0; i < count; ++i) to = (*this)(axis + 1, inner, start + i * step, to);
-        } else if (step == 1) {
-          to = std::copy_n(start, count, to);
-        } else {
-#pragma GCC unroll 4
-          for (int64_t i = 0; i < count; ++i) to[i] = start[i * step];
-          to += count;
-        }
-      }
-      to = std::fill_n(to, (stretch.length - stretch.end) * inner, fill);
-    }
-    return to;
-  }
+/// Neighbours in a plane of the copy, which lie `step` apart in the image.
+struct Segment {
+  int64_t from, to, count, step;
 };
+
+/// Appends those of the part of the copy from `axis` inwards, which has `size` elements.
+void list_segments(const std::vector<PaddedAxis>& axes, const Strides& strides, std::size_t axis,
+                   int64_t size, int64_t from, int64_t to, std::vector<Segment>& segments) {
+  const int64_t inner = size / axes[axis].extent;
+  for (const PaddedAxis::Stretch& stretch : axes[axis].stretches) {
+    if (const int64_t count = stretch.end - stretch.begin; count > 0) {
+      const int64_t step = count > 1 ? axes[axis].stride * strides[axis + 2] : 0;
+      const int64_t source = from + (stretch.first + stretch.begin * axes[axis].stride) * strides[axis + 2];
+      const int64_t target = to + stretch.begin * inner;
+      if (axis + 1 == axes.size()) {
+        segments.push_back({source, target, count, step});
+      } else {
+        for (int64_t i = 0; i < count; ++i)
+          list_segments(axes, strides, axis + 1, inner, source + i * step, target + i * inner, segments);
+      }
+    }
+    to += stretch.length * inner;
+  }
+}
+
+/// Rows are short, so they go in small vectors, of which the last overlaps the one before.
+template <class Element>
+void copy_segment(const Element* from, int64_t step, int64_t count, Element* to) {
+  constexpr int64_t width = 16 / sizeof(Element);
+  if (count >= width && step == 1) {
+    for (int64_t i = 0; i + width < count; i += width) std::memcpy(to + i, from + i, 16);
+    std::memcpy(to + count - width, from + count - width, 16);
+    return;
+  }
+  int64_t i = 0;
+  if constexpr (std::is_same_v<Element, float>) {
+    using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+    for (; step == 2 && i + width < count; i += width) {
+      const auto* pair = reinterpret_cast<const Four*>(from + 2 * i);
+      *reinterpret_cast<Four*>(to + i) = __builtin_shufflevector(pair[0], pair[1], 0, 2, 4, 6);
+    }
+  }
+  for (; i < count; ++i) to[i] = from[i * step];
+}
 
 template <class Element>
 Tensor copy_planes(const Tensor& image, const std::vector<PaddedAxis>& axes, Element fill) {
@@ -94,11 +110,23 @@ Tensor copy_planes(const Tensor& image, const std::vector<PaddedAxis>& axes, Ele
   const int64_t planes = shape[0] * channels;
   const int64_t size = copy.size() / planes;
   const Strides& strides = image.strides();
+  std::vector<Segment> segments;
+  list_segments(axes, strides, 0, size, 0, 0, segments);
   parallel_for(planes, ceil_div(1 << 14, size), [&](int64_t begin, int64_t end) {
     for (int64_t plane = begin; plane < end; ++plane) {
-      const int64_t offset = plane / channels * strides[0] + plane % channels * strides[1];
-      PlaneCopy<Element>{axes, strides, fill}(0, size, elements_of<Element>(image) + offset,
-                                              copy.data<Element>() + plane * size);
+      const Element* from =
+          elements_of<Element>(image) + plane / channels * strides[0] + plane % channels * strides[1];
+      Element* to = copy.data<Element>() + plane * size;
+      int64_t done = 0;
+      const auto fill_to = [&](int64_t place) {
+        for (; done < place; ++done) to[done] = fill;
+      };
+      for (const Segment& segment : segments) {
+        fill_to(segment.to);
+        copy_segment(from + segment.from, segment.step, segment.count, to + done);
+        done += segment.count;
+      }
+      fill_to(size);
     }
   });
   return std::move(copy).finish();
@@ -149,8 +177,13 @@ PaddedImage with_padding(const Tensor& image, std::vector<AxisTaps> axis_taps, d
   for (std::size_t axis = 0; axis < axis_taps.size(); ++axis) {
     axes.emplace_back(axis_taps[axis], image.shape()[axis + 2]);
   }
-  Tensor copy = image.dtype() == f32 ? copy_planes(image, axes, static_cast<float>(fill))
-                                     : copy_planes(image, axes, fill);
+  Tensor copy = with_element(image.dtype(), [&]<class Element>(Element) {
+    if constexpr (sizeof(Element) == 2) {
+      return copy_planes(image, axes, static_cast<Element>(encode_float(fill, image.dtype())));
+    } else {
+      return copy_planes(image, axes, static_cast<Element>(fill));
+    }
+  });
   Shape plane = image.shape();
   plane[0] = plane[1] = 1;
   Tensor presence = broadcasted(copy_planes(Tensor::filled({f32, plane}, 1), axes, 0.0F), copy.shape());

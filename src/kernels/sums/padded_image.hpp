@@ -30,7 +30,7 @@ struct PaddedImage {
   void append_taps(const Tensor& of, OffsetMap& index) const;
 };
 
-/// If any tap lies outside `image`, which has 4-byte or 8-byte elements, copies it with `fill` around it.
+/// If any tap lies outside `image`, whose dtype a `Matrix` reads, copies it with `fill` around it.
 /// The copy is at most as large as all the taps together, and neighbouring positions are neighbours in it.
 PaddedImage with_padding(const Tensor& image, std::vector<AxisTaps> axis_taps, double fill);
 

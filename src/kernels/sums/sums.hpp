@@ -39,6 +39,10 @@ Tensor pad(const primitive::Pad& pad, const KernelCall& call);
 Tensor concatenate(const primitive::Concat& concat, const KernelCall& call);
 Tensor sorting_order(const primitive::ArgSort& sort, const KernelCall& call);
 
+/// The most roundings that a term of an f64 contraction passes through under `fast`, those of its product and
+/// of the addend included.
+std::int64_t plain_roundings(std::int64_t depth);
+
 /// The dtype that a `Matrix` reads in place of `dtype`: f32, f64, or i64 for integers and bool.
 constexpr DType working_dtype(DType dtype) { return dtype == f64 ? f64 : is_floating(dtype) ? f32 : i64; }
 /// A cast that leaves broadcasts as views.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "kernels/sums/contract/contraction.hpp"
+#include "kernels/sums/contract/lookahead.hpp"
 #include "kernels/sums/contract/tiles.hpp"
 #include "kernels/sums/pack.hpp"
 #include "kernels/sums/scratch.hpp"
@@ -17,6 +18,7 @@ struct BlockJob {
   std::byte* result;
   std::int64_t batch, first_row, rows, first_column, columns;
   std::optional<DType> narrowed_to;  ///< see `KernelCall`
+  const BlockJob* next = nullptr;    ///< which this thread will most likely take
 };
 
 /// Correctly rounded, through as many tiers as it needs.
@@ -27,19 +29,20 @@ bool compute_plainly(const BlockJob& job);
 /// One operand's lines of a block, packed a chunk of the depth at a time.
 template <class Element>
 struct PackedOperand {
+  /// The memory has room for at least `least` elements.
   PackedOperand(const Matrix& of, std::int64_t batch, std::int64_t first, std::int64_t count,
-                std::int64_t step)
+                std::int64_t step, std::int64_t least = 0)
       : matrix(of),
         offset(of.batch.at(batch)),
         places(of.lines, first, count),
-        memory(pitch_for(count, sizeof(Element)) * step),
+        memory(std::max(pitch_for(count, sizeof(Element)) * step, least)),
         panel{memory.data(), count, 0, pitch_for(count, sizeof(Element))} {}
 
   /// Returns whether it has added to `squares`, as `Pack` may.
-  bool pack(const Packers& packer, std::int64_t begin, std::int64_t depth, Element* squares = nullptr) {
+  bool pack(const Packers& packer, std::int64_t begin, std::int64_t depth, double* squares = nullptr) {
     panel.depth = depth;
     return packer(matrix, offset, places, OffsetList(matrix.depth, begin, depth), panel.data, panel.pitch,
-                  squares);
+                  {.of_lines = squares});
   }
   void read(std::int64_t line, std::int64_t begin, std::int64_t count, double* to) const {
     matrix.read(offset + places.offsets[line], begin, count, to);
@@ -62,11 +65,12 @@ class Block : public BlockJob {
         pack(packers(context.kernels)),
         loops(tiles(context.kernels)),
         depth(of.left.depth.count()),
-        step(std::clamp<std::int64_t>(depth, 1, most_depth<Element>)),
-        left(of.left, batch, first_row, rows, step),
-        right(of.right, batch, first_column, columns, step),
-        pitch(right.panel.pitch),
+        step(std::clamp<std::int64_t>(depth, 1, most_depth)),
+        pitch(pitch_for(columns, sizeof(Element))),
         sums(round_up(rows, 8) * pitch),
+        left(of.left, batch, first_row, rows, step, round_up(rows, 8) * row_step<Element>),
+        right(of.right, batch, first_column, columns, step,
+              (most_strips + 1) * strip_lines<Element> * most_depth),
         result_columns(of.result.lines, first_column, columns),
         result_start_(of.result.batch.at(batch)),
         result_rows_(of.result.depth, first_row, rows),
@@ -86,49 +90,9 @@ class Block : public BlockJob {
   }
 
   /// Adds the products of the chunk at `begin` to `to`, and each line's sum of squares to the squares if
-  /// given.
-  void multiply_chunk(std::int64_t begin, Element* to, bool first, Element* row_squares = nullptr,
-                      Element* column_squares = nullptr) {
-    const std::int64_t count = std::min(step, depth - begin);
-    const auto multiply = [&](const Panel<Element>& strip, Element* sums_of_strip) {
-      if constexpr (sizeof(Element) == 4) {
-        loops.multiply_floats(strip, right.panel, sums_of_strip, first);
-      } else {
-        loops.multiply(strip, right.panel, sums_of_strip, first);
-      }
-    };
-    pack_and_square(right, begin, count, column_squares);
-    if (columns > 64 || rows < 16 || of.left.depth.run_length() < 16) {
-      pack_and_square(left, begin, count, row_squares);
-      return multiply(left.panel, to);
-    }
-    // For so few columns, transposing the left side costs more than it saves. It passes through the
-    // first-level cache as it is.
-    const OffsetList depths(of.left.depth, begin, count);
-    const std::int64_t line_step = pitch_for(count, sizeof(Element));
-    constexpr std::int64_t height = 16;
-    const Scratch<Element> memory(height * line_step);
-    for (std::int64_t i = 0; i < rows; i += height) {
-      const Panel<Element> strip{memory.data(), std::min(height, rows - i), count, 1, line_step};
-      pack(of.left, left.offset, depths, OffsetList(left.places.offsets + i, strip.lines), strip.data,
-           line_step);
-      std::fill(strip.data + strip.lines * line_step, strip.data + round_up(strip.lines, 8) * line_step, 0);
-      prefetch_rows(i + height, std::min(rows, i + 2 * height), depths);
-      add_squares(strip, row_squares == nullptr ? nullptr : row_squares + i);
-      multiply(strip, to + i * pitch);
-    }
-  }
-
-  void add_squares(const Panel<Element>& panel, Element* squares) const {
-    if constexpr (sizeof(Element) == 8) {
-      if (squares != nullptr) loops.add_squares(panel, squares);
-    }
-  }
-
-  void pack_and_square(PackedOperand<Element>& side, std::int64_t begin, std::int64_t count,
-                       Element* squares) const {
-    if (!side.pack(pack, begin, count, squares)) add_squares(side.panel, squares);
-  }
+  /// given. It uses the memory of both panels.
+  void multiply_chunk(std::int64_t begin, Element* to, bool first, double* row_squares = nullptr,
+                      double* column_squares = nullptr);
 
   std::byte* result_row(std::int64_t i) const {
     return result + (result_start_ + result_rows_.offsets[i]) * size;
@@ -152,21 +116,19 @@ class Block : public BlockJob {
   const Packers& pack;
   const TileLoops& loops;
   const std::int64_t depth, step;
-  PackedOperand<Element> left, right;
   const std::int64_t pitch;
   const Scratch<Element> sums;
+  PackedOperand<Element> left, right;
   const OffsetList result_columns;
 
  private:
-  /// The hardware prefetcher misses short runs that lie far apart.
-  void prefetch_rows(std::int64_t begin, std::int64_t end, const OffsetList& depths) const {
-    const std::int64_t per_line = of.left.is_wide() ? 8 : 16;
-    for (std::int64_t i = begin; i < end; ++i) {
-      for (std::int64_t k = 0; k < depths.count; k += per_line) {
-        __builtin_prefetch(of.left.element(left.offset + left.places.offsets[i] + depths.offsets[k]), 0, 2);
-      }
-    }
-  }
+  /// Up to so many strips, it is the left side that passes through the first-level cache.
+  static constexpr std::int64_t most_strips = 3;
+
+  void look_ahead(std::int64_t begin, Lookahead& lookahead) const;
+  Panel<Element> pack_along(const PackedOperand<Element>& side, std::int64_t first, std::int64_t count,
+                            const OffsetList& depths, Element* to, double* squares) const;
+  Panel<Element> pack_strip(std::int64_t first, const OffsetList& depths, Element* to, double* squares) const;
 
   const Layout& addend_layout() const { return of.addend ? *of.addend : of.result; }
 
@@ -177,6 +139,9 @@ class Block : public BlockJob {
   const Scratch<Element> addend_row_;
   std::optional<std::int64_t> addend_offset_;
 };
+
+extern template class Block<float>;
+extern template class Block<double>;
 
 /// The infinities among a sum's terms. A NaN counts as both.
 struct Infinities {

@@ -32,6 +32,10 @@ DType buffer_dtype(const KernelCall& call) {
   return is_floating(dtype) && !call.context.fast ? dtype : working_dtype(dtype);
 }
 
+Tensor readable(const Tensor& x, const Context& context) {
+  return x.dtype() == bf16 || x.dtype() == f16 ? x : widened(x, context);
+}
+
 }  // namespace
 
 void Contraction::append_batch(int64_t extent, int64_t result_stride, int64_t addend_stride) {
@@ -50,9 +54,9 @@ void Contraction::append_columns(int64_t extent, int64_t result_stride, int64_t 
 }
 
 ContractionOperands::ContractionOperands(const KernelCall& call)
-    : first(widened(call.operands[0], call.context)),
-      second(widened(call.operands[1], call.context)),
-      addend(call.operands.size() > 2 ? std::optional(widened(call.operands[2], call.context))
+    : first(readable(call.operands[0], call.context)),
+      second(readable(call.operands[1], call.context)),
+      addend(call.operands.size() > 2 ? std::optional(readable(call.operands[2], call.context))
                                       : std::nullopt),
       result_strides(row_major_strides(call.result.shape)),
       addend_strides(addend ? addend->strides() : result_strides),
@@ -76,7 +80,9 @@ void ContractionOperands::run(Contraction contraction, int64_t result_offset) co
   const bool plain = !is_floating(dtype) || (call_.context.fast && !thin);
   const bool wide = thin || (plain && dtype == f32);
   Partition rows(contraction.left.lines.count(), 8, 256);
-  Partition columns(contraction.right.lines.count(), wide ? 16 : 8, wide ? 528 : 264);
+  // Few rows leave room for the sums of more columns, and the rows are then packed less often.
+  const bool has_room = wide || (rows.size() <= 128 && (plain || narrow));
+  Partition columns(contraction.right.lines.count(), wide ? 16 : 8, has_room ? 528 : 264);
   const int64_t batches = contraction.result.batch.count();
   const auto blocks = [&] { return batches * rows.parts * columns.parts; };
   // Packing and rounding cost about as much as 16 more rows and 16 more terms.
@@ -92,22 +98,28 @@ void ContractionOperands::run(Contraction contraction, int64_t result_offset) co
   }
 
   std::byte* result = result_.data() + result_offset * static_cast<int64_t>(size_of(dtype));
+  const auto job_of = [&](int64_t block) {
+    const int64_t row = block % rows.parts;
+    const int64_t column = block / rows.parts % columns.parts;
+    const int64_t first_row = rows.begin(row);
+    const int64_t first_column = columns.begin(column);
+    return BlockJob{contraction,
+                    call_.context,
+                    dtype,
+                    result,
+                    block / rows.parts / columns.parts,
+                    first_row,
+                    rows.begin(row + 1) - first_row,
+                    first_column,
+                    columns.begin(column + 1) - first_column,
+                    call_.narrowed_to};
+  };
   parallel_for(blocks(), ceil_div(task_products, products()), [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {
-      const int64_t row = block % rows.parts;
-      const int64_t column = block / rows.parts % columns.parts;
-      const int64_t first_row = rows.begin(row);
-      const int64_t first_column = columns.begin(column);
-      const BlockJob job{contraction,
-                         call_.context,
-                         dtype,
-                         result,
-                         block / rows.parts / columns.parts,
-                         first_row,
-                         rows.begin(row + 1) - first_row,
-                         first_column,
-                         columns.begin(column + 1) - first_column,
-                         call_.narrowed_to};
+      BlockJob job = job_of(block);
+      const std::optional<BlockJob> next =
+          block + 1 < blocks() ? std::optional(job_of(block + 1)) : std::nullopt;
+      if (next) job.next = &*next;
       if (!plain || !compute_plainly(job)) compute_exactly(job);
     }
   });

@@ -24,7 +24,7 @@ struct Contraction {
   void append_columns(std::int64_t extent, std::int64_t result_stride, std::int64_t addend_stride);
 };
 
-/// The operands of a contraction in their working dtype, and the place for its result.
+/// The operands of a contraction in dtypes that a `Matrix` reads, and the place for its result.
 class ContractionOperands {
  public:
   explicit ContractionOperands(const KernelCall& call);

@@ -67,16 +67,17 @@ class ExactBlock : Block<double> {
     } else {
       multiply_and_round();
     }
-    const int64_t after_first = undecided_count_;
+    int64_t after_first = undecided_count_;
     const Scratch<Infinities> infinities(rows * columns);
-    const bool has_infinities =
-        is_worth_packing_again(undecided_count_) && is_worth_packing_again(open_and_not_finite());
+    const bool has_infinities = is_worth_packing_again(undecided_count_) &&
+                                (dtype == f64 || !has_finite_sizes()) &&
+                                is_worth_packing_again(open_and_not_finite());
     if (has_infinities) {
       find_infinities(*this, infinities.data());
       settle(infinities.data());
     }
     if (is_worth_packing_again(undecided_count_)) {
-      scan_bits_and_compensate();
+      after_first += scan_bits_and_compensate();
       if (has_infinities)
         settle(infinities.data());  // compensation overwrote these, so they are undecided again
     }
@@ -90,6 +91,12 @@ class ExactBlock : Block<double> {
   int64_t sum_count() const { return round_up(rows, 8) * pitch; }
   /// An element of the last tier costs about as much as packing four lines.
   bool is_worth_packing_again(int64_t elements) const { return elements * 4 > rows + columns; }
+
+  bool has_finite_sizes() const {
+    const auto is_finite = [](double x) { return std::isfinite(x); };
+    return std::all_of(row_sizes_.data(), row_sizes_.data() + rows, is_finite) &&
+           std::all_of(column_sizes_.data(), column_sizes_.data() + columns, is_finite);
+  }
 
   int64_t open_and_not_finite() const {
     int64_t count = 0;
@@ -158,11 +165,11 @@ class ExactBlock : Block<double> {
     std::fill_n(sums.data(), (rows == 1 ? 1 : ThinLoops::most_rows) * pitch, -0.0);
     for (int64_t begin = 0; begin < depth; begin += ThinLoops::depth_across) {
       const int64_t count = std::min(ThinLoops::depth_across, depth - begin);
-      pack_and_square(left, begin, count, row_sizes_.data());
+      if (!left.pack(pack, begin, count, row_sizes_.data())) loops.add_squares(left.panel, row_sizes_.data());
       const OffsetList places(of.right.depth, begin, count);
       const int64_t ahead = of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
-      thin_.multiply_across(left.panel, right_floats(), right.places, places, ahead, sums.data(), pitch,
-                            column_sizes_.data());
+      thin_.multiply_across(left.panel, of.right.element(right.offset), right.places, places, ahead,
+                            sums.data(), pitch, column_sizes_.data());
     }
     return ThinLoops::depth_across + ceil_div(depth, ThinLoops::depth_across);
   }
@@ -175,9 +182,9 @@ class ExactBlock : Block<double> {
     for (int64_t begin = 0; begin < depth; begin += most) {
       const Panel<double> panel{memory.data(), rows, std::min(most, depth - begin), 1, line_step};
       pack_along(panel, begin);
-      add_squares(panel, row_sizes_.data());
-      thin_.multiply_along(panel, right_floats() + of.right.depth.at(begin), right.places, sums.data(), pitch,
-                           column_sizes_.data());
+      loops.add_squares(panel, row_sizes_.data());
+      thin_.multiply_along(panel, of.right.element(right.offset + of.right.depth.at(begin)), right.places,
+                           sums.data(), pitch, column_sizes_.data());
     }
     return ceil_div(most, thin_.lanes) + 8 + ceil_div(depth, most);
   }
@@ -193,7 +200,6 @@ class ExactBlock : Block<double> {
     std::fill(panel.data + rows * panel.line_step, panel.data + round_up(rows, 4) * panel.line_step, 0);
   }
 
-  const float* right_floats() const { return reinterpret_cast<const float*>(of.right.element(right.offset)); }
   bool is_dense_across() const { return rows <= ThinLoops::most_rows && right.places.runs * 24 <= columns; }
 
   /// The first tier for narrow dtypes. Each product is exact, so after at most c roundings the error is at
@@ -211,14 +217,25 @@ class ExactBlock : Block<double> {
     row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
     row_.exact_scale = unit_roundoff * 1.001;
 
-    const bool in_place = rounds_in_place();
+    const bool is_finite = has_finite_sizes();
     for (int64_t i = 0; i < rows; ++i) {
-      select_row(i);
-      row_.upcoming = result_at(std::min(i + 4, rows - 1), 0);
-      undecided_count_ +=
-          loops.round_bounded(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
-      if (!in_place) write_places(rounded_.data(), size, result_columns, result_row(i));
+      undecided_count_ += round_row(i, loops.round_bounded);
+      // So many are most likely zeros, and one pass with the bits is quicker than a pass without and one
+      // with.
+      if (is_finite && is_worth_packing_again(undecided_count_) && undecided_count_ * 8 > (i + 1) * columns) {
+        unrounded_rows_ = rows - (i + 1);
+        return;
+      }
     }
+  }
+
+  int64_t round_row(int64_t i, decltype(TileLoops::round_bounded) round) {
+    select_row(i);
+    row_.upcoming = result_at(std::min(i + 4, rows - 1), 0);
+    const bool in_place = rounds_in_place();
+    const int64_t count = round(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
+    if (!in_place) write_places(rounded_.data(), size, result_columns, result_row(i));
+    return count;
   }
 
   /// The same for f64 sums that will be narrowed. One that is decided stays as it is: the ends of its
@@ -298,9 +315,16 @@ class ExactBlock : Block<double> {
   }
 
   /// The second tier. No error bound can settle an exact zero or a tie, so first look for proof that nothing
-  /// was rounded.
-  void scan_bits_and_compensate() {
-    with_bits([this] {
+  /// was rounded. Returns how many of the unrounded rows' results needed more than the error bound.
+  int64_t scan_bits_and_compensate() {
+    int64_t missed = 0;
+    with_bits([&] {
+      for (int64_t i = rows - unrounded_rows_; i < rows; ++i) {
+        missed += round_row(i, loops.round_sparse);
+        const int64_t open = undecided_[i].count();
+        missed += open;
+        undecided_count_ += open;
+      }
       round_again(false);
       if (low_ != nullptr || !is_worth_packing_again(undecided_count_)) return;
       const Scratch<double> low(sum_count());
@@ -308,6 +332,7 @@ class ExactBlock : Block<double> {
       round_again(false);
       low_ = nullptr;
     });
+    return missed;
   }
 
   void select_row(int64_t i) {
@@ -344,7 +369,7 @@ class ExactBlock : Block<double> {
     }
   }
 
-  const ThinLoops& thin_ = thin_loops(context.kernels);
+  const ThinLoops thin_ = thin_loops(context.kernels, of.right.tensor.dtype());
   const Scratch<double> row_sizes_{left.panel.pitch};
   const Scratch<double> column_sizes_{pitch};
   const Scratch<std::byte> rounded_{pitch * size};
@@ -354,6 +379,7 @@ class ExactBlock : Block<double> {
               .column_sizes = column_sizes_.data(),
               .has_padding = of.presence.has_value()};
   int64_t undecided_count_ = 0;
+  int64_t unrounded_rows_ = 0;   // the last ones, which wait for the bits
   const double* low_ = nullptr;  // while the sums are compensated
 };
 

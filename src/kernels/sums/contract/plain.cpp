@@ -1,5 +1,4 @@
 #include <bit>
-#include <cmath>
 
 #include "kernels/sums/contract/block.hpp"
 
@@ -9,38 +8,18 @@ namespace {
 using std::int64_t;
 using std::uint64_t;
 
-/// Loops of this fixed count are vectorised by the compiler.
 template <class Element>
-constexpr int64_t group = 64 / sizeof(Element);
-
-template <class Element>
-bool has_nan(const Element* row, int64_t count) {
-  Element squares[group<Element>] = {};
-  int64_t j = 0;
-  for (; j + group<Element> <= count; j += group<Element>) {
-    for (int64_t v = 0; v < group<Element>; ++v) squares[v] += row[j + v] * row[j + v];
-  }
-  const auto is_nan = [](Element x) { return std::isnan(x); };
-  return std::any_of(squares, squares + group<Element>, is_nan) || std::any_of(row + j, row + count, is_nan);
-}
-
-template <class Element>
-void add_row(const Element* __restrict addend, Element* __restrict row, int64_t count) {
-  for (int64_t j = 0; j < count; j += group<Element>) {
-    for (int64_t v = 0; v < group<Element>; ++v) row[j + v] += addend[j + v];
-  }
-}
-
-template <class Element>
-bool compute_floats(Block<Element>& block) {
+bool compute_floats(Block<Element>& block, FinishRow<Element> finish) {
   if (block.depth == 0) std::fill_n(block.sums.data(), block.rows * block.pitch, 0);
   for (int64_t begin = 0; begin < block.depth; begin += block.step) {
     block.multiply_chunk(begin, block.sums.data(), begin == 0);
   }
+  const bool in_place = block.result_columns.runs == 1;
   for (int64_t i = 0; i < block.rows; ++i) {
     Element* row = &block.sums[i * block.pitch];
-    if (block.of.presence && has_nan(row, block.columns)) return false;
-    if (const Element* addend = block.addend_row(i)) add_row(addend, row, block.columns);
+    Element* out = in_place ? reinterpret_cast<Element*>(block.result_at(i, 0)) : row;
+    if (finish(row, block.addend_row(i), block.columns, out) && block.of.presence) return false;
+    if (in_place) continue;
     write_places(reinterpret_cast<const std::byte*>(row), block.size, block.result_columns,
                  block.result_row(i));
   }
@@ -75,13 +54,17 @@ void compute_integers(Block<double>& block) {
 
 }  // namespace
 
+int64_t plain_roundings(int64_t depth) {
+  return std::min(depth, most_depth) + ceil_div(depth, most_depth) + 2;
+}
+
 bool compute_plainly(const BlockJob& job) {
   if (job.dtype == f32) {
     Block<float> block(job);
-    return compute_floats(block);
+    return compute_floats(block, block.loops.finish_floats);
   }
   Block<double> block(job);
-  if (job.dtype == f64) return compute_floats(block);
+  if (job.dtype == f64) return compute_floats(block, block.loops.finish);
   compute_integers(block);
   return true;
 }

@@ -16,6 +16,7 @@ HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::sums::HWY_NAMESPACE {
 namespace {
 
+template <class From>
 struct Strip {
   const Panel<double>& left;
   const OffsetList& depth;
@@ -23,16 +24,16 @@ struct Strip {
 
   /// Of the first vector, the lanes before `skipped` are left as they are.
   template <int64_t Rows, int64_t Vectors>
-  HWY_INLINE void multiply(const float* right, int64_t skipped, double* sums, double* squares) const {
+  HWY_INLINE void multiply(const From* right, int64_t skipped, double* sums, double* squares) const {
     Reals tile[Rows + 1][Vectors];
     HALFULP_UNROLLED for (int64_t i = 0; i <= Rows; ++i) {
       HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) tile[i][j] = all(-0.0);
     }
     const double* rows = left.data;
     for (int64_t k = 0; k < depth.count; ++k, rows += left.pitch) {
-      const float* from = right + depth.offsets[k];
+      const From* from = right + depth.offsets[k];
       HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) {
-        if (j * lanes % 16 == 0) __builtin_prefetch(from + ahead + j * lanes, 0, 2);
+        if (j * lanes * sizeof(From) % 64 == 0) __builtin_prefetch(from + ahead + j * lanes, 0, 2);
         const Reals x = load_as(reals, from + j * lanes);
         HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) tile[i][j] =
             hn::MulAdd(all(rows[i]), x, tile[i][j]);
@@ -48,7 +49,7 @@ struct Strip {
   }
 
   template <int64_t Rows, int64_t Vectors>
-  void multiply_run(const float* right, int64_t count, double* sums, double* squares) const {
+  void multiply_run(const From* right, int64_t count, double* sums, double* squares) const {
     int64_t j = 0;
     for (; j + Vectors * lanes <= count; j += Vectors * lanes) {
       multiply<Rows, Vectors>(right + j, 0, sums + j, squares + j);
@@ -59,33 +60,34 @@ struct Strip {
     }
   }
 
-  void multiply_column(const float* right, double* sums, double& squares) const {
+  void multiply_column(const From* right, double* sums, double& squares) const {
     for (int64_t i = 0; i < left.lines; ++i) {
       double sum = -0.0;
       for (int64_t k = 0; k < depth.count; ++k)
-        sum += left.data[k * left.pitch + i] * right[depth.offsets[k]];
+        sum += left.data[k * left.pitch + i] * value_of(right[depth.offsets[k]]);
       sums[i * pitch] += sum;
     }
     for (int64_t k = 0; k < depth.count; ++k) {
-      const double x = right[depth.offsets[k]];
+      const double x = value_of(right[depth.offsets[k]]);
       squares += x * x;
     }
   }
 };
 
-void multiply_across(const Panel<double>& left, const float* right, const OffsetList& columns,
+template <class From>
+void multiply_across(const Panel<double>& left, const std::byte* right, const OffsetList& columns,
                      const OffsetList& depth, int64_t ahead, double* sums, int64_t pitch, double* squares) {
-  const Strip strip{left, depth, ahead, pitch};
+  const Strip<From> strip{left, depth, ahead, pitch};
   for (int64_t run = 0, begin = 0; run < columns.runs; begin = columns.run_ends[run++]) {
-    const float* from = right + columns.offsets[begin];
+    const From* from = reinterpret_cast<const From*>(right) + columns.offsets[begin];
     const int64_t count = columns.run_ends[run] - begin;
     if (count < lanes) {
       for (int64_t j = 0; j < count; ++j)
         strip.multiply_column(from + j, sums + begin + j, squares[begin + j]);
     } else if (left.lines == 1) {
-      strip.multiply_run<1, 4>(from, count, sums + begin, squares + begin);
+      strip.template multiply_run<1, 4>(from, count, sums + begin, squares + begin);
     } else {
-      strip.multiply_run<ThinLoops::most_rows, 2>(from, count, sums + begin, squares + begin);
+      strip.template multiply_run<ThinLoops::most_rows, 2>(from, count, sums + begin, squares + begin);
     }
   }
 }
@@ -93,8 +95,9 @@ void multiply_across(const Panel<double>& left, const float* right, const Offset
 /// Columns that are read together. With four rows they fill the registers, which number 32 or 16.
 constexpr int64_t at_once = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 6 : 3;
 
+template <class From>
 struct Along {
-  const float* from[at_once];
+  const From* from[at_once];
   int64_t columns, depth, line_step, pitch;
   /// In bytes. Each pass over these columns prefetches a part of the next ones, so that memory is never idle.
   int64_t ahead, ahead_step;
@@ -120,7 +123,7 @@ struct Along {
     ahead = fetched;
     if (k < depth) {
       HALFULP_UNROLLED for (int64_t j = 0; j < at_once; ++j) x[j] =
-          load_some(reals, from[j] + k, depth - k, 0.0F);
+          load_some(reals, from[j] + k, depth - k, From{});
       HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
         add(load_some(reals, rows + i * line_step + k, depth - k, -0.0), x, tile[i]);
       }
@@ -142,33 +145,38 @@ struct Along {
   }
 };
 
-void multiply_along(const Panel<double>& left, const float* right, const OffsetList& columns, double* sums,
-                    int64_t pitch, double* squares) {
-  constexpr std::array with_squares{&Along::multiply<0, true>, &Along::multiply<1, true>,
-                                    &Along::multiply<2, true>, &Along::multiply<3, true>};
-  constexpr auto bytes = static_cast<int64_t>(sizeof(float));
+template <class From>
+void multiply_along(const Panel<double>& left, const std::byte* right, const OffsetList& columns,
+                    double* sums, int64_t pitch, double* squares) {
+  using Pass = Along<From>;
+  constexpr std::array with_squares{&Pass::template multiply<0, true>, &Pass::template multiply<1, true>,
+                                    &Pass::template multiply<2, true>, &Pass::template multiply<3, true>};
+  constexpr auto bytes = static_cast<int64_t>(sizeof(From));
   const auto offset = [&](int64_t j) { return columns.offsets[std::min(j, columns.count - 1)]; };
   for (int64_t first = 0; first < columns.count; first += at_once) {
-    Along along{.from = {},
-                .columns = columns.count - first,
-                .depth = left.depth,
-                .line_step = left.line_step,
-                .pitch = pitch,
-                .ahead = (offset(first + at_once) - offset(first)) * bytes,
-                .ahead_step = ceil_div(lanes * bytes, left.lines / 4 + 1)};
-    for (int64_t j = 0; j < at_once; ++j) along.from[j] = right + offset(first + j);
+    Pass along{.from = {},
+               .columns = columns.count - first,
+               .depth = left.depth,
+               .line_step = left.line_step,
+               .pitch = pitch,
+               .ahead = (offset(first + at_once) - offset(first)) * bytes,
+               .ahead_step = ceil_div(lanes * bytes, left.lines / 4 + 1)};
+    for (int64_t j = 0; j < at_once; ++j)
+      along.from[j] = reinterpret_cast<const From*>(right) + offset(first + j);
     (along.*with_squares[left.lines % 4])(left.data, sums + first, squares + first);
     for (int64_t i = left.lines % 4; i < left.lines; i += 4) {
-      along.multiply<4, false>(left.data + i * left.line_step, sums + i * pitch + first, nullptr);
+      along.template multiply<4, false>(left.data + i * left.line_step, sums + i * pitch + first, nullptr);
     }
   }
 }
 
 }  // namespace
 
-const ThinLoops& thin_table() {
-  static constexpr ThinLoops table{lanes, multiply_across, multiply_along};
-  return table;
+ThinLoops thin_loops_of(DType dtype) {
+  return with_element(dtype, []<class From>(From) -> ThinLoops {
+    if constexpr (sizeof(From) < 8) return {lanes, multiply_across<From>, multiply_along<From>};
+    return {};
+  });
 }
 
 }  // namespace halfulp::kernels::sums::HWY_NAMESPACE
@@ -177,7 +185,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halfulp::kernels::sums {
 
-const ThinLoops& thin_loops(Kernels kernels) { return HALFULP_DISPATCH(kernels, thin_table)(); }
+ThinLoops thin_loops(Kernels kernels, DType dtype) { return HALFULP_DISPATCH(kernels, thin_loops_of)(dtype); }
 
 }  // namespace halfulp::kernels::sums
 #endif

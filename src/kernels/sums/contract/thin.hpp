@@ -5,8 +5,8 @@
 
 namespace halfulp::kernels::sums {
 
-/// Products of a few rows with f32 columns that are read where they lie. Both functions add to the sums, and
-/// add the squares of each column's elements to `squares`.
+/// Products of a few rows with narrow columns that are read where they lie. Both functions add to the sums,
+/// and add the squares of each column's elements to `squares`.
 struct ThinLoops {
   static constexpr std::int64_t most_rows = 4;
   /// Rows that lie a power of two apart share a set of the first-level cache, which may have only eight ways.
@@ -22,14 +22,15 @@ struct ThinLoops {
 
   std::int64_t lanes;
   /// Vectors run across the columns. The next call will read `ahead` elements further on.
-  void (*multiply_across)(const Panel<double>& left, const float* right, const OffsetList& columns,
+  void (*multiply_across)(const Panel<double>& left, const std::byte* right, const OffsetList& columns,
                           const OffsetList& depth, std::int64_t ahead, double* sums, std::int64_t pitch,
                           double* squares);
   /// Vectors run along the depth, in which the elements of both sides are neighbours.
-  void (*multiply_along)(const Panel<double>& left, const float* right, const OffsetList& columns,
+  void (*multiply_along)(const Panel<double>& left, const std::byte* right, const OffsetList& columns,
                          double* sums, std::int64_t pitch, double* squares);
 };
 
-const ThinLoops& thin_loops(Kernels kernels);
+/// For columns of `dtype`.
+ThinLoops thin_loops(Kernels kernels, DType dtype);
 
 }  // namespace halfulp::kernels::sums

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "kernels/dispatch.hpp"
+#include "kernels/sums/pack.hpp"
 #include "tensor/formats.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -22,8 +22,8 @@ namespace {
 constexpr int64_t tile_rows = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 8 : 4;
 
 template <class Element, int64_t Rows, int64_t Vectors>
-HWY_NOINLINE void multiply_tile(const Element* left, const Panel<Element>& layout, const Element* right,
-                                int64_t right_pitch, Element* sums, int64_t pitch, bool first) {
+HWY_NOINLINE void multiply_tile(const Element* left, const Element* right, int64_t depth, Element* sums,
+                                int64_t pitch, bool first, Prefetches& prefetches) {
   const hn::ScalableTag<Element> tag;
   constexpr int64_t width = lanes_of<Element>;
   hn::Vec<decltype(tag)> tile[Rows][Vectors];
@@ -33,21 +33,30 @@ HWY_NOINLINE void multiply_tile(const Element* left, const Panel<Element>& layou
       tile[i][j] = hn::Set(tag, -0.0);  // the sum of no terms that keeps the sign of any zero
     }
   }
-  const int64_t left_pitch = layout.pitch;
-  const int64_t line_step = layout.line_step;
-  const Element* next_tile = left + Rows * line_step;
-  const int64_t next_step = std::max(left_pitch, Rows);
-  for (int64_t k = layout.depth; k > 0;
-       --k, left += left_pitch, right += right_pitch, next_tile += next_step) {
-    if (Rows > 1) __builtin_prefetch(next_tile);
-    hn::Vec<decltype(tag)> columns[Vectors];
-    HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) columns[j] = hn::Load(tag, right + j * width);
-    HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
-      const auto row = hn::Set(tag, left[i * line_step]);
-      HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) tile[i][j] =
-          hn::MulAdd(row, columns[j], tile[i][j]);
+  const std::byte* const* next = prefetches.next;
+  const std::byte* const* const end = next + std::min(prefetches.per_tile, prefetches.end - next);
+  const Element* next_tile = left + Rows * row_step<Element>;
+  for (const Element* const last = left + depth; left < last;) {
+    if (next < end) {
+      __builtin_prefetch(*next, 0, 2);
+      __builtin_prefetch(*next++ + 64, 0, 2);
     }
+    // Unrolled, GCC moves the sums from register to register.
+    const Element* const stop = std::min(left + Prefetches::depth_between, last);
+    do {
+      if (Rows > 1) __builtin_prefetch(next_tile);
+      next_tile += ceil_div(Rows * row_step<Element>, most_depth);
+      hn::Vec<decltype(tag)> columns[Vectors];
+      HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) columns[j] = hn::Load(tag, right + j * width);
+      HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+        const auto row = hn::Set(tag, left[i * row_step<Element>]);
+        HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) tile[i][j] =
+            hn::MulAdd(row, columns[j], tile[i][j]);
+      }
+      right += strip_lines<Element>;
+    } while (++left < stop);
   }
+  prefetches.next = next;
   HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
     HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) {
       Element* sum = sums + i * pitch + j * width;
@@ -65,33 +74,69 @@ template <class Element, int64_t Rows>
 constexpr std::array tile_of_width{multiply_tile<Element, Rows, 1>, multiply_tile<Element, Rows, 2>,
                                    multiply_tile<Element, Rows, 3>};
 
+/// Columns that would leave most of a vector idle. Vectors run along the depth.
 template <class Element>
-void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* sums, bool first) {
+void multiply_lines(const Panel<Element>& left, const Panel<Element>& right, Element* sums, int64_t pitch,
+                    bool first) {
+  const hn::ScalableTag<Element> tag;
   constexpr int64_t width = lanes_of<Element>;
-  alignas(64) Element strip[3 * width * most_depth<Element>];
+  const int64_t whole = left.depth / width * width;
+  for (int64_t i = 0; i < left.lines; i += 8) {
+    const Element* rows = left.data + i * row_step<Element>;
+    for (int64_t j = 0; j < right.lines; ++j) {
+      const Element* column = right.data + j * row_step<Element>;
+      hn::Vec<decltype(tag)> totals[8];
+      HALFULP_UNROLLED for (int64_t row = 0; row < 8; ++row) totals[row] = hn::Set(tag, -0.0);
+      for (int64_t k = 0; k < whole; k += width) {
+        HALFULP_UNROLLED for (int64_t row = 0; row < 8; ++row) totals[row] = hn::MulAdd(
+            hn::Load(tag, rows + row * row_step<Element> + k), hn::Load(tag, column + k), totals[row]);
+      }
+      HALFULP_UNROLLED for (int64_t row = 0; row < 8; ++row) {
+        Element total = total_of(totals[row]);
+        for (int64_t k = whole; k < left.depth; ++k) total += rows[row * row_step<Element> + k] * column[k];
+        Element& sum = sums[(i + row) * pitch + j];
+        sum = first ? total : total + sum;
+      }
+    }
+  }
+}
+
+template <class Element>
+void multiply(const Panel<Element>& left, const Panel<Element>& right, Element* sums, int64_t pitch,
+              bool first, Prefetches& prefetches) {
+  if (right.line_step != 1) return multiply_lines(left, right, sums, pitch, first);
+  constexpr int64_t width = lanes_of<Element>;
   int64_t j = 0;
   for (int64_t rest = ceil_div(right.lines, width); rest > 0;) {
     const int64_t vectors = rest == 4 ? 2 : std::min<int64_t>(rest, 3);
-    const Element* columns = right.data + j;
-    int64_t columns_pitch = right.pitch;
-    // Three AVX2 vectors straddle cache lines, and in place would crowd a first-level cache of 32 KiB.
-    if (HWY_TARGET == HWY_AVX2 && left.lines >= 32 && vectors == 3) {
-      for (int64_t k = 0; k < left.depth; ++k) {
-        std::memcpy(strip + k * 3 * width, columns + k * right.pitch, 3 * width * sizeof(Element));
-      }
-      columns = strip;
-      columns_pitch = 3 * width;
-    }
     for (int64_t i = 0; i < left.lines;) {
       const bool whole = i < rows_in_tiles(left.lines);
       const auto tile = (whole ? tile_of_width<Element, tile_rows> : tile_of_width<Element, 1>)[vectors - 1];
-      tile(left.data + i * left.line_step, left, columns, columns_pitch, sums + i * right.pitch + j,
-           right.pitch, first);
+      tile(left.data + i * row_step<Element>, right.data + j, left.depth, sums + i * pitch + j, pitch, first,
+           prefetches);
       i += whole ? tile_rows : 1;
     }
     j += vectors * width;
     rest -= vectors;
   }
+}
+
+template <class Element>
+bool finish_row(const Element* sums, const Element* addend, int64_t count, Element* out) {
+  const hn::ScalableTag<Element> tag;
+  auto nans = hn::FirstN(tag, 0);
+  int64_t j = 0;
+  for (; j + lanes_of<Element> <= count; j += lanes_of<Element>) {
+    const auto sum = hn::Load(tag, sums + j);
+    nans = hn::Or(nans, hn::IsNaN(sum));
+    hn::StoreU(addend == nullptr ? sum : sum + hn::Load(tag, addend + j), tag, out + j);
+  }
+  bool has_nan = !hn::AllFalse(tag, nans);
+  for (; j < count; ++j) {
+    has_nan = has_nan || __builtin_isnan(sums[j]);
+    out[j] = addend == nullptr ? sums[j] : sums[j] + addend[j];
+  }
+  return has_nan;
 }
 
 /// Let n = `compensated_depth`, u = 2^-53 and s = 4n * max|a| * max|b|. The running sum h starts at s, so it
@@ -239,26 +284,76 @@ HWY_NOINLINE uint64_t round_with_care(const SumRow& sums, Reals y, Reals error, 
   return open & ((uint64_t{1} << std::min(lanes, sums.columns - j)) - 1);
 }
 
-int64_t round_bounded(const SumRow& sums, std::byte* out, Undecided& undecided) {
+/// The commonest case of the rounding test in a format of 16 bits: whether in every lane both ends give one
+/// normal number, and neither is a tie.
+class HalfWidthTest {
+ public:
+  explicit HalfWidthTest(const NumberFormat& format)
+      : dropped_(53 - format.precision),
+        least_(all(format.smallest_normal())),
+        largest_(all(format.largest)),
+        offset_(hn::Set(words, (uint64_t{1} << (dropped_ - 1)) -
+                                   (static_cast<uint64_t>(format.min_exponent + 1022) << 52))) {}
+
+  HWY_INLINE bool operator()(Reals y, Reals error, std::byte* out, int64_t j) const {
+    const Reals lower = hn::Abs(y) - error;
+    const Reals upper = hn::Abs(y) + error;
+    // With half a place added and the exponent's bias changed, the leading bits are the format's. A tie goes
+    // down at the lower end and up at the upper.
+    const Words low = hn::ShiftRightSame(bits_of(lower) + offset_ - hn::Set(words, 1), dropped_);
+    const Words high = hn::ShiftRightSame(bits_of(upper) + offset_, dropped_);
+    const Words code = hn::Or(low, hn::ShiftRight<48>(bits_of(hn::And(y, all(-0.0)))));
+    const hn::Rebind<std::uint16_t, hn::ScalableTag<uint64_t>> codes;
+    hn::StoreU(hn::TruncateTo(codes, code), codes, reinterpret_cast<std::uint16_t*>(out) + j);
+    return hn::AllTrue(
+        reals, hn::And(hn::RebindMask(reals, low == high), hn::And(lower >= least_, upper <= largest_)));
+  }
+
+ private:
+  int dropped_;
+  Reals least_, largest_;
+  Words offset_;
+};
+
+struct FloatTest {
+  HWY_INLINE bool operator()(Reals y, Reals error, std::byte* out, int64_t j) const {
+    return round_ordinary_floats(y - error, y + error, reinterpret_cast<float*>(out) + j);
+  }
+};
+
+struct NoTest {
+  HWY_INLINE bool operator()(Reals /*y*/, Reals /*error*/, std::byte* /*out*/, int64_t /*j*/) const {
+    return false;
+  }
+};
+
+template <class QuickTest>
+HWY_INLINE int64_t round_bounded_by(const QuickTest& settles, const SumRow& sums, std::byte* out,
+                                    Undecided& undecided) {
   const Reals scale = all(sums.row_size * sums.error_scale);
   const double* high = sums.high;
   const double* addend = sums.addend;
   const double* sizes = sums.column_sizes;
   const std::byte* upcoming = sums.upcoming;
-  const bool to_f32 = sums.dtype == f32;
   int64_t count = 0;
   for (int64_t j = 0, end = sums.columns; j < end; j += lanes) {
     __builtin_prefetch(upcoming + j * sizeof(float), 1);
     const Reals y = addend == nullptr ? load(high + j) : load(high + j) + load(addend + j);
     // 2^-51 |y| covers the rounding of the addend's addition and of y +- error.
     const Reals error = hn::MulAdd(scale, load(sizes + j), hn::Abs(y) * all(0x1p-51));
-    if (HWY_LIKELY(to_f32 && round_ordinary_floats(y - error, y + error, reinterpret_cast<float*>(out) + j)))
-      continue;
+    if (HWY_LIKELY(settles(y, error, out, j))) continue;
     const uint64_t open = round_with_care(sums, y, error, out, j);
     undecided.insert(j, open);
     count += static_cast<int64_t>(hwy::PopCount(open));
   }
   return count;
+}
+
+int64_t round_bounded(const SumRow& sums, std::byte* out, Undecided& undecided) {
+  if (sums.dtype == f32) return round_bounded_by(FloatTest(), sums, out, undecided);
+  if (size_of(sums.dtype) == 2)
+    return round_bounded_by(HalfWidthTest(format_of(sums.dtype)), sums, out, undecided);
+  return round_bounded_by(NoTest(), sums, out, undecided);
 }
 
 /// For sums that came out zero: clears the error where every term is zero, and sets the sign that an exact
@@ -284,6 +379,32 @@ HWY_INLINE void settle_zeros(const SumRow& sums, int64_t j, Reals& high, Reals& 
       sums.addend == nullptr ? hn::AndNot(is_zero(any), is_zero(positive)) : is_zero(positive);
   high = hn::IfThenElse(zero, hn::IfThenElseZero(negative, all(-0.0)), high);
   error = hn::IfThenZeroElse(hn::And(zero, is_zero(nonzero)), error);
+}
+
+int64_t round_sparse(const SumRow& given, std::byte* out, Undecided& undecided) {
+  // Copies, which the stores cannot be feared to change.
+  const LineBits left = *given.left;
+  const LineBits right = *given.right;
+  SumRow sums = given;
+  sums.left = &left;
+  sums.right = &right;
+  const RoundingTest rounder(sums.dtype);
+  const Reals scale = all(sums.row_size * sums.error_scale);
+  int64_t zeros = 0;
+  for (int64_t j = 0; j < sums.columns; j += lanes) {
+    __builtin_prefetch(sums.upcoming + j * sizeof(float), 1);
+    Reals y = load(sums.high + j);
+    Reals error = scale * load(sums.column_sizes + j);
+    settle_zeros(sums, j, y, error);
+    const uint64_t inside = (uint64_t{1} << std::min(lanes, sums.columns - j)) - 1;
+    zeros += static_cast<int64_t>(hwy::PopCount(lane_bits(reals, is_zero(error)) & inside));
+    if (sums.addend != nullptr) y = y + load(sums.addend + j);
+    error = hn::IfThenElseZero(hn::And(is_finite(y), error > hn::Zero(reals)),
+                               hn::MulAdd(hn::Abs(y), all(0x1p-51), error));
+    const uint64_t open = rounder.between(y - error, hn::Neg(hn::Neg(y) - error), out, j) & inside;
+    if (HWY_UNLIKELY(open != 0)) undecided.insert(j, open);
+  }
+  return zeros;
 }
 
 /// The commonest case of `RoundingTest::near` for compensated sums, with its reach: both ends are one finite
@@ -355,9 +476,19 @@ Undecided round_with_bits(const SumRow& sums, const Undecided& asked, std::byte*
 }  // namespace
 
 const TileLoops& tile_table() {
-  static constexpr TileLoops table{multiply<float>, multiply<double>, multiply_compensated,
-                                   add_squares,     take_roots,       measure<false>,
-                                   scan_bits,       round_bounded,    round_with_bits};
+  static constexpr TileLoops table{tile_rows * 3 * sizeof(Reals),
+                                   multiply<float>,
+                                   multiply<double>,
+                                   finish_row<float>,
+                                   finish_row<double>,
+                                   multiply_compensated,
+                                   add_squares,
+                                   take_roots,
+                                   measure<false>,
+                                   scan_bits,
+                                   round_bounded,
+                                   round_sparse,
+                                   round_with_bits};
   return table;
 }
 
