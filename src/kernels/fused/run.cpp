@@ -6,6 +6,7 @@
 #include <mutex>
 
 #include "kernels/elementwise/convert.hpp"
+#include "kernels/fused/floats.hpp"
 #include "kernels/fused/machine.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/parallel.hpp"
@@ -188,6 +189,9 @@ Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::
 }  // namespace
 
 Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context) {
+  if (context.fast) {
+    if (std::optional<Tensor> value = run_in_floats(region, inputs, context)) return std::move(*value);
+  }
   TensorBuffer result(region.type);
   Tiles(region, inputs, result, context).share([&](Tiles::Walk& walk) {
     Machine machine = walk.machine(region.exact);
