@@ -40,6 +40,14 @@ TEST(Sums, MatrixProductsAcrossTileAndBlockEdgesEqualTheSpecification) {
   });
 }
 
+TEST(Sums, MatrixProductsAcrossStripEdgesEqualTheSpecification) {
+  for_all(60, [](Draw& draw) {
+    const int64_t columns = draw.among({16, 24, 48, 72, 96, 144}) + draw.between(0, 5);
+    expect_product(draw, {}, draw.among({5, 9, 17}), draw.among({64, 71, 131}), columns);
+  });
+  for_all(6, [](Draw& draw) { expect_product(draw, {}, 5, draw.between(1, 9), draw.between(520, 540)); });
+}
+
 TEST(Sums, ThinAndDeepMatrixProductsEqualTheSpecification) {
   for_all(200, [](Draw& draw) {
     const int64_t few = draw.among({1, 1, 2, 4});

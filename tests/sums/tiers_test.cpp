@@ -3,6 +3,7 @@
 
 #include "spec/spec.hpp"
 #include "sums/draw.hpp"
+#include "tensor/buffer.hpp"
 #include "tensor/formats.hpp"
 #include "tensor/views.hpp"
 
@@ -80,6 +81,20 @@ TEST(Tiers, ProductsWithNoCommonNonzeroAreProvedZeroInTheSecond) {
     };
     const auto odd = [](int64_t j, int64_t k) { return k % 2 == 1 ? other_noise(j, k) : 0; };
     EXPECT_EQ(tiers_of_product(dtype, even, odd), (Tiers{0, results, 0}));
+  }
+}
+
+TEST(Tiers, ZerosAmongOrdinarySumsAreSignedInTheSecond) {
+  // Each even column has only zero terms, which for a fourth of them are all negative.
+  const auto left = [](int64_t i, int64_t k) { return k % 2 == 0 ? 1 + std::abs(noise(i, k)) : 0; };
+  const auto right = [](int64_t j, int64_t k) {
+    if (j % 2 == 1) return other_noise(j, k);
+    return k % 2 == 0 ? -0.0 : j % 8 == 0 ? -1 : other_noise(j, k);
+  };
+  for (const DType dtype : {f32, bf16, f16}) {
+    const Tiers tiers = tiers_of_product(dtype, left, right);
+    EXPECT_NEAR(tiers[0], results / 2.0, 5);
+    EXPECT_NEAR(tiers[1], results / 2.0, 5);
   }
 }
 
@@ -185,6 +200,16 @@ TEST(Sums, PaddingIsNoTerm) {
   }
 }
 
+TEST(Sums, EverySixteenBitFactorIsReadAsItsValue) {
+  for (const DType dtype : {bf16, f16}) {
+    TensorBuffer every({dtype, {1, 1 << 16}});
+    for (int64_t bits = 0; bits < every.size(); ++bits) every.set_bits(bits, bits);
+    // Halves and triples are ties, subnormals and overflows.
+    const std::vector operands{Tensor::of({5, 1}, {1, 0.5, 3, -1.5, 0.75}, dtype), std::move(every).finish()};
+    expect_spec(MatMul{}, operands, {dtype, {5, 1 << 16}});
+  }
+}
+
 TEST(Sums, AHugePaddingAndStrideCostNothing) {
   constexpr int64_t far = int64_t{1} << 40;
   const Conv conv{Conv::Side::response, {{1, 1}, {far, far}, {1, 1}, {far, far}, {far, far}}, 1, {1, 1}};
@@ -235,6 +260,19 @@ TEST(Fast, SumsOfSmallIntegersAreExact) {
     expect_fast(Conv{Conv::Side::response, window, 1, extents}, {image, filter}, response.type());
     expect_fast(Conv{Conv::Side::image, window, 1, extents}, {response, filter, image}, image.type());
     expect_fast(Conv{Conv::Side::filter, window, 1, extents}, {image, response}, filter.type());
+  });
+}
+
+TEST(Fast, ConvolutionsOfShortRowsAreExactOnSmallIntegers) {
+  for_all(12, [](Draw& draw) {
+    const DType dtype = draw.among({f32, f32, f64, bf16});
+    const Shape extents(2, draw.among({3, 7, 10, 14}));
+    const Window window{{3, 3}, {1, 1}, {1, 1}, {1, 1}, {1, 1}};
+    const std::vector operands{draw.tensor(joined({1, 15}, extents), dtype, Data::small_integers),
+                               draw.tensor({9, 15, 3, 3}, dtype, Data::small_integers)};
+    const Conv conv{Conv::Side::response, window, 1, extents};
+    expect_fast(conv, operands, {dtype, joined({1, 9}, extents)});
+    expect_spec(conv, operands, {dtype, joined({1, 9}, extents)});
   });
 }
 
