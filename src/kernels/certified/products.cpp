@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "kernels/certified/arithmetic.hpp"
+#include "kernels/sums/sums.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/shape.hpp"
 #include "tensor/views.hpp"
@@ -16,8 +17,6 @@ using namespace primitive;
 using std::int64_t;
 
 constexpr double unit = 0x1p-53;
-
-int64_t plain_roundings(int64_t depth) { return std::min<int64_t>(depth, 128) + (depth + 127) / 128 + 2; }
 
 template <class Test>
 bool any_element(const Tensor& x, const Test& test) {
@@ -55,7 +54,7 @@ Balls Arithmetic::plain_product(const Balls& a, const Balls& b, const Shape& sha
       kernels::evaluate(MatMul{}, std::array{a.high, b.high}, {f64, shape}, {context_.kernels, true});
   const Tensor rows = norms(a.high, rank - 1);
   Tensor columns = norms(b.high, rank - 2);
-  const double relative = static_cast<double>(plain_roundings(a.shape().back())) * unit;
+  const double relative = static_cast<double>(sums::plain_roundings(a.shape().back())) * unit;
   Tensor by_row = combined(Binary::mul, columns, number(relative, shape).high);
   if (b.radius) {
     const Tensor reach = norms(*b.radius, rank - 2);

@@ -35,11 +35,10 @@ Tensor converted(const Tensor& x, DType dtype, const Context& context) {
 }
 
 std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor> operands,
-                               const TensorType& result, const Context& context,
-                               std::optional<DType> narrowed_to) {
+                               const TensorType& result, const Context& context) {
   using namespace primitive;
   using Result = std::optional<Tensor>;
-  const KernelCall call{operands, result, context, narrowed_to};
+  const KernelCall call{operands, result, context};
   if (const auto* of = std::get_if<Pad>(&primitive)) return pad(*of, call);
   if (const auto* of = std::get_if<Concat>(&primitive)) return concatenate(*of, call);
   const auto is_empty = [](const Tensor& x) { return x.size() == 0; };

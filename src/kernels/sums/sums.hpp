@@ -14,16 +14,13 @@ namespace halfulp::kernels::sums {
 
 /// Empty for a primitive of another family, and for the few cases that are left to `spec`.
 std::optional<Tensor> evaluate(const Primitive& primitive, std::span<const Tensor> operands,
-                               const TensorType& result, const Context& context,
-                               std::optional<DType> narrowed_to = {});
+                               const TensorType& result, const Context& context);
 
 /// What each kernel is given. No operand and no result is empty, except in `Concat` and `Pad`.
 struct KernelCall {
   std::span<const Tensor> operands;
   const TensorType& result;
   const Context& context;
-  /// An f64 contraction may then give any values that round to this dtype as the right ones do.
-  std::optional<DType> narrowed_to;
 };
 
 Tensor matmul(const KernelCall& call);

@@ -17,8 +17,7 @@ struct BlockJob {
   DType dtype;
   std::byte* result;
   std::int64_t batch, first_row, rows, first_column, columns;
-  std::optional<DType> narrowed_to;  ///< see `KernelCall`
-  const BlockJob* next = nullptr;    ///< which this thread will most likely take
+  const BlockJob* next = nullptr;  ///< which this thread will most likely take
 };
 
 /// Correctly rounded, through as many tiers as it needs.

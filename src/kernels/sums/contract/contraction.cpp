@@ -111,8 +111,7 @@ void ContractionOperands::run(Contraction contraction, int64_t result_offset) co
                     first_row,
                     rows.begin(row + 1) - first_row,
                     first_column,
-                    columns.begin(column + 1) - first_column,
-                    call_.narrowed_to};
+                    columns.begin(column + 1) - first_column};
   };
   parallel_for(blocks(), ceil_div(task_products, products()), [&](int64_t begin, int64_t end) {
     for (int64_t block = begin; block < end; ++block) {

@@ -48,13 +48,7 @@ class ExactBlock : Block<double> {
     std::uninitialized_default_construct_n(undecided_.data(), rows);
     if (depth == 0) return copy_addend();
     const Scratch<double> low(dtype == f64 ? sum_count() : 0);
-    if (narrowed_to) {
-      multiply_for_narrowing();
-      if (is_worth_packing_again(undecided_count_)) {
-        multiply_compensated(low.data());
-        round_again(false);
-      }
-    } else if (dtype == f64) {
+    if (dtype == f64) {
       for (int64_t i = 0; i < rows; ++i) undecided_[i].insert_all(columns);
       undecided_count_ = rows * columns;
       multiply_compensated(low.data());
@@ -236,35 +230,6 @@ class ExactBlock : Block<double> {
     const int64_t count = round(row_, in_place ? result_at(i, 0) : rounded_.data(), undecided_[i]);
     if (!in_place) write_places(rounded_.data(), size, result_columns, result_row(i));
     return count;
-  }
-
-  /// The same for f64 sums that will be narrowed. One that is decided stays as it is: the ends of its
-  /// interval are doubles, so the correctly rounded sum lies between them too.
-  ///
-  /// A product may round once more. Underflow costs each square and each product at most 2^-1074, which the
-  /// 2^-480 added to each norm covers. A sum that is not finite may have overflowed, and stays undecided.
-  void multiply_for_narrowing() {
-    clear_sizes();
-    const int64_t roundings = multiply() + 1;
-    loops.take_roots(row_sizes_.data(), rows);
-    loops.take_roots(column_sizes_.data(), columns);
-    for (int64_t i = 0; i < rows; ++i) row_sizes_[i] += 0x1p-480;
-    for (int64_t j = 0; j < columns; ++j) column_sizes_[j] += 0x1p-480;
-    row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
-    row_.dtype = *narrowed_to;
-    for (int64_t i = 0; i < rows; ++i) {
-      select_row(i);
-      row_.upcoming = rounded_.data();
-      loops.round_bounded(row_, rounded_.data(), undecided_[i]);
-      for (int64_t j = 0; j < columns; ++j) {
-        const double sum = row_.addend != nullptr ? row_.high[j] + row_.addend[j] : row_.high[j];
-        if (!std::isfinite(sum) || !std::isfinite(row_.row_size * column_sizes_[j]))
-          undecided_[i].insert(j, 1);
-        std::memcpy(result_at(i, j), &sum, sizeof sum);
-      }
-      undecided_count_ += undecided_[i].count();
-    }
-    row_.dtype = dtype;
   }
 
   /// The first tier for f64, and the second for the others. With m = max|a| max|b| over the whole depth,
