@@ -77,7 +77,7 @@ Qed.
 Ltac read_the_centring special adds_up :=
   lazymatch goal with
   | |- is (sub_ (sub_ ?Own (max_ ?n (fun j => where_ (@?Near j) (@?G j) (exactly ?lowest))))
-                (sum_ _ (fun j => mul_ _ (@?Y j)))) _ =>
+                (sum_ _ (fun l => mul_ _ (@?Y l)))) _ =>
       eapply (is_centred n Near G Y lowest Own);
       [now auto|read_with special|read_with special|read_with special|
        intros ? [Hpower _]; exact (conj I Hpower)|adds_up tt]

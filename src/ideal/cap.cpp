@@ -11,8 +11,9 @@ namespace {
 using namespace primitive;
 
 constexpr std::int64_t grain = 256;
-/// What is smaller than 2 to this power underflows in every dtype.
-constexpr mpfr_exp_t negligible_exponent = -1075;
+
+/// Whether it underflows in every dtype.
+bool is_negligible(mpfr_srcptr x) { return spec::rounded(x, f64) == 0; }
 
 void set_point(Interval& x, mpfr_srcptr value) {
   set_empty(x);
@@ -25,7 +26,7 @@ void set_point(Interval& x, mpfr_srcptr value) {
 void take_simple_number(Interval& x) {
   if (!x.is_finite() || x.is_point()) return;
   if (x.contains(0)) {
-    if (x.is_within(negligible_exponent)) set(x, mpfr_signbit(x.high) ? -0.0 : 0.0);
+    if (is_negligible(x.low) && is_negligible(x.high)) set(x, mpfr_signbit(x.high) ? -0.0 : 0.0);
     return;
   }
   if (!mpfr_regular_p(x.low) || !mpfr_regular_p(x.high)) return;

@@ -14,13 +14,6 @@ mpfr_srcptr zero(bool negative) {
 
 }  // namespace
 
-bool Interval::is_within(mpfr_exp_t exponent) const {
-  const auto is_small = [&](mpfr_srcptr x) {
-    return mpfr_zero_p(x) || (mpfr_regular_p(x) && mpfr_get_exp(x) <= exponent);
-  };
-  return !may_be_nan && is_small(low) && is_small(high);
-}
-
 Inside::Inside(End end, mpfr_rnd_t direction) : end_(end.at) {
   if (!end.open || mpfr_inf_p(end.at)) return;
   Real& moved = moved_.emplace(mpfr_get_prec(end.at) + 1);

@@ -53,8 +53,6 @@ struct Interval {
     return !is_nan() && (low_open ? mpfr_cmp_si(low, value) < 0 : mpfr_cmp_si(low, value) <= 0) &&
            (high_open ? mpfr_cmp_si(high, value) > 0 : mpfr_cmp_si(high, value) >= 0);
   }
-  /// Whether both bounds are less than 2^exponent in magnitude.
-  bool is_within(mpfr_exp_t exponent) const;
 };
 
 /// An interval with digits of its own.

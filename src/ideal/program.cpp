@@ -1,7 +1,5 @@
 #include "ideal/program.hpp"
 
-#include <cmath>
-
 #include <halfulp/numerics.hpp>
 
 #include "ideal/cap.hpp"
@@ -13,14 +11,18 @@
 namespace halfulp::ideal {
 namespace {
 
-constexpr int tiny_exponent = -800;
+constexpr double tiny = 0x1p-800;
 
+/// An interval that only reaches below the bound is widened too, so that no precision decides a sign that a
+/// higher one would give up.
 void blur_tiny_elements(const RealTensor& product) {
-  const double tiny = std::ldexp(1, tiny_exponent);
+  const spec::MpfrScope scope;
+  const Real below(2, -tiny), above(2, tiny);
   spec::for_each_index(product.size(), 4096, [&](std::int64_t i) {
     Interval& x = product.intervals()[i];
-    if (!x.is_within(tiny_exponent) || x.is_zero()) return;
-    set_between(x, -tiny, tiny, false);
+    if (x.is_zero() || !mpfr_less_p(x.low, above) || !mpfr_greater_p(x.high, below)) return;
+    if (mpfr_lessequal_p(x.low, below) && mpfr_greaterequal_p(x.high, above)) return;
+    include(x, {below}, {above});
     x.origin = fresh_origin();
   });
 }

@@ -96,12 +96,24 @@ Value hard_sigmoid_recipe(const Call& call) {
   return where(line <= 0.0, 0.0, where(line >= 1.0, 1.0, line));
 }
 
-Value hard_swish_recipe(const Call& call) {
-  const Value& x = call[0];
-  const Value middle = where(abs(x) >= 3.0, 0.0, x);
+/// The three pieces of hard_swish or of its rule. `between` gets a harmless argument outside its piece.
+template <class Between>
+Value hard_swish_pieces(const Value& x, double below, const Between& between, const Value& above) {
   // JAX compares the rounded x + 3 with 6.
   const Value level = x.conventions().kinks == Kinks::jax ? computed_as(x, stored(x + 3.0) - 3.0) : x;
-  return where(x <= -3.0, -0.0, where(level >= 3.0, x, middle * (middle + 3.0) / 6.0));
+  return where(x <= -3.0, below, where(level >= 3.0, above, between(where(abs(x) >= 3.0, 0.0, x))));
+}
+
+Value hard_swish_recipe(const Call& call) {
+  return hard_swish_pieces(call[0], -0.0, [](const Value& x) { return x * (x + 3.0) / 6.0; }, call[0]);
+}
+
+/// Divided last, since a sum of sixths is often an exact tie.
+Value hard_swish_rule(const Call& call, const Value& g) {
+  const auto between = [&](const Value& x) {
+    return computed_as(g * (2.0 * x + 3.0) / 6.0, g / 6.0 * (x + 3.0) + g / 6.0 * x);
+  };
+  return hard_swish_pieces(call[0], 0.0, between, g);
 }
 
 Value mish_recipe(const Call& call) {
@@ -192,7 +204,7 @@ std::vector<Builtin> builtins_of<Family::activation>() {
       of_one({"hard_sigmoid", hard_sigmoid_recipe}, "(alpha * x + beta) / divisor, held between 0 and 1",
              {{"alpha", 1.0}, {"beta", 3.0}, {"divisor", 6.0}},
              {{{"alpha", 0.25}, {"beta", 0.5}, {"divisor", 1.0}}}),
-      of_one({"hard_swish", hard_swish_recipe}, "x * hard_sigmoid(x)"),
+      of_one({"hard_swish", hard_swish_recipe, {hard_swish_rule}}, "x * hard_sigmoid(x)"),
       of_one({"mish", mish_recipe}, "x * tanh(softplus(x))"),
       of_one({"softsign", softsign_recipe, {softsign_rule}}, "x / (1 + abs(x))"),
       of_one({"thresholded_relu", [](C c) { return where(c[0] > c.real("alpha"), c[0], 0.0); }},

@@ -1,4 +1,6 @@
 #include <algorithm>
+#include <bit>
+#include <numeric>
 
 #include <halfulp/nn.hpp>
 #include <halfulp/recipe.hpp>
@@ -87,6 +89,17 @@ Tensor taps_within(const Window& window, std::size_t axis, std::int64_t position
   return std::move(counts).finish();
 }
 
+/// The least common multiple of whole numbers, over the power of two that brings it just below 1. Where that
+/// would be long, ties are rare, and it is 1.
+double common_fraction(const Tensor& counts) {
+  std::uint64_t multiple = 1;
+  for (const double count : counts.values()) {
+    if (count > 0) multiple = std::lcm(multiple, static_cast<std::uint64_t>(count));
+    if (multiple > 1 << 16) return 1;
+  }
+  return static_cast<double>(multiple) / static_cast<double>(std::bit_ceil(multiple));
+}
+
 Value avg_pool_recipe(const Call& call) {
   const Value& x = call[0];
   const Shape extents = spatial("avg_pool", x);
@@ -95,26 +108,31 @@ Value avg_pool_recipe(const Call& call) {
       call.integer("ceil") != 0 ? with_partial_positions("avg_pool", given, extents) : given;
   const Shape positions = rules::window_positions("avg_pool", window, extents);
 
-  // -0 is the one value that adds nothing to any sum.
-  const Value padded = pad(x, for_all_axes(x, window.pad_before), for_all_axes(x, window.pad_after), -0.0);
-  const Value taps = unfold(padded, unpadded(window));
   const bool counts_padding = call.integer("count_padding") != 0;
   Value count = number(x, 1);
+  double common = 1;
+  bool overlaps = false;
   for (std::size_t axis = 0; axis < extents.size(); ++axis) {
     const Tensor along_axis =
         taps_within(window, axis, positions[axis], counts_padding ? -given.pad_before[axis] : 0,
                     extents[axis] + (counts_padding ? given.pad_after[axis] : 0));
     count = unsqueeze(count, {-1}) * x.constant(along_axis);
+    common *= common_fraction(along_axis);
+    overlaps = overlaps || window.stride[axis] < idioms::span_of(window, axis);
   }
-  const auto average = [&](const Value& terms) {
-    const Value total = sum(terms, axis_range(x.rank(), taps.rank()));
+  const auto totals = [&](const Value& terms) {
+    // -0 is the one value that adds nothing to any sum.
+    const Value padded =
+        pad(terms, for_all_axes(x, window.pad_before), for_all_axes(x, window.pad_after), -0.0);
+    const Value taps = unfold(padded, unpadded(window)), total = sum(taps, axis_range(x.rank(), taps.rank()));
     // Padding that counts is +0, which only shows in the sign of a zero sum.
-    return (counts_padding && padded.shape() != x.shape() ? total + 0.0 : total) / count;
+    return counts_padding && padded.shape() != x.shape() ? total + 0.0 : total;
   };
-  Value plain = average(taps);
-  if (call.dtype() != f64) return plain;
+  if (call.dtype() != f64)
+    return overlaps && common != 1 ? divided_last(x, totals, count, number(x, common)) : totals(x) / count;
   // A sum of f64 may overflow where the average does not.
-  return where(isinf(plain), average(taps * 0x1p-64) * 0x1p64, plain);
+  const Value plain = totals(x) / count;
+  return where(isinf(plain), totals(x * 0x1p-64) / count * 0x1p64, plain);
 }
 
 Value conv_silu_recipe(const Call& call) {

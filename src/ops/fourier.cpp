@@ -71,7 +71,9 @@ Value stft_recipe(const Call& c) {
 Value idioms::sine_of_quarters(const Value& quarters, std::int64_t n) {
   const auto right = static_cast<double>(n);
   const Value reduced = right - abs(mod(quarters + right, 4 * right) - 2 * right);
-  return sin(acos(quarters.constant(Tensor::scalar(0, f64))) * (cast(reduced, f64) / right));
+  const Value part = cast(reduced, f64), sine = sin(acos(number(part, 0)) * (part / right));
+  return where(equal(abs(part), right), sign(part),
+               where(equal(3.0 * abs(part), right), 0.5 * sign(part), sine));
 }
 
 template <>

@@ -37,6 +37,17 @@ Value finite(const Value& x) { return computed_as(minimum(maximum(x, -largest), 
 
 Value unsigned_part(const Value& x) { return where(x < 0.0, -x, x); }
 
+// Neither rule is its own recipe's derivative, but `common` cancels between them.
+Value divided_last(const Value& x, const std::function<Value(const Value&)>& sums, const Value& divisors,
+                   const Value& common) {
+  static const Recipe before("before_division", [](const Call& c) { return c[0]; },
+                             {[](const Call& c, const Value& g) { return g / c[1]; }, Rule::no_cotangent()});
+  static const Recipe after("last_division", [](const Call& c) { return c[0] / c[1]; },
+                            {[](const Call& c, const Value& g) { return g * (c[2] / c[1]); },
+                             Rule::no_cotangent(), Rule::no_cotangent()});
+  return after({sums(before({x, common})), divisors, common});
+}
+
 Value sech_squared(const Value& x) {
   static const Recipe recipe(
       "sech_squared",

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <limits>
 
 #include <halfulp/ops.hpp>
@@ -19,8 +20,14 @@ Value pi(const Value& like);
 Value finite(const Value& x);
 /// |x|, as a branch on the sign: a formula that holds on both sides then keeps its derivatives at 0.
 Value unsigned_part(const Value& x);
-/// sin(pi/2 * quarters / n) in f64. The angle is reduced in integers, so the zeros are exact.
+/// sin(pi/2 * quarters / n) in f64. The angle is reduced in integers, and the rational values, 0, 1/2 and 1,
+/// are exact.
 Value sine_of_quarters(const Value& quarters, std::int64_t n);
+
+/// sums(x) / divisors, for a linear function `sums`. Its gradient divides last too, by a `common` multiple of
+/// the divisors. A sum of thirds is often an exact tie, which only the cap on precision would decide.
+Value divided_last(const Value& x, const std::function<Value(const Value&)>& sums, const Value& divisors,
+                   const Value& common);
 
 // These have closed-form rules, which keep higher derivatives accurate near 0 and finite in the tails.
 Value sech_squared(const Value& x);

@@ -13,9 +13,9 @@ namespace {
 using namespace idioms;
 using std::int64_t;
 
-/// Of a value that is not negative. It has no slope at 0.
-Value power(const Value& x, double exponent) {
-  return where(equal(x, 0.0), exponent > 0 ? 0.0 : infinity, pow(where(equal(x, 0.0), 1.0, x), exponent));
+/// Of a value that is not negative, to an exponent with the sign of p. It has no slope at 0.
+Value power(const Value& x, const Operand& exponent, double p) {
+  return where(equal(x, 0.0), p > 0 ? 0.0 : infinity, pow(where(equal(x, 0.0), 1.0, x), exponent));
 }
 
 /// The axes are kept.
@@ -28,8 +28,8 @@ Value p_norm(std::string_view name, const Value& x, const Axes& axes, double p) 
   if (std::isinf(p)) return x.size() > 0 || p < 0 ? extreme : zeros_like(extreme);
   // Scaled by the term that counts most, so that no power overflows.
   const Value top = stop_gradient(extreme), scale = where(isfinite(top) & (top > 0.0), top, 1.0);
-  const Value total = sum(p > 1 ? pow(abs(x) / scale, p) : power(abs(x) / scale, p), axes, true);
-  return scale * power(total, 1 / p);
+  const Value total = sum(p > 1 ? pow(abs(x) / scale, p) : power(abs(x) / scale, p, p), axes, true);
+  return scale * power(total, recip(number(x, p)), p);
 }
 
 Value lp_norm_recipe(const Call& c) { return p_norm("lp_norm", c[0], c.integers("axes"), c.real("p")); }

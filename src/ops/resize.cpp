@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
+#include <utility>
 
 #include "graph/recorder.hpp"
 #include "ops/builtin.hpp"
@@ -89,8 +91,14 @@ Value at_rounded_positions(const Value& x, double extent) {
   return recipe({x}, {{"extent", extent}});
 }
 
-/// Each element of the result is a weighted mean of a few neighbours along the axis.
-Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
+/// Each element of the result is a weighted mean of a few neighbours along an axis.
+struct Neighbours {
+  std::int64_t axis;
+  Tensor indices, weights;  ///< [positions, taps]
+  bool has_short_positions;
+};
+
+Neighbours neighbours_in(const Resampling& method, const Stretch& s) {
   const bool widens = method.antialias && s.numerator < s.denominator;
   const Ratio width = widens ? Ratio{s.denominator, s.numerator} : Ratio{1, 1};
   const auto reach = static_cast<int64_t>(std::ceil((method.mode == "cubic" ? 2 : 1) * width.value()));
@@ -112,12 +120,37 @@ Value interpolated(const Resampling& method, const Value& x, const Stretch& s) {
       weights.push_back(method.exclude_outside && indices.back() != tap ? 0 : weight_at(method, distance));
     }
   }
-  const Value weight = x.constant(Tensor::of(joined(shape, Shape(x.rank() - 1 - s.axis, 1)), weights, f64));
-  const Value image = has_short_positions ? x : at_rounded_positions(x, static_cast<double>(s.from));
-  const Value taps = gather(image, x.constant(Tensor::of_integers(shape, indices)), s.axis);
-  return sum(
-      (method.every_tap ? taps : where(equal(weight, 0.0), -0.0, taps)) * (weight / sum(weight, 1, true)),
-      s.axis + 1);
+  return {s.axis, Tensor::of_integers(shape, indices), Tensor::of(shape, weights, f64), has_short_positions};
+}
+
+/// What the weights of every position add up to, if that is one number and some weight over it is inexact.
+std::optional<double> awkward_total(const Tensor& weights) {
+  const std::vector<double> all = weights.values();
+  const int64_t taps = weights.shape()[1];
+  const auto total_at = [&](int64_t first) { return std::accumulate(&all[first], &all[first] + taps, 0.0); };
+  // Such weights add up exactly.
+  const auto is_short = [](double weight) {
+    return std::abs(weight) < 0x1p32 && std::fmod(weight, 0x1p-10) == 0;
+  };
+  if (all.empty() || taps > 1024 || !std::ranges::all_of(all, is_short)) return std::nullopt;
+  const double total = total_at(0);
+  for (int64_t first = taps; first < std::ssize(all); first += taps) {
+    if (total_at(first) != total) return std::nullopt;
+  }
+  const auto divides = [&](double weight) { return std::fmod(weight * 0x1p53, total) == 0; };
+  return total <= 0 || std::ranges::all_of(all, divides) ? std::nullopt : std::optional(total);
+}
+
+/// The weighted sums over `divisor`, or if there is none over the sums of the weights.
+Value interpolated(const Resampling& method, const Value& x, const Neighbours& n,
+                   std::optional<double> divisor) {
+  const Value weight =
+      reshape(x.constant(n.weights), joined(n.weights.shape(), Shape(x.rank() - 1 - n.axis, 1)));
+  const Value image =
+      n.has_short_positions ? x : at_rounded_positions(x, static_cast<double>(x.extent(n.axis)));
+  const Value taps = gather(image, x.constant(n.indices), n.axis);
+  const Value share = divisor ? weight / *divisor : weight / sum(weight, 1, true);
+  return sum((method.every_tap ? taps : where(equal(weight, 0.0), -0.0, taps)) * share, n.axis + 1);
 }
 
 /// Replaces what a crop takes from outside the input.
@@ -159,15 +192,29 @@ Value resize_recipe(const Call& c) {
   method.exclude_outside = c.integer("exclude_outside") != 0;
   method.every_tap = c.integer("every_tap") != 0;
   const Shape &axes = c.integers("order"), &sizes = c.integers("size");
-  Value y = c[0];
+  Shape shape = c[0].shape();
+  // In a narrow dtype an awkward total is split into a power of two, and a rest that divides last.
+  std::vector<std::pair<Neighbours, std::optional<double>>> passes;
+  std::optional<Value> rest;
   for (std::size_t i = 0; i < std::min(axes.size(), sizes.size()); ++i) {
     const auto own = [&](const std::string& name) { return c.real(name + std::to_string(i)); };
-    require_axis("resize", y, axes[i]);
-    y = interpolated(method, y,
-                     {axes[i], y.extent(axes[i]), sizes[i], own("numerator"), own("denominator"),
-                      own("start"), own("end")});
+    require_axis("resize", c[0], axes[i]);
+    const int64_t from = std::exchange(shape[axes[i]], sizes[i]);
+    auto& [neighbours, power] =
+        passes.emplace_back(neighbours_in(method, {axes[i], from, sizes[i], own("numerator"),
+                                                   own("denominator"), own("start"), own("end")}),
+                            std::nullopt);
+    if (const std::optional<double> total =
+            c.dtype() != f64 ? awkward_total(neighbours.weights) : std::nullopt) {
+      power = std::ldexp(2, std::ilogb(*total));
+      rest = rest ? *rest * (*total / *power) : number(c[0], *total / *power);
+    }
   }
-  return y;
+  const auto sums = [&](Value y) {
+    for (const auto& [neighbours, power] : passes) y = interpolated(method, y, neighbours, power);
+    return y;
+  };
+  return rest ? divided_last(c[0], sums, *rest, *rest) : sums(c[0]);
 }
 
 template <bool Cubic>

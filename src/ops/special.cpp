@@ -1,5 +1,5 @@
-// Special functions, by series and iterations that are carried to the precision of f64, under `ideal` too. A
-// branch that is not taken is given a harmless argument, so that it adds no NaN to a gradient.
+// Special functions, by series and iterations that are carried a little past the precision of f64, under
+// `ideal` too. A branch that is not taken is given a harmless argument, so that it adds no NaN to a gradient.
 #include "ops/builtin.hpp"
 #include "ops/declarations.hpp"
 #include "ops/idioms.hpp"
@@ -9,50 +9,65 @@ namespace {
 
 using namespace idioms;
 
-constexpr double root_pi = 1.7724538509055159, root_2 = 1.4142135623730951;
+Value root_pi(const Value& like) { return sqrt(pi(like)); }
+Value root_2(const Value& like) { return sqrt(number(like, 2)); }
+
 /// Past it erfc would soon underflow. The numbers of terms below are enough on their side of it.
 constexpr double far = 25;
+
+/// Of whole numbers, so that it is exact in real arithmetic.
+struct Fraction {
+  double numerator, denominator;
+};
 
 /// 1 + r(1) x (1 + r(2) x (...)): a series, by the ratio of each coefficient to the one before.
 template <class Ratio>
 Value series(const Value& x, int terms, const Ratio& ratio) {
-  Value total = number(x, 1);
-  for (int k = terms; k > 0; --k) total = 1.0 + total * x * ratio(static_cast<double>(k));
+  const Value one = full_like(x, 1);
+  Value total = one;
+  for (int k = terms; k > 0; --k) {
+    const auto [numerator, denominator] = ratio(static_cast<double>(k));
+    total = total * x;
+    if (numerator != 1) total = total * numerator;
+    total = one + (denominator != 1 ? total / denominator : total);
+  }
   return total;
 }
 
 /// 1 - sqrt(pi) x erfcx(x), far out.
 Value erfc_shortfall(const Value& x) {
   const Value w = 0.5 / pow(where(x < far, far, x), 2.0);
-  return w * series(w, 9, [](double k) { return -(2 * k + 1); });
+  return w * series(w, 9, [](double k) { return Fraction{-(2 * k + 1), 1}; });
 }
 
 Value erfcx(const Value& x) {
   // The square of the head is exact. exp would magnify the rounding of the whole square.
   const Value near = clip(x, -0x1p500, far), head = where(near < -30.0, near, round(near * 0x1p20) / 0x1p20);
   const Value close = exp(head * head) * erfc(near) * exp((near - head) * (near + head));
-  return where(x < far, close, (1.0 - erfc_shortfall(x)) / root_pi / where(x < far, far, x));
+  return where(x < far, close, (1.0 - erfc_shortfall(x)) / root_pi(x) / where(x < far, far, x));
 }
 
 Value erfcx_rule(const Call& c, const Value& g) {
-  const Value near = where(c[0] < far, c[0], 0.0);
+  const Value near = where(c[0] < far, c[0], 0.0), root = root_pi(near);
   return 2.0 * g *
-         where(c[0] < far, near * apply("erfcx", {near}) - 1 / root_pi, -erfc_shortfall(c[0]) / root_pi);
+         where(c[0] < far, near * apply("erfcx", {near}) - recip(root), -erfc_shortfall(c[0]) / root);
 }
 
 Value log_ndtr_recipe(const Call& c) {
   const Value is_low = c[0] < -1.0, low = where(is_low, c[0], -1.0), high = where(is_low, -1.0, c[0]);
-  return where(is_low, log(erfcx(-low / root_2) / 2.0) - low / 2.0 * low, log1p(-erfc(high / root_2) / 2.0));
+  return where(is_low, log(erfcx(-low / root_2(low)) / 2.0) - low / 2.0 * low,
+               log1p(-erfc(high / root_2(high)) / 2.0));
 }
 
 /// `tail` is 1 - |x|, unrounded. Newton's method: in the middle on erf, and outside on log(erfc).
 Value inverse_erf(const Value& x, const Value& tail) {
   const Value is_middle = tail > 0.5, logarithm = log(where(is_middle, 0.5, tail));
-  Value inner = x * (root_pi / 2), outer = sqrt(-logarithm);
+  const Value slope = broadcast_like(root_pi(x) / 2.0, x);
+  Value inner = x * slope, outer = sqrt(-logarithm);
   for (int step = 0; step < 6; ++step) {
-    inner = inner - (erf(inner) - x) * (root_pi / 2) * exp(inner * inner);
+    inner = inner - (erf(inner) - x) * slope * exp(inner * inner);
     const Value scaled = erfcx(outer);
-    outer = outer + (log(scaled) - logarithm - outer * outer) * (root_pi / 2) * scaled;
+    outer = outer + (log(scaled) - logarithm - outer * outer) * slope * scaled;
   }
   return where(is_middle, inner, sign(x) * where(equal(tail, 0.0), infinity, outer));
 }
@@ -60,14 +75,14 @@ Value inverse_erf(const Value& x, const Value& tail) {
 /// I(x) / (x / 2)^order, from the power series.
 Value bessel_near(int order, const Value& x) {
   return series(pow(where(abs(x) > far, 0.0, x), 2.0), 50,
-                [&](double k) { return 1 / (4 * k * (k + order)); });
+                [&](double k) { return Fraction{1, 4 * k * (k + order)}; });
 }
 
 /// I(|x|) exp(-|x|), from the asymptotic series.
 Value bessel_far(int order, const Value& x) {
   const Value size = where(abs(x) > far, abs(x), far);
-  const auto ratio = [&](double k) { return ((2 * k - 1) * (2 * k - 1) - 4 * order) / (8 * k); };
-  return series(recip(size), 25, ratio) * rsqrt(size) / (root_2 * root_pi);
+  const auto ratio = [&](double k) { return Fraction{(2 * k - 1) * (2 * k - 1) - 4 * order, 8 * k}; };
+  return series(recip(size), 25, ratio) * rsqrt(size) / sqrt(2.0 * pi(x));
 }
 
 /// Takes the scale off `distant` in halves, since exp would overflow before the result does.
@@ -96,7 +111,7 @@ Value sinc_recipe(const Call& c) {
   // Backends round the whole angle. That is declared of the argument, so that it reaches the slope too.
   const Value rest = computed_as(x, pi(x) * x / pi(x)) - turns;
   const Value square = pow(pi(x) * where(is_small, c[0], 0.0), 2.0);
-  return where(is_small, series(square, 3, [](double k) { return -1 / (2 * k * (2 * k + 1)); }),
+  return where(is_small, series(square, 3, [](double k) { return Fraction{1, -2 * k * (2 * k + 1)}; }),
                sin(pi(x) * where(equal(mod(turns, 2.0), 0.0), rest, -rest)) / pi(x) / x);
 }
 
@@ -107,13 +122,15 @@ std::vector<Builtin> builtins_of<Family::special>() {
   using C = const Call&;
   using V = const Value&;
   const auto squared = [](const char* name, C c) { return pow(apply(name, {c[0]}), 2.0); };
-  const Recipe log_ndtr("log_ndtr", log_ndtr_recipe,
-                        {[](C c, V g) { return g * (root_2 / root_pi) / apply("erfcx", {-c[0] / root_2}); }});
+  const Recipe log_ndtr("log_ndtr", log_ndtr_recipe, {[](C c, V g) {
+                          return g * sqrt(2.0 / pi(g)) / apply("erfcx", {-c[0] / root_2(g)});
+                        }});
   const Recipe erfinv("erfinv", [](C c) { return inverse_erf(c[0], 1.0 - abs(c[0])); },
-                      {[=](C c, V g) { return g * (root_pi / 2) * exp(squared("erfinv", c)); }});
+                      {[=](C c, V g) { return g * (root_pi(g) / 2.0) * exp(squared("erfinv", c)); }});
   const Recipe ndtri(
-      "ndtri", [](C c) { return root_2 * inverse_erf(2.0 * c[0] - 1.0, 2.0 * minimum(c[0], 1.0 - c[0])); },
-      {[=](C c, V g) { return g * (root_2 * root_pi) * exp(squared("ndtri", c) / 2.0); }});
+      "ndtri",
+      [](C c) { return root_2(c[0]) * inverse_erf(2.0 * c[0] - 1.0, 2.0 * minimum(c[0], 1.0 - c[0])); },
+      {[=](C c, V g) { return g * sqrt(2.0 * pi(g)) * exp(squared("ndtri", c) / 2.0); }});
   const Recipe i0("i0", bessel_recipe<0, false>, {[](C c, V g) { return g * apply("i1", {c[0]}); }});
   return {
       of_one({"erfcx", [](C c) { return erfcx(c[0]); }, {erfcx_rule}}, "exp(x^2) * erfc(x)"),

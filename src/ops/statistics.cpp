@@ -31,9 +31,10 @@ Value running_recipe(const Call& c) {
   const bool per_instance = c.integer("per_instance") != 0;
   const Axes axes = joined(per_instance ? Axes() : Axes{0}, axis_range(2, c[0].rank()));
   const Value found = OfVariance ? variance(c[0], axes, false, c.real("correction")) : mean(c[0], axes);
-  const double momentum = c.real("momentum"), of_old = c.integer("of_new") != 0 ? 1 - momentum : momentum;
-  return c[1] * of_old +
-         (per_instance ? mean(found, 0) : found) * (c.integer("of_new") != 0 ? momentum : 1 - momentum);
+  const Value momentum = number(found, c.real("momentum")), rest = 1.0 - momentum;
+  const bool of_new = c.integer("of_new") != 0;
+  return c[1] * (of_new ? rest : momentum) +
+         (per_instance ? mean(found, 0) : found) * (of_new ? momentum : rest);
 }
 
 Value mean_variance_norm_recipe(const Call& c) {
