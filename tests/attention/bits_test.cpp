@@ -1,6 +1,9 @@
 #include <array>
+#include <cmath>
 
 #include <fmt/core.h>
+
+#include <halfulp/run.hpp>
 
 #include "attention/cases.hpp"
 #include "engine/attention_form.hpp"
@@ -109,6 +112,52 @@ TEST(AttentionInBlocks, IsCorrectlyRoundedUnderOtherConventions) {
     TierCounts tiers;
     expect_correct_rounding(draw_case(Data::one_signed, hiding, bf16, {1, 1, 1, 5, 6, 3, 3}, 3), tiers,
                             {.kinks = Kinks::jax, .zero_annihilates = true});
+  }
+}
+
+/// Brings one element of an f32 output in each head within about 2^-48 of a tie, which is as close as f64
+/// gets. The values are linear in v and the gradients in the cotangent, so one element of those can steer it.
+AttentionCase near_ties(AttentionCase drawn, const std::string& output) {
+  Tensor AttentionCase::* const steering = output == "y" ? &AttentionCase::v : &AttentionCase::cotangent;
+  const int64_t heads = drawn.q.shape()[0];
+  const auto steer = [&](const std::vector<double>& by_head) {
+    std::vector<double> values = (drawn.*steering).values();
+    for (int64_t head = 0; head < heads; ++head)
+      values[(head + 1) * values.size() / heads - 1] = by_head[head];
+    drawn.*steering = Tensor::of((drawn.*steering).shape(), values);
+  };
+  const auto real_values = [&](double steered) {
+    steer(std::vector(heads, steered));
+    AttentionCase wide = drawn;
+    for (Tensor* x : {&wide.q, &wide.k, &wide.v, &wide.cotangent, wide.mask ? &*wide.mask : &wide.q})
+      *x = Tensor::of(x->shape(), x->values(), f64);
+    const Network network = network_of(wide);
+    const Entry entry{.roots = {network[output]}, .numerics = Ideal{}};
+    return network.interpret(entry, network.parameters()).of(output).values();
+  };
+  const std::vector<double> at_zero = real_values(0), at_one = real_values(1);
+  std::vector<double> steered;
+  for (int64_t head = 0; head < heads; ++head) {
+    const std::size_t last = (head + 1) * at_zero.size() / heads - 1;
+    const auto nearest = static_cast<float>(at_zero[last]);
+    const double tie = (double{nearest} + std::nextafter(nearest, HUGE_VALF)) / 2;
+    steered.push_back((tie - at_zero[last]) / (at_one[last] - at_zero[last]));
+  }
+  steer(steered);
+  return drawn;
+}
+
+TEST(AttentionInBlocks, ItsFirstTierDoesNotGuessAtNearTies) {
+  constexpr Extents extents{24, 1, 1, 9, 6, 8, 4};
+  for (const auto& [data, hiding] : {std::pair(Data::normal, Hiding::nothing),
+                                     {Data::normal, Hiding::slopes},
+                                     {Data::key_offset, Hiding::causal}}) {
+    for (const char* output : output_names) {
+      TierCounts tiers;
+      expect_correct_rounding(near_ties(draw_case(data, hiding, f32, extents, 6), output), tiers);
+      EXPECT_GE(tiers.second, extents.batch) << output;
+      EXPECT_EQ(tiers.last, 0) << output;
+    }
   }
 }
 

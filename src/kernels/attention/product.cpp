@@ -19,15 +19,22 @@ constexpr int64_t tile_vectors = HWY_TARGET == HWY_AVX3 || HWY_ARCH_ARM_A64 ? 4 
 
 template <int64_t Rows, int64_t Vectors>
 HWY_NOINLINE void multiply_tile(const Product& product, int64_t row, int64_t column) {
-  V tile[Rows][Vectors];
-  HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
-    HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) tile[i][j] = all(0);
-  }
   const int64_t row_step = product.row_step, depth_step = product.depth_step;
   const int64_t right_pitch = product.right_pitch, out_pitch = product.out_pitch;
+  double* out = product.out + row * out_pitch + column;
+  V tile[Rows][Vectors];
+  HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
+    HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) {
+      __builtin_prefetch(out + i * out_pitch + j * lanes);
+      tile[i][j] = all(0);
+    }
+  }
   const double* left = product.left + row * row_step;
   const double* right = product.right + column;
-  for (int64_t t = product.depth; t > 0; --t, left += depth_step, right += right_pitch) {
+  const double* next_tile = left + Rows * row_step;
+  for (int64_t t = product.depth; t > 0;
+       --t, left += depth_step, right += right_pitch, next_tile += Rows + 1) {
+    __builtin_prefetch(next_tile);
     V columns[Vectors];
     HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) columns[j] = load(right + j * lanes);
     HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i) {
@@ -37,7 +44,6 @@ HWY_NOINLINE void multiply_tile(const Product& product, int64_t row, int64_t col
       }
     }
   }
-  double* out = product.out + row * out_pitch + column;
   const bool adds = product.adds;
   HALFULP_UNROLLED for (int64_t i = 0; i < Rows; ++i, out += out_pitch) {
     HALFULP_UNROLLED for (int64_t j = 0; j < Vectors; ++j) {

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <span>
 #include <utility>
@@ -52,6 +53,13 @@ HWY_INLINE double lane_of(V x, int64_t lane) {
   return values[lane];
 }
 
+/// One for each lane.
+using Columns = std::array<int64_t, lanes>;
+
+HWY_INLINE V pick(const Matrix& matrix, int64_t row, const Columns& columns) {
+  return hn::GatherIndex(d, matrix.row(row), hn::LoadU(hn::RebindToSigned<vectors::D>(), columns.data()));
+}
+
 /// The products of `Rows` rows with the transposed ones, whose magnitudes are at most a quarter of `start`.
 /// The running sum h stays within 1.3 times `start`, so the difference of two of its values is exact, and
 /// with it an FMA gives what the step lost, at most 1.3u·start. Rounding and adding those gives `dot_error`.
@@ -65,6 +73,7 @@ HWY_INLINE void compensate(const Matrix& matrix, int64_t first, const double* tr
   }
   const double* rows = matrix.row(first);
   for (int64_t t = 0, pitch = matrix.pitch, depth = matrix.columns; t < depth; ++t) {
+    __builtin_prefetch(rows + 2 * Rows * pitch + (Rows + 1) * t);
     const V b = load(transposed + t * most_lanes);
     HALFULP_UNROLLED for (int64_t j = 0; j < Rows; ++j) {
       const V a = all(rows[j * pitch + t]);
@@ -111,23 +120,23 @@ class PreciseRows {
     if (with_shares) share();
   }
 
-  Sum value(int64_t column) const {
+  Sum value(const Columns& columns) const {
     Sum sum = no_terms();
     for (int64_t j = 0; j < keys_; ++j)
-      sum.add(weights_[j], weights_[j].high, all(head_.v.row(panel.begin + j)[column]));
+      sum.add(weights_[j], weights_[j].high, pick(head_.v, panel.begin + j, columns));
     sum.error = sum.error * relative_;
     return sum;
   }
 
   /// dQ / c. The shares add up to zero, so the keys are centred on the top one, and equal ones give exactly
   /// 0.
-  Sum query_gradient(int64_t column) const {
+  Sum query_gradient(const Columns& columns) const {
     const Matrix& k = head_.k;
-    const V centre = by_lane([&](int64_t i) { return k.row(top_key(i))[column]; });
+    const V centre = by_lane([&](int64_t i) { return k.row(top_key(i))[columns[i]]; });
     Sum sum = no_terms();
     V size = all(0);
     for (int64_t j = 0; j < keys_; ++j) {
-      const Pair key = exact_sum(all(k.row(panel.begin + j)[column]), hn::Neg(centre));
+      const Pair key = exact_sum(pick(k, panel.begin + j, columns), hn::Neg(centre));
       sum.add(vectors::loose_product(shares_[j], key));
       sum.error = hn::MulAdd(load(&share_errors_[j * lanes]), hn::Abs(key.high), sum.error);
       size = size + hn::Abs(shares_[j].high);
@@ -287,19 +296,24 @@ class Doubts {
   bool of_shares_;
 };
 
-/// For O or dQ. One sum serves a column's doubts in all the lanes.
-void settle_rows(const PreciseRows& rows, const Doubts& doubts, Sum (PreciseRows::*sum_of)(int64_t) const) {
-  std::vector<std::pair<int64_t, int64_t>> wanted;  // column and lane
+/// For O or dQ. Each sum serves one doubt of each row.
+void settle_rows(const PreciseRows& rows, const Doubts& doubts,
+                 Sum (PreciseRows::*sum_of)(const Columns&) const) {
+  std::array<std::span<const Element>, lanes> wanted;
+  std::size_t most = 0;
   for (int64_t lane = 0; lane < rows.panel.count; ++lane) {
-    const int64_t row = rows.panel.rows[lane];
-    for (const Element element : doubts.in_rows(row, row + 1)) wanted.emplace_back(element.column, lane);
+    wanted[lane] = doubts.in_rows(rows.panel.rows[lane], rows.panel.rows[lane] + 1);
+    most = std::max(most, wanted[lane].size());
   }
-  std::ranges::sort(wanted);
-  for (std::size_t i = 0; i < wanted.size();) {
-    const int64_t column = wanted[i].first;
-    const Sum sum = (rows.*sum_of)(column);
-    for (; i < wanted.size() && wanted[i].first == column; ++i)
-      doubts.round({rows.panel.rows[wanted[i].second], column}, sum, wanted[i].second);
+  for (std::size_t i = 0; i < most; ++i) {
+    Columns columns{};
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      if (i < wanted[lane].size()) columns[lane] = wanted[lane][i].column;
+    }
+    const Sum sum = (rows.*sum_of)(columns);
+    for (int64_t lane = 0; lane < lanes; ++lane) {
+      if (i < wanted[lane].size()) doubts.round(wanted[lane][i], sum, lane);
+    }
   }
 }
 
