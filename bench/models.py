@@ -118,7 +118,11 @@ def halfulp_plans(model: Model, backward: bool) -> tuple[Callable[..., halfulp.P
     """The plan for each numerics, and `run(numerics, **execution)`: the output, then any gradients."""
     network, feeds = halfulp.load(model.onnx_file()).bind(model.inputs)
     root = network.output_names[0]
-    wrt = [name for name in network.differentiable_names if name not in feeds] if backward else []
+    # The exporter stores its constants, such as an exponent, as weights. PyTorch takes no gradient by those.
+    weights = [
+        name for name in network.differentiable_names if name not in feeds and not name.startswith("val_")
+    ]
+    wrt = weights if backward else []
     if backward:
         tape = network.reopen()
         rows = ops.reshape(tape[root], (len(model.labels), -1))

@@ -9,6 +9,7 @@
 
 #include "kernels/elementwise/chunk_loader.hpp"
 #include "kernels/elementwise/convert.hpp"
+#include "kernels/elementwise/half_floats.hpp"
 #include "kernels/fused/floats_kernels.hpp"
 #include "kernels/sums/scratch.hpp"
 #include "spec/unary.hpp"
@@ -105,7 +106,10 @@ class FloatMachine {
     }
     const float* values = consecutive(values_[code_.result], count);
     if (!kernels_.all_finite(values, count)) return false;
-    if (dtype != f32) {
+    if (const Kernel cast = elementwise::half_casts(target_, dtype).from_f32; cast && count % block == 0) {
+      const Source source{values};
+      cast(&source, out, count);
+    } else if (dtype != f32) {
       elementwise::widen(target_, f32, values, wide(), count);
       elementwise::narrow(target_, dtype, wide(), out, count);
     } else if (values != reinterpret_cast<float*>(out)) {
@@ -140,8 +144,13 @@ class FloatMachine {
     if (held.phase == phase && held.count == count) return held.value;
     float* const place = &slots_[(code_.slot_count + input) * slot_size_];
     Source value{place};
-    if (inputs_[input].dtype() == f32) {
+    const DType dtype = inputs_[input].dtype();
+    if (dtype == f32) {
       value = reader.elements(begin, count, place);
+    } else if (const Kernel cast = elementwise::half_casts(target_, dtype).to_f32) {
+      const Source halves = reader.elements(begin, count, temporary());
+      cast(&halves, place, halves.repeats() ? block : count);
+      value.index_mask = halves.index_mask;
     } else {
       const Source doubles = reader.doubles(target_, begin, count, wide(), temporary());
       elementwise::narrow(target_, f32, doubles.at(0), place,

@@ -360,7 +360,7 @@ int64_t round_bounded(const SumRow& sums, std::byte* out, Undecided& undecided) 
 /// zero has.
 HWY_INLINE void settle_zeros(const SumRow& sums, int64_t j, Reals& high, Reals& error) {
   const Flags zero = is_zero(high);
-  if (hn::AllFalse(reals, zero)) return;
+  if (sums.words > 4 && hn::AllFalse(reals, zero)) return;  // a few words cost less than a wrong guess
   Words nonzero = hn::Zero(words);
   Words positive = nonzero;
   Words any = nonzero;
