@@ -106,6 +106,23 @@ TEST(Floats, ARegionRunsInTheNativePrecision) {
     EXPECT_EQ(w.run(context).values(), std::vector(100, 0.0));
 }
 
+TEST(Floats, ComparingAndPickingKeepsTheExactBits) {
+  for (const DType dtype : {f32, bf16, f16, f8e4m3fn}) {
+    // The second threshold is just below a value of f32, to which it would round.
+    for (const double threshold : {0.0, 0.5 - 0x1p-40}) {
+      for (const double special : {-0.0, 0.5, 0x1p-140, inf, -inf, nan}) {
+        std::vector<double> values = uniform({2100}, 1).values();
+        values[2000] = special;
+        Writer w;
+        const Id x = w.operand(Tensor::of({2100}, values, dtype));
+        const Id below = w.zip(Binary::less_equal, x, w.number(threshold, x));
+        w.cast(w.select(below, w.map(Unary::neg, w.map(Unary::abs, x)), w.number(2, x)), dtype);
+        EXPECT_TRUE(w.fuses_exactly()) << special;
+      }
+    }
+  }
+}
+
 TEST(Floats, SquaresThatLeaveTheRangeAreTakenInDoubles) {
   for (const double size : {1e30, 1e-30, 1e-21}) {
     const Tensor values = uniform({9, 40}, 1, f32, -size, size);

@@ -66,6 +66,20 @@ bool runs_in_floats(const Node& node, std::span<const Tensor> inputs, const Floa
       node.action);
 }
 
+/// Whether the node only compares or picks values that f32 holds, as those of ReLU do. Floats then give the
+/// bits that doubles would.
+bool is_exact_in_floats(const Node& node, std::span<const Tensor> inputs) {
+  using primitive::Unary;
+  return std::visit(
+      Overloaded{
+          [&](const Load& load) { return inputs[load.input].dtype() != f64; },
+          [](const Constant& constant) { return as_float(constant.value) == constant.value; },
+          [](const primitive::Map& map) { return map.function == Unary::neg || map.function == Unary::abs; },
+          [](const primitive::Zip& zip) { return is_comparison(zip.function); },
+          [](const primitive::Select&) { return true; }, [](const auto&) { return false; }},
+      node.action);
+}
+
 /// Runs a region's code on tiles of rows, in one thread.
 class FloatMachine {
  public:
@@ -228,7 +242,9 @@ int64_t rows_of_tile(const Region& region, std::span<const ChunkLoader> readers)
 std::optional<Tensor> run_in_floats(const Region& region, std::span<const Tensor> inputs,
                                     const Context& context) {
   const FloatKernels& kernels = float_kernels(context.kernels);
-  const auto can_run = [&](const Node& node) { return runs_in_floats(node, inputs, kernels); };
+  const auto can_run = [&](const Node& node) {
+    return (context.fast || is_exact_in_floats(node, inputs)) && runs_in_floats(node, inputs, kernels);
+  };
   if (!is_narrow(region.type.dtype) || region.rows * region.columns < fewest_elements ||
       !std::ranges::all_of(region.exact.nodes, can_run)) {
     return std::nullopt;

@@ -10,6 +10,7 @@
 // The caller then computes in f64.
 namespace halfulp::kernels::fused {
 
+/// Without `fast`, it takes only regions that round nothing on the way, and gives their exact bits.
 std::optional<Tensor> run_in_floats(const Region& region, std::span<const Tensor> inputs,
                                     const Context& context);
 

@@ -189,9 +189,7 @@ Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::
 }  // namespace
 
 Tensor run(const Region& region, std::span<const Tensor> inputs, const Context& context) {
-  if (context.fast) {
-    if (std::optional<Tensor> value = run_in_floats(region, inputs, context)) return std::move(*value);
-  }
+  if (std::optional<Tensor> value = run_in_floats(region, inputs, context)) return std::move(*value);
   TensorBuffer result(region.type);
   Tiles(region, inputs, result, context).share([&](Tiles::Walk& walk) {
     Machine machine = walk.machine(region.exact);
