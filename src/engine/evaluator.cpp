@@ -33,7 +33,11 @@ Tensor Evaluator::operator()(const Operation& operation, std::span<const Tensor>
 
 Tensor Evaluator::natively(const Operation& operation, std::span<const Tensor> operands,
                            const TensorType& result, Cache& cache) const {
-  if (std::optional<Tensor> value = as_attention(operation, operands, cache)) return std::move(*value);
+  if (std::optional<Tensor> value = as_attention(operation, operands, cache)) {
+    cache.programs.clear();
+    cache.recipes.clear();
+    return std::move(*value);
+  }
   cache.attention.clear();
   const auto compute = [&](const Operation& part, std::span<const Tensor> inputs, const TensorType& type) {
     if (part.composite() != nullptr)

@@ -48,7 +48,7 @@ struct Matrices {
   }
 
   Tensor tensor(DType dtype, Random& random) const {
-    const Tensor plain = Tensor::of(shape, values, dtype);
+    Tensor plain = Tensor::of(shape, values, dtype);
     const auto stored_as = [&](const Axes& order) {
       return permuted(permuted(plain, order).contiguous(), order);
     };
