@@ -43,7 +43,7 @@ def _halfulp_calls(data: Data, backward: bool, threads: int) -> dict[str, Call]:
     network = tape.seal()
     cotangent = halfulp.array(data.cotangent, "f32")  # which no call then copies
 
-    def run(numerics: str, **execution: Any) -> object:
+    def run(numerics: Any, **execution: Any) -> object:
         done = network.forward(numerics=numerics, **execution)
         return done.vjp("y", cotangent, [q, k, v], **execution) if backward else done
 
