@@ -35,9 +35,12 @@ halfulp_layer(check COLD ABOVE io render HEADERS check)
 set_source_files_properties(src/check/regions/packing.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}")
 target_include_directories(halfulp_check SYSTEM PRIVATE $<TARGET_PROPERTY:cereal::cereal,INTERFACE_INCLUDE_DIRECTORIES>)
 # These hold the loops over elements, which are plain enough for the compiler to put on vectors.
-set_source_files_properties(src/check/measure.cpp src/check/tally.cpp src/check/shape/errors.cpp src/check/shape/outliers.cpp src/check/causes/steps.cpp src/check/budget/casts.cpp src/check/budget/levels.cpp src/check/budget/quantiser.cpp
-  src/check/tolerance.cpp src/check/budget/arrays.cpp
-  src/check/budget/estimate.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/sums.cpp
+set_source_files_properties(src/check/measure.cpp src/check/tally.cpp src/check/tolerance.cpp
+  src/check/shape/errors.cpp src/check/shape/outliers.cpp src/check/causes/fit.cpp src/check/causes/logic.cpp
+  src/check/causes/steps.cpp src/check/budget/arrays.cpp src/check/budget/casts.cpp src/check/budget/composites.cpp
+  src/check/budget/ensemble.cpp src/check/budget/estimate.cpp src/check/budget/large_products.cpp
+  src/check/budget/levels.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/propagate.cpp
+  src/check/budget/quantiser.cpp src/check/budget/sums.cpp
   PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check HEADERS study)
 halfulp_layer(fuzz COLD ABOVE check HEADERS fuzz LINKS Boost::headers rapidcheck)

@@ -107,7 +107,7 @@ def main() -> None:
 
     import torch
 
-    from . import attention, composites, graphs, memory, models, operations, scaling
+    from . import attention, checking, composites, graphs, memory, models, operations, scaling
 
     torch.set_num_threads(arguments.threads)
 
@@ -120,7 +120,7 @@ def main() -> None:
 
     tables = [
         Table(table.name, table.goals, [row for row in table.rows if wanted(table.name, row.name)])
-        for module in (models, operations, composites, attention, graphs)
+        for module in (models, checking, operations, composites, attention, graphs)
         for table in module.tables()
     ]
     memory_rows = [name for name in memory.ROWS if wanted("Peak memory", name)]

@@ -11,6 +11,7 @@
 #include "check/hypotheses.hpp"
 #include "check/real_values.hpp"
 #include "check/regions/substitutes.hpp"
+#include "check/screening.hpp"
 #include "check/tolerance.hpp"
 
 namespace halfulp::checking {
@@ -25,7 +26,11 @@ class Checker {
   std::vector<Judgement> run(const Uncut& uncut) && {
     Claims claims(regions_.claims.size());
     std::iota(claims.begin(), claims.end(), 0);
-    judge(claims, uncut);
+    if (!may_screen(regions_, options_)) {
+      judge(claims, uncut);
+    } else if (!passes_screening(claims, uncut)) {
+      judge(claims, kept_uncut());
+    }
     confirm_zeros();
     if (options_.precision == Precision::fused) demand_fused();
     std::vector<Judgement> judgements;
@@ -48,6 +53,18 @@ class Checker {
       const auto found = uncut_.find(claim);
       return found != uncut_.end() ? std::optional(found->second) : std::nullopt;
     };
+  }
+
+  /// If not, only the uncut references are worth keeping.
+  bool passes_screening(const Claims& claims, const Uncut& uncut) {
+    Trial screening = trial(Effort::quick, uncut);
+    screening.screens = true;
+    screening.fits = false;
+    Sweep screened = sweep(regions_, claims, screening, options_);
+    results_ = std::move(screened.judgements);
+    uncut_ = std::move(screened.uncut);
+    return std::ranges::all_of(results_,
+                               [](const auto& entry) { return entry.second.finding.verdict == Verdict::ok; });
   }
 
   void judge(const Claims& claims, const Uncut& uncut) {

@@ -63,7 +63,8 @@ std::optional<TieFit> follow_ties(const Evidence& evidence, const Tensor& got, T
                      : std::min(tolerance.worst ? tolerance.worst->at(i) : infinity,
                                 sigmas * tolerance.sigma.at(i));
   };
-  const std::optional<TieFit> fit = fit_ties(evidence.estimate, got, evidence.exact, allowed, is_narrow);
+  const std::optional<TieFit> fit =
+      fit_ties(evidence.estimate, evidence.state.arrays.wide(got), evidence.exact, allowed, is_narrow);
   if (!fit || fit->taken.empty()) return fit;
   std::vector<double> centre = tolerance.centre.values();
   for (const auto& [position, value] : fit->taken) centre[position] = static_cast<double>(value);
@@ -85,7 +86,7 @@ class Judge {
  public:
   explicit Judge(const Evidence& evidence)
       : evidence_(evidence),
-        got_(evidence.state.arrays.wide(evidence.got)),
+        got_(evidence.state.arrays.readable(evidence.got)),
         tolerance_(tolerance_of(evidence)),
         frozen_(tolerance_.centre),
         uncut_(evidence.uncut ? evidence.state.arrays.wide(*evidence.uncut) : frozen_) {}
@@ -97,8 +98,7 @@ class Judge {
     } else {
       follow_flips(evidence_, got_, tolerance_, result_);
     }
-    if (evidence_.keeps_errors || (evidence_.storage.precision < 24 && !tolerance_.members.empty()))
-      errors_ = std::make_shared<Errors>();
+    if (evidence_.keeps_errors || may_be_narrow()) errors_ = std::make_shared<Errors>();
     tally_ = tally_of(evidence_, got_, tolerance_, uncut_, errors_.get());
     count_ = static_cast<double>(std::max<std::int64_t>(tally_.counted, 1));
     note_sizes();
@@ -110,11 +110,31 @@ class Judge {
     decide();
     note_worst_element();
     if (ties) add_tie_verdict(*ties, got_, frozen_, finding_);
-    if (is_fault(finding_.verdict)) note_location();
+    if (evidence_.state.screens) {
+      if (!passes_screening()) finding_.verdict = Verdict::inconclusive;
+    } else if (is_fault(finding_.verdict)) {
+      note_location();
+    }
     return std::move(result_);
   }
 
  private:
+  bool may_be_narrow() const { return evidence_.storage.precision < 24 && tolerance_.spread; }
+  /// The size of the error over that of one rounding.
+  double roundings() const { return std::sqrt(tally_.error_squares / tally_.rounding_squares); }
+
+  /// See screening.hpp.
+  bool passes_screening() const {
+    // With fewer, the bound on the freedom would make the pass seem worth less than it is.
+    constexpr double least_freedom = 8;
+    // The f64 reference of k terms is within k^1.5 2^-53 sqrt(Q) of the real sum, and the expected error is
+    // at least u sqrt(Q) / 4. So up to 2^16 terms, an element this far past half an ULP is not that of
+    // `exact`.
+    const double reference_error = 0x1p-27 / evidence_.storage.unit();
+    return finding_.verdict == Verdict::ok && result_.is_narrow && tally_.numbers == got_.size() &&
+           roundings() <= one_rounding && freedom_ >= least_freedom && tally_.past_half_ulp > reference_error;
+  }
+
   void note_sizes() {
     finding_.statistical = evidence_.deep;
     finding_.local_error = tally_.specials > 0 ? infinity : tally_.local.over(tally_.size);
@@ -128,14 +148,11 @@ class Judge {
     result_.numbers = tally_.numbers;
     result_.has_nan = tally_.has_nan;
 
-    if (errors_ && evidence_.storage.precision < 24 && !tolerance_.members.empty()) {
+    if (may_be_narrow()) {
       Norm noise;
-      for (std::size_t m = 0; m < tolerance_.members.size(); ++m) {
-        for (const double x : errors_->member(m)) noise.add(x);
-      }
-      finding_.eager_error =
-          noise.over(tally_.size) / std::sqrt(static_cast<double>(tolerance_.members.size()));
-      result_.is_narrow = finding_.eager_error > least_narrow_error && errors_->expected_squares() > 0;
+      noise.add(doubles_of(*tolerance_.spread));
+      finding_.eager_error = noise.over(tally_.size);
+      result_.is_narrow = finding_.eager_error > least_narrow_error && errors_->expected_squares > 0;
     }
     freedom_ = std::min(count_, tolerance_.freedom);
     by_levels_ =
@@ -164,9 +181,8 @@ class Judge {
   /// Fits the error to the directions that faults take, and then looks for parts that stand out.
   void examine_shape() {
     const NumberFormat& format = evidence_.state.assumptions.stored(evidence_.claim.dtype);
-    const double roundings = std::sqrt(tally_.error_squares / tally_.rounding_squares);
     const bool has_direction =
-        roundings > one_rounding && finding_.rms_z < beyond_imprecision && tally_.specials == 0;
+        roundings() > one_rounding && finding_.rms_z < beyond_imprecision && tally_.specials == 0;
     if (evidence_.steps && has_direction) {
       Suspects suspects = result_suspects(*errors_, format, false);
       const std::optional<Steps> steps = evidence_.steps();
@@ -176,7 +192,8 @@ class Judge {
             static_cast<double>(got_.size()) / static_cast<double>(element_count(evidence_.claim.whole));
         keep_affordable(suspects, steps->work(), share * most_fitting_work);
       }
-      direction_ = fault_among(suspects, evidence_.storage, evidence_.estimate.shrinkage, *errors_);
+      direction_ = fault_among(suspects, evidence_.storage, evidence_.estimate.shrinkage,
+                               steps ? steps->probe() : std::nullopt, *errors_);
       finding_.rms_z = errors_->level_of(errors_->error);
     }
     if (!tally_.all_rounded_right && !evidence_.state.fused)
@@ -187,7 +204,7 @@ class Judge {
         finding_.rms_z *
         std::sqrt(direction_ && direction_->explanation.figure ? 1 - direction_->explanation.share : 1);
     const double level = outliers_.are_found() ? std::min(outliers_.own_level, rest) : rest;
-    const double own_roundings = finding_.rms_z > 0 ? roundings * level / finding_.rms_z : 0;
+    const double own_roundings = finding_.rms_z > 0 ? roundings() * level / finding_.rms_z : 0;
     finding_.precision = own_roundings <= one_rounding ? "fused"
                          : level < 0.5                 ? "between"
                          : level <= limit_             ? "eager"
@@ -217,9 +234,12 @@ class Judge {
       if (by_levels_) return 1.2 * std::max(least, by_flips()) + (is_within_budget() ? own : 0);
       return std::max(retried * least, by_flips());
     }
-    const Elements ones(errors_->error.size(), std::sqrt(mean_square));
+    const double even_squares =
+        sum_over(got_.size(), [size = std::sqrt(mean_square), weight = errors_->weight.data()](
+                                  std::int64_t i) { return (size * weight[i]) * (size * weight[i]); });
     const double by_size =
-        1.1 * limit_ / std::min(errors_->level_of(errors_->centre), errors_->level_of(ones));
+        1.1 * limit_ /
+        std::min(errors_->level_of(errors_->centre), std::sqrt(even_squares / errors_->expected_squares));
     const double excused = 2.1 * (rounded_number * evidence_.storage.unit() + evidence_.estimate.shrinkage);
     return std::max(by_size + excused / std::sqrt(freedom_), excused) + (is_within_budget() ? own : 0);
   }
@@ -330,12 +350,11 @@ class Judge {
     const auto in_ulps = [&](double x) {
       return x == 0 || (tally_.most_used == 0 && std::isnan(x)) ? 0 : std::abs(x) / ulp;
     };
-    finding_.worst = {index_of(at, got_.shape()),
-                      got_.at(at),
-                      centre,
-                      in_ulps(got_.at(at) - centre),
-                      in_ulps(tally_.its_budget),
-                      in_ulps(frozen_.at(at) - uncut_.at(at))};
+    // A tensor that is screened has no true worst case.
+    const double budget = evidence_.state.screens ? z_limit * tolerance_.sigma.at(at) : tally_.its_budget;
+    finding_.worst = {
+        index_of(at, got_.shape()),    got_.at(at),     centre,
+        in_ulps(got_.at(at) - centre), in_ulps(budget), in_ulps(frozen_.at(at) - uncut_.at(at))};
   }
 
   void note_location() {
@@ -402,8 +421,8 @@ Judgement measure_exact(const Arrays& arrays, const Tensor& got, const std::opti
   result.numbers = got.size();
   if (!is_floating(got.dtype()) || got.size() == 0) return result;
   finding.histogram = {got.size()};
-  const Tensor wide = arrays.wide(got);
-  const BlockReader values(wide), references(uncut ? arrays.wide(*uncut) : wide);
+  const Tensor given = arrays.readable(got);
+  const BlockReader values(given), references(uncut ? arrays.readable(*uncut) : given);
   struct Part {
     Norm size, error;
     std::int64_t specials = 0;
@@ -411,19 +430,20 @@ Judgement measure_exact(const Arrays& arrays, const Tensor& got, const std::opti
   };
   std::vector<Part> parts((got.size() + block_size - 1) / block_size);
   for_blocks(got.size(), [&](std::int64_t first, std::int64_t count) {
-    Block spare_x, spare_y;
+    Block spare_x, spare_y, sizes, errors;
     const double *x = values.read(first, count, spare_x), *y = references.read(first, count, spare_y);
-    Part part;
-    for (std::int64_t i = 0; i < count; ++i) {
-      if (std::isfinite(x[i] - y[i])) {
-        part.size.add(x[i]);
-        part.error.add(x[i] - y[i]);
-      } else if (!std::isfinite(x[i])) {
-        ++part.specials;
-        part.has_nan = part.has_nan || std::isnan(x[i]);
-      }
-    }
-    parts[first / block_size] = part;
+    Part& part = parts[first / block_size];
+    on_vectors([&] {
+      for_lanes(count, [&, x, y](std::int64_t i) {
+        const double size = x[i], error = size - y[i];
+        sizes[i] = std::abs(error) < infinity ? size : 0;
+        errors[i] = std::abs(error) < infinity ? error : 0;
+      });
+      part.specials = count_of(count, [x](std::int64_t i) { return !(std::abs(x[i]) < infinity); });
+    });
+    part.has_nan = part.specials > 0 && std::any_of(x, x + count, [](double a) { return std::isnan(a); });
+    part.size.add(std::span(sizes).first(count));
+    part.error.add(std::span(errors).first(count));
   });
   Norm size, error;
   for (const Part& part : parts) {

@@ -36,8 +36,12 @@ class Sweeper {
         claims_(claims),
         trial_(trial),
         options_(options),
-        state_{Arrays(options.execution.kernels), trial.assumptions, trial.effort, trial.fused,
-               trial.midpoints},
+        state_{Arrays(options.execution.kernels),
+               trial.assumptions,
+               trial.effort,
+               trial.fused,
+               trial.midpoints,
+               trial.screens},
         evaluator_(Exact{}, {.kernels = options.execution.kernels}),
         needs_(graph_.size()),
         lanes_(graph_.size()) {
@@ -48,6 +52,7 @@ class Sweeper {
 
   Sweep run() && {
     const std::map<NodeId, Tensor> ideal = ideal_values();
+    if (judge_if_exact()) return std::move(result_);
     auto claim = claims_.begin();
     for (const auto& [id, released] : order_) {
       if (options_.execution.progress) options_.execution.progress(id, graph_.size());
@@ -57,8 +62,7 @@ class Sweeper {
       const Lanes here = lanes_[id] = compute(id, supplied);
       for (const NodeId unused : released) lanes_[unused] = {};
       const auto precise = ideal.find(id);
-      for (const Supplied& one : supplied)
-        judge(here, one, precise != ideal.end() ? std::optional(precise->second) : std::nullopt);
+      judge(here, supplied, precise != ideal.end() ? std::optional(precise->second) : std::nullopt);
     }
     result_.untracked_flips = state_.untracked_flips;
     return std::move(result_);
@@ -92,12 +96,60 @@ class Sweeper {
     return Steps::of(regions_, id, options_);
   }
 
-  void judge(const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal) {
-    const std::optional<Tensor> uncut = trial_.uncut ? trial_.uncut(one.claim) : std::nullopt;
-    const Judgement& made = result_.judgements[one.claim] = judgement_of(here, one, ideal, uncut);
-    if (uncut && (is_fault(made.finding.verdict) || made.midpoints > trial_.midpoints ||
-                  options_.precision == Precision::fused))
-      result_.uncut.emplace(one.claim, *uncut);
+  /// An intermediate with the bits of `exact` needs no budget. A result is told what its pass is worth.
+  bool may_lack_budget(std::size_t position) const {
+    const TileClaim& claim = regions_.claims[position];
+    return !claim.is_output && !claim.is_gradient && !trial_.fused && !trial_.for_diagnosis &&
+           !trial_.screens;
+  }
+  bool needs_budget(const std::vector<Supplied>& supplied, const Tensor& exact) const {
+    return supplied.empty() || !std::ranges::all_of(supplied, [&](const Supplied& one) {
+             return may_lack_budget(one.claim) && identical(one.got, exact);
+           });
+  }
+
+  /// Where all the claims are of one node, `exact` goes first, since it may spare the budgets of the whole
+  /// region.
+  bool judge_if_exact() {
+    const NodeId last = order_.back().node;
+    if (node_of(claims_.front()) != last || order_.size() == 1 ||
+        !std::ranges::all_of(claims_, [&](std::size_t claim) { return may_lack_budget(claim); }))
+      return false;
+    for (const auto& [id, released] : order_) {
+      if (options_.execution.progress) options_.execution.progress(0, graph_.size());
+      try {
+        if (needs_[id].exact)
+          lanes_[id].exact = graph_.node(id).operation ? exact_value(id) : regions_.leaf_value(id);
+      } catch (const Error&) {
+        return false;  // the sweep meets it again, and knows whose it is
+      }
+      if (id == last) known_exact_ = lanes_[id].exact;
+      for (const NodeId unused : released) lanes_[unused] = {};
+    }
+    std::vector<Supplied> supplied;
+    for (const std::size_t claim : claims_) supplied.push_back({claim, regions_.supplied[claim]()});
+    if (needs_budget(supplied, *known_exact_)) {
+      for (Needs& needs : needs_) needs.exact = false;
+      return false;
+    }
+    judge({.exact = known_exact_}, supplied, std::nullopt);
+    return true;
+  }
+
+  void judge(const Lanes& here, const std::vector<Supplied>& supplied, const std::optional<Tensor>& ideal) {
+    for (auto one = supplied.begin(); one != supplied.end(); ++one) {
+      const std::optional<Tensor> uncut = trial_.uncut ? trial_.uncut(one->claim) : std::nullopt;
+      // A module often gives the very tensor that its last submodule gave.
+      const auto twin = std::find_if(supplied.begin(), one, [&](const Supplied& other) {
+        const TileClaim &a = regions_.claims[one->claim], &b = regions_.claims[other.claim];
+        return a.dtype == b.dtype && a.is_gradient == b.is_gradient && identical(one->got, other.got);
+      });
+      const Judgement& made = result_.judgements[one->claim] =
+          twin != one ? result_.judgements.at(twin->claim) : judgement_of(here, *one, ideal, uncut);
+      if (uncut && (is_fault(made.finding.verdict) || made.midpoints > trial_.midpoints || trial_.screens ||
+                    options_.precision == Precision::fused))
+        result_.uncut.emplace(one->claim, *uncut);
+    }
   }
 
   Judgement judgement_of(const Lanes& here, const Supplied& one, const std::optional<Tensor>& ideal,
@@ -122,6 +174,7 @@ class Sweeper {
       const bool deep = is_deep(claim);
       Needs& needs = needs_[claim.node];
       needs = {true, !deep, needs.members || deep || trial_.effort != Effort::quick || is_narrow(claim)};
+      if (trial_.screens) needs = {.bounds = true};
       roots[claim.node] = true;
     }
     order_ = schedule(roots, std::vector<bool>(graph_.size()),
@@ -134,7 +187,7 @@ class Sweeper {
         needs_[operand].members |= needs.members;
       }
     }
-    state_.members = regions_.is_small ? 16 : 8;
+    state_.members = regions_.is_small ? most_members : most_members / 2;
   }
 
   std::map<NodeId, Tensor> ideal_values() const {
@@ -189,8 +242,10 @@ class Sweeper {
     const Node& node = graph_.node(id);
     if (!node.operation) {
       const Tensor value = regions_.leaves[id]();
-      return {as_read(id, value), state_.arrays.converted(value, node.type.dtype),
-              regions_.facts[id].cut.has_value()};
+      const Tensor held = state_.arrays.converted(value, node.type.dtype);
+      // If the dump has more digits than the dtype, the reference tells nothing of `exact`.
+      if (trial_.screens && !identical(state_.arrays.converted(held, value.dtype()), value)) return {};
+      return {as_read(id, value), held, regions_.facts[id].cut.has_value()};
     }
     Lanes here;
     std::vector<Estimate> estimates;
@@ -201,14 +256,11 @@ class Sweeper {
     }
     try {
       if (needs_[id].exact) here.exact = exact_value(id);
-      // An intermediate with the bits of `exact` needs no budget. A result is told what its pass is worth.
-      const auto is_exact = [&](const Supplied& one) {
-        const TileClaim& claim = regions_.claims[one.claim];
-        return !claim.is_output && !claim.is_gradient && !trial_.fused && !trial_.for_diagnosis &&
-               identical(one.got, *here.exact);
-      };
-      if (supplied.empty() || !std::ranges::all_of(supplied, is_exact))
+      if (id == order_.back().node && known_exact_) here.exact = known_exact_;
+      if (!here.exact || needs_budget(supplied, *here.exact))
         here.estimate = propagate(context_of(id, 0), graph_, node, regions_.facts[id].role, estimates);
+      // Rounded, that is `exact` but near a tie. A screening passes only what differs from it elsewhere.
+      if (trial_.screens && !supplied.empty()) here.exact = here.estimate->value;
     } catch (Error& error) {
       // An index out of range may be the backend's doing, and is then found at its own tensor.
       if (!here.follows_cut || dynamic_cast<const ValueError*>(&error) == nullptr) {
@@ -240,6 +292,8 @@ class Sweeper {
   std::vector<ScheduledStep> order_;
   std::vector<Needs> needs_;
   std::vector<Lanes> lanes_;
+  /// Of the last node, if `judge_if_exact` has computed it.
+  std::optional<Tensor> known_exact_;
   std::string unusable_;
   std::size_t fitted_nodes_ = 0;
   Sweep result_;

@@ -21,6 +21,7 @@ struct Trial {
   /// As in `SweepState`.
   bool fused = false;
   Midpoints midpoints = Midpoints::as_branches;
+  bool screens = false;
   /// Whether to fit the errors of narrow tensors to the directions of faults.
   bool fits = true;
   /// Keeps the errors as they are, with nothing fitted.

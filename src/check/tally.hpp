@@ -18,6 +18,7 @@ class Norm {
       large_ += (x * 0x1p-600) * (x * 0x1p-600);
     }
   }
+  [[gnu::noinline]] void add(std::span<const double> values);
   void add(const Norm& other) {
     plain_ += other.plain_;
     large_ += other.large_;
@@ -38,6 +39,8 @@ struct Tally {
   /// reference, of the uncut reference, of one, and of one rounding of the reference.
   double error_squares = 0, value_squares = 0, uncut_squares = 0, unit_squares = 0, rounding_squares = 0;
   Norm size, local, inherited, total, one_rounding;
+  /// The most by which an error exceeds half an ULP, in units of the expected error.
+  double past_half_ulp = 0;
   double largest_value = 0, largest_error = 0;
   std::array<std::int64_t, 24> histogram{};
   /// The element that takes the largest share of its budget.
@@ -48,7 +51,7 @@ struct Tally {
   void note(double used, double budget, std::int64_t position);
 };
 
-/// `got` and `uncut` are f64. Fills in `errors` too, unless it is null.
+/// `BlockReader` takes `got` and `uncut`. Fills in `errors` too, unless it is null.
 Tally tally_of(const Evidence& evidence, const Tensor& got, const Tolerance& tolerance, const Tensor& uncut,
                Errors* errors);
 

@@ -8,22 +8,60 @@
 namespace halfulp::checking {
 namespace {
 
+/// An estimate of degrees of freedom is rough, and to take too few costs little.
+double cautious(double freedom) { return freedom > 0 ? std::max(1.0, freedom / 4) : infinity; }
+
 /// The members' mean squares scatter as chi-squared does with this many degrees of freedom.
 double freedom_of(const std::vector<Tensor>& members, const Tensor& sigma) {
+  const std::vector<BlockReader> readers(members.begin(), members.end());
+  std::vector<std::array<double, most_members>> parts(parts_in(sigma.size()));
+  for_parts(sigma.size(), [&](std::int64_t begin, std::int64_t size) {
+    Block spare, weights;
+    on_vectors([&] {
+      for (std::int64_t first = begin; first < begin + size; first += block_size) {
+        const std::int64_t count = std::min(block_size, begin + size - first);
+        double* weight = weights.data();
+        for_lanes(count, [weight, of = &doubles_of(sigma)[first]](std::int64_t i) {
+          weight[i] = 1 / std::max(+of[i], 0x1p-1022);
+        });
+        for (std::size_t m = 0; m < readers.size(); ++m) {
+          parts[begin / part_size][m] +=
+              sum_of(count, [weight, x = readers[m].read(first, count, spare)](std::int64_t i) {
+                const double z = x[i] * weight[i];
+                return std::abs(z) < infinity ? z * z : 0;
+              });
+        }
+      }
+    });
+  });
   double sum = 0, squares = 0;
-  for (const Tensor& member : members) {
+  for (std::size_t m = 0; m < members.size(); ++m) {
     double total = 0;
-    for (std::int64_t i = 0; i < sigma.size(); ++i) {
-      const double z = elements_of<double>(member)[i] / elements_of<double>(sigma)[i];
-      total += std::isfinite(z) ? z * z : 0;
-    }
+    for (const auto& part : parts) total += part[m];
     sum += total;
     squares += total * total;
   }
   const auto count = static_cast<double>(members.size());
-  const double freedom = 2 * sum * sum / (count * squares - sum * sum);
-  // The estimate is rough, and to take too few costs little.
-  return freedom > 0 ? std::max(1.0, freedom / 4) : infinity;
+  return cautious(2 * sum * sum / (count * squares - sum * sum));
+}
+
+/// The same with no members, for a product whose first factor has independent errors. At worst each row errs
+/// as one number does, and so do all the rows that are equal, which their sums tell.
+double freedom_of_rows(const Tensor& centre, const Tensor& spread, const Tensor& sigma) {
+  const std::int64_t columns = centre.shape().back();
+  std::map<std::uint64_t, double> by_sum;
+  for (std::int64_t first = 0; first < centre.size(); first += columns) {
+    on_vectors([&] {
+      const double sum = sum_of(columns, [y = &doubles_of(centre)[first]](std::int64_t i) { return y[i]; });
+      by_sum[std::bit_cast<std::uint64_t>(sum)] +=
+          sum_of(columns, [x = &doubles_of(spread)[first], by = &doubles_of(sigma)[first]](std::int64_t i) {
+            return (x[i] / by[i]) * (x[i] / by[i]);
+          });
+    });
+  }
+  double sum = 0, squares = 0;
+  for (const auto& [row, total] : by_sum) sum += total, squares += total * total;
+  return squares > 0 ? cautious(sum * sum / squares) : 1;
 }
 
 /// The spread of each element, raised to what is typical of its kind: of the elements that depend on a level
@@ -136,16 +174,22 @@ Tolerance tolerance_of(const Evidence& evidence) {
   tolerance.members = members_of(evidence.state, estimate);
   tolerance.doubt = estimate.deviation(evidence.state.doubt());
   if (!evidence.deep) tolerance.worst = estimate.worst ? *estimate.worst : zeros(shape);
-  if (evidence.deep || !tolerance.members.empty()) {
+  const bool screens = evidence.state.screens;
+  if (evidence.deep || screens || !tolerance.members.empty()) {
     // A few members tell little of one element, so none is held to less than is typical of the tensor.
-    const Tensor spread = spread_of(tolerance.members, shape);
+    const Tensor spread = screens ? tolerance.sigma.contiguous() : spread_of(tolerance.members, shape);
+    if (screens || !tolerance.members.empty()) tolerance.spread = spread;
     const double negligible = precision.precision < 24 ? 0 : 0x1p16 * underflow(precision);
     const auto raised = [floor = typical_sigma(spread, negligible)](double x) { return std::max(x, floor); };
     const Tensor floored = evidence.state.midpoints == Midpoints::noise && tolerance.doubt
                                ? floored_by_kind(evidence, spread, negligible, tolerance)
                                : arrays.each(spread, raised).contiguous();
     const bool by_members = evidence.deep || evidence.storage.precision < 24;
-    if (by_members) tolerance.freedom = freedom_of(tolerance.members, floored);
+    if (screens) {
+      tolerance.freedom = freedom_of_rows(tolerance.centre.contiguous(), spread, floored);
+    } else if (by_members) {
+      tolerance.freedom = freedom_of(tolerance.members, floored);
+    }
     // The members see errors that move together, which the bounds take to be independent.
     const bool has_narrow_result =
         !evidence.deep && evidence.state.assumptions.stored(evidence.claim.dtype).precision < 24;

@@ -9,12 +9,14 @@ namespace halfulp::checking {
 
 inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
-/// What the elements are held against. All are f64.
+/// What the elements are held against. All but the members are f64.
 struct Tolerance {
   Tensor centre;
   std::optional<Tensor> worst;  ///< empty in a deep region
   Tensor sigma;
+  /// As in `Errors`.
   std::vector<Tensor> members;
+  std::optional<Tensor> spread;
   std::optional<Tensor> doubt;
   double freedom = infinity;  ///< how many independent errors the tensor has, if fewer than its elements
   /// Nearly every element depends on levels that count as noise.

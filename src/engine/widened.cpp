@@ -38,7 +38,13 @@ Tensor evaluate_widened(const Primitive& primitive, std::span<const Tensor> oper
   if (only_moves(primitive) && std::ranges::all_of(operands, is_unwidened))
     return kernels::evaluate(primitive, operands, result, context);
   std::vector<Tensor> wide;
-  for (const Tensor& operand : operands) wide.push_back(in_f64(operand, context));
+  for (const Tensor& operand : operands) {
+    // The quick kernel widens a weight as it packs it, which spares a copy.
+    const bool is_packed = wide.size() == 1 && std::holds_alternative<MatMul>(primitive) && context.fast &&
+                           context.kernels != Kernels::spec && element_count(result.shape) > 0 &&
+                           operand.size() > 0;
+    wide.push_back(is_packed ? operand : in_f64(operand, context));
+  }
   const auto* cast = std::get_if<Cast>(&primitive);
   if (cast == nullptr) return kernels::evaluate(primitive, wide, widened(result), context);
   if (cast->mode != Cast::Mode::carrying || !is_floating(cast->dtype))

@@ -17,10 +17,35 @@
 namespace halfulp::checking {
 
 inline constexpr std::int64_t block_size = 256;
-using Block = std::array<double, block_size>;
+struct alignas(64) Block : std::array<double, block_size> {};
 
 /// Calls `visit(first, count)` on runs of at most `block_size` that cover [0, size), in parallel.
 void for_blocks(std::int64_t size, const std::function<void(std::int64_t first, std::int64_t count)>& visit);
+
+/// Totals are made over parts of this size, and added in order, so that the threads change nothing.
+inline constexpr std::int64_t part_size = 32 * block_size;
+constexpr std::int64_t parts_in(std::int64_t size) { return (size + part_size - 1) / part_size; }
+/// As `for_blocks`, on those parts.
+void for_parts(std::int64_t size, const std::function<void(std::int64_t first, std::int64_t count)>& visit);
+/// The sum of what `of_part` gives for each.
+double sum_of_parts(std::int64_t size,
+                    const std::function<double(std::int64_t first, std::int64_t count)>& of_part);
+
+/// `for_lanes` and `sum_of` for a whole array: on vectors, and in parallel.
+template <class Visit>
+void for_elements(std::int64_t size, const Visit& visit) {
+  for_parts(size, [&](std::int64_t first, std::int64_t count) {
+    on_vectors([&] { for_lanes(count, [first, visit](std::int64_t i) { visit(first + i); }); });
+  });
+}
+template <class Term>
+double sum_over(std::int64_t size, const Term& term) {
+  return sum_of_parts(size, [&](std::int64_t first, std::int64_t count) {
+    double sum = 0;
+    on_vectors([&] { sum = sum_of(count, [first, term](std::int64_t i) { return term(first + i); }); });
+    return sum;
+  });
+}
 
 class Arrays {
  public:
@@ -34,6 +59,8 @@ class Arrays {
   /// What only repeats elements is converted once.
   Tensor converted(const Tensor& x, DType dtype) const;
   Tensor wide(const Tensor& x) const { return converted(x, f64); }
+  /// In a dtype that `BlockReader` takes.
+  Tensor readable(const Tensor& x) const;
 
   /// `function` of each element, in f64.
   template <class Function>
@@ -52,8 +79,12 @@ class Arrays {
 };
 
 inline Tensor zeros(const Shape& shape) { return Tensor::filled({f64, shape}, 0); }
+/// The elements of a contiguous f64 tensor.
+inline std::span<const double> doubles_of(const Tensor& x) {
+  return {elements_of<double>(x), static_cast<std::size_t>(x.size())};
+}
 
-/// Reads an f64 tensor of any strides, a block at a time. With no tensor it reads zeros.
+/// Reads an f64, f32 or bf16 tensor of any strides, a block at a time. With no tensor it reads zeros.
 class BlockReader {
  public:
   BlockReader() = default;
@@ -62,9 +93,16 @@ class BlockReader {
   explicit operator bool() const { return tensor_.has_value(); }
   /// The elements from `first` on, in place or in `spare`.
   const double* read(std::int64_t first, std::int64_t count, Block& spare) const;
+  /// Of any length.
+  void copy(std::int64_t first, std::int64_t count, double* to) const;
 
  private:
+  template <class Element>
+  void widen(std::int64_t first, std::int64_t count, double* to) const;
+
   std::optional<Tensor> tensor_;
+  const std::byte* data_ = nullptr;
+  DType dtype_ = f64;
   std::optional<StridedWalk<1>> walk_;  // empty if the tensor is contiguous
 };
 
@@ -77,7 +115,7 @@ Tensor Arrays::each(const Tensor& x, const Function& function) const {
 
 template <class Function>
 Tensor Arrays::each(const Tensor& a, const Tensor& b, const Function& function) const {
-  const BlockReader left(wide(a)), right(wide(b));
+  const BlockReader left(readable(a)), right(readable(b));
   TensorBuffer result({f64, a.shape()});
   for_blocks(result.size(), [&](std::int64_t first, std::int64_t count) {
     Block spare_a, spare_b;

@@ -262,7 +262,7 @@ void add_effects(const Step& step, const Tensor& taken, const std::vector<Altern
                  const Effect& evaluate, Estimate& result) {
   const Tensor base = result.value;
   // A jump within the errors that the result has anyway is the corner of a continuous function.
-  const Tensor reach = reach_of(step, result);
+  const Tensor reach = reach_of(result);
   const Effect jump_of = [&](const Tensor& discrete, std::optional<int> channel) {
     return step.arrays().each(
         step.arrays().added(evaluate(discrete, channel), base, -1), reach,

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numbers>
 
 #include "check/budget/quantiser.hpp"
 #include "tensor/tiles/box.hpp"
@@ -15,7 +16,7 @@ namespace {
 Estimate with_gaps(const Step& step, const primitive::Cast& cast) {
   const Arrays& arrays = step.arrays();
   const Estimate& x = step.operands[0];
-  const Tensor reach = reach_of(step, x);
+  const Tensor reach = reach_of(x);
   const auto level = [&](double side) {
     return arrays.wide(step.reference({arrays.added(x.value, reach, side)}));
   };
@@ -42,27 +43,37 @@ Estimate with_gaps(const Step& step, const primitive::Cast& cast) {
 void vary_by_position(Tile& tile, const Shape& whole, const Box& box) {
   constexpr std::int64_t kinds = 509;  // a prime, so that no axis repeats them
   for (std::int64_t i = 0; i < tile.count;) {
-    std::int64_t position = box.position_in(whole, tile.first + i);
+    const std::int64_t position = box.position_in(whole, tile.first + i);
     const std::int64_t run =
         box.shape == whole ? tile.count : box.shape.back() - (tile.first + i) % box.shape.back();
-    for (const std::int64_t end = std::min(tile.count, i + run); i < end; ++i, ++position)
-      tile.local_sigma[i] *= 1 + 0x1p-15 * static_cast<double>(position % kinds);
+    const std::int64_t kind = position % kinds, count = std::min({run, tile.count - i, kinds - kind});
+    for_lanes(count, [kind, sigma = &tile.local_sigma[i]](std::int64_t j) {
+      sigma[j] *= 1 + 0x1p-15 * static_cast<int>(kind + j);
+    });
+    i += count;
   }
 }
 
 Estimate with_rounding(const StepContext& context, const Estimate& x, const NumberFormat& precision,
                        const std::function<void(Tile&)>& vary) {
   if (!context.carries()) return x;
-  const BlockReader values(context.arrays().wide(x.value));
+  const BlockReader values(context.arrays().readable(x.value));
   const double scale = context.assumptions().truncates() ? 1 : 0.5;
   return with_local(context, x, [&](Tile& tile) {
     Block spare;
     const double* y = values.read(tile.first, tile.count, spare);
-    for (std::int64_t i = 0; i < tile.count; ++i) {
-      const double reach = std::abs(y[i]) + (context.bounds ? tile.worst[i] : 0);
-      tile.local_worst[i] = reach == 0 ? 0 : scale * precision.ulp(reach);
-      tile.local_sigma[i] = y[i] == 0 ? 0 : scale * precision.ulp(y[i]) / std::sqrt(3.0);
-    }
+    double *worst = tile.local_worst.data(), *sigma = tile.local_sigma.data();
+    on_vectors([&] {
+      for_lanes(tile.count, [=, format = precision](std::int64_t i) {
+        const double size = scale * format.ulp(y[i]) / std::numbers::sqrt3;
+        sigma[i] = y[i] == 0 ? 0 : size;
+      });
+      if (!context.bounds) return;
+      for_lanes(tile.count, [=, format = precision, inherited = tile.worst](std::int64_t i) {
+        const double reach = std::abs(y[i]) + inherited[i], size = scale * format.ulp(reach);
+        worst[i] = reach == 0 ? 0 : size;
+      });
+    });
     if (vary) vary(tile);
   });
 }

@@ -53,11 +53,12 @@ Estimate with_other_formulas(const StepContext& context, const Estimate& result)
   return with_local(context, result, [&](Tile& tile) {
     Block spare;
     const double* y = values.read(tile.first, tile.count, spare);
-    for (std::int64_t i = 0; i < tile.count; ++i) {
-      const double size = std::abs(y[i]), tiny = size != 0 ? least : 0;
-      tile.local_worst[i] = 4 * stored_unit * size + tiny + (context.bounds ? tile.worst[i] : 0);
-      tile.local_sigma[i] = unit / 2 * size + tiny;
-    }
+    const auto tiny = [=](std::int64_t i) { return y[i] != 0 ? least : 0; };
+    for_lanes(tile.count, [=, sigma = tile.local_sigma.data()](std::int64_t i) {
+      sigma[i] = unit / 2 * std::abs(y[i]) + tiny(i);
+    });
+    for (std::int64_t i = 0; context.bounds && i < tile.count; ++i)
+      tile.local_worst[i] = 4 * stored_unit * std::abs(y[i]) + tiny(i) + tile.worst[i];
   });
 }
 

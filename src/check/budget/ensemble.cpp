@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 namespace halfulp::checking {
 
@@ -16,42 +17,50 @@ std::vector<Tensor> members_of(const SweepState& state, const Estimate& x) {
 Tensor spread_of(const std::vector<Tensor>& members, const Shape& shape) {
   TensorBuffer sigma({f64, shape});
   const double share = members.empty() ? 0 : 1 / static_cast<double>(members.size());
+  const std::vector<BlockReader> readers(members.begin(), members.end());
   for_blocks(sigma.size(), [&](std::int64_t first, std::int64_t count) {
-    for (std::int64_t i = first; i < first + count; ++i) {
-      double squares = 0, largest = 0;
-      for (const Tensor& member : members) {
-        const double x = elements_of<double>(member)[i];
-        squares += x * x;
-        largest = std::max(largest, std::abs(x));
+    Block spare, squares{}, largest{};
+    double* out = sigma.data<double>() + first;
+    on_vectors([&] {
+      for (const BlockReader& member : readers) {
+        const double* x = member.read(first, count, spare);
+        for_lanes(count, [&, x](std::int64_t i) {
+          squares[i] += x[i] * x[i];
+          largest[i] = std::max(+largest[i], std::abs(x[i]));
+        });
       }
-      sigma.data<double>()[i] = std::isnormal(squares) ? std::sqrt(squares * share) : largest;
-    }
+      for_lanes(count, [&, out, share](std::int64_t i) {
+        const double root = std::sqrt(squares[i] * share), most = largest[i];
+        out[i] = ((squares[i] >= 0x1p-1022) & (squares[i] < HUGE_VAL)) ? root : most;
+      });
+    });
   });
   return std::move(sigma).finish();
 }
 
-double typical_sigma(const Tensor& sigma, double negligible) {
-  constexpr int exponents = 2048, span = 8;
-  std::vector<std::int64_t> counts(exponents);
-  std::vector<double> mantissas(exponents);
-  std::int64_t total = 0;
-  for (const double x : std::span(elements_of<double>(sigma), sigma.size())) {
-    if (!(x > negligible) || std::isinf(x)) continue;
-    const auto bits = std::bit_cast<std::uint64_t>(x);
-    const auto mantissa = std::bit_cast<double>((bits & 0x000f'ffff'ffff'ffffU) | 0x3ff0'0000'0000'0000U);
-    ++counts[bits >> 52];
-    mantissas[bits >> 52] += mantissa * mantissa;
-    ++total;
-  }
+double typical_sigma(std::span<const double> sigma, double negligible) {
+  constexpr int exponents = 2048, span = 8, ways = 4;
+  // Neighbours mostly have one exponent, and would wait for each other at one counter. Infinity's takes all
+  // that is left out.
+  std::vector<std::array<std::int64_t, ways>> counts(exponents);
+  for (std::size_t i = 0; i < sigma.size(); ++i)
+    ++counts[std::bit_cast<std::uint64_t>(sigma[i] > negligible ? sigma[i] : HUGE_VAL) >> 52][i % ways];
+  const auto count_at = [&](int exponent) {
+    return std::accumulate(counts[exponent].begin(), counts[exponent].end(), std::int64_t{0});
+  };
+  const std::int64_t total = std::ssize(sigma) - count_at(exponents - 1);
   if (total == 0) return 0;
   int median = 0;
-  for (std::int64_t below = counts[0]; 2 * below < total; below += counts[median]) ++median;
-  double squares = 0, kept = 0;
-  for (int exponent = 0; exponent < std::min(exponents, median + span); ++exponent) {
-    squares += std::ldexp(mantissas[exponent], 2 * (exponent - median));
-    kept += static_cast<double>(counts[exponent]);
-  }
-  return std::ldexp(std::sqrt(squares / kept), median - 1023);
+  std::int64_t kept = count_at(0);
+  while (2 * kept < total) kept += count_at(++median);
+  const int end = std::min(exponents - 1, median + span);
+  for (int exponent = median + 1; exponent < end; ++exponent) kept += count_at(exponent);
+  const double scale = std::ldexp(1.0, 1023 - median), limit = std::ldexp(1.0, end - 1023);
+  const double squares = sum_over(std::ssize(sigma), [=, x = sigma.data()](std::int64_t i) {
+    const double scaled = (((x[i] > negligible) & (x[i] < limit)) ? x[i] : 0.0) * scale;
+    return scaled * scaled;
+  });
+  return std::ldexp(std::sqrt(squares / static_cast<double>(kept)), median - 1023);
 }
 
 Tensor honest_reach(const StepContext& context, const Estimate& x, double sigmas) {

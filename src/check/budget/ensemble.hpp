@@ -16,7 +16,10 @@ std::vector<Tensor> members_of(const SweepState& state, const Estimate& x);
 /// The root mean square of each element over the members.
 Tensor spread_of(const std::vector<Tensor>& members, const Shape& shape);
 /// The root mean square of the expected errors, leaving out those of another order, as at a mask.
-double typical_sigma(const Tensor& sigma, double negligible);
+double typical_sigma(std::span<const double> sigma, double negligible);
+inline double typical_sigma(const Tensor& sigma, double negligible) {
+  return typical_sigma(doubles_of(sigma), negligible);
+}
 
 /// How far an honest backend may be from `x`: as far as would pass if `x` were supplied, or without a worst
 /// case `sigmas` times the spread. To that come the flips that its candidates do not list.

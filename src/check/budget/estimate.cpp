@@ -68,6 +68,16 @@ void clear_where_not_finite(const Tile& tile, const double* y) {
   }
 }
 
+/// As in f64, an overflow leaves no error. Noise that would be subnormal, and so slow, is the least normal
+/// number.
+void store_narrow(const double* from, std::int64_t count, float* to) {
+  constexpr double least = std::numeric_limits<float>::min(), most = std::numeric_limits<float>::max();
+  for_lanes(count, [=](std::int64_t i) {
+    const double size = std::abs(from[i]), kept = std::copysign(size < least ? least : size, from[i]);
+    to[i] = static_cast<float>(((size != 0) & (size <= most)) ? kept : 0.0);
+  });
+}
+
 bool any_nonzero(const double* values, std::int64_t count) {
   return std::any_of(values, values + count, [](double x) { return x != 0; });
 }
@@ -88,6 +98,16 @@ Estimate Estimate::given(const Tensor& value) {
 const NumberFormat& StepContext::stored() const {
   const NumberFormat& kept = rounds_to_storage || !is_narrow() ? storage() : format_of(f32);
   return in_recipe && working().precision < kept.precision ? working() : kept;
+}
+
+bool StepContext::errors_fit_f32() const {
+  return is_narrow() && state->effort == Effort::quick && state->midpoints == Midpoints::as_branches;
+}
+
+DType StepContext::member_dtype(std::int64_t size) const {
+  // Time goes into moving the members through memory, unless they all stay in a core's cache.
+  constexpr std::int64_t most_cached = 4096;
+  return errors_fit_f32() && size > most_cached ? f32 : f64;
 }
 
 std::optional<Tensor> Estimate::deviation(int channel) const {
@@ -148,22 +168,39 @@ Tensor Step::apply_to(const std::function<std::optional<Tensor>(const Estimate&)
   return apply(tensors);
 }
 
+Tensor Step::carried(int channel) const {
+  std::vector<Tensor> tensors = values();
+  for (std::size_t i = 0; i < tensors.size(); ++i) {
+    if (!is_floating(tensors[i].dtype())) continue;
+    const std::optional<Tensor> by = operands[i].deviation(channel);
+    if (by && by->dtype() != f32) return apply_to([&](const Estimate& x) { return x.deviation(channel); });
+    tensors[i] = by ? *by : Tensor::filled({f32, tensors[i].shape()}, 0);
+  }
+  return arrays().exactly(primitive, tensors, {f32, type.shape});
+}
+
 Estimate assemble(const StepContext& context, Tensor value, const std::vector<int>& channels,
                   const std::function<void(Tile&)>& fill) {
   if (!context.carries()) return {std::move(value)};
-  const BlockReader values(context.arrays().wide(value));
-  std::vector<TensorBuffer> buffers;
+  const BlockReader values(context.arrays().readable(value));
   const std::size_t wanted = channels.size() + (context.bounds ? 2 : 0);
+  // The members' channels come first. Those in f32 are worked out in blocks of f64.
+  const std::size_t narrow =
+      context.members && context.member_dtype(value.size()) == f32 ? context.state->members : 0;
+  std::vector<TensorBuffer> buffers;
   buffers.reserve(wanted);
-  while (buffers.size() < wanted) buffers.emplace_back(TensorType{f64, value.shape()});
+  while (buffers.size() < wanted)
+    buffers.emplace_back(TensorType{buffers.size() < narrow ? f32 : f64, value.shape()});
 
   const auto is_flip = [&](std::size_t i) {
     return i < channels.size() && channels[i] >= context.state->members;
   };
   std::atomic<bool> noisy = false;
   for_blocks(value.size(), [&](std::int64_t first, std::int64_t count) {
+    std::array<Block, most_members> wide;
     boost::container::small_vector<double*, 20> outputs;
-    for (const TensorBuffer& buffer : buffers) outputs.push_back(buffer.data<double>() + first);
+    for (std::size_t i = 0; i < wanted; ++i)
+      outputs.push_back(i < narrow ? wide[i].data() : buffers[i].data<double>() + first);
     Tile tile;
     tile.first = first;
     tile.count = count;
@@ -178,6 +215,8 @@ Estimate assemble(const StepContext& context, Tensor value, const std::vector<in
       if (context.bounds) add_bounds(tile);
       if (context.members) add_noise(tile, y, context.salt, context.state->members);
       clear_where_not_finite(tile, y);
+      for (std::size_t i = 0; i < narrow; ++i)
+        store_narrow(outputs[i], count, buffers[i].data<float>() + first);
     });
     for (std::size_t flip = context.state->members; flip < channels.size(); ++flip) {
       std::replace_if(outputs[flip], outputs[flip] + count, [](double x) { return !std::isfinite(x); }, 0.0);
@@ -207,10 +246,7 @@ Estimate with_local(const StepContext& context, const Estimate& inherited,
   deviations.reserve(channels.size());
   for (const int channel : channels) deviations.emplace_back(inherited.deviation(channel));
   Estimate result = assemble(context, inherited.value, channels, [&](Tile& tile) {
-    Block spare;
-    const auto copy = [&](const BlockReader& from, double* to) {
-      std::copy_n(from.read(tile.first, tile.count, spare), tile.count, to);
-    };
+    const auto copy = [&](const BlockReader& from, double* to) { from.copy(tile.first, tile.count, to); };
     if (context.bounds) {
       copy(worst, tile.worst);
       copy(sigma, tile.sigma);
@@ -232,16 +268,24 @@ Estimate with_local(const StepContext& context, const Estimate& inherited,
   return result;
 }
 
-Tensor reach_of(const StepContext& context, const Estimate& x) {
+Tensor reach_of(const Estimate& x) {
   if (x.worst) return *x.worst;
-  Tensor reach = zeros(x.value.shape());
-  for (int member = 0; member < 4; ++member) {
-    if (const std::optional<Tensor> by = x.deviation(member)) {
-      reach = context.arrays().each(reach, *by,
-                                    [](double most, double d) { return std::max(most, 4 * std::abs(d)); });
+  if (x.deviations.empty()) return zeros(x.value.shape());
+  const std::array members{BlockReader(x.deviation(0)), BlockReader(x.deviation(1)),
+                           BlockReader(x.deviation(2)), BlockReader(x.deviation(3))};
+  TensorBuffer reach({f64, x.value.shape()});
+  for_blocks(reach.size(), [&](std::int64_t first, std::int64_t count) {
+    Block spare;
+    double* most = reach.data<double>() + first;
+    std::fill_n(most, count, 0.0);
+    for (const BlockReader& member : members) {
+      const double* by = member.read(first, count, spare);
+      on_vectors([&] {
+        for_lanes(count, [=](std::int64_t i) { most[i] = std::max(most[i], 4 * std::abs(by[i])); });
+      });
     }
-  }
-  return reach;
+  });
+  return std::move(reach).finish();
 }
 
 }  // namespace halfulp::checking

@@ -68,7 +68,8 @@ struct Estimate {
   /// has this very value.
   std::optional<Tensor> worst, sigma;
   /// Signed distances by channel: one for each member of the ensemble, then one for each `Flip`. A missing
-  /// one is zero. Distances, rather than noisy values, stay meaningful for an f64 backend.
+  /// one is zero. Distances, rather than noisy values, stay meaningful for an f64 backend. They are in f64,
+  /// or for a member in its `member_dtype`.
   std::map<int, Tensor> deviations;
   /// What an integer or a boolean tensor is in each channel where a quantiser before it gave other levels.
   std::map<int, Tensor> variants;
@@ -135,6 +136,9 @@ struct Flip {
   bool kink;
 };
 
+/// The size of the ensemble for a small model. A large one has half as many.
+inline constexpr int most_members = 16;
+
 /// What the steps of one pass over the graph share.
 struct SweepState {
   Arrays arrays;
@@ -143,6 +147,8 @@ struct SweepState {
   /// The backend must keep all but the factors of its products in f32, and round once.
   bool fused = false;
   Midpoints midpoints = Midpoints::as_branches;
+  /// Only a tensor that is as good as one rounding is to pass, with no ensemble (check/screening.hpp).
+  bool screens = false;
   int members = 8;
   /// Contractions of fewer terms keep the quick budget, since no order of theirs could explain the failure.
   double fewest_ordered_terms = 0;
@@ -184,6 +190,11 @@ struct StepContext {
   /// The one that this step's result is rounded to.
   const NumberFormat& stored() const;
   bool is_narrow() const { return storage().precision < 24; }
+  /// Narrow roundings are most of the error, and a failure will be judged again with care. So errors need
+  /// neither the digits nor the range of f64.
+  bool errors_fit_f32() const;
+  /// The dtype for the members' errors in a result of so many elements.
+  DType member_dtype(std::int64_t size) const;
 
   const Arrays& arrays() const { return state->arrays; }
   const Assumptions& assumptions() const { return state->assumptions; }
@@ -205,6 +216,8 @@ struct Step : StepContext {
   Tensor apply(const std::vector<Tensor>& tensors) const;
   /// The primitive with `pick(operand)` in place of each floating-point operand; zeros if that is empty.
   Tensor apply_to(const std::function<std::optional<Tensor>(const Estimate&)>& pick) const;
+  /// What a linear primitive makes of its operands' deviations in a channel.
+  Tensor carried(int channel) const;
   /// As `apply`, but good enough to be the reference.
   Tensor reference(const std::vector<Tensor>& tensors) const;
 };
@@ -218,7 +231,7 @@ Estimate held_in(const StepContext& context, const Estimate& x, const NumberForm
 Estimate loosened(const StepContext& context, const Estimate& x, const NumberFormat& precision);
 
 /// How far the backend may be from `x`, going by its worst case or else by a few members.
-Tensor reach_of(const StepContext& context, const Estimate& x);
+Tensor reach_of(const Estimate& x);
 
 // What the rules are built from.
 

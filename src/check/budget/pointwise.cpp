@@ -106,17 +106,22 @@ double power_change(double x, double y, double exponent, bool is_odd, double dx,
   return y * (raised(1 + t) - 1);
 }
 
+/// Below 1/4, the first term that is left out is under 2^-12 / 7! of the sum.
+double small_expm1(double x) {
+  return x * (1 + x * (1.0 / 2 + x * (1.0 / 6 + x * (1.0 / 24 + x * (1.0 / 120 + x * (1.0 / 720))))));
+}
+
 /// f(a + da, b + db) - f(a, b), without cancellation. When `bounding`, a step across a pole is infinite.
 void change_loops(const Point& at, const double* da, const double* db, bool bounding, double* out) {
   const double *a = at.a, *b = at.b, *y = at.y;
+  const std::int64_t count = at.count;
   const auto each = [&](const auto& formula) {
-    for (std::int64_t i = 0; i < at.count; ++i) out[i] = formula(i);
+    for_lanes(count, [&](std::int64_t i) { out[i] = formula(i); });
   };
   // Redoes the few elements whose step is too long for a series.
   const auto where_far = [&](const auto& is_far, const auto& formula) {
-    std::int64_t far = 0;
-    for (std::int64_t i = 0; i < at.count; ++i) far += is_far(i) ? 1 : 0;
-    for (std::int64_t i = 0; far > 0 && i < at.count; ++i) {
+    if (count_of(count, is_far) == 0) return;
+    for (std::int64_t i = 0; i < count; ++i) {
       if (is_far(i)) out[i] = formula(i);
     }
   };
@@ -133,8 +138,11 @@ void change_loops(const Point& at, const double* da, const double* db, bool boun
       return each([&](auto i) { return std::min(a[i] - y[i] + da[i], b[i] - y[i] + db[i]); });
     case Form::abs: return each([&](auto i) { return std::max(a[i] - y[i] + da[i], -a[i] - y[i] - da[i]); });
     case Form::exp:
-      each([&](auto i) { return y[i] == 0 ? 0 : y[i] * da[i] * (1 + da[i] / 2); });
-      return where_far([&](auto i) { return (std::abs(da[i]) >= 0x1p-8) & (y[i] != 0); },
+      each([&](auto i) {
+        const double moved = y[i] * small_expm1(da[i]);
+        return y[i] == 0 ? 0 : moved;
+      });
+      return where_far([&](auto i) { return (std::abs(da[i]) >= 0.25) & (y[i] != 0); },
                        [&](auto i) { return y[i] * std::expm1(da[i]); });
     case Form::log:
       return each([&](auto i) {
@@ -147,11 +155,14 @@ void change_loops(const Point& at, const double* da, const double* db, bool boun
         const double t = da[i] / a[i];
         return y[i] * at.by_a[i] * t * (1 + (at.by_a[i] - 1) * t / 2) + at.by_b[i] * db[i];
       });
-      return where_far([&](auto i) { return !(std::abs(da[i] * at.by_a[i]) < 0x1p-8 * std::abs(a[i])); },
-                       [&](auto i) {
-                         return power_change(a[i], y[i], at.by_a[i], at.is_odd, da[i], bounding) +
-                                at.by_b[i] * db[i];
-                       });
+      // The series of a square ends there.
+      return where_far(
+          [&](auto i) {
+            return !(std::abs(da[i] * at.by_a[i]) < (at.by_a[i] == 2 ? 1 : 0x1p-8) * std::abs(a[i]));
+          },
+          [&](auto i) {
+            return power_change(a[i], y[i], at.by_a[i], at.is_odd, da[i], bounding) + at.by_b[i] * db[i];
+          });
   }
 }
 
@@ -325,7 +336,7 @@ Estimate pointwise(const Step& step) {
   const auto* map = std::get_if<primitive::Map>(&step.primitive);
   std::vector<Tensor> values = step.values();
   const bool same_operand = map == nullptr && values[0].data() == values[1].data();
-  for (Tensor& x : values) x = step.arrays().wide(x);
+  for (Tensor& x : values) x = step.arrays().readable(x);
   const bool replaced = step.assumptions().tanh_gelu && map != nullptr &&
                         (map->function == Unary::erf || map->function == Unary::erfc);
   const Tensor y =

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/budget/flags.hpp"
 #include "check/budget/levels.hpp"
 #include "check/budget/matrix_unit.hpp"
 #include "check/budget/quantiser.hpp"
@@ -10,6 +11,7 @@
 #include "engine/widened.hpp"
 #include "spec/unary.hpp"
 #include "tensor/overloaded.hpp"
+#include "tensor/parallel.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -29,8 +31,7 @@ Estimate moved(const Step& step) {
   }
   for (const int channel : step.channels()) {
     if (!any([&](const Estimate& x) { return x.deviations.contains(channel); })) continue;
-    result.deviations.emplace(channel,
-                              step.apply_to([&](const Estimate& x) { return x.deviation(channel); }));
+    result.deviations.emplace(channel, step.carried(channel));
   }
   if (step.operands.size() == 1) {
     result.role = step.operands[0].role;
@@ -43,9 +44,17 @@ Estimate moved(const Step& step) {
 /// ReLU, or has the plain formula where a recipe has a better one. The errors then come from the noisier
 /// side.
 Estimate selected(const Step& step) {
-  Estimate result = moved(step);
   const Arrays& arrays = step.arrays();
   const Estimate &condition = step.operands[0], &a = step.operands[1], &b = step.operands[2];
+  // A guard that puts a constant nowhere changes nothing.
+  if (a.is_certain() != b.is_certain() && is_everywhere(condition.value, b.is_certain())) {
+    const Estimate& taken = b.is_certain() ? a : b;
+    Estimate result{arrays.wide(taken.value)};
+    if (step.bounds) result.worst = taken.worst, result.sigma = taken.sigma;
+    if (step.members) result.deviations = taken.deviations;
+    return result;
+  }
+  Estimate result = moved(step);
   const auto by_condition = [&](const Tensor& other) {
     const std::array operands{Estimate{other}, a, b};
     return moved({step, step.primitive, operands, step.type});
@@ -56,7 +65,7 @@ Estimate selected(const Step& step) {
   const bool only_if_fragile = step.backward;
   if (!only_if_fragile ||
       (step.state->effort == Effort::branches_as_noise && !condition.alternatives.empty())) {
-    Tensor gap = arrays.magnitudes(arrays.added(a.value, b.value, -1));
+    Tensor gap = arrays.each(a.value, b.value, [](double x, double y) { return std::abs(x - y); });
     if (only_if_fragile) {
       Tensor changes = zeros(step.type.shape);
       for (const Alternative& other : condition.alternatives) {
@@ -66,12 +75,13 @@ Estimate selected(const Step& step) {
           arrays.each(gap, changes, [](double apart, double count) { return count > 0 ? apart : HUGE_VAL; });
     }
     const Tensor noisier =
-        arrays.each(reach_of(step, a), reach_of(step, b), [](double x, double y) { return x > y ? x : -y; });
+        arrays.each(reach_of(a), reach_of(b), [](double x, double y) { return x > y ? x : -y; });
     const Tensor vote = arrays.each(
         gap, noisier, [](double apart, double reach) { return apart < std::abs(reach) ? reach : 0; });
     const Tensor side =
         arrays.each(condition.value, vote, [](double taken, double v) { return v == 0 ? taken : v > 0; });
-    Estimate errors = by_condition(arrays.converted(side, boolean));
+    const Tensor sides = arrays.converted(side, boolean);
+    Estimate errors = identical(sides, condition.value) ? result : by_condition(sides);
     result.worst = errors.worst;
     result.sigma = errors.sigma;
     for (auto& [channel, deviation] : errors.deviations) {
@@ -88,6 +98,46 @@ Estimate selected(const Step& step) {
     }
   }
   return result;
+}
+
+/// As in a softmax.
+bool is_max_of_rows(const Step& step) {
+  const auto* reduce = std::get_if<p::Reduce>(&step.primitive);
+  const Tensor& x = step.operands[0].value;
+  return reduce != nullptr && reduce->kind == p::Reduction::max && reduce->axes == Axes{x.rank() - 1} &&
+         x.size() > 0;
+}
+
+/// How the `maxima` of the rows change in a channel. This stores no moved operand.
+Tensor change_of_maxima(const Step& step, const Tensor& maxima, int channel) {
+  const Estimate& x = step.operands[0];
+  const BlockReader values(step.arrays().readable(x.value)), deviations(x.deviation(channel));
+  const std::int64_t columns = x.value.shape().back();
+  const Tensor tops = maxima.contiguous();
+  TensorBuffer changes({f64, maxima.shape()});
+  parallel_for(changes.size(), 1 + part_size / columns, [&](std::int64_t begin, std::int64_t end) {
+    Block spare_x, spare_by, most;
+    const std::int64_t width = std::min(columns, block_size);
+    on_vectors([&] {
+      for (std::int64_t row = begin; row < end; ++row) {
+        std::fill_n(most.begin(), width, -HUGE_VAL);
+        for (std::int64_t first = 0; first < columns; first += block_size) {
+          const std::int64_t count = std::min(block_size, columns - first);
+          for_lanes(count, [to = most.data(), a = values.read(row * columns + first, count, spare_x),
+                            by = deviations.read(row * columns + first, count, spare_by)](std::int64_t i) {
+            to[i] = std::max(+to[i], a[i] + by[i]);
+          });
+        }
+        for (std::int64_t left = width; left > 1; left -= left / 2) {
+          for_lanes(left / 2, [to = most.data(), from = &most[left - left / 2]](std::int64_t i) {
+            to[i] = std::max(+to[i], +from[i]);
+          });
+        }
+        changes.data<double>()[row] = most[0] - doubles_of(tops)[row];
+      }
+    });
+  });
+  return std::move(changes).finish();
 }
 
 /// Extremes and products of many elements, by evaluating them again at moved operands. An extreme is monotone
@@ -115,6 +165,10 @@ Estimate reevaluated(const Step& step, bool multiplies) {
     result.sigma = reach(&Estimate::sigma);
   }
   for (const int channel : step.is_certain() ? std::vector<int>() : step.channels()) {
+    if (is_max_of_rows(step) && step.operands[0].deviations.contains(channel)) {
+      result.deviations.emplace(channel, change_of_maxima(step, result.value, channel));
+      continue;
+    }
     const Tensor there = step.apply_to([&](const Estimate& x) {
       const std::optional<Tensor> by = x.deviation(channel);
       return by ? arrays.added(x.value, *by) : x.value;

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "check/budget/large_products.hpp"
 #include "check/budget/matrix_unit.hpp"
 #include "check/storage.hpp"
 #include "tensor/tiles/box.hpp"
@@ -40,30 +41,47 @@ Estimate with_sum_error(const Step& step, const Estimate& inherited, const Terms
   const double tiny = underflow(terms.accumulator), last_tiny = underflow(stored);
 
   return with_local(step, inherited, [&](Tile& tile) {
-    std::array<Block, 6> spare;
+    std::array<Block, 7> spare;
     const auto read = [&](const BlockReader& reader, int k) {
       return reader.read(tile.first, tile.count, spare[k]);
     };
     const double *y = read(values, 0), *k = read(counts, 1), *q = read(squares, 2);
     const double *magnitude = read(magnitudes, 3), *in_order = read(ordered, 4), *more = read(extra, 5);
-    for (std::int64_t i = 0; i < tile.count; ++i) {
-      const double sum = y[i] * terms.divisor, size = std::abs(y[i]);
-      double sigma =
-          typical_rounding * unit * std::sqrt(q[i] + sum * sum + k[i] * (sum * sum / 3 + q[i] / 6));
+    const double divisor = terms.divisor, more_roundings = terms.more_roundings, reach = terms.extra_reach;
+    const double* inherited_worst = tile.worst;
+    double *local_sigma = tile.local_sigma.data(), *local_worst = tile.local_worst.data();
+    const auto rounds = [=](std::int64_t i) {
+      return (k[i] + more_roundings > 1) & ((q[i] != 0) | (y[i] != 0) | (magnitude[i] != 0));
+    };
+    on_vectors([&] {
+      for_lanes(tile.count, [=](std::int64_t i) {
+        const double sum = y[i] * divisor;
+        local_sigma[i] =
+            typical_rounding * unit * std::sqrt(q[i] + sum * sum + k[i] * (sum * sum / 3 + q[i] / 6));
+      });
       // Errors of one sign do not average out.
-      if (truncates) sigma += unit * k[i] * (std::abs(sum) + std::sqrt(q[i])) / 8;
-      sigma =
-          std::max(sigma, in_order[i]) * share + typical_rounding * last_unit * size + more[i] + last_tiny;
-      const bool rounds = k[i] + terms.more_roundings > 1 && (q[i] != 0 || size != 0 || magnitude[i] != 0);
-      tile.local_sigma[i] = rounds ? sigma : 0;
-      if (!step.bounds) continue;
-      const double growth = (k[i] - 1 + terms.more_roundings) * unit;
-      const double relative = growth < 0x1p-8 ? growth * (1 + growth) : std::expm1(growth);
-      const double worst = relative * (magnitude[i] * share + tile.worst[i]) + k[i] * tiny;
-      tile.local_worst[i] = rounds ? worst + last_unit * (size + worst + tile.worst[i]) + last_tiny +
-                                         terms.extra_reach * more[i]
-                                   : 0;
-    }
+      for (std::int64_t i = 0; truncates && i < tile.count; ++i)
+        local_sigma[i] += unit * k[i] * (std::abs(y[i] * divisor) + std::sqrt(q[i])) / 8;
+      for_lanes(tile.count, [=](std::int64_t i) {
+        const double sigma = std::max(+local_sigma[i], +in_order[i]) * share +
+                             typical_rounding * last_unit * std::abs(y[i]) + more[i] + last_tiny;
+        local_sigma[i] = rounds(i) ? sigma : 0;
+      });
+      if (!step.bounds) return;
+      const auto growth = [=](std::int64_t i) { return (k[i] - 1 + more_roundings) * unit; };
+      double* relative = spare[6].data();
+      for_lanes(tile.count, [=](std::int64_t i) { relative[i] = growth(i) * (1 + growth(i)); });
+      const bool any_long = count_of(tile.count, [=](std::int64_t i) { return growth(i) >= 0x1p-8; }) > 0;
+      for (std::int64_t i = 0; any_long && i < tile.count; ++i) {
+        if (growth(i) >= 0x1p-8) relative[i] = std::expm1(growth(i));
+      }
+      for_lanes(tile.count, [=](std::int64_t i) {
+        const double worst = relative[i] * (magnitude[i] * share + inherited_worst[i]) + k[i] * tiny;
+        const double all =
+            worst + last_unit * (std::abs(y[i]) + worst + inherited_worst[i]) + last_tiny + reach * more[i];
+        local_worst[i] = rounds(i) ? all : 0;
+      });
+    });
   });
 }
 
@@ -102,34 +120,6 @@ std::int64_t term_count(const Step& step) {
   return second[0] * element_count(Shape(second.begin() + 2, second.end()));
 }
 
-/// The members' errors through a product with a weight, which is most of the work on a large model. Those of
-/// a narrow backend need few digits, and have the range of its own f32 sums, so this takes them all at once
-/// in f32.
-void inherit_members_quickly(const Step& step, std::span<const Estimate> x, Estimate& result) {
-  constexpr std::int64_t fewest_terms = 1 << 24;
-  const int members = step.state->members;
-  const auto is_member = [&](const auto& entry) { return entry.first < members; };
-  if (!step.members || !step.is_narrow() || !std::holds_alternative<primitive::MatMul>(step.primitive) ||
-      result.value.size() * term_count(step) < fewest_terms ||
-      std::ranges::count_if(x[0].deviations, is_member) != members ||
-      std::ranges::any_of(x.subspan(1), [](const Estimate& other) { return !other.deviations.empty(); }))
-    return;
-  const Arrays& arrays = step.arrays();
-  const std::int64_t rows = result.value.rank() - 2;
-  const auto stacked = [&](Shape shape) { return shape[rows] *= members, TensorType{f32, shape}; };
-  std::vector<Tensor> errors;
-  errors.reserve(members);
-  for (int member = 0; member < members; ++member)
-    errors.push_back(arrays.converted(x[0].deviations.at(member), f32));
-  const std::array factors{arrays.exactly(primitive::Concat{rows}, errors, stacked(x[0].value.shape())),
-                           arrays.converted(x[1].value, f32)};
-  const Tensor all =
-      kernels::evaluate(step.primitive, factors, stacked(step.type.shape), arrays.context(true));
-  Box box = Box::of(step.type.shape);
-  for (int member = 0; member < members; ++member, box.start[rows] += box.shape[rows])
-    result.deviations.emplace(member, arrays.wide(part_of(all, box)));
-}
-
 /// The errors of both factors, carried through the product. `magnitudes` and `squares` are of the values.
 void inherit_through_product(const Step& step, std::span<const Estimate> x,
                              std::span<const Tensor> magnitudes, std::span<const Tensor> squares,
@@ -147,7 +137,10 @@ void inherit_through_product(const Step& step, std::span<const Estimate> x,
     if (db) add(da ? arrays.added(a, *da) : a, *db);
     return total;
   };
-  if (step.bounds) {
+  if (step.bounds && step.state->screens) {
+    // An error's worst case is no less than its root mean square, so what is inside this is inside that.
+    if (x[0].sigma) result.worst = result.sigma = sigma_in_f32(step, *x[0].sigma, x[1].value);
+  } else if (step.bounds) {
     const auto variance = [&](const Estimate& e) {
       return e.sigma ? Maybe(arrays.squares(*e.sigma)) : Maybe();
     };
@@ -155,7 +148,7 @@ void inherit_through_product(const Step& step, std::span<const Estimate> x,
     const Maybe total = change(squares[0], squares[1], variance(x[0]), variance(x[1]), variance(addend));
     if (total) result.sigma = arrays.roots(*total);
   }
-  inherit_members_quickly(step, x, result);
+  if (is_large_and_noisy(step) && step.members) result.deviations = members_in_f32(step, x);
   for (const int channel : step.channels()) {
     if (result.deviations.contains(channel)) continue;
     const Maybe moved = change(x[0].value, x[1].value, x[0].deviation(channel), x[1].deviation(channel),
@@ -223,8 +216,7 @@ Estimate linear_sum(const Step& step) {
     result.sigma = arrays.each(variance, [&](double v) { return std::sqrt(v / terms.divisor); });
   }
   for (const int channel : step.is_certain() ? std::vector<int>() : step.channels()) {
-    result.deviations.emplace(channel,
-                              step.apply_to([&](const Estimate& x) { return x.deviation(channel); }));
+    result.deviations.emplace(channel, step.carried(channel));
   }
   return with_sum_error(step, result, terms);
 }
@@ -232,21 +224,26 @@ Estimate linear_sum(const Step& step) {
 Estimate contraction(const Step& step) {
   const Arrays& arrays = step.arrays();
   std::vector<Estimate> x(step.operands.begin(), step.operands.end());
+  // The sums of f32 add 2^-53 k Q to the variance, and a first factor that was rounded to 16 bits about 2^-26
+  // Q or more. To leave out the first only makes the budget smaller, and a failure is judged again.
+  const bool omits_sums = step.state->screens || (!step.bounds && is_large_and_noisy(step));
   std::vector<Tensor> values, magnitudes, squares;
-  for (Estimate& operand : x) values.push_back(operand.value = arrays.wide(operand.value));
+  for (Estimate& operand : x)
+    values.push_back(operand.value =
+                         omits_sums || !step.carries() ? operand.value : arrays.wide(operand.value));
   Estimate result{step.reference(values)};
   if (!step.carries() || result.value.size() == 0) return result;
 
-  for (const Tensor& value : values) {
-    squares.push_back(arrays.squares(value));
-    if (step.bounds) magnitudes.push_back(arrays.magnitudes(value));
+  for (std::size_t k = 0; !omits_sums && k < values.size(); ++k) {
+    squares.push_back(arrays.squares(values[k]));
+    if (step.bounds) magnitudes.push_back(arrays.magnitudes(values[k]));
   }
   const auto count = static_cast<double>(term_count(step) + (x.size() > 2 ? 1 : 0));
   Terms terms{.count = constant(step.type.shape, count),
-              .squares = step.apply(squares),
+              .squares = omits_sums ? zeros(step.type.shape) : step.apply(squares),
               .more_roundings = 4,
               .accumulator = accumulator_of(step, count)};
-  if (step.bounds) terms.magnitudes = step.apply(magnitudes);
+  if (!magnitudes.empty()) terms.magnitudes = step.apply(magnitudes);
   if (step.state->effort != Effort::quick && count >= step.state->fewest_ordered_terms) {
     terms.ordered = ordered_sigma(step, values);
   }

@@ -14,19 +14,23 @@ constexpr double probing_amount = 0x1p-16;
 constexpr double unexplained_factor = 0.5;
 /// How many standard errors make a fitted amount real.
 constexpr double significant = 6;
+/// How far from 1 the amount of a fault of logic may be.
+constexpr double logic_misfit = 0.15;
 constexpr double many_elements = 1024;
 constexpr double least_share_of_fault = 0.15, least_share_kept = 0.02;
 constexpr std::size_t most_kept = 16, fewest_suspects = 8;
 
 /// The number of elements of equal size that would spread as these do.
 double effective_count(const Errors& errors) {
-  double squares = 0, fourths = 0, count = 0;
-  for (std::size_t i = 0; i < errors.error.size(); ++i) {
-    const double z = errors.error[i] * errors.weight[i];
-    squares += z * z;
-    fourths += z * z * z * z;
-    count += z != 0 ? 1 : 0;
-  }
+  const auto sum = [&](const auto& of) {
+    return sum_over(std::ssize(errors.error),
+                    [of, error = errors.error.data(), weight = errors.weight.data()](std::int64_t i) {
+                      return of(error[i] * weight[i]);
+                    });
+  };
+  const double squares = sum([](double z) { return z * z; }),
+               fourths = sum([](double z) { return z * z * z * z; }),
+               count = sum([](double z) { return z != 0 ? 1.0 : 0.0; });
   return std::min(count, 3 * squares * squares / fourths);
 }
 
@@ -66,12 +70,36 @@ double excess_of(const Fit& fit, const NumberFormat& storage, double bias, const
   return std::abs(fit.amount) / (is_large ? std::max(chance, allowed + chance / 2) : allowed + chance);
 }
 
+/// No amount exceeds the size of the error over that of the direction (Cauchy and Schwarz). So a fault of
+/// logic that would make too large an error in a part alone cannot predict the whole.
+class Refuter {
+ public:
+  Refuter(const Errors& errors, const std::optional<Box>& probe) {
+    if (!probe) return;
+    most_squares_ = errors.dot(errors.error, errors.error) / std::pow(0.99 * (1 - logic_misfit), 2);
+    for (std::int64_t i = 0, size = element_count(probe->shape); i < size; i += probe->shape.back()) {
+      const auto row = errors.weight.begin() + probe->position_in(errors.shape, i);
+      part_.weight.insert(part_.weight.end(), row, row + probe->shape.back());
+    }
+  }
+
+  bool refutes(const Suspect& suspect) const {
+    if (part_.weight.empty() || !suspect.predict_probe) return false;
+    const Elements change = suspect.predict_probe();
+    return part_.dot(change, change) > most_squares_;
+  }
+
+ private:
+  Errors part_;
+  double most_squares_ = 0;
+};
+
 }  // namespace
 
 Fit::Fit(const Suspect& tried, const Errors& errors)
     : suspect(&tried), direction(tried.predict(probing_amount)) {
   if (tried.kind == Suspect::Kind::factor) {
-    for (double& x : direction) x /= probing_amount;
+    for_elements(std::ssize(direction), [x = direction.data()](std::int64_t i) { x[i] /= probing_amount; });
   }
   update(errors);
 }
@@ -91,7 +119,7 @@ bool Fit::predicts(const Errors& errors) const {
   if (effective_count(errors) <= 2) return suspect->kind == Suspect::Kind::logic && amount == 1;
   switch (suspect->kind) {
     case Suspect::Kind::factor: return share > std::max(0.5, by_chance);
-    case Suspect::Kind::logic: return std::abs(amount - 1) < 0.15 && share > std::max(0.5, by_chance);
+    case Suspect::Kind::logic: return std::abs(amount - 1) < logic_misfit && share > std::max(0.5, by_chance);
     // Past one rounding that went the other way, the later ones are no longer predicted.
     case Suspect::Kind::rounding: return amount > 0.35 && amount < 1.2 && share > std::max(0.2, by_chance);
     case Suspect::Kind::truncation: return std::abs(amount - 1) < 0.05 && share > std::max(0.95, by_chance);
@@ -115,16 +143,20 @@ void keep_affordable(Suspects& suspects, double work_of_run, double most_work) {
 }
 
 std::optional<Direction> fault_among(const Suspects& suspects, const NumberFormat& storage, double bias,
-                                     Errors& errors) {
+                                     const std::optional<Box>& probe, Errors& errors) {
+  const Refuter refuter(errors, probe);
   std::vector<Fit> fits;
   for (const Suspect& suspect : suspects) {
+    if (refuter.refutes(suspect)) continue;
     Fit fit(suspect, errors);
     if (fit.share < least_share_kept) continue;
     fits.insert(std::ranges::upper_bound(fits, fit.share, std::greater(), &Fit::share), std::move(fit));
     if (fits.size() > most_kept) fits.pop_back();
   }
+  if (fits.empty()) return {};
   Elements whole = errors.error;
   const auto take_off = [&](Fit& fit, double most) {
+    if (most == 0) return;
     fit.update(errors);
     errors.error = plus(errors.error, -std::clamp(fit.amount, -most, most), fit.direction);
   };

@@ -36,9 +36,10 @@ struct Direction {
 };
 
 /// The suspect whose fit neither a rounding in `storage` nor a factor of up to 1 + `bias` could have made, if
-/// there is one. What those explain is taken off the errors, whether there is or not.
+/// there is one. What those explain is taken off the errors, whether there is or not. `probe` is that of the
+/// suspects' steps.
 std::optional<Direction> fault_among(const Suspects& suspects, const NumberFormat& storage, double bias,
-                                     Errors& errors);
+                                     const std::optional<Box>& probe, Errors& errors);
 
 /// An honest backend may make a factor of 1 + this many units of its storage, by rounding one number.
 inline constexpr double rounded_number = 1.1;

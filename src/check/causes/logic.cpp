@@ -178,26 +178,36 @@ class Finder {
           static_cast<double>(step.value.size()) / static_cast<double>(all_[step.operands[0]].value.size());
   }
 
+  Suspect altering(std::string hypothesis, std::string words, const Steps::Alteration& alteration) const {
+    return {.kind = Suspect::Kind::logic,
+            .hypothesis = std::move(hypothesis),
+            .describe = Suspect::saying(std::move(words)),
+            .predict = [&steps = steps_, alteration](double) { return steps.change(alteration); },
+            .predict_probe = [&steps = steps_, alteration] { return steps.change_in_probe(alteration); }};
+  }
+
   void add_shifts(const Places& places, Suspects& suspects) const {
     for (const bool grows : {true, false}) {
       for (const std::int64_t side : {-1, 1}) {
-        const auto shifted = [grows, side](const Step& at, const std::vector<Tensor>&) {
-          const Tensor mask = unrepeated(at.value);
-          const Elements before = mask.values();
-          Elements after = before;
+        const auto shifted = [grows, side, &arrays = steps_.arrays()](const Tensor& whole, const Box& box,
+                                                                      const Tensor&) {
+          const Tensor mask = unrepeated(whole);
+          const Elements before = elements_in(arrays.wide(mask));
+          TensorBuffer after({f64, mask.shape()});
           const std::int64_t columns = mask.shape().back();
-          for (std::int64_t i = 0; i < mask.size(); ++i) {
-            const double neighbour =
-                before[i + std::clamp<std::int64_t>(i % columns + side, 0, columns - 1) - i % columns];
-            after[i] = grows ? std::max(before[i], neighbour) : std::min(before[i], neighbour);
+          for (std::int64_t row = 0; row < mask.size(); row += columns) {
+            for (std::int64_t j = 0; j < columns; ++j) {
+              const double own = before[row + j],
+                           neighbour = before[row + std::clamp<std::int64_t>(j + side, 0, columns - 1)];
+              after.data<double>()[row + j] = grows ? std::max(own, neighbour) : std::min(own, neighbour);
+            }
           }
-          return broadcasted(Tensor::of(mask.shape(), after, mask.dtype()), at.value.shape());
+          return part_of(
+              broadcasted(arrays.converted(std::move(after).finish(), mask.dtype()), whole.shape()), box);
         };
         const std::string words = fmt::format("an edge of the mask{} lies one column to the {}",
                                               place_of(places), side > 0 ? "left" : "right");
-        suspects.push_back(
-            {Suspect::Kind::logic, "shifted-mask", Suspect::saying(words),
-             [&steps = steps_, places, shifted](double) { return steps.change(places, shifted); }});
+        suspects.push_back(altering("shifted-mask", words, {places, std::nullopt, shifted}));
       }
     }
   }
@@ -215,18 +225,15 @@ class Finder {
       shape[axis] = count;
       Elements kept(count, 1);
       std::fill(kept.begin() + first, kept.begin() + last, 0);
-      const auto without = [&steps = steps_, operand, kept = Tensor::of(shape, kept, f64)](
-                               const Step& at, std::vector<Tensor> operands) {
-        const double nothing = at.as<p::Map>() ? -HUGE_VAL : 0;
-        operands[operand] =
-            steps.arrays().each(operands[operand], broadcasted(kept, operands[operand].shape()),
-                                [nothing](double x, double keeps) { return keeps != 0 ? x : nothing; });
-        return steps.computed(at, operands);
+      const auto without = [&arrays = steps_.arrays(), nothing = step.as<p::Map>() ? -HUGE_VAL : 0,
+                            kept = Tensor::of(shape, kept, f64)](const Tensor& whole, const Box& box,
+                                                                 const Tensor& part) {
+        return arrays.each(part, part_of(broadcasted(kept, whole.shape()), box),
+                           [nothing](double x, double keeps) { return keeps != 0 ? x : nothing; });
       };
-      suspects.push_back(
-          {Suspect::Kind::logic, "dropped-term",
-           Suspect::saying(fmt::format("{} {} {} left out", which, sum, last - first > 1 ? "are" : "is")),
-           [&steps = steps_, places, without](double) { return steps.change(places, without); }});
+      suspects.push_back(altering(
+          "dropped-term", fmt::format("{} {} {} left out", which, sum, last - first > 1 ? "are" : "is"),
+          {places, operand, without}));
     };
     if (count < 2) return;
     omit(count - 1, count, "the last");
@@ -248,13 +255,17 @@ class Finder {
 }  // namespace
 
 Suspects result_suspects(const Errors& errors, const NumberFormat& format, bool is_cast) {
-  const auto scaled = [&errors](double amount) {
-    return plus(Elements(errors.centre.size()), amount, errors.centre);
-  };
-  const auto truncated = [&errors, format](double) {
-    Elements change = errors.centre;
-    for (double& x : change) x = rounded_to(format, x, true) - x;
+  const auto of_centre = [&errors](const auto& function) {
+    Elements change(errors.centre.size());
+    for_elements(std::ssize(change), [function, x = errors.centre.data(),
+                                      out = change.data()](std::int64_t i) { out[i] = function(x[i]); });
     return change;
+  };
+  const auto scaled = [of_centre](double amount) {
+    return of_centre([amount](double x) { return amount * x; });
+  };
+  const auto truncated = [of_centre, format](double) {
+    return of_centre([format](double x) { return format.ulp(x) * std::trunc(x / format.ulp(x)) - x; });
   };
   return {{Suspect::Kind::factor, "scaled-result",
            [](double factor) { return "the right result times " + factor_text(factor); }, scaled},

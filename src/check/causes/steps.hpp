@@ -50,12 +50,27 @@ class Steps {
   /// How the result changes if the steps `at`, which ascend, are computed `instead`. Branches on floats stay.
   Elements change(const std::vector<std::size_t>& at, const Compute& instead) const;
 
+  /// A change to some steps that can be made to any part of them.
+  struct Alteration {
+    /// They ascend.
+    std::vector<std::size_t> at;
+    /// Which of their operands is changed. If none, their own value is.
+    std::optional<std::size_t> operand;
+    /// Of `part`, which stands in that `box` of the `whole` tensor.
+    std::function<Tensor(const Tensor& whole, const Box& box, const Tensor& part)> altered;
+  };
+  Elements change(const Alteration& alteration) const;
+  /// A part of the result that takes a small share of a run, if a run is long and there is such a part.
+  const std::optional<Box>& probe() const { return probe_; }
+  Elements change_in_probe(const Alteration& alteration) const;
+
  private:
   explicit Steps(const Arrays& arrays) : arrays_(arrays) {}
 
   Arrays arrays_;
   std::vector<Step> steps_;
   double work_ = 0;
+  std::optional<Box> probe_;
 };
 
 }  // namespace halfulp::checking

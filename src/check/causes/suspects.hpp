@@ -27,6 +27,8 @@ struct Suspect {
   double number = 0;
   /// How many runs of the region a prediction costs.
   double runs = 1;
+  /// For some faults of logic: the change in the `probe` of the steps, if they have one.
+  std::function<Elements()> predict_probe;
 
   static std::function<std::string(double)> saying(std::string words) {
     return [words = std::move(words)](double) { return words; };

@@ -54,6 +54,18 @@ class BoxReader {
 /// The quick kernels may add in another order for other strides, and a worker has these.
 Tensor in_plain_layout(const Tensor& x) { return broadcasted(unrepeated(x).contiguous(), x.shape()); }
 
+/// For each step, whether it is read whole, and only gathered from.
+std::vector<bool> tables_in(const Tiling::Tile& tile) {
+  std::vector<bool> is_table;
+  for (const Tiling::Tile::Step& step : tile.steps) {
+    is_table.push_back(std::holds_alternative<Tiling::Tile::Whole>(step.source));
+    const bool gathers = std::get_if<p::Gather>(std::get_if<Primitive>(&step.source)) != nullptr;
+    for (std::size_t k = gathers ? 1 : 0; k < step.operands.size(); ++k) is_table[step.operands[k]] = false;
+  }
+  for (const Id id : tile.outputs) is_table[id] = false;
+  return is_table;
+}
+
 /// The subject's regions as steps for `Tiling`. A cut is two steps: what the model computes there, and what
 /// the backend supplied. A composite that meets a large value is its own steps.
 class Unrolled {
@@ -232,22 +244,24 @@ class Recording {
   /// It takes from the tile before what that has too, such as the rows of a product's first factor.
   Values add_tile(const Tiling::Tile& tile) {
     auto before = std::exchange(last_tile_, {});
+    const std::vector<bool> is_only_gathered = tables_in(tile);
     Values values;
     for (const Tiling::Tile::Step& step : tile.steps) {
+      const bool is_table = is_only_gathered[values.size()];
       const auto known = step.box ? before.find({step.origin, *step.box}) : before.end();
-      values.push_back(known != before.end() ? known->second : add_step(step, values));
-      if (step.box) last_tile_.emplace(std::pair(step.origin, *step.box), values.back());
+      values.push_back(known != before.end() ? known->second : add_step(step, values, is_table));
+      if (step.box && !is_table) last_tile_.emplace(std::pair(step.origin, *step.box), values.back());
     }
     Values outputs;
     for (const Id id : tile.outputs) outputs.push_back(values[id]);
     return outputs;
   }
 
-  Value add_step(const Tiling::Tile::Step& step, const Values& earlier) {
+  Value add_step(const Tiling::Tile::Step& step, const Values& earlier, bool is_table) {
     Values operands;
     for (const Id operand : step.operands) operands.push_back(earlier[operand]);
     const Id id = step.origin;
-    return std::visit(Overloaded{[&](Tiling::Tile::Whole) { return read(id, *step.box); },
+    return std::visit(Overloaded{[&](Tiling::Tile::Whole) { return read(id, *step.box, is_table); },
                                  [&](Tiling::Tile::Own) {
                                    return add(id, true, [&] {
                                      return record_builtin(unrolled_.origins[id].step->operation->name(),
@@ -263,19 +277,22 @@ class Recording {
                       step.source);
   }
 
-  Value read(Id id, const Box& box) {
+  Value read(Id id, const Box& box, bool is_table = false) {
     const bool is_all = box.shape == unrolled_.steps[id].type.shape;
     if (unrolled_.steps[id].kind == Kind::given && !(is_all && whole_[id]))
-      return is_all ? whole_[id].emplace(add_leaf(id, box)) : add_leaf(id, box);
+      return is_all ? whole_[id].emplace(add_leaf(id, box)) : add_leaf(id, box, is_table);
     return is_all ? *whole_[id] : add(id, false, [&] { return apply_primitive(box.slice(), {*whole_[id]}); });
   }
 
-  Value add_leaf(Id id, const Box& box) {
+  /// A table is only gathered from, which gives the same for any strides. So it is not copied.
+  Value add_leaf(Id id, const Box& box, bool is_table = false) {
     const Unrolled::Origin& origin = unrolled_.origins[id];
     const TensorType type{origin.step->type.dtype, box.shape};
     if (!origin.is_cut) {
       const Tensor whole = origin.role != nullptr ? *origin.step->value : subject_.leaf(origin.node);
-      return add_input(id, true, type, [whole, box] { return in_plain_layout(part_of(whole, box)); });
+      return add_input(id, true, type, [whole, box, is_table] {
+        return is_table ? part_of(whole, box) : in_plain_layout(part_of(whole, box));
+      });
     }
     const Claim& cut = *subject_.cut_at(origin.node);
     cuts_.emplace(tape_.graph().size(),

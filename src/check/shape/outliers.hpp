@@ -19,7 +19,7 @@ struct Outliers {
   bool are_found() const { return worst > limit; }
 };
 
-/// `errors` has members, and was rounded to `format` in the end.
+/// `errors` has a spread, and was rounded to `format` in the end.
 /// `from_exact` is the distance from `exact`, or empty. That is an honest backend, whose few roundings may
 /// fall unevenly, so a part that is near it does not stand out.
 Outliers outliers_in(const Errors& errors, const NumberFormat& format, bool is_gradient,
