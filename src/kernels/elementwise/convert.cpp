@@ -61,6 +61,13 @@ struct Single {
   }
   static HWY_INLINE V read(const float* from) { return hn::PromoteTo(d, hn::LoadU(tag, from)); }
   static HWY_INLINE void write(V x, float* to) { hn::StoreU(rounded(canonical(x)), tag, to); }
+  /// Whether all lanes are numbers, with the same bits in both.
+  static HWY_INLINE bool write_if_same(V low, V high, float* to) {
+    const auto a = rounded(low), b = rounded(high);
+    const hn::RebindToUnsigned<decltype(tag)> codes;
+    hn::StoreU(a, tag, to);
+    return hn::AllTrue(tag, hn::And(a == b, hn::RebindMask(tag, hn::BitCast(codes, a) == hn::BitCast(codes, b))));
+  }
   static HWY_INLINE unsigned write_and_compare(V low, V high, float* to) {
     const auto result = rounded(low);
     hn::StoreU(result, tag, to);
@@ -152,7 +159,7 @@ HWY_INLINE std::uint32_t* append_lanes(unsigned lane_bits, std::size_t first, st
 /// Rounding is monotonic, so whatever lies between two values that round alike rounds the same way.
 /// 1 ± bound takes two roundings and the product a third: 2^-51 more keeps the ends outside the true ones.
 template <class Format>
-std::size_t test_as(const double* estimates, double bound, Source more_bounds, void* to, std::size_t count,
+std::size_t test_as(const double* estimates, double bound, void* to, std::size_t count,
                     std::uint32_t* misses) {
   auto* elements = static_cast<typename Format::Element*>(to);
   const V below = all(1 - (bound + 0x1p-51));
@@ -160,8 +167,7 @@ std::size_t test_as(const double* estimates, double bound, Source more_bounds, v
   std::uint32_t* next = misses;
   for (std::size_t i = 0; i < count; i += lanes) {
     const V y = hn::LoadU(d, estimates + i);
-    const V more = load(more_bounds, i);
-    const unsigned missed = Format::write_and_compare(y * (below - more), y * (above + more), elements + i);
+    const unsigned missed = Format::write_and_compare(y * below, y * above, elements + i);
     if (HWY_UNLIKELY(missed != 0)) next = append_lanes(missed, i, next);
   }
   return next - misses;
@@ -178,7 +184,11 @@ std::size_t test_within(const double* estimates, double bound, const Source* ter
   for (std::size_t i = 0; i < count; i += lanes) {
     const V y = hn::LoadU(d, estimates + i), size = hn::Abs(y);
     const V others = hn::MulAdd(load(a, i), hn::Abs(load(b, i)), load(c, i) * hn::Abs(load(e, i)));
-    const V error = at_most(hn::MulAdd(size, relative, others), std::numeric_limits<double>::max());
+    V error = hn::MulAdd(size, relative, others);
+    if constexpr (std::is_same_v<Format, Single>) {
+      if (HWY_LIKELY(Single::write_if_same(y - error, y + error, elements + i))) continue;
+    }
+    error = at_most(error, std::numeric_limits<double>::max());
     const V inner = size - error, outer = or_nan(inner >= all(0), size + error);
     const unsigned missed =
         Format::write_and_compare(hn::CopySignToAbs(inner, y), hn::CopySignToAbs(outer, y), elements + i);
@@ -324,18 +334,15 @@ void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::siz
 }
 
 std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
-                              const double* more_bounds, void* to, std::size_t count, std::uint32_t* misses) {
-  static constexpr Tail zeros;
+                              void* to, std::size_t count, std::uint32_t* misses) {
   const auto kernel = HALFULP_DISPATCH(kernels, test_blocks)(dtype);
   const std::size_t whole = count - count % block;
-  const Source more = more_bounds != nullptr ? Source{more_bounds} : Source::repeating(zeros.data);
-  const std::size_t missed = kernel(estimates, bound, more, to, whole, misses);
+  const std::size_t missed = kernel(estimates, bound, to, whole, misses);
   if (whole == count) return missed;
 
   // The zeros that fill the tail never miss.
-  const Tail more_tail = more_bounds != nullptr ? Tail(more_bounds, sizeof(double), count) : zeros;
   Tail rounded;
-  const std::size_t missed_late = kernel(Tail(estimates, sizeof(double), count).data, bound, {more_tail.data},
+  const std::size_t missed_late = kernel(Tail(estimates, sizeof(double), count).data, bound,
                                          rounded.data, block, misses + missed);
   rounded.copy_to(to, size_of(dtype), count);
   for (std::size_t k = 0; k < missed_late; ++k) misses[missed + k] += whole;

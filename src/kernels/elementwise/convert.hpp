@@ -18,11 +18,11 @@ void widen(Kernels kernels, DType dtype, const void* from, double* to, std::size
 void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::size_t count);
 
 /// The rounding test, for a floating-point dtype narrower than f64. Each true value has the sign of its
-/// estimate y, and is within (`bound` + `more_bounds[i]`)·|y| of it; `more_bounds` may be null. Writes the
+/// estimate y, and is within `bound`·|y| of it. Writes the
 /// elements for which that settles the rounding. The positions of the others, among them every NaN, go to
 /// `misses` in order, and their number is returned.
 std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
-                              const double* more_bounds, void* to, std::size_t count, std::uint32_t* misses);
+                              void* to, std::size_t count, std::uint32_t* misses);
 
 /// The same for a true value of either sign, within `bound`·|y| + a·|b| + c·|e| of y. `terms` are a, b, c and
 /// e, and may be read on to the end of a block, as `estimates` may.

@@ -74,7 +74,7 @@ void round_precisely(Kernel precise, const Source* operands, DType dtype, void* 
   } else {
     // A subnormal double has a larger relative error, but all of them round to zero.
     precise(operands, rounded, count);
-    missed = narrow_if_decided(context.kernels, dtype, rounded, 0x1p-53, nullptr, result, count, misses);
+    missed = narrow_if_decided(context.kernels, dtype, rounded, 0x1p-53, result, count, misses);
   }
 
   const std::uint64_t nan_bits = missed == 0 ? 0 : encode_float(not_a_number, dtype);
@@ -116,7 +116,7 @@ void round_chunk(Unary function, Source x, DType dtype, void* result, std::size_
   std::uint32_t misses[chunk];
   estimate.kernel(&x, values, count);
   const std::size_t undecided =
-      narrow_if_decided(context.kernels, dtype, values, estimate.error, nullptr, result, count, misses);
+      narrow_if_decided(context.kernels, dtype, values, estimate.error, result, count, misses);
   const std::uint64_t nan_bits = undecided == 0 ? 0 : encode_float(not_a_number, dtype);
   const std::uint64_t overflow_bits = undecided == 0 ? 0 : encode_float(infinity, dtype);
   const double threshold = overflow_threshold(function);

@@ -20,7 +20,7 @@ std::vector<std::uint64_t> key_of(const Node::Action& action, const std::vector<
                  [](const Round& round) { return static_cast<Key>(round.dtype); },
                  [](const ReduceRows& reduce) { return static_cast<Key>(reduce.kind); },
                  [](const PlainSum& sum) { return static_cast<Key>(sum.of); },
-                 [](Bounding bounding) { return static_cast<Key>(bounding); },
+                 [](Operation operation) { return static_cast<Key>(operation); },
                  [](const Spread&) { return Key{0}; }, [](const primitive::Select&) { return Key{0}; },
                  [](const auto& of) { return static_cast<Key>(of.function); }},
       action);
@@ -69,24 +69,23 @@ std::vector<NodeId> NodeWriter::error_terms(const Estimate& x, bool with_relativ
   for (const auto& [size, by_row] : by_size) {
     std::vector<NodeId> parts;
     for (const auto& [row, factor] : by_row) parts.insert(parts.end(), {constant(factor), row});
-    pairs.insert(pairs.end(), {sum_of_terms(std::move(parts)), size});
+    pairs.insert(pairs.end(), {sum_of_terms(parts), size});
   }
   return pairs;
 }
 
-NodeId NodeWriter::sum_of_terms(std::vector<NodeId> pairs) {
+NodeId NodeWriter::sum_of_terms(const std::vector<NodeId>& pairs) {
   if (pairs.empty()) return constant(0);
-  if (pairs.size() == 2 && constant_of(pairs[1]) == 1) return pairs[0];
-  while (pairs.size() > 6) {
-    const NodeId some = emit(Bounding::three_terms, {pairs.end() - 6, pairs.end()});
-    pairs.resize(pairs.size() - 6);
-    pairs.insert(pairs.end(), {constant(1), some});
+  // A term whose size is 1 is its coefficient.
+  std::optional<NodeId> sum;
+  for (std::size_t k = 0; k < pairs.size(); k += 2) {
+    if (constant_of(pairs[k + 1]) == 1) sum = sum ? emit(primitive::Binary::add, *sum, pairs[k]) : pairs[k];
   }
-  const std::size_t count = pairs.size() / 2;
-  return emit(count == 1   ? Bounding::one_term
-              : count == 2 ? Bounding::two_terms
-                           : Bounding::three_terms,
-              std::move(pairs));
+  for (std::size_t k = 0; k < pairs.size(); k += 2) {
+    if (constant_of(pairs[k + 1]) == 1) continue;
+    sum = sum ? emit(Operation::plus_term, {*sum, pairs[k + 1], pairs[k]}) : emit(Operation::term, {pairs[k + 1], pairs[k]});
+  }
+  return *sum;
 }
 
 std::vector<ErrorTerm> NodeWriter::absolute_terms(const Estimate& x, bool per_row) {
@@ -105,11 +104,12 @@ std::vector<ErrorTerm> NodeWriter::absolute_terms(const Estimate& x, bool per_ro
 
 Estimate NodeWriter::certain(Estimate x) {
   if (x.certain_to && *x.certain_to <= most_uncertain) return x;
-  const NodeId one = constant(1), bound = error(x, x.relative > certain_error);
-  const auto [a, b] = x.addends.value_or(std::pair(one, one));
-  x.node = x.floor > 0 && !x.certain_to
-               ? emit(Bounding::certain_sum, {x.node, bound, a, b, constant(x.floor)})
-               : emit(Bounding::certain, {x.node, bound});
+  NodeId bound = error(x, x.relative > certain_error);
+  if (x.floor > 0 && !x.certain_to) {
+    bound = x.addends ? emit(Operation::plus_floor, {bound, x.addends->first, x.addends->second, constant(x.floor)})
+                      : emit(primitive::Binary::add, bound, constant(x.floor));
+  }
+  x.node = emit(Operation::certain_by, {bound, x.node});
   x.relative = std::min(x.relative, certain_error);
   x.certain_to = x.relative + certain_error;
   x.addends.reset();
@@ -119,10 +119,11 @@ Estimate NodeWriter::certain(Estimate x) {
 
 Estimate NodeWriter::in_range(Estimate x, int low, int high) {
   if (x.low < low || x.high > high) {
+    const NodeId highest = constant(std::ldexp(1, std::min({x.high, high, 1023})));
+    x.node = x.low < low ? emit(Operation::in_range, {x.node, constant(std::ldexp(1, low)), highest})
+                         : emit(Operation::not_huge, {x.node, highest});
     x.low = std::max(x.low, low);
     x.high = std::min(x.high, high);
-    x.node =
-        emit(Bounding::in_range, {x.node, constant(std::ldexp(1, x.low)), constant(std::ldexp(1, x.high))});
     x.may_be_unknown = true;
   }
   if (x.certain_to && x.floor > 0 && x.floor <= std::ldexp(1, x.low - 70)) {

@@ -5,7 +5,6 @@
 #include <utility>
 #include <vector>
 
-#include "kernels/fused/bounds.hpp"
 #include "kernels/fused/region.hpp"
 
 // The first tier computes a region in plain doubles. Its errors are known by their form when it is compiled,
@@ -73,7 +72,7 @@ class NodeWriter {
 
   /// The terms of x's error as pairs of a coefficient and a size, with or without the constant relative one.
   std::vector<NodeId> error_terms(const Estimate& x, bool with_relative);
-  NodeId sum_of_terms(std::vector<NodeId> pairs);
+  NodeId sum_of_terms(const std::vector<NodeId>& pairs);
   /// Without the floor.
   NodeId error(const Estimate& x, bool with_relative = true) {
     return sum_of_terms(error_terms(x, with_relative));

@@ -30,13 +30,13 @@ class Rewrite {
       values_.push_back(std::visit([&](const auto& action) { return rewrite(action, node); }, node.action));
   }
 
-  Code stored() {
+  Code stored(bool needs_radius) {
     Estimate y = values_[exact_.result];
-    if (!y.has_error() && !y.may_be_unknown) return code(y.node, {});
+    if (!y.has_error() && !y.may_be_unknown && !needs_radius) return code(y.node, {});
     // The floor of a sum that cancels is an error even of a zero.
     if (y.floor > 0) y = writer_.certain(y);
     const NodeId error = writer_.sum_of_terms(widened_terms(y, true));
-    return code(y.node, {writer_.emit(Bounding::radius, {y.node, error, writer_.constant(y.floor)})});
+    return code(y.node, {writer_.emit(Operation::radius, {error, y.node, writer_.constant(y.floor)})});
   }
 
   FirstTier rounded() {
@@ -69,8 +69,8 @@ class Rewrite {
       const std::vector<ErrorTerm> terms = writer_.absolute_terms(*x, per_row);
       errors.terms.insert(errors.terms.end(), terms.begin(), terms.end());
     }
-    const std::vector<NodeId> operands{a.node, b.node, writer_.error(errors)};
-    return code(writer_.emit(Bounding::lower_end, operands), {writer_.emit(Bounding::upper_end, operands)});
+    const std::vector<NodeId> operands{writer_.error(errors), a.node, b.node};
+    return code(writer_.emit(Operation::lower_end, operands), {writer_.emit(Operation::upper_end, operands)});
   }
 
  private:
@@ -86,7 +86,7 @@ class Rewrite {
       result = writer_.spread(result);
       for (NodeId& id : others) id = writer_.spread(id);
     }
-    return {writer_.nodes(), result, others, true};
+    return {writer_.nodes(), result, others};
   }
 
   static bool is_zip(const Node& node, Binary function) {
@@ -103,6 +103,27 @@ class Rewrite {
     const Node& top = operand_of(operand_of(node, 1), 0);
     const auto* reduce = std::get_if<ReduceRows>(&top.action);
     return reduce != nullptr && reduce->kind == Reduction::max && top.operands[0] == node.operands[0];
+  }
+
+  /// Whether it selects -x where x < 0, and x elsewhere.
+  bool is_magnitude(const Node& select) const {
+    const Node &test = operand_of(select, 0), &negative = operand_of(select, 1);
+    const auto* map = std::get_if<Map>(&negative.action);
+    return is_zip(test, Binary::less) && writer_.constant_of(value(test, 1).node) == 0 && map != nullptr &&
+           map->function == Unary::neg && test.operands[0] == select.operands[2] && negative.operands[0] == select.operands[2];
+  }
+
+  /// Such a sum may cancel, as in the rule of a softmax, and then the errors of its terms count for more.
+  bool is_summed_in_a_product(const Node& factor) const {
+    std::vector<bool> follows(exact_.nodes.size());
+    follows[&factor - exact_.nodes.data()] = true;
+    for (NodeId id = 0; id < follows.size(); ++id) {
+      const Node& node = exact_.nodes[id];
+      if (std::ranges::none_of(node.operands, [&](NodeId operand) -> bool { return follows[operand]; })) continue;
+      if (std::holds_alternative<ReduceRows>(node.action) && is_zip(operand_of(node, 0), Binary::mul)) return true;
+      follows[id] = is_zip(node, Binary::mul) || is_zip(node, Binary::div);
+    }
+    return false;
   }
 
   Estimate rewrite(const Load& load, const Node& node) {
@@ -128,9 +149,16 @@ class Rewrite {
 
   Estimate rewrite(const Constant& constant, const Node& /*node*/) { return on_.number(constant.value); }
   Estimate rewrite(const Spread& /*spread*/, const Node& node) { return value(node, 0); }
-  Estimate rewrite(const Map& map, const Node& node) { return on_.map(map.function, value(node, 0)); }
+  Estimate rewrite(const Map& map, const Node& node) {
+    const Estimate& x = value(node, 0);
+    const bool of_softmax = map.function == Unary::exp && is_below_top(operand_of(node, 0)) && x.is_relative() &&
+                            !x.row_relative && x.relative <= unit && x.floor == 0;
+    return of_softmax && is_summed_in_a_product(node) ? on_.exponential_below_top(x) : on_.map(map.function, x);
+  }
   Estimate rewrite(const Select& /*select*/, const Node& node) {
-    return on_.select(value(node, 0), value(node, 1), value(node, 2));
+    Estimate y = on_.select(value(node, 0), value(node, 1), value(node, 2));
+    if (is_magnitude(node)) y.sign = 1;
+    return y;
   }
   Estimate rewrite(const Round& round, const Node& node) {
     return in_dtype(writer_.emit(round, {value(node, 0).node}), round.dtype);
@@ -146,7 +174,7 @@ class Rewrite {
         if (is_below_top(node)) y.sign = -1;
         return y;
       }
-      case Binary::mul: return on_.multiply(a, b);
+      case Binary::mul: return product(node);
       case Binary::div: return on_.multiply(a, on_.map(Unary::recip, b));
       case Binary::maximum:
       case Binary::minimum: return on_.extreme(zip.function, a, b);
@@ -158,6 +186,20 @@ class Rewrite {
     }
     // The remainder of exact operands is exact, or for `mod` takes one addition.
     return {writer_.emit(zip, {a.node, b.node}), zip.function == Binary::mod ? unit : 0};
+  }
+
+  Estimate product(const Node& node) {
+    Estimate &a = values_[node.operands[0]], &b = values_[node.operands[1]];
+    // What has been made certain stays so for its later readers.
+    if (!writer_.is_per_row(a.node) && !writer_.is_per_row(b.node)) a = writer_.certain(a), b = writer_.certain(b);
+    Estimate y = on_.multiply(a, b);
+    if (const Node& first = operand_of(node, 0); is_zip(first, Binary::mul)) {
+      // A square, by way of a multiple.
+      for (const std::size_t k : {0, 1}) {
+        if (first.operands[k] == node.operands[1] && writer_.constant_of(value(first, 1 - k).node)) y.sign = value(first, 1 - k).sign;
+      }
+    }
+    return y;
   }
 
   /// The rule of a power lowers its exponent by one, which must stay whole.
@@ -206,7 +248,7 @@ class Rewrite {
 
 FirstTier first_tier_of(const Region& region, std::span<const InputFacts> inputs) {
   Rewrite plain(region, inputs, false);
-  if (!region.narrows()) return {plain.stored()};
+  if (!region.narrows()) return {plain.stored(region.sums_rows)};
   FirstTier tier = plain.rounded();
   tier.careful = Rewrite(region, inputs, true).ends();
   return tier;

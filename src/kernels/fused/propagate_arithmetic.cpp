@@ -85,19 +85,22 @@ Estimate Propagation::add(Estimate a, Estimate b, bool subtracting, bool measure
     // Nothing cancels, so relative errors stay so.
     y.relative = y.relative * margin + unit;
     *y.certain_to += unit;
+    for (const Estimate* x : {&a, &b}) {
+      if (to_.constant_of(x->node).value_or(0) != 0) y.low = std::max(y.low, x->low);
+    }
     for (Estimate x : {a, b}) {
       if (x.row_relative) y.row_relative = sum_of(y.row_relative, *x.row_relative);
       x.relative = 0, x.row_relative.reset();
       append(y.terms, to_.absolute_terms(x, per_row));
     }
-    return with_small_floor(y);
+    return with_small_floor(to_.in_range(y, y.low, y.high));
   }
   y.relative = measured ? 0 : unit;
   y.terms = to_.absolute_terms(a, per_row);
   append(y.terms, to_.absolute_terms(b, per_row));
   if (measured)
     y.terms.push_back(
-        {margin, {}, to_.emit(Bounding::lost, {a.node, subtracting ? negated(b).node : b.node})});
+        {margin, {}, to_.emit(Operation::lost, {a.node, subtracting ? negated(b).node : b.node})});
   y.certain_to = a.has_error() || b.has_error() ? std::nullopt : std::optional(unit);
   if (y.floor > 0) y.addends = {a.node, b.node};
   return with_small_floor(y);
@@ -131,7 +134,7 @@ void Propagation::add_scaled_errors(Estimate& y, const Estimate& x, NodeId facto
   const bool of_elements = !to_.is_per_row(y.node);
   if (of_elements && to_.is_per_row(x.node)) {
     for (ErrorTerm& term : rest.terms) term.factor *= margin;
-    y.row_relative = sum_of(y.row_relative, to_.emit(Bounding::ratio, {to_.error(rest, false), x.node}));
+    y.row_relative = sum_of(y.row_relative, to_.emit(Operation::ratio, {to_.error(rest, false), x.node}));
     return;
   }
   const std::optional<double> constant = to_.constant_of(factor);
@@ -144,7 +147,7 @@ void Propagation::add_scaled_errors(Estimate& y, const Estimate& x, NodeId facto
     if (constant) {
       term.factor *= std::abs(*constant);
     } else if (by_row) {
-      term.row = term.row ? to_.emit(Bounding::one_term, {*term.row, factor}) : factor;
+      term.row = term.row ? to_.emit(Operation::term, {factor, *term.row}) : factor;
     } else {
       term.size = term.size ? to_.emit(Binary::mul, *term.size, factor) : factor;
     }
@@ -165,7 +168,7 @@ Estimate Propagation::multiply(Estimate a, Estimate b) {
     Estimate factor = b;
     if (by_row) {
       factor.low = std::max(b.low, -150), factor.high = std::min(b.high, 130), factor.may_be_unknown = true;
-      factor.node = to_.emit(Bounding::ordinary, {b.node, to_.constant(std::ldexp(1, factor.low)),
+      factor.node = to_.emit(Operation::ordinary, {b.node, to_.constant(std::ldexp(1, factor.low)),
                                                   to_.constant(std::ldexp(1, factor.high))});
     }
     stays_open = fit(a, factor);
@@ -200,7 +203,7 @@ Estimate Propagation::extreme(Binary function, Estimate a, Estimate b) {
   if (const std::optional<double> limit = to_.constant_of(b.node);
       limit && (is_larger ? -*limit : *limit) > std::ldexp(2, std::min(a.high, 64)) && !b.has_error()) {
     const double reach = std::min(std::abs(*limit) / 2, std::ldexp(1, std::min(a.high, 1022)));
-    a.node = to_.emit(is_larger ? Bounding::at_least : Bounding::at_most,
+    a.node = to_.emit(is_larger ? Operation::at_least : Operation::at_most,
                       {a.node, to_.constant(is_larger ? -reach : reach)});
     a.may_be_unknown = true;
     if (!a.certain_to || *a.certain_to < 0.5) return a;
@@ -226,9 +229,11 @@ Estimate Propagation::compare(Binary function, const Estimate& a, const Estimate
   y.may_be_unknown = a.may_be_unknown || b.may_be_unknown || a.has_error() || b.has_error();
   if (!y.may_be_unknown) {
     y.node = to_.emit(function, a.node, b.node);
-  } else if (to_.constant_of(b.node) == 0) {
-    y.node = to_.emit(Compare{function}, {to_.certain(a).node, b.node, b.node});
-  } else {
+  return y;
+  }
+  // Its sign is that of the real difference.
+  NodeId apart = to_.certain(a).node;
+  if (to_.constant_of(b.node) != 0) {
     Estimate gap{a.node};
     const bool per_row = to_.is_per_row(a.node) && to_.is_per_row(b.node);
     const std::optional<double> limit = to_.constant_of(b.node);
@@ -239,8 +244,9 @@ Estimate Propagation::compare(Binary function, const Estimate& a, const Estimate
                         : to_.absolute_terms(a, per_row);
     append(gap.terms, to_.absolute_terms(b, per_row));
     if (a.floor + b.floor > 0) gap.terms.push_back({2 * (a.floor + b.floor)});
-    y.node = to_.emit(Compare{function}, {a.node, b.node, to_.error(gap)});
+    apart = to_.emit(Operation::difference, {a.node, b.node, to_.error(gap)});
   }
+  y.node = to_.emit(Operation::if_known, {apart, to_.emit(function, apart, to_.constant(0))});
   return y;
 }
 
@@ -253,8 +259,8 @@ Estimate Propagation::logic(Binary function, const Estimate& a, const Estimate& 
 
 Estimate Propagation::select(const Estimate& condition, Estimate a, Estimate b) {
   if (a.floor + b.floor > 0) a = to_.certain(a), b = to_.certain(b);
-  const Node::Action action = condition.may_be_unknown ? Node::Action(Bounding::select) : Select{};
-  Estimate y = either(to_.emit(action, {condition.node, a.node, b.node}), a, b);
+  Estimate y = either(to_.emit(Select{}, {condition.node, a.node, b.node}), a, b);
+  if (condition.may_be_unknown) y.node = to_.emit(Operation::if_known, {condition.node, y.node});
   y.may_be_unknown = y.may_be_unknown || condition.may_be_unknown;
   for (Estimate* x : {&a, &b}) {
     if (!x->terms.empty() || !x->row_relative) continue;
@@ -305,7 +311,7 @@ Estimate Propagation::sum(Estimate x, double last_term) {
   y.bits = 53;
   if (y.high > 1020) {
     y.high = 1020;
-    y.node = to_.emit(Bounding::ordinary, {y.node, to_.constant(0), to_.constant(0x1p1020)});
+    y.node = to_.emit(Operation::not_huge, {y.node, to_.constant(0x1p1020)});
     y.may_be_unknown = true;
   }
   return with_small_floor(y);
@@ -344,7 +350,7 @@ Estimate Propagation::row_extreme(Reduction kind, Estimate x) {
   }
   // As in `extreme`.
   const NodeId reach = to_.emit(
-      Bounding::radius, {x.node, to_.sum_of_terms({to_.constant(margin), to_.error(x)}), to_.constant(0)});
+      Operation::radius, {to_.sum_of_terms({to_.constant(margin), to_.error(x)}), x.node, to_.constant(0)});
   const NodeId far = to_.emit(kind == Reduction::max ? Binary::add : Binary::sub, x.node, reach);
   y.terms = {{margin, {}, to_.emit(Binary::sub, to_.emit(ReduceRows{kind}, {far}), y.node)}};
   y.relative = 2 * unit;

@@ -9,6 +9,9 @@ namespace halfulp::kernels::fused {
 
 using namespace primitive;
 
+/// Below minus this, exp and sigmoid are faint.
+constexpr double exp_reach = 281;
+
 bool takes_errors(Unary function) {
   using enum Unary;
   constexpr std::array bounded{neg, abs,  recip, sqrt,  rsqrt,   cbrt, exp,  expm1, log,   log1p, sin,
@@ -40,7 +43,7 @@ Estimate Propagation::amplified(Estimate y, const Estimate& x, double factor) {
   if (x.terms.empty()) return y;
   Estimate rest = x;
   rest.row_relative.reset();
-  const NodeId ratio = to_.emit(Bounding::ratio, {to_.error(rest, false), x.node});
+  const NodeId ratio = to_.emit(Operation::ratio, {to_.error(rest, false), x.node});
   y.terms.push_back({factor, {}, to_.emit(Binary::mul, ratio, y.node)});
   return y;
 }
@@ -58,7 +61,7 @@ Estimate Propagation::with_slope(Estimate y, const Estimate& x, double slope) {
 /// erfc so flat that it moves less than at that reach.
 Estimate Propagation::exponential(Unary function, const Estimate& x) {
   const double slope = (function == Unary::erfc ? 35 : 1) * margin;
-  const double reach = function == Unary::erfc ? 17 : function == Unary::exp && x.sign >= 0 ? 701 : 281;
+  const double reach = function == Unary::erfc ? 17 : function == Unary::exp && x.sign >= 0 ? 701 : exp_reach;
   const Estimate argument = x.relative * slope * reach > certain_error ? exactly(x) : x;
   Estimate y = value_of(function, argument);
   y.relative += slope * (argument.relative * std::min(reach, std::ldexp(1, x.high)) + x.floor);
@@ -76,19 +79,27 @@ Estimate Propagation::exponential(Unary function, const Estimate& x) {
     (has_rows && !term.size && to_.columns() > 1 ? of_rows : of_elements).terms.push_back(term);
   }
   if (!of_rows.terms.empty())
-    y.row_relative = to_.emit(Bounding::at_most, {to_.error(of_rows), to_.constant(certain_error)});
+    y.row_relative = to_.emit(Operation::at_most, {to_.error(of_rows), to_.constant(certain_error)});
   if (!of_elements.terms.empty()) {
     const NodeId exponent = function == Unary::erfc ? to_.constant(0) : argument.node;
     y.terms = {
         {1,
          {},
-         to_.emit(Binary::mul, to_.emit(Bounding::of_exponent, {exponent, to_.error(of_elements)}), y.node)}};
+         to_.emit(Binary::mul, to_.emit(Operation::of_exponent, {to_.error(of_elements), exponent}), y.node)}};
   }
   // An error that is too large is NaN, and the value must not pass for known without it.
-  for (const std::optional<NodeId> error :
-       {y.row_relative, y.terms.empty() ? std::nullopt : y.terms[0].size}) {
-    if (error) y.node = to_.emit(Bounding::multiply_add, {*error, to_.constant(0), y.node});
+  for (const std::optional<NodeId> error : {y.row_relative, y.terms.empty() ? std::nullopt : y.terms[0].size}) {
+    if (error) y.node = to_.emit(Operation::if_known, {*error, y.node});
   }
+  return y;
+}
+
+/// The rounding of x - top is at most u of the row's range, which is mostly far less than the reach of exp.
+Estimate Propagation::exponential_below_top(Estimate shifted) {
+  const NodeId lowest = to_.emit(ReduceRows{Reduction::min}, {shifted.node});
+  const double relative = std::exchange(shifted.relative, 0) * margin;
+  Estimate y = exponential(Unary::exp, shifted);
+  y.row_relative = to_.sum_of_terms({to_.constant(relative), to_.emit(Binary::maximum, lowest, to_.constant(-exp_reach))});
   return y;
 }
 
@@ -97,10 +108,10 @@ Estimate Propagation::reciprocal(const Estimate& x) {
       value && std::abs(x.low) < 960 && x.is_relative())
     return number(1 / *value, x.relative * margin + (x.bits > 1 ? unit : 0));
   const Estimate divisor = to_.in_range(to_.without_floor(x), -960, 960);
-  Estimate y{to_.emit(Binary::div, to_.constant(1), divisor.node), unit};
+  Estimate y{to_.emit(Operation::reciprocal, {divisor.node}), reciprocal_error};
   y.may_be_unknown = divisor.may_be_unknown;
-  y.low = -divisor.high;
-  y.high = -divisor.low;
+  y.low = -divisor.high - 1;
+  y.high = 1 - divisor.low;
   return amplified(y, divisor, 1);
 }
 
@@ -113,7 +124,7 @@ Estimate Propagation::logarithm(const Estimate& x) {
   if (argument.row_relative) y.terms.push_back({margin, argument.row_relative});
   rest.row_relative.reset();
   if (!rest.terms.empty())
-    y.terms.push_back({margin, {}, to_.emit(Bounding::ratio, {to_.error(rest, false), rest.node})});
+    y.terms.push_back({margin, {}, to_.emit(Operation::ratio, {to_.error(rest, false), rest.node})});
   if (!y.terms.empty()) y.certain_to.reset();
   return y;
 }
@@ -123,8 +134,8 @@ Estimate Propagation::logarithm_past_one(const Estimate& x) {
   if (!x.has_error()) return y.sign = x.sign, y;
   all.terms.push_back({x.floor + 0x1p-1000});
   const NodeId ratio =
-      to_.emit(Bounding::ratio, {to_.error(all), to_.emit(Binary::add, x.node, to_.constant(1))});
-  y.terms = {{margin, {}, to_.emit(Bounding::at_most, {ratio, to_.constant(certain_error)})}};
+      to_.emit(Operation::ratio, {to_.error(all), to_.emit(Binary::add, x.node, to_.constant(1))});
+  y.terms = {{margin, {}, to_.emit(Operation::at_most, {ratio, to_.constant(certain_error)})}};
   y.certain_to.reset();
   return y;
 }
@@ -201,7 +212,7 @@ Estimate Propagation::map(Unary function, const Estimate& x) {
     return y;
   }
   y = value_of(function, to_.in_range(x, -960, x.high));
-  y.node = to_.emit(Bounding::ordinary, {y.node, to_.constant(0), to_.constant(0x1p300)});
+  y.node = to_.emit(Operation::not_huge, {y.node, to_.constant(0x1p300)});
   y.low = std::min(y.low, -64);
   y.high = 300;
   return y;
@@ -210,7 +221,7 @@ Estimate Propagation::map(Unary function, const Estimate& x) {
 Estimate Propagation::exactly(Estimate x) {
   if (!x.has_error()) return x;
   const NodeId none = to_.constant(0), error = x.floor > 0 ? to_.constant(1) : to_.error(x);
-  Estimate y{to_.emit(Bounding::select, {to_.emit(Bounding::at_most, {error, none}), x.node, x.node})};
+  Estimate y{to_.emit(Operation::if_known, {to_.emit(Operation::at_most, {error, none}), x.node})};
   y.may_be_unknown = true;
   y.low = x.low;
   y.high = x.high;
@@ -223,10 +234,10 @@ Estimate Propagation::power(const Estimate& base, const Estimate& exponent) {
   Estimate a = to_.without_floor(base), b = to_.without_floor(exponent);
   constexpr int steepest = 6;
   if (a.has_error())
-    b.node = to_.emit(Bounding::ordinary, {b.node, to_.constant(0), to_.constant(1 << steepest)});
+    b.node = to_.emit(Operation::not_huge, {b.node, to_.constant(1 << steepest)});
   // A power of a negative number is no continuous function of its exponent.
-  if (b.has_error()) a.node = to_.emit(Bounding::at_least, {a.node, to_.constant(0x1p-1074)});
-  Estimate y{to_.emit(Bounding::power, {to_.emit(Binary::pow, a.node, b.node), a.node, b.node}),
+  if (b.has_error()) a.node = to_.emit(Operation::at_least, {a.node, to_.constant(0x1p-1074)});
+  Estimate y{to_.emit(Operation::power, {to_.emit(Binary::pow, a.node, b.node), a.node, b.node}),
              unit * margin};
   y.may_be_unknown = true;
   y.low = -900;

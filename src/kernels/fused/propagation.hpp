@@ -34,6 +34,8 @@ class Propagation {
   // propagate_functions.cpp
 
   Estimate map(primitive::Unary function, const Estimate& x);
+  /// For a difference of exact values that is at most 0. It takes one more pass, for a smaller error.
+  Estimate exponential_below_top(Estimate shifted);
   Estimate power(const Estimate& base, const Estimate& exponent);
   /// NaN where x has an error.
   Estimate exactly(Estimate x);

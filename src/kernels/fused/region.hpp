@@ -3,7 +3,6 @@
 #include <array>
 #include <cstdint>
 #include <optional>
-#include <variant>
 #include <vector>
 
 #include <halfulp/primitive.hpp>
@@ -11,82 +10,23 @@
 #include "kernels/certified/balls.hpp"
 #include "kernels/certified/misses.hpp"
 #include "kernels/elementwise/spans.hpp"
+#include "kernels/fused/listing.hpp"
 #include "kernels/kernels.hpp"
 
-// A region is a part of a program that is computed tile by tile, in cache. Its values are rows of doubles, or
-// one double for each row. Without a reduction, a row is one element.
 namespace halfulp::kernels::fused {
-
-struct Load {
-  std::uint32_t input;
-};
-struct Constant {
-  double value;
-};
-/// (x): to `dtype` and back.
-struct Round {
-  DType dtype;
-};
-/// (x, one for each row): repeated along its row.
-struct Spread {};
-/// (x): along each row.
-struct ReduceRows {
-  primitive::Reduction kind;
-  double last_term = -0.0;  ///< one more, for a sum
-};
-
-// The first tier's own actions; see estimate.hpp.
-
-/// (x), by its `elementwise::Estimate`.
-struct Estimated {
-  primitive::Unary function;
-};
-/// See bounds.hpp.
-enum class Bounding : std::uint8_t;
-/// (a, b, error): NaN if they are nearer than that.
-struct Compare {
-  primitive::Binary function;
-};
-/// Along each row. No term meets more than `plain_sum_depth(columns)` roundings.
-struct PlainSum {
-  enum class Of : std::uint8_t {
-    terms,       ///< (x)
-    products,    ///< (a, b)
-    magnitudes,  ///< (x)
-    mean,        ///< (x); exact for a row of equal values
-    unevenness,  ///< (x): as `magnitudes`, but 0 for a row of equal values
-    past_one,    ///< (x, z): less 1, where x counts as exactly 1 if z is 0
-  };
-  Of of;
-};
-
-using NodeId = std::uint32_t;
-
-struct Node {
-  using Action = std::variant<Load, Constant, primitive::Map, primitive::Zip, primitive::Select, Round,
-                              Spread, ReduceRows, Estimated, Bounding, Compare, PlainSum>;
-  static constexpr std::size_t most_operands = 6;
-
-  Action action;
-  std::vector<NodeId> operands;  ///< earlier nodes
-  bool per_row = false;
-};
 
 /// Nodes in order of execution, none of them dead, each with a place for its value.
 struct Code {
-  /// If `compact`, a node may take the slot of an operand, and those with one value for each row have small
-  /// slots of their own.
-  Code(const std::vector<Node>& all, NodeId result, const std::vector<NodeId>& others = {},
-       bool compact = false);
+  Code(const std::vector<Node>& all, NodeId result, const std::vector<NodeId>& others = {});
 
   std::vector<Node> nodes;
   NodeId result;
   std::vector<NodeId> others;  ///< these are kept too
-  bool is_compact;
+  std::optional<Listing> listing;
 
-  /// For each node, its slot of scratch memory or, for a constant, its place in `constants`.
+  /// For each node, its slot of scratch memory if they run in this order, or its place in `constants`.
   std::vector<std::uint32_t> places;
-  std::uint32_t slot_count = 0, row_slot_count = 0;
+  std::uint32_t slot_count = 0;
   std::vector<std::array<double, elementwise::block>> constants;
 };
 
@@ -108,6 +48,8 @@ struct Region {
   /// Gives the bits of evaluating the steps one by one.
   Code exact;
   std::optional<FirstTier> first_tier;
+  /// If so, the result is the sum of the rows, which the first tier adds as they come.
+  bool sums_rows = false;
 
   bool narrows() const { return is_floating(type.dtype) && type.dtype != f64; }
 };

@@ -14,18 +14,11 @@
 #define HWY_TARGET_INCLUDE "kernels/fused/rows.cpp"
 #include <hwy/foreach_target.h>
 
-#include "kernels/elementwise/lanes-inl.hpp"
+#include "kernels/elementwise/double_double-inl.hpp"
 
 HWY_BEFORE_NAMESPACE();
 namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
 namespace {
-
-using primitive::Binary;
-
-constexpr Kernels this_target = HWY_TARGET == HWY_AVX3   ? Kernels::avx512
-                                : HWY_TARGET == HWY_AVX2 ? Kernels::avx2
-                                : HWY_TARGET == HWY_NEON ? Kernels::neon
-                                                         : Kernels::scalar;
 
 /// The last `count % lanes` elements, and `filler` in the other lanes. Reads nothing outside the row.
 HWY_INLINE V tail_of(const double* row, std::size_t count, double filler) {
@@ -127,33 +120,6 @@ HWY_INLINE double quick_sum(const double* row, std::size_t count, double last_te
                                                                                              : undecided;
 }
 
-HWY_INLINE V minus(V a, V b) { return a - b; }
-HWY_INLINE V times(V a, V b) { return a * b; }
-HWY_INLINE V not_above(V x, V limit) { return hn::IfThenElse(x > limit, limit, x); }
-HWY_INLINE V not_below(V x, V limit) { return hn::IfThenElse(x < limit, limit, x); }
-
-/// A block at a time, since the loop's overhead would outweigh one operation.
-template <V (*function)(V, V)>
-void block_kernel(const Source* operands, void* result, std::size_t count) {
-  const Source a = operands[0];
-  const Source b = operands[1];
-  for (std::size_t i = 0; i < count; i += block) {
-    const double* x = a.at(i);
-    const double* y = b.at(i);
-#pragma GCC unroll 4
-    for (std::size_t k = 0; k < block; k += lanes) {
-      hn::StoreU(function(hn::LoadU(d, x + k), hn::LoadU(d, y + k)), d, static_cast<double*>(result) + i + k);
-    }
-  }
-}
-
-/// Against a limit that is neither zero nor NaN, one comparison is enough.
-template <V (*clamp)(V, V), Binary function>
-void clamp_kernel(const Source* operands, void* result, std::size_t count) {
-  const bool simple = operands[1].repeats() && std::abs(*operands[1].at(0)) > 0;
-  (simple ? block_kernel<clamp> : basic_kernel(this_target, function))(operands, result, count);
-}
-
 /// In halves, down to four chains of 16 vectors. `neutral` makes a term of -0 or 0.
 template <V (*add)(V total, V x, V y)>
 V halved_sum(const double* x, const double* y, std::size_t count, double neutral) {
@@ -240,14 +206,15 @@ void spread_each(Source x, std::size_t rows, std::size_t columns, double* result
   }
 }
 
-Kernel inner_kernel_for(Binary function) {
-  switch (function) {
-    case Binary::add: return block_kernel<plus>;
-    case Binary::sub: return block_kernel<minus>;
-    case Binary::mul: return block_kernel<times>;
-    case Binary::maximum: return clamp_kernel<not_below, Binary::maximum>;
-    case Binary::minimum: return clamp_kernel<not_above, Binary::minimum>;
-    default: return basic_kernel(this_target, function);
+void add_row(const double* row, const double* radii, double relative, std::size_t columns,
+             const kernels::fused::ColumnSums& sums) {
+  const auto [high, low, error] = sums;
+  for (std::size_t i = 0; i < columns; i += lanes) {
+    const V x = hn::LoadU(d, row + i);
+    const Pair sum = exact_sum(hn::LoadU(d, high + i), x);
+    hn::StoreU(sum.high, d, high + i);
+    hn::StoreU(hn::LoadU(d, low + i) + sum.low, d, low + i);
+    hn::StoreU(hn::LoadU(d, error + i) + hn::MulAdd(hn::Abs(x), all(relative), hn::LoadU(d, radii + i)), d, error + i);
   }
 }
 
@@ -286,8 +253,9 @@ void spread_rows(Kernels kernels, Source x, std::size_t rows, std::size_t column
   HALFULP_DISPATCH(kernels, spread_each)(x, rows, columns, result);
 }
 
-Kernel inner_kernel(Kernels kernels, primitive::Binary function) {
-  return HALFULP_DISPATCH(kernels, inner_kernel_for)(function);
+void add_to_columns(Kernels kernels, const double* row, const double* radii, double relative, std::size_t columns,
+                    const ColumnSums& sums) {
+  HALFULP_DISPATCH(kernels, add_row)(row, radii, relative, columns, sums);
 }
 
 void add_rows_plainly(Kernels kernels, PlainSum sum, const double* x, const double* y, std::size_t rows,

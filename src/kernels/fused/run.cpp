@@ -1,13 +1,17 @@
 #include "kernels/fused/region.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <mutex>
 
+#include <boost/container/static_vector.hpp>
+
 #include "kernels/elementwise/convert.hpp"
 #include "kernels/fused/floats.hpp"
 #include "kernels/fused/machine.hpp"
+#include "kernels/fused/rows.hpp"
 #include "tensor/buffer.hpp"
 #include "tensor/parallel.hpp"
 
@@ -44,10 +48,10 @@ class Tiles {
         context_(context) {
     for (const Tensor& input : inputs) {
       readers_.emplace_back(input);
-      if (input.is_contiguous() && input.size() == region.rows * region.columns)
-        prefetcher_.add(input.data(), region.columns * static_cast<int64_t>(size_of(input.dtype())));
+      if (input.is_contiguous() && input.size() == region.rows * region.columns && streams_.size() + 1 < Upcoming::most)
+        streams_.push_back({input.data(), region.columns * static_cast<int64_t>(size_of(input.dtype()))});
     }
-    prefetcher_.add(result.data(), results_per_row * static_cast<int64_t>(size_of(result.type().dtype)));
+    if (!region.sums_rows) streams_.push_back({result.data(), results_per_row * static_cast<int64_t>(size_of(result.type().dtype))});
     tile_rows_ = rows_of_tile(region, {readers_.data(), readers_.size()});
   }
 
@@ -57,7 +61,6 @@ class Tiles {
     Walk(const Tiles& tiles, int64_t first_tile, int64_t end_tile)
         : tiles_(tiles),
           inputs_({tiles.readers_.data(), tiles.readers_.size()}, tiles.tile_rows_ * tiles.region_.columns),
-          prefetcher_(tiles.prefetcher_),
           row_(first_tile * tiles.tile_rows_),
           end_(std::min(end_tile * tiles.tile_rows_, tiles.region_.rows)) {}
 
@@ -73,8 +76,14 @@ class Tiles {
     }
     void execute(Machine& machine) {
       const int64_t after = row_ + rows_;
-      prefetcher_.aim(after, std::min(rows_, end_ - after), std::max<int64_t>(machine.passes(), 1));
-      machine.execute(row_, rows_, prefetcher_);
+      boost::container::static_vector<Upcoming, Upcoming::most> upcoming;
+      for (const auto& [start, row_bytes] : tiles_.streams_) {
+        // More would push out this tile.
+        const int64_t bytes = std::min<int64_t>(std::min(rows_, end_ - after) * row_bytes, 1 << 15);
+        const std::byte* next = start + after * row_bytes;
+        upcoming.push_back({next, next + bytes, (bytes / 64 / machine.strips() + 1) * 64});
+      }
+      machine.execute(row_, rows_, {upcoming.data(), upcoming.size()});
     }
     /// The position and the number of this tile's results.
     int64_t first() const { return row_ * tiles_.results_per_row; }
@@ -86,7 +95,6 @@ class Tiles {
    private:
     const Tiles& tiles_;
     Inputs inputs_;
-    Prefetcher prefetcher_;
     int64_t row_, rows_ = 0, end_;
   };
 
@@ -107,7 +115,8 @@ class Tiles {
   const Region& region_;
   const Context& context_;
   boost::container::small_vector<ChunkLoader, 6> readers_;
-  Prefetcher prefetcher_;
+  /// What is worth fetching ahead: its start, and the bytes of a row.
+  boost::container::static_vector<std::pair<const std::byte*, int64_t>, Upcoming::most> streams_;
   int64_t tile_rows_;
 };
 
@@ -132,6 +141,42 @@ Balls stored(const Region& region, std::span<const Tensor> inputs, const Context
           radius ? std::optional(std::move(*radius).finish()) : std::nullopt};
 }
 
+/// Each thread adds its rows, and then its sums to those of the others. Nothing is lost but in the low parts, each of
+/// which is below n·u of the magnitudes and meets at most n roundings.
+Balls summed(const Region& region, std::span<const Tensor> inputs, const Context& context) {
+  const Code& code = region.first_tier->quick;
+  const auto columns = static_cast<std::size_t>(region.columns), pitch = padded(columns);
+  const double roundings = 3 * static_cast<double>(region.rows) * 0x1p-53, relative = roundings * roundings;
+  const auto starting = [&](double* memory) {
+    std::fill_n(memory, pitch, -0.0);
+    std::fill_n(memory + pitch, 2 * pitch, 0);
+    return ColumnSums{memory, memory + pitch, memory + 2 * pitch};
+  };
+  std::vector<double> memory(4 * pitch);
+  const ColumnSums all = starting(memory.data());
+  std::mutex mutex;
+  TensorBuffer high(region.type), radius(region.type);
+  Tiles(region, inputs, high, context).share([&](Tiles::Walk& walk) {
+    const sums::Scratch<double> scratch(static_cast<int64_t>(3 * pitch));
+    const ColumnSums own = starting(scratch.data());
+    Machine machine = walk.machine(code);
+    while (walk.next()) {
+      walk.execute(machine);
+      const double *y = machine.consecutive(code.result, walk.count()), *radii = machine.consecutive(code.others[0], walk.count());
+      for (std::size_t i = 0; i < walk.count(); i += columns) add_to_columns(context.kernels, y + i, radii + i, relative, columns, own);
+    }
+    const std::lock_guard lock(mutex);
+    add_to_columns(context.kernels, own.high, own.error, relative, columns, all);
+    std::transform(own.low, own.low + columns, all.low, all.low, std::plus());
+  });
+  for (std::size_t i = 0; i < columns; ++i) {
+    const double y = high.data<double>()[i] = all.low[i] == 0 ? all.high[i] : all.high[i] + all.low[i];
+    const double reach = (all.error[i] + 0x1p-53 * std::abs(y)) * 1.001;
+    radius.data<double>()[i] = !std::isfinite(reach) ? std::nan("") : reach == 0 && y == 0 ? 0 : reach + 0x1p-1000;
+  }
+  return {std::move(high).finish(), std::nullopt, std::move(radius).finish()};
+}
+
 Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::Misses& misses,
                const Context& context) {
   const FirstTier& tier = *region.first_tier;
@@ -147,7 +192,7 @@ Tensor rounded(const Region& region, std::span<const Tensor> inputs, certified::
       walk.execute(quick);
       const double* y = quick.consecutive(tier.quick.result, walk.count());
       if (tier.quick.others.empty())
-        return narrow_if_decided(context.kernels, dtype, y, tier.relative, nullptr, walk.place_in(result),
+        return narrow_if_decided(context.kernels, dtype, y, tier.relative, walk.place_in(result),
                                  walk.count(), missed.data());
       Source terms[4];
       std::ranges::transform(tier.quick.others, terms, [&](NodeId id) { return quick.value(id); });
@@ -213,6 +258,7 @@ Balls enclose(const Region& region, std::span<const Balls> inputs, certified::Mi
     parts.push_back(input.radius ? *input.radius : Tensor::filled({f64, input.shape()}, 0));
   const std::span<const Tensor> all(parts.data(), parts.size());
   const Context uncounted{context.kernels};
+  if (region.sums_rows) return summed(region, all, uncounted);
   return region.narrows() ? Balls(rounded(region, all, misses, uncounted)) : stored(region, all, uncounted);
 }
 

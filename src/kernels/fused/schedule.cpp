@@ -192,6 +192,36 @@ bool mark_worth_keeping(std::vector<Schedule::Stage>& stages) {
   return std::ranges::any_of(stages, &Schedule::Stage::worth_keeping);
 }
 
+/// A sum over the rows of a region, as in the gradient of a norm's weight, computes them itself.
+void fuse_sums_of_rows(Schedule& schedule, const Steps& steps, const std::vector<bool>& inexact) {
+  std::vector<Schedule::Stage>& stages = schedule.stages;
+  for (Schedule::Stage& stage : stages) {
+    const auto* reduce = is_single<Reduce>(stage) ? as<Reduce>(steps[stage.step]) : nullptr;
+    if (reduce == nullptr || reduce->kind != Reduction::sum) continue;
+    const Shape& from = steps[steps[stage.step].operands[0]].type.shape;
+    std::uint32_t id = stage.inputs[0];
+    while (is_single<Reshape>(stages[id])) id = stages[id].inputs[0];
+    const auto* region = std::get_if<Region>(&stages[id].work);
+    const auto is_leading = [&](std::int64_t axis) {
+      for (std::int64_t before = 0; before < axis; ++before) {
+        if (from[before] > 1 && !std::ranges::binary_search(reduce->axes, before)) return from[axis] == 1;
+      }
+      return true;
+    };
+    const TensorType& type = steps[stage.step].type;
+    if (region == nullptr || region->sums_rows || !inexact[stages[id].step] || region->type.dtype != f64 || region->columns == 1 ||
+        region->columns != element_count(type.shape) || region->rows * region->columns != element_count(from) ||
+        !std::ranges::all_of(reduce->axes, is_leading)) {
+      continue;
+    }
+    Region summing = *region;
+    summing.type = type;
+    summing.sums_rows = true;
+    stage.work = std::move(summing);
+    stage.inputs = stages[id].inputs;
+  }
+}
+
 Schedule stages_of(const Steps& steps, const std::vector<Role>& roles, const std::vector<bool>& inexact) {
   const std::vector<Group> groups = groups_of(steps, roles, inexact);
   std::vector<std::optional<Schedule::Stage>> made(steps.size());
@@ -237,6 +267,7 @@ Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> o
   }
 
   Schedule schedule = stages_of(steps, roles, inexact);
+  fuse_sums_of_rows(schedule, steps, inexact);
   std::vector<InputFacts> facts;
   for (Schedule::Stage& stage : schedule.stages) {
     const Step& step = steps[stage.step];
@@ -250,7 +281,8 @@ Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> o
       region->first_tier = first_tier_of(*region, inputs);
       own.has_radius = region->narrows() || !region->first_tier->quick.others.empty();
     }
-    if (is_single<Reshape, Permute, Broadcast, Slice>(stage)) own = facts[stage.inputs[0]];
+    const bool widens = is_single<Cast>(stage) && !own.has_radius && own.dtype == f64 && is_floating(facts[stage.inputs[0]].dtype);
+    if (widens || is_single<Reshape, Permute, Broadcast, Slice>(stage)) own = facts[stage.inputs[0]];
     facts.push_back(own);
   }
   return schedule;

@@ -93,6 +93,11 @@ class Picker {
       for (std::uint32_t& operand : step.operands) operand = picked(operand, depth - 1);
     } else if (gathers_ && is_even(step)) {
       step.source = Broadcast{gather_.type.shape};
+      // With a maximum of its own here, the rows' sums need not read theirs from memory, and know their top term.
+      if (const Step top = steps_[step.operands[0]]; as<Reduce>(top) && is_extreme(as<Reduce>(top)->kind)) {
+        step.operands[0] = steps_.size();
+        steps_.push_back(top);
+      }
     } else {
       gathers_ = true;
       step.source = gather_.source;
