@@ -114,24 +114,34 @@ HWY_INLINE V end(V error, V a, V b) {
   return hn::IfThenElse(is_exact, if_known(error, sum.high), odd);
 }
 
-/// An operand, from the start of a strip on.
-struct Cursor {
-  HWY_INLINE Cursor(const Place& place, std::size_t i) : at(place.data + (i & place.strip_mask)), step(lanes & place.vector_mask) {}
-  HWY_INLINE V next() { return hn::LoadU(d, std::exchange(at, at + step)); }
-  const double* at;
-  std::size_t step;
+HWY_INLINE const double* start_of(const Place& place, std::size_t i) { return place.data + (i & place.strip_mask); }
+
+struct Consecutive {
+  HWY_INLINE V operator[](std::size_t v) const { return hn::LoadU(d, start + v * lanes); }
+  const double* start;
+};
+struct Repeating {
+  HWY_INLINE V operator[](std::size_t /*v*/) const { return value; }
+  V value;
 };
 
-template <auto function, std::size_t vectors, class... Cursors>
-HWY_INLINE void apply_each(V (&x)[vectors], Cursors... cursors) {
-#pragma GCC unroll 16
-  for (std::size_t v = 0; v < vectors; ++v) x[v] = function(x[v], cursors.next()...);
-}
-
-template <auto function, std::size_t... k, std::size_t vectors>
+/// Applies the function to the strip and to further operands, of which the last `constants` always repeat. Each
+/// way in which the others can has its own code, so that no address is computed.
+template <auto function, std::size_t operands = 0, std::size_t constants = 0, std::size_t vectors, class... Known>
 HWY_INLINE void apply(V (&x)[vectors], [[maybe_unused]] const Instruction& step, [[maybe_unused]] const Place* places,
-                      [[maybe_unused]] std::size_t i) {
-  apply_each<function>(x, Cursor(places[step.operands[k]], i)...);
+                      [[maybe_unused]] std::size_t i, Known... known) {
+  constexpr std::size_t k = sizeof...(Known);
+  if constexpr (k == operands) {
+#pragma GCC unroll 16
+    for (std::size_t v = 0; v < vectors; ++v) x[v] = function(x[v], known[v]...);
+  } else {
+    const Place& place = places[step.operands[k]];
+    // A value that repeats fills a block.
+    constexpr bool is_longer = vectors * lanes > block;
+    if (k + constants >= operands || (is_longer && place.repeats))
+      return apply<function, operands, constants>(x, step, places, i, known..., Repeating{all(*place.data)});
+    apply<function, operands, constants>(x, step, places, i, known..., Consecutive{start_of(place, i)});
+  }
 }
 
 template <std::size_t vectors>
@@ -147,52 +157,52 @@ HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* pl
     }
     for (const Instruction& step : chain) {
       switch (step.operation) {
-        case Operation::copy: apply<second, 0>(x, step, places, i); break;
+        case Operation::copy: apply<second, 1>(x, step, places, i); break;
         case Operation::neg: apply<neg>(x, step, places, i); break;
         case Operation::abs: apply<magnitude>(x, step, places, i); break;
         case Operation::sqrt: apply<root>(x, step, places, i); break;
         case Operation::invert: apply<invert>(x, step, places, i); break;
-        case Operation::add: apply<add, 0>(x, step, places, i); break;
-        case Operation::sub: apply<sub, 0>(x, step, places, i); break;
-        case Operation::sub_from: apply<sub_from, 0>(x, step, places, i); break;
-        case Operation::mul: apply<mul, 0>(x, step, places, i); break;
-        case Operation::div: apply<div, 0>(x, step, places, i); break;
-        case Operation::div_into: apply<div_into, 0>(x, step, places, i); break;
-        case Operation::not_above: apply<not_above, 0>(x, step, places, i); break;
-        case Operation::not_below: apply<not_below, 0>(x, step, places, i); break;
-        case Operation::equal: apply<equal, 0>(x, step, places, i); break;
-        case Operation::not_equal: apply<not_equal, 0>(x, step, places, i); break;
-        case Operation::less: apply<less, 0>(x, step, places, i); break;
-        case Operation::less_equal: apply<less_equal, 0>(x, step, places, i); break;
-        case Operation::greater: apply<greater, 0>(x, step, places, i); break;
-        case Operation::greater_equal: apply<greater_equal, 0>(x, step, places, i); break;
-        case Operation::bit_and: apply<bit_and, 0>(x, step, places, i); break;
-        case Operation::bit_or: apply<bit_or, 0>(x, step, places, i); break;
-        case Operation::select: apply<select, 0, 1>(x, step, places, i); break;
+        case Operation::add: apply<add, 1>(x, step, places, i); break;
+        case Operation::sub: apply<sub, 1>(x, step, places, i); break;
+        case Operation::sub_from: apply<sub_from, 1>(x, step, places, i); break;
+        case Operation::mul: apply<mul, 1>(x, step, places, i); break;
+        case Operation::div: apply<div, 1>(x, step, places, i); break;
+        case Operation::div_into: apply<div_into, 1>(x, step, places, i); break;
+        case Operation::not_above: apply<not_above, 1, 1>(x, step, places, i); break;
+        case Operation::not_below: apply<not_below, 1, 1>(x, step, places, i); break;
+        case Operation::equal: apply<equal, 1>(x, step, places, i); break;
+        case Operation::not_equal: apply<not_equal, 1>(x, step, places, i); break;
+        case Operation::less: apply<less, 1>(x, step, places, i); break;
+        case Operation::less_equal: apply<less_equal, 1>(x, step, places, i); break;
+        case Operation::greater: apply<greater, 1>(x, step, places, i); break;
+        case Operation::greater_equal: apply<greater_equal, 1>(x, step, places, i); break;
+        case Operation::bit_and: apply<bit_and, 1>(x, step, places, i); break;
+        case Operation::bit_or: apply<bit_or, 1>(x, step, places, i); break;
+        case Operation::select: apply<select, 2>(x, step, places, i); break;
         case Operation::reciprocal: apply<reciprocal>(x, step, places, i); break;
-        case Operation::term: apply<term, 0>(x, step, places, i); break;
-        case Operation::plus_term: apply<plus_term, 0, 1>(x, step, places, i); break;
-        case Operation::ratio: apply<ratio, 0>(x, step, places, i); break;
-        case Operation::certain: apply<certain, 0>(x, step, places, i); break;
-        case Operation::certain_by: apply<certain_by, 0>(x, step, places, i); break;
-        case Operation::plus_floor: apply<plus_floor, 0, 1, 2>(x, step, places, i); break;
-        case Operation::in_range: apply<in_range, 0, 1>(x, step, places, i); break;
-        case Operation::ordinary: apply<ordinary, 0, 1>(x, step, places, i); break;
-        case Operation::not_huge: apply<not_huge, 0>(x, step, places, i); break;
-        case Operation::at_most: apply<kept_at_most, 0>(x, step, places, i); break;
-        case Operation::at_least: apply<kept_at_least, 0>(x, step, places, i); break;
-        case Operation::if_known: apply<if_known, 0>(x, step, places, i); break;
-        case Operation::of_exponent: apply<of_exponent, 0>(x, step, places, i); break;
-        case Operation::difference: apply<difference, 0, 1>(x, step, places, i); break;
-        case Operation::lost: apply<lost, 0>(x, step, places, i); break;
-        case Operation::power: apply<power, 0, 1>(x, step, places, i); break;
-        case Operation::radius: apply<radius, 0, 1>(x, step, places, i); break;
-        case Operation::lower_end: apply<end<-1>, 0, 1>(x, step, places, i); break;
-        case Operation::upper_end: apply<end<1>, 0, 1>(x, step, places, i); break;
+        case Operation::term: apply<term, 1>(x, step, places, i); break;
+        case Operation::plus_term: apply<plus_term, 2>(x, step, places, i); break;
+        case Operation::ratio: apply<ratio, 1>(x, step, places, i); break;
+        case Operation::certain: apply<certain, 1>(x, step, places, i); break;
+        case Operation::certain_by: apply<certain_by, 1>(x, step, places, i); break;
+        case Operation::plus_floor: apply<plus_floor, 3, 1>(x, step, places, i); break;
+        case Operation::in_range: apply<in_range, 2, 2>(x, step, places, i); break;
+        case Operation::ordinary: apply<ordinary, 2, 2>(x, step, places, i); break;
+        case Operation::not_huge: apply<not_huge, 1, 1>(x, step, places, i); break;
+        case Operation::at_most: apply<kept_at_most, 1, 1>(x, step, places, i); break;
+        case Operation::at_least: apply<kept_at_least, 1, 1>(x, step, places, i); break;
+        case Operation::if_known: apply<if_known, 1>(x, step, places, i); break;
+        case Operation::of_exponent: apply<of_exponent, 1>(x, step, places, i); break;
+        case Operation::difference: apply<difference, 2>(x, step, places, i); break;
+        case Operation::lost: apply<lost, 1>(x, step, places, i); break;
+        case Operation::power: apply<power, 2>(x, step, places, i); break;
+        case Operation::radius: apply<radius, 2, 1>(x, step, places, i); break;
+        case Operation::lower_end: apply<end<-1>, 2>(x, step, places, i); break;
+        case Operation::upper_end: apply<end<1>, 2>(x, step, places, i); break;
       }
       if (!step.stores) continue;
       // What a chain stores is its own scratch memory.
-      auto* const to = const_cast<double*>(Cursor(places[step.result], i).at);
+      auto* const to = const_cast<double*>(start_of(places[step.result], i));
 #pragma GCC unroll 16
       for (std::size_t v = 0; v < vectors; ++v) hn::StoreU(x[v], d, to + v * lanes);
     }
@@ -202,7 +212,7 @@ HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* pl
 }  // namespace
 
 void run_chain(std::span<const Instruction> chain, const Place* places, std::size_t count, std::span<Upcoming> upcoming) {
-  constexpr std::size_t few = block / lanes, many = std::max<std::size_t>(few, 8);
+  constexpr std::size_t few = block / lanes, many = std::max<std::size_t>(few, HWY_TARGET == HWY_AVX3 ? 16 : 8);
   static_assert(many * lanes <= kernels::fused::strip);
   const std::size_t whole = padded(count) - padded(count) % (many * lanes);
   if (whole > 0) run_strips<many>(chain, places, 0, whole, upcoming);

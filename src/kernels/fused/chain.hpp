@@ -9,23 +9,24 @@
 
 #include "kernels/fused/operations.hpp"
 
-// A chain of operations runs on a strip of eight vectors at a time. They stay in registers from one operation
+// A chain of operations runs on a strip of 8 or 16 vectors at a time. They stay in registers from one operation
 // to the next, whose first operand they are.
 namespace halfulp::kernels::fused {
 
 /// The most elements of a strip.
-inline constexpr std::size_t strip = 64;
+inline constexpr std::size_t strip = 128;
 
 /// Where a value is. The strip at i starts at data + (i & strip_mask).
 struct Place {
-  static Place consecutive(const double* data) { return {data, ~std::size_t{0}, ~std::size_t{0}}; }
+  static Place consecutive(const double* data) { return {data, ~std::size_t{0}, false}; }
   /// It holds one strip at a time.
-  static Place of_strip(const double* data) { return {data, 0, ~std::size_t{0}}; }
+  static Place of_strip(const double* data) { return {data, 0, false}; }
   /// One value fills a block, and stands for them all.
-  static Place repeating(const double* data) { return {data, 0, 0}; }
+  static Place repeating(const double* data) { return {data, 0, true}; }
 
   const double* data;
-  std::size_t strip_mask, vector_mask;
+  std::size_t strip_mask;
+  bool repeats;
 };
 
 struct Instruction {

@@ -81,7 +81,7 @@ const double* Machine::consecutive(NodeId id, std::size_t count) const { return 
 /// Whether its values are the same throughout the tile. Derivative rules get constants, such as the exponent
 /// of x³, as operands, and test them for cases that seldom apply.
 bool Machine::repeats(const Listing::Unit& unit) const {
-  const auto is_even = [&](NodeId id) { return places_[id].vector_mask == 0; };
+  const auto is_even = [&](NodeId id) { return places_[id].repeats; };
   const Node& node = code_.nodes[unit.writes[0]];
   if (std::ranges::all_of(unit.reads, is_even)) {
     return !unit.reads.empty() && !std::holds_alternative<ReduceRows>(node.action) && !std::holds_alternative<PlainSum>(node.action);
@@ -111,7 +111,7 @@ void Machine::run_alone(NodeId id, int64_t first_row, std::size_t rows, std::siz
   const Node& node = code_.nodes[id];
   const Kernels kernels = context_.kernels;
   const auto columns = static_cast<std::size_t>(columns_);
-  double* const place = places_[id].vector_mask == 0 ? block_of(id) : slots_[id];
+  double* const place = places_[id].repeats ? block_of(id) : slots_[id];
   Source operands[Node::most_operands];
   for (std::size_t k = 0; k < node.operands.size(); ++k) operands[k] = value(node.operands[k]);
   const auto whole_rows = [&](std::size_t k) {

@@ -7,7 +7,8 @@ namespace halfulp::kernels::fused {
 /// A value is certain if its error is at most this much of it.
 inline constexpr double certain_error = 0x1p-16;
 
-/// The elementwise steps that run in registers. A NaN may have any bits. "Kept" is NaN otherwise.
+/// The elementwise steps that run in registers. Limits and floors are constants.
+/// A NaN may have any bits. "Kept" is NaN otherwise.
 enum class Operation : std::uint8_t {
   copy,  ///< (x)
   neg,
