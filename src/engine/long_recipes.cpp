@@ -6,11 +6,12 @@
 #include "engine/pass.hpp"
 #include "kernels/kernels.hpp"
 #include "ops/composite.hpp"
+#include "spec/structure.hpp"
 
 namespace halfulp {
 namespace {
 
-constexpr std::int64_t most_fused_nodes = 1000;
+constexpr std::int64_t most_fused_nodes = 1000, most_enclosed_nodes = 16000, most_combined_elements = 256;
 /// Bounds the search and the memory.
 constexpr std::size_t most_calls = 8;
 
@@ -24,6 +25,26 @@ std::int64_t left_after(const Composite& composite, std::int64_t budget) {
       budget = left_after(*operation->composite(), budget);
   }
   return budget;
+}
+
+/// Whether it combines many elements anywhere, as a recurrence or an elimination of some size does.
+bool combines_many(const Composite& composite) {
+  using namespace primitive;
+  const Graph& body = composite.parts().recipe.graph();
+  for (NodeId id = 0; id < body.size(); ++id) {
+    const Node& node = body.node(id);
+    if (!node.operation) continue;
+    const Primitive* primitive = node.operation->primitive();
+    const auto is_large = [&](NodeId operand) {
+      return element_count(body.node(operand).type.shape) > most_combined_elements;
+    };
+    if (primitive == nullptr ? combines_many(*node.operation->composite())
+                             : spec::is_any_of<MatMul, Conv, Reduce, Gather, Scatter, Concat>(*primitive) &&
+                                   std::ranges::any_of(node.operands, is_large)) {
+      return true;
+    }
+  }
+  return false;
 }
 
 /// The cast that a program has at each end.
@@ -66,7 +87,11 @@ Tensor node_by_node(const Composite& composite, std::span<const Tensor> operands
 
 }  // namespace
 
-bool is_long(const Composite& composite) { return left_after(composite, most_fused_nodes) < 0; }
+bool is_long(const Composite& composite) {
+  if (left_after(composite, most_fused_nodes) >= 0) return false;
+  return composite.type().dtype == f64 || left_after(composite, most_enclosed_nodes) < 0 ||
+         combines_many(composite);
+}
 
 Tensor LongRecipes::evaluate(const Composite& composite, std::span<const Tensor> operands,
                              const Compute& compute) {

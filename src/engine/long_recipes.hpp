@@ -10,10 +10,11 @@
 namespace halfulp {
 
 /// Whether a composite has so many steps, as an unrolled LSTM does, that flattening and fusing it would cost
-/// far more time and memory than running it.
+/// far more time and memory than running it. It then runs in f64 whatever its dtype: each step of a long
+/// chain widens an enclosure, so that to round it correctly would take MPFR throughout.
 bool is_long(const Composite& composite);
 
-/// Runs long composites node by node, to the bits of their programs. The rules for the operands of one repeat
+/// Runs long composites node by node, step by step in f64. The rules for the operands of one repeat
 /// the long composites inside them, so the results of those are kept for the next. It serves one thread.
 class LongRecipes {
  public:

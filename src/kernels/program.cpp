@@ -6,6 +6,7 @@
 #include "ideal/program.hpp"
 #include "kernels/certified/evaluate.hpp"
 #include "kernels/certified/steps.hpp"
+#include "kernels/fixed_exponents.hpp"
 #include "kernels/fused/recent_values.hpp"
 #include "kernels/fused/schedule.hpp"
 #include "kernels/kernels.hpp"
@@ -23,7 +24,7 @@ using fused::Schedule;
 /// What is made of a program, each part when it is first needed.
 class Compiled {
  public:
-  explicit Compiled(const Program& program) : program_(program) {
+  explicit Compiled(const Program& program) : fixed_exponents(program), program_(program) {
     const bool is_correctly_rounded = certified::is_correctly_rounded(program);
     std::optional<certified::Steps> steps =
         is_correctly_rounded ? certified::rounded_once(program.steps) : std::nullopt;
@@ -51,6 +52,7 @@ class Compiled {
   }
 
   bool needs_enclosures;
+  const FixedExponents fixed_exponents;
 
  private:
   const Program& program_;
@@ -88,6 +90,8 @@ Tensor evaluate(const Program& program, std::span<const Tensor> operands, const 
     return form.needs_enclosures ? ideal::correctly_rounded(program, operands)
                                  : step_through(form.steps(), operands, spec::evaluate);
   }
+  if (const std::shared_ptr<const Program> fixed = form.fixed_exponents.program_for(operands))
+    return evaluate(*fixed, operands, context);
   if (form.needs_enclosures && !context.fast)
     return certified::evaluate(program, form.plan(), operands, context);
   const Schedule* schedule = form.schedule();

@@ -11,75 +11,7 @@ namespace {
 using namespace primitive;
 using Id = Writer::Id;
 
-/// Ordinary data of some scale, small integers, or every kind of special value.
-Tensor some_data(Random& random, DType dtype, const Shape& shape) {
-  const auto scale = pick<double>(random, {1e-9, 1, 1, 4, 30, 800});
-  switch (random() % 5) {
-    case 0: return awkward_view(random, dtype, shape);
-    case 1: {
-      std::vector<double> values(element_count(shape));
-      for (double& value : values) value = pick<double>(random, {-2, -1, -0.0, 0, 0, 1, 3});
-      return Tensor::of(shape, values, dtype);
-    }
-    default: return uniform(shape, random(), dtype, -scale, scale);
-  }
-}
-
-/// Favours the steps that the first tier accepts, and the latest values, so that estimates travel far.
-Id random_step(Random& random, Writer& w, const std::vector<Id>& values, const Shape& shape) {
-  const Id a = random() % 4 != 0 ? values.back() : pick(random, values);
-  const Id b = pick(random, values);
-  const std::int64_t axis = random() % 5 != 0 ? 1 : 0;
-  switch (random() % 20) {
-    case 0: return w.map(static_cast<Unary>(random() % static_cast<int>(Unary::isnan)), a);
-    case 1: return w.zip(static_cast<Binary>(random() % static_cast<int>(Binary::equal)), a, b);
-    case 2:
-      return w.zip(pick<Binary>(random, {Binary::add, Binary::mul, Binary::pow, Binary::maximum}), a,
-                   w.number(pick<double>(random, {0, 1, -1, 2, 3, 0x1p-1010, 0x1p990, inf}), a));
-    case 3: return w.cast(w.cast(a, pick<DType>(random, {f32, bf16, boolean})), f64);
-    case 4: {
-      const Id test = w.zip(pick<Binary>(random, {Binary::less, Binary::greater_equal, Binary::equal}), a, b);
-      return random() % 3 == 0 ? w.cast(test, f64)
-                               : w.select(w.broadcast(test, shape), a, pick(random, values));
-    }
-    case 5:
-      return w.reduce(pick<Reduction>(random, {Reduction::max, Reduction::min, Reduction::prod}), a, axis);
-    case 6: {
-      const Id place = w.reduce(pick<Reduction>(random, {Reduction::argmax, Reduction::argmin}), a, axis);
-      const Id other = w.constant(awkward_view(random, i64, shape));
-      const Id both = w.zip(pick<Binary>(random, {Binary::bit_and, Binary::bit_or, Binary::bit_xor}),
-                            w.map(pick<Unary>(random, {Unary::isnan, Unary::isinf}), b),
-                            w.zip(Binary::less, place, other));
-      return w.select(random() % 2 == 0 ? both : w.map(Unary::invert, both), b, w.cast(place, f64));
-    }
-    case 7: return w.sum_and(pick<double>(random, {-1, 0, 2}), a, axis);
-    case 8:
-    case 9: return w.reduce(pick<Reduction>(random, {Reduction::sum, Reduction::mean}), a, axis);
-    case 10: {
-      const TensorType type = w.type(b);
-      const Shape turned{type.shape[1], type.shape[0]};
-      const Id moved = w.step(Permute{{1, 0}}, {b}, {f64, turned});
-      return w.zip(Binary::add, a, w.step(Reshape{type.shape}, {moved}, type));
-    }
-    case 11: {
-      const Id x = w.broadcast(a, shape);
-      std::vector<std::int64_t> places(shape[0]);
-      for (std::int64_t& place : places) place = static_cast<std::int64_t>(random() % shape[1]);
-      const Id index = w.constant(Tensor::of_integers({shape[0], 1}, places));
-      return w.step(Gather{1}, {x, index}, {f64, {shape[0], 1}});
-    }
-    case 12:
-    case 13:
-    case 14:
-      return w.map(pick<Unary>(random, {Unary::exp, Unary::exp, Unary::log, Unary::log1p, Unary::expm1,
-                                        Unary::tanh, Unary::sigmoid, Unary::erf, Unary::erfc, Unary::rsqrt,
-                                        Unary::recip, Unary::sqrt, Unary::neg, Unary::abs}),
-                   a);
-    default: return w.zip(static_cast<Binary>(random() % 4), a, b);
-  }
-}
-
-TEST(Program, GivesTheBitsOfItsStepsOneByOne) {
+TEST(Program, GivesTheBitsOfItsDefinition) {
   for_all(2500, [](Random& random) {
     const auto shape =
         pick<Shape>(random, {{1, 1}, {20, 2}, {13, 3}, {5, 8}, {1, 45}, {4, 17}, {3, 64}, {2, 0}});
@@ -97,7 +29,7 @@ TEST(Program, GivesTheBitsOfItsStepsOneByOne) {
   });
 }
 
-TEST(Program, AProductThatIsOnlyNarrowedIsStillRoundedTwice) {
+TEST(Program, AProductThatIsNarrowedIsRoundedOnce) {
   for_all(300, [](Random& random) {
     const auto rows = pick<std::int64_t>(random, {1, 5, 24}),
                columns = pick<std::int64_t>(random, {1, 8, 19});
@@ -137,13 +69,9 @@ Id softmax(Writer& w, Id x) {
   return w.zip(Binary::div, terms, w.reduce(Reduction::sum, terms, 1));
 }
 
-/// Its second sum is rounding noise.
 Id softmax_gradient(Writer& w, Id x, Id g) {
   const Id y = softmax(w, x);
-  const auto centred = [&](Id v) {
-    return w.zip(Binary::sub, v, w.reduce(Reduction::sum, w.zip(Binary::mul, v, y), 1));
-  };
-  return w.zip(Binary::mul, y, centred(centred(g)));
+  return w.zip(Binary::mul, y, w.zip(Binary::sub, g, w.reduce(Reduction::sum, w.zip(Binary::mul, g, y), 1)));
 }
 
 Id layer_norm(Writer& w, Id x, Id weight) {
@@ -226,9 +154,8 @@ TEST(FirstTier, SettlesNearlyAllOfOrdinaryData) {
   EXPECT_TRUE(w.fuses_exactly());
 }
 
-// The recipe's value is moved onto a tie of f32, or a few f64 steps from it. Only the exact code can round
-// it.
-TEST(FirstTier, LeavesValuesAtATieToTheExactCode) {
+// The recipe's value is moved onto a tie of f32, or a few f64 steps from it. The first tier cannot round it.
+TEST(FirstTier, LeavesValuesAtATieToTheOthers) {
   for_all(600, [](Random& random) {
     const Shape shape{4, 16};
     const std::vector<Tensor> data = {uniform(shape, random(), f32, 0, 3),
@@ -255,7 +182,7 @@ TEST(FirstTier, LeavesValuesAtATieToTheExactCode) {
   });
 }
 
-TEST(FirstTier, LeavesACloseComparisonToTheExactCode) {
+TEST(FirstTier, LeavesACloseComparisonToTheOthers) {
   const Tensor x = uniform({300}, 1);
   Writer wide;
   wide.map(Unary::exp, wide.operand(x));
@@ -263,17 +190,8 @@ TEST(FirstTier, LeavesACloseComparisonToTheExactCode) {
   const Id operand = w.operand(x);
   const Id same = w.zip(Binary::equal, w.map(Unary::exp, operand), w.operand(wide.run({Kernels::spec})));
   w.cast(w.select(same, operand, w.number(0, operand)), f32);
-  for (const bool fast : {false, true}) EXPECT_TRUE(same_bits(w.run({Kernels::scalar, fast}), x));
-}
-
-TEST(Program, StaysWithinAnUlpUnderFastNumerics) {
-  Writer w;
-  w.cast(softmax(w, w.operand(uniform({50, 70}, 1, f32, -400, 400))), f32);
-  const Tensor exact = w.run({Kernels::spec});
-  const Tensor fast = w.run({kernels::resolve(Kernels::best), true});
-  for (std::int64_t i = 0; i < exact.size(); ++i) {
-    ASSERT_LE(std::abs(ordinal_of(fast.bits_at(i), f32) - ordinal_of(exact.bits_at(i), f32)), 1);
-  }
+  // No exponential of these is a double.
+  EXPECT_TRUE(same_bits(w.run({Kernels::scalar}), Tensor::filled(x.type(), 0)));
 }
 
 }  // namespace

@@ -30,8 +30,10 @@ class Writer {
   Id sum_and(double last_term, Id x, std::int64_t axis);
 
   const TensorType& type(Id id) const { return program.steps[id].type; }
+  const std::vector<Tensor>& operands() const { return operands_; }
+  std::string listing() const;
   Tensor run(const kernels::Context& context) const { return kernels::evaluate(program, operands_, context); }
-  /// Whether each instruction set gives the bits of `spec`, step by step.
+  /// Whether each instruction set gives the bits of `spec`: step by step in f64, and else the real value.
   ::testing::AssertionResult fuses_exactly() const;
 
   Program program;
@@ -39,5 +41,11 @@ class Writer {
  private:
   std::vector<Tensor> operands_;
 };
+
+/// Ordinary data of some scale, small integers, or every kind of special value.
+Tensor some_data(Random& random, DType dtype, const Shape& shape);
+/// A step from `values`, which broadcast to `shape`. It favours the steps that the first tier accepts, and
+/// the latest values, so that estimates travel far.
+Writer::Id random_step(Random& random, Writer& w, const std::vector<Writer::Id>& values, const Shape& shape);
 
 }  // namespace halfulp::test

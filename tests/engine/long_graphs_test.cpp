@@ -269,14 +269,15 @@ TEST(SharedWork, NeighboursWithOtherOperandsOrAttributesShareNothingThatDiffers)
   expect_the_bits_of_the_steps(neighbours, {uniform({16, 16}, 1), uniform({16, 16}, 2)});
 }
 
-TEST(SharedWork, TheRulesOfAttentionComputeEachProductOnce) {
+TEST(SharedWork, TheRulesOfAnF64AttentionComputeEachProductOnce) {
   constexpr int64_t side = 32;
   Tape tape;
   Values v;
-  for (const char* name : {"q", "k", "v"}) v.push_back(tape.parameter(name, uniform({side, side}, v.size())));
+  for (const char* name : {"q", "k", "v"})
+    v.push_back(tape.parameter(name, uniform({side, side}, v.size(), f64)));
   const Value y = attention(v[0], v[1], v[2]);
   TierCounts counts;
-  run_of(tape).with({.tiers = &counts}).vjp(y, uniform({side, side}, 9));
+  run_of(tape).with({.tiers = &counts}).vjp(y, uniform({side, side}, 9, f64));
   // Five products and two exponentials, against eight and three, beside the three final casts.
   EXPECT_LT(counts.first + counts.second + counts.last, 11 * side * side);
 }

@@ -133,11 +133,13 @@ class Report {
       fmt::print("  {:14} {:8.2f} {:8.2f} {:8.2f}\n", kind_names[kind], tiers.percent(0), tiers.percent(1),
                  tiers.percent(2));
     }
-    Highest last, costliest;
+    Highest second, last, costliest;
     for (const auto& [row, tiers] : ordinary_) {
+      if (tiers.counts[1] > 0) second.offer(tiers.percent(1), row);
       if (tiers.counts[2] > 0) last.offer(tiers.percent(2), row);
     }
     for (const auto& [row, seconds] : seconds_by_row_) costliest.offer(seconds, row);
+    second.print("% in the second tier on ordinary numbers");
     last.print("% in the last tier on ordinary numbers");
     slowest_.print("ms of the slowest draws, on the best instruction set");
     costliest.print("s of this campaign");

@@ -120,7 +120,14 @@ Balls Arithmetic::rearranged(const Primitive& primitive, std::span<const Balls> 
   std::vector<Tensor> parts;
   for (const Balls& x : operands) parts.push_back(widens ? wide(x.high) : x.high);
   const TensorType type{parts[selects ? 1 : 0].dtype(), shape};
-  if (!selects && chooser < operands.size() && !operands[chooser].is_exact()) return unknown(type);
+  const std::optional<Tensor> doubt = chooser < operands.size() ? operands[chooser].radius : std::nullopt;
+  if (doubt && !selects) {
+    // An index that is not known may be out of range, though the true one is not.
+    if (operands[0].high.size() == 0) return unknown(type);
+    const Tensor is_unknown = rounded(Map{Unary::isnan}, {*doubt}, {boolean, shape});
+    parts[chooser] =
+        rounded(Select{}, {is_unknown, Tensor::filled({i64, shape}, 0), parts[chooser]}, {i64, shape});
+  }
 
   const auto each = [&](std::optional<Tensor> Balls::* part) -> std::optional<Tensor> {
     std::vector<Tensor> of = parts;
@@ -133,9 +140,7 @@ Balls Arithmetic::rearranged(const Primitive& primitive, std::span<const Balls> 
     return any ? std::optional(rounded(primitive, of, {f64, shape})) : std::nullopt;
   };
   Balls y{rounded(primitive, parts, type), each(&Balls::low), each(&Balls::radius)};
-  if (selects && operands[0].radius)
-    y.radius = y.radius ? rounded(Zip{Binary::add}, {*y.radius, *operands[0].radius}, {f64, shape})
-                        : operands[0].radius;
+  if (doubt) y.radius = y.radius ? rounded(Zip{Binary::add}, {*y.radius, *doubt}, {f64, shape}) : doubt;
   return y;
 }
 

@@ -23,6 +23,12 @@ class Arithmetic {
   Balls chosen(const Primitive& primitive, const Balls& x, const Shape& shape) const;
   Balls without_low(const Balls& x, double margin = 0) const;
 
+  // choices.cpp
+
+  /// For `bit_and` and `bit_or` of bools.
+  Balls logic(primitive::Binary function, const Balls& a, const Balls& b) const;
+  Balls place_of_extreme(const primitive::Reduce& reduce, const Balls& x, const Shape& shape) const;
+
   // sums.cpp
 
   /// For a sum `Reduce`, `CumSum`, `Fold` or a sum `Scatter`.

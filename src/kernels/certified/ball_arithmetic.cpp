@@ -14,6 +14,9 @@ namespace {
 
 using primitive::Binary;
 
+/// The contract leaves open the sign of a matrix product below half of this.
+constexpr double blur = 0x1p-799;
+
 HWY_INLINE Ball order(Ball a, Ball b) {
   const Ball difference = minus(a, b);
   const Mask known = is_finite(difference.radius);
@@ -113,8 +116,16 @@ void radius_of_product(const Source* operands, double* const* results, std::size
   for (std::size_t i = 0; i < count; i += lanes) {
     const V error =
         hn::MulAdd(load(operands[1], i), load(operands[2], i), load(operands[3], i) * load(operands[4], i));
-    const V radius = hn::MulAdd(error, all(1.001), all(least_radius));
+    const V radius = hn::MulAdd(error, all(1.001), all(2 * blur));
     hn::StoreU(or_nan(is_finite(radius + load(operands[0], i)), radius), d, results[0] + i);
+  }
+}
+
+void blurred(const Source* operands, double* const* results, std::size_t count) {
+  for (std::size_t i = 0; i < count; i += lanes) {
+    const Ball x = load_ball(operands, i);
+    const Mask is_tiny = hn::AndNot(is_zero(x), hn::Abs(x.high) - x.radius * all(upward) < all(blur));
+    hn::StoreU(hn::IfThenElse(is_tiny, (x.radius + all(blur)) * all(2), x.radius), d, results[0] + i);
   }
 }
 
@@ -193,6 +204,7 @@ const certified::BallLoops& ball_table() {
                                               between,
                                               radius_of,
                                               radius_of_product,
+                                              blurred,
                                               map_points<finite_size>,
                                               map_points<raised_square>,
                                               split_term,

@@ -31,6 +31,8 @@ struct BallLoops {
   BallKernel radius_of;
   /// (y, a, b, c, e) to (radius): for a finite y, a·b + c·e, and never zero.
   BallKernel radius_of_product;
+  /// (ball) to (radius): wide enough to hold both signs if it reaches below 2^-800 and is no exact zero.
+  BallKernel blurred;
   /// (x) to (magnitude), or 0 if that is not finite.
   BallKernel finite_size;
   /// (x) to (square): at least 2^-800 unless x is zero.

@@ -66,6 +66,10 @@ Balls enclosed(const Primitive& primitive, std::span<const Balls> operands, cons
     return exactly(primitive, operands, type, on);
   if (const auto* to = std::get_if<Cast>(&primitive)) return cast(*to, x, on);
   if (!is_floating(x.high.dtype())) {
+    if (const auto* zip = std::get_if<Zip>(&primitive);
+        zip != nullptr && type.dtype == boolean &&
+        (zip->function == Binary::bit_and || zip->function == Binary::bit_or))
+      return on.logic(zip->function, x, operands[1]);
     // Division by an integer that is not known could raise an error that the true one does not.
     const bool is_safe =
         std::holds_alternative<Map>(primitive) ||

@@ -7,6 +7,7 @@
 
 #include "ideal/program.hpp"
 #include "kernels/certified/balls.hpp"
+#include "kernels/certified/divisions.hpp"
 #include "kernels/certified/part.hpp"
 #include "kernels/certified/steps.hpp"
 #include "kernels/tiled_program.hpp"
@@ -164,10 +165,13 @@ void settle_misses(const Program& program, std::span<const Tensor> operands, Mis
   if (misses.lines.empty()) return;
   const int64_t missed = std::ssize(misses.lines) * misses.length;
   const Shape& shape = program.steps.back().type.shape;
-  const Settling settling(program, operands, result, context);
-  std::vector<int64_t> open = settling.in_second_tier(in_lines_of(shape, std::move(misses)));
+  Program dividing;
+  dividing.steps = with_division_last(program.steps);
+  std::vector<int64_t> open =
+      Settling(dividing, operands, result, context).in_second_tier(in_lines_of(shape, std::move(misses)));
   const int64_t slow = std::min(missed, std::ssize(open));
-  if (slow > 0) settling.in_last_tier(in_lines_of(shape, {std::move(open)}));
+  if (slow > 0)
+    Settling(program, operands, result, context).in_last_tier(in_lines_of(shape, {std::move(open)}));
   if (context.tiers == nullptr) return;
   context.tiers->second += missed - slow;
   context.tiers->last += slow;

@@ -149,7 +149,10 @@ Balls Arithmetic::contracted(const Primitive& primitive, std::span<const Balls> 
         zip(Binary::mul, a, moved(b, [&](const Tensor& part) { return reshaped(part, a.shape()); }));
     return summed(Reduce{Reduction::sum, {rank - 1}, true}, {&terms, 1}, shape);
   }();
-  return operands.size() > 2 ? zip(Binary::add, y, operands[2]) : y;
+  Balls sum = operands.size() > 2 ? zip(Binary::add, y, operands[2]) : y;
+  if (is_matrix && tier_ == Tier::second)
+    sum.radius = unless_zero(one(loops_.blurred, {sum.high, sum.low, sum.radius}));
+  return sum;
 }
 
 }  // namespace halfulp::kernels::certified

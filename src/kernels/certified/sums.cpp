@@ -99,7 +99,7 @@ Balls Arithmetic::reduced(const Reduce& reduce, const Balls& x, const Shape& sha
     case Reduction::argmax:
     case Reduction::argmin: break;
   }
-  return unknown({i64, shape});
+  return place_of_extreme(reduce, x, shape);
 }
 
 /// Along the last axis, by doubling.

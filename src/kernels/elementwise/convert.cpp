@@ -66,7 +66,8 @@ struct Single {
     const auto a = rounded(low), b = rounded(high);
     const hn::RebindToUnsigned<decltype(tag)> codes;
     hn::StoreU(a, tag, to);
-    return hn::AllTrue(tag, hn::And(a == b, hn::RebindMask(tag, hn::BitCast(codes, a) == hn::BitCast(codes, b))));
+    return hn::AllTrue(tag,
+                       hn::And(a == b, hn::RebindMask(tag, hn::BitCast(codes, a) == hn::BitCast(codes, b))));
   }
   static HWY_INLINE unsigned write_and_compare(V low, V high, float* to) {
     const auto result = rounded(low);
@@ -333,8 +334,8 @@ void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::siz
   rounded.copy_to(to, size_of(dtype), count);
 }
 
-std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
-                              void* to, std::size_t count, std::uint32_t* misses) {
+std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound, void* to,
+                              std::size_t count, std::uint32_t* misses) {
   const auto kernel = HALFULP_DISPATCH(kernels, test_blocks)(dtype);
   const std::size_t whole = count - count % block;
   const std::size_t missed = kernel(estimates, bound, to, whole, misses);
@@ -342,8 +343,8 @@ std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estima
 
   // The zeros that fill the tail never miss.
   Tail rounded;
-  const std::size_t missed_late = kernel(Tail(estimates, sizeof(double), count).data, bound,
-                                         rounded.data, block, misses + missed);
+  const std::size_t missed_late =
+      kernel(Tail(estimates, sizeof(double), count).data, bound, rounded.data, block, misses + missed);
   rounded.copy_to(to, size_of(dtype), count);
   for (std::size_t k = 0; k < missed_late; ++k) misses[missed + k] += whole;
   return missed + missed_late;

@@ -21,8 +21,8 @@ void narrow(Kernels kernels, DType dtype, const double* from, void* to, std::siz
 /// estimate y, and is within `bound`·|y| of it. Writes the
 /// elements for which that settles the rounding. The positions of the others, among them every NaN, go to
 /// `misses` in order, and their number is returned.
-std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound,
-                              void* to, std::size_t count, std::uint32_t* misses);
+std::size_t narrow_if_decided(Kernels kernels, DType dtype, const double* estimates, double bound, void* to,
+                              std::size_t count, std::uint32_t* misses);
 
 /// The same for a true value of either sign, within `bound`·|y| + a·|b| + c·|e| of y. `terms` are a, b, c and
 /// e, and may be read on to the end of a block, as `estimates` may.

@@ -70,7 +70,9 @@ HWY_INLINE V in_range(V y, V low, V high) {
   const V size = hn::Abs(y);
   return or_nan(hn::And(hn::Or(size >= low, is_zero(y)), hn::Or(size <= high, is_infinite(y))), y);
 }
-HWY_INLINE V ordinary(V y, V low, V high) { return or_nan(hn::And(hn::Abs(y) >= low, hn::Abs(y) <= high), y); }
+HWY_INLINE V ordinary(V y, V low, V high) {
+  return or_nan(hn::And(hn::Abs(y) >= low, hn::Abs(y) <= high), y);
+}
 HWY_INLINE V not_huge(V y, V high) { return or_nan(hn::Abs(y) <= high, y); }
 HWY_INLINE V kept_at_most(V y, V limit) { return or_nan(y <= limit, y); }
 HWY_INLINE V kept_at_least(V y, V limit) { return or_nan(y >= limit, y); }
@@ -100,7 +102,8 @@ HWY_INLINE V power(V y, V a, V b) {
 HWY_INLINE V radius(V error, V y, V floor) {
   const V reach = error + hn::IfThenZeroElse(is_zero(y), floor);
   const V strict = hn::IfThenZeroElse(is_zero(reach), reach + all(0x1p-1000));
-  return or_nan(hn::And(y == y, error == error), hn::IfThenZeroElse(is_infinite(y), at_most(strict, 0x1p1023)));
+  return or_nan(hn::And(y == y, error == error),
+                hn::IfThenZeroElse(is_infinite(y), at_most(strict, 0x1p1023)));
 }
 
 /// Rounds to odd. An infinite sum is exact, whatever its error is.
@@ -114,7 +117,9 @@ HWY_INLINE V end(V error, V a, V b) {
   return hn::IfThenElse(is_exact, if_known(error, sum.high), odd);
 }
 
-HWY_INLINE const double* start_of(const Place& place, std::size_t i) { return place.data + (i & place.strip_mask); }
+HWY_INLINE const double* start_of(const Place& place, std::size_t i) {
+  return place.data + (i & place.strip_mask);
+}
 
 struct Consecutive {
   HWY_INLINE V operator[](std::size_t v) const { return hn::LoadU(d, start + v * lanes); }
@@ -125,11 +130,12 @@ struct Repeating {
   V value;
 };
 
-/// Applies the function to the strip and to further operands, of which the last `constants` always repeat. Each
-/// way in which the others can has its own code, so that no address is computed.
-template <auto function, std::size_t operands = 0, std::size_t constants = 0, std::size_t vectors, class... Known>
-HWY_INLINE void apply(V (&x)[vectors], [[maybe_unused]] const Instruction& step, [[maybe_unused]] const Place* places,
-                      [[maybe_unused]] std::size_t i, Known... known) {
+/// Applies the function to the strip and to further operands, of which the last `constants` always repeat.
+/// Each way in which the others can has its own code, so that no address is computed.
+template <auto function, std::size_t operands = 0, std::size_t constants = 0, std::size_t vectors,
+          class... Known>
+HWY_INLINE void apply(V (&x)[vectors], [[maybe_unused]] const Instruction& step,
+                      [[maybe_unused]] const Place* places, [[maybe_unused]] std::size_t i, Known... known) {
   constexpr std::size_t k = sizeof...(Known);
   if constexpr (k == operands) {
 #pragma GCC unroll 16
@@ -145,15 +151,16 @@ HWY_INLINE void apply(V (&x)[vectors], [[maybe_unused]] const Instruction& step,
 }
 
 template <std::size_t vectors>
-HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* places, std::size_t i, std::size_t last,
-                             std::span<Upcoming> upcoming) {
+HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* places, std::size_t i,
+                             std::size_t last, std::span<Upcoming> upcoming) {
   V x[vectors];
 #pragma GCC unroll 16
   for (std::size_t v = 0; v < vectors; ++v) x[v] = all(0);
   for (; i < last; i += vectors * lanes) {
     for (Upcoming& stream : upcoming) {
       const std::byte* const stop = stream.next + std::min(stream.each_time, stream.end - stream.next);
-      for (const std::byte* line = std::exchange(stream.next, stop); line < stop; line += 64) __builtin_prefetch(line, 0, 2);
+      for (const std::byte* line = std::exchange(stream.next, stop); line < stop; line += 64)
+        __builtin_prefetch(line, 0, 2);
     }
     for (const Instruction& step : chain) {
       switch (step.operation) {
@@ -211,8 +218,10 @@ HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* pl
 
 }  // namespace
 
-void run_chain(std::span<const Instruction> chain, const Place* places, std::size_t count, std::span<Upcoming> upcoming) {
-  constexpr std::size_t few = block / lanes, many = std::max<std::size_t>(few, HWY_TARGET == HWY_AVX3 ? 16 : 8);
+void run_chain(std::span<const Instruction> chain, const Place* places, std::size_t count,
+               std::span<Upcoming> upcoming) {
+  constexpr std::size_t few = block / lanes,
+                        many = std::max<std::size_t>(few, HWY_TARGET == HWY_AVX3 ? 16 : 8);
   static_assert(many * lanes <= kernels::fused::strip);
   const std::size_t whole = padded(count) - padded(count) % (many * lanes);
   if (whole > 0) run_strips<many>(chain, places, 0, whole, upcoming);

@@ -9,8 +9,8 @@
 
 #include "kernels/fused/operations.hpp"
 
-// A chain of operations runs on a strip of 8 or 16 vectors at a time. They stay in registers from one operation
-// to the next, whose first operand they are.
+// A chain of operations runs on a strip of 8 or 16 vectors at a time. They stay in registers from one
+// operation to the next, whose first operand they are.
 namespace halfulp::kernels::fused {
 
 /// The most elements of a strip.
@@ -37,7 +37,8 @@ struct Instruction {
   std::array<std::uint32_t, 3> operands{};
 };
 
-/// Memory that the next tile needs. It is asked for a few lines at a time, and arrives while this one is computed.
+/// Memory that the next tile needs. It is asked for a few lines at a time, and arrives while this one is
+/// computed.
 struct Upcoming {
   static constexpr std::size_t most = 4;
   const std::byte *next, *end;

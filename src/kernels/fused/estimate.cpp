@@ -83,7 +83,8 @@ NodeId NodeWriter::sum_of_terms(const std::vector<NodeId>& pairs) {
   }
   for (std::size_t k = 0; k < pairs.size(); k += 2) {
     if (constant_of(pairs[k + 1]) == 1) continue;
-    sum = sum ? emit(Operation::plus_term, {*sum, pairs[k + 1], pairs[k]}) : emit(Operation::term, {pairs[k + 1], pairs[k]});
+    sum = sum ? emit(Operation::plus_term, {*sum, pairs[k + 1], pairs[k]})
+              : emit(Operation::term, {pairs[k + 1], pairs[k]});
   }
   return *sum;
 }
@@ -106,8 +107,9 @@ Estimate NodeWriter::certain(Estimate x) {
   if (x.certain_to && *x.certain_to <= most_uncertain) return x;
   NodeId bound = error(x, x.relative > certain_error);
   if (x.floor > 0 && !x.certain_to) {
-    bound = x.addends ? emit(Operation::plus_floor, {bound, x.addends->first, x.addends->second, constant(x.floor)})
-                      : emit(primitive::Binary::add, bound, constant(x.floor));
+    bound = x.addends
+                ? emit(Operation::plus_floor, {bound, x.addends->first, x.addends->second, constant(x.floor)})
+                : emit(primitive::Binary::add, bound, constant(x.floor));
   }
   x.node = emit(Operation::certain_by, {bound, x.node});
   x.relative = std::min(x.relative, certain_error);

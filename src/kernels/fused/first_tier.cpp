@@ -110,7 +110,8 @@ class Rewrite {
     const Node &test = operand_of(select, 0), &negative = operand_of(select, 1);
     const auto* map = std::get_if<Map>(&negative.action);
     return is_zip(test, Binary::less) && writer_.constant_of(value(test, 1).node) == 0 && map != nullptr &&
-           map->function == Unary::neg && test.operands[0] == select.operands[2] && negative.operands[0] == select.operands[2];
+           map->function == Unary::neg && test.operands[0] == select.operands[2] &&
+           negative.operands[0] == select.operands[2];
   }
 
   /// Such a sum may cancel, as in the rule of a softmax, and then the errors of its terms count for more.
@@ -119,8 +120,10 @@ class Rewrite {
     follows[&factor - exact_.nodes.data()] = true;
     for (NodeId id = 0; id < follows.size(); ++id) {
       const Node& node = exact_.nodes[id];
-      if (std::ranges::none_of(node.operands, [&](NodeId operand) -> bool { return follows[operand]; })) continue;
-      if (std::holds_alternative<ReduceRows>(node.action) && is_zip(operand_of(node, 0), Binary::mul)) return true;
+      if (std::ranges::none_of(node.operands, [&](NodeId operand) -> bool { return follows[operand]; }))
+        continue;
+      if (std::holds_alternative<ReduceRows>(node.action) && is_zip(operand_of(node, 0), Binary::mul))
+        return true;
       follows[id] = is_zip(node, Binary::mul) || is_zip(node, Binary::div);
     }
     return false;
@@ -151,9 +154,10 @@ class Rewrite {
   Estimate rewrite(const Spread& /*spread*/, const Node& node) { return value(node, 0); }
   Estimate rewrite(const Map& map, const Node& node) {
     const Estimate& x = value(node, 0);
-    const bool of_softmax = map.function == Unary::exp && is_below_top(operand_of(node, 0)) && x.is_relative() &&
-                            !x.row_relative && x.relative <= unit && x.floor == 0;
-    return of_softmax && is_summed_in_a_product(node) ? on_.exponential_below_top(x) : on_.map(map.function, x);
+    const bool of_softmax = map.function == Unary::exp && is_below_top(operand_of(node, 0)) &&
+                            x.is_relative() && !x.row_relative && x.relative <= unit && x.floor == 0;
+    return of_softmax && is_summed_in_a_product(node) ? on_.exponential_below_top(x)
+                                                      : on_.map(map.function, x);
   }
   Estimate rewrite(const Select& /*select*/, const Node& node) {
     Estimate y = on_.select(value(node, 0), value(node, 1), value(node, 2));
@@ -191,12 +195,14 @@ class Rewrite {
   Estimate product(const Node& node) {
     Estimate &a = values_[node.operands[0]], &b = values_[node.operands[1]];
     // What has been made certain stays so for its later readers.
-    if (!writer_.is_per_row(a.node) && !writer_.is_per_row(b.node)) a = writer_.certain(a), b = writer_.certain(b);
+    if (!writer_.is_per_row(a.node) && !writer_.is_per_row(b.node))
+      a = writer_.certain(a), b = writer_.certain(b);
     Estimate y = on_.multiply(a, b);
     if (const Node& first = operand_of(node, 0); is_zip(first, Binary::mul)) {
       // A square, by way of a multiple.
       for (const std::size_t k : {0, 1}) {
-        if (first.operands[k] == node.operands[1] && writer_.constant_of(value(first, 1 - k).node)) y.sign = value(first, 1 - k).sign;
+        if (first.operands[k] == node.operands[1] && writer_.constant_of(value(first, 1 - k).node))
+          y.sign = value(first, 1 - k).sign;
       }
     }
     return y;

@@ -49,10 +49,18 @@ std::optional<Operation> operation_of(Binary function, const Node& second) {
 /// The same of its two operands in the other order.
 std::optional<Operation> mirrored(Operation operation) {
   using enum Operation;
-  constexpr std::pair<Operation, Operation> pairs[] = {
-      {add, add},         {mul, mul},       {sub, sub_from},        {div, div_into}, {equal, equal},
-      {not_equal, not_equal}, {less, greater}, {less_equal, greater_equal}, {bit_and, bit_and}, {bit_or, bit_or},
-      {certain, certain_by},  {lost, lost}};
+  constexpr std::pair<Operation, Operation> pairs[] = {{add, add},
+                                                       {mul, mul},
+                                                       {sub, sub_from},
+                                                       {div, div_into},
+                                                       {equal, equal},
+                                                       {not_equal, not_equal},
+                                                       {less, greater},
+                                                       {less_equal, greater_equal},
+                                                       {bit_and, bit_and},
+                                                       {bit_or, bit_or},
+                                                       {certain, certain_by},
+                                                       {lost, lost}};
   for (const auto& [one, other] : pairs) {
     if (operation == one || operation == other) return operation == one ? other : one;
   }
@@ -62,12 +70,14 @@ std::optional<Operation> mirrored(Operation operation) {
 /// Puts off each step on elements until something that cannot be in a chain needs it.
 class Ordering {
  public:
-  explicit Ordering(const std::vector<Node>& nodes) : nodes_(nodes), is_done_(nodes.size()), is_alone_(nodes.size()) {
+  explicit Ordering(const std::vector<Node>& nodes)
+      : nodes_(nodes), is_done_(nodes.size()), is_alone_(nodes.size()) {
     for (NodeId id = nodes.size(); id-- > 0;) {
       const auto* zip = std::get_if<Zip>(&nodes[id].action);
       // The kernel of pow is far quicker if its exponent repeats, which only a node by itself can show.
       if (zip != nullptr && zip->function == Binary::pow) is_alone_[nodes[id].operands[1]] = true;
-      for (const NodeId operand : nodes[id].operands) is_alone_[operand] = is_alone_[operand] || is_alone_[id];
+      for (const NodeId operand : nodes[id].operands)
+        is_alone_[operand] = is_alone_[operand] || is_alone_[id];
       is_done_[id] = std::holds_alternative<Constant>(nodes[id].action);
     }
     for (const Node& node : nodes) {
@@ -75,8 +85,8 @@ class Ordering {
       operations_.push_back(std::visit<Result>(
           Overloaded{[](const Map& map) { return operation_of(map.function); },
                      [&](const Zip& zip) { return operation_of(zip.function, nodes[node.operands[1]]); },
-                     [](const Select&) { return Operation::select; }, [](Operation operation) { return operation; },
-                     [](const auto&) { return Result(); }},
+                     [](const Select&) { return Operation::select; },
+                     [](Operation operation) { return operation; }, [](const auto&) { return Result(); }},
           node.action));
     }
   }
@@ -93,7 +103,8 @@ class Ordering {
  private:
   bool is_lazy(NodeId id) const {
     const Node& node = nodes_[id];
-    return !node.per_row && ((operations_[id] && !is_alone_[id]) || node.operands.empty() || std::holds_alternative<Spread>(node.action));
+    return !node.per_row && ((operations_[id] && !is_alone_[id]) || node.operands.empty() ||
+                             std::holds_alternative<Spread>(node.action));
   }
 
   std::vector<NodeId> operands_of(const std::vector<NodeId>& ids) const {
@@ -107,7 +118,8 @@ class Ordering {
     std::vector<bool> is_available = is_done_;
     std::vector<NodeId> ready;
     for (NodeId id = 0; id < nodes_.size(); ++id) {
-      if (is_done_[id] || !std::ranges::all_of(nodes_[id].operands, [&](NodeId each) -> bool { return is_available[each]; }))
+      if (is_done_[id] ||
+          !std::ranges::all_of(nodes_[id].operands, [&](NodeId each) -> bool { return is_available[each]; }))
         continue;
       if (nodes_[id].per_row && operations_[id]) append(id);
       is_available[id] = is_done_[id] || is_lazy(id);
@@ -146,8 +158,9 @@ class Ordering {
       units_.push_back({{}, node.operands, {id}, node.per_row});
       return;
     }
-    const bool continues = !units_.empty() && !units_.back().chain.empty() && units_.back().per_row == node.per_row &&
-                           !is_alone_[id] && !is_alone_[units_.back().chain.back().result];
+    const bool continues = !units_.empty() && !units_.back().chain.empty() &&
+                           units_.back().per_row == node.per_row && !is_alone_[id] &&
+                           !is_alone_[units_.back().chain.back().result];
     if (!continues) units_.push_back({{}, {}, {}, node.per_row});
     std::vector<Instruction>& chain = units_.back().chain;
     const auto is_held = [&](NodeId operand) { return !chain.empty() && chain.back().result == operand; };
@@ -205,8 +218,10 @@ Listing::Listing(const std::vector<Node>& nodes, const std::vector<NodeId>& resu
   for (const Event& event : events) {
     const auto release = [&] {
       for (const NodeId id : event.reads) {
-        if (std::exchange(last_read[id], last_read[id] == &event ? nullptr : last_read[id]) != &event) continue;
-        if (!is_result[id] && homes[id].memory != Memory::none) free[static_cast<int>(homes[id].memory)].push_back(homes[id].slot);
+        if (std::exchange(last_read[id], last_read[id] == &event ? nullptr : last_read[id]) != &event)
+          continue;
+        if (!is_result[id] && homes[id].memory != Memory::none)
+          free[static_cast<int>(homes[id].memory)].push_back(homes[id].slot);
       }
     };
     Unit& unit = *event.unit;

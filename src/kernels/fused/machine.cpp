@@ -17,7 +17,9 @@ using std::int64_t;
 
 int64_t slot_for(int64_t elements) { return static_cast<int64_t>(padded(elements) + block); }
 
-int64_t count_in(const Listing& listing, Listing::Memory memory) { return listing.slot_counts[static_cast<int>(memory)]; }
+int64_t count_in(const Listing& listing, Listing::Memory memory) {
+  return listing.slot_counts[static_cast<int>(memory)];
+}
 
 }  // namespace
 
@@ -70,13 +72,16 @@ Machine::Machine(const Code& code, int64_t columns, int64_t tile_rows, Inputs& i
       case Listing::Memory::strip: slots_[id] = strips + slot * strip; break;
     }
     const bool is_constant = std::holds_alternative<Constant>(code.nodes[id].action);
-    places_[id] = is_constant ? Place::repeating(code.constants[code.places[id]].data()) : Place::of_strip(slots_[id]);
+    places_[id] =
+        is_constant ? Place::repeating(code.constants[code.places[id]].data()) : Place::of_strip(slots_[id]);
   }
   for (const Listing::Unit& unit : listing.units)
     strips_ += unit.per_row || unit.chain.empty() ? 0 : tile_rows * columns / int64_t{strip};
 }
 
-const double* Machine::consecutive(NodeId id, std::size_t count) const { return spread(value(id), count, slots_[id]); }
+const double* Machine::consecutive(NodeId id, std::size_t count) const {
+  return spread(value(id), count, slots_[id]);
+}
 
 /// Whether its values are the same throughout the tile. Derivative rules get constants, such as the exponent
 /// of x³, as operands, and test them for cases that seldom apply.
@@ -84,12 +89,14 @@ bool Machine::repeats(const Listing::Unit& unit) const {
   const auto is_even = [&](NodeId id) { return places_[id].repeats; };
   const Node& node = code_.nodes[unit.writes[0]];
   if (std::ranges::all_of(unit.reads, is_even)) {
-    return !unit.reads.empty() && !std::holds_alternative<ReduceRows>(node.action) && !std::holds_alternative<PlainSum>(node.action);
+    return !unit.reads.empty() && !std::holds_alternative<ReduceRows>(node.action) &&
+           !std::holds_alternative<PlainSum>(node.action);
   }
   if (unit.chain.size() != 2) return false;
   const auto is_zero = [&](NodeId id) { return is_even(id) && *places_[id].data == 0; };
   const std::vector<NodeId>& operands = node.operands;
-  if (unit.chain[1].operation == Operation::select) return is_even(operands[0]) && is_even(operands[is_zero(operands[0]) ? 2 : 1]);
+  if (unit.chain[1].operation == Operation::select)
+    return is_even(operands[0]) && is_even(operands[is_zero(operands[0]) ? 2 : 1]);
   return unit.chain[1].operation == Operation::bit_and && (is_zero(operands[0]) || is_zero(operands[1]));
 }
 
@@ -97,8 +104,11 @@ void Machine::execute(int64_t first_row, int64_t tile_rows, std::span<Upcoming> 
   const auto rows = static_cast<std::size_t>(tile_rows);
   for (const Listing::Unit& unit : code_.listing->units) {
     const bool is_even = repeats(unit);
-    const std::size_t count = is_even ? block : unit.per_row ? rows : rows * static_cast<std::size_t>(columns_);
-    for (const NodeId id : unit.writes) places_[id] = is_even ? Place::repeating(block_of(id)) : Place::consecutive(slots_[id]);
+    const std::size_t count = is_even        ? block
+                              : unit.per_row ? rows
+                                             : rows * static_cast<std::size_t>(columns_);
+    for (const NodeId id : unit.writes)
+      places_[id] = is_even ? Place::repeating(block_of(id)) : Place::consecutive(slots_[id]);
     if (unit.chain.empty()) {
       run_alone(unit.writes[0], first_row, rows, count);
     } else {
@@ -122,7 +132,8 @@ void Machine::run_alone(NodeId id, int64_t first_row, std::size_t rows, std::siz
     places_[id] = Place::repeating(block_of(id));
   };
   const auto of_load = [&](const Load& load) {
-    const Source source = inputs_.read(kernels, load.input, node.per_row ? first_row : first_row * columns_, count, place);
+    const Source source =
+        inputs_.read(kernels, load.input, node.per_row ? first_row : first_row * columns_, count, place);
     places_[id] = Place::consecutive(source.at(0));
     if (source.repeats() || count == 1) repeat(source.at(0));
   };
@@ -143,7 +154,9 @@ void Machine::run_alone(NodeId id, int64_t first_row, std::size_t rows, std::siz
     places_[id] = places_[node.operands[0]];
   };
   std::visit(Overloaded{of_load, of_map, of_zip, of_round, of_spread,
-                        [&](const Estimated& of) { estimate_of(kernels, of.function).kernel(operands, place, padded(count)); },
+                        [&](const Estimated& of) {
+                          estimate_of(kernels, of.function).kernel(operands, place, padded(count));
+                        },
                         [&](const ReduceRows& reduce) {
                           reduce_rows(kernels, reduce, whole_rows(0), rows, columns, place);
                           if (rows == 1) repeat(place);

@@ -17,7 +17,8 @@ class Inputs {
  public:
   Inputs(std::span<const elementwise::ChunkLoader> readers, std::int64_t tile_size);
 
-  elementwise::Source read(Kernels kernels, std::size_t input, std::int64_t begin, std::size_t count, double* buffer);
+  elementwise::Source read(Kernels kernels, std::size_t input, std::int64_t begin, std::size_t count,
+                           double* buffer);
 
  private:
   bool recurs(const elementwise::ChunkLoader& reader) const;
@@ -31,7 +32,8 @@ class Inputs {
 /// Runs one `Code` on ranges of rows, in one thread.
 class Machine {
  public:
-  Machine(const Code& code, std::int64_t columns, std::int64_t tile_rows, Inputs& inputs, const Context& context);
+  Machine(const Code& code, std::int64_t columns, std::int64_t tile_rows, Inputs& inputs,
+          const Context& context);
 
   void execute(std::int64_t first_row, std::int64_t rows, std::span<Upcoming> upcoming);
   /// About how many times a tile asks for what is upcoming.

@@ -48,12 +48,12 @@ enum class Operation : std::uint8_t {
   at_least,     ///< likewise
   if_known,     ///< (x, y): y is kept if x is no NaN
   of_exponent,  ///< (error, x): the error is kept if it is small, and is 0 if exp(x) is faint even so
-  difference,   ///< (a, b, error): 0 if they are equal, else a - b; kept unless they are nearer than the error
-  lost,         ///< (a, b): the magnitude of what rounding a + b loses
-  power,        ///< (y, a, b): y = pow(a, b) is kept if it is far from overflow and underflow, or a is zero
-  radius,       ///< (error, y, floor): as `certified::Balls` has it
-  lower_end,    ///< (error, a, b): a double that rounds as a + b - error does
-  upper_end,    ///< likewise
+  difference,  ///< (a, b, error): 0 if they are equal, else a - b; kept unless they are nearer than the error
+  lost,        ///< (a, b): the magnitude of what rounding a + b loses
+  power,       ///< (y, a, b): y = pow(a, b) is kept if it is far from overflow and underflow, or a is zero
+  radius,      ///< (error, y, floor): as `certified::Balls` has it
+  lower_end,   ///< (error, a, b): a double that rounds as a + b - error does
+  upper_end,   ///< likewise
 };
 
 inline constexpr double reciprocal_error = 2.25 * 0x1p-53;

@@ -169,7 +169,7 @@ Estimate Propagation::multiply(Estimate a, Estimate b) {
     if (by_row) {
       factor.low = std::max(b.low, -150), factor.high = std::min(b.high, 130), factor.may_be_unknown = true;
       factor.node = to_.emit(Operation::ordinary, {b.node, to_.constant(std::ldexp(1, factor.low)),
-                                                  to_.constant(std::ldexp(1, factor.high))});
+                                                   to_.constant(std::ldexp(1, factor.high))});
     }
     stays_open = fit(a, factor);
     if (stays_open) b = factor;
@@ -229,7 +229,7 @@ Estimate Propagation::compare(Binary function, const Estimate& a, const Estimate
   y.may_be_unknown = a.may_be_unknown || b.may_be_unknown || a.has_error() || b.has_error();
   if (!y.may_be_unknown) {
     y.node = to_.emit(function, a.node, b.node);
-  return y;
+    return y;
   }
   // Its sign is that of the real difference.
   NodeId apart = to_.certain(a).node;

@@ -82,13 +82,14 @@ Estimate Propagation::exponential(Unary function, const Estimate& x) {
     y.row_relative = to_.emit(Operation::at_most, {to_.error(of_rows), to_.constant(certain_error)});
   if (!of_elements.terms.empty()) {
     const NodeId exponent = function == Unary::erfc ? to_.constant(0) : argument.node;
-    y.terms = {
-        {1,
-         {},
-         to_.emit(Binary::mul, to_.emit(Operation::of_exponent, {to_.error(of_elements), exponent}), y.node)}};
+    y.terms = {{1,
+                {},
+                to_.emit(Binary::mul, to_.emit(Operation::of_exponent, {to_.error(of_elements), exponent}),
+                         y.node)}};
   }
   // An error that is too large is NaN, and the value must not pass for known without it.
-  for (const std::optional<NodeId> error : {y.row_relative, y.terms.empty() ? std::nullopt : y.terms[0].size}) {
+  for (const std::optional<NodeId> error :
+       {y.row_relative, y.terms.empty() ? std::nullopt : y.terms[0].size}) {
     if (error) y.node = to_.emit(Operation::if_known, {*error, y.node});
   }
   return y;
@@ -99,7 +100,8 @@ Estimate Propagation::exponential_below_top(Estimate shifted) {
   const NodeId lowest = to_.emit(ReduceRows{Reduction::min}, {shifted.node});
   const double relative = std::exchange(shifted.relative, 0) * margin;
   Estimate y = exponential(Unary::exp, shifted);
-  y.row_relative = to_.sum_of_terms({to_.constant(relative), to_.emit(Binary::maximum, lowest, to_.constant(-exp_reach))});
+  y.row_relative =
+      to_.sum_of_terms({to_.constant(relative), to_.emit(Binary::maximum, lowest, to_.constant(-exp_reach))});
   return y;
 }
 
@@ -233,8 +235,7 @@ Estimate Propagation::exactly(Estimate x) {
 Estimate Propagation::power(const Estimate& base, const Estimate& exponent) {
   Estimate a = to_.without_floor(base), b = to_.without_floor(exponent);
   constexpr int steepest = 6;
-  if (a.has_error())
-    b.node = to_.emit(Operation::not_huge, {b.node, to_.constant(1 << steepest)});
+  if (a.has_error()) b.node = to_.emit(Operation::not_huge, {b.node, to_.constant(1 << steepest)});
   // A power of a negative number is no continuous function of its exponent.
   if (b.has_error()) a.node = to_.emit(Operation::at_least, {a.node, to_.constant(0x1p-1074)});
   Estimate y{to_.emit(Operation::power, {to_.emit(Binary::pow, a.node, b.node), a.node, b.node}),

@@ -214,7 +214,8 @@ void add_row(const double* row, const double* radii, double relative, std::size_
     const Pair sum = exact_sum(hn::LoadU(d, high + i), x);
     hn::StoreU(sum.high, d, high + i);
     hn::StoreU(hn::LoadU(d, low + i) + sum.low, d, low + i);
-    hn::StoreU(hn::LoadU(d, error + i) + hn::MulAdd(hn::Abs(x), all(relative), hn::LoadU(d, radii + i)), d, error + i);
+    hn::StoreU(hn::LoadU(d, error + i) + hn::MulAdd(hn::Abs(x), all(relative), hn::LoadU(d, radii + i)), d,
+               error + i);
   }
 }
 
@@ -253,8 +254,8 @@ void spread_rows(Kernels kernels, Source x, std::size_t rows, std::size_t column
   HALFULP_DISPATCH(kernels, spread_each)(x, rows, columns, result);
 }
 
-void add_to_columns(Kernels kernels, const double* row, const double* radii, double relative, std::size_t columns,
-                    const ColumnSums& sums) {
+void add_to_columns(Kernels kernels, const double* row, const double* radii, double relative,
+                    std::size_t columns, const ColumnSums& sums) {
   HALFULP_DISPATCH(kernels, add_row)(row, radii, relative, columns, sums);
 }
 

@@ -27,7 +27,7 @@ struct ColumnSums {
 };
 /// Adds one row and its radii, and `relative` times its magnitudes. Works on whole vectors, and ignores the
 /// lanes past `columns`.
-void add_to_columns(Kernels kernels, const double* row, const double* radii, double relative, std::size_t columns,
-                    const ColumnSums& sums);
+void add_to_columns(Kernels kernels, const double* row, const double* radii, double relative,
+                    std::size_t columns, const ColumnSums& sums);
 
 }  // namespace halfulp::kernels::fused

@@ -48,10 +48,13 @@ class Tiles {
         context_(context) {
     for (const Tensor& input : inputs) {
       readers_.emplace_back(input);
-      if (input.is_contiguous() && input.size() == region.rows * region.columns && streams_.size() + 1 < Upcoming::most)
+      if (input.is_contiguous() && input.size() == region.rows * region.columns &&
+          streams_.size() + 1 < Upcoming::most)
         streams_.push_back({input.data(), region.columns * static_cast<int64_t>(size_of(input.dtype()))});
     }
-    if (!region.sums_rows) streams_.push_back({result.data(), results_per_row * static_cast<int64_t>(size_of(result.type().dtype))});
+    if (!region.sums_rows)
+      streams_.push_back(
+          {result.data(), results_per_row * static_cast<int64_t>(size_of(result.type().dtype))});
     tile_rows_ = rows_of_tile(region, {readers_.data(), readers_.size()});
   }
 
@@ -141,8 +144,8 @@ Balls stored(const Region& region, std::span<const Tensor> inputs, const Context
           radius ? std::optional(std::move(*radius).finish()) : std::nullopt};
 }
 
-/// Each thread adds its rows, and then its sums to those of the others. Nothing is lost but in the low parts, each of
-/// which is below n·u of the magnitudes and meets at most n roundings.
+/// Each thread adds its rows, and then its sums to those of the others. Nothing is lost but in the low parts,
+/// each of which is below n·u of the magnitudes and meets at most n roundings.
 Balls summed(const Region& region, std::span<const Tensor> inputs, const Context& context) {
   const Code& code = region.first_tier->quick;
   const auto columns = static_cast<std::size_t>(region.columns), pitch = padded(columns);
@@ -162,8 +165,10 @@ Balls summed(const Region& region, std::span<const Tensor> inputs, const Context
     Machine machine = walk.machine(code);
     while (walk.next()) {
       walk.execute(machine);
-      const double *y = machine.consecutive(code.result, walk.count()), *radii = machine.consecutive(code.others[0], walk.count());
-      for (std::size_t i = 0; i < walk.count(); i += columns) add_to_columns(context.kernels, y + i, radii + i, relative, columns, own);
+      const double *y = machine.consecutive(code.result, walk.count()),
+                   *radii = machine.consecutive(code.others[0], walk.count());
+      for (std::size_t i = 0; i < walk.count(); i += columns)
+        add_to_columns(context.kernels, y + i, radii + i, relative, columns, own);
     }
     const std::lock_guard lock(mutex);
     add_to_columns(context.kernels, own.high, own.error, relative, columns, all);
@@ -172,7 +177,9 @@ Balls summed(const Region& region, std::span<const Tensor> inputs, const Context
   for (std::size_t i = 0; i < columns; ++i) {
     const double y = high.data<double>()[i] = all.low[i] == 0 ? all.high[i] : all.high[i] + all.low[i];
     const double reach = (all.error[i] + 0x1p-53 * std::abs(y)) * 1.001;
-    radius.data<double>()[i] = !std::isfinite(reach) ? std::nan("") : reach == 0 && y == 0 ? 0 : reach + 0x1p-1000;
+    radius.data<double>()[i] = !std::isfinite(reach)  ? std::nan("")
+                               : reach == 0 && y == 0 ? 0
+                                                      : reach + 0x1p-1000;
   }
   return {std::move(high).finish(), std::nullopt, std::move(radius).finish()};
 }

@@ -209,8 +209,9 @@ void fuse_sums_of_rows(Schedule& schedule, const Steps& steps, const std::vector
       return true;
     };
     const TensorType& type = steps[stage.step].type;
-    if (region == nullptr || region->sums_rows || !inexact[stages[id].step] || region->type.dtype != f64 || region->columns == 1 ||
-        region->columns != element_count(type.shape) || region->rows * region->columns != element_count(from) ||
+    if (region == nullptr || region->sums_rows || !inexact[stages[id].step] || region->type.dtype != f64 ||
+        region->columns == 1 || region->columns != element_count(type.shape) ||
+        region->rows * region->columns != element_count(from) ||
         !std::ranges::all_of(reduce->axes, is_leading)) {
       continue;
     }
@@ -281,7 +282,8 @@ Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> o
       region->first_tier = first_tier_of(*region, inputs);
       own.has_radius = region->narrows() || !region->first_tier->quick.others.empty();
     }
-    const bool widens = is_single<Cast>(stage) && !own.has_radius && own.dtype == f64 && is_floating(facts[stage.inputs[0]].dtype);
+    const bool widens = is_single<Cast>(stage) && !own.has_radius && own.dtype == f64 &&
+                        is_floating(facts[stage.inputs[0]].dtype);
     if (widens || is_single<Reshape, Permute, Broadcast, Slice>(stage)) own = facts[stage.inputs[0]];
     facts.push_back(own);
   }

@@ -74,6 +74,33 @@ std::optional<std::uint32_t> as_selection(const Step& step, Steps& steps) {
   return add(Select{}, {is_hit, add(Broadcast{whole}, {sum}, f64, whole), step.operands[0]}, f64, whole);
 }
 
+/// The operand that a step passes on whatever the others are, because one of them is a constant truth.
+std::optional<std::uint32_t> passed_on(const Step& step, const Steps& steps) {
+  const auto truth = [&](std::size_t k) { return uniform_value(steps[step.operands[k]]); };
+  if (as<Select>(step) && truth(0)) return step.operands[*truth(0) != 0 ? 1 : 2];
+  const auto* zip = as<Zip>(step);
+  if (zip == nullptr || step.type.dtype != boolean ||
+      (zip->function != Binary::bit_and && zip->function != Binary::bit_or))
+    return std::nullopt;
+  for (const std::size_t k : {0, 1}) {
+    if (truth(k)) return step.operands[(*truth(k) != 0) == (zip->function == Binary::bit_or) ? k : 1 - k];
+  }
+  return std::nullopt;
+}
+
+/// Appends the products that make a small whole power, if the step is one.
+std::optional<std::uint32_t> as_products(const Step& step, Steps& steps) {
+  const auto* zip = as<Zip>(step);
+  if (zip == nullptr || zip->function != Binary::pow || step.type.dtype != f64) return std::nullopt;
+  const double exponent = uniform_value(steps[step.operands[1]]).value_or(0);
+  if (exponent != 1 && exponent != 2 && exponent != 3 && exponent != 4) return std::nullopt;
+  steps.push_back({Reshape{step.type.shape}, {step.operands[0]}, step.type});
+  for (int factors = 1; factors < static_cast<int>(exponent); ++factors)
+    steps.push_back(
+        {Zip{Binary::mul}, {static_cast<std::uint32_t>(steps.size() - 1), step.operands[0]}, step.type});
+  return steps.size() - 1;
+}
+
 bool is_widening(const Step& step, const Steps& steps) {
   const auto* cast = as<Cast>(step);
   return cast != nullptr && cast->dtype == f64 && cast->mode != Cast::Mode::saturating &&
@@ -93,7 +120,8 @@ class Picker {
       for (std::uint32_t& operand : step.operands) operand = picked(operand, depth - 1);
     } else if (gathers_ && is_even(step)) {
       step.source = Broadcast{gather_.type.shape};
-      // With a maximum of its own here, the rows' sums need not read theirs from memory, and know their top term.
+      // With a maximum of its own here, the rows' sums need not read theirs from memory, and know their top
+      // term.
       if (const Step top = steps_[step.operands[0]]; as<Reduce>(top) && is_extreme(as<Reduce>(top)->kind)) {
         step.operands[0] = steps_.size();
         steps_.push_back(top);
@@ -267,9 +295,15 @@ Steps simplified(const Steps& steps, bool rounding) {
   std::vector<std::uint32_t> renumbered;
   for (Step step : steps) {
     for (std::uint32_t& id : step.operands) id = renumbered[id];
+    if (const std::optional<std::uint32_t> operand = passed_on(step, result))
+      step = {Reshape{step.type.shape}, {*operand}, step.type};
     const bool rearranges = as<Permute>(step) || as<Slice>(step) || as<Gather>(step) || as<Reshape>(step);
     if (std::optional<Tensor> constant = folded(step, result, rounding)) {
       step = {std::move(*constant), {}, step.type};
+    } else if (const std::optional<std::uint32_t> power =
+                   rounding ? std::nullopt : as_products(step, result)) {
+      renumbered.push_back(*power);
+      continue;
     } else if (const std::optional<std::uint32_t> selection = as_selection(step, result)) {
       renumbered.push_back(*selection);
       continue;

@@ -21,7 +21,7 @@ const Kind* as(const Step& step) {
 
 /// Steps with the same result, in which small constant parts are computed, operands are rearranged before
 /// they are widened, and a sparse gather comes before the elementwise steps that feed it. Some may be dead.
-/// Constants are rounded only if `rounding`.
+/// Unless `rounding`, the value to keep is the real one, and no constant is rounded.
 Steps simplified(const Steps& steps, bool rounding);
 
 /// For a step of constants, each of which may store only one value: whether its result is small or does too.
