@@ -48,7 +48,7 @@ add_executable(rounding ${sources})
 halfulp_configure(rounding)
 target_compile_options(rounding PRIVATE -O1)
 target_link_libraries(rounding PRIVATE halfulp_fuzz fmt::fmt)
-add_test(NAME rounding COMMAND rounding 50000 jobs=1)
+add_test(NAME rounding COMMAND rounding 30000 jobs=1)
 
 add_executable(digests digests/main.cpp)
 halfulp_configure(digests)

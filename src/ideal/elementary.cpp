@@ -1,5 +1,6 @@
 #include <cmath>
 
+#include "ideal/erfc.hpp"
 #include "ideal/scalar.hpp"
 #include "spec/unary.hpp"
 
@@ -29,7 +30,7 @@ void include_value(Interval& out, const Compute& compute, bool limit = false) {
 /// Includes the values between two arguments, of which the first gives the smaller. If one is open, the
 /// function is strictly monotonic there.
 void include_between(Interval& out, const UnaryRecord& function, End at_least, End at_most) {
-  const auto compute = function.definition.real;
+  const auto compute = function.function == Unary::erfc ? quick_erfc : function.definition.real;
   const bool only_bounds = function.definition.only_bounds;
   if (!only_bounds && !precedes(at_least.at, at_most.at) && !precedes(at_most.at, at_least.at)) {
     return include_value(

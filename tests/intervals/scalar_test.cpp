@@ -1,6 +1,7 @@
 #include "ideal/scalar.hpp"
 
 #include "ideal/choices.hpp"
+#include "ideal/erfc.hpp"
 #include "ideal/summation.hpp"
 #include "support/defined.hpp"
 
@@ -187,6 +188,19 @@ TEST(Intervals, ASumHoldsEveryResultAndLosesNothingOfPoints) {
     const double right = Hull(total).low;
     ASSERT_TRUE(trial % 2 == 0 ? Hull(y).is_just(right) : Hull(y).holds(right)) << trial;
     ASSERT_TRUE(total.is_nan() || overlap(total, y)) << trial;
+  }
+}
+
+TEST(Intervals, TheQuickErfcIsMpfrs) {
+  const spec::MpfrScope scope;
+  for (const int precision : {64, 127, 511}) {
+    Real x(precision), got(precision), right(precision);
+    for (int i = 0; i < 20; ++i) {
+      mpfr_sqrt_ui(x, 70 + 3 * precision / 8 + i * i * i / 4 + 7 * i, MPFR_RNDN);
+      const mpfr_rnd_t direction = i % 2 == 0 ? MPFR_RNDD : MPFR_RNDU;
+      EXPECT_EQ(quick_erfc(got, x, direction) > 0, mpfr_erfc(right, x, direction) > 0);
+      EXPECT_TRUE(mpfr_equal_p(got, right)) << precision << ' ' << i;
+    }
   }
 }
 

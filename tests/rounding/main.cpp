@@ -1,5 +1,7 @@
 // Runs the property of property.hpp on many cases, and ends with status 1 if one differs.
 #include <algorithm>
+#include <chrono>
+#include <future>
 #include <map>
 #include <mutex>
 #include <set>
@@ -15,6 +17,9 @@ namespace halfulp::rounding {
 namespace {
 
 using std::int64_t;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::seconds patience(10);
 
 constexpr const char* usage = R"(rounding [CASES] [seed=N] [jobs=N] [only=TEXT] [subject=N]
 
@@ -167,19 +172,30 @@ bool campaign(const Options& options) {
     if (options.subject) return next > *options.subject;
     return report.cases() >= options.cases || (report.cases() == 0 && next > subjects_in_a_round());
   };
+  std::map<int64_t, Clock::time_point> running;
   const auto work = [&] {
     for (std::unique_lock lock(mutex); !is_over();) {
       const int64_t number = next++;
+      running.emplace(number, Clock::now());
       lock.unlock();
       const Outcome outcome = test_subject(options.seed, number, options.only);
       lock.lock();
+      running.erase(number);
       report.add(options.seed, number, outcome);
     }
   };
-  std::vector<std::thread> workers;
+  std::vector<std::future<void>> workers;
   workers.reserve(options.jobs);
-  for (int64_t job = 0; job < options.jobs; ++job) workers.emplace_back(work);
-  for (std::thread& worker : workers) worker.join();
+  for (int64_t job = 0; job < options.jobs; ++job) workers.push_back(std::async(std::launch::async, work));
+  for (std::future<void>& worker : workers) {
+    while (worker.wait_for(patience) == std::future_status::timeout) {
+      const std::lock_guard lock(mutex);
+      for (const auto& [number, start] : running) {
+        if (Clock::now() - start > patience) fmt::print(stderr, "subject={} is still running\n", number);
+      }
+    }
+    worker.get();
+  }
 
   report.print();
   if (options.subject || !options.only.empty()) return report.is_clean();

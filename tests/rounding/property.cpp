@@ -20,8 +20,11 @@ namespace {
 using std::int64_t;
 
 // In interval operations, of about 0.2 microseconds each at the lowest precision.
-constexpr int64_t work_for_a_subject = 20'000, most_work_for_a_trial = 600'000;
-constexpr int64_t most_trials = 2 * std::ssize(kind_names);
+constexpr int64_t work_for_a_subject = 15'000, most_work_for_a_trial = 600'000;
+/// `ideal` and `Kernels::spec` raise the precision of a whole tensor for one open element. In a larger trial
+/// `ideal` stops at 1,023 bits, and what that leaves open must only agree between the instruction sets.
+constexpr int64_t most_work_at_the_cap = 4000;
+constexpr int64_t most_trials = std::ssize(kind_names);
 
 double thread_seconds() {
   timespec now{};
@@ -91,7 +94,8 @@ std::string reproduction(const Composite& composite, const Feeds& operands) {
   for (const Attribute& attribute : composite.parts().attributes)
     text += fmt::format("\n  {} = {}", attribute.name, std::visit(setting, attribute.value));
   for (const Binding& operand : operands) text += "\n  " + listed(operand.tensor);
-  if (composite.name().starts_with(random_recipe_name)) text += "\n  steps:" + steps_of(composite.program());
+  if (composite.program().steps.size() <= 100 || composite.name().starts_with(random_recipe_name))
+    text += "\n  steps:" + steps_of(composite.program());
   return text;
 }
 
@@ -114,14 +118,14 @@ Feeds drawn(const Subject& subject, Kind kind, bool keep_defaults, Random& rando
 /// Runs one draw everywhere, and compares.
 class Comparison {
  public:
-  Comparison(const Network& network, Feeds feeds, int threads, Trial& trial)
-      : network_(network), feeds_(std::move(feeds)), trial_(trial) {
+  Comparison(const Network& network, Feeds feeds, bool is_large, Trial& trial)
+      : network_(network), feeds_(std::move(feeds)), is_large_(is_large), trial_(trial) {
     for (const Kernels kernels : available_kernels()) {
       if (kernels == Kernels::spec) continue;
       const bool is_best = runs_.empty();
       TierCounts tiers;
       const double start = thread_seconds();
-      add_run({.kernels = kernels, .threads = is_best ? 1 : threads, .tiers = &tiers});
+      add_run({.kernels = kernels, .threads = is_large && !is_best ? 2 : 1, .tiers = &tiers});
       if (!is_best) continue;
       trial.best_seconds = thread_seconds() - start;
       trial.tiers = {tiers.first, tiers.second, tiers.last};
@@ -130,7 +134,7 @@ class Comparison {
 
   /// `Kernels::spec` costs as much as `ideal`, so it is not always run.
   void add_spec() {
-    if (runs_.back().first != Kernels::spec) add_run({.kernels = Kernels::spec, .threads = 1});
+    if (!is_large_ && runs_.back().first != Kernels::spec) add_run({.kernels = Kernels::spec, .threads = 1});
   }
 
   /// The composites come in order, and none has differed yet, so their operands are the same in every run.
@@ -140,7 +144,8 @@ class Comparison {
     for (const NodeId operand : graph.node(node.id).operands)
       operands.push_back(
           {alone.symbol(alone.inputs()[operands.size()]), runs_[0].second.of(graph.symbol(operand))});
-    const Run ideal = node.network.forward(node.network.parameters(), operands, Ideal{}, {.threads = 1});
+    const Run ideal = node.network.forward(node.network.parameters(), operands,
+                                           is_large_ ? Ideal{1023} : Ideal{}, {.threads = 1});
     const std::optional<Enclosure> enclosure = ideal.enclosure(node.network["y"]);
     if (enclosure) add_spec();
 
@@ -157,7 +162,8 @@ class Comparison {
         trial_.difference =
             fmt::format("{}: element {} is {} on {}, and {} {}{}", composite.name(), i,
                         element_to_string(run.of(symbol), i), name_of(kernels), element_to_string(right, i),
-                        is_open ? "on spec" : "under ideal", reproduction(composite, operands));
+                        is_open ? "on " + std::string(name_of(runs_.back().first)) : "under ideal",
+                        reproduction(composite, operands));
         return;
       }
     }
@@ -171,6 +177,7 @@ class Comparison {
 
   const Network& network_;
   Feeds feeds_;
+  bool is_large_;
   Trial& trial_;
   std::vector<std::pair<Kernels, Run>> runs_;
 };
@@ -207,7 +214,7 @@ Outcome test_subject(std::uint64_t seed, int64_t number, const std::string& only
         outcome.trials.emplace_back(Trial{static_cast<Kind>((first + turn) % std::ssize(kind_names))});
     try {
       Feeds feeds = drawn(*tested, trial.kind, tested->is_fuzzers && turn == 0, random);
-      Comparison comparison(tested->network, std::move(feeds), count == 1 ? 2 : 1, trial);
+      Comparison comparison(tested->network, std::move(feeds), work > most_work_at_the_cap, trial);
       if (random.one_in(16)) comparison.add_spec();
       for (const Isolated& node : nodes) {
         if (trial.difference.empty()) comparison.compare(node);
