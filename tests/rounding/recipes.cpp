@@ -42,9 +42,14 @@ class Writer {
   }
   std::int64_t axis() { return random_.one_in(3) ? 0 : 1; }
 
+  /// At the cap, which many recipes reach, MPFR's erf takes a tenth of a second in its tails.
+  static Value moderate(const Value& a) { return clip(a, -4.0, 4.0); }
+
   Value function_of(const Value& a) {
     const spec::UnaryRecord& record =
         spec::unary_records.at(random_.between(0, static_cast<int>(Unary::round)));
+    if (record.function == Unary::erf || record.function == Unary::erfc)
+      return map(record.function, moderate(a));
     if (record.reals.low == -HUGE_VAL || random_.one_in(8)) return map(record.function, a);
     return map(record.function, record.reals.high == 1 ? tanh(a) : abs(a) + record.reals.low);
   }
@@ -55,7 +60,7 @@ class Writer {
       case 1: return log_softmax(a, axis());
       case 2: return layer_norm(a);
       case 3: return rms_norm(a);
-      case 4: return gelu(a);
+      case 4: return gelu(moderate(a));
       case 5: return silu(a);
       case 6: return softplus(a);
       default: return relu(a);
