@@ -9,12 +9,11 @@ namespace {
 
 constexpr const char* result_dtype_name = "result_dtype";
 
-/// Rounding inside the recipe leaves nothing for the two conversions after it to round.
-Value narrowing_recipe(const Call& c) {
+Value mixed_recipe(const Call& c) {
   Attributes own = c.attributes();
-  std::erase_if(own, [](const Attribute& each) { return each.name == "operation" || each.name == "to"; });
-  const Value wide = halfulp::apply(c.text("operation"), c.operands(), own);
-  return carried_to(carried_to(wide, dtype_named(c.text("to"))), f64);
+  std::erase_if(
+      own, [](const Attribute& each) { return each.name == "operation" || each.name == result_dtype_name; });
+  return halfulp::apply(c.text("operation"), c.operands(), own);
 }
 
 }  // namespace
@@ -38,8 +37,8 @@ Value apply_as(DType dtype, const std::string& name, Values operands, Attributes
     if (is_floating(operand.dtype())) operand = carried_to(operand, common);
   }
   if (common == dtype) return halfulp::apply(name, operands, attributes);
-  attributes.insert(attributes.end(), {{"operation", name}, {"to", std::string(name_of(dtype))}});
-  return carried_to(Recipe("mixed_" + name, narrowing_recipe)(operands, attributes), dtype);
+  attributes.insert(attributes.end(), {{"operation", name}, result_dtype(dtype)});
+  return Recipe("mixed_" + name, mixed_recipe)(operands, attributes);
 }
 
 }  // namespace halfulp
