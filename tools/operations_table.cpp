@@ -44,8 +44,8 @@ The operands are `a`, `b`, `c`, ... and the cotangent is `g`. Formulas leave out
 `MAX` is the largest finite f64, and `table` is a constant that follows from the shapes. An attribute goes by its name. `n` is
 the number of terms in a sum or a mean, and `k1`, `k2`, ... are other numbers that follow from the shapes and the attributes. Kinks are PyTorch's.
 
-Each primitive gives the real-number result of its operands, rounded once. A rule marked † is a composite: it runs in f64 and
-is rounded once. An operand that has no rule gets no cotangent.
+Each primitive gives the real-number result of its operands, rounded once. A rule marked † is a composite, which in f32 and narrower is
+rounded once too. An operand that has no rule gets no cotangent.
 
 | primitive | meaning, where the name does not say it | rule for each operand | exported to ONNX as |
 |---|---|---|---|

@@ -63,7 +63,7 @@ class Rule {
   bool has_cotangent_ = true;
 };
 
-/// Defines a composite operation: one node that runs in f64 and is rounded once to the dtype of its
+/// Defines a composite operation: one node whose steps are typed f64, rounded once to the dtype of its
 /// floating-point operands. The built-in composites are made the same way, and nothing is registered
 /// anywhere.
 ///

@@ -11,7 +11,7 @@ _Callback = Callable[[list[_core.Value], dict[str, Any]], _core.Value]
 
 
 class Recipe:
-    """A composite operation: one node that runs in f64 and is rounded once to its operands' dtype.
+    """A composite operation: one node whose steps are typed f64, rounded once to its operands' dtype.
 
     `forward(*operands, **attributes)` records it. `rules` has an entry for each operand: a function
     `rule(cotangent, *operands, **attributes)`, None to differentiate `forward`, or False for no cotangent.
