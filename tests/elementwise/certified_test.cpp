@@ -114,6 +114,46 @@ TEST(Misses, AreSettledAsInTheWhole) {
   });
 }
 
+TEST(FirstTier, KeepsWhatAFarClampLeavesUnknown) {
+  const auto through = [](const auto& condition_of) {
+    Writer w;
+    const Id x = w.operand(Tensor::of({2, 3}, {-inf, 1, 2, 7e29, 1e35, inf})),
+             y = w.operand(uniform({2, 3}, 1));
+    const Id clamped =
+        w.zip(Binary::maximum, w.zip(Binary::minimum, x, w.number(1e30, x)), w.number(-1e300, x));
+    w.cast(w.select(w.broadcast(condition_of(w, clamped), {2, 3}), w.map(Unary::exp, y), y), f32);
+    return w.fuses_exactly();
+  };
+  const auto is_positive = [](Writer& w, Id x) { return w.zip(Binary::greater, x, w.number(0, x)); };
+  EXPECT_TRUE(through(
+      [&](Writer& w, Id x) { return is_positive(w, w.cast(w.step(Cast{f32}, {x}, {f32, {2, 3}}), f64)); }));
+  EXPECT_TRUE(through([&](Writer& w, Id x) {
+    return w.zip(Binary::equal, w.zip(Binary::fmod, x, w.number(2, x)), w.number(0, x));
+  }));
+  EXPECT_TRUE(through([&](Writer& w, Id x) {
+    return is_positive(w, w.step(Cast{f64}, {w.reduce(Reduction::argmax, x, 1)}, {f64, {2, 1}}));
+  }));
+}
+
+TEST(Misses, ThatOnlyFractionsCouldSignAreAsTheCapHasThem) {
+  Writer w;
+  const Id x = w.operand(Tensor::of({1, 3}, {1, 4, -5})),
+           faint = w.map(Unary::exp, w.operand(Tensor::of({1, 1}, {-1000})));
+  w.cast(w.zip(Binary::sub, w.reduce(Reduction::sum, w.zip(Binary::div, x, w.number(3, x)), 1), faint), f32);
+  EXPECT_TRUE(w.fuses_exactly());
+}
+
+TEST(Misses, OfProductsUnderAFiniteMaskArePositiveZerosWithNoLastTier) {
+  Writer w;
+  const Id weights = w.map(Unary::exp, w.operand(Tensor::filled({f32, {4, 6}}, -1e9)));
+  w.cast(w.step(MatMul{}, {weights, w.operand(uniform({6, 5}, 1, f32, -2, -1))}, {f64, {4, 5}}), f32);
+  TierCounts tiers;
+  EXPECT_TRUE(
+      same_bits(w.run({kernels::resolve(Kernels::best), false, &tiers}), Tensor::filled({f32, {4, 5}}, 0)));
+  EXPECT_EQ(tiers.last, 0);
+  EXPECT_TRUE(w.fuses_exactly());
+}
+
 // Each is (1/3)·x for an x that is three times a tie, which intervals could show only at the cap.
 TEST(Misses, OfAMeansGradientNeedNoLastTier) {
   std::vector<double> thrice, expected;

@@ -18,7 +18,7 @@ class Arithmetic {
   Balls map(primitive::Unary function, const Balls& x) const;
   Balls zip(primitive::Binary function, const Balls& a, const Balls& b) const;
   /// For a `Cast` that rounds, or a `Map` that is a rising step function.
-  Balls stepped(const Primitive& primitive, const Balls& x, DType dtype) const;
+  Balls stepped(const Primitive& primitive, const Balls& x, DType dtype, bool is_last = false) const;
   /// For a primitive that is monotonic and never rounds, such as max pooling.
   Balls chosen(const Primitive& primitive, const Balls& x, const Shape& shape) const;
   Balls without_low(const Balls& x, double margin = 0) const;
@@ -86,6 +86,8 @@ class Arithmetic {
   Balls plain_product(const Balls& a, const Balls& b, const Shape& shape) const;
   Balls split_product(const Primitive& primitive, const Balls& a, const Balls& b, const Shape& shape) const;
   Balls with_special_values(const Primitive& primitive, const Balls& a, const Balls& b, const Balls& y) const;
+
+  Balls with_unsigned_zeros(const Balls& a, const Balls& b, const Balls& y) const;
 
   Tier tier_;
   Context context_;

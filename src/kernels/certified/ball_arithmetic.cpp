@@ -1,5 +1,6 @@
 #include "kernels/certified/ball_kernels.hpp"
 
+#include "kernels/certified/balls.hpp"
 #include "kernels/dispatch.hpp"
 
 #undef HWY_TARGET_INCLUDE
@@ -80,7 +81,9 @@ HWY_INLINE V lower_end(Ball x) {
 
 void ends(const Source* operands, double* const* results, std::size_t count) {
   for (std::size_t i = 0; i < count; i += lanes) {
-    const Ball x = load_ball(operands, i);
+    Ball x = load_ball(operands, i);
+    const Mask is_unsigned = hn::And(is_zero(x.high), x.radius == all(certified::unsigned_radius));
+    x = choose(hn::And(is_unsigned, load(operands[4], i) > all(0)), point(0), x);
     const V lower = lower_end(x), upper = hn::Neg(lower_end(negated(x)));
     const Mask is_point = is_zero(x.radius + hn::Abs(x.low));
     const Mask one_side = hn::Or(lower > all(0), upper < all(0));

@@ -21,9 +21,9 @@ struct BallLoops {
   BallKernel add_points, subtract_points, multiply_points;
   /// (ball, margin) to (radius): of a ball around the high part, wider by margin·|high| unless it is a point.
   BallKernel around_high;
-  /// (ball, limit) to (lower, upper, doubt). A monotonic function that steps only at doubles whose last bit
-  /// is 0 has no value on the ball beyond those at these two. They are in doubt past the limit, and if their
-  /// signs differ.
+  /// (ball, limit, is last) to (lower, upper, doubt). A monotonic function that steps only at doubles whose
+  /// last bit is 0 has no value on the ball beyond those at these two. They are in doubt past the limit, and
+  /// if their signs differ.
   BallKernel ends;
   /// (a, b, doubt) to a ball: of a value between two correctly rounded ones that did not underflow to zero.
   BallKernel between;

@@ -66,14 +66,16 @@ Balls enclosed(const Primitive& primitive, std::span<const Balls> operands, cons
     return exactly(primitive, operands, type, on);
   if (const auto* to = std::get_if<Cast>(&primitive)) return cast(*to, x, on);
   if (!is_floating(x.high.dtype())) {
-    if (const auto* zip = std::get_if<Zip>(&primitive);
-        zip != nullptr && type.dtype == boolean &&
+    const auto* zip = std::get_if<Zip>(&primitive);
+    if (zip != nullptr && type.dtype == boolean &&
         (zip->function == Binary::bit_and || zip->function == Binary::bit_or))
       return on.logic(zip->function, x, operands[1]);
     // Division by an integer that is not known could raise an error that the true one does not.
+    const bool divides = zip != nullptr && (zip->function == Binary::div || zip->function == Binary::mod ||
+                                            zip->function == Binary::fmod || zip->function == Binary::pow);
     const bool is_safe =
         std::holds_alternative<Map>(primitive) ||
-        (std::holds_alternative<Zip>(primitive) && (type.dtype == boolean || operands[1].is_exact()));
+        (zip != nullptr && (!divides || (zip->function != Binary::pow && operands[1].is_exact())));
     return is_safe ? on.of_high_parts(primitive, operands, type.dtype) : Arithmetic::unknown(type);
   }
   return std::visit(Overloaded{[&](const Map& of) { return on.map(of.function, x); },
@@ -129,6 +131,10 @@ Balls evaluate(const Primitive& primitive, std::span<const Balls> operands, cons
   const Arithmetic on(tier, context);
   const Balls y = enclosed(primitive, operands, type, on);
   return tier == Tier::first ? on.without_low(y) : y;
+}
+
+Balls rounded_to(DType dtype, const Balls& x, const Context& context) {
+  return Arithmetic(Tier::second, context).stepped(Cast{dtype}, x, dtype, true);
 }
 
 Balls without_low(const Balls& x, const Context& context) {

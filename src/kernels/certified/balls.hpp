@@ -27,6 +27,10 @@ struct Balls {
   std::optional<Tensor> low, radius;  ///< f64
 };
 
+/// A zero with just this radius is a matrix product whose sign the contract leaves open, and rounds to +0.
+/// Arithmetic on it gives some other radius.
+inline constexpr double unsigned_radius = 0x1.5a5a5a5a5a5a5p-798;
+
 /// Applies a function that only moves elements to each part.
 template <class Move>
 Balls moved(const Balls& x, const Move& move) {
@@ -43,6 +47,9 @@ bool may_round(const Primitive& primitive, DType from, DType to);
 /// Encloses the primitive's real-number result.
 Balls evaluate(const Primitive& primitive, std::span<const Balls> operands, const TensorType& type, Tier tier,
                const Context& context);
+
+/// The second tier's last step: the cast to a narrow float that is a composite's one rounding.
+Balls rounded_to(DType dtype, const Balls& x, const Context& context);
 
 /// The same numbers, enclosed as the first tier has them.
 Balls without_low(const Balls& x, const Context& context);

@@ -55,13 +55,13 @@ Balls Arithmetic::without_low(const Balls& x, double margin) const {
   return {x.high, std::nullopt, one(loops_.around_high, {x.high, x.low, x.radius, margin})};
 }
 
-Balls Arithmetic::stepped(const Primitive& primitive, const Balls& x, DType dtype) const {
+Balls Arithmetic::stepped(const Primitive& primitive, const Balls& x, DType dtype, bool is_last) const {
   const TensorType type{dtype, x.shape()};
   if (x.is_exact()) return Balls(rounded(primitive, {x.high}, type));
   // Past 2^52 there is a whole number at every double, and so is there a step of a cast to f64.
   const bool narrows = std::holds_alternative<Cast>(primitive) && is_floating(dtype);
   const double limit = !narrows ? 0x1p51 : dtype == f64 ? 0 : infinity;
-  const std::vector<Tensor> ends = run(loops_.ends, {x.high, x.low, x.radius, limit}, 3);
+  const std::vector<Tensor> ends = run(loops_.ends, {x.high, x.low, x.radius, limit, is_last ? 1.0 : 0.0}, 3);
   const Tensor y = rounded(primitive, {ends[0]}, type);
   return {y, std::nullopt, unless_zero(unless_different(ends[2], y, rounded(primitive, {ends[1]}, type)))};
 }
@@ -82,7 +82,7 @@ Balls Arithmetic::monotonic(Unary function, const Balls& x) const {
     return rounded(Map{function}, {argument}, {f64, x.shape()});
   };
   const Balls wider = without_low(x, 8 * unit);
-  const std::vector<Tensor> ends = run(loops_.ends, {wider.high, 0.0, wider.radius, infinity}, 3);
+  const std::vector<Tensor> ends = run(loops_.ends, {wider.high, 0.0, wider.radius, infinity, 0.0}, 3);
   const Tensor lower = of(ends[0]);
   Balls y = balls(loops_.between, {lower, x.is_exact() ? lower : of(ends[1]), ends[2]});
   // An infinite value of an infinite operand is no overflow.

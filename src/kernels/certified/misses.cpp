@@ -1,6 +1,7 @@
 #include "kernels/certified/misses.hpp"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 #include <functional>
 #include <mutex>
@@ -47,6 +48,21 @@ Misses in_lines_of(const Shape& shape, Misses misses) {
   return 4 * std::ssize(lines) >= std::ssize(rows) * *axis ? Misses{std::move(rows), *axis} : misses;
 }
 
+/// Windows are views of an image that is at hand, and then a miss reads only its own. So an exact image, such
+/// as a padded one, is computed here.
+Steps with_images(const Program& program, std::span<const Tensor> operands, const Context& context) {
+  Steps steps = program.steps;
+  const std::vector<bool> inexact = inexact_steps(steps);
+  for (const Program::Step& step : program.steps) {
+    if (!is<primitive::Unfold>(step) || inexact[step.operands[0]]) continue;
+    Program image;
+    image.steps.assign(steps.begin(), steps.begin() + step.operands[0] + 1);
+    steps[step.operands[0]] = {
+        kernels::evaluate(image, operands, {context.kernels}), {}, image.steps.back().type};
+  }
+  return steps;
+}
+
 class Settling {
  public:
   Settling(const Program& program, std::span<const Tensor> operands, std::byte* result,
@@ -59,26 +75,33 @@ class Settling {
 
   /// Returns the positions that stay undecided.
   std::vector<int64_t> in_second_tier(const Misses& misses) const {
-    const auto run = [&](const Program& steps, std::span<const Balls> inputs) {
-      return step_through(steps, inputs,
-                          [&](const Primitive& primitive, std::span<const Balls> of, const TensorType& type) {
-                            return evaluate(primitive, of, type, Tier::second, context_);
-                          });
-    };
     std::vector<int64_t> open;
     std::mutex mutex;
     in_parts(misses, [&](const Part& part, Lines lines) {
-      const std::vector<Tensor> tensors = part.operands();
-      const std::vector<Balls> inputs(tensors.begin(), tensors.end());
-      Program steps;
-      steps.steps = rounding_last(part.program().steps);
-      const Balls y =
-          needs_tiles(steps) ? in_tiles(steps, inputs, context_, run, 0x1p19) : run(steps, inputs);
+      const Balls y = enclosed(part);
       write(y.high, lines, misses.length);
       const std::vector<int64_t> unknown = unknown_positions(y);
       const std::lock_guard lock(mutex);
       for (const int64_t i : unknown)
         open.push_back(lines[i / misses.length] * misses.length + i % misses.length);
+    });
+    return open;
+  }
+
+  /// The same, but a zero, an infinity or a NaN stays undecided too.
+  std::vector<int64_t> ordinary_in_second_tier(std::vector<int64_t> positions) const {
+    std::ranges::sort(positions);
+    std::vector<int64_t> open;
+    std::mutex mutex;
+    in_parts({std::move(positions)}, [&](const Part& part, Lines lines) {
+      const Balls y = enclosed(part);
+      write(y.high, lines, 1);
+      const std::lock_guard lock(mutex);
+      for (int64_t i = 0; i < std::ssize(lines); ++i) {
+        const double value = y.high.at(i);
+        if (value == 0 || !std::isfinite(value) || (y.radius && std::isnan(y.radius->at(i))))
+          open.push_back(lines[i]);
+      }
     });
     return open;
   }
@@ -92,6 +115,22 @@ class Settling {
  private:
   Part part_for(Lines lines, int64_t length) const {
     return {program_, operands_, Selection::of_lines(lines, length, type_.shape)};
+  }
+
+  Balls enclosed(const Part& part) const {
+    const auto run = [&](const Program& steps, std::span<const Balls> inputs) {
+      return step_through(steps, inputs,
+                          [&](const Primitive& primitive, std::span<const Balls> of, const TensorType& type) {
+                            return evaluate(primitive, of, type, Tier::second, context_);
+                          });
+    };
+    const std::vector<Tensor> tensors = part.operands();
+    const std::vector<Balls> inputs(tensors.begin(), tensors.end());
+    Program steps;
+    steps.steps = part.program().steps;
+    const Balls y = needs_tiles(steps) ? in_tiles(steps, inputs, context_, run, 0x1p19) : run(steps, inputs);
+    // A `carrying` cast has changed nothing.
+    return y.high.dtype() == type_.dtype ? y : rounded_to(type_.dtype, y, context_);
   }
 
   void write(const Tensor& values, Lines lines, int64_t length) const {
@@ -165,13 +204,17 @@ void settle_misses(const Program& program, std::span<const Tensor> operands, Mis
   if (misses.lines.empty()) return;
   const int64_t missed = std::ssize(misses.lines) * misses.length;
   const Shape& shape = program.steps.back().type.shape;
-  Program dividing;
-  dividing.steps = with_division_last(program.steps);
-  std::vector<int64_t> open =
-      Settling(dividing, operands, result, context).in_second_tier(in_lines_of(shape, std::move(misses)));
+  Program prepared;
+  prepared.steps = with_images(program, operands, context);
+  const Settling settling(prepared, operands, result, context);
+  std::vector<int64_t> open = settling.in_second_tier(in_lines_of(shape, std::move(misses)));
+  if (std::optional<Steps> steps = open.empty() ? std::nullopt : with_division_last(prepared.steps)) {
+    Program dividing;
+    dividing.steps = std::move(*steps);
+    open = Settling(dividing, operands, result, context).ordinary_in_second_tier(std::move(open));
+  }
   const int64_t slow = std::min(missed, std::ssize(open));
-  if (slow > 0)
-    Settling(program, operands, result, context).in_last_tier(in_lines_of(shape, {std::move(open)}));
+  if (slow > 0) settling.in_last_tier(in_lines_of(shape, {std::move(open)}));
   if (context.tiers == nullptr) return;
   context.tiers->second += missed - slow;
   context.tiers->last += slow;

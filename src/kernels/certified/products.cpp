@@ -18,6 +18,14 @@ using std::int64_t;
 
 constexpr double unit = 0x1p-53;
 
+/// Of one sum.
+int64_t most_terms(const Primitive& primitive, const Shape& a, const Shape& b) {
+  const auto* conv = std::get_if<Conv>(&primitive);
+  if (conv == nullptr) return a.back();
+  // The second operand is the filter, or for the filter's own side the response.
+  return element_count(b) / b[conv->side == Conv::Side::response ? 0 : 1];
+}
+
 template <class Test>
 bool any_element(const Tensor& x, const Test& test) {
   const Tensor dense = unrepeated(x).contiguous();
@@ -70,8 +78,7 @@ Balls Arithmetic::plain_product(const Balls& a, const Balls& b, const Shape& sha
 Balls Arithmetic::split_product(const Primitive& primitive, const Balls& a, const Balls& b,
                                 const Shape& shape) const {
   const bool is_matrix = std::holds_alternative<MatMul>(primitive);
-  const int64_t rank = a.high.rank(),
-                terms = is_matrix ? a.shape().back() : std::min(a.high.size(), b.high.size());
+  const int64_t rank = a.high.rank(), terms = most_terms(primitive, a.shape(), b.shape());
   const int lead_bits = (52 - static_cast<int>(std::bit_width(static_cast<std::uint64_t>(terms)))) / 2;
   const double relative = static_cast<double>(2 * terms + 8) * unit;
   struct Parts {
@@ -135,6 +142,36 @@ Balls Arithmetic::with_special_values(const Primitive& primitive, const Balls& a
           unless_zero(std::move(radius).finish())};
 }
 
+/// Finds the products that are far below 2^-800 and have a term that is not zero, such as those of weights
+/// under a mask of -1e9.
+Balls Arithmetic::with_unsigned_zeros(const Balls& a, const Balls& b, const Balls& y) const {
+  const auto is_tiny = [](double x) { return x != 0 && std::abs(x) < 0x1p-780; };
+  if (!any_element(a.high, is_tiny) && !any_element(b.high, is_tiny)) return y;
+  const auto zipped = [&](Binary function, const Tensor& x, const Tensor& other) {
+    return rounded(Zip{function}, {x, other}, {is_comparison(function) ? boolean : x.dtype(), x.shape()});
+  };
+  const auto size_and_count = [&](const Balls& x) {
+    const Tensor none = number(0, x.shape()).high, size = rounded(Map{Unary::abs}, {x.high}, none.type());
+    const Tensor radius = without_low(x).radius.value_or(none);
+    const Tensor is_term = zipped(Binary::bit_and, zipped(Binary::greater, size, none),
+                                  zipped(Binary::greater_equal, size, radius));
+    return std::array{zipped(Binary::add, size, radius), rounded(Cast{f64}, {is_term}, none.type())};
+  };
+  const std::array left = size_and_count(a), right = size_and_count(b);
+  const auto product = [&](std::size_t k) {
+    return kernels::evaluate(MatMul{}, std::array{left[k], right[k]}, y.high.type(),
+                             {context_.kernels, true});
+  };
+  const Tensor none = number(0, y.shape()).high;
+  const Balls is_unsigned(zipped(Binary::bit_and,
+                                 zipped(Binary::less, product(0), number(0x1p-802, y.shape()).high),
+                                 zipped(Binary::greater, product(1), none)));
+  return rearranged(
+      Select{},
+      std::array{is_unsigned, Balls(none, std::nullopt, number(unsigned_radius, y.shape()).high), y},
+      y.shape());
+}
+
 Balls Arithmetic::contracted(const Primitive& primitive, std::span<const Balls> operands,
                              const Shape& shape) const {
   const Balls a{wide(operands[0].high), operands[0].low, operands[0].radius};
@@ -150,9 +187,9 @@ Balls Arithmetic::contracted(const Primitive& primitive, std::span<const Balls> 
     return summed(Reduce{Reduction::sum, {rank - 1}, true}, {&terms, 1}, shape);
   }();
   Balls sum = operands.size() > 2 ? zip(Binary::add, y, operands[2]) : y;
-  if (is_matrix && tier_ == Tier::second)
-    sum.radius = unless_zero(one(loops_.blurred, {sum.high, sum.low, sum.radius}));
-  return sum;
+  if (!is_matrix || tier_ == Tier::first) return sum;
+  sum.radius = unless_zero(one(loops_.blurred, {sum.high, sum.low, sum.radius}));
+  return operands.size() > 2 ? sum : with_unsigned_zeros(a, b, sum);
 }
 
 }  // namespace halfulp::kernels::certified

@@ -25,7 +25,11 @@ class Rewrite {
  public:
   /// If `measured`, a sum has an error only where it is rounded.
   Rewrite(const Region& region, std::span<const InputFacts> inputs, bool measured)
-      : exact_(region.exact), inputs_(inputs), measured_(measured), writer_(region.columns) {
+      : exact_(region.exact),
+        inputs_(inputs),
+        measured_(measured),
+        narrows_(region.narrows()),
+        writer_(region.columns) {
     for (const Node& node : exact_.nodes)
       values_.push_back(std::visit([&](const auto& action) { return rewrite(action, node); }, node.action));
   }
@@ -129,6 +133,13 @@ class Rewrite {
     return false;
   }
 
+  /// An exact x is still unknown where a check of its range failed. Then `witness` is NaN, and so must y be.
+  Estimate known_with(const Estimate& x, NodeId witness, Estimate y) {
+    y.may_be_unknown = x.may_be_unknown;
+    if (x.may_be_unknown) y.node = writer_.emit(Operation::if_known, {witness, y.node});
+    return y;
+  }
+
   Estimate rewrite(const Load& load, const Node& node) {
     const InputFacts& input = inputs_[load.input];
     if (input.uniform) {
@@ -165,7 +176,8 @@ class Rewrite {
     return y;
   }
   Estimate rewrite(const Round& round, const Node& node) {
-    return in_dtype(writer_.emit(round, {value(node, 0).node}), round.dtype);
+    const Estimate& x = value(node, 0);
+    return known_with(x, x.node, in_dtype(writer_.emit(round, {x.node}), round.dtype));
   }
 
   Estimate rewrite(const Zip& zip, const Node& node) {
@@ -189,11 +201,34 @@ class Rewrite {
       default: break;
     }
     // The remainder of exact operands is exact, or for `mod` takes one addition.
-    return {writer_.emit(zip, {a.node, b.node}), zip.function == Binary::mod ? unit : 0};
+    Estimate y{writer_.emit(zip, {a.node, b.node}), zip.function == Binary::mod ? unit : 0};
+    y.may_be_unknown = a.may_be_unknown || b.may_be_unknown;
+    return y;
+  }
+
+  bool follows_inexact_extreme(const Node& node) const {
+    if (!is_zip(node, Binary::sub) || !std::holds_alternative<Spread>(operand_of(node, 1).action))
+      return false;
+    const auto* reduce = std::get_if<ReduceRows>(&operand_of(operand_of(node, 1), 0).action);
+    return reduce != nullptr && is_extreme(reduce->kind);
+  }
+
+  /// Whether the plain product, by one number for each row, leaves operand k's sign open anyway.
+  bool stays_open(const Node& product, std::size_t k) const {
+    const Estimate &x = value(product, k), &factor = value(product, 1 - k);
+    return writer_.is_per_row(factor.node) && x.floor + factor.floor == 0 && x.low > -800 && x.high < 800;
   }
 
   Estimate product(const Node& node) {
     Estimate &a = values_[node.operands[0]], &b = values_[node.operands[1]];
+    // A stored value may be summed later, where one NaN would spoil a whole line. And what has its own
+    // largest element taken off is uncertain somewhere in every row.
+    for (const std::size_t k : {0, 1}) {
+      const bool is_lenient = !narrows_ || follows_inexact_extreme(operand_of(node, k));
+      if (is_lenient && !value(node, k).certain_to && node.operands[0] != node.operands[1] &&
+          !stays_open(node, k))
+        return on_.multiply_openly(value(node, k), value(node, 1 - k));
+    }
     // What has been made certain stays so for its later readers.
     if (!writer_.is_per_row(a.node) && !writer_.is_per_row(b.node))
       a = writer_.certain(a), b = writer_.certain(b);
@@ -221,7 +256,9 @@ class Rewrite {
     const Estimate& x = value(node, 0);
     if (reduce.kind == Reduction::mean) return on_.mean(x);
     if (is_extreme(reduce.kind)) return on_.row_extreme(reduce.kind, x);
-    if (is_index(reduce.kind)) return in_dtype(writer_.emit(reduce, {x.node}), i32);
+    if (is_index(reduce.kind))
+      return known_with(x, writer_.emit(ReduceRows{Reduction::max}, {x.node}),
+                        in_dtype(writer_.emit(reduce, {x.node}), i32));
 
     // The exponentials of a softmax have one term that is 1.
     const Node& terms = operand_of(node, 0);
@@ -244,7 +281,7 @@ class Rewrite {
 
   const Code& exact_;
   std::span<const InputFacts> inputs_;
-  bool measured_;
+  bool measured_, narrows_;
   NodeWriter writer_;
   Propagation on_{writer_};
   std::vector<Estimate> values_;  // by exact node

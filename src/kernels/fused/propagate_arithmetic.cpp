@@ -196,6 +196,29 @@ Estimate Propagation::multiply(Estimate a, Estimate b) {
   return y;
 }
 
+/// With E for the error of a, that of the product is E·|b| and what b's error makes of |a| + E.
+Estimate Propagation::multiply_openly(Estimate a, Estimate b) {
+  NodeId error = to_.error(a);
+  if (a.floor > 0) {
+    const auto [first, second] = a.addends.value_or(std::pair(to_.constant(1), to_.constant(1)));
+    error = to_.emit(Operation::plus_floor, {error, first, second, to_.constant(a.floor)});
+  }
+  Estimate centre{a.node};
+  centre.low = a.low, centre.high = a.high, centre.may_be_unknown = true;
+  b = to_.certain(b);
+  make_room(centre, b);
+  b.node = to_.emit(Operation::not_huge, {b.node, to_.constant(std::ldexp(1, std::min(b.high, 1023)))});
+  Estimate y = multiply(centre, b);
+  // A faint b is at least a quarter of its true value.
+  NodeId more = to_.sum_of_terms({to_.sum_of_terms({to_.constant(b.floor > 0 ? 5 : margin), error}), b.node});
+  more = to_.emit(Operation::plus_doubt, {more, error, a.node});
+  if (y.floor > 0)
+    more = to_.emit(Operation::plus_floor, {more, y.node, y.node, to_.constant(std::exchange(y.floor, 0))});
+  y.terms.push_back({margin, {}, more});
+  y.certain_to.reset();
+  return y;
+}
+
 Estimate Propagation::extreme(Binary function, Estimate a, Estimate b) {
   const bool is_larger = function == Binary::maximum;
   if (to_.constant_of(a.node)) std::swap(a, b);
@@ -213,12 +236,14 @@ Estimate Propagation::extreme(Binary function, Estimate a, Estimate b) {
   if (a.sign == (is_larger ? 1 : -1) || b.sign == (is_larger ? 1 : -1)) y.sign = is_larger ? 1 : -1;
   if (a.is_relative() && b.is_relative() && !a.row_relative && !b.row_relative) return y;
   // The result of the far ends lies further from y than the result of the near ends can.
-  const auto far = [&](const Estimate& x) {
+  const auto far = [&](Estimate x) {
+    if (!x.has_error()) return x.node;
+    x.relative += 2 * unit;  // for the rounding of the end
     return to_.emit(is_larger ? Binary::add : Binary::sub, x.node,
                     to_.sum_of_terms({to_.constant(margin), to_.error(x)}));
   };
   y.terms = {{margin, {}, to_.emit(Binary::sub, to_.emit(function, far(a), far(b)), y.node)}};
-  y.relative = 2 * unit;
+  y.relative = 0;
   y.certain_to.reset();
   y.addends = {y.node, y.node};
   return y;

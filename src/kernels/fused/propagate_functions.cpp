@@ -14,8 +14,8 @@ constexpr double exp_reach = 281;
 
 bool takes_errors(Unary function) {
   using enum Unary;
-  constexpr std::array bounded{neg, abs,  recip, sqrt,  rsqrt,   cbrt, exp,  expm1, log,   log1p, sin,
-                               cos, atan, tanh,  asinh, sigmoid, erf,  erfc, isnan, isinf, invert};
+  constexpr std::array bounded{neg, abs,  recip, sqrt,  rsqrt,   cbrt, exp,  expm1, log,   log1p,  sin,
+                               cos, atan, tanh,  asinh, sigmoid, erf,  erfc, isnan, isinf, invert, sign};
   return std::ranges::count(bounded, function) != 0;
 }
 
@@ -195,6 +195,12 @@ Estimate Propagation::map(Unary function, const Estimate& x) {
       y = with_slope(value_of(function, y), y, 1);
       // No double is nearer to a multiple of π/2.
       y.low = std::min(y.low, -64);
+      return y;
+    case Unary::sign:
+      y = number(1);
+      y.node = to_.emit(Map{function}, {to_.certain(x).node});
+      y.may_be_unknown = x.may_be_unknown || x.has_error();
+      y.sign = x.sign;
       return y;
     case Unary::isnan:
       if (x.may_be_unknown || x.has_error()) return compare(Binary::greater, x, number(HUGE_VAL));
