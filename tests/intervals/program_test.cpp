@@ -15,7 +15,7 @@ class Steps {
   Step tensor(const Tensor& tensor) { return push({tensor, {}, tensor.type()}); }
   Step constant(const List& values) { return tensor(row(values, f64)); }
   Step apply(const Primitive& primitive, const std::vector<Step>& operands,
-             std::optional<TensorType> type = {}) {
+             const std::optional<TensorType>& type = {}) {
     return push({primitive, operands, type.value_or(program_.steps[operands.back()].type)});
   }
   Step map(Unary function, Step x) { return apply(Map{function}, {x}); }
