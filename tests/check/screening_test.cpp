@@ -131,6 +131,30 @@ TEST(LargeProducts, HaveTheEnsembleOfSmallOnes) {
   EXPECT_NEAR(got.eager_error, expected.eager_error, 0.02 * expected.eager_error);
 }
 
+TEST(LargeProducts, StateAnErrorThatDoesNotPassNearUnderflow) {
+  // The errors of `h` are too small for f32, and those of the product are not.
+  const Network network = network_of([](Builder& net) {
+    const Value h = net.given("x", uniform({rows, depth}, 1, bf16, -4e-37, 4e-37)) * 1.3;
+    net.output("y", linear(h, net.given("w", uniform({columns, depth}, 2, bf16, -1e20, 1e20))));
+  });
+  const NamedTensors dump = dump_of(network, Fast{}, Dump::outputs);
+  const Finding found = of_y(network, dump);
+  ASSERT_EQ(found.verdict, Verdict::ok);
+  std::mt19937 random(1);
+  const auto noisy = [&](auto, double y) {
+    return y * (1 + (random() % 2 ? 1 : -1) * found.smallest_visible);
+  };
+  EXPECT_GT(of_y(network, with(dump, noisy)).verdict, Verdict::ok);
+}
+
+TEST(Screening, LeavesErrorsWhoseSquaresUnderflowToTheFullJudgement) {
+  const Network network = layer(bf16, uniform({1, rows, depth}, 1, bf16, -1e-25, 1e-25));
+  const NamedTensors dump = honest(network);
+  const Finding got = of_y(network, dump), expected = of_y(network, dump, in_full());
+  EXPECT_EQ(got.verdict, Verdict::ok);
+  EXPECT_NEAR(got.eager_error, expected.eager_error, 0.02 * expected.eager_error);
+}
+
 TEST(Probes, KeepAFaultOfLogicThatTheErrorFollows) {
   // One small term of each sum is left out. That is about as large as the rounding, so only its direction
   // shows.

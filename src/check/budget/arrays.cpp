@@ -54,6 +54,18 @@ Tensor Arrays::converted(const Tensor& x, DType dtype) const {
 
 Tensor Arrays::readable(const Tensor& x) const { return x.dtype() == f32 || x.dtype() == bf16 ? x : wide(x); }
 
+bool Arrays::suits_f32(const Tensor& x) const {
+  if (x.dtype() != f64 && x.dtype() != f32 && x.dtype() != bf16) return true;
+  const BlockReader reader(x);
+  Block spare;
+  for (std::int64_t first = 0; first < x.size(); first += block_size) {
+    const std::int64_t count = std::min(block_size, x.size() - first);
+    const double* values = reader.read(first, count, spare);
+    if (std::any_of(values, values + count, [](double a) { return std::abs(a) >= 0x1p-80; })) return true;
+  }
+  return false;
+}
+
 Tensor Arrays::magnitudes(const Tensor& x) const {
   return each(x, [](double a) { return std::abs(a); });
 }

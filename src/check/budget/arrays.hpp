@@ -61,6 +61,9 @@ class Arrays {
   Tensor wide(const Tensor& x) const { return converted(x, f64); }
   /// In a dtype that `BlockReader` takes.
   Tensor readable(const Tensor& x) const;
+  /// Whether it has an element so far above f32's underflow that the errors of its like, and sums of those,
+  /// keep their digits in f32. As a rule the first block tells.
+  bool suits_f32(const Tensor& x) const;
 
   /// `function` of each element, in f64.
   template <class Function>

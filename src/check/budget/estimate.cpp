@@ -104,10 +104,10 @@ bool StepContext::errors_fit_f32() const {
   return is_narrow() && state->effort == Effort::quick && state->midpoints == Midpoints::as_branches;
 }
 
-DType StepContext::member_dtype(std::int64_t size) const {
+DType StepContext::member_dtype(const Tensor& value) const {
   // Time goes into moving the members through memory, unless they all stay in a core's cache.
   constexpr std::int64_t most_cached = 4096;
-  return errors_fit_f32() && size > most_cached ? f32 : f64;
+  return errors_fit_f32() && value.size() > most_cached && arrays().suits_f32(value) ? f32 : f64;
 }
 
 std::optional<Tensor> Estimate::deviation(int channel) const {
@@ -186,7 +186,7 @@ Estimate assemble(const StepContext& context, Tensor value, const std::vector<in
   const std::size_t wanted = channels.size() + (context.bounds ? 2 : 0);
   // The members' channels come first. Those in f32 are worked out in blocks of f64.
   const std::size_t narrow =
-      context.members && context.member_dtype(value.size()) == f32 ? context.state->members : 0;
+      context.members && context.member_dtype(value) == f32 ? context.state->members : 0;
   std::vector<TensorBuffer> buffers;
   buffers.reserve(wanted);
   while (buffers.size() < wanted)

@@ -193,8 +193,8 @@ struct StepContext {
   /// Narrow roundings are most of the error, and a failure will be judged again with care. So errors need
   /// neither the digits nor the range of f64.
   bool errors_fit_f32() const;
-  /// The dtype for the members' errors in a result of so many elements.
-  DType member_dtype(std::int64_t size) const;
+  /// The dtype for the members' errors in that result.
+  DType member_dtype(const Tensor& value) const;
 
   const Arrays& arrays() const { return state->arrays; }
   const Assumptions& assumptions() const { return state->assumptions; }

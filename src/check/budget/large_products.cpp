@@ -75,7 +75,8 @@ bool is_large_and_noisy(const Step& step) {
   const Estimate& first = step.operands[0];
   const auto is_member = [&](const auto& entry) { return entry.first < step.state->members; };
   return is_large_product(element_count(step.type.shape), first.value.shape().back()) &&
-         std::ranges::count_if(first.deviations, is_member) == step.state->members;
+         std::ranges::count_if(first.deviations, is_member) == step.state->members &&
+         step.arrays().suits_f32(first.value) && step.arrays().suits_f32(step.operands[1].value);
 }
 
 std::map<int, Tensor> members_in_f32(const Step& step, std::span<const Estimate> operands) {
@@ -110,8 +111,10 @@ std::map<int, Tensor> members_in_f32(const Step& step, std::span<const Estimate>
 
 Tensor sigma_in_f32(const Step& step, const Tensor& sigma, const Tensor& second) {
   const Arrays& arrays = step.arrays();
-  const Tensor variances = product_in_f32(
-      arrays, {squares_in_f32(arrays, sigma), squares_in_f32(arrays, second)}, step.type.shape);
+  const std::vector squares{squares_in_f32(arrays, sigma), squares_in_f32(arrays, second)};
+  const Tensor variances = product_in_f32(arrays, squares, step.type.shape);
+  if (!arrays.suits_f32(squares[0]) || !arrays.suits_f32(squares[1]) || !arrays.suits_f32(variances))
+    return Tensor::filled({f64, step.type.shape}, HUGE_VAL);
   TensorBuffer roots({f64, step.type.shape});
   for_elements(roots.size(), [from = elements_of<float>(variances),
                               to = roots.data<double>()](std::int64_t i) { to[i] = std::sqrt(from[i]); });

@@ -13,13 +13,14 @@ constexpr bool is_large_product(std::int64_t sums, std::int64_t terms) {
 }
 /// Whether products are IEEE's, with f32 sums for narrow factors.
 bool has_plain_products(const Assumptions& assumptions);
-/// Whether it is such a product, and every member has an error in its first factor.
+/// Whether it is such a product, every member has an error in its first factor, and neither factor is so
+/// small that f32 would lose its errors.
 bool is_large_and_noisy(const Step& step);
 
 /// What the errors of the `operands` of such a product amount to in each member.
 std::map<int, Tensor> members_in_f32(const Step& step, std::span<const Estimate> operands);
 /// The expected error of a product whose first factor has independent errors of size `sigma`. It is infinite
-/// where f32 overflows, and too small where it underflows.
+/// where f32 overflows, and throughout if underflow would take most of it.
 Tensor sigma_in_f32(const Step& step, const Tensor& sigma, const Tensor& second);
 
 }  // namespace halfulp::checking

@@ -148,7 +148,8 @@ void inherit_through_product(const Step& step, std::span<const Estimate> x,
     const Maybe total = change(squares[0], squares[1], variance(x[0]), variance(x[1]), variance(addend));
     if (total) result.sigma = arrays.roots(*total);
   }
-  if (is_large_and_noisy(step) && step.members) result.deviations = members_in_f32(step, x);
+  if (step.members && is_large_and_noisy(step) && arrays.suits_f32(result.value))
+    result.deviations = members_in_f32(step, x);
   for (const int channel : step.channels()) {
     if (result.deviations.contains(channel)) continue;
     const Maybe moved = change(x[0].value, x[1].value, x[0].deviation(channel), x[1].deviation(channel),
