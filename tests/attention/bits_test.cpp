@@ -170,6 +170,39 @@ TEST(AttentionInBlocks, ItsSecondTierSettlesLargeOffsets) {
   }
 }
 
+/// Each row has equal weights and keys that a finite mask hides, and sums of these elements are often ties.
+AttentionCase ties_beside_a_mask(double mask, std::int64_t seen, std::uint64_t seed) {
+  constexpr int64_t group = 3, queries = 2, keys = 5, width = 24;
+  std::mt19937_64 random(seed);
+  const auto draw = [&](Shape shape) {
+    std::vector<double> values(element_count(shape));
+    for (double& x : values)
+      x = (random() % 3 == 0 ? -1 : 1) * (1 + static_cast<double>(random() % 16) / 128);
+    return Tensor::of(std::move(shape), values, bf16);
+  };
+  std::vector<double> masks(keys, mask);
+  std::fill_n(masks.begin() + 1, seen, 0);
+  return {.q = seen == 1 ? draw({group, queries, 3}) : Tensor::filled({bf16, {group, queries, 3}}, 0),
+          .k = draw({1, keys, 3}),
+          .v = draw({1, keys, width}),
+          .cotangent = draw({group, queries, width}),
+          .mask = Tensor::of({keys}, masks, bf16)};
+}
+
+TEST(AttentionInBlocks, BreaksTiesBesideAFiniteMaskAsTheDefinitionDoes) {
+  for (const double mask : {-1e3, -1e4, -1e9, -3e38}) {
+    for (const int64_t seen : {1, 2, 3, 4}) {
+      SCOPED_TRACE(fmt::format("mask {}, {} seen", mask, seen));
+      TierCounts tiers;
+      expect_correct_rounding(ties_beside_a_mask(mask, seen, seen), tiers);
+      // At -1000 the definition sees how the hidden keys tip a tie.
+      if (seen % 2 == 1 && mask < -1e3) {
+        EXPECT_EQ(tiers.last, 0);
+      }
+    }
+  }
+}
+
 // Too large for the definition. Other blocks and instruction sets round differently on the way, so they miss
 // other elements, and a bound that was too small would show as a difference.
 TEST(AttentionInBlocks, SettlesAwkwardDataItselfAndInAnyBlocks) {

@@ -249,7 +249,7 @@ class PanelGradients {
 /// Whether a weight may have been dropped, or its product with a cotangent underflow.
 bool has_faint_weights(const Head& head) {
   return std::ranges::any_of(head.views, [&](const View& view) {
-    return view.drops || (view.count > 1 && view.spread + 2 * head.score_bound() > 400);
+    return view.drops() || (view.count > 1 && view.spread + 2 * head.score_bound() > 400);
   });
 }
 

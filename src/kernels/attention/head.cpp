@@ -1,6 +1,7 @@
 #include "kernels/attention/head.hpp"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 
 #include "kernels/dispatch.hpp"
@@ -42,12 +43,11 @@ std::optional<View> view_of(const double* masks, int64_t count, double farthest)
   if (top == -infinity) return View{};
 
   View view{.begin = count, .top = top};
-  V spreads = all(0);
-  int64_t finite = 0;
+  V spreads = all(0), gaps = all(infinity);
   for (int64_t j = 0; j < count; j += lanes) {
     const V below = all(top) - load(masks + j);
     const Mask near = below <= all(farthest);
-    finite += hn::CountTrue(d, below < all(infinity));
+    gaps = hn::Min(gaps, hn::IfThenElse(near, all(infinity), below));
     if (hn::AllFalse(d, near)) continue;
     spreads = hn::Max(spreads, hn::IfThenElseZero(near, below));
     view.count += hn::CountTrue(d, near);
@@ -57,7 +57,9 @@ std::optional<View> view_of(const double* masks, int64_t count, double farthest)
   while (top - masks[view.begin] > farthest) ++view.begin;
   while (top - masks[view.end - 1] > farthest) --view.end;
   view.spread = largest_of(spreads);
-  view.drops = finite > view.count;
+  double by_lane[lanes];
+  store(gaps, by_lane);
+  view.gap = *std::min_element(by_lane, by_lane + lanes);
   if (view.is_plain()) view.top = 0;
   return view;
 }
@@ -101,7 +103,7 @@ Head::Head(const Problem& problem, int64_t index)
 void Head::read_mask(int64_t row, int64_t begin, int64_t end, double* to) const {
   widen_mask(row, begin, end, to);
   const Kernels kernels = problem.context.kernels;
-  if (views[row].drops)
+  if (views[row].drops())
     HALFULP_DISPATCH(kernels, drop_far_masks)(to, end - begin, views[row].top, farthest_mask());
 }
 
@@ -116,6 +118,14 @@ Head::Sight Head::sight(int64_t row, int64_t key) const {
       load_bits(mask_row(row) + key * mask.strides().back() * static_cast<int64_t>(size), size);
   if (mask.dtype() == boolean) return bits != 0 ? Sight::seen : Sight::deselected;
   return std::isinf(decode_float(bits, mask.dtype())) ? Sight::outweighed : Sight::seen;
+}
+
+bool Head::keeps(int64_t row, int64_t key) const {
+  const View& view = views[row];
+  if (!view.has(key) || view.is_plain()) return view.has(key);
+  std::array<double, most_lanes> mask;
+  read_mask(row, key, key + 1, mask.data());
+  return mask[0] > -HUGE_VAL;
 }
 
 bool Head::has_equal_slopes(int64_t row) const {

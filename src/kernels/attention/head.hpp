@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cmath>
 #include <vector>
 
 #include "kernels/attention/matrix.hpp"
@@ -14,8 +15,10 @@ struct View {
   /// The largest of their masks, which cancels in the weights, and how far below it the least is. Both are 0
   /// for a plain view.
   double top = 0, spread = 0;
-  bool drops = false;
+  /// How far below the largest the nearest mask of a dropped key is.
+  double gap = HUGE_VAL;
 
+  bool drops() const { return gap < HUGE_VAL; }
   /// Whether the range says all, so that the mask need not be read again.
   bool is_plain() const { return count == end - begin && spread == 0; }
   bool has(int64_t key) const { return begin <= key && key < end; }
@@ -36,6 +39,8 @@ class Head {
     outweighed,  ///< by adding -inf
   };
   Sight sight(int64_t row, int64_t key) const;
+  /// Whether the key is seen, and not dropped.
+  bool keeps(int64_t row, int64_t key) const;
 
   /// Of the magnitudes of a row's scores without their masks.
   double score_bound(int64_t row) const { return problem.scale * q.norms[row] * k.norm; }

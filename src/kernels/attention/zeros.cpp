@@ -89,8 +89,8 @@ bool slope_is_minus_zero(const Head& head, int64_t row, int64_t key) {
 bool slope_is_the_mean(const Head& head, int64_t row, int64_t key) {
   const View& view = head.views[row];
   if (head.cotangent.norms[row] == 0) return true;
-  return view.drops ? head.v.is_constant(0, head.v.rows)
-                    : head.v.is_constant(std::min(view.begin, key), std::max(view.end, key + 1));
+  return view.drops() ? head.v.is_constant(0, head.v.rows)
+                      : head.v.is_constant(std::min(view.begin, key), std::max(view.end, key + 1));
 }
 
 /// A choice passes on +0. Otherwise the share is P_ij·(dP_ij - D_i), and a difference is -0 only if its first
