@@ -115,6 +115,13 @@ Feeds drawn(const Subject& subject, Kind kind, bool keep_defaults, Random& rando
   return feeds;
 }
 
+/// A large random recipe that reaches the cap takes minutes. The small ones test what happens there.
+bool may_reach_the_cap(const Network& network, const Feeds& feeds) {
+  const Run run = network.forward(network.parameters(), feeds, Ideal{511}, {.threads = 1});
+  return std::ranges::any_of(run.field(),
+                             [&](const Binding& x) { return run.enclosure(x.symbol).has_value(); });
+}
+
 /// Runs one draw everywhere, and compares.
 class Comparison {
  public:
@@ -214,6 +221,11 @@ Outcome test_subject(std::uint64_t seed, int64_t number, const std::string& only
         outcome.trials.emplace_back(Trial{static_cast<Kind>((first + turn) % std::ssize(kind_names))});
     try {
       Feeds feeds = drawn(*tested, trial.kind, tested->is_fuzzers && turn == 0, random);
+      if (tested->row == random_recipe_name && work > work_for_a_subject &&
+          may_reach_the_cap(tested->network, feeds)) {
+        outcome.trials.pop_back();
+        continue;
+      }
       Comparison comparison(tested->network, std::move(feeds), work > most_work_at_the_cap, trial);
       if (random.one_in(16)) comparison.add_spec();
       for (const Isolated& node : nodes) {
