@@ -154,6 +154,16 @@ TEST(Misses, OfProductsUnderAFiniteMaskArePositiveZerosWithNoLastTier) {
   EXPECT_TRUE(w.fuses_exactly());
 }
 
+TEST(Misses, UnderAFiniteMaskNeedNoLastTierBesideOrdinaryColumns) {
+  Writer w;
+  const Id weights = w.map(Unary::exp, w.operand(Tensor::of({2, 2}, {0.5, -1e9, 0.25, -1e9})));
+  w.cast(w.step(MatMul{}, {w.operand(uniform({3, 2}, 1, f32, -2, -1)), weights}, {f64, {3, 2}}), f32);
+  TierCounts tiers;
+  w.run({kernels::resolve(Kernels::best), false, &tiers});
+  EXPECT_EQ(tiers.last, 0);
+  EXPECT_TRUE(w.fuses_exactly());
+}
+
 // Each is (1/3)·x for an x that is three times a tie, which intervals could show only at the cap.
 TEST(Misses, OfAMeansGradientNeedNoLastTier) {
   std::vector<double> thrice, expected;

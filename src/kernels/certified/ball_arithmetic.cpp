@@ -62,7 +62,9 @@ void around_high(const Source* operands, double* const* results, std::size_t cou
     const Ball x = load_ball(operands, i);
     const V margin = load(operands[3], i), reach = x.radius + hn::Abs(x.low);
     const V wider = hn::MulAdd(hn::Abs(x.high), margin, reach) * all(upward) + all(least_radius);
-    hn::StoreU(hn::IfThenZeroElse(is_zero(reach), wider), d, results[0] + i);
+    // A ball that ends at zero has no low part, and would lose its sign if it were widened all the same.
+    const Mask stays = hn::Or(is_zero(reach), is_zero(hn::Abs(x.low) + margin));
+    hn::StoreU(hn::IfThenElse(stays, reach, wider), d, results[0] + i);
   }
 }
 
