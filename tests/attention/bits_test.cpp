@@ -203,6 +203,21 @@ TEST(AttentionInBlocks, BreaksTiesBesideAFiniteMaskAsTheDefinitionDoes) {
   }
 }
 
+TEST(AttentionInBlocks, LeavesOnlyAHeadThatIsNotFinite) {
+  for (Tensor AttentionCase::* const operand :
+       {&AttentionCase::q, &AttentionCase::k, &AttentionCase::v, &AttentionCase::cotangent}) {
+    for (const double special : {nan, inf}) {
+      AttentionCase drawn = draw_case(Data::normal, Hiding::causal, f32, {1, 3, 2, 4, 4, 3, 2}, 7);
+      std::vector<double> values = (drawn.*operand).values();
+      values[values.size() / 2] = special;
+      drawn.*operand = Tensor::of((drawn.*operand).shape(), values);
+      TierCounts tiers;
+      expect_correct_rounding(drawn, tiers);
+      EXPECT_GT(tiers.first, tiers.second + tiers.last);
+    }
+  }
+}
+
 // Too large for the definition. Other blocks and instruction sets round differently on the way, so they miss
 // other elements, and a bound that was too small would show as a difference.
 TEST(AttentionInBlocks, SettlesAwkwardDataItselfAndInAnyBlocks) {

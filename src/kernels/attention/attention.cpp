@@ -61,7 +61,7 @@ void compute(const Head& head, int64_t index, Outputs<Unfinished>& outputs, std:
                         part(Output::value_gradient, 1, head.k.rows)};
 
   std::vector<MeanSlope> means;
-  if (!problem.context.fast && !suits_first_tier(head)) {
+  if (!head.finite || (!problem.context.fast && !suits_first_tier(head))) {
     for (std::optional<Result>& result : parts) {
       if (result) result->doubt_all();
     }
@@ -72,7 +72,7 @@ void compute(const Head& head, int64_t index, Outputs<Unfinished>& outputs, std:
   }
   std::array<int64_t, parts.size()> doubts{};
   for (std::size_t i = 0; i < parts.size(); ++i) doubts[i] = parts[i] ? std::ssize(parts[i]->doubts) : 0;
-  if (doubts != decltype(doubts){}) {
+  if (head.finite && doubts != decltype(doubts){}) {
     settle_means(head, results);
     settle_precisely(head, results);
   }
@@ -87,20 +87,21 @@ void compute(const Head& head, int64_t index, Outputs<Unfinished>& outputs, std:
   }
 }
 
-/// All empty if an operand is not finite.
+/// A head that is not finite is missed throughout. If most are, or under `fast` any, the composites' own
+/// first tier is quicker, and all the outputs are empty.
 Outputs<Unfinished> compute(const Problem& problem) {
   Outputs<Unfinished> outputs = outputs_of(problem);
   std::mutex mutex;
-  std::atomic<bool> finite = true;
+  std::atomic<int64_t> may_miss = problem.context.fast ? 0 : problem.heads / 2;
   constexpr int64_t scores_worth_a_task = 1 << 10;
   const int64_t grain = scores_worth_a_task / (problem.group * problem.queries * problem.keys);
   parallel_for(problem.heads, grain, [&](int64_t begin, int64_t end) {
-    for (int64_t index = begin; index < end && finite; ++index) {
+    for (int64_t index = begin; index < end && may_miss >= 0; ++index) {
       const Head head(problem, index);
-      head.finite ? compute(head, index, outputs, mutex) : finite.store(false);
+      if (head.finite || --may_miss >= 0) compute(head, index, outputs, mutex);
     }
   });
-  return finite ? std::move(outputs) : Outputs<Unfinished>();
+  return may_miss >= 0 ? std::move(outputs) : Outputs<Unfinished>();
 }
 
 }  // namespace

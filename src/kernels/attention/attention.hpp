@@ -40,8 +40,8 @@ struct Blocks {
 class Cache {
  public:
   /// The bits of `kernels::evaluate` for a program of that form. Empty for what is not covered: an infinity
-  /// or a NaN other than a mask's -inf, an extreme scale, or batches that broadcast. The context must not
-  /// change between calls.
+  /// or a NaN in most heads, other than a mask's -inf, an extreme scale, or batches that broadcast. The
+  /// context must not change between calls.
   std::optional<Tensor> evaluate(const Form& form, const Program& program, std::span<const Tensor> operands,
                                  const Context& context, const Blocks& blocks = {});
   void clear() { recent_.reset(); }
