@@ -13,6 +13,8 @@ constexpr std::size_t most_programs = 8;
 }  // namespace
 
 FixedExponents::FixedExponents(const Program& program) : program_(program) {
+  // A bool or an integer is exact only while some operand is narrow, so those must stay operands.
+  if (!is_floating(program.steps.back().type.dtype)) return;
   std::vector<bool> leads_to_exponent(program.steps.size());
   for (std::uint32_t id = program.steps.size(); id-- > 0;) {
     const Program::Step& step = program.steps[id];

@@ -100,6 +100,25 @@ Value affine(Value x, const Call& call, std::size_t first, bool by_channel) {
   return x;
 }
 
+/// As `affine` by channel, of a y whose channels each sum to zero. So the weight's gradient is the same for g
+/// less any number. With one of g's own elements, that of a uniform cotangent is plainly zero, which
+/// otherwise only the cap on precision would show.
+Value affine_of_centred(const Value& y, const Call& call) {
+  static const Recipe weighted(
+      "weighted_channels", [](const Call& c) { return c[0] * along(c[1], 1, c[0].rank()); },
+      {[](const Call& c, const Value& g) { return g * along(c[1], 1, g.rank()); },
+       [](const Call& c, const Value& g) {
+         Axes others = axis_range(0, g.rank());
+         others.erase(others.begin() + 1);
+         Value pivot = g;
+         for (const std::int64_t axis : others) pivot = slice(pivot, axis, 0, 1);
+         return computed_as(sum((g - stop_gradient(finite(pivot))) * c[0], others), sum(g * c[0], others));
+       }});
+  if (call.size() < 2 || call.dtype() == f64 || y.size() == 0) return affine(y, call, 1, true);
+  const Value scaled = weighted({y, call[1]});
+  return call.size() > 2 ? scaled + along(call[2], 1, y.rank()) : scaled;
+}
+
 void require_channels(std::string_view name, const Call& call) {
   const Value& x = call[0];
   if (x.rank() < 2) refuse_shapes(name, {x}, "it needs a batch axis and a channel axis");
@@ -149,14 +168,15 @@ Value group_norm_recipe(const Call& call) {
     refuse_shapes("group_norm", {x}, fmt::format("axis 1 does not divide into {} groups", groups));
   }
   const Shape grouped{x.extent(0), groups, extent_over(x.shape(), axis_range(1, x.rank())) / groups};
-  return affine(reshape(standardised(reshape(x, grouped), over({2}, call)), x.shape()), call, 1, true);
+  const Value y = reshape(standardised(reshape(x, grouped), over({2}, call)), x.shape());
+  return groups == x.extent(1) ? affine_of_centred(y, call) : affine(y, call, 1, true);
 }
 
 Value batch_norm_recipe(const Call& call) {
   require_channels("batch_norm", call);
   Axes axes = axis_range(0, call[0].rank());
   axes.erase(axes.begin() + 1);
-  return affine(standardised(call[0], over(axes, call)), call, 1, true);
+  return affine_of_centred(standardised(call[0], over(axes, call)), call);
 }
 
 Value batch_norm_inference_recipe(const Call& call) {

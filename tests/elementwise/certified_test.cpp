@@ -95,22 +95,45 @@ TEST(Enclosures, OfTheSecondTierHoldTheRealValues) {
       });
 }
 
+::testing::AssertionResult settles_some_as_in_the_whole(Writer& w, Random& random) {
+  w.cast(w.program.steps.size() - 1, f32);
+  const Tensor whole = w.run({Kernels::spec});
+  TensorBuffer result(whole.type());
+  std::vector<int64_t> positions;
+  const auto share = pick<std::uint64_t>(random, {2, 5, 9});
+  for (int64_t i = 0; i < whole.size(); ++i) {
+    const bool is_missed = random() % share == 0;
+    result.set_bits(i, is_missed ? 0x12345 : whole.bits_at(i));
+    if (is_missed) positions.push_back(i);
+  }
+  settle_misses(w.program, w.operands(), positions, result.data(), {kernels::resolve(Kernels::best)});
+  return same_bits(std::move(result).finish(), whole) << w.listing();
+}
+
 TEST(Misses, AreSettledAsInTheWhole) {
   for_all(1000, [](Random& random) {
     Writer w;
     write_random(w, random, f32);
-    w.cast(w.program.steps.size() - 1, f32);
-    const Tensor whole = w.run({Kernels::spec});
-    TensorBuffer result(whole.type());
-    std::vector<int64_t> positions;
-    const auto share = pick<std::uint64_t>(random, {2, 5, 9});
-    for (int64_t i = 0; i < whole.size(); ++i) {
-      const bool is_missed = random() % share == 0;
-      result.set_bits(i, is_missed ? 0x12345 : whole.bits_at(i));
-      if (is_missed) positions.push_back(i);
-    }
-    settle_misses(w.program, w.operands(), positions, result.data(), {kernels::resolve(Kernels::best)});
-    return same_bits(std::move(result).finish(), whole) << w.listing();
+    return settles_some_as_in_the_whole(w, random);
+  });
+}
+
+TEST(Misses, OfEachSideOfAConvolutionAreSettledAsInTheWhole) {
+  for_all(150, [](Random& random) {
+    const auto groups = pick<int64_t>(random, {1, 1, 2}), batch = pick<int64_t>(random, {1, 3});
+    const Shape image{batch, 4, 5}, filter{6, 4 / groups, 2}, response{batch, 6, 5};
+    const auto side = pick<Conv::Side>(random, {Conv::Side::response, Conv::Side::image, Conv::Side::filter});
+    Writer w;
+    const auto factor = [&](const Shape& shape) {
+      return w.map(Unary::tanh, w.operand(uniform(shape, random(), f32)));
+    };
+    const Id first = factor(side == Conv::Side::image ? response : image);
+    const Id second = factor(side == Conv::Side::filter ? response : filter);
+    const Shape& result = side == Conv::Side::response ? response
+                          : side == Conv::Side::image  ? image
+                                                       : filter;
+    w.step(Conv{side, {{2}, {1}, {1}, {1}, {0}}, groups, {5}}, {first, second}, {f64, result});
+    return settles_some_as_in_the_whole(w, random);
   });
 }
 

@@ -102,3 +102,36 @@ def test_a_recipes_constants_are_real_numbers(function, right):
     got = tape.seal().run(numerics="ideal")[y]
     with mpmath.workprec(200):
         assert got.tolist() == [float(right(mpmath.mpf(each))) for each in x.tolist()]
+
+
+def with_tiers(function, *arrays, **options):
+    """The value and the gradients of its sum, and how many elements each tier settled."""
+    tape, tiers = hu.Tape(), hu.TierCounts()
+    leaves = [tape.parameter(f"x{i}", array) for i, array in enumerate(arrays)]
+    y = function(*leaves)
+    gradients = tape.differentiate(hu.sum(y), leaves)
+    wanted = [y, *(gradients[leaf] for leaf in leaves)]
+    run = tape.seal().plan(wanted).run({}, tiers=tiers, **options)
+    return [np.asarray(run[each]) for each in wanted], tiers
+
+
+@pytest.mark.parametrize("norm", [hu.batch_norm, lambda x, w: hu.group_norm(x, 3, w)])
+def test_the_weight_of_a_norm_by_channel_has_no_gradient_under_a_uniform_cotangent(norm):
+    x = np.random.default_rng(4).standard_normal((4, 3, 5, 5)).astype("f4")
+    (_, *gradients), tiers = with_tiers(norm, x, np.float32([1, 2, -3]))
+    assert not any(gradient.any() for gradient in gradients)
+    assert tiers.last == 0
+
+
+def test_rows_of_padding_need_no_last_tier():
+    a, b = np.random.default_rng(5).standard_normal((2, 16, 16)).astype("f4")
+    a[8:] = 0
+    (y, *_), tiers = with_tiers(lambda a, b: hu.scaled_matmul_add(a, b, alpha=0.3), a, b)
+    assert not y[8:].any()
+    assert tiers.last == 0
+
+
+def test_a_saturating_cast_leaves_the_range_of_its_operand():
+    logarithm = hu.Recipe("logarithm", lambda x: hu.log(hu.cast(x, "f64", saturate=True) * 2))
+    right = [mpmath.log(2 * mpmath.mpf(np.finfo("f8").max)), mpmath.log(2)]
+    assert_is_rounded_once(evaluated(logarithm, np.float32([math.inf, 1]))[0], right)

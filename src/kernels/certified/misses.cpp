@@ -140,16 +140,25 @@ class Settling {
       std::memcpy(result_ + lines[i] * bytes, dense.data() + i * bytes, bytes);
   }
 
-  /// The lines of one matrix share a factor, which those of several would each copy.
-  std::vector<Lines> by_matrix(const Misses& misses) const {
+  /// The lines of one matrix share a factor, which those of several would each copy. Those of one image need
+  /// only their own channels of a convolution.
+  std::vector<Lines> by_matrix_or_image(const Misses& misses) const {
     const Shape& shape = type_.shape;
     const auto is_batched = [](const Program::Step& step) {
       const Shape& of = step.type.shape;
       return is<primitive::MatMul>(step) && element_count(of) > of[of.size() - 2] * of.back() &&
              of[of.size() - 2] * of.back() >= 256;
     };
-    if (shape.size() < 3 || std::ranges::none_of(program_.steps, is_batched)) return {misses.lines};
-    const int64_t each = std::max<int64_t>(shape[shape.size() - 2] * shape.back() / misses.length, 1);
+    const auto is_like_result = [&](const Program::Step& step) {
+      return is<primitive::Conv>(step) && step.type.shape == shape &&
+             std::get<primitive::Conv>(std::get<Primitive>(step.source)).side !=
+                 primitive::Conv::Side::filter;
+    };
+    const bool by_image = std::ranges::any_of(program_.steps, is_like_result);
+    if (!by_image && (shape.size() < 3 || std::ranges::none_of(program_.steps, is_batched)))
+      return {misses.lines};
+    const int64_t size = by_image ? element_count(shape) / shape[0] : shape[shape.size() - 2] * shape.back();
+    const int64_t each = std::max<int64_t>(size / misses.length, 1);
     std::vector<Lines> groups;
     for (auto begin = misses.lines.begin(); begin != misses.lines.end();) {
       const auto end = std::lower_bound(begin, misses.lines.end(), (*begin / each + 1) * each);
@@ -168,7 +177,7 @@ class Settling {
   }
 
   void in_parts(const Misses& misses, const std::function<void(const Part&, Lines)>& settle) const {
-    const std::vector<Lines> groups = by_matrix(misses);
+    const std::vector<Lines> groups = by_matrix_or_image(misses);
     parallel_for(std::ssize(groups), 1, [&](int64_t begin, int64_t end) {
       for (const Lines lines : std::span(groups).subspan(begin, end - begin)) {
         if (lines.size() <= 64) {

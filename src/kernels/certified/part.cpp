@@ -60,6 +60,12 @@ class Part::Rules {
       for (std::size_t axis = 0; axis < free.size(); ++axis) free[axis] = least.shape[axis] == 1;
     }
   }
+  /// Each of the first two axes comes from one operand, so the points may vary along only one of them.
+  void restrict(const Conv& conv, std::vector<bool>& free) const {
+    std::ranges::fill(free, false);
+    free[0] = conv.groups == 1 || conv.side != Conv::Side::filter;
+    free[1] = conv.groups == 1 && !(wanted_->varies(0) && wanted_->varies(1));
+  }
   void restrict(const Pad& pad, std::vector<bool>& free) const {
     for (std::size_t axis = 0; axis < free.size(); ++axis)
       free[axis] = pad.step[axis] == 1 && shape(0)[axis] == result_[axis];
@@ -73,13 +79,13 @@ class Part::Rules {
     }
   }
 
-  /// The operands have the result's free axes, but for a filter and a fill, which are read whole.
+  /// The operands have the result's free axes, but for a fill.
   template <class Kind>
   Id record(Kind kind) {
     std::vector<Id> operands;
     for (std::size_t k = 0; k < step_.operands.size(); ++k) {
       std::vector<Shape> coordinates(shape(k).size());
-      const bool is_whole = k == 1 && (std::is_same_v<Kind, Conv> || std::is_same_v<Kind, Pad>);
+      const bool is_whole = k == 1 && std::is_same_v<Kind, Pad>;
       if (!is_whole && shape(k) == result_) {
         operands.push_back(to_.distinct(step_.operands[k], wanted_));
         continue;
@@ -91,6 +97,19 @@ class Part::Rules {
     }
     if constexpr (std::is_same_v<Kind, Pad>) kind.shape = type_.shape;
     return to_.add(std::move(kind), std::move(operands), type_);
+  }
+
+  Id record(const Conv& conv) {
+    const Shape &leading = wanted_->coordinates()[0], &channels = wanted_->coordinates()[1];
+    std::vector<Shape> first(result_.size()), second(result_.size());
+    switch (conv.side) {
+      case Conv::Side::response: first[0] = leading, second[0] = channels; break;
+      case Conv::Side::image: first[0] = leading, second[1] = channels; break;
+      case Conv::Side::filter: first[1] = channels, second[1] = leading; break;
+    }
+    std::vector<Id> operands{read(0, std::move(first)), read(1, std::move(second))};
+    if (step_.operands.size() > 2) operands.push_back(to_.distinct(step_.operands[2], wanted_));
+    return to_.add(conv, std::move(operands), type_);
   }
 
   Id record(const Reduce& reduce) {

@@ -101,7 +101,8 @@ Balls Arithmetic::split_product(const Primitive& primitive, const Balls& a, cons
   const Tensor lead = product(left.lead, right.lead, {}).value_or(none);
   // A NaN among the errors must spread, even to where the other factor is all zeros.
   const auto spreading = [&](const Tensor& error, const Tensor& size) {
-    return unless_zero(size) || !unless_zero(error) ? size : number(0x1p-500, size.shape()).high;
+    const bool is_lost = !unless_zero(size) && any_element(error, [](double x) { return std::isnan(x); });
+    return is_lost ? number(0x1p-500, size.shape()).high : size;
   };
   const std::optional<Tensor> error =
       product(left.error, spreading(left.error, right.magnitude),

@@ -62,8 +62,8 @@ HWY_INLINE V ratio(V error, V y) { return hn::IfThenZeroElse(is_zero(error), err
 
 HWY_INLINE V certain(V y, V error) { return or_nan(hn::Abs(y) >= error * all(1 / certain_error), y); }
 HWY_INLINE V certain_by(V error, V y) { return certain(y, error); }
-HWY_INLINE V plus_doubt(V sum, V error, V y) {
-  return hn::IfThenElse(hn::Abs(y) >= error * all(1 / certain_error), sum, sum + all(0x1p-900));
+HWY_INLINE V plus_doubt(V sum, V error, V y, V doubt) {
+  return hn::IfThenElse(hn::Abs(y) >= error * all(1 / certain_error), sum, sum + doubt);
 }
 HWY_INLINE V plus_floor(V error, V a, V b, V floor) {
   return hn::IfThenElse(hn::Or(is_zero(a), is_zero(b)), error, error + floor);
@@ -195,7 +195,7 @@ HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* pl
         case Operation::ratio: apply<ratio, 1>(x, step, places, i); break;
         case Operation::certain: apply<certain, 1>(x, step, places, i); break;
         case Operation::certain_by: apply<certain_by, 1>(x, step, places, i); break;
-        case Operation::plus_doubt: apply<plus_doubt, 2>(x, step, places, i); break;
+        case Operation::plus_doubt: apply<plus_doubt, 3, 1>(x, step, places, i); break;
         case Operation::plus_floor: apply<plus_floor, 3, 1>(x, step, places, i); break;
         case Operation::in_range: apply<in_range, 2, 2>(x, step, places, i); break;
         case Operation::ordinary: apply<ordinary, 2, 2>(x, step, places, i); break;

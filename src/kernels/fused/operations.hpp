@@ -40,7 +40,7 @@ enum class Operation : std::uint8_t {
   ratio,        ///< (error, y): error / |y|, and 0 if the error is
   certain,      ///< (y, error): y is kept if it is certain
   certain_by,   ///< (error, y): the same
-  plus_doubt,   ///< (sum, error, y): the sum, and a tiny number too unless y is certain by that error
+  plus_doubt,   ///< (sum, error, y, doubt): the sum, and the doubt too unless y is certain by that error
   plus_floor,   ///< (error, a, b, floor): the error, and the floor too unless a or b is zero
   in_range,     ///< (y, low, high): y is kept if |y| is between them, zero or infinite
   ordinary,     ///< (y, low, high): y is kept if |y| is between them

@@ -211,7 +211,9 @@ Estimate Propagation::multiply_openly(Estimate a, Estimate b) {
   Estimate y = multiply(centre, b);
   // A faint b is at least a quarter of its true value.
   NodeId more = to_.sum_of_terms({to_.sum_of_terms({to_.constant(b.floor > 0 ? 5 : margin), error}), b.node});
-  more = to_.emit(Operation::plus_doubt, {more, error, a.node});
+  // Where b is zero this is the only error. It is tied to the range, so later products cannot lose it.
+  const NodeId doubt = to_.constant(std::ldexp(1, std::clamp(y.low - 40, -1070, -200)));
+  more = to_.emit(Operation::plus_doubt, {more, error, a.node, doubt});
   if (y.floor > 0)
     more = to_.emit(Operation::plus_floor, {more, y.node, y.node, to_.constant(std::exchange(y.floor, 0))});
   y.terms.push_back({margin, {}, more});
