@@ -62,7 +62,7 @@ class Part::Rules {
   }
   /// Each of the first two axes comes from one operand, so the points may vary along only one of them.
   void restrict(const Conv& conv, std::vector<bool>& free) const {
-    std::ranges::fill(free, false);
+    free.assign(free.size(), false);
     free[0] = conv.groups == 1 || conv.side != Conv::Side::filter;
     free[1] = conv.groups == 1 && !(wanted_->varies(0) && wanted_->varies(1));
   }
