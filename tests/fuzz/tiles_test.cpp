@@ -5,6 +5,7 @@
 #include "kernels/tiled_program.hpp"
 #include "support/tensors.hpp"
 #include "tensor/float_environment.hpp"
+#include "tensor/step_through.hpp"
 
 namespace halfulp::test {
 namespace {
@@ -38,7 +39,11 @@ TEST(Tiles, GiveTheBitsOfWholeTensors) {
   std::int64_t programs = 0, runs = 0;
   const auto run = [&](const Program& program, std::span<const Tensor> operands) {
     ++runs;
-    return kernels::evaluate(program, operands, context);
+    // These are graphs, whose steps each round, and not recipes.
+    return step_through(program, operands,
+                        [&](const Primitive& primitive, std::span<const Tensor> of, const TensorType& type) {
+                          return kernels::evaluate(primitive, of, type, context);
+                        });
   };
   for (std::int64_t number = 0; number < 700; ++number) {
     const fuzzing::Case drawn = fuzzing::generate(5, number, {}).value;

@@ -135,3 +135,10 @@ def test_a_saturating_cast_leaves_the_range_of_its_operand():
     logarithm = hu.Recipe("logarithm", lambda x: hu.log(hu.cast(x, "f64", saturate=True) * 2))
     right = [mpmath.log(2 * mpmath.mpf(np.finfo("f8").max)), mpmath.log(2)]
     assert_is_rounded_once(evaluated(logarithm, np.float32([math.inf, 1]))[0], right)
+
+
+def test_a_loss_that_underflows_needs_no_last_tier():
+    logits = np.random.default_rng(6).standard_normal((8, 50)).astype("f4") + 800 * np.eye(8, 50, dtype="f4")
+    (loss, _), tiers = with_tiers(lambda x: hu.cross_entropy(x, np.arange(8)), logits)
+    assert loss.tobytes() == np.float32(0).tobytes()
+    assert tiers.last == 0

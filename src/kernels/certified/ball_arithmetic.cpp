@@ -162,7 +162,9 @@ void split_term(const Source* operands, double* const* results, std::size_t coun
     const Ball x = without_gap(load_ball(operands, i));
     const V size = load(operands[3], i);
     const Mask finite = is_finite(x.high);
-    const V lead = hn::IfThenElse(finite, lead_of(x.high, size, load(operands[4], i), vanishing), x.high);
+    // A ball that starts at zero stays whole, so that a sum of such keeps its sign.
+    const V centre = hn::IfThenElse(x.radius == hn::Abs(x.high), x.high * all(0), x.high);
+    const V lead = hn::IfThenElse(finite, lead_of(centre, size, load(operands[4], i), vanishing), x.high);
     const V rest =
         hn::IfThenElse(is_zero(x.high), x.high, hn::IfThenElseZero(finite, (x.high - lead) + x.low));
     // The ends of a point, and of a ball that starts at zero, take no rounding.
