@@ -197,7 +197,7 @@ Estimate Propagation::multiply(Estimate a, Estimate b) {
 }
 
 /// With E for the error of a, that of the product is E·|b| and what b's error makes of |a| + E.
-Estimate Propagation::multiply_openly(Estimate a, Estimate b) {
+Estimate Propagation::multiply_openly(const Estimate& a, Estimate b) {
   NodeId error = to_.error(a);
   if (a.floor > 0) {
     const auto [first, second] = a.addends.value_or(std::pair(to_.constant(1), to_.constant(1)));

@@ -22,7 +22,7 @@ class Propagation {
   Estimate add(Estimate a, Estimate b, bool subtracting, bool measured);
   Estimate multiply(Estimate a, Estimate b);
   /// The same, but where the sign of `a` is open it gives a wide error and no NaN. That costs more.
-  Estimate multiply_openly(Estimate a, Estimate b);
+  Estimate multiply_openly(const Estimate& a, Estimate b);
   Estimate extreme(primitive::Binary function, Estimate a, Estimate b);
   Estimate compare(primitive::Binary function, const Estimate& a, const Estimate& b);
   Estimate logic(primitive::Binary function, const Estimate& a, const Estimate& b);

@@ -276,6 +276,7 @@ Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> o
     if (const auto* operand = std::get_if<Program::Operand>(&stage.work)) own = operands[operand->position];
     if (auto* region = std::get_if<Region>(&stage.work); region != nullptr && own.has_radius) {
       std::vector<InputFacts> inputs;
+      inputs.reserve(stage.inputs.size());
       for (const std::uint32_t input : stage.inputs) inputs.push_back(facts[input]);
       // Only a cast rounds a real number.
       if (region->narrows() && as<Cast>(step) == nullptr) region->type.dtype = f64;
