@@ -187,6 +187,25 @@ TEST(Misses, UnderAFiniteMaskNeedNoLastTierBesideOrdinaryColumns) {
   EXPECT_TRUE(w.fuses_exactly());
 }
 
+// Three times a tie, and then a few steps of f64 more or less, divided by three.
+TEST(Misses, WithinAStepOfF64FromATieNeedNoLastTier) {
+  std::vector<double> thrice, expected;
+  for (const double sign : {-1, 1}) {
+    for (const double side : {-1, 1}) {
+      for (const double steps : {1, 2, 3, 4, 5}) {
+        thrice.push_back(sign * (3 * (0x1p24 + 1) + side * steps * 0x1p-27));
+        expected.push_back(sign * (0x1p24 + 1 + side));
+      }
+    }
+  }
+  Writer w;
+  const Id x = w.operand(Tensor::of({20}, thrice, f64));
+  w.cast(w.zip(Binary::div, x, w.map(Unary::sqrt, w.number(9, x))), f32);
+  TierCounts tiers;
+  EXPECT_TRUE(same_bits(w.run({kernels::resolve(Kernels::best), false, &tiers}), Tensor::of({20}, expected)));
+  EXPECT_EQ(tiers.last, 0);
+}
+
 // Each is (1/3)·x for an x that is three times a tie, which intervals could show only at the cap.
 TEST(Misses, OfAMeansGradientNeedNoLastTier) {
   std::vector<double> thrice, expected;

@@ -68,15 +68,19 @@ void around_high(const Source* operands, double* const* results, std::size_t cou
   }
 }
 
-/// The end is s + rest exactly, but for a rounding that keeps the sign of `rest`. If the ball lies above s,
-/// the next double with a last bit of 1 stands for it. Otherwise some double below it does.
+/// The end is s + rest exactly, but for a rounding that keeps the sign of `rest`. If that is less than a step
+/// of s, the nearest double on its side with a last bit of 1 stands for it, which may be s. So it does for
+/// any end above s. Otherwise some double below the end does.
 HWY_INLINE V lower_end(Ball x) {
   const Pair offset = exact_sum(x.low, hn::Neg(x.radius));
   const Pair end = exact_sum(x.high, offset.high);
   const V s = end.high, rest = end.low + offset.low;
-  const Bits odd = hn::Or(bits_of(s) - hn::ShiftRight<63>(bits_of(s)), hn::Set(du, 1));
-  const V above = hn::IfThenElse(is_zero(s), all(0x1p-1022), from_bits(odd));
-  const V below = s - hn::MulAdd(hn::Abs(s), all(0x1p-51), hn::Abs(rest + rest));
+  const Bits one = hn::Set(du, 1), is_negative = hn::ShiftRight<63>(bits_of(s));
+  const V above =
+      hn::IfThenElse(is_zero(s), all(0x1p-1022), from_bits(hn::Or(bits_of(s) - is_negative, one)));
+  const V below = hn::IfThenElse(hn::Abs(rest) < hn::Abs(s) * all(0x1p-53),
+                                 from_bits(hn::Or(bits_of(s) + is_negative - one, one)),
+                                 s - hn::MulAdd(hn::Abs(s), all(0x1p-51), hn::Abs(rest + rest)));
   return hn::IfThenElse(is_zero(x.radius + hn::Abs(x.low)), x.high,
                         hn::IfThenElse(rest >= all(0), above, below));
 }
