@@ -158,8 +158,8 @@ HWY_INLINE V atanh(V x) {
 HWY_INLINE V erf(V x) {
   const V magnitude = at_most(hn::Abs(x), 7);
   const Pair near = product(exactly(magnitude), value_of(precise_erf_polynomial, exact_product(x, x)));
-  const V y =
-      settled(choose(magnitude < all(0.5), near, difference(exactly(1), unscaled(error_tail(exactly(magnitude))))));
+  const V y = settled(
+      choose(magnitude < all(0.5), near, difference(exactly(1), unscaled(error_tail(exactly(magnitude))))));
   return or_nan(hn::Or(magnitude > all(0x1p-900), x == all(0)), hn::CopySign(y, x));
 }
 

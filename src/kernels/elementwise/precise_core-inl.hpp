@@ -98,7 +98,8 @@ HWY_INLINE Scaled exponential(Pair x, const PowersOfTwo& table) {
   const Pair linear = exact_product(power.high, r.high);
   const Pair leading = ordered_sum(power.high, linear.high);
   const V rest = fused(power.high, q, (leading.low + linear.low) + fused(power.low, r.high, power.low));
-  return {(from_bits(bits_of(shifted) - j) - all(0x1.8p52)) * all(1 / parts), ordered_sum(leading.high, rest)};
+  return {(from_bits(bits_of(shifted) - j) - all(0x1.8p52)) * all(1 / parts),
+          ordered_sum(leading.high, rest)};
 }
 
 /// 2^k·(rest + 1 - 2^-k), for x ≥ -50. Cancellation is worst at k = 1: 1.42ε.
