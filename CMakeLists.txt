@@ -4,6 +4,7 @@ project(halfulp VERSION 0.1.0 LANGUAGES CXX
 
 option(HALFULP_TESTS "Build the tests, examples and benchmarks" ${PROJECT_IS_TOP_LEVEL})
 option(HALFULP_PYTHON "Build the Python package, if there is a Python with nanobind" ${PROJECT_IS_TOP_LEVEL})
+option(HALFULP_UNITY "Compile the files of each folder as one" ON)
 option(HALFULP_WERROR "Treat compiler warnings as errors" OFF)
 
 include(cmake/Dependencies.cmake)
@@ -23,6 +24,8 @@ set_property(TARGET halfulp_kernels halfulp_emulated APPEND PROPERTY COMPILE_DEF
   HWY_COMPILE_ALL_ATTAINABLE)
 halfulp_layer(graph ABOVE kernels HEADERS graph network tape value)
 halfulp_layer(ops COLD ABOVE graph HEADERS apply nn ops recipe)
+# It calls the specialisations that the other files define, which C++ forbids ahead of them in one unit.
+set_source_files_properties(src/ops/builtin.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 halfulp_layer(autodiff ABOVE ops)
 halfulp_layer(engine ABOVE autodiff emulated HEADERS run)
 halfulp_layer(onnx COLD ABOVE engine HEADERS binding LINKS onnx_proto)
@@ -31,17 +34,11 @@ halfulp_layer(train ABOVE io HEADERS train)
 halfulp_layer(render COLD ABOVE tensor HEADERS plot LINKS ICU::uc)
 # Only its headers, which the installed package does not need.
 find_package(cereal REQUIRED)
-halfulp_layer(check COLD ABOVE io render HEADERS check)
+halfulp_layer(check ABOVE io render HEADERS check)
 set_source_files_properties(src/check/regions/packing.cpp PROPERTIES COMPILE_DEFINITIONS HALFULP_VERSION="${PROJECT_VERSION}")
 target_include_directories(halfulp_check SYSTEM PRIVATE $<TARGET_PROPERTY:cereal::cereal,INTERFACE_INCLUDE_DIRECTORIES>)
-# These hold the loops over elements, which are plain enough for the compiler to put on vectors.
-set_source_files_properties(src/check/measure.cpp src/check/tally.cpp src/check/tolerance.cpp
-  src/check/shape/errors.cpp src/check/shape/outliers.cpp src/check/causes/fit.cpp src/check/causes/logic.cpp
-  src/check/causes/steps.cpp src/check/budget/arrays.cpp src/check/budget/casts.cpp src/check/budget/composites.cpp
-  src/check/budget/ensemble.cpp src/check/budget/estimate.cpp src/check/budget/large_products.cpp
-  src/check/budget/levels.cpp src/check/budget/orders.cpp src/check/budget/pointwise.cpp src/check/budget/propagate.cpp
-  src/check/budget/quantiser.cpp src/check/budget/sums.cpp
-  PROPERTIES COMPILE_OPTIONS "$<$<NOT:$<CONFIG:Debug>>:-O2;-ftree-vectorize;-fno-trapping-math>")
+# Its loops over elements are plain enough for the compiler to put on vectors.
+target_compile_options(halfulp_check PRIVATE "$<$<NOT:$<CONFIG:Debug>>:-ftree-vectorize;-fno-trapping-math>")
 halfulp_layer(study COLD ABOVE check HEADERS study)
 halfulp_layer(fuzz COLD ABOVE check HEADERS fuzz LINKS Boost::headers rapidcheck)
 set_source_files_properties(src/fuzz/process.cpp PROPERTIES COMPILE_DEFINITIONS

@@ -1,5 +1,25 @@
+# Compiles each folder's files as one, since most of a file's time goes into the headers. So a name that is
+# local to a file must be unique in its folder.
+function(halfulp_unite target)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ${HALFULP_UNITY} UNITY_BUILD_MODE GROUP)
+  # GCC takes the included files for headers.
+  target_compile_options(${target} PRIVATE $<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+  get_target_property(sources ${target} SOURCES)
+  foreach(source IN LISTS sources)
+    cmake_path(ABSOLUTE_PATH source)
+    # Highway compiles such a file once for each instruction set, by including it again.
+    file(STRINGS ${source} includes_itself REGEX "foreach_target")
+    if(NOT includes_itself)
+      cmake_path(GET source PARENT_PATH folder)
+      cmake_path(GET folder FILENAME group)
+      set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${group})
+    endif()
+  endforeach()
+endfunction()
+
 # The flags that every translation unit of the project needs. Contraction would change bits.
 function(halfulp_configure target)
+  halfulp_unite(${target})
   target_compile_features(${target} PUBLIC cxx_std_20)
   set_target_properties(${target} PROPERTIES CXX_EXTENSIONS OFF POSITION_INDEPENDENT_CODE ON)
   target_compile_options(${target} PRIVATE

@@ -23,13 +23,13 @@ using primitive::Cast;
 using X = const Values&;
 constexpr std::array operand_names{"a", "b", "c"};
 
-struct Subject {
+struct ElementwiseSubject {
   std::string name;
   std::size_t arity;
   std::function<Value(X)> record;
 };
 
-Recorded record(const Subject& subject, const TensorType& type, Kinks kinks) {
+Recorded record(const ElementwiseSubject& subject, const TensorType& type, Kinks kinks) {
   return {kinks, "exactly g", [&](Tape& tape) {
             Values values;
             for (std::size_t i = 0; i < subject.arity; ++i)
@@ -40,7 +40,7 @@ Recorded record(const Subject& subject, const TensorType& type, Kinks kinks) {
           }};
 }
 
-bool is_differentiable(const Subject& subject) try {
+bool is_differentiable(const ElementwiseSubject& subject) try {
   Tape tape;
   const Value result = subject.record(Values(subject.arity, tape.input("x", {}, f64)));
   const NodeId id = tape.graph().id_of(result);
@@ -49,9 +49,9 @@ bool is_differentiable(const Subject& subject) try {
   return false;
 }
 
-std::deque<Subject> differentiable_primitives() {
+std::deque<ElementwiseSubject> differentiable_primitives() {
   using namespace primitive;
-  std::deque<Subject> all;
+  std::deque<ElementwiseSubject> all;
   for (int i = 0; i < unary_count; ++i) {
     const auto function = static_cast<Unary>(i);
     all.push_back({std::string(name_of(function)), 1, [=](X x) { return map(function, x[0]); }});
@@ -60,13 +60,13 @@ std::deque<Subject> differentiable_primitives() {
     const auto function = static_cast<Binary>(i);
     all.push_back({std::string(name_of(function)), 2, [=](X x) { return zip(function, x[0], x[1]); }});
   }
-  std::erase_if(all, [](const Subject& subject) { return !is_differentiable(subject); });
+  std::erase_if(all, [](const ElementwiseSubject& subject) { return !is_differentiable(subject); });
   return all;
 }
 
-std::deque<Subject> elementwise_subjects() {
+std::deque<ElementwiseSubject> elementwise_subjects() {
   constexpr LossReduction none = LossReduction::none;
-  std::deque<Subject> all = differentiable_primitives();
+  std::deque<ElementwiseSubject> all = differentiable_primitives();
   all.insert(all.end(),
              {{"where", 2, [](X x) { return where(idioms::number(x[0], any_attribute) > 0.0, x[0], x[1]); }},
               {"add_all", 3, [](X x) { return add_all(x); }},
@@ -96,7 +96,7 @@ std::string name_with_attributes(const Composite::Parts& parts) {
 }
 
 /// Higher derivatives use the closed forms of the helpers inside recipes and rules, so those need proofs too.
-void add_helpers(const Graph& graph, std::deque<Subject>& subjects) {
+void add_helpers(const Graph& graph, std::deque<ElementwiseSubject>& subjects) {
   for (NodeId id = 0; id < graph.size(); ++id) {
     const std::shared_ptr<const Operation>& operation = graph.node(id).operation;
     if (!operation || operation->composite() == nullptr) continue;
@@ -105,7 +105,7 @@ void add_helpers(const Graph& graph, std::deque<Subject>& subjects) {
     if (!parts.rule || !parts.rule(0)) continue;
     const std::string name = name_with_attributes(parts);
     if (std::any_of(subjects.begin(), subjects.end(),
-                    [&](const Subject& known) { return known.name == name; })) {
+                    [&](const ElementwiseSubject& known) { return known.name == name; })) {
       continue;
     }
     // A helper's operands are f64, as all is inside a recipe.
@@ -137,7 +137,7 @@ std::string print_elementwise() {
   for (const Kinks kinks : {Kinks::pytorch, Kinks::jax}) {
     // Each distinct form gets its proof, so one that depended on the type would too.
     for (const TensorType& type : {TensorType{f64, {}}, TensorType{f32, {3, 64}}}) {
-      std::deque<Subject> subjects = elementwise_subjects();
+      std::deque<ElementwiseSubject> subjects = elementwise_subjects();
       for (std::size_t i = 0; i < subjects.size(); ++i) {
         const Recorded recorded = record(subjects[i], type, kinks);
         forms[subjects[i].name].insert(elementwise_form(recorded));
@@ -158,12 +158,13 @@ std::string print_elementwise() {
 }
 
 std::string print_unproved() {
-  const std::deque<Subject> subjects = elementwise_subjects();
+  const std::deque<ElementwiseSubject> subjects = elementwise_subjects();
   std::string names;
   for (const Builtin& builtin : builtins()) {
     const std::string& name = builtin.recipe.name();
     const bool is_elementwise = builtin.form == Form::elementwise || builtin.form == Form::loss;
-    if (is_elementwise && std::ranges::count(subjects, name, &Subject::name) == 0) names += name + "\n";
+    if (is_elementwise && std::ranges::count(subjects, name, &ElementwiseSubject::name) == 0)
+      names += name + "\n";
   }
   return names;
 }

@@ -2,6 +2,7 @@
 
 #include <array>
 
+#include "check/storage.hpp"
 #include "spec/structure.hpp"
 
 namespace halfulp::checking {
@@ -10,7 +11,6 @@ namespace {
 namespace p = primitive;
 
 using spec::is_any_of;
-constexpr auto contracts = is_any_of<p::MatMul, p::Conv>;
 constexpr auto sums = is_any_of<p::MatMul, p::Conv, p::Reduce, p::CumSum>;
 constexpr auto computes =
     is_any_of<p::MatMul, p::Conv, p::Reduce, p::CumSum, p::Map, p::Zip, p::AddAll, p::Cast>;

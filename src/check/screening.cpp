@@ -4,6 +4,7 @@
 
 #include "check/budget/large_products.hpp"
 #include "check/hypotheses.hpp"
+#include "check/nodes.hpp"
 
 namespace halfulp::checking {
 namespace {
@@ -14,11 +15,6 @@ namespace p = primitive;
 constexpr std::int64_t fewest_rows = 32;
 /// For the error of the reference: see `passes_screening`.
 constexpr std::int64_t most_terms = 1 << 16;
-
-template <class... Kinds>
-bool is(const Node& node) {
-  return node.operation && (... || (std::get_if<Kinds>(node.operation->primitive()) != nullptr));
-}
 
 /// The leaf that the node is a view of, if it is one.
 std::optional<NodeId> leaf_behind(const Graph& graph, NodeId id) {

@@ -41,7 +41,7 @@ bool is_cast(const Node& node) {
   return std::get_if<primitive::Cast>(node.operation->primitive()) != nullptr;
 }
 
-bool widens(const Graph& graph, const Node& node) {
+bool is_widening(const Graph& graph, const Node& node) {
   const DType from = graph.node(node.operands[0]).type.dtype;
   return is_cast(node) && is_floating(from) && digits(from) <= digits(node.type.dtype);
 }
@@ -117,7 +117,7 @@ std::vector<NodeStorage> storage_of(const Subject& subject) {
       storage[operand].is_scaled |= scales(node) || (here.is_scaled && (moves(node) || is_cast(node)));
       storage[operand].ends_wide |= here.ends_wide && !sums;
       storage[operand].is_result |=
-          here.is_result && (moves(node) || (is_cast(node) && !widens(graph, node)));
+          here.is_result && (moves(node) || (is_cast(node) && !is_widening(graph, node)));
     }
   }
 
@@ -125,7 +125,7 @@ std::vector<NodeStorage> storage_of(const Subject& subject) {
     const Node& node = graph.node(id);
     if (!node.operation) continue;
     NodeStorage& here = storage[id];
-    if (is_floating(node.type.dtype) && !moves(node) && !widens(graph, node)) here.coarsest = here.dtype;
+    if (is_floating(node.type.dtype) && !moves(node) && !is_widening(graph, node)) here.coarsest = here.dtype;
     for (const NodeId operand : node.operands) {
       if (subject.cut_at(operand) == nullptr)
         here.coarsest = coarser(here.coarsest, storage[operand].coarsest);

@@ -1,13 +1,9 @@
 #pragma once
 
-#include <limits>
-
 #include "check/budget/ensemble.hpp"
 #include "check/measure.hpp"
 
 namespace halfulp::checking {
-
-inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 /// What the elements are held against. All but the members are f64.
 struct Tolerance {

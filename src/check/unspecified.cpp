@@ -3,6 +3,7 @@
 #include <map>
 
 #include "check/budget/arrays.hpp"
+#include "check/nodes.hpp"
 #include "engine/evaluator.hpp"
 #include "ops/builtin.hpp"
 #include "ops/composite.hpp"
@@ -11,21 +12,16 @@
 namespace halfulp::checking {
 namespace {
 
-template <class Kind>
-bool is(const Node& node) {
-  return node.operation && std::get_if<Kind>(node.operation->primitive()) != nullptr;
-}
-
 /// An importer may copy a result, or let it through only if one flag is set.
-NodeId source_of(const Graph& graph, NodeId id) {
+NodeId origin_of(const Graph& graph, NodeId id) {
   const Node& node = graph.node(id);
   if (is<primitive::Reshape>(node) && graph.node(node.operands[0]).type == node.type)
-    return source_of(graph, node.operands[0]);
+    return origin_of(graph, node.operands[0]);
   if (!is<primitive::Select>(node)) return id;
   const Node& condition = graph.node(node.operands[0]);
   const bool is_guard =
       is<primitive::Broadcast>(condition) && graph.node(condition.operands[0]).type.shape.empty();
-  return is_guard ? source_of(graph, node.operands[1]) : id;
+  return is_guard ? origin_of(graph, node.operands[1]) : id;
 }
 
 /// From the model's own inputs, so that no fault of the backend can widen it.
@@ -48,7 +44,7 @@ Tensor value_of(const Subject& subject, NodeId result) {
 }  // namespace
 
 TensorFile::Entry without_unspecified(const Subject& subject, const Claim& claim) {
-  const Node& node = subject.graph().node(source_of(subject.graph(), claim.node));
+  const Node& node = subject.graph().node(origin_of(subject.graph(), claim.node));
   const Composite* composite = node.operation ? node.operation->composite() : nullptr;
   TensorFile::Entry entry = claim.tensor;
   if (composite == nullptr || composite->name() != "unspecified" || !subject.has_shape(claim) ||

@@ -63,14 +63,14 @@ Term aligned_sum(const Terms& terms, const BlockRule& rule) {
   return sum;
 }
 
-double aligned(Terms terms, double total, const BlockRule& rule) {
+double add_aligned(Terms terms, double total, const BlockRule& rule) {
   terms.push_back({total, total == 0 ? no_exponent : exponent_of(total, rule.accumulator.min_exponent)});
   const double sum =
       rounded(aligned_sum(terms, rule).value, rule, rule.in_f16 ? Toward::nearest : Toward::zero);
   return sum == 0 ? 0 : sum;
 }
 
-double aligned_products(const Terms& terms, double total, const BlockRule& rule) {
+double add_aligned_products(const Terms& terms, double total, const BlockRule& rule) {
   const int kept = rule.row.fraction_bits, least = rule.accumulator.min_exponent;
   Terms groups;
   int top = rule.floor;
@@ -93,7 +93,7 @@ double aligned_products(const Terms& terms, double total, const BlockRule& rule)
                  Toward::nearest);
 }
 
-double exact(const Terms& terms, double total) {
+double add_exact(const Terms& terms, double total) {
   const spec::MpfrScope scope;
   spec::Real sum(576, total + 0);  // products of bf16 span 2^-266 to 2^256
   for (const Term& term : terms) mpfr_add_d(sum, sum, term.value, MPFR_RNDN);
@@ -102,12 +102,12 @@ double exact(const Terms& terms, double total) {
 
 // A double has over twice the bits of f32, so a sum of two numbers of 24 bits may be rounded to it first.
 
-double pairwise(std::span<const Term> terms) {
+double add_pairwise(std::span<const Term> terms) {
   if (terms.size() == 1) return flushed(terms[0].value);
-  return flushed(pairwise(terms.first(terms.size() / 2)) + pairwise(terms.subspan(terms.size() / 2)));
+  return flushed(add_pairwise(terms.first(terms.size() / 2)) + add_pairwise(terms.subspan(terms.size() / 2)));
 }
 
-double fused(const Terms& terms, double total) {
+double add_fused(const Terms& terms, double total) {
   for (auto term = terms.rbegin(); term != terms.rend(); ++term)
     total = flushed(flushed(total) + term->value);
   return total;
@@ -124,14 +124,14 @@ double add_block(const BlockRule& rule, const Panel& rows, int row, const Panel&
         {rows.values[a] * columns.values[b], exponent_of(rows.powers[a] * columns.powers[b], no_exponent)});
   }
   switch (rule.row.method) {
-    case UnitRow::Method::aligned: return aligned(terms, total, rule);
-    case UnitRow::Method::aligned_products: return aligned_products(terms, total, rule);
-    case UnitRow::Method::exact: return exact(terms, total);
+    case UnitRow::Method::aligned: return add_aligned(terms, total, rule);
+    case UnitRow::Method::aligned_products: return add_aligned_products(terms, total, rule);
+    case UnitRow::Method::exact: return add_exact(terms, total);
     case UnitRow::Method::pairwise:
-      return flushed((flushed(total) + 0) + pairwise({terms.data(), terms.size()}));
+      return flushed((flushed(total) + 0) + add_pairwise({terms.data(), terms.size()}));
     case UnitRow::Method::fused: break;
   }
-  return fused(terms, total);
+  return add_fused(terms, total);
 }
 
 }  // namespace halfulp::emulated

@@ -12,9 +12,9 @@ namespace halfulp::fuzzing {
 namespace {
 
 /// The value of "y", then its gradient by each variable.
-using Outcome = std::vector<Tensor>;
+using BitsOutcome = std::vector<Tensor>;
 
-Complaint differences(const Outcome& got, const Outcome& expected, std::string_view change) {
+Complaint differences(const BitsOutcome& got, const BitsOutcome& expected, std::string_view change) {
   for (std::size_t i = 0; i < expected.size(); ++i) {
     const Tensor &a = got.at(i), &b = expected[i];
     if (identical(a, b)) continue;
@@ -35,22 +35,22 @@ Symbols variables_of(const Case& tested) {
   return symbols;
 }
 
-Outcome scanned(const Case& tested, const Run& run, bool only_variables = false) {
+BitsOutcome scanned(const Case& tested, const Run& run, bool only_variables = false) {
   const Symbol y = tested.network["y"];
   const Symbols wrt = variables_of(tested);
   const Gradients gradients =
       only_variables ? run.vjp(y, tested.cotangent(), wrt) : run.vjp(y, tested.cotangent());
-  Outcome outcome{run.of(y)};
+  BitsOutcome outcome{run.of(y)};
   for (const Symbol variable : wrt) outcome.push_back(gradients.of(variable));
   return outcome;
 }
 
-Outcome replayed(Tape& tape, const Value& y, const Values& gradients) {
+BitsOutcome replayed(Tape& tape, const Value& y, const Values& gradients) {
   Entry entry{{y}};
   entry.roots.insert(entry.roots.end(), gradients.begin(), gradients.end());
   const Network network = std::move(tape).seal();
   const Run run = network.plan(entry).run(network.parameters());
-  Outcome outcome;
+  BitsOutcome outcome;
   for (const Symbol root : entry.roots) outcome.push_back(run.of(root));
   return outcome;
 }
@@ -79,7 +79,7 @@ Complaint routes_agree(const Case& tested) {
   const Network& network = tested.network;
   const Parameters parameters = network.parameters();
   const Symbol y = network["y"];
-  const Outcome expected = scanned(tested, tested.forward());
+  const BitsOutcome expected = scanned(tested, tested.forward());
 
   Tape tape = network.reopen();
   const Adjoints adjoints = tape.vjp(y, tape.constant(tested.cotangent()), variables_of(tested));
@@ -96,10 +96,10 @@ Complaint routes_agree(const Case& tested) {
 }
 
 Complaint kernels_equal_the_specification(const Case& tested) {
-  const Outcome expected = scanned(tested, tested.forward({.kernels = Kernels::spec}), true);
+  const BitsOutcome expected = scanned(tested, tested.forward({.kernels = Kernels::spec}), true);
   for (const Kernels kernels : available_kernels()) {
     if (kernels == Kernels::spec) continue;
-    const Outcome got = scanned(tested, tested.forward({.kernels = kernels}), true);
+    const BitsOutcome got = scanned(tested, tested.forward({.kernels = kernels}), true);
     if (Complaint complaint = differences(got, expected, fmt::format("on the {} kernels", name_of(kernels))))
       return complaint;
   }
@@ -131,9 +131,9 @@ Complaint arrangement_changes_nothing(const Case& tested, const Differentiator& 
   };
   std::vector<NodeId> recorded(graph.size());
   for (NodeId id = 0; id < graph.size(); ++id) recorded[id] = id;
-  const Outcome plain = outcome(recorded, false);
+  const BitsOutcome plain = outcome(recorded, false);
 
-  Outcome with_zeros = plain;
+  BitsOutcome with_zeros = plain;
   with_zeros.back() = Tensor::filled({f32, {2, 3}}, 0);
   if (Complaint complaint = differences(plain, with_zeros, "for an unused parameter")) return complaint;
   Random random(tested.seed, 1);

@@ -16,7 +16,7 @@ namespace halfulp::io {
 namespace {
 
 using namespace primitive;
-using Names = std::vector<std::string_view>;
+using Spellings = std::vector<std::string_view>;
 
 /// In the order of `Primitive`.
 constexpr std::array<std::string_view, std::variant_size_v<Primitive>> family_names{
@@ -26,19 +26,19 @@ constexpr std::array<std::string_view, std::variant_size_v<Primitive>> family_na
     "slice",    "pad",    "concat",         "gather",  "scatter"};
 
 template <class Enum>
-Names first_names(int count) {
-  Names names;
+Spellings first_names(int count) {
+  Spellings names;
   for (int i = 0; i < count; ++i) names.push_back(name_of(static_cast<Enum>(i)));
   return names;
 }
 
-Names names_of(Unary /*tag*/) { return first_names<Unary>(unary_count); }
-Names names_of(Binary /*tag*/) { return first_names<Binary>(binary_count); }
-Names names_of(Reduction /*tag*/) { return first_names<Reduction>(reduction_count); }
-Names names_of(DType /*tag*/) { return first_names<DType>(all_dtypes.size()); }
-Names names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying"}; }
-Names names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
-Names names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }
+Spellings names_of(Unary /*tag*/) { return first_names<Unary>(unary_count); }
+Spellings names_of(Binary /*tag*/) { return first_names<Binary>(binary_count); }
+Spellings names_of(Reduction /*tag*/) { return first_names<Reduction>(reduction_count); }
+Spellings names_of(DType /*tag*/) { return first_names<DType>(all_dtypes.size()); }
+Spellings names_of(Cast::Mode /*tag*/) { return {"rounding", "saturating", "carrying"}; }
+Spellings names_of(Conv::Side /*tag*/) { return {"response", "image", "filter"}; }
+Spellings names_of(Kinks /*tag*/) { return {"pytorch", "jax"}; }
 
 JsonObject written_fields(const auto& of) {
   JsonObject json;

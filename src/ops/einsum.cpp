@@ -31,7 +31,7 @@ Labels those(Labels labels, const Keep& keep) {
   return labels;
 }
 
-Labels joined(Labels a, const Labels& b) {
+Labels chained(Labels a, const Labels& b) {
   a.insert(a.end(), b.begin(), b.end());
   return a;
 }
@@ -59,13 +59,13 @@ class Einsum {
     // The labels that the result or a term from `first` on still needs.
     const auto needed_from = [&](std::size_t first) {
       Labels needed = output;
-      for (std::size_t i = first; i < terms.size(); ++i) needed = joined(std::move(needed), terms[i].labels);
+      for (std::size_t i = first; i < terms.size(); ++i) needed = chained(std::move(needed), terms[i].labels);
       return needed;
     };
     Term result = summed(terms[0], needed_from(1));
     for (std::size_t i = 1; i < terms.size(); ++i) {
       const Labels needed = needed_from(i + 1);
-      result = contracted(result, summed(terms[i], joined(needed, result.labels)), needed);
+      result = contracted(result, summed(terms[i], chained(needed, result.labels)), needed);
     }
     return permute(result.value, axes_of(result, output));
   }
@@ -174,11 +174,11 @@ class Einsum {
     const Labels columns = those(b.labels, [&](int label) { return !has(a.labels, label); });
     const auto matrices = [&](const Term& term, const Labels& first, const Labels& second) {
       return reshape(
-          permute(term.value, axes_of(term, joined(joined(batch, first), second))),
+          permute(term.value, axes_of(term, chained(chained(batch, first), second))),
           {element_count(shape_of(batch)), element_count(shape_of(first)), element_count(shape_of(second))});
     };
     const Value left = matrices(a, rows, inner);
-    const Labels labels = joined(joined(batch, rows), columns);
+    const Labels labels = chained(chained(batch, rows), columns);
     return {reshape(matmul(left, matrices(b, inner, columns)), shape_of(labels)), labels};
   }
 

@@ -25,7 +25,7 @@ constexpr std::array<std::array<double, 2>, 10> bernoulli{{{1, 6},
                                                            {43867, 798},
                                                            {-174611, 330}}};
 /// From here on one term of the series is enough, and the shifted product would soon overflow.
-constexpr double far = 0x1p26;
+constexpr double far_for_gamma = 0x1p26;
 
 /// B(2j) / divisor
 Value coefficient(const Value& like, std::size_t j, double divisor) {
@@ -47,7 +47,8 @@ Value slope_of_series(const Value& w, const Value& w0) {
   return at_w0 + w * (w + w0) * difference;
 }
 
-/// lgamma(2 + t) for t from -1/2 to `far`. Each term vanishes with t, so the zero at t = 0 costs no accuracy.
+/// lgamma(2 + t) for t from -1/2 to `far_for_gamma`. Each term vanishes with t, so the zero at t = 0 costs no
+/// accuracy.
 Value log_gamma_from_two(const Value& t) {
   Value product_less_one = t / 2.0;
   for (int k = 3; k < 2 + shift; ++k) {
@@ -62,10 +63,10 @@ Value log_gamma_from_two(const Value& t) {
 
 /// For x from 0 to the largest finite value.
 Value log_gamma_of_positive(const Value& x) {
-  const Value is_far = x >= far, below_half = x < 0.5, below_one_and_a_half = x < 1.5;
+  const Value is_far = x >= far_for_gamma, below_half = x < 0.5, below_one_and_a_half = x < 1.5;
   const Value t = where(below_half, x, where(below_one_and_a_half, x - 1.0, where(is_far, 0.0, x - 2.0)));
   const Value steps_down = log(where(below_one_and_a_half, x, 1.0)) + log1p(where(below_half, x, 0.0));
-  const Value z = where(is_far, x, far);
+  const Value z = where(is_far, x, far_for_gamma);
   const Value stirling = (z - 0.5) * (log(z) - 1.0) + 0.5 * (log(2.0 * pi(x)) - 1.0) + recip(z) / 12.0;
   return where(is_far, stirling, log_gamma_from_two(t) - steps_down);
 }

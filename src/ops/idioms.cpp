@@ -163,6 +163,8 @@ Shape extents_of(const Value& x, std::int64_t first, std::int64_t last) {
   return {x.shape().begin() + first, x.shape().begin() + last};
 }
 
+Shape batch_of(const Value& matrices) { return extents_of(matrices, 0, matrices.rank() - 2); }
+
 Shape joined(Shape first, const Shape& second) {
   first.insert(first.end(), second.begin(), second.end());
   return first;

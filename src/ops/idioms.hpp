@@ -61,6 +61,8 @@ Value positions_along(const Value& like, std::int64_t count, std::int64_t axis, 
                       DType dtype = i64);
 /// The extents of axes [first, last).
 Shape extents_of(const Value& x, std::int64_t first, std::int64_t last);
+/// The extents before the last two.
+Shape batch_of(const Value& matrices);
 Shape joined(Shape first, const Shape& second);
 /// The operands broadcast to one shape. `operation` starts the message if they do not fit.
 Values broadcast_together(std::string_view operation, Values operands);

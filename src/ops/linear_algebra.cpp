@@ -13,7 +13,6 @@ constexpr int64_t end = std::numeric_limits<int64_t>::max();
 
 Value rows(const Value& a, int64_t first, int64_t last = end) { return slice(a, -2, first, last); }
 Value columns(const Value& a, int64_t first, int64_t last = end) { return slice(a, -1, first, last); }
-Shape batch_of(const Value& a) { return extents_of(a, 0, a.rank() - 2); }
 
 /// The first operand, once it is known to be square and to fit the right-hand side, if there is one.
 const Value& square(std::string_view name, const Call& c) {

@@ -9,7 +9,7 @@ namespace {
 using namespace idioms;
 using std::int64_t;
 
-enum Operand : std::size_t { query, key, value, past_state, decay, rate };
+enum Slot : std::size_t { query_slot, key_slot, value_slot, state_slot, decay_slot, rate_slot };
 enum class Result : int64_t { output, last_state, all_states };
 
 enum class Update : int64_t { linear, gated, delta, gated_delta };
@@ -17,26 +17,27 @@ enum class Update : int64_t { linear, gated, delta, gated_delta };
 bool is_multiple(int64_t count, int64_t of) { return count > 0 && of > 0 && count % of == 0; }
 
 void require_fitting(const Call& c, bool gated, bool delta) {
-  const std::size_t count = decay + (gated ? 1 : 0) + (delta ? 1 : 0);
+  const std::size_t count = decay_slot + (gated ? 1 : 0) + (delta ? 1 : 0);
   require_count("linear_attention", c.operands(), count, count);
   const bool fits = std::ranges::all_of(c.operands(), [](const Value& x) { return x.rank() == 4; }) &&
-                    is_multiple(c[value].extent(2), c[key].extent(2)) &&
-                    (is_multiple(c[query].extent(2), c[value].extent(2)) ||
-                     is_multiple(c[value].extent(2), c[query].extent(2))) &&
-                    c[query].extent(3) == c[key].extent(3) &&
-                    c[past_state].shape() ==
-                        Shape{c[query].extent(1), c[value].extent(2), c[key].extent(3), c[value].extent(3)} &&
-                    extents_of(c[key], 0, 2) == extents_of(c[query], 0, 2) &&
-                    extents_of(c[value], 0, 2) == extents_of(c[query], 0, 2);
+                    is_multiple(c[value_slot].extent(2), c[key_slot].extent(2)) &&
+                    (is_multiple(c[query_slot].extent(2), c[value_slot].extent(2)) ||
+                     is_multiple(c[value_slot].extent(2), c[query_slot].extent(2))) &&
+                    c[query_slot].extent(3) == c[key_slot].extent(3) &&
+                    c[state_slot].shape() == Shape{c[query_slot].extent(1), c[value_slot].extent(2),
+                                                   c[key_slot].extent(3), c[value_slot].extent(3)} &&
+                    extents_of(c[key_slot], 0, 2) == extents_of(c[query_slot], 0, 2) &&
+                    extents_of(c[value_slot], 0, 2) == extents_of(c[query_slot], 0, 2);
   if (!fits) {
     refuse_shapes(
         "linear_attention", c.operands(),
         "expected q, k and v of [tokens, batch, heads, d or e] and a state of [batch, heads, d, e]");
   }
   if (gated)
-    require_broadcasts("linear_attention", c[decay], joined(extents_of(c[value], 0, 3), {c[key].extent(3)}));
+    require_broadcasts("linear_attention", c[decay_slot],
+                       joined(extents_of(c[value_slot], 0, 3), {c[key_slot].extent(3)}));
   if (delta)
-    require_broadcasts("linear_attention", c.operands().back(), joined(extents_of(c[value], 0, 3), {1}));
+    require_broadcasts("linear_attention", c.operands().back(), joined(extents_of(c[value_slot], 0, 3), {1}));
 }
 
 /// Each head along `axis` repeated in place, to make `heads`, which is a multiple of their number.
@@ -53,8 +54,9 @@ Value linear_attention_recipe(const Call& c) {
   const auto rule = static_cast<Update>(c.integer("rule"));
   const bool gated = rule == Update::gated || rule == Update::gated_delta, delta = rule >= Update::delta;
   require_fitting(c, gated, delta);
-  const int64_t tokens = c[query].extent(0), batch = c[query].extent(1), heads = c[value].extent(2);
-  const int64_t depth = c[key].extent(3), width = c[value].extent(3);
+  const int64_t tokens = c[query_slot].extent(0), batch = c[query_slot].extent(1),
+                heads = c[value_slot].extent(2);
+  const int64_t depth = c[key_slot].extent(3), width = c[value_slot].extent(3);
   const auto at = [](const Value& x, int64_t token) {
     return squeeze(slice(x, 0, token, token + 1), Axes{0});
   };
@@ -63,12 +65,13 @@ Value linear_attention_recipe(const Call& c) {
     const Value rows = repeated_heads(x, std::max(heads, x.extent(2)), 2);
     return reshape(rows, {tokens, batch, heads, rows.extent(2) / heads, depth});
   };
-  const Value queries = by_state(c[query]), keys = by_state(c[key]), values = unsqueeze(c[value], {3});
-  const Value factors = gated ? unsqueeze(exp(c[decay]), {-1}) : keys;
-  const Value rates = delta ? unsqueeze(c[gated ? rate : decay], {-1}) : keys;
+  const Value queries = by_state(c[query_slot]), keys = by_state(c[key_slot]),
+              values = unsqueeze(c[value_slot], {3});
+  const Value factors = gated ? unsqueeze(exp(c[decay_slot]), {-1}) : keys;
+  const Value rates = delta ? unsqueeze(c[gated ? rate_slot : decay_slot], {-1}) : keys;
 
   const auto result = static_cast<Result>(c.integer("result"));
-  Value state = c[past_state];
+  Value state = c[state_slot];
   Values collected;
   for (int64_t token = 0; token < tokens; ++token) {
     if (gated) state = at(factors, token) * state;

@@ -10,9 +10,8 @@
 namespace halfulp {
 namespace {
 
+using idioms::batch_of;
 using idioms::joined;
-
-Shape batch_of(const Value& matrices) { return {matrices.shape().begin(), matrices.shape().end() - 2}; }
 
 Value product(const Value& left, const Value& right, const std::optional<Value>& addend,
               Transposes transposes) {

@@ -23,11 +23,11 @@ Attributes over(Axes axes, const Call& call) {
       {"axes", std::move(axes)}, {"eps", call.real("eps")}, {"rescale", std::int64_t{call.dtype() == f64}}};
 }
 
-Rescaled terms_of(const Call& call) {
+Rescaled norm_terms_of(const Call& call) {
   return Rescaled::plain(call[0], call.integers("axes"), call.integer("rescale") != 0, call.real("eps"));
 }
 
-Rescaled deviations_of(const Call& call) {
+Rescaled norm_deviations_of(const Call& call) {
   return Rescaled::centred(call[0], call.integers("axes"), call.integer("rescale") != 0, call.real("eps"));
 }
 
@@ -38,13 +38,13 @@ Value mean_square(const Rescaled& terms, const Call& call) {
 }
 
 Value rms_recipe(const Call& call) {
-  const Rescaled terms = terms_of(call);
+  const Rescaled terms = norm_terms_of(call);
   return terms.times(rsqrt(mean_square(terms, call)));
 }
 
 /// d^(-1/2) * (g - x * sum(g * x) / (n * d))
 Value rms_rule(const Call& call, const Value& g) {
-  const Rescaled terms = terms_of(call);
+  const Rescaled terms = norm_terms_of(call);
   const Value& x = terms.x();
   const Value d = mean_square(terms, call);
   return terms.times_scale(rsqrt(d) * (g - x * (mean(g * x, call.integers("axes"), true) / d)));
@@ -54,7 +54,7 @@ Value standardised(const Value& x, const Attributes& attributes);
 
 Value inverse_spread_rule(const Call& call, const Value& g) {
   const auto count = static_cast<double>(extent_over(call[0].shape(), call.integers("axes")));
-  const Rescaled deviations = deviations_of(call);
+  const Rescaled deviations = norm_deviations_of(call);
   return deviations.times_scale(-g / (count * mean_square(deviations, call)) *
                                 standardised(call[0], call.attributes()));
 }
@@ -62,19 +62,19 @@ Value inverse_spread_rule(const Call& call, const Value& g) {
 /// 1 / sqrt(variance + eps), over the scale. Its closed form spares second derivatives the terms that cancel
 /// in the recipe's.
 Value inverse_spread(const Value& x, const Attributes& attributes) {
-  static const Recipe recipe("inverse_spread",
-                             [](const Call& call) { return rsqrt(mean_square(deviations_of(call), call)); },
-                             {inverse_spread_rule});
+  static const Recipe recipe(
+      "inverse_spread", [](const Call& call) { return rsqrt(mean_square(norm_deviations_of(call), call)); },
+      {inverse_spread_rule});
   return recipe({x}, attributes);
 }
 
 Value standardise_recipe(const Call& call) {
-  return deviations_of(call).times(inverse_spread(call[0], call.attributes()));
+  return norm_deviations_of(call).times(inverse_spread(call[0], call.attributes()));
 }
 
 Value standardise_rule(const Call& call, const Value& g) {
   const Axes& axes = call.integers("axes");
-  const Rescaled deviations = deviations_of(call);
+  const Rescaled deviations = norm_deviations_of(call);
   const Value inverse = inverse_spread(call[0], call.attributes());
   // Centred first, so that a uniform cotangent gives exactly zero.
   const Value rest = g - mean(g, axes, true);

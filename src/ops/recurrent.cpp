@@ -18,10 +18,10 @@ namespace {
 using namespace idioms;
 using std::int64_t;
 
-enum class Kind : int64_t { plain, gru, lstm };
-enum class Activation : int64_t { sigmoid, tanh, relu };
+enum class CellKind : int64_t { plain, gru, lstm };
+enum class GateActivation : int64_t { sigmoid, tanh, relu };
 
-Kind kind_of(const Call& c) { return static_cast<Kind>(c.integer("kind")); }
+CellKind kind_of(const Call& c) { return static_cast<CellKind>(c.integer("kind")); }
 
 Value row(const Value& x, int64_t index) { return squeeze(slice(x, 0, index, index + 1), Axes{0}); }
 
@@ -52,7 +52,7 @@ class Recurrence {
         gate_weights_(transpose(slice(call[weights], 0, 0, (is_gru() ? 2 : 4) * width_))),
         candidate_weights_(transpose(slice(call[weights], 0, 2 * width_, 3 * width_))) {}
 
-  bool is_gru() const { return kind_of(c_) == Kind::gru; }
+  bool is_gru() const { return kind_of(c_) == CellKind::gru; }
   bool has_extra() const { return c_.size() > extra; }
 
   /// The part of the last axis for gates [first, last).
@@ -62,9 +62,9 @@ class Recurrence {
   Value gate(const Value& x, int64_t which) const { return gates(x, which, which + 1); }
 
   Value unclipped(std::size_t which, const Value& x) const {
-    const auto activation = static_cast<Activation>(c_.integers("activations").at(which));
-    if (activation == Activation::sigmoid) return sigmoid(x);
-    return activation == Activation::tanh ? tanh(x) : relu(x);
+    const auto activation = static_cast<GateActivation>(c_.integers("activations").at(which));
+    if (activation == GateActivation::sigmoid) return sigmoid(x);
+    return activation == GateActivation::tanh ? tanh(x) : relu(x);
   }
   Value clipped(const Value& x) const {
     const double bound = c_.real("clip");
@@ -73,7 +73,8 @@ class Recurrence {
   Value activate(std::size_t which, const Value& x) const { return unclipped(which, clipped(x)); }
   /// One less the first activation, without cancelling where a sigmoid is near 1.
   Value complement(const Value& x) const {
-    const bool logistic = static_cast<Activation>(c_.integers("activations").at(0)) == Activation::sigmoid;
+    const bool logistic =
+        static_cast<GateActivation>(c_.integers("activations").at(0)) == GateActivation::sigmoid;
     return logistic ? activate(0, -x) : 1.0 - activate(0, x);
   }
 
@@ -106,8 +107,8 @@ class Recurrence {
   /// As a recipe of its own, whose operands are one step's share of these.
   Value step() const {
     const Value &input = c_[projected], hidden = row(c_[initial], 0);
-    const Value next = stack(kind_of(c_) == Kind::lstm ? lstm_step(input, {hidden, row(c_[initial], 1)})
-                             : is_gru()                ? Values{gru_step(input, hidden)}
+    const Value next = stack(kind_of(c_) == CellKind::lstm ? lstm_step(input, {hidden, row(c_[initial], 1)})
+                             : is_gru()                    ? Values{gru_step(input, hidden)}
                                         : Values{activate(0, matmul_add(hidden, gate_weights_, input))});
     return c_.integer("ragged") != 0 ? where(c_[active], next, c_[initial]) : next;
   }
@@ -235,7 +236,7 @@ Value unpacking_recipe(const Call& c) {
 
 struct Cell {
   std::string_view name;
-  Kind kind;
+  CellKind kind;
   int64_t gates, states;
   std::string_view activations;  ///< by default
 };
@@ -294,7 +295,7 @@ Values record_cells(const Cell& cell, const Arguments& a) {
                       ? given(lengths, {batch})
                       : x.constant(Tensor::filled({i64, {batch}}, static_cast<double>(steps))),
                   stack(initial, 1)};
-  if (cell.kind == Kind::lstm && a.optional(peepholes + 1))
+  if (cell.kind == CellKind::lstm && a.optional(peepholes + 1))
     operands.push_back(given(peepholes + 1, {directions, 3 * width}));
 
   Attributes attributes{{"kind", static_cast<int64_t>(cell.kind)},
@@ -338,14 +339,14 @@ Builtin cells(const Cell& cell, std::string_view summary, const std::vector<Para
 template <>
 std::vector<Builtin> builtins_of<Family::recurrent>() {
   using namespace parameters;
-  return {cells({"rnn", Kind::plain, 1, 1, "tanh"},
+  return {cells({"rnn", CellKind::plain, 1, 1, "tanh"},
                 "over x[steps, batch, inputs], with ONNX's layout of weights; gives the outputs [steps, "
                 "directions, batch, width] and the last state",
                 {}),
-          cells({"gru", Kind::gru, 3, 1, "sigmoid tanh"},
+          cells({"gru", CellKind::gru, 3, 1, "sigmoid tanh"},
                 "as rnn; the gates are in the order update, reset, candidate",
                 {flag("linear_before_reset").by_keyword()}),
-          cells({"lstm", Kind::lstm, 4, 2, "sigmoid tanh tanh"},
+          cells({"lstm", CellKind::lstm, 4, 2, "sigmoid tanh tanh"},
                 "as rnn, and the last memory; the gates are in the order input, output, forget, candidate",
                 {value("memory").or_absent(), value("peepholes").or_absent(),
                  flag("input_forget").by_keyword()})};

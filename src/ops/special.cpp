@@ -13,7 +13,7 @@ Value root_pi(const Value& like) { return sqrt(pi(like)); }
 Value root_2(const Value& like) { return sqrt(number(like, 2)); }
 
 /// Past it erfc would soon underflow. The numbers of terms below are enough on their side of it.
-constexpr double far = 25;
+constexpr double far_for_erfc = 25;
 
 /// Of whole numbers, so that it is exact in real arithmetic.
 struct Fraction {
@@ -34,23 +34,26 @@ Value series(const Value& x, int terms, const Ratio& ratio) {
   return total;
 }
 
-/// 1 - sqrt(pi) x erfcx(x), far out.
+/// 1 - sqrt(pi) x erfcx(x), far_for_erfc out.
 Value erfc_shortfall(const Value& x) {
-  const Value w = 0.5 / pow(where(x < far, far, x), 2.0);
+  const Value w = 0.5 / pow(where(x < far_for_erfc, far_for_erfc, x), 2.0);
   return w * series(w, 9, [](double k) { return Fraction{-(2 * k + 1), 1}; });
 }
 
 Value erfcx(const Value& x) {
   // The square of the head is exact. exp would magnify the rounding of the whole square.
-  const Value near = clip(x, -0x1p500, far), head = where(near < -30.0, near, round(near * 0x1p20) / 0x1p20);
+  const Value near = clip(x, -0x1p500, far_for_erfc),
+              head = where(near < -30.0, near, round(near * 0x1p20) / 0x1p20);
   const Value close = exp(head * head) * erfc(near) * exp((near - head) * (near + head));
-  return where(x < far, close, (1.0 - erfc_shortfall(x)) / root_pi(x) / where(x < far, far, x));
+  return where(x < far_for_erfc, close,
+               (1.0 - erfc_shortfall(x)) / root_pi(x) / where(x < far_for_erfc, far_for_erfc, x));
 }
 
 Value erfcx_rule(const Call& c, const Value& g) {
-  const Value near = where(c[0] < far, c[0], 0.0), root = root_pi(near);
+  const Value near = where(c[0] < far_for_erfc, c[0], 0.0), root = root_pi(near);
   return 2.0 * g *
-         where(c[0] < far, near * apply("erfcx", {near}) - recip(root), -erfc_shortfall(c[0]) / root);
+         where(c[0] < far_for_erfc, near * apply("erfcx", {near}) - recip(root),
+               -erfc_shortfall(c[0]) / root);
 }
 
 Value log_ndtr_recipe(const Call& c) {
@@ -74,13 +77,13 @@ Value inverse_erf(const Value& x, const Value& tail) {
 
 /// I(x) / (x / 2)^order, from the power series.
 Value bessel_near(int order, const Value& x) {
-  return series(pow(where(abs(x) > far, 0.0, x), 2.0), 50,
+  return series(pow(where(abs(x) > far_for_erfc, 0.0, x), 2.0), 50,
                 [&](double k) { return Fraction{1, 4 * k * (k + order)}; });
 }
 
 /// I(|x|) exp(-|x|), from the asymptotic series.
 Value bessel_far(int order, const Value& x) {
-  const Value size = where(abs(x) > far, abs(x), far);
+  const Value size = where(abs(x) > far_for_erfc, abs(x), far_for_erfc);
   const auto ratio = [&](double k) { return Fraction{(2 * k - 1) * (2 * k - 1) - 4 * order, 8 * k}; };
   return series(recip(size), 25, ratio) * rsqrt(size) / sqrt(2.0 * pi(x));
 }
@@ -88,20 +91,21 @@ Value bessel_far(int order, const Value& x) {
 /// Takes the scale off `distant` in halves, since exp would overflow before the result does.
 Value bessel_unscaled(const Value& x, const Value& close, const Value& distant) {
   const Value half = exp(abs(x) / 2.0);
-  return where(abs(x) > far, distant * half * half, close);
+  return where(abs(x) > far_for_erfc, distant * half * half, close);
 }
 
 template <int Order, bool Scaled>
 Value bessel_recipe(const Call& c) {
-  const Value x = Scaled ? c[0] : finite(c[0]), near = where(abs(x) > far, 0.0, x);
+  const Value x = Scaled ? c[0] : finite(c[0]), near = where(abs(x) > far_for_erfc, 0.0, x);
   const Value close = Order == 0 ? bessel_near(0, x) : bessel_near(1, x) * near / 2.0;
   const Value distant = Order == 0 ? bessel_far(0, x) : bessel_far(1, x) * sign(x);
-  return Scaled ? where(abs(x) > far, distant, close * exp(-abs(near))) : bessel_unscaled(x, close, distant);
+  return Scaled ? where(abs(x) > far_for_erfc, distant, close * exp(-abs(near)))
+                : bessel_unscaled(x, close, distant);
 }
 
 /// i0(x) - i1(x) / x
 Value i1_rule(const Call& c, const Value& g) {
-  const Value x = finite(c[0]), distant = bessel_far(0, x) - bessel_far(1, x) / maximum(abs(x), far);
+  const Value x = finite(c[0]), distant = bessel_far(0, x) - bessel_far(1, x) / maximum(abs(x), far_for_erfc);
   return g * bessel_unscaled(x, bessel_near(0, x) - bessel_near(1, x) / 2.0, distant);
 }
 

@@ -52,9 +52,9 @@ auto difference(const Tensor& a, const Tensor& b) {
 using ArithmeticState = std::tuple<std::string, std::string, std::string, Names>;
 using RowState =
     std::tuple<std::string, std::string, DType, Shape, bool, bool, std::vector<std::array<double, 4>>, Names>;
-using State = std::tuple<std::string, std::vector<ArithmeticState>, std::vector<RowState>>;
+using StudyState = std::tuple<std::string, std::vector<ArithmeticState>, std::vector<RowState>>;
 
-State state_of(const Study& study) {
+StudyState state_of(const Study& study) {
   std::vector<ArithmeticState> arithmetics;
   arithmetics.reserve(study.arithmetics.size());
   for (const study::Arithmetic& each : study.arithmetics)
@@ -70,7 +70,7 @@ State state_of(const Study& study) {
   return {study.reference, arithmetics, rows};
 }
 
-void restore(Study& made, const State& state) {
+void restore(Study& made, const StudyState& state) {
   const auto& [reference, arithmetics, rows] = state;
   Study study{reference};
   for (const auto& [name, numerics, settings, also] : arithmetics)

@@ -10,11 +10,11 @@ namespace halfulp {
 namespace {
 
 constexpr Limits defaults;
-std::atomic<const Limits*> current = &defaults;
+std::atomic<const Limits*> current_limits = &defaults;
 
 }  // namespace
 
-Limits limits() { return *current.load(std::memory_order_acquire); }
+Limits limits() { return *current_limits.load(std::memory_order_acquire); }
 
 void set_limits(const Limits& limits) {
   if (limits.rank < 1 || limits.elements < 1 || limits.nodes < 1 || limits.nesting < 1 ||
@@ -29,7 +29,7 @@ void set_limits(const Limits& limits) {
   static std::mutex mutex;
   static std::forward_list<Limits> settings;
   const std::lock_guard lock(mutex);
-  current.store(&settings.emplace_front(limits), std::memory_order_release);
+  current_limits.store(&settings.emplace_front(limits), std::memory_order_release);
 }
 
 }  // namespace halfulp

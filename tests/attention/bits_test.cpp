@@ -62,6 +62,7 @@ void expect_correct_rounding(const AttentionCase& drawn, TierCounts& tiers, Conv
   const Network network = network_of(drawn, conventions);
   const std::vector<Step> steps = steps_of(network);
   std::vector<Tensor> right;
+  right.reserve(steps.size());
   for (const Step& step : steps)
     right.push_back(ideal::correctly_rounded(step.composite.program(), step.operands));
   for (const Kernels kernels : instruction_sets()) {

@@ -12,8 +12,6 @@ Tamper scaling(const std::string& victim, double factor) {
   return [=](const std::string& name, const Value& value) { return name == victim ? value * factor : value; };
 }
 
-Value product(const Value& a, const Value& b) { return matmul(a, b); }
-
 /// What `backend` gives, judged as if it were `model`.
 Report judged(const Network& model, const Network& backend, const Numerics& numerics = loop_for(f32),
               const CheckOptions& options = {}) {

@@ -8,7 +8,6 @@ namespace {
 
 const CheckOptions of_loss{.grad = "loss"};
 CheckOptions options_for(Dump what) { return what == Dump::gradients ? of_loss : CheckOptions(); }
-Value product(const Value& a, const Value& b) { return matmul(a, b); }
 
 TEST(Honest, ExactResultsAreCalledExact) {
   const Network network = network_of(transformer(f32));

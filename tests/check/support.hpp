@@ -27,6 +27,9 @@ class Builder {
  private:
   Tamper tamper_;
 };
+/// `matmul` with no further arguments, to pass as a function.
+inline Value product(const Value& a, const Value& b) { return matmul(a, b); }
+
 using Build = std::function<void(Builder&)>;
 
 Network network_of(const Build& build, const Tamper& tamper = {}, Conventions conventions = {});

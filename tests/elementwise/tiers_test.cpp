@@ -24,7 +24,7 @@ struct Range {
 };
 
 // Between them they cross every branch of every function.
-const Range ranges[] = {
+const Range tier_ranges[] = {
     {Unary::rsqrt, 0, 9},    {Unary::exp, -700, 700},    {Unary::expm1, -2, 2},      {Unary::log, 0, 3},
     {Unary::log1p, -1, 2},   {Unary::sin, -9, 9},        {Unary::sin, 1e8, 2e9},     {Unary::cos, -9, 9},
     {Unary::cos, 0, 1e300},  {Unary::tan, -9, 9},        {Unary::asin, -1, 1},       {Unary::acos, -1, 1},
@@ -67,7 +67,7 @@ TEST(DoubleDouble, DeclinesOnlyWithinItsErrorOfATie) {
   const Kernels best = kernels::resolve(Kernels::best);
   const std::vector<double> unit = uniform({4096}, 2, f64, 0, 1).values();
   std::vector<std::uint32_t> declined(unit.size());
-  for (const auto& [function, low, high] : ranges) {
+  for (const auto& [function, low, high] : tier_ranges) {
     std::vector<double> hard;
     for (int round = 0; round < 4000 && hard.size() < 32; ++round) {
       const double scale = (high - low) * (1 - round * std::numbers::e * 1e-5);
@@ -86,7 +86,7 @@ TEST(DoubleDouble, DeclinesOnlyWithinItsErrorOfATie) {
 }
 
 TEST(Map, MatchesTheSpecificationOnOrdinaryArguments) {
-  for (const auto& [function, low, high] : ranges) {
+  for (const auto& [function, low, high] : tier_ranges) {
     for (const DType dtype : {f64, f32}) {
       EXPECT_TRUE(matches_spec(Map{function}, {uniform({1500}, 3, dtype, low, high)}, dtype));
     }

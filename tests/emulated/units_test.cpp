@@ -24,7 +24,7 @@ Tensor product(const std::string& settings, const std::vector<Tensor>& operands,
                             {kernels::resolve(kernels)});
 }
 
-double dot(const std::string& settings, const List& a, const List& b, double c = 0) {
+double dot_on_unit(const std::string& settings, const List& a, const List& b, double c = 0) {
   const auto k = std::ssize(a);
   return product(settings, {Tensor::of({1, k}, a), Tensor::of({k, 1}, b), Tensor::of({1, 1}, {c})}).item();
 }
@@ -195,8 +195,8 @@ TEST(Units, RestartsSplitsAndALastAddendAreAddedInF32) {
 // The example of MMA-Sim's authors, whose real value is -0.875.
 TEST(Units, EachLosesItsOwnShareOfSmallTermsBesideACancellation) {
   const auto on = [](const std::string& unit) {
-    return dot("operands=f16,addend=first,unit=" + unit, {-0x1p13, -0.5, -0.25, -0.125}, {0x1p10, 1, 1, 1},
-               0x1p23);
+    return dot_on_unit("operands=f16,addend=first,unit=" + unit, {-0x1p13, -0.5, -0.25, -0.125},
+                       {0x1p10, 1, 1, 1}, 0x1p23);
   };
   EXPECT_EQ(on("v100"), 0);
   EXPECT_EQ(on("a100"), -0.5);
@@ -209,24 +209,24 @@ TEST(Units, EachLosesItsOwnShareOfSmallTermsBesideACancellation) {
 TEST(Units, NothingIsAlignedBelowTheFloor) {
   // On an a100 the small product is cut away, and so takes nothing from the subnormal.
   const List a{0x1p-70, -0x1p-80}, b{0x1p-70, 0x1p-77};
-  EXPECT_EQ(dot("unit=a100,operands=bf16", a, b), 0x1p-140);
-  EXPECT_EQ(dot("unit=h100,operands=bf16", a, b), 0x1p-140 - 0x1p-149);
+  EXPECT_EQ(dot_on_unit("unit=a100,operands=bf16", a, b), 0x1p-140);
+  EXPECT_EQ(dot_on_unit("unit=h100,operands=bf16", a, b), 0x1p-140 - 0x1p-149);
 }
 
 TEST(Units, AnF32BecomesTf32ByRoundingOrByTruncation) {
-  EXPECT_EQ(dot("unit=a100,operands=tf32", {0x1.007p0}, {1}), 0x1.008p0);
-  EXPECT_EQ(dot("unit=a100,operands=tf32,rounding=truncate", {0x1.007p0}, {1}), 0x1.004p0);
+  EXPECT_EQ(dot_on_unit("unit=a100,operands=tf32", {0x1.007p0}, {1}), 0x1.008p0);
+  EXPECT_EQ(dot_on_unit("unit=a100,operands=tf32,rounding=truncate", {0x1.007p0}, {1}), 0x1.004p0);
 }
 
 TEST(Units, AnEmptyProductIsItsAddend) {
   for (const std::string more : {"addend=first", "addend=last,order=split_k,restart=16"})
-    EXPECT_EQ(dot("unit=h100,operands=bf16," + more, {}, {}, 0x1.000002p0), 0x1.000002p0);
+    EXPECT_EQ(dot_on_unit("unit=h100,operands=bf16," + more, {}, {}, 0x1.000002p0), 0x1.000002p0);
 }
 
 TEST(Units, WithoutAUnitAnAddendMayComeFirstAndPartsMayBeNarrow) {
-  EXPECT_EQ(dot("", {1, 1}, {1, 1}, 0x1p24), 0x1p24 + 2);
-  EXPECT_EQ(dot("addend=first", {1, 1}, {1, 1}, 0x1p24), 0x1p24);
-  EXPECT_EQ(dot("order=split_k,ways=2,partials=bf16", {256, 1, 2, 1}, {1, 1, 1, 1}), 259);
+  EXPECT_EQ(dot_on_unit("", {1, 1}, {1, 1}, 0x1p24), 0x1p24 + 2);
+  EXPECT_EQ(dot_on_unit("addend=first", {1, 1}, {1, 1}, 0x1p24), 0x1p24);
+  EXPECT_EQ(dot_on_unit("order=split_k,ways=2,partials=bf16", {256, 1, 2, 1}, {1, 1, 1, 1}), 259);
 }
 
 TEST(Units, FusedChainsInF32HaveTheBitsOfTheDefinitionOnEachInstructionSet) {
@@ -305,7 +305,7 @@ TEST(Units, WhatAUnitLacksIsRefusedWithWhatItHas) {
       {"addend=middle", "last, first"}};
   for (const auto& [settings, message] : refusals) {
     try {
-      dot(settings, {1}, {1});
+      dot_on_unit(settings, {1}, {1});
       ADD_FAILURE() << settings;
     } catch (const ValueError& error) {
       EXPECT_NE(std::string(error.what()).find(message), std::string::npos) << error.what();

@@ -9,11 +9,11 @@ using namespace ideal;
 using namespace primitive;
 using List = std::vector<double>;
 
-constexpr int bits = 255;
+constexpr int wide_bits = 255;
 
 RealTensor real(const Primitive& primitive, const std::vector<RealTensor>& operands,
                 const std::optional<TensorType>& type = {}) {
-  return evaluate(primitive, operands, type.value_or(operands.back().type()), bits);
+  return evaluate(primitive, operands, type.value_or(operands.back().type()), wide_bits);
 }
 
 RealTensor roots(const List& squares) { return real(Map{Unary::sqrt}, {RealTensor(row(squares))}); }
@@ -43,7 +43,8 @@ TEST(RealTensors, OnePrimitiveRoundsToItsExactResult) {
       std::vector<RealTensor> operands;
       operands.reserve(use.operands.size());
       for (const Tensor& operand : use.operands) {
-        operands.push_back(operand.dtype() == i64 ? RealTensor(operand) : RealTensor(operand).enclosed(bits));
+        operands.push_back(operand.dtype() == i64 ? RealTensor(operand)
+                                                  : RealTensor(operand).enclosed(wide_bits));
       }
       const Rounded got = round(real(use.primitive, operands, use.result));
       ASSERT_TRUE(same_bits(got.values, spec::evaluate(use.primitive, use.operands, use.result)))

@@ -3,6 +3,7 @@
 #include <array>
 #include <cstdint>
 #include <functional>
+#include <limits>
 #include <optional>
 #include <span>
 #include <vector>
@@ -15,6 +16,8 @@
 
 // Plain f64 array work, for references and budgets.
 namespace halfulp::checking {
+
+inline constexpr double infinity = std::numeric_limits<double>::infinity();
 
 inline constexpr std::int64_t block_size = 256;
 struct alignas(64) Block : std::array<double, block_size> {};

@@ -12,7 +12,6 @@
 namespace halfulp::checking {
 namespace {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr double largest = std::numeric_limits<double>::max();
 
 std::uint64_t leading_bits(double x, int dropped) {

@@ -14,7 +14,6 @@ namespace {
 using primitive::Binary;
 using primitive::Unary;
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
 constexpr Block no_change{};
 
 /// How a result changes with its operands.

@@ -19,7 +19,9 @@ using Places = std::vector<std::size_t>;
 
 constexpr std::size_t most_single_operands = 6;
 
-bool contracts(const Step& step) { return step.is_float() && (step.as<p::MatMul>() || step.as<p::Conv>()); }
+bool contracts_floats(const Step& step) {
+  return step.is_float() && (step.as<p::MatMul>() || step.as<p::Conv>());
+}
 bool sums(const Step& step) {
   const auto* reduce = step.as<p::Reduce>();
   return step.is_float() && step.primitive &&
@@ -33,7 +35,8 @@ class Emulations {
       : steps_(steps), format_(format), name_(format.names.own), suspects_(suspects) {}
 
   void add_factors(bool truncates) const {
-    add(truncates, "operands", fmt::format("the factors {}", rounded_words(truncates)), places(contracts),
+    add(truncates, "operands", fmt::format("the factors {}", rounded_words(truncates)),
+        places(contracts_floats),
         [&steps = steps_, round = rounding(truncates)](const Step& at, std::vector<Tensor> operands) {
           for (const std::size_t k : {0, 1}) operands[k] = round(operands[k]);
           return steps.computed(at, operands);

@@ -19,7 +19,7 @@ using Step = Steps::Step;
 /// Earlier ones are hidden by the flips of those that follow.
 constexpr int most_places = 4;
 /// Of one run of the region. A place takes about forty.
-constexpr double most_work = 1e8;
+constexpr double most_work_of_a_run = 1e8;
 constexpr double least_share = 0.9;
 constexpr std::string_view int8_operands = "int8-operands";
 /// Some factor or other moves any few levels that lie near a midpoint.
@@ -64,9 +64,9 @@ Tensor through_int8(const Tensor& x, std::int64_t block) {
   return Tensor::of(x.shape(), values, f64);
 }
 
-class Search {
+class QuantiserSearch {
  public:
-  Search(const Steps& steps, const Tensor& got)
+  QuantiserSearch(const Steps& steps, const Tensor& got)
       : steps_(steps),
         all_(steps.all()),
         error_(steps.arrays()
@@ -236,8 +236,8 @@ Diagnosis quantisation_fault(const Regions& regions, const CheckOptions& options
   }
   if (!has_levels) return {};
   const std::optional<Steps> steps = Steps::of(regions, regions.claims[0].node, options);
-  if (!steps || steps->work() > most_work) return {};
-  const std::optional<Finding::Explanation> found = Search(*steps, regions.supplied[0]()).run();
+  if (!steps || steps->work() > most_work_of_a_run) return {};
+  const std::optional<Finding::Explanation> found = QuantiserSearch(*steps, regions.supplied[0]()).run();
   return found ? Diagnosis{{*found}, found->hypothesis != int8_operands} : Diagnosis{};
 }
 

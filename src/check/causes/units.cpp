@@ -24,7 +24,7 @@ using Machines = std::vector<Emulated>;
 
 constexpr std::size_t most_nodes = 100;
 /// For each size of corner: about a second. A unit takes some ten times the work of f64.
-constexpr double most_work = 1e8;
+constexpr double most_work_of_a_corner = 1e8;
 constexpr std::array<std::int64_t, 3> corner_sizes{64, 1 << 11, 1 << 16};
 /// Each element that differs from ordinary arithmetic matches a unit by chance half of the time at most.
 constexpr std::int64_t fewest_differences = 12;
@@ -83,7 +83,9 @@ class Corner {
   }
 
   std::int64_t size() const { return got_.size(); }
-  std::size_t affordable_runs() const { return static_cast<std::size_t>(most_work / std::max(work_, 1.0)); }
+  std::size_t affordable_runs() const {
+    return static_cast<std::size_t>(most_work_of_a_corner / std::max(work_, 1.0));
+  }
 
   /// All of them, if the machine refuses the formats.
   std::int64_t differences(const Numerics& numerics) const {

@@ -7,6 +7,9 @@
 
 namespace halfulp::kernels::certified {
 
+/// The most by which a rounding to f64 errs, relative to its result.
+inline constexpr double unit = 0x1p-53;
+
 /// What the primitives on balls are written in. Operands have one shape, unless a function says otherwise.
 class Arithmetic {
  public:

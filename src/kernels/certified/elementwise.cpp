@@ -13,7 +13,7 @@ namespace {
 using namespace primitive;
 using std::int64_t;
 
-constexpr double infinity = HUGE_VAL, unit = 0x1p-53;
+constexpr double infinity = HUGE_VAL;
 constexpr int largest_whole_exponent = 64;
 
 /// f64 values from the elements at each position of tensors of one shape.

@@ -16,8 +16,6 @@ namespace {
 using namespace primitive;
 using std::int64_t;
 
-constexpr double unit = 0x1p-53;
-
 /// Of one sum.
 int64_t most_terms(const Primitive& primitive, const Shape& a, const Shape& b) {
   const auto* conv = std::get_if<Conv>(&primitive);

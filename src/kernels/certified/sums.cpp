@@ -19,7 +19,7 @@ Balls stretch(const Balls& x, std::size_t axis, int64_t start, int64_t count) {
 }
 
 /// Of one sum, given the shapes of the terms and of the result.
-int64_t most_terms(const Primitive& primitive, const Shape& terms, const Shape& result) {
+int64_t most_terms_of_sum(const Primitive& primitive, const Shape& terms, const Shape& result) {
   if (const auto* fold = std::get_if<Fold>(&primitive)) return element_count(fold->window.size);
   if (const auto* prefixes = std::get_if<CumSum>(&primitive)) return terms[prefixes->axis];
   if (const auto* scatter = std::get_if<Scatter>(&primitive)) return terms[scatter->axis] + 1;
@@ -66,7 +66,7 @@ Balls Arithmetic::summed(const Primitive& primitive, std::span<const Balls> oper
   const Axes axes = reduce != nullptr ? reduce->axes : axis_range(0, first.high.rank());
   Tensor size = largest(first.high, axes);
   if (scatters) size = rounded(Zip{Binary::maximum}, {size, largest(last.high, axes)}, size.type());
-  const auto terms = static_cast<double>(most_terms(primitive, last.shape(), shape));
+  const auto terms = static_cast<double>(most_terms_of_sum(primitive, last.shape(), shape));
   const auto split = [&](const Balls& x) {
     return run(loops_.split_term, {x.high, x.low, x.radius, size, terms}, 3);
   };

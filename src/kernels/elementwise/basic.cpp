@@ -34,16 +34,6 @@ HWY_INLINE V round_up(V x) {
 HWY_INLINE V round_inward(V x) { return canonical(hn::CopySign(round_down(hn::Abs(x)), x)); }
 HWY_INLINE V is_nan(V x) { return truth(hn::Not(x == x)); }
 HWY_INLINE V is_infinite(V x) { return truth(hn::Abs(x) == all(infinity)); }
-HWY_INLINE V logical_not(V x) { return truth(x == all(0)); }
-
-HWY_INLINE V equal(V a, V b) { return truth(a == b); }
-HWY_INLINE V not_equal(V a, V b) { return truth(hn::Not(a == b)); }
-HWY_INLINE V less(V a, V b) { return truth(a < b); }
-HWY_INLINE V less_equal(V a, V b) { return truth(a <= b); }
-HWY_INLINE V greater(V a, V b) { return truth(a > b); }
-HWY_INLINE V greater_equal(V a, V b) { return truth(a >= b); }
-HWY_INLINE V logical_and(V a, V b) { return hn::And(a, b); }
-HWY_INLINE V logical_or(V a, V b) { return hn::Or(a, b); }
 
 template <Binary function, class Vector>
 HWY_INLINE Vector arithmetic(Vector a, Vector b) {

@@ -49,6 +49,17 @@ HWY_INLINE V at_most(V x, double limit) { return hn::IfThenElse(x > all(limit), 
 HWY_INLINE V at_least(V x, double limit) { return hn::IfThenElse(x < all(limit), all(limit), x); }
 #endif
 
+// A truth value is 0 or 1.
+HWY_INLINE V equal(V a, V b) { return truth(a == b); }
+HWY_INLINE V not_equal(V a, V b) { return truth(hn::Not(a == b)); }
+HWY_INLINE V less(V a, V b) { return truth(a < b); }
+HWY_INLINE V less_equal(V a, V b) { return truth(a <= b); }
+HWY_INLINE V greater(V a, V b) { return truth(a > b); }
+HWY_INLINE V greater_equal(V a, V b) { return truth(a >= b); }
+HWY_INLINE V logical_not(V x) { return truth(x == all(0)); }
+HWY_INLINE V logical_and(V a, V b) { return hn::And(a, b); }
+HWY_INLINE V logical_or(V a, V b) { return hn::Or(a, b); }
+
 template <class Vector>
 HWY_INLINE Vector canonical(Vector x) {
   const hn::DFromV<Vector> tag;

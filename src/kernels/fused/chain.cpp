@@ -31,7 +31,6 @@ HWY_INLINE V second(V /*a*/, V b) { return b; }
 HWY_INLINE V neg(V x) { return hn::Neg(x); }
 HWY_INLINE V magnitude(V x) { return hn::Abs(x); }
 HWY_INLINE V root(V x) { return hn::Sqrt(x); }
-HWY_INLINE V invert(V x) { return truth(is_zero(x)); }
 HWY_INLINE V add(V a, V b) { return a + b; }
 HWY_INLINE V sub(V a, V b) { return a - b; }
 HWY_INLINE V sub_from(V a, V b) { return b - a; }
@@ -40,14 +39,6 @@ HWY_INLINE V div(V a, V b) { return a / b; }
 HWY_INLINE V div_into(V a, V b) { return b / a; }
 HWY_INLINE V not_above(V x, V limit) { return hn::IfThenElse(x > limit, limit, x); }
 HWY_INLINE V not_below(V x, V limit) { return hn::IfThenElse(x < limit, limit, x); }
-HWY_INLINE V equal(V a, V b) { return truth(a == b); }
-HWY_INLINE V not_equal(V a, V b) { return truth(hn::Not(a == b)); }
-HWY_INLINE V less(V a, V b) { return truth(a < b); }
-HWY_INLINE V less_equal(V a, V b) { return truth(a <= b); }
-HWY_INLINE V greater(V a, V b) { return truth(a > b); }
-HWY_INLINE V greater_equal(V a, V b) { return truth(a >= b); }
-HWY_INLINE V bit_and(V a, V b) { return hn::And(a, b); }
-HWY_INLINE V bit_or(V a, V b) { return hn::Or(a, b); }
 HWY_INLINE V select(V condition, V a, V b) { return hn::IfThenElse(is_zero(condition), b, a); }
 
 /// The quick way makes a NaN of a zero or an infinity.
@@ -171,7 +162,7 @@ HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* pl
         case Operation::neg: apply<neg>(x, step, places, i); break;
         case Operation::abs: apply<magnitude>(x, step, places, i); break;
         case Operation::sqrt: apply<root>(x, step, places, i); break;
-        case Operation::invert: apply<invert>(x, step, places, i); break;
+        case Operation::invert: apply<logical_not>(x, step, places, i); break;
         case Operation::add: apply<add, 1>(x, step, places, i); break;
         case Operation::sub: apply<sub, 1>(x, step, places, i); break;
         case Operation::sub_from: apply<sub_from, 1>(x, step, places, i); break;
@@ -186,8 +177,8 @@ HWY_NOINLINE void run_strips(std::span<const Instruction> chain, const Place* pl
         case Operation::less_equal: apply<less_equal, 1>(x, step, places, i); break;
         case Operation::greater: apply<greater, 1>(x, step, places, i); break;
         case Operation::greater_equal: apply<greater_equal, 1>(x, step, places, i); break;
-        case Operation::bit_and: apply<bit_and, 1>(x, step, places, i); break;
-        case Operation::bit_or: apply<bit_or, 1>(x, step, places, i); break;
+        case Operation::bit_and: apply<logical_and, 1>(x, step, places, i); break;
+        case Operation::bit_or: apply<logical_or, 1>(x, step, places, i); break;
         case Operation::select: apply<select, 2>(x, step, places, i); break;
         case Operation::reciprocal: apply<reciprocal>(x, step, places, i); break;
         case Operation::term: apply<term, 1>(x, step, places, i); break;

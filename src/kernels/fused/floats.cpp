@@ -30,8 +30,8 @@ template <class Element>
 using SmallVector = boost::container::small_vector<Element, 32>;
 
 /// Small enough that a recipe's live values fit the first-level cache.
-constexpr int64_t tile_elements = 1024;
-constexpr int64_t task_elements = 16384;
+constexpr int64_t float_tile_elements = 1024;
+constexpr int64_t float_task_elements = 16384;
 /// Fewer are not worth the setting up.
 constexpr int64_t fewest_elements = 64;
 
@@ -230,11 +230,11 @@ class FloatMachine {
 };
 
 /// Without rows to follow, a tile is a run of the broadcast inputs, if that has about the right length.
-int64_t rows_of_tile(const Region& region, std::span<const ChunkLoader> readers) {
+int64_t rows_of_float_tile(const Region& region, std::span<const ChunkLoader> readers) {
   int64_t run = region.rows;
   for (const ChunkLoader& reader : readers) run = std::min(run, reader.run_length());
-  if (region.columns == 1 && run >= tile_elements / 4 && run <= 4 * tile_elements) return run;
-  return std::clamp<int64_t>(tile_elements / region.columns, 1, region.rows);
+  if (region.columns == 1 && run >= float_tile_elements / 4 && run <= 4 * float_tile_elements) return run;
+  return std::clamp<int64_t>(float_tile_elements / region.columns, 1, region.rows);
 }
 
 }  // namespace
@@ -250,7 +250,7 @@ std::optional<Tensor> run_in_floats(const Region& region, std::span<const Tensor
     return std::nullopt;
   }
   const std::vector<ChunkLoader> readers(inputs.begin(), inputs.end());
-  const int64_t tile_rows = rows_of_tile(region, readers);
+  const int64_t tile_rows = rows_of_float_tile(region, readers);
   TensorBuffer result(region.type);
   std::atomic<bool> finite = true;
   const auto compute = [&](int64_t first_tile, int64_t end_tile) {
@@ -259,7 +259,7 @@ std::optional<Tensor> run_in_floats(const Region& region, std::span<const Tensor
       if (!machine.compute(row, std::min(tile_rows, region.rows - row), result.data())) finite = false;
     }
   };
-  parallel_for((region.rows + tile_rows - 1) / tile_rows, task_elements / (tile_rows * region.columns),
+  parallel_for((region.rows + tile_rows - 1) / tile_rows, float_task_elements / (tile_rows * region.columns),
                compute);
   return finite ? std::optional(std::move(result).finish()) : std::nullopt;
 }

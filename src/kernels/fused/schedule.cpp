@@ -283,9 +283,7 @@ Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> o
       region->first_tier = first_tier_of(*region, inputs);
       own.has_radius = region->narrows() || !region->first_tier->quick.others.empty();
     }
-    const bool widens = is_single<Cast>(stage) && !own.has_radius && own.dtype == f64 &&
-                        as<Cast>(step)->mode != Cast::Mode::saturating &&
-                        is_floating(facts[stage.inputs[0]].dtype);
+    const bool widens = is_single<Cast>(stage) && !own.has_radius && is_widening(step, steps);
     if (widens || is_single<Reshape, Permute, Broadcast, Slice>(stage)) own = facts[stage.inputs[0]];
     facts.push_back(own);
   }

@@ -101,12 +101,6 @@ std::optional<std::uint32_t> as_products(const Step& step, Steps& steps) {
   return steps.size() - 1;
 }
 
-bool is_widening(const Step& step, const Steps& steps) {
-  const auto* cast = as<Cast>(step);
-  return cast != nullptr && cast->dtype == f64 && cast->mode != Cast::Mode::saturating &&
-         is_floating(steps[step.operands[0]].type.dtype);
-}
-
 /// Appends steps that compute only the elements that a `Gather` takes, as a cross entropy does of its
 /// log-probabilities. Integer steps stay whole, since any of their elements may raise an error.
 class Picker {
@@ -283,6 +277,12 @@ class RoleFinder {
 };
 
 }  // namespace
+
+bool is_widening(const Step& step, const Steps& steps) {
+  const auto* cast = as<Cast>(step);
+  return cast != nullptr && cast->dtype == f64 && cast->mode != Cast::Mode::saturating &&
+         is_floating(steps[step.operands[0]].type.dtype);
+}
 
 bool is_worth_folding(const Step& step, bool operands_are_uniform) {
   const bool repeats =

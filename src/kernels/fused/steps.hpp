@@ -24,6 +24,9 @@ const Kind* as(const Step& step) {
 /// Unless `rounding`, the value to keep is the real one, and no constant is rounded.
 Steps simplified(const Steps& steps, bool rounding);
 
+/// Whether it is a cast to f64 that keeps every value.
+bool is_widening(const Step& step, const Steps& steps);
+
 /// For a step of constants, each of which may store only one value: whether its result is small or does too.
 bool is_worth_folding(const Step& step, bool operands_are_uniform);
 

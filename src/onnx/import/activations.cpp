@@ -47,7 +47,7 @@ Value along_axis(const Site& n) {
   return reshape(function(reshape(x, flat), axis), x.shape());
 }
 
-constexpr Operator table[] = {
+constexpr Operator activation_table[] = {
     {"Celu", 1, "alpha", +[](const Site& n) { return with_alpha("celu", n); }},
     {"Elu", 1, "alpha", +[](const Site& n) { return with_alpha("elu", n); }},
     {"Gelu", 1, "approximate",
@@ -74,6 +74,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators activation_operators() { return table; }
+Operators activation_operators() { return activation_table; }
 
 }  // namespace halfulp::onnx

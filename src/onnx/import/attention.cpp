@@ -117,7 +117,7 @@ Value rotary_embedding(const Site& n) {
   return as_first_input(n, y);
 }
 
-constexpr Operator table[] = {
+constexpr Operator attention_table[] = {
     {"Attention", 7,
      "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
      "softcap softmax_precision",
@@ -137,6 +137,6 @@ Value merged_heads(const Value& x) {
   return reshape(transpose(x, 1, 2), {x.extent(0), x.extent(2), x.extent(1) * x.extent(3)});
 }
 
-Operators attention_operators() { return table; }
+Operators attention_operators() { return attention_table; }
 
 }  // namespace halfulp::onnx

@@ -163,7 +163,7 @@ Items present(const Site& n) {
   return same(n);
 }
 
-constexpr Operator table[] = {
+constexpr Operator control_table[] = {
     {"Identity", 1, "", present},
     {"If", 1, "else_branch then_branch", branch},
     {"Loop", any_number, "body", loop},
@@ -190,6 +190,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators control_operators() { return table; }
+Operators control_operators() { return control_table; }
 
 }  // namespace halfulp::onnx

@@ -80,7 +80,7 @@ Value shifted(const Site& n) {
                                                             : shift_right(n[0], n[1]);
 }
 
-constexpr Operator table[] = {
+constexpr Operator elementwise_table[] = {
     {"Abs", 1, "", unary<Unary::abs>},
     {"Acos", 1, "", unary<Unary::acos>},
     {"Acosh", 1, "", unary<Unary::acosh>},
@@ -148,6 +148,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators elementwise_operators() { return table; }
+Operators elementwise_operators() { return elementwise_table; }
 
 }  // namespace halfulp::onnx

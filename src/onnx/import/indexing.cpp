@@ -190,7 +190,7 @@ Items unique(const Site& n) {
   return {gather(x, indices, axis), indices, n.constant(inverse), n.constant(sizes)};
 }
 
-constexpr Operator table[] = {
+constexpr Operator indexing_table[] = {
     {"Compress", 2, "axis", compress},
     {"Gather", 2, "axis", +[](const Site& n) { return gather(n[0], n[1], n.axis(n[0], 0)); }},
     {"GatherElements", 2, "axis",
@@ -210,6 +210,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators indexing_operators() { return table; }
+Operators indexing_operators() { return indexing_table; }
 
 }  // namespace halfulp::onnx

@@ -132,7 +132,7 @@ Items softmax_cross_entropy(const Site& n) {
   return results;
 }
 
-constexpr Operator table[] = {
+constexpr Operator layer_table[] = {
     {"Einsum", any_number, "equation",
      +[](const Site& n) { return einsum(n.text("equation"), n.tensors()); }},
     {"Gemm", 3, "alpha beta transA transB", gemm},
@@ -158,6 +158,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators layer_operators() { return table; }
+Operators layer_operators() { return layer_table; }
 
 }  // namespace halfulp::onnx

@@ -199,7 +199,7 @@ Value space_to_depth(const Site& n) {
   return reshape(blocks, {batch, depth * block * block, h, w});
 }
 
-constexpr Operator table[] = {
+constexpr Operator layout_table[] = {
     {"CenterCropPad", 2, "axes", center_crop_pad},
     {"Concat", any_number, "axis", +[](const Site& n) { return concat(n.tensors(), n.integer("axis")); }},
     {"Constant", 0, "value value_float value_floats value_int value_ints", stored_constant},
@@ -228,6 +228,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators layout_operators() { return table; }
+Operators layout_operators() { return layout_table; }
 
 }  // namespace halfulp::onnx

@@ -62,7 +62,7 @@ Items causal_convolution(const Site& n) {
           present};
 }
 
-constexpr Operator table[] = {
+constexpr Operator linear_attention_table[] = {
     {"CausalConvWithState", 4, "activation dilation", causal_convolution},
     {"LinearAttention", 6, "chunk_size kv_num_heads q_num_heads scale update_rule v_num_heads",
      linear_attention},
@@ -70,6 +70,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators linear_attention_operators() { return table; }
+Operators linear_attention_operators() { return linear_attention_table; }
 
 }  // namespace halfulp::onnx

@@ -75,13 +75,13 @@ Value unpack(const Site& n) {
   return transpose(cast(codes, u8), axis, -1);
 }
 
-constexpr Operator table[] = {
+constexpr Operator packing_table[] = {
     {"Pack", 1, "axis bits group_size output_type radix", pack},
     {"Unpack", 2, "axis bits group_size radix", unpack},
 };
 
 }  // namespace
 
-Operators packing_operators() { return table; }
+Operators packing_operators() { return packing_table; }
 
 }  // namespace halfulp::onnx

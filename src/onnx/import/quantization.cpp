@@ -109,7 +109,7 @@ Value integer_conv(const Site& n) {
 
 constexpr std::string_view convolving = "auto_pad dilations group kernel_shape pads strides";
 
-constexpr Operator table[] = {
+constexpr Operator quantization_table[] = {
     {"ConvInteger", 4, convolving, integer_conv},
     {"DequantizeLinear", 3, "axis block_size output_dtype", dequantize},
     {"DynamicQuantizeLinear", 1, "", dynamic_quantize},
@@ -121,6 +121,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators quantization_operators() { return table; }
+Operators quantization_operators() { return quantization_table; }
 
 }  // namespace halfulp::onnx

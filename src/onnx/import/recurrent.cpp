@@ -44,7 +44,7 @@ Items recurrent(const Site& n, std::string_view name, std::size_t activation_cou
   return outputs;
 }
 
-constexpr Operator table[] = {
+constexpr Operator recurrent_table[] = {
     {"GRU", 6,
      "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset",
      +[](const Site& n) {
@@ -60,6 +60,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators recurrent_operators() { return table; }
+Operators recurrent_operators() { return recurrent_table; }
 
 }  // namespace halfulp::onnx

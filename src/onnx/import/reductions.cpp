@@ -51,7 +51,7 @@ Value cumulative_product(const Site& n) {
 
 constexpr std::string_view reducing = "axes keepdims noop_with_empty_axes";
 
-constexpr Operator table[] = {
+constexpr Operator reduction_table[] = {
     {"Det", 1, "", +[](const Site& n) { return halfulp::apply("det", {n[0]}); }},
     {"ArgMax", 1, "axis keepdims select_last_index", position_of<argmax>},
     {"ArgMin", 1, "axis keepdims select_last_index", position_of<argmin>},
@@ -74,6 +74,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators reduction_operators() { return table; }
+Operators reduction_operators() { return reduction_table; }
 
 }  // namespace halfulp::onnx

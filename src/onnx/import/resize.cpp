@@ -82,7 +82,7 @@ Value upsample(const Site& n) {
   return resize(n);
 }
 
-constexpr Operator table[] = {
+constexpr Operator resize_table[] = {
     {"Resize", 4,
      "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
      "keep_aspect_ratio_policy mode nearest_mode",
@@ -92,6 +92,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators resize_operators() { return table; }
+Operators resize_operators() { return resize_table; }
 
 }  // namespace halfulp::onnx

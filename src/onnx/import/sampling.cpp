@@ -112,7 +112,7 @@ Value non_max_suppression(const Site& n) {
   return n.constant(Tensor::of_integers({std::ssize(selected) / 3, 3}, selected));
 }
 
-constexpr Operator table[] = {
+constexpr Operator sampling_table[] = {
     {"AffineGrid", 2, "align_corners", affine_grid},
     {"DeformConv", 5, "dilations group kernel_shape offset_group pads strides", deformable_convolution},
     {"GridSample", 2, "align_corners mode padding_mode", grid_sample},
@@ -124,6 +124,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators sampling_operators() { return table; }
+Operators sampling_operators() { return sampling_table; }
 
 }  // namespace halfulp::onnx

@@ -53,7 +53,7 @@ Value hamming_window(const Site& n) {
   return as_window(n, (alpha - beta) + 2 * beta * squared_sines(n));
 }
 
-constexpr Operator table[] = {
+constexpr Operator signal_table[] = {
     {"BlackmanWindow", 1, "output_datatype periodic", cosine_window<0, 9, 16>},
     {"DFT", 3, "axis inverse onesided", fourier},
     {"HammingWindow", 1, "alpha beta output_datatype periodic", hamming_window},
@@ -63,6 +63,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators signal_operators() { return table; }
+Operators signal_operators() { return signal_table; }
 
 }  // namespace halfulp::onnx

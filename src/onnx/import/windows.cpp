@@ -139,7 +139,7 @@ Value columns_to_image(const Site& n) {
   return fold(reshape(columns, joined(shape, window.size)), window, image);
 }
 
-constexpr Operator table[] = {
+constexpr Operator window_table[] = {
     {"AveragePool", 1, "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides",
      +[](const Site& n) {
        return avg_pool(n[0], pooling_window(n), n.flag("count_include_pad"), ceil_mode(n));
@@ -180,6 +180,6 @@ Value convolve(const Site& site, const Value& x, const Value& filter, const Opti
   return conv(x, filter, bias, conv_options(site, x, filter));
 }
 
-Operators window_operators() { return table; }
+Operators window_operators() { return window_table; }
 
 }  // namespace halfulp::onnx

@@ -14,7 +14,7 @@ namespace {
 namespace p = primitive;
 
 /// Two elements that are each this far off differ by seven times the spread of their difference.
-constexpr double sigmas = 5;
+constexpr double sigmas_of_each = 5;
 
 /// Where an element may lie, with the winner lowest.
 struct Key {
@@ -194,7 +194,7 @@ bool gives_indices(const Primitive& primitive) {
 }
 
 ListCandidates tied_indices(const Step& step) {
-  const CandidateOperand operand(step, step.operands[0], sigmas);
+  const CandidateOperand operand(step, step.operands[0], sigmas_of_each);
   const spec::Structure structure =
       spec::structure_of(step.primitive, {{operand.value.shape()}, step.type.shape});
   const int branch = ++step.state->branches;

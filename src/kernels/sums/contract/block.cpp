@@ -51,7 +51,7 @@ Panel<Element> Block<Element>::pack_along(const PackedOperand<Element>& side, in
       pack(side.matrix, side.offset, depths, OffsetList(side.places, first, count), to, band.line_step,
            {.of_depths = squares});
   if constexpr (sizeof(Element) == 8) {
-    if (squares != nullptr && !squared) loops.add_squares(band, squares);
+    if (squares != nullptr && !squared) measures.add_squares(band, squares);
   }
   return band;
 }
@@ -71,7 +71,7 @@ Panel<Element> Block<Element>::pack_strip(int64_t first, const OffsetList& depth
   [[maybe_unused]] const bool squared = pack(of.right, right.offset, OffsetList(right.places, first, count),
                                              depths, to, strip.pitch, {.of_lines = squares});
   if constexpr (sizeof(Element) == 8) {
-    if (squares != nullptr && !squared) loops.add_squares(strip, squares);
+    if (squares != nullptr && !squared) measures.add_squares(strip, squares);
   }
   return strip;
 }

@@ -4,6 +4,7 @@
 
 #include "kernels/sums/contract/contraction.hpp"
 #include "kernels/sums/contract/lookahead.hpp"
+#include "kernels/sums/contract/measures.hpp"
 #include "kernels/sums/contract/tiles.hpp"
 #include "kernels/sums/pack.hpp"
 #include "kernels/sums/scratch.hpp"
@@ -63,6 +64,7 @@ class Block : public BlockJob {
         size(static_cast<std::int64_t>(size_of(dtype))),
         pack(packers(context.kernels)),
         loops(tiles(context.kernels)),
+        measures(measure_loops(context.kernels)),
         depth(of.left.depth.count()),
         step(std::clamp<std::int64_t>(depth, 1, most_depth)),
         pitch(pitch_for(columns, sizeof(Element))),
@@ -114,6 +116,7 @@ class Block : public BlockJob {
   const std::int64_t size;  ///< of a result, in bytes
   const Packers& pack;
   const TileLoops& loops;
+  const MeasureLoops& measures;
   const std::int64_t depth, step;
   const std::int64_t pitch;
   const Scratch<Element> sums;

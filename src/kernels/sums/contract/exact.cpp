@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "kernels/sums/contract/block.hpp"
+#include "kernels/sums/contract/rounding.hpp"
 #include "kernels/sums/contract/thin.hpp"
 #include "tensor/formats.hpp"
 
@@ -159,7 +160,8 @@ class ExactBlock : Block<double> {
     std::fill_n(sums.data(), (rows == 1 ? 1 : ThinLoops::most_rows) * pitch, -0.0);
     for (int64_t begin = 0; begin < depth; begin += ThinLoops::depth_across) {
       const int64_t count = std::min(ThinLoops::depth_across, depth - begin);
-      if (!left.pack(pack, begin, count, row_sizes_.data())) loops.add_squares(left.panel, row_sizes_.data());
+      if (!left.pack(pack, begin, count, row_sizes_.data()))
+        measures.add_squares(left.panel, row_sizes_.data());
       const OffsetList places(of.right.depth, begin, count);
       const int64_t ahead = of.right.depth.at(std::min(begin + places.count, depth - 1)) - places.offsets[0];
       thin_.multiply_across(left.panel, of.right.element(right.offset), right.places, places, ahead,
@@ -176,7 +178,7 @@ class ExactBlock : Block<double> {
     for (int64_t begin = 0; begin < depth; begin += most) {
       const Panel<double> panel{memory.data(), rows, std::min(most, depth - begin), 1, line_step};
       pack_along(panel, begin);
-      loops.add_squares(panel, row_sizes_.data());
+      measures.add_squares(panel, row_sizes_.data());
       thin_.multiply_along(panel, of.right.element(right.offset + of.right.depth.at(begin)), right.places,
                            sums.data(), pitch, column_sizes_.data());
     }
@@ -206,14 +208,14 @@ class ExactBlock : Block<double> {
     const int64_t roundings = is_dense_across()                       ? multiply_across()
                               : ThinLoops::goes_along(rows, of.right) ? multiply_along()
                                                                       : multiply();
-    loops.take_roots(row_sizes_.data(), rows);
-    loops.take_roots(column_sizes_.data(), columns);
+    measures.take_roots(row_sizes_.data(), rows);
+    measures.take_roots(column_sizes_.data(), columns);
     row_.error_scale = static_cast<double>(roundings) * unit_roundoff * 1.001;
     row_.exact_scale = unit_roundoff * 1.001;
 
     const bool is_finite = has_finite_sizes();
     for (int64_t i = 0; i < rows; ++i) {
-      undecided_count_ += round_row(i, loops.round_bounded);
+      undecided_count_ += round_row(i, rounding_.round_bounded);
       // So many are most likely zeros, and one pass with the bits is quicker than a pass without and one
       // with.
       if (is_finite && is_worth_packing_again(undecided_count_) && undecided_count_ * 8 > (i + 1) * columns) {
@@ -223,7 +225,7 @@ class ExactBlock : Block<double> {
     }
   }
 
-  int64_t round_row(int64_t i, decltype(TileLoops::round_bounded) round) {
+  int64_t round_row(int64_t i, decltype(RoundingLoops::round_bounded) round) {
     select_row(i);
     row_.upcoming = result_at(std::min(i + 4, rows - 1), 0);
     const bool in_place = rounds_in_place();
@@ -244,8 +246,8 @@ class ExactBlock : Block<double> {
     const Scratch<double> right_sizes(pitch);
     clear_sizes();
     each_chunk([&](int64_t begin) {
-      loops.find_largest(left.panel, left_sizes.data());
-      loops.find_largest(right.panel, right_sizes.data());
+      measures.find_largest(left.panel, left_sizes.data());
+      measures.find_largest(right.panel, right_sizes.data());
       for (int64_t i = 0; i < rows; ++i) row_sizes_[i] = std::max(row_sizes_[i], left_sizes[i]);
       for (int64_t j = 0; j < columns; ++j) column_sizes_[j] = std::max(column_sizes_[j], right_sizes[j]);
       loops.multiply_compensated(left.panel, right.panel, left_sizes.data(), right_sizes.data(),
@@ -268,9 +270,9 @@ class ExactBlock : Block<double> {
       if (of.presence) presence.emplace(*of.presence, batch, first_column, columns, step);
       each_chunk([&](int64_t begin) {
         if (presence) presence->pack(pack, begin, right.panel.depth);
-        loops.scan_bits(left.panel, nullptr, of_left.scan_bits, begin / 64);
-        loops.scan_bits(right.panel, presence ? presence->panel.data : nullptr, of_right.scan_bits,
-                        begin / 64);
+        measures.scan_bits(left.panel, nullptr, of_left.scan_bits, begin / 64);
+        measures.scan_bits(right.panel, presence ? presence->panel.data : nullptr, of_right.scan_bits,
+                           begin / 64);
       });
     }
     row_.left = &of_left.scan_bits;
@@ -285,7 +287,7 @@ class ExactBlock : Block<double> {
     int64_t missed = 0;
     with_bits([&] {
       for (int64_t i = rows - unrounded_rows_; i < rows; ++i) {
-        missed += round_row(i, loops.round_sparse);
+        missed += round_row(i, rounding_.round_sparse);
         const int64_t open = undecided_[i].count();
         missed += open;
         undecided_count_ += open;
@@ -315,12 +317,12 @@ class ExactBlock : Block<double> {
       if (rounds_in_place()) {
         // This may overwrite a settled neighbour of an undecided sum, and then that is undecided again.
         undecided_count_ -= undecided_[i].count();
-        undecided_[i] = loops.round_with_bits(row_, undecided_[i], result_at(i, 0));
+        undecided_[i] = rounding_.round_with_bits(row_, undecided_[i], result_at(i, 0));
         undecided_count_ += undecided_[i].count();
         continue;
       }
       const Undecided decided =
-          undecided_[i].keep_only(loops.round_with_bits(row_, undecided_[i], rounded_.data()));
+          undecided_[i].keep_only(rounding_.round_with_bits(row_, undecided_[i], rounded_.data()));
       undecided_count_ -= decided.count();
       if (whole_rows) {
         write_places(rounded_.data(), size, result_columns, result_row(i));
@@ -334,6 +336,7 @@ class ExactBlock : Block<double> {
     }
   }
 
+  const RoundingLoops& rounding_ = rounding_loops(context.kernels);
   const ThinLoops thin_ = thin_loops(context.kernels, of.right.tensor.dtype());
   const Scratch<double> row_sizes_{left.panel.pitch};
   const Scratch<double> column_sizes_{pitch};

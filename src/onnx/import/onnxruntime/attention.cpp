@@ -106,7 +106,7 @@ Value rotary_embedding(const Site& n) {
   return x.rank() == 4 ? y : merged_heads(y);
 }
 
-constexpr Operator table[] = {
+constexpr Operator attention_table[] = {
     {"com.microsoft.Attention", 7,
      "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes rotary_embedding_dim "
      "scale unidirectional",
@@ -154,6 +154,6 @@ Items self_attention(const Site& site, const Value& projected, const OptionalVal
   return results;
 }
 
-Operators attention_operators() { return table; }
+Operators attention_operators() { return attention_table; }
 
 }  // namespace halfulp::onnx::onnxruntime

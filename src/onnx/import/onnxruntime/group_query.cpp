@@ -195,7 +195,7 @@ Items group_query_attention(const Site& n) {
   return results;
 }
 
-constexpr Operator table[] = {
+constexpr Operator group_query_table[] = {
     {"com.microsoft.GroupQueryAttention", input_count,
      "causal do_rotary k_norm_epsilon k_quant_type kv_cache_bit_width kv_num_heads local_window_size "
      "num_heads "
@@ -206,6 +206,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators group_query_operators() { return table; }
+Operators group_query_operators() { return group_query_table; }
 
 }  // namespace halfulp::onnx::onnxruntime

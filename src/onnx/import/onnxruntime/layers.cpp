@@ -153,7 +153,7 @@ Value fused_conv(const Site& n) {
   return halfulp::apply("activated_conv", operands, attributes);
 }
 
-constexpr Operator table[] = {
+constexpr Operator layer_table[] = {
     {"SimplifiedLayerNormalization", 2, "axis epsilon stash_type", simplified_norm},
     {"com.microsoft.EmbedLayerNormalization", 9, "epsilon mask_index_type", embed_floats},
     {"com.microsoft.QEmbedLayerNormalization", 18, "epsilon", embed_levels},
@@ -177,6 +177,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators layer_operators() { return table; }
+Operators layer_operators() { return layer_table; }
 
 }  // namespace halfulp::onnx::onnxruntime

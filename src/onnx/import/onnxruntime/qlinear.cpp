@@ -117,7 +117,7 @@ Value max_pooling(const Site& n) {
                     [&](const Value& x) { return n.value_as("MaxPool", {x}, n.node().attributes); });
 }
 
-constexpr Operator table[] = {
+constexpr Operator qlinear_table[] = {
     {"com.microsoft.DequantizeLinear", 3, "axis",
      +[](const Site& n) { return n.as("DequantizeLinear", n.items(), n.node().attributes); }},
     {"com.microsoft.QuantizeLinear", 3, "axis",
@@ -148,6 +148,6 @@ Value dequantised(const Site& site, const Value& levels, std::size_t scale, std:
                        {levels, single(site, scale), zero_point_of(site, zero_point, levels.dtype())});
 }
 
-Operators qlinear_operators() { return table; }
+Operators qlinear_operators() { return qlinear_table; }
 
 }  // namespace halfulp::onnx::onnxruntime

@@ -157,7 +157,7 @@ Value quantised_gemm(const Site& n) {
                     {cast(sums, f64) * step, cast(reshape(n[7], {}), f64), reshape(n[8], {})});
 }
 
-constexpr Operator table[] = {
+constexpr Operator quantised_product_table[] = {
     {"com.microsoft.DynamicQuantizeMatMul", 5, "", dynamic_product},
     {"com.microsoft.GatherBlockQuantized", 4, "bits block_size gather_axis quantize_axis", gather_blocks},
     {"com.microsoft.MatMulIntegerToFloat", 7, "", integer_to_float},
@@ -170,6 +170,6 @@ constexpr Operator table[] = {
 
 }  // namespace
 
-Operators quantised_product_operators() { return table; }
+Operators quantised_product_operators() { return quantised_product_table; }
 
 }  // namespace halfulp::onnx::onnxruntime
