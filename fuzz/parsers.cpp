@@ -3,11 +3,15 @@
 // through.
 #include <cstdint>
 #include <cstdlib>
+#include <fstream>
 #include <iostream>
 #include <map>
 
 #include <halfulp/halfulp.hpp>
 
+#include "check/names/patterns.hpp"
+#include "emulated/emulated.hpp"
+#include "io/folders.hpp"
 #include "io/model.hpp"
 #include "io/tensor_file.hpp"
 
@@ -32,19 +36,45 @@ void use(const Model& model) {
   }
 }
 
+void allowing_refusal(const auto& work) {
+  try {
+    work();
+  } catch (const Error&) {
+    return;
+  }
+}
+
+/// The small texts that users write share one corpus, and each of their parsers is given all of it.
+void read_as_settings(const io::Bytes& bytes) {
+  allowing_refusal([&] { Profile::from_json(bytes.text()); });
+  allowing_refusal([&] {
+    const std::string settings = emulated::to_string(emulated::parse(bytes.text()));
+    if (emulated::to_string(emulated::parse(settings)) != settings) std::abort();
+  });
+  // These are read from a file, in any of its encodings. The seeds' shards are beside it.
+  const std::string path = "settings.json";
+  std::ofstream(path, std::ios::binary) << bytes.text();
+  allowing_refusal([&] { use(io::open_index(path)); });
+  allowing_refusal([&] {
+    const checking::Patterns patterns(load_renames(path));
+    for (const char* name : {"blk.03.out", "model.layers.12.self_attn.q_proj.weight", ""})
+      patterns.match(name);
+  });
+}
+
 using Parser = void (*)(const io::Bytes&);
 const std::map<std::string, Parser> parsers{
     {"onnx", [](const io::Bytes& bytes) { use(io::parse_model(bytes)); }},
     {"halfulp", [](const io::Bytes& bytes) { use(Model(io::parse_network(bytes))); }},
     {"safetensors", [](const io::Bytes& bytes) { use(io::parse_safetensors(bytes)); }},
     {"npz", [](const io::Bytes& bytes) { use(io::parse_numpy(bytes)); }},
-    {"profile", [](const io::Bytes& bytes) { Profile::from_json(bytes.text()); }},
+    {"settings", read_as_settings},
 };
 
 Parser chosen_parser() {
   const char* name = std::getenv("HALFULP_PARSER");
   if (name == nullptr || !parsers.contains(name)) {
-    std::cerr << "set HALFULP_PARSER to onnx, halfulp, safetensors, npz or profile\n";
+    std::cerr << "set HALFULP_PARSER to onnx, halfulp, safetensors, npz or settings\n";
     std::_Exit(2);
   }
   // Small limits keep each input quick, and put the refusals within reach.
@@ -57,10 +87,7 @@ Parser chosen_parser() {
 
 extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, std::size_t size) {
   static const halfulp::Parser parse = halfulp::chosen_parser();
-  try {
-    parse(halfulp::io::bytes_of(std::string(data, data + size), "fuzzed/input"));
-  } catch (const halfulp::Error&) {
-    return 0;
-  }
+  halfulp::allowing_refusal(
+      [&] { parse(halfulp::io::bytes_of(std::string(data, data + size), "fuzzed/input")); });
   return 0;
 }

@@ -33,6 +33,8 @@ int main(int argc, char** argv) try {
       continue;
     }
   }
+  for (const std::string name : {"a", "b"})
+    save_tensors(argv[1] + ("/" + name) + ".safetensors", {{name, Tensor::of({2}, {1, 2})}});
   return 0;
 } catch (const std::exception& error) {
   std::cerr << error.what() << '\n';

@@ -10,10 +10,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-DATABASE = ROOT / "build/compile_commands.json"
+DATABASE = ROOT / "build-lint/compile_commands.json"
 #: One empty file for each pass. Checkouts share it, as they do ccache's.
 PASSED = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "halfulp/tidy"
-TIDY = ["clang-tidy-19", "-p", "build", "--quiet"]
+TIDY = ["clang-tidy-22", "-p", "build-lint", "--quiet"]
 
 
 def output_of(*command: str | Path) -> str:
@@ -30,7 +30,7 @@ def keys() -> dict[Path, str]:
     commands: dict[Path, list[str]] = {}
     for entry in json.loads(DATABASE.read_text()):
         commands.setdefault(Path(entry["file"]), []).append(entry["command"])
-    scan = output_of("clang-scan-deps-19", "-compilation-database", DATABASE, "-format", "experimental-full")
+    scan = output_of("clang-scan-deps-22", "-compilation-database", DATABASE, "-format", "experimental-full")
     reads: dict[Path, set[str]] = {}
     for unit in json.loads(scan)["translation-units"]:
         for command in unit["commands"]:

@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <cmath>
 #include <cstdio>
 #include <utility>
 
@@ -37,9 +38,8 @@ void warn(std::string_view text) {
 
 std::string bytes_text(double bytes) {
   if (bytes < 1024) return fmt::format("{:.0f} B", bytes);
-  const char* prefix = "KMGTP";
-  for (bytes /= 1024; bytes >= 1024 && prefix[1] != '\0'; bytes /= 1024) ++prefix;
-  return fmt::format("{:.1f} {}iB", bytes, *prefix);
+  const int power = std::min(std::ilogb(bytes) / 10, 5);
+  return fmt::format("{:.1f} {}iB", std::ldexp(bytes, -10 * power), "KMGTP"[power - 1]);
 }
 
 std::string seconds_text(double seconds) {

@@ -25,10 +25,12 @@ TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
     EXPECT_GT(row.cases, 0) << row.operation;
     if (discrete.contains(row.operation)) continue;
     // Few of a row's turns reach the third order, and which do changes with every new operation.
-    if (std::ranges::count(row.orders, 0) > 0) {
-      const FuzzReport more = fuzz({.seed = 1, .cases = 200, .operations = {fuzzing::catalogue().rows[i]}});
+    for (std::int64_t first = 0; first < 400 && std::ranges::count(row.orders, 0) > 0; first += 10) {
+      const FuzzReport more =
+          fuzz({.seed = 1, .cases = 10, .first = first, .operations = {fuzzing::catalogue().rows[i]}});
       EXPECT_TRUE(more.failures.empty()) << more.text();
-      row = more.coverage.back();
+      for (std::size_t order = 0; order < row.orders.size(); ++order)
+        row.orders[order] += more.coverage.back().orders[order];
     }
     for (const std::int64_t judged : row.orders) EXPECT_GT(judged, 0) << row.operation;
   }

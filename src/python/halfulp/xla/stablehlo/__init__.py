@@ -1,8 +1,9 @@
 """Reads StableHLO. docs/stablehlo.md is the manual.
 
-`parsing` turns what jaxlib parses into the plain data of `program`, and `exported` unwraps a file of
-`jax.export`. `support` lists what cannot be imported. `recording` puts a program on a tape, by the rules in
-`operations` and `custom_calls`. `importing` does that for each binding of the model, and adds its `vjps`.
+`parsing` turns what jaxlib parses into the plain data of `program`, in the process of `isolation`, and
+`exported` unwraps a file of `jax.export`. `support` lists what cannot be imported. `recording` puts a program
+on a tape, by the rules in `operations` and `custom_calls`. `importing` does that for each binding of the
+model, and adds its `vjps`.
 """
 
 from ...errors import MissingExtraError
@@ -14,11 +15,13 @@ def read(content: bytes, name: str) -> Importer:
     try:
         from .exported import is_export, read_export
         from .importing import ProgramImporter
-        from .parsing import parse
+        from .isolation import parse_apart
         from .signature import plain_signature
     except ModuleNotFoundError as error:
         missing = error.name or "jaxlib"
         message = f"reading {name} as StableHLO needs {missing}, which is not installed"
         raise MissingExtraError(f"{message}; run: pip install 'halfulp[jax]'", name=missing) from None
-    signature = read_export(content, name) if is_export(content) else plain_signature(parse(content, name))
+    signature = (
+        read_export(content, name) if is_export(content) else plain_signature(parse_apart(content, name))
+    )
     return ProgramImporter(signature)

@@ -13,7 +13,7 @@ import numpy as np
 from ...arrays import Array
 from ...errors import Error, FileError, MissingExtraError, UnsupportedError
 from ...model import Input
-from .parsing import parse
+from .isolation import parse_apart
 from .program import Program, Variable, dtype_called
 from .signature import Signature, argument_names, declared, distinct, output_name, steps_of, tensors
 from .support import require_supported
@@ -93,7 +93,9 @@ def _signature(export: Any, name: str, order: int = 0) -> Signature:
             f"{name} has calling convention {convention} of jax.export, which is newer than halfulp knows; "
             f"export it with JAX_EXPORT_CALLING_CONVENTION_VERSION={_CONVENTION}"
         )
-    program = parse(export.MlirModuleSerializedAsNumpy().tobytes(), f"the VJP in {name}" if order else name)
+    program = parse_apart(
+        export.MlirModuleSerializedAsNumpy().tobytes(), f"the VJP in {name}" if order else name
+    )
     require_supported(program)
     arguments = tensors(program.main.arguments)
     feeds: dict[Variable, int | Array] = {}
