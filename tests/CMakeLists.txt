@@ -54,3 +54,6 @@ add_executable(digests digests/main.cpp)
 halfulp_configure(digests)
 target_link_libraries(digests PRIVATE halfulp_fuzz halfulp_train)
 add_test(NAME digests COMMAND digests ${CMAKE_CURRENT_SOURCE_DIR}/data/digests.txt)
+
+# The longest start first, so that none is left to run alone.
+set_tests_properties(fuzz rounding digests elementwise PROPERTIES COST 100)

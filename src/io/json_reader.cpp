@@ -107,6 +107,10 @@ Json parse(std::string_view text, std::string_view source, bool is_edited) {
   if (error == boost::json::error::too_deep) {
     throw LimitError(fmt::format("{} nests its JSON past the limit of {} levels", source, deepest));
   }
+  // Boost gives no position for this one error.
+  if (end > text.size())
+    throw FileError(
+        fmt::format("{} is not valid JSON: a / before a value is no whole comment; remove it", source));
   const std::string_view before = text.substr(0, end), rest = text.substr(end, 30);
   throw FileError(fmt::format("{} is not valid JSON: {} in line {}, column {}, at {}; correct it there",
                               source, error ? error.message() : "extra data",

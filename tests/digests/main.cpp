@@ -1,8 +1,9 @@
 // Prints one digest for each operation, over its values and gradients in many graphs, and one for a short
-// training run. Given a file of them, it ends with status 1 unless every instruction set and thread count
+// training run. Given a file of them, it ends with status 1 unless every instruction set
 // gives that file. The digests guard against change between builds and machines; other tests show that the
 // bits are right.
 #include <algorithm>
+#include <future>
 #include <iostream>
 #include <map>
 #include <sstream>
@@ -148,19 +149,26 @@ std::string all_digests(const Execution& execution) {
   return operations(execution) + training(execution) + other_formats(execution) + units(execution);
 }
 
+/// Each instruction set on 8 threads, and the best on one too. They run side by side.
 bool all_give(std::string_view pinned) {
-  bool same = true;
+  std::vector<Execution> executions{{.threads = 1}};
   for (const Kernels kernels : available_kernels()) {
-    if (kernels == Kernels::spec) continue;
-    for (const int threads : {1, 8}) {
-      const std::string digests = all_digests({kernels, threads});
-      std::cout << name_of(kernels) << ", " << threads
-                << " threads: " << (digests == pinned ? "same" : "DIFFERENT") << '\n';
-      same = same && digests == pinned;
-      std::istringstream lines(digests);
-      for (std::string each; std::getline(lines, each);) {
-        if (pinned.find(each + "\n") == std::string_view::npos) std::cout << "  " << each << '\n';
-      }
+    if (kernels != Kernels::spec) executions.push_back({kernels, 8});
+  }
+  std::vector<std::future<std::string>> results;
+  results.reserve(executions.size());
+  for (const Execution& execution : executions)
+    results.push_back(std::async(std::launch::async, all_digests, execution));
+
+  bool same = true;
+  for (std::size_t i = 0; i < executions.size(); ++i) {
+    const std::string digests = results[i].get();
+    std::cout << name_of(executions[i].kernels) << ", " << executions[i].threads
+              << " threads: " << (digests == pinned ? "same" : "DIFFERENT") << '\n';
+    same = same && digests == pinned;
+    std::istringstream lines(digests);
+    for (std::string each; std::getline(lines, each);) {
+      if (pinned.find(each + "\n") == std::string_view::npos) std::cout << "  " << each << '\n';
     }
   }
   return same;

@@ -29,7 +29,7 @@ TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
       const FuzzReport more =
           fuzz({.seed = 1, .cases = 10, .first = first, .operations = {fuzzing::catalogue().rows[i]}});
       EXPECT_TRUE(more.failures.empty()) << more.text();
-      for (std::size_t order = 0; order < row.orders.size(); ++order)
+      for (std::size_t order = 0; order < std::size(row.orders); ++order)
         row.orders[order] += more.coverage.back().orders[order];
     }
     for (const std::int64_t judged : row.orders) EXPECT_GT(judged, 0) << row.operation;

@@ -214,6 +214,10 @@ TEST(Json, ReadsFilesAsEditorsAndPowerShellSaveThem) {
   }
   write_file(folder / "a.json", "{\n\"a\" 1}");
   EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json"); }, "line 2, column 5"));
+  for (const char* text : {"/x", R"({"a": /x 1})", R"({"a": /* 1})"}) {
+    write_file(folder / "a.json", text);
+    EXPECT_TRUE(refuses<FileError>([&] { read_json(folder / "a.json"); }, "no whole comment")) << text;
+  }
   write_file(folder / "a.json", R"({"shape": [1, "two"]})");
   EXPECT_TRUE(refuses<FileError>([&] { field<Shape>(read_json(folder / "a.json"), "shape"); },
                                  R"(expected a whole number under "shape", but found "two")"));

@@ -73,6 +73,11 @@ def test_two_names_mapped_to_one_are_refused(network, rename, names):
         hu.check(network, X, dump("blk.{}"), rename=rename)
 
 
+def test_a_pattern_that_would_match_for_ever_is_refused(network):
+    with pytest.raises(hu.RangeError, match="takes too long"):
+        hu.check(network, X, dump("a" * 60 + "{}"), rename={"(.*)*" * 9 + "[!@]": r"\1"})
+
+
 @pytest.mark.parametrize("rename", [{"blk.{n}": "layers.{m}"}, {"blk.*": "*.*"}, {"blk.(": r"\1"}])
 def test_a_rule_that_cannot_work_is_refused(network, rename):
     with pytest.raises(hu.RangeError, match='cannot rename "blk'):

@@ -403,6 +403,23 @@ def test_an_export_that_is_cut_before_its_module_is_still_told():
         hu.load(content[: content.index(b"ML\xefR")])
 
 
+def test_a_file_that_crashes_mlir_is_refused_and_the_next_one_loads():
+    # Its parser recurses, with no limit.
+    with pytest.raises(hu.FileError, match="did not get through"):
+        hu.load(f"func.func @main() attributes {{a = {'[' * 10**6}")
+    assert hu.load(bytecode()).input_names
+
+
+def test_the_reader_starts_again_after_it_was_killed():
+    from halfulp.xla.stablehlo import isolation
+
+    hu.load(bytecode())
+    server = isolation._server()[1]
+    server.kill()
+    server.wait()
+    assert hu.load(bytecode()).input_names
+
+
 def test_a_name_may_hold_any_bytes():
     def name_of(spelling):
         return hu.load(

@@ -109,7 +109,9 @@ TEST(SpecFunctions, ModHasPythonsSigns) {
 }
 
 TEST(SpecFunctions, ReachTheirLimitsAtHugeAndTinyArguments) {
-  for (double x = 1024; x < inf; x *= 1.7) {
+  // Up to the last that is finite.
+  for (int power = 0; power <= 1324; ++power) {
+    const double x = 1024 * std::pow(1.7, power);
     ASSERT_TRUE(is(unary(Unary::exp, x, f64), inf));
     ASSERT_TRUE(is(unary(Unary::exp, -x, f64), 0));
     ASSERT_TRUE(is(unary(Unary::expm1, x, f64), inf));

@@ -36,10 +36,7 @@ std::string translate(const std::string& text, const Translate& translated) {
 
 struct Patterns::Pattern {
   Pattern(std::size_t rule, const std::string& from, const std::string& to, bool is_regular)
-      : rule(rule), format(to) {
-    const auto refusal = [&](std::string_view reason) {
-      return ValueError(fmt::format("cannot rename {} to {}: {}", in_quotes(from), in_quotes(to), reason));
-    };
+      : rule(rule), from(from), to(to), format(to) {
     std::map<std::string, int> named;
     std::vector<int> unnamed;
     int groups = 0;
@@ -63,7 +60,20 @@ struct Patterns::Pattern {
     if (!is_regular) format = translate(to, as_reference);
   }
 
+  ValueError refusal(std::string_view reason) const {
+    return ValueError(fmt::format("cannot rename {} to {}: {}", in_quotes(from), in_quotes(to), reason));
+  }
+
+  bool matches(const std::string& name, boost::smatch& groups) const {
+    try {
+      return boost::regex_match(name, groups, expression);
+    } catch (const std::runtime_error&) {
+      throw refusal(fmt::format("matching {} takes too long; use fewer wildcards", in_quotes(name)));
+    }
+  }
+
   std::size_t rule;
+  std::string from, to;
   boost::regex expression;
   std::string format;
 };
@@ -87,7 +97,7 @@ std::optional<Patterns::Match> Patterns::match(std::string_view name) const {
   std::optional<Match> best;
   for (const auto& pattern : patterns_) {
     boost::smatch groups;
-    if (!boost::regex_match(text, groups, pattern->expression)) continue;
+    if (!pattern->matches(text, groups)) continue;
     std::size_t wild = 0;
     for (int group = 1; group < std::ssize(groups); ++group) wild += groups.length(group);
     if (!best || wild < best->wild) best = Match{pattern->rule, groups.format(pattern->format), wild};

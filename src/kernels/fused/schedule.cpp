@@ -13,7 +13,6 @@ namespace {
 
 using namespace primitive;
 using StepId = std::uint32_t;
-using enum Role::Kind;
 
 /// A cheap step is computed again in each region that reads it, up to this many.
 constexpr std::size_t most_copies = 3;
@@ -38,7 +37,8 @@ struct Group {
 /// A region's result goes through a double and is rounded. That loses large integers, and the bits of a NaN
 /// that was only moved, which show unless the program ends in a cast. And a view costs nothing as it is.
 bool can_end_region(const Step& step, const Role& role, bool ends_in_cast) {
-  if (role.kind == none || role.kind == identity || role.kind == spread) return false;
+  if (role.kind == Role::Kind::none || role.kind == Role::Kind::identity || role.kind == Role::Kind::spread)
+    return false;
   if (as<Select>(step) && is_floating(step.type.dtype)) return ends_in_cast && step.type.dtype == f64;
   return !is_integer(step.type.dtype);
 }
@@ -80,9 +80,10 @@ std::vector<Group> groups_of(const Steps& steps, const std::vector<Role>& roles,
     if (homes.empty() && !must_store[id]) continue;
 
     const Role& role = roles[id];
-    const std::size_t copies = role.kind == costly || role.kind == reduction ? 1 : most_copies;
-    const bool stored = must_store[id] || role.kind == none || rounds_enclosure(steps[id], inexact) ||
-                        homes.size() > copies ||
+    const std::size_t copies =
+        role.kind == Role::Kind::costly || role.kind == Role::Kind::reduction ? 1 : most_copies;
+    const bool stored = must_store[id] || role.kind == Role::Kind::none ||
+                        rounds_enclosure(steps[id], inexact) || homes.size() > copies ||
                         !std::ranges::all_of(homes, [&](StepId home) { return groups[home].admits(role); });
     if (stored) homes = {id};
     for (const StepId home : homes) groups[home].add(id, role);
@@ -264,7 +265,7 @@ Schedule enclosing_schedule_of(const Steps& given, std::span<const InputFacts> o
   const std::vector<bool> inexact = certified::inexact_steps(steps, has_radius);
   std::vector<Role> roles = roles_of(steps);
   for (StepId id = 0; id < steps.size(); ++id) {
-    if (roles[id].kind != none && !can_be_enclosed(steps[id], steps, inexact)) roles[id] = {};
+    if (roles[id].kind != Role::Kind::none && !can_be_enclosed(steps[id], steps, inexact)) roles[id] = {};
   }
 
   Schedule schedule = stages_of(steps, roles, inexact);

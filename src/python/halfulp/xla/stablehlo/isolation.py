@@ -61,11 +61,13 @@ def parse_apart(content: bytes, name: str) -> Program:
         with connection, connection.makefile("rwb") as stream:
             pickle.dump((content, name), stream, pickle.HIGHEST_PROTOCOL)
             stream.flush()
-            answer: Program | Exception = pickle.load(stream)
+            answer: Program | Exception | None = pickle.load(stream)
     except (EOFError, ConnectionError, pickle.UnpicklingError):
+        answer = None
+    if answer is None or isinstance(answer, MemoryError):
         raise FileError(
             f"{name} is damaged, or too large for the memory: MLIR's reader did not get through it"
-        ) from None
+        )
     if isinstance(answer, Exception):
         raise answer
     return answer
