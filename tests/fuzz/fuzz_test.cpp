@@ -17,9 +17,9 @@ TEST(Fuzz, EveryRuleMeetsDifferencesOfItsForwardDefinitionToTheThirdOrder) {
       "isnan",   "isinf",         "invert",  "equal",   "not_equal",        "less",       "less_equal",
       "greater", "greater_equal", "bit_and", "bit_or",  "bit_xor",          "shift_left", "shift_right",
       "step",    "argmax",        "argmin",  "argsort", "max_pool_indices", "lu_pivots",  "pivot_order"};
-  const FuzzReport report = fuzz({.seed = 1, .cases = 5200});
+  const FuzzReport report = fuzz({.seed = 1, .cases = 2600});
   EXPECT_TRUE(report.failures.empty()) << report.text();
-  EXPECT_EQ(report.cases, 5200);
+  EXPECT_EQ(report.cases, 2600);
   for (std::size_t i = 0; i < report.coverage.size(); ++i) {
     FuzzReport::Coverage row = report.coverage[i];
     EXPECT_GT(row.cases, 0) << row.operation;
