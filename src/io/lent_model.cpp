@@ -39,7 +39,7 @@ bool is_mlir_text(std::string_view content) {
   // Locations come first, and may be many.
   std::string head(content.substr(0, std::size_t{1} << 20U));
   if (head.starts_with("\xFF\xFE") || head.starts_with("\xFE\xFF")) std::erase(head, '\0');
-  if (std::ranges::any_of(head, [](char each) { return each >= 0 && each < '\t'; })) return false;
+  if (std::ranges::any_of(head, [](unsigned char each) { return each < '\t'; })) return false;
   constexpr std::array words{"func.func"sv, "module @"sv, "module {"sv, "vhlo.func"sv, "HloModule "sv};
   return head.starts_with("#loc") || std::ranges::any_of(words, [&](std::string_view word) {
            return head.find(word) != std::string::npos;
