@@ -18,10 +18,11 @@ halfulp_layer(spec ABOVE tensor LINKS Boost::headers PkgConfig::halfulp_mpfr)
 halfulp_layer(ideal ABOVE spec LINKS PkgConfig::halfulp_mpfr)
 halfulp_layer(kernels ABOVE ideal LINKS hwy::hwy)
 halfulp_layer(emulated ABOVE kernels LINKS Boost::headers hwy::hwy PkgConfig::halfulp_mpfr)
-# Only the instruction sets that `Kernels` names are compiled.
+# Only the instruction sets that `Kernels` names are compiled. `scalar` is one lane under every compiler: the
+# emulated vectors that Highway would take instead lose -0 and infinities when they reduce.
 set_property(TARGET halfulp_kernels halfulp_emulated APPEND PROPERTY COMPILE_DEFINITIONS
   "HWY_DISABLED_TARGETS=(HWY_SSSE3|HWY_SSE4|HWY_AVX3_DL|HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128)"
-  HWY_COMPILE_ALL_ATTAINABLE)
+  HWY_COMPILE_ALL_ATTAINABLE HWY_BROKEN_EMU128=1)
 halfulp_layer(graph ABOVE kernels HEADERS graph network tape value)
 halfulp_layer(ops COLD ABOVE graph HEADERS apply nn ops recipe)
 # It calls the specialisations that the other files define, which C++ forbids ahead of them in one unit.

@@ -19,7 +19,7 @@ namespace halfulp::kernels::elementwise::HWY_NAMESPACE {
 namespace hn = hwy::HWY_NAMESPACE;
 
 #undef HALFULP_ONE_LANE
-#define HALFULP_ONE_LANE (HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128)
+#define HALFULP_ONE_LANE (HWY_TARGET == HWY_SCALAR)
 
 template <class Element>
 using Tag = hn::CappedTag<Element, HALFULP_ONE_LANE ? 1 : block>;

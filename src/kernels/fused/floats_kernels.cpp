@@ -303,11 +303,7 @@ HWY_INLINE float largest_of(const float* x, std::size_t count, float sign) {
     unknowns = hn::Or(unknowns, hn::IsNaN(next));
   }
   if (!hn::AllFalse(floats, unknowns)) return unknown;
-#if HWY_TARGET == HWY_EMU128  // its `MaxOfLanes` never gives -infinity
-  float most = *std::max_element(largest.raw, largest.raw + lanes);
-#else
   float most = hn::GetLane(hn::MaxOfLanes(floats, largest));
-#endif
   for (; i < count; ++i) {
     if (std::isnan(x[i])) return unknown;
     most = std::max(most, sign * x[i]);

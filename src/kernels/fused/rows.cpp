@@ -49,9 +49,7 @@ HWY_INLINE V fold(const double* row, std::size_t count, double neutral) {
 
 HWY_INLINE V plus(V a, V b) { return a + b; }
 HWY_INLINE V plus_magnitude(V a, V b) { return a + hn::Abs(b); }
-/// Highway's emulated target would start a reduction from +0 or from a finite value, so one lane is taken as
-/// it is.
-HWY_INLINE double total_of(V x) { return hn::GetLane(lanes == 1 ? x : hn::SumOfLanes(d, x)); }
+HWY_INLINE double total_of(V x) { return hn::GetLane(hn::SumOfLanes(d, x)); }
 // These keep a NaN, but may take either zero.
 HWY_INLINE V larger(V a, V b) { return hn::IfThenElse(hn::Or(b > a, hn::Not(b == b)), b, a); }
 HWY_INLINE V smaller(V a, V b) { return hn::IfThenElse(hn::Or(b < a, hn::Not(b == b)), b, a); }
@@ -59,7 +57,6 @@ HWY_INLINE V smaller(V a, V b) { return hn::IfThenElse(hn::Or(b < a, hn::Not(b =
 HWY_INLINE double extreme_value(const double* row, std::size_t count, bool largest) {
   const V best = largest ? fold<larger>(row, count, -infinity) : fold<smaller>(row, count, infinity);
   if (!hn::AllTrue(d, best == best)) return std::numeric_limits<double>::quiet_NaN();
-  if (lanes == 1) return hn::GetLane(best);
   return hn::GetLane(largest ? hn::MaxOfLanes(d, best) : hn::MinOfLanes(d, best));
 }
 

@@ -87,16 +87,9 @@ HWY_INLINE hn::Vec<Tag> load_some(Tag tag, const From* from, int64_t count, From
   }
 }
 
-/// Like `SumOfLanes`, but a sum of negative zeros stays negative on every instruction set.
 template <class Vector>
 HWY_INLINE hn::TFromV<Vector> total_of(Vector value) {
-#if HWY_TARGET == HWY_EMU128
-  auto total = value.raw[0];
-  for (int64_t i = 1; i < lanes_of<hn::TFromV<Vector>>; ++i) total += value.raw[i];
-  return total;
-#else
   return hn::GetLane(hn::SumOfLanes(hn::DFromV<Vector>(), value));
-#endif
 }
 
 /// a * b + c with one rounding, on every instruction set.

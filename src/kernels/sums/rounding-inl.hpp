@@ -14,7 +14,7 @@ namespace halfulp::kernels::sums::HWY_NAMESPACE {
 /// The commonest case of the rounding test: whether in every lane both ends give one f32 that is not zero.
 HWY_INLINE bool round_ordinary_floats([[maybe_unused]] Reals lower, [[maybe_unused]] Reals upper,
                                       [[maybe_unused]] float* to) {
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128
+#if HWY_TARGET == HWY_SCALAR
   return false;
 #else
   const hn::Rebind<float, hn::ScalableTag<double>> floats;
@@ -40,7 +40,7 @@ class RoundingTest {
       store(lower, reinterpret_cast<double*>(to));
       return lane_bits(words, hn::Not(bits_of(lower) == bits_of(upper)));
     }
-#if HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128  // their conversion saturates
+#if HWY_TARGET != HWY_SCALAR  // its conversion saturates
     if (dtype_ == f32) {
       const hn::Rebind<float, hn::ScalableTag<double>> floats;
       const hn::RebindToUnsigned<decltype(floats)> codes;

@@ -113,11 +113,7 @@ double largest_in_run(const std::byte* run, int64_t count, double sign) {
   if (!hn::AllFalse(tag, nans)) return __builtin_nan("");
   // The maximum is negative if all are. That tells the zeros apart, which `Max` does not.
   const auto positive = hn::BitCast(codes, hn::And(signs, hn::SignBit(tag))) == hn::Zero(codes);
-#if HWY_TARGET == HWY_EMU128  // its `MaxOfLanes` never gives -infinity
-  const double most = *std::max_element(largest.raw, largest.raw + lanes_of<Element>);
-#else
   const double most = hn::GetLane(hn::MaxOfLanes(tag, largest));
-#endif
   return __builtin_copysign(most, hn::AllFalse(codes, positive) ? -1 : 1);
 }
 
