@@ -7,3 +7,10 @@ add_executable(fuzz_parsers EXCLUDE_FROM_ALL parsers.cpp)
 halfulp_configure(fuzz_parsers)
 target_link_libraries(fuzz_parsers PRIVATE halfulp_check)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
+
+# These layers compare numbers and not a file's bytes. Reporting each comparison to libFuzzer takes most of their time.
+if(CMAKE_CXX_FLAGS_RELEASE MATCHES fuzzer)
+  foreach(layer spec ideal kernels emulated)
+    target_compile_options(halfulp_${layer} PRIVATE -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
+  endforeach()
+endif()
