@@ -125,10 +125,23 @@ const std::vector<Mutant>& all() {
   return mutants;
 }
 
+/// Whether a cotangent can get from each node to one of `wrt`. Other nodes may be of a dtype that holds none.
+std::vector<bool> leading_to(const Graph& graph, const Values& wrt) {
+  std::vector<bool> leads(graph.size());
+  for (const Value& each : wrt) leads[graph.id_of(each)] = true;
+  for (NodeId id = 0; id < leads.size(); ++id) {
+    const auto& operands = graph.node(id).operands;
+    for (std::size_t i = 0; i < operands.size(); ++i)
+      if (leads[operands[i]] && graph.passes_cotangent(id, i)) leads[id] = true;
+  }
+  return leads;
+}
+
 Values scan(const Mutant& mutant, Tape& tape, const Value& target, const Value& seed, const Values& wrt) {
   const Graph& graph = tape.graph();
   const auto value = [&](NodeId id) { return tape.value(graph.symbol(id)); };
   const NodeId last = graph.id_of(target);
+  const std::vector<bool> is_wanted = leading_to(graph, wrt);
   std::vector<Values> terms(graph.size());
   std::vector<std::optional<Value>> gradients(graph.size());
   terms[last].push_back(seed);
@@ -142,7 +155,7 @@ Values scan(const Mutant& mutant, Tape& tape, const Value& target, const Value& 
     Values operands;
     for (const NodeId operand : node.operands) operands.push_back(value(operand));
     for (std::size_t i = 0; i < operands.size(); ++i) {
-      if (!graph.passes_cotangent(id, i)) continue;
+      if (!is_wanted[node.operands[i]] || !graph.passes_cotangent(id, i)) continue;
       const Edge edge{*node.operation, value(id), Call(operands, attributes_of(*node.operation)), i,
                       *gradients[id]};
       terms[node.operands[i]].push_back(node.operation->name() == mutant.operation ? mutant.rule(edge)

@@ -28,18 +28,68 @@ def own_run(*flags):
     return f"exec {BINARY} run {files} {' '.join(flags)}"
 
 
-def test_each_of_the_21_mutants_is_caught_and_shrunk(halfulp):
-    names = halfulp("fuzz", "--list-mutants").stdout.split()
-    assert len(set(names)) == 21
-    for name in names:
-        report = report_of(halfulp, "--mutant", name, "--seed", "5", "--cases", "3000", status=1)
-        assert report["failures"], name
-        assert all(len(failure["operations"]) <= 6 for failure in report["failures"]), name
+#: Each wrong rule, and the operation in whose turns it is looked for.
+WRONG_RULES = {
+    "sum-ignores-upstream": "sum",
+    "mean-ignores-upstream": "mean",
+    "cross-entropy-ignores-upstream": "cross_entropy",
+    "bce-ignores-upstream": "binary_cross_entropy",
+    "softmax-over-batch": "softmax",
+    "log-softmax-passes-nothing": "log_softmax",
+    "gelu-sigmoid-approximation": "gelu",
+    "max-pool-spreads-evenly": "max_pool",
+    "cross-entropy-assumes-unit-labels": "dense_cross_entropy",
+    "where-multiplies-by-mask": "where",
+    "reduction-ignores-axis": "sum",
+    "rope-drops-offset": "rope",
+    "split-stops-gradients": "slice",
+    "div-squares-divisor": "div",
+    "pow-zero-is-nan": "whole_pow",
+    "log-softmax-untransposed": "log_softmax",
+    "prod-divides-by-factor": "prod",
+    "tanh-from-rounded-output": "tanh",
+}
+WRONG_SCANS = ["unused-parameter-gets-scalar", "fan-in-overwrites", "scan-visits-non-ancestors"]
+
+
+def turns_of(halfulp, operation):
+    """The cases, of the first 3,000, that are built around it."""
+    rows = [row["operation"] for row in report_of(halfulp, "--cases", 1, status=0)["coverage"]]
+    return range(rows.index(operation), 3000, len(rows))
+
+
+def failures_of(halfulp, mutant, case, *flags):
+    one_case = ["--seed", 5, "--first", case, "--cases", 1]
+    return report_of(halfulp, "--mutant", mutant, *one_case, *flags, status=None)["failures"]
+
+
+def first_failure(halfulp, mutant, cases, *flags):
+    failures = (each for case in cases for each in failures_of(halfulp, mutant, case, *flags))
+    return next(failures, None) or pytest.fail(f"{mutant} is not caught")
+
+
+def test_these_are_all_the_mutants(halfulp):
+    assert sorted(halfulp("fuzz", "--list-mutants").stdout.split()) == sorted([*WRONG_RULES, *WRONG_SCANS])
+
+
+@pytest.mark.parametrize("mutant", [*WRONG_RULES, *WRONG_SCANS])
+def test_a_mutant_is_caught_for_its_own_fault_and_shrunk(halfulp, mutant):
+    cases = turns_of(halfulp, WRONG_RULES[mutant]) if mutant in WRONG_RULES else range(20)
+    failure = first_failure(halfulp, mutant, cases)
+    assert len(failure["operations"]) <= 6
+    # The mutants share a scan, and a fault of that would fail all of them.
+    others = sorted(WRONG_RULES.keys() - {mutant})
+    assert any(failures_of(halfulp, other, failure["case"]) == [] for other in others)
+
+
+def test_the_mutants_scan_passes_no_cotangent_to_a_dtype_that_holds_none(halfulp):
+    for case in turns_of(halfulp, "scaled_matmul")[:4]:
+        assert failures_of(halfulp, "rope-drops-offset", case) == []
 
 
 def test_a_saved_failure_runs_again(halfulp, tmp_path):
-    report = report_of(halfulp, "--mutant", "tanh-from-rounded-output", "--out", "found", status=1)
-    folder = tmp_path / report["failures"][0]["folder"]
+    failure = first_failure(halfulp, "tanh-from-rounded-output", turns_of(halfulp, "tanh"), "--out", "found")
+    folder = tmp_path / failure["folder"]
     assert [node.op_type for node in onnx.load(folder / "model.onnx").graph.node] == ["Tanh"]
     assert "--first" in (folder / "failure.txt").read_text()
     paths = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
