@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import pytest
 from onnx import numpy_helper
 from onnx.backend.test.loader import load_model_tests
 from onnx_cases import read_results, write_case
@@ -100,6 +101,7 @@ def run_suite(kind, root):
     return found
 
 
+@pytest.mark.campaign
 def test_node_tests_pass_or_are_refused(tmp_path):
     found = run_suite("node", tmp_path)
     assert {name: why for name, why in found["failed"].items() if name not in DISPUTED} == {}

@@ -89,6 +89,7 @@ def scaled_by_whether_nan(x, updates):
     return hu.isnan(scattered).astype("f16") * scattered
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize(
     "backend, dtype, function, operands",
     [
@@ -161,6 +162,7 @@ def test_the_torch_adapter_makes_no_error_of_its_own():
     assert campaign_on("torch", pooled, [[[1, 2, 3]]], dtype="f8e5m2fnuz").outcomes == {"unsupported": 1}
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("backend", ["torch", "jax", "onnxruntime"])
 def test_a_real_framework_passes_most_cases_and_raises_in_none(backend):
     campaign = hu.fuzz_backend(backend, cases=10)

@@ -47,6 +47,7 @@ def test_each_mutant_that_is_one_rule_is_here_for_both_frameworks():
     assert names == torch_rules.MUTANTS.keys() == jax_rules.MUTANTS.keys()
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize("name", PAIRS)
 def test_a_wrong_rule_is_shrunk_to_a_test_that_the_right_one_passes(name):
     module, (reference, right, rule, inputs, wrt) = PAIRS[name]

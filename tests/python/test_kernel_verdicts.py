@@ -19,7 +19,6 @@ def examination(name, dtype):
     return Examination(name, dtype, seed=0)
 
 
-@functools.cache
 def trials(table, *cases):
     return [trial for case in cases for trial in table(examination(*case), lambda kernel: True)]
 
@@ -42,33 +41,34 @@ def test_in_f64_only_the_faults_of_logic_are_another_function(name):
     assert [kernel for kernel in (*family.honest, *logic) if differs(kernel)] == logic
 
 
-def test_honest_kernels_pass_in_every_spelling():
-    every = trials(Examination.kernels, *NARROW, *WIDE) + trials(Examination.other_spellings, *NARROW)
-    alarms = [trial for trial in every if trial.is_false_alarm]
+@pytest.mark.campaign
+def test_honest_kernels_pass_in_every_spelling_which_changes_only_a_few_faults_at_the_limit():
+    spelled = trials(Examination.other_spellings, *NARROW)
+    alarms = [
+        trial for trial in trials(Examination.kernels, *NARROW, *WIDE) + spelled if trial.is_false_alarm
+    ]
     assert not alarms, listed(alarms)
 
-
-def test_the_spelling_changes_what_passes_only_for_a_few_faults_at_the_limit():
-    spelled = trials(Examination.other_spellings, *NARROW)
     changed = [t for t in spelled if (t.answer.verdict == "ok") != (t.plain == "ok")]
     assert len(changed) <= 0.02 * len(spelled), listed(changed)
     assert all(t.kind == "precision" and t.excess < 5 for t in changed), listed(changed)
 
 
-def test_faults_of_twice_the_honest_error_are_found():
-    owed = [trial for trial in trials(Examination.faults, *NARROW) if trial.group == "owed"]
+@pytest.mark.campaign
+def test_faults_of_twice_the_honest_error_are_found_and_half_of_all_get_the_planted_cause():
+    narrow = trials(Examination.faults, *NARROW)
+    owed = [trial for trial in narrow if trial.group == "owed"]
     missed = [trial for trial in owed if trial.is_miss]
     assert len(owed) > 100 and len(missed) <= 0.03 * len(owed), listed(missed)
 
-
-def test_half_of_the_faults_get_a_cause_and_it_is_the_planted_one():
-    faults = trials(Examination.faults, *NARROW, *WIDE)
+    faults = narrow + trials(Examination.faults, *WIDE)
     named = [trial for trial in faults if trial.answer.causes]
     invented = [trial for trial in named if trial.invented]
     assert len(invented) <= 0.05 * len(named), listed(invented)
     assert len(named) >= len(faults) / 2
 
 
+@pytest.mark.campaign
 def test_an_error_of_smallest_visible_does_not_pass():
     spoiled = trials(Examination.floors, *NARROW, *WIDE)
     passed = [trial for trial in spoiled if trial.answer.verdict in ("ok", "refused")]

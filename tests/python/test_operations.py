@@ -184,7 +184,7 @@ def network_of(group):
 GROUPS = [elementwise, reductions, layout, products, layers, recorded_gradients]
 
 
-@pytest.mark.parametrize("backend", ["torch", "jax"])
+@pytest.mark.parametrize("backend", ["torch", pytest.param("jax", marks=pytest.mark.campaign)])
 @pytest.mark.parametrize("group", GROUPS)
 def test_a_framework_agrees_on_every_operation(group, backend):
     network = network_of(group)

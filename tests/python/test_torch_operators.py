@@ -35,6 +35,7 @@ def cases(**table):
     return pytest.mark.parametrize("case", table.values(), ids=list(table))
 
 
+@pytest.mark.campaign
 @pytest.mark.parametrize(
     ("dtype", "count"), [("f32", 300), ("f16", 80), ("bf16", 80), ("i8", 40), ("bool", 20)]
 )
