@@ -92,10 +92,13 @@ void copy_segment(const Element* from, int64_t step, int64_t count, Element* to)
   }
   int64_t i = 0;
   if constexpr (std::is_same_v<Element, float>) {
-    using Four = float __attribute__((vector_size(16), aligned(4), may_alias));
+    using Four = float __attribute__((vector_size(16)));
     for (; step == 2 && i + width < count; i += width) {
-      const auto* pair = reinterpret_cast<const Four*>(from + 2 * i);
-      *reinterpret_cast<Four*>(to + i) = __builtin_shufflevector(pair[0], pair[1], 0, 2, 4, 6);
+      Four low, high;
+      std::memcpy(&low, from + 2 * i, 16);
+      std::memcpy(&high, from + 2 * i + width, 16);
+      const Four even = __builtin_shufflevector(low, high, 0, 2, 4, 6);
+      std::memcpy(to + i, &even, 16);
     }
   }
   for (; i < count; ++i) to[i] = from[i * step];
