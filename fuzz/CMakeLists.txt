@@ -8,7 +8,7 @@ halfulp_configure(fuzz_parsers)
 target_link_libraries(fuzz_parsers PRIVATE halfulp_check)
 target_link_options(fuzz_parsers PRIVATE -fsanitize=fuzzer)
 
-# These layers compare numbers and not a file's bytes. Reporting each comparison to libFuzzer takes most of their time.
+# These layers compare numbers and not a file's bytes, so libFuzzer need not hear of each comparison.
 if(CMAKE_CXX_FLAGS_RELEASE MATCHES fuzzer)
   foreach(layer spec ideal kernels emulated)
     target_compile_options(halfulp_${layer} PRIVATE -fno-sanitize-coverage=trace-cmp,indirect-calls,stack-depth)
