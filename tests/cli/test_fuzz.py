@@ -60,7 +60,10 @@ def turns_of(halfulp, operation):
 
 def failures_of(halfulp, mutant, case, *flags):
     one_case = ["--seed", 5, "--first", case, "--cases", 1]
-    return report_of(halfulp, "--mutant", mutant, *one_case, *flags, status=None)["failures"]
+    done = halfulp("fuzz", "--json", "--mutant", mutant, *one_case, *flags, status=None)
+    failures = json.loads(done.stdout)["failures"]
+    assert done.returncode == (1 if failures else 0), done
+    return failures
 
 
 def first_failure(halfulp, mutant, cases, *flags):
